@@ -1,0 +1,1 @@
+//! Workloads and end-to-end tests.

@@ -1,0 +1,2 @@
+//! The layout of the kernel maps, and the state machine.
+#![no_std]

@@ -1,0 +1,1 @@
+//! Where each process's time went, and who took it.
