@@ -1,0 +1,188 @@
+//! What the loader and the eBPF program share, besides the ledgers.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{CpuLedger, Ledger, Usage, Window};
+
+/// Stands for a field that the running kernel doesn't have.
+pub const ABSENT: u32 = u32::MAX;
+/// Stands for a thread that has no slot.
+pub const NO_SLOT: u32 = u32::MAX;
+
+/// Settings that are frozen at load, so that the verifier removes the code for what is off.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Config {
+    pub layout: Layout,
+    /// How many slots there are.
+    pub slots: u32,
+    /// The doorbell rings once in this many deaths. A power of two.
+    pub deaths_per_ring: u32,
+    /// Whether cold paths write to `aya-log`.
+    pub verbose: u32,
+}
+
+/// One bit of a kernel structure.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Bit {
+    pub offset: u32,
+    pub mask: u32,
+}
+
+/// Byte offsets and constants of the running kernel, from its BTF. A name starts with its structure.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Layout {
+    pub task_state: u32,
+    pub task_on_cpu: u32,
+    pub task_cpu: u32,
+    pub task_pid: u32,
+    pub task_comm: u32,
+    pub task_nvcsw: u32,
+    pub task_nivcsw: u32,
+    pub task_sum_exec_runtime: u32,
+    pub task_exec_start: u32,
+    pub task_nr_migrations: u32,
+    pub task_start_boottime: u32,
+    pub task_group_leader: u32,
+    pub task_real_parent: u32,
+    pub task_thread_pid: u32,
+    pub task_cgroups: u32,
+    pub task_cfs_rq: u32,
+    pub task_in_iowait: Bit,
+    pub task_frozen: Bit,
+
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub upid_ns: u32,
+    pub upid_size: u32,
+
+    pub css_set_dfl_cgrp: u32,
+    /// `subsys[cpu_cgrp_id]`, when the cpu controller is on cgroup v1.
+    pub css_set_cpu: u32,
+    pub css_cgroup: u32,
+    pub cgroup_parent: u32,
+    pub cgroup_kn: u32,
+    pub kernfs_node_id: u32,
+    pub kernfs_node_name: u32,
+
+    pub cfs_rq_rq: u32,
+    pub cfs_rq_throttle_count: u32,
+    /// The sum of the throttles that have ended.
+    pub cfs_rq_throttled_total: u32,
+    /// When the present throttle began.
+    pub cfs_rq_throttled_since: u32,
+    /// The clock that those two are on, and what must be taken off it.
+    pub rq_throttle_clock: u32,
+    pub rq_throttle_clock_lost: u32,
+    pub rq_clock_task: u32,
+
+    /// Whether `sched_switch` has the `prev_state` argument.
+    pub switch_has_prev_state: u32,
+    /// `CPUHP_TEARDOWN_CPU`: the hotplug step that stops a CPU.
+    pub cpuhp_teardown: u32,
+}
+
+/// The one mapped element through which the reader steers the hooks, and they report trouble.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Control {
+    /// Every hook is off while `end_ns` is 0.
+    pub window: Window,
+    /// The reader's pid namespace, and its depth.
+    pub pid_namespace: u64,
+    pub pid_level: u64,
+    /// Keeps what every hook reads off the cache line that births and deaths write.
+    _padding: [u64; 4],
+    /// How many slot ids were asked for that no thread had used before.
+    pub fresh_slots: u64,
+    pub deaths: u64,
+    pub losses: Losses,
+    /// The result of the last program that the reader ran.
+    pub answer: [u64; 2],
+}
+
+/// Counts that only grow.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Losses {
+    /// Threads that were born when no slot was free.
+    pub refused_births: u64,
+    /// Living threads that a census could find no slot for.
+    pub refused_living: u64,
+    /// Threads whose last switch was never delivered.
+    pub exits: u64,
+    pub transitions: u64,
+}
+
+/// The half of a slot that the hot path doesn't touch.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct ColdSlot {
+    /// One of [`status`]'s values. It is written last, and only the reader frees a slot.
+    pub status: u64,
+    pub identity: Identity,
+    pub saved_at_ns: u64,
+    /// The ledger as of `saved_at_ns`, which is written after it.
+    pub saved: Ledger,
+}
+
+/// Values of [`ColdSlot::status`].
+pub mod status {
+    pub const FREE: u64 = 0;
+    pub const LIVE: u64 = 1;
+    pub const DEAD: u64 = 2;
+}
+
+/// Who a thread is. Ids are those of the reader's pid namespace, and 0 outside it.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Identity {
+    pub tid: u32,
+    pub pid: u32,
+    pub ppid: u32,
+    /// One of [`mark`]'s values.
+    pub mark: u32,
+    pub comm: [u8; 16],
+    pub cgroup: u64,
+    /// When the thread and its process started, on the boot clock.
+    pub start_ns: u64,
+    pub process_start_ns: u64,
+    /// When the ledger was opened, and the kernel's totals then.
+    pub opened_ns: u64,
+    pub opened_usage: Usage,
+}
+
+/// Values of [`Identity::mark`], which a thread takes from its creator.
+pub mod mark {
+    pub const NONE: u32 = 0;
+    /// In the selected tree.
+    pub const MEMBER: u32 = 1;
+    /// Not in the tree, but the processes that it starts are.
+    pub const LAUNCHER: u32 = 2;
+}
+
+/// One CPU's element. Its size keeps neighbours off each other's cache lines.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct CpuSlot {
+    pub ledger: CpuLedger,
+    pub saved_at_ns: u64,
+    /// The ledger as of `saved_at_ns`, which is written after it.
+    pub saved: CpuLedger,
+    _padding: [u64; 15],
+}
+
+const _: () = assert!(size_of::<CpuSlot>() == 256);
+
+/// One step of a cgroup's path, kept by cgroup id so that it outlives the cgroup.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct CgroupName {
+    /// Written last: 0 while the rest is being filled in.
+    pub ready: u64,
+    /// The parent's id, or 0 for the root.
+    pub parent: u64,
+    pub name: [u8; 256],
+}

@@ -1,0 +1,81 @@
+//! One CPU's ledger: busy, idle or offline, and who is on it.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::Window;
+
+/// What a CPU is doing. A CPU that was never seen is offline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct CpuState(u32);
+
+impl CpuState {
+    pub const OFFLINE: Self = Self(0);
+    pub const IDLE: Self = Self(1);
+    pub const BUSY: Self = Self(2);
+
+    /// This state's place in [`CpuTotals::ns`].
+    #[inline(always)]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Sums that only grow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct CpuTotals {
+    /// Time in each state, by [`CpuState::index`].
+    pub ns: [u64; 3],
+    pub switches: u64,
+}
+
+/// A CPU's state and totals. `totals.ns` always adds up to `booked_ns`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct CpuLedger {
+    /// The last switch's `next`. When a switch's `prev` is another, events were missed.
+    pub task: u64,
+    /// That task's slot, which finds it even after an exec has changed its tid.
+    pub slot: u32,
+    pub state: CpuState,
+    /// When the last switch was.
+    pub switched_ns: u64,
+    /// The instant up to which time is in `totals`.
+    pub booked_ns: u64,
+    pub totals: CpuTotals,
+}
+
+impl CpuLedger {
+    /// Books the present state up to the last cut, and hands the ledger to `save` if that cut is new.
+    #[inline(always)]
+    pub fn catch_up(&mut self, window: Window, now: u64, save: impl FnOnce(&Self)) {
+        let cut_ns = window.last_cut(now);
+        if self.booked_ns < cut_ns {
+            self.book(cut_ns);
+            if cut_ns == window.end_ns {
+                save(self);
+            }
+        }
+    }
+
+    /// Books the present state up to `now`.
+    #[inline(always)]
+    pub fn book(&mut self, now: u64) {
+        let elapsed = now.saturating_sub(self.booked_ns);
+        self.booked_ns += elapsed;
+        if let Some(total) = self.totals.ns.get_mut(self.state.index()) {
+            *total += elapsed;
+        }
+    }
+
+    /// From `now`, the CPU is in `state`, and runs `task`.
+    #[inline(always)]
+    pub fn enter(&mut self, now: u64, state: CpuState, task: u64, slot: u32) {
+        self.book(now);
+        self.state = state;
+        self.task = task;
+        self.slot = slot;
+        self.switched_ns = now;
+    }
+}

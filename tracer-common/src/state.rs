@@ -1,0 +1,61 @@
+//! The states of a thread, and how the kernel's `task->__state` maps onto them.
+
+use bytemuck::{Pod, Zeroable};
+
+const TASK_UNINTERRUPTIBLE: u32 = 0x2;
+const TASK_STOPPED_OR_TRACED: u32 = 0xc;
+const TASK_DEAD: u32 = 0x80;
+const TASK_IDLE: u32 = 0x402;
+const TASK_RTLOCK_WAIT: u32 = 0x1000;
+const TASK_FROZEN: u32 = 0x8000;
+
+/// What a thread is doing. Not an enum, because it is read from memory shared with the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct State(u16);
+
+impl State {
+    pub const RUN: Self = Self(0);
+    pub const RUNQUEUE: Self = Self(1);
+    pub const SLEEP: Self = Self(2);
+    pub const BLOCKED: Self = Self(3);
+    pub const IOWAIT: Self = Self(4);
+    pub const STOPPED: Self = Self(5);
+    /// An event was missed, and the next one has not come yet.
+    pub const UNKNOWN: Self = Self(6);
+    pub const DEAD: Self = Self(7);
+
+    /// How many states collect time: all but [`Self::DEAD`].
+    pub const TIMED: usize = 7;
+
+    /// The kind of sleep that a non-zero `task->__state` stands for.
+    #[inline(always)]
+    pub fn of_sleeper(task_state: u32, in_iowait: bool, frozen: bool) -> Self {
+        if task_state & TASK_DEAD != 0 {
+            Self::DEAD
+        } else if frozen || task_state & (TASK_STOPPED_OR_TRACED | TASK_FROZEN) != 0 {
+            Self::STOPPED
+        } else if in_iowait {
+            Self::IOWAIT
+        } else if task_state & TASK_IDLE == TASK_IDLE {
+            // An idle kernel thread has the uninterruptible bit too.
+            Self::SLEEP
+        } else if task_state & (TASK_UNINTERRUPTIBLE | TASK_RTLOCK_WAIT) != 0 {
+            Self::BLOCKED
+        } else {
+            Self::SLEEP
+        }
+    }
+
+    /// Whether only a wakeup can end this state.
+    #[inline(always)]
+    pub fn is_asleep(self) -> bool {
+        (Self::SLEEP.0..=Self::STOPPED.0).contains(&self.0)
+    }
+
+    /// This state's place in [`Totals::ns`](crate::Totals::ns).
+    #[inline(always)]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}

@@ -1,0 +1,62 @@
+//! What is added up for each thread.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::State;
+
+/// Buckets in the run-queue latency histogram.
+pub const BUCKETS: usize = 28;
+const FIRST_BOUND_LOG2: u32 = 10;
+
+/// The bucket that a wait falls in. Waits past the last bound go in the last bucket.
+#[inline(always)]
+pub fn bucket_of(wait_ns: u64) -> usize {
+    // BPF has no instruction for leading zeros, and this search is shorter than LLVM's stand-in.
+    let mut rest = wait_ns >> (FIRST_BOUND_LOG2 - 1);
+    let mut bucket = 0;
+    for step in [16, 8, 4, 2, 1] {
+        if rest >> step != 0 {
+            rest >>= step;
+            bucket += step;
+        }
+    }
+    bucket.min(BUCKETS - 1)
+}
+
+/// A bucket's exclusive upper bound.
+pub const fn bucket_bound_ns(bucket: usize) -> u64 {
+    1 << (FIRST_BOUND_LOG2 + bucket as u32)
+}
+
+/// The kernel's own running totals for a thread. They are copied, so a missed event can't skew them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Usage {
+    pub cpu_ns: u64,
+    pub voluntary_switches: u32,
+    pub involuntary_switches: u32,
+    pub migrations: u64,
+}
+
+impl Usage {
+    #[inline(always)]
+    pub(crate) fn switches(&self) -> u32 {
+        self.voluntary_switches
+            .wrapping_add(self.involuntary_switches)
+    }
+}
+
+/// Sums that only grow, with the 32-bit ones wrapping. The exception is `max_wait_ns`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Totals {
+    /// Time in each state, by [`State::index`].
+    pub ns: [u64; State::TIMED],
+    pub usage: Usage,
+    /// The part of the run-queue time that a CPU quota caused.
+    pub throttled_ns: u64,
+    /// The longest run-queue wait that ended since the last cut.
+    pub max_wait_ns: u64,
+    /// Run-queue waits that have ended, by [`bucket_of`].
+    pub waits: [u32; BUCKETS],
+}

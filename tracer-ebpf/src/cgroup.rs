@@ -1,0 +1,70 @@
+//! Finds a task's cgroup, and records its path for the reader.
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
+use tracer_common::abi::{ABSENT, CgroupName};
+
+use crate::atomic::publish;
+use crate::config::layout;
+use crate::maps::CGROUP_NAMES;
+use crate::task::peek;
+
+/// A cgroup below this depth has no path.
+const MAX_DEPTH: u32 = 32;
+
+/// A name is filled in where it lies, since one would take half the stack.
+static BLANK: CgroupName = CgroupName {
+    ready: 0,
+    parent: 0,
+    name: [0; 256],
+};
+
+/// The id of the task's cgroup, in the hierarchy that has the cpu controller.
+#[inline(never)]
+pub fn identify(task: u64) -> u64 {
+    if layout!(task_cgroups) == ABSENT {
+        return 0;
+    }
+    let set = peek(task, layout!(task_cgroups));
+    let cgroup = match layout!(css_set_cpu) {
+        ABSENT => peek(set, layout!(css_set_dfl_cgrp)),
+        cpu => peek(peek(set, cpu), layout!(css_cgroup)),
+    };
+    let mut ancestor = cgroup;
+    for _ in 0..=MAX_DEPTH {
+        ancestor = record_name(ancestor);
+        if ancestor == 0 {
+            break;
+        }
+    }
+    id_of(cgroup)
+}
+
+/// Returns the parent if its name may be needed too, and otherwise 0.
+#[inline(never)]
+fn record_name(cgroup: u64) -> u64 {
+    let id = id_of(cgroup);
+    let known = CGROUP_NAMES.get_ptr(id).is_some();
+    if known || CGROUP_NAMES.insert(id, &BLANK, BPF_NOEXIST.into()).is_err() {
+        return 0;
+    }
+    let Some(entry) = CGROUP_NAMES.get_ptr_mut(id) else {
+        return 0;
+    };
+    // SAFETY: this program made the entry, and the reader leaves it alone until it is ready.
+    let entry = unsafe { &mut *entry };
+    let name: u64 = peek(peek(cgroup, layout!(cgroup_kn)), layout!(kernfs_node_name));
+    let size = entry.name.len() as u32;
+    // SAFETY: the helper accepts any source address, and writes at most `size` bytes.
+    unsafe { bpf_probe_read_kernel_str(entry.name.as_mut_ptr().cast(), size, name as *const _) };
+    // The parent is given as a css, which is a cgroup's first member. The root's reads as id 0.
+    let parent = peek(cgroup, layout!(cgroup_parent));
+    entry.parent = id_of(parent);
+    publish(&mut entry.ready, 1);
+    parent
+}
+
+#[inline(always)]
+fn id_of(cgroup: u64) -> u64 {
+    peek(peek(cgroup, layout!(cgroup_kn)), layout!(kernfs_node_id))
+}

@@ -1,0 +1,26 @@
+//! The kernel side: hooks that read the scheduler's structures and call the state machine.
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch)]
+
+mod atomic;
+mod cgroup;
+mod config;
+mod cpu;
+mod lifecycle;
+mod maps;
+mod quota;
+mod requests;
+mod scheduler;
+mod slot;
+mod task;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that can get here.
+    loop {}
+}

@@ -1,0 +1,54 @@
+//! The maps. The loader sets the sizes that depend on the machine or on flags.
+
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap, RingBuf, Stack};
+use tracer_common::Ledger;
+use tracer_common::abi::{CgroupName, ColdSlot, Control, CpuSlot};
+
+#[map]
+static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static CPUS: Array<CpuSlot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// The hot halves of the slots, apart from the cold ones so that more share a page.
+#[map]
+pub static LEDGERS: Array<Ledger> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static COLD_SLOTS: Array<ColdSlot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// Slot ids by task address: the authority on who owns what.
+#[map]
+pub static OWNERS: HashMap<u64, u32> = HashMap::with_max_entries(1, 0);
+
+/// Ids that the reader has given back. Last in, first out keeps the used ones dense.
+#[map]
+pub static FREE_SLOTS: Stack<u32> = Stack::with_max_entries(1, 0);
+
+/// Wakes the reader when dead threads pile up.
+#[map]
+pub static DOORBELL: RingBuf = RingBuf::with_byte_size(4096, 0);
+
+#[map]
+pub static CGROUP_NAMES: HashMap<u64, CgroupName> = HashMap::with_max_entries(4096, 0);
+
+/// An element of an array.
+#[inline(always)]
+pub fn element<T>(array: &Array<T>, index: u32) -> Option<&'static mut T> {
+    // SAFETY: map memory outlives every program. A ledger's writers are serialised by its run-queue
+    // lock, and words that several CPUs write go through `atomic`.
+    array.get_ptr_mut(index).map(|found| unsafe { &mut *found })
+}
+
+#[inline(always)]
+pub fn control() -> Option<&'static mut Control> {
+    element(&CONTROL, 0)
+}
+
+/// The control element, once the reader has attached every hook and turned them on.
+#[inline(always)]
+pub fn enabled() -> Option<&'static mut Control> {
+    control().filter(|control| control.window.end_ns != 0)
+}

@@ -1,0 +1,80 @@
+//! Programs that the reader runs itself. Answers go in `Control::answer`.
+
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use tracer_common::abi::NO_SLOT;
+use tracer_common::{CpuState, State};
+
+use crate::atomic::increment;
+use crate::config::layout;
+use crate::maps::{control, enabled};
+use crate::scheduler::{argument, now, this_cpu};
+use crate::slot::{Thread, find_or_open};
+use crate::task::{Task, peek, pid_level, upid};
+use crate::{cpu, quota};
+
+/// Notes the caller's pid namespace, and answers with the hooks' clock.
+#[raw_tracepoint]
+pub fn calibrate(_: RawTracePointContext) {
+    if let Some(control) = control() {
+        let reader = Task::current().address();
+        control.pid_level = pid_level(reader);
+        control.pid_namespace = peek(upid(reader, control.pid_level), layout!(upid_ns));
+        control.answer[0] = now();
+    }
+}
+
+/// Runs on each CPU after a cut. Hooks run with interrupts off, so none from before the cut is still
+/// in flight there. It also brings the running thread's totals up to date.
+#[raw_tracepoint]
+pub fn flush(_: RawTracePointContext) {
+    sample(Task::current());
+}
+
+#[inline(always)]
+fn sample(task: Task) -> Option<()> {
+    let control = enabled()?;
+    let (now, cpu) = (now(), this_cpu());
+    let cpu_ledger = cpu::ledger(cpu, control.window, now)?;
+    if cpu_ledger.task != task.address() {
+        cpu::resync(cpu_ledger, cpu, task, now);
+    }
+    if cpu_ledger.state == CpuState::BUSY {
+        let (thread, ledger) = Thread::at(task, cpu_ledger.slot, now)?;
+        ledger.sample(thread, now, cpu);
+    }
+    Some(())
+}
+
+/// Answers with a run queue's throttle clock, and whether the queue is throttled now.
+#[raw_tracepoint]
+pub fn read_quota(context: RawTracePointContext) {
+    let queue = argument(&context, 0);
+    if let Some(control) = control() {
+        control.answer = [quota::clock_ns(queue), quota::is_throttled(queue).into()];
+    }
+}
+
+/// The kernel's `bpf_iter__task`.
+#[repr(C)]
+pub struct CensusContext {
+    _meta: u64,
+    task: Task,
+}
+
+/// Gives a slot to every living thread that has none, and counts those for which there is no room.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+pub fn census(context: &CensusContext) -> i32 {
+    let task = context.task;
+    // The last call has no task.
+    if task.address() != 0
+        && !task.is_unborn()
+        && let Some(control) = enabled()
+        && find_or_open(task, now()) == NO_SLOT
+        && task.state() != State::DEAD
+    {
+        increment(&mut control.losses.refused_living);
+    }
+    0
+}

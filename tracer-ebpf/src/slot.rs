@@ -1,0 +1,212 @@
+//! Finds, opens and closes threads' slots.
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
+use tracer_common::abi::{ColdSlot, Control, Identity, NO_SLOT, mark, status};
+use tracer_common::{Ledger, QuotaMark, State, Usage, Window, Witness};
+
+use crate::atomic::{increment, publish};
+use crate::config::{config, layout};
+use crate::maps::{COLD_SLOTS, DOORBELL, FREE_SLOTS, LEDGERS, OWNERS, control, element};
+use crate::task::{Task, peek, visible_id};
+use crate::{cgroup, quota};
+
+/// A guess at each tid's slot, which is checked against the task's address. Tids that collide, and
+/// tids that an exec has swapped, fall back to `OWNERS`. So the size doesn't depend on `pid_max`.
+static mut HINTS: [u32; HINT_COUNT] = [0; HINT_COUNT];
+const HINT_COUNT: usize = 1 << 18;
+
+#[inline(always)]
+fn hint(kernel_tid: u32) -> *mut u32 {
+    (&raw mut HINTS)
+        .cast::<u32>()
+        .wrapping_add(kernel_tid as usize % HINT_COUNT)
+}
+
+/// A task with the id of its slot: all that the state machine needs to ask.
+#[derive(Clone, Copy)]
+pub struct Thread {
+    pub task: Task,
+    pub slot: u32,
+}
+
+impl Thread {
+    /// The thread and its ledger. A thread that has none is given one, if there is room.
+    #[inline(always)]
+    pub fn find(task: Task, kernel_tid: u32, now: u64) -> Option<(Self, &'static mut Ledger)> {
+        // SAFETY: the index is in bounds, and any value is a harmless guess.
+        let slot = unsafe { hint(kernel_tid).read_volatile() };
+        Self::at(task, slot, now)
+    }
+
+    /// As [`Self::find`], when the caller has its own guess.
+    #[inline(always)]
+    pub fn at(task: Task, slot: u32, now: u64) -> Option<(Self, &'static mut Ledger)> {
+        if let Some(ledger) = element(&LEDGERS, slot)
+            && ledger.task == task.address()
+        {
+            return Some((Self { task, slot }, ledger));
+        }
+        let slot = find_or_open(task, now);
+        Some((Self { task, slot }, element(&LEDGERS, slot)?))
+    }
+
+    /// Leaves a dead thread's slot for the reader to collect and free.
+    #[cold]
+    #[inline(never)]
+    pub fn close(self, ledger: &mut Ledger) {
+        let (Some(cold), Some(control)) = (element(&COLD_SLOTS, self.slot), control()) else {
+            return;
+        };
+        ledger.task = 0;
+        let _ = OWNERS.remove(self.task.address());
+        publish(&mut cold.status, status::DEAD);
+        let deaths = increment(&mut control.deaths) + 1;
+        if deaths & u64::from(config!(deaths_per_ring) - 1) == 0 {
+            // A full doorbell is still ringing.
+            let _ = DOORBELL.output::<u64>(deaths, 0);
+        }
+    }
+}
+
+impl Witness for Thread {
+    #[inline(always)]
+    fn window(self) -> Window {
+        control().map_or(Window::default(), |control| control.window)
+    }
+
+    #[inline(always)]
+    fn usage(self) -> Usage {
+        self.task.usage()
+    }
+
+    #[inline(always)]
+    fn is_on_cpu(self) -> bool {
+        self.task.is_on_cpu()
+    }
+
+    #[inline(always)]
+    fn quota_mark(self) -> QuotaMark {
+        quota::mark(self.task)
+    }
+
+    #[inline(always)]
+    fn quota_clock_ns(self, queue: u64) -> u64 {
+        quota::clock_since(self.task, queue)
+    }
+
+    #[inline(always)]
+    fn save(self, ledger: &Ledger) {
+        if let Some(cold) = element(&COLD_SLOTS, self.slot) {
+            cold.saved = *ledger;
+            publish(&mut cold.saved_at_ns, ledger.booked_ns);
+        }
+    }
+
+    #[inline(always)]
+    fn count_missed(self) {
+        if let Some(control) = control() {
+            increment(&mut control.losses.transitions);
+        }
+    }
+}
+
+/// The slot that the task at this address owns, or `NO_SLOT`.
+#[inline(always)]
+pub fn owned_by(task: u64) -> u32 {
+    // SAFETY: the map is preallocated, so even a deleted value stays readable.
+    unsafe { OWNERS.get(task) }.map_or(NO_SLOT, |slot| *slot)
+}
+
+#[inline(always)]
+pub fn identity(slot: u32) -> Option<&'static mut Identity> {
+    element(&COLD_SLOTS, slot).map(|cold: &mut ColdSlot| &mut cold.identity)
+}
+
+#[cold]
+#[inline(never)]
+pub fn find_or_open(task: Task, now: u64) -> u32 {
+    let mut slot = owned_by(task.address());
+    if slot == NO_SLOT {
+        slot = open(task, now, mark::NONE);
+    }
+    hint_at(task, slot);
+    slot
+}
+
+#[inline(always)]
+pub fn hint_at(task: Task, slot: u32) {
+    // SAFETY: as in `Thread::find`.
+    unsafe { hint(task.kernel_tid()).write_volatile(slot) };
+}
+
+/// Gives a task a slot, in the state that it is found in. Returns `NO_SLOT` if all are taken.
+///
+/// The census holds no run-queue lock, and can race with a hook here. Each fills a slot in private,
+/// and the one that gets into `OWNERS` wins.
+#[inline(never)]
+pub fn open(task: Task, now: u64, mark: u32) -> u32 {
+    let Some(control) = control() else {
+        return NO_SLOT;
+    };
+    let slot = allocate(control);
+    let (Some(ledger), Some(cold)) = (element(&LEDGERS, slot), element(&COLD_SLOTS, slot)) else {
+        return NO_SLOT;
+    };
+    ledger.task = 0;
+    ledger.open(Thread { task, slot }, now, task.state());
+    ledger.cpu = task.cpu();
+    if ledger.state.is_asleep() {
+        ledger.entered_ns = now.saturating_sub(task.off_cpu_ns());
+    }
+    let identity = &mut cold.identity;
+    identity.mark = mark;
+    identity.start_ns = peek(task.address(), layout!(task_start_boottime));
+    identity.opened_ns = now;
+    identity.opened_usage = ledger.totals.usage;
+    identify(identity, task.address(), control);
+
+    let claimed = ledger.state != State::DEAD
+        && OWNERS
+            .insert(task.address(), slot, BPF_NOEXIST.into())
+            .is_ok();
+    if !claimed {
+        let _ = FREE_SLOTS.push(slot, 0);
+        return owned_by(task.address());
+    }
+    ledger.task = task.address();
+    publish(&mut cold.status, status::LIVE);
+    slot
+}
+
+/// A zeroed slot's id, or one that is out of range.
+#[inline(always)]
+fn allocate(control: &mut Control) -> u32 {
+    if let Ok(Some(slot)) = FREE_SLOTS.pop() {
+        slot
+    } else if control.fresh_slots < config!(slots).into() {
+        increment(&mut control.fresh_slots) as u32
+    } else {
+        NO_SLOT
+    }
+}
+
+/// Reads who a task is, as of now.
+#[inline(never)]
+pub fn identify(identity: &mut Identity, task: u64, control: &Control) {
+    let leader = peek(task, layout!(task_group_leader));
+    let parent = peek(leader, layout!(task_real_parent));
+    identity.tid = visible_id(task, control);
+    identity.pid = visible_id(leader, control);
+    identity.ppid = visible_id(peek(parent, layout!(task_group_leader)), control);
+    identity.process_start_ns = peek(leader, layout!(task_start_boottime));
+    rename(identity, task + u64::from(layout!(task_comm)));
+    identity.cgroup = cgroup::identify(task);
+}
+
+#[inline(always)]
+pub fn rename(identity: &mut Identity, name: u64) {
+    let size = identity.comm.len() as u32;
+    // SAFETY: the helper accepts any source address, and writes at most `size` bytes.
+    unsafe { bpf_probe_read_kernel_str(identity.comm.as_mut_ptr().cast(), size, name as *const _) };
+}

@@ -1,0 +1,168 @@
+//! Reads a `task_struct` at the running kernel's offsets.
+
+use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_probe_read_kernel};
+use tracer_common::abi::{ABSENT, Control};
+use tracer_common::{State, Usage};
+
+use crate::config::layout;
+
+const TASK_WAKING: u32 = 0x200;
+const TASK_NEW: u32 = 0x800;
+
+/// A pointer whose type the verifier knows, so that a field is one load.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Typed(*const u8);
+
+impl Typed {
+    #[inline(always)]
+    pub fn load<T>(self, offset: u32) -> T {
+        // SAFETY: the verifier checks the offset against the kernel's BTF, and a fault reads as 0.
+        unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.0 as u64
+    }
+}
+
+/// Reads through a bare address, with a helper call. A fault reads as 0.
+#[inline(always)]
+pub fn peek<T: Default>(address: u64, offset: u32) -> T {
+    // SAFETY: the helper accepts any address, and `T` is always plain data.
+    unsafe { bpf_probe_read_kernel((address + u64::from(offset)) as *const T) }.unwrap_or_default()
+}
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Task(Typed);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self(Typed(unsafe { bpf_get_current_task_btf() }.cast()))
+    }
+
+    /// The only identity that lasts for a thread's whole life.
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.0.address()
+    }
+
+    /// The tid in the first pid namespace. It is 0 for a CPU's idle task.
+    #[inline(always)]
+    pub fn kernel_tid(self) -> u32 {
+        self.0.load(layout!(task_pid))
+    }
+
+    #[inline(always)]
+    pub fn is_on_cpu(self) -> bool {
+        // An int on older kernels, and a byte on newer ones.
+        self.0.load::<u8>(layout!(task_on_cpu)) != 0
+    }
+
+    #[inline(always)]
+    pub fn cpu(self) -> u32 {
+        self.0.load(layout!(task_cpu))
+    }
+
+    /// Whether the fork that makes this thread has yet to wake it.
+    #[inline(always)]
+    pub fn is_unborn(self) -> bool {
+        self.raw_state() & TASK_NEW != 0
+    }
+
+    #[inline(always)]
+    pub fn cfs_rq(self) -> Typed {
+        self.0.load(layout!(task_cfs_rq))
+    }
+
+    #[inline(always)]
+    pub fn usage(self) -> Usage {
+        Usage {
+            cpu_ns: self.0.load(layout!(task_sum_exec_runtime)),
+            voluntary_switches: self.0.load(layout!(task_nvcsw)),
+            involuntary_switches: self.0.load(layout!(task_nivcsw)),
+            migrations: self.0.load(layout!(task_nr_migrations)),
+        }
+    }
+
+    /// The state in which a thread that was not preempted leaves its CPU.
+    ///
+    /// Only the live state tells whether it sleeps: the one that the scheduler saw can be stale. But
+    /// once a waker has got to the live state, only the one that was seen tells the kind of sleep.
+    #[inline(always)]
+    pub fn state_on_leaving(self, seen_state: impl FnOnce() -> u32) -> State {
+        match self.raw_state() {
+            0 => State::RUNQUEUE,
+            TASK_WAKING => self.kind_of_sleep(seen_state()),
+            state => self.kind_of_sleep(state),
+        }
+    }
+
+    /// The state of a thread that is found, with no event to go by.
+    #[inline(always)]
+    pub fn state(self) -> State {
+        if self.is_on_cpu() {
+            State::RUN
+        } else {
+            self.state_on_leaving(|| 0)
+        }
+    }
+
+    /// About how long ago the thread last ran, or 0 if the kernel can't tell.
+    #[inline(always)]
+    pub fn off_cpu_ns(self) -> u64 {
+        if layout!(cfs_rq_rq) == ABSENT {
+            return 0;
+        }
+        let rq = peek(self.cfs_rq().address(), layout!(cfs_rq_rq));
+        match self.0.load(layout!(task_exec_start)) {
+            0 => 0,
+            last_ran => peek::<u64>(rq, layout!(rq_clock_task)).saturating_sub(last_ran),
+        }
+    }
+
+    #[inline(always)]
+    fn raw_state(self) -> u32 {
+        self.0.load(layout!(task_state))
+    }
+
+    #[inline(always)]
+    fn kind_of_sleep(self, state: u32) -> State {
+        let bit = |offset, mask| {
+            offset != ABSENT && u32::from(self.0.load::<u8>(offset)) & mask != 0
+        };
+        let in_iowait = bit(layout!(task_in_iowait.offset), layout!(task_in_iowait.mask));
+        let frozen = bit(layout!(task_frozen.offset), layout!(task_frozen.mask));
+        State::of_sleeper(state, in_iowait, frozen)
+    }
+}
+
+/// The address of a task's `struct upid` for the pid namespace at `level`.
+#[inline(always)]
+pub fn upid(task: u64, level: u64) -> u64 {
+    let pid: u64 = peek(task, layout!(task_thread_pid));
+    pid + u64::from(layout!(pid_numbers)) + level * u64::from(layout!(upid_size))
+}
+
+/// How deep a task's own pid namespace is.
+#[inline(always)]
+pub fn pid_level(task: u64) -> u64 {
+    let pid = peek(task, layout!(task_thread_pid));
+    peek::<u32>(pid, layout!(pid_level)).into()
+}
+
+/// A task's id in the reader's pid namespace, or 0 if it can't be seen from there.
+#[inline(never)]
+pub fn visible_id(task: u64, control: &Control) -> u32 {
+    if control.pid_level == 0 {
+        return peek(task, layout!(task_pid));
+    }
+    let upid = upid(task, control.pid_level);
+    let visible = pid_level(task) >= control.pid_level
+        && peek::<u64>(upid, layout!(upid_ns)) == control.pid_namespace;
+    if visible { peek(upid, 0) } else { 0 }
+}

@@ -1,0 +1,92 @@
+//! Builds the eBPF object, the same to the byte wherever one compiler builds it.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{self, Run, cargo};
+use crate::toolchain::Toolchain;
+
+const OBJECT: &str = "tracer/bpf/tracer.bpf.o";
+const TARGET: &str = "bpfel-unknown-none";
+/// This release uses rustc's own LLVM, so it needs none from the system.
+const LINKER: &str = "bpf-linker@0.10.3";
+
+/// Builds the object. With `check`, fails if it differs from the committed one.
+pub fn build(check: bool) -> Result<()> {
+    let toolchain = Toolchain::find()?;
+    bpf_cargo(&toolchain, "build")?
+        .env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", linker()?)
+        .run()?;
+
+    let built = shell::target().join(format!("ebpf/{TARGET}/ebpf/tracer-ebpf"));
+    let stripped = built.with_extension("o");
+    let mut objcopy = toolchain.objcopy();
+    objcopy.arg("--strip-debug").args([&built, &stripped]).run()?;
+
+    let object = fs::read(stripped)?;
+    if fs::read(OBJECT).is_ok_and(|committed| committed == object) {
+        eprintln!("{OBJECT} is up to date");
+        return Ok(());
+    }
+    ensure!(
+        !check,
+        "{OBJECT} is stale, or was built by a compiler other than Rust {}: \
+         run `cargo xtask build-ebpf` and commit it",
+        toolchain.version
+    );
+    fs::write(OBJECT, object)?;
+    eprintln!("Wrote {OBJECT}");
+    Ok(())
+}
+
+/// Runs clippy on the eBPF crate, for its real target.
+pub fn lint() -> Result<()> {
+    let mut clippy = bpf_cargo(&Toolchain::find()?, "clippy")?;
+    clippy.args(["--", "-D", "warnings"]).run()
+}
+
+fn bpf_cargo(toolchain: &Toolchain, subcommand: &str) -> Result<Command> {
+    let cargo_home = match env::var_os("CARGO_HOME") {
+        Some(home) => PathBuf::from(home),
+        None => env::home_dir().context("HOME is not set")?.join(".cargo"),
+    };
+    // The object reads no register of the host's, so this architecture suits them all.
+    let mut flags = Vec::from(
+        [
+            "--cfg=bpf_target_arch=\"x86_64\"",
+            "-Clink-arg=--btf",
+            "-Ctarget-cpu=v3",
+        ]
+        .map(String::from),
+    );
+    let mut remap = |from: PathBuf, to: &str| {
+        flags.push(format!("--remap-path-prefix={}={to}", from.display()));
+    };
+    remap(shell::root().into(), "tracer");
+    for registry in fs::read_dir(cargo_home.join("registry/src"))? {
+        remap(registry?.path(), "crates");
+    }
+    remap(toolchain.sysroot.join("lib/rustlib/src/rust"), "rust");
+
+    let mut cargo = toolchain.cargo(&format!(
+        "{subcommand} --locked --package tracer-ebpf --features bpf --profile ebpf \
+         --target {TARGET} -Zbuild-std=core"
+    ));
+    cargo.arg("--target-dir").arg(shell::target().join("ebpf"));
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    Ok(cargo)
+}
+
+fn linker() -> Result<PathBuf> {
+    let root = shell::target().join("tools").join(LINKER);
+    let linker = root.join("bin/bpf-linker");
+    if !linker.exists() {
+        eprintln!("Installing with cargo, under target/: {LINKER}");
+        let mut install = cargo(&format!("install {LINKER} --locked --debug --root"));
+        install.arg(root).run()?;
+    }
+    Ok(linker)
+}
