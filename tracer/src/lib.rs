@@ -1,1 +1,4 @@
 //! Where each process's time went, and who took it.
+
+pub mod counter;
+mod sys;

@@ -1,0 +1,111 @@
+//! The names that this machine knows: for listing them, and for correcting a typo.
+
+use super::event::EventList;
+use super::modifiers::Modifiers;
+use super::pmu::Pmus;
+use super::{Error, Inherit, Site, Start, Target, Unavailable, generic};
+use crate::sys::pfm::Pfm;
+
+/// A name that this machine knows, whether or not its event opens.
+pub(crate) struct Known {
+    pub name: String,
+    /// `generic`, `sysfs` or `libpfm4`.
+    pub source: &'static str,
+    pub aliases: Vec<String>,
+    pub description: String,
+}
+
+fn known(pmus: &Pmus) -> Vec<Known> {
+    let entry = |source, name| Known {
+        name,
+        source,
+        aliases: Vec::new(),
+        description: String::new(),
+    };
+    let generic = generic::spellings().into_iter();
+    let mut known: Vec<_> = generic
+        .map(|(name, aliases)| Known {
+            aliases,
+            ..entry("generic", name)
+        })
+        .collect();
+    for pmu in &pmus.all {
+        known.extend(
+            pmu.event_names()
+                .iter()
+                .map(|name| entry("sysfs", format!("{}/{name}/", pmu.name))),
+        );
+    }
+    if let Some(pfm) = Pfm::lock() {
+        for pmu in pfm.pmus() {
+            known.extend(
+                pfm.events(&pmu)
+                    .into_iter()
+                    .map(|(name, description)| Known {
+                        description,
+                        ..entry("libpfm4", format!("{}::{name}", pmu.name))
+                    }),
+            );
+        }
+    }
+    known
+}
+
+/// Every known name, with the reason why its event doesn't open here, if it doesn't.
+pub(crate) fn survey() -> Result<Vec<(Known, Option<Unavailable>)>, Error> {
+    let pmus = Pmus::of_this_machine();
+    let mut surveyed = Vec::new();
+    for known in known(&pmus) {
+        // Some names mean nothing until the user adds a value.
+        let Ok(list) = EventList::parse_for(&known.name, &pmus) else {
+            continue;
+        };
+        let target = match list.events[0].package_cpu() {
+            Some(cpu) => Target::Cpu { cpu, cgroup: None },
+            None => Target::Thread {
+                tid: 0,
+                inherit: Inherit::Nothing,
+            },
+        };
+        surveyed.push((
+            known,
+            Site::open(&list, target, Start::Later)?.failure(0).cloned(),
+        ));
+    }
+    Ok(surveyed)
+}
+
+pub(super) fn unknown(text: &str, pmus: &Pmus) -> Error {
+    let libpfm_missing = Pfm::lock().is_none();
+    Error::Unknown {
+        name: text.to_owned(),
+        nearest: nearest_event(text, pmus),
+        libpfm_missing,
+    }
+}
+
+pub(super) fn nearest_event(text: &str, pmus: &Pmus) -> Option<String> {
+    let spellings = known(pmus).into_iter().flat_map(|known| {
+        // A PMU's name may be left out.
+        let short = known.name.split_once("::").or(known.name.split_once('/'));
+        let short = short.map(|(_, name)| name.trim_end_matches('/').to_owned());
+        [known.name].into_iter().chain(known.aliases).chain(short)
+    });
+    let modifiers = text
+        .rfind(':')
+        .filter(|&at| Modifiers::default().with(&text[at..]).is_ok());
+    let (name, letters) = text.split_at(modifiers.unwrap_or(text.len()));
+    Some(nearest(name, spellings)? + letters)
+}
+
+/// The candidate that the fewest edits make of `typo`, unless they would change more than a third of it.
+pub(super) fn nearest(typo: &str, candidates: impl Iterator<Item = String>) -> Option<String> {
+    let typo = typo.to_lowercase();
+    let allowed = typo.len().div_ceil(3);
+    candidates
+        .filter(|name| name.len().abs_diff(typo.len()) <= allowed)
+        .map(|name| (strsim::osa_distance(&typo, &name.to_lowercase()), name))
+        .filter(|&(edits, _)| edits <= allowed)
+        .min_by_key(|&(edits, _)| edits)
+        .map(|(_, name)| name)
+}

@@ -1,0 +1,104 @@
+//! What fails a whole list of events, and what fails only one of them.
+
+use std::io;
+
+/// A failure to open, control or read a list of events.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The list or one of its events is malformed.
+    #[error("invalid event {text:?}: {problem}")]
+    #[non_exhaustive]
+    Invalid {
+        /// The part at fault.
+        text: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// No event has this name.
+    #[error("unknown event {name:?}{}", advice(.nearest.as_deref(), *.libpfm_missing))]
+    #[non_exhaustive]
+    Unknown {
+        /// The name as it was given.
+        name: String,
+        /// A known name that is close to it.
+        nearest: Option<String>,
+        /// Whether libpfm4, which knows each processor's own names, could not be loaded.
+        libpfm_missing: bool,
+    },
+    /// A system call failed, for instance for want of file descriptors.
+    #[error("cannot {action} counters")]
+    #[non_exhaustive]
+    System {
+        /// What was being done.
+        action: &'static str,
+        /// The system's error.
+        source: io::Error,
+    },
+}
+
+impl Error {
+    pub(super) fn invalid(text: &str, problem: impl Into<String>) -> Error {
+        Error::Invalid {
+            text: text.to_owned(),
+            problem: problem.into(),
+        }
+    }
+
+    pub(super) fn system(action: &'static str, source: impl Into<io::Error>) -> Error {
+        Error::System {
+            action,
+            source: source.into(),
+        }
+    }
+}
+
+fn advice(nearest: Option<&str>, libpfm_missing: bool) -> String {
+    if nearest.is_none() && libpfm_missing {
+        return ": a processor's own names need libpfm4, which is not installed".into();
+    }
+    did_you_mean(nearest)
+}
+
+pub(super) fn did_you_mean(nearest: Option<&str>) -> String {
+    nearest
+        .map(|name| format!(": did you mean {name:?}?"))
+        .unwrap_or_default()
+}
+
+/// Why an event has no value.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Unavailable {
+    /// There is no PMU, as in most virtual machines.
+    #[error("this machine has no hardware counters")]
+    NoHardware,
+    /// The event names a PMU that isn't here.
+    #[error("this machine has no PMU named {0:?}")]
+    NoSuchPmu(String),
+    /// The PMU doesn't have this event, or can't apply its modifiers.
+    #[error("this machine does not support the event")]
+    Unsupported,
+    /// The kernel's policy forbids it.
+    #[error("not permitted: grant CAP_PERFMON, or lower kernel.perf_event_paranoid")]
+    NotPermitted,
+    /// The event belongs to a processor package or a device.
+    #[error("it counts for the whole machine, not for a thread")]
+    MachineWide,
+    /// The event's PMU serves only other CPUs.
+    #[error("its PMU serves none of these CPUs")]
+    OtherCpus,
+    /// The event opens alone, but not beside the others in its braces.
+    #[error("it does not fit in its group")]
+    DoesNotFit,
+    /// The event was enabled, but other events held the hardware all along.
+    #[error("it never got a hardware counter")]
+    NeverScheduled,
+    /// A hardware event has stayed at 0 since it was opened. Hypervisors accept events that they
+    /// don't implement, and that can't be told from an event that never occurred.
+    #[error("it opens but never counts: this machine does not implement it, or it never occurred")]
+    NeverCounted,
+    /// The kernel refused it with this `errno`.
+    #[error("the kernel refused it: {}", io::Error::from_raw_os_error(*.0))]
+    Refused(i32),
+}

@@ -1,0 +1,4 @@
+//! The only unsafe code in userspace.
+
+pub(crate) mod perf;
+pub(crate) mod pfm;
