@@ -77,6 +77,7 @@ pub struct Layout {
     pub rq_throttle_clock: u32,
     pub rq_throttle_clock_lost: u32,
     pub rq_clock_task: u32,
+    pub rq_cpu: u32,
 
     /// Whether `sched_switch` has the `prev_state` argument.
     pub switch_has_prev_state: u32,

@@ -32,7 +32,10 @@ impl Cursor {
             _ => end_ns,
         };
         let (totals, reported) = (&ledger.totals, &mut self.reported);
-        let open = (ledger.state.index(), end_ns.saturating_sub(ledger.booked_ns));
+        let open = (
+            ledger.state.index(),
+            end_ns.saturating_sub(ledger.booked_ns),
+        );
         let alive_ns = end_ns.saturating_sub(self.until_ns);
         self.until_ns += alive_ns;
         let ns = share(totals.ns, open, &mut reported.ns, alive_ns);
@@ -80,7 +83,10 @@ pub struct CpuCursor {
 impl CpuCursor {
     /// The totals from the last call up to `end_ns`, as [`Cursor::advance`] gives a thread's.
     pub fn advance(&mut self, ledger: &CpuLedger, end_ns: u64) -> CpuTotals {
-        let open = (ledger.state.index(), end_ns.saturating_sub(ledger.booked_ns));
+        let open = (
+            ledger.state.index(),
+            end_ns.saturating_sub(ledger.booked_ns),
+        );
         let length_ns = end_ns.saturating_sub(self.until_ns);
         self.until_ns += length_ns;
         let ns = share(ledger.totals.ns, open, &mut self.reported.ns, length_ns);

@@ -188,6 +188,8 @@ impl Ledger {
         if self.state == State::RUN && counted == switches {
             self.totals.ns[State::RUN.index()] += self.take_elapsed(now);
             self.totals.usage = usage;
+        } else if self.state == State::RUNQUEUE && counted == switches {
+            self.repair_switch_in(thread, now);
         } else {
             self.repair(thread, now);
         }
@@ -218,6 +220,19 @@ impl Ledger {
             thread.save(self);
         }
         self.totals.max_wait_ns = 0;
+    }
+
+    /// Only the switch-in was missed, so the wait ended when the CPU time began to grow.
+    #[cold]
+    #[inline(never)]
+    fn repair_switch_in(&mut self, thread: impl Witness, now: u64) {
+        thread.count_missed();
+        let usage = thread.usage();
+        let ran = usage.cpu_ns.saturating_sub(self.totals.usage.cpu_ns);
+        self.book(now.saturating_sub(ran));
+        self.end_wait(thread);
+        self.totals.ns[State::RUN.index()] += self.take_elapsed(now);
+        self.totals.usage = usage;
     }
 
     /// Books time with missed events in it: as run what the kernel's totals prove, the rest as unknown.

@@ -46,12 +46,16 @@ fn sample(task: Task) -> Option<()> {
     Some(())
 }
 
-/// Answers with a run queue's throttle clock, and whether the queue is throttled now.
+/// Answers with a run queue's throttle clock, and with its CPU if it is throttled now.
 #[raw_tracepoint]
 pub fn read_quota(context: RawTracePointContext) {
     let queue = argument(&context, 0);
     if let Some(control) = control() {
-        control.answer = [quota::clock_ns(queue), quota::is_throttled(queue).into()];
+        let cpu = match quota::is_throttled(queue) {
+            true => peek(peek(queue, layout!(cfs_rq_rq)), layout!(rq_cpu)),
+            false => u32::MAX,
+        };
+        control.answer = [quota::clock_ns(queue), cpu.into()];
     }
 }
 

@@ -163,7 +163,8 @@ pub fn open(task: Task, now: u64, mark: u32) -> u32 {
     identity.mark = mark;
     identity.start_ns = peek(task.address(), layout!(task_start_boottime));
     identity.opened_ns = now;
-    identity.opened_usage = ledger.totals.usage;
+    // SAFETY: a reference is valid to read. A plain copy would be made a byte at a time.
+    identity.opened_usage = unsafe { core::ptr::read_volatile(&ledger.totals.usage) };
     identify(identity, task.address(), control);
 
     let claimed = ledger.state != State::DEAD

@@ -132,9 +132,8 @@ impl Task {
 
     #[inline(always)]
     fn kind_of_sleep(self, state: u32) -> State {
-        let bit = |offset, mask| {
-            offset != ABSENT && u32::from(self.0.load::<u8>(offset)) & mask != 0
-        };
+        let bit =
+            |offset, mask| offset != ABSENT && u32::from(self.0.load::<u8>(offset)) & mask != 0;
         let in_iowait = bit(layout!(task_in_iowait.offset), layout!(task_in_iowait.mask));
         let frozen = bit(layout!(task_frozen.offset), layout!(task_frozen.mask));
         State::of_sleeper(state, in_iowait, frozen)

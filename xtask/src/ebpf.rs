@@ -24,7 +24,10 @@ pub fn build(check: bool) -> Result<()> {
     let built = shell::target().join(format!("ebpf/{TARGET}/ebpf/tracer-ebpf"));
     let stripped = built.with_extension("o");
     let mut objcopy = toolchain.objcopy();
-    objcopy.arg("--strip-debug").args([&built, &stripped]).run()?;
+    objcopy
+        .arg("--strip-debug")
+        .args([&built, &stripped])
+        .run()?;
 
     let object = fs::read(stripped)?;
     if fs::read(OBJECT).is_ok_and(|committed| committed == object) {
@@ -53,11 +56,13 @@ fn bpf_cargo(toolchain: &Toolchain, subcommand: &str) -> Result<Command> {
         Some(home) => PathBuf::from(home),
         None => env::home_dir().context("HOME is not set")?.join(".cargo"),
     };
-    // The object reads no register of the host's, so this architecture suits them all.
     let mut flags = Vec::from(
         [
+            // The object reads no register of the host's, so this architecture suits them all.
             "--cfg=bpf_target_arch=\"x86_64\"",
             "-Clink-arg=--btf",
+            // aya can't link calls into a second text section, which cold functions would get.
+            "-Clink-arg=--llvm-args=-profile-guided-section-prefix=false",
             "-Ctarget-cpu=v3",
         ]
         .map(String::from),

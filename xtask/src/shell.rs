@@ -71,8 +71,14 @@ impl Run for Command {
         let output = (self.stdin(Stdio::inherit()).stderr(Stdio::inherit()))
             .output()
             .with_context(|| format!("can't run {program}"))?;
-        ensure!(output.status.success(), "{program} failed ({})", output.status);
-        Ok(String::from_utf8_lossy(&output.stdout).trim_end().to_owned())
+        ensure!(
+            output.status.success(),
+            "{program} failed ({})",
+            output.status
+        );
+        Ok(String::from_utf8_lossy(&output.stdout)
+            .trim_end()
+            .to_owned())
     }
 }
 

@@ -79,9 +79,12 @@ impl Toolchain {
         let package = format!("rust-src={}", self.version);
         eprintln!("Installing with micromamba, under target/: {package}");
         let _ = fs::remove_dir_all(private);
-        command("micromamba", ["create", "-qy", "-c", "conda-forge", "--no-deps"])
-            .args([package.as_ref(), "-p".as_ref(), private.as_os_str()])
-            .run()?;
+        command(
+            "micromamba",
+            ["create", "-qy", "-c", "conda-forge", "--no-deps"],
+        )
+        .args([package.as_ref(), "-p".as_ref(), private.as_os_str()])
+        .run()?;
 
         let host = format!("lib/rustlib/{}", self.host);
         symlink(self.sysroot.join(&host), private.join(&host))?;
@@ -94,6 +97,9 @@ impl Toolchain {
         let wrapper = private.join("rustc");
         let script = "#!/bin/sh\nexec rustc --sysroot \"$(dirname \"$0\")\" \"$@\"\n";
         fs::write(&wrapper, script)?;
-        Ok(fs::set_permissions(wrapper, fs::Permissions::from_mode(0o755))?)
+        Ok(fs::set_permissions(
+            wrapper,
+            fs::Permissions::from_mode(0o755),
+        )?)
     }
 }

@@ -1,4 +1,7 @@
 //! The only unsafe code in userspace.
 
+pub(crate) mod heap;
 pub(crate) mod perf;
 pub(crate) mod pfm;
+pub(crate) mod readiness;
+pub(crate) mod shared;

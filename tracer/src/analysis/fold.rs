@@ -1,0 +1,47 @@
+//! Folds processes that came and went into one row for each program and parent.
+
+use std::collections::HashMap;
+
+use super::select::drop_stray_threads;
+use crate::model::{Interval, Name, Pid, Process};
+
+/// Several finished processes with one name, started by parents with one name.
+#[derive(Clone, Debug)]
+pub struct Fold {
+    /// The first of them, with the figures and the thread counts of all.
+    pub sum: Process,
+    pub count: u64,
+    pub parent: Option<Name>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Folds(HashMap<(Name, Option<Name>, Option<Name>), Fold>);
+
+impl Folds {
+    /// Moves the processes that `should_fold` picks out of an interval, and drops their threads.
+    pub fn take_from(&mut self, interval: &mut Interval, should_fold: fn(&Process) -> bool) {
+        let names: HashMap<Pid, Name> = (interval.processes.iter())
+            .map(|process| (process.key.pid, process.comm.clone()))
+            .collect();
+        for process in interval.processes.extract_if(.., |p| should_fold(p)) {
+            let parent = names.get(&process.ppid).cloned();
+            let key = (process.comm.clone(), parent.clone(), process.cgroup.clone());
+            (self.0.entry(key))
+                .and_modify(|fold| {
+                    fold.count += 1;
+                    fold.sum.thread_count += process.thread_count;
+                    fold.sum.figures.add(&process.figures);
+                })
+                .or_insert(Fold {
+                    sum: process,
+                    count: 1,
+                    parent,
+                });
+        }
+        drop_stray_threads(interval);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Fold> {
+        self.0.values()
+    }
+}

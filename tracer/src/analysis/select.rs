@@ -1,0 +1,50 @@
+//! Drops the rows that a selection leaves out.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::model::{Figures, Interval, ProcessKey, Selection};
+
+/// Applies `-p`, `-t` and the tree. A process that only `-t` names is the sum of the named threads.
+pub fn select_ids(interval: &mut Interval, selection: &Selection) {
+    if !selection.has_ids() {
+        return;
+    }
+    let whole: HashSet<ProcessKey> = (interval.processes.iter())
+        .filter(|process| selection.names_process(process.key.pid, process.in_tree))
+        .map(|process| process.key)
+        .collect();
+
+    let mut parts: HashMap<ProcessKey, (u64, Figures)> = HashMap::new();
+    interval.threads.retain(|thread| {
+        let is_part = !whole.contains(&thread.process) && selection.tids.contains(&thread.tid);
+        if is_part {
+            let (count, figures) = parts.entry(thread.process).or_default();
+            *count += 1;
+            figures.add(&thread.figures);
+        }
+        is_part || whole.contains(&thread.process)
+    });
+    interval.processes.retain_mut(|process| {
+        let Some(part) = parts.remove(&process.key) else {
+            return whole.contains(&process.key);
+        };
+        (process.thread_count, process.figures) = part;
+        process.threads_started = 0;
+        true
+    });
+}
+
+/// Applies `--comm` and `-G`.
+pub fn narrow(interval: &mut Interval, selection: &Selection) {
+    let before = interval.processes.len();
+    (interval.processes).retain(|p| selection.admits(&p.comm, p.cgroup.as_deref()));
+    if interval.processes.len() < before {
+        drop_stray_threads(interval);
+    }
+}
+
+/// Drops the threads whose process has no row.
+pub(super) fn drop_stray_threads(interval: &mut Interval) {
+    let kept: HashSet<ProcessKey> = interval.processes.iter().map(|p| p.key).collect();
+    (interval.threads).retain(|thread| kept.contains(&thread.process));
+}

@@ -1,0 +1,55 @@
+//! The command after `--`.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use rustix::process::{Signal, kill_process};
+use tokio::process::Command;
+
+use super::flags::Launch;
+use crate::model::Pid;
+
+/// A started command, or none. If tracer ends first, the command gets SIGTERM, as under perf.
+pub struct Child(Option<tokio::process::Child>);
+
+impl Child {
+    /// Call this once tracing is attached, so that the command is seen from its birth.
+    pub fn start(launch: &Launch, stdout_is_taken: bool) -> Result<Self> {
+        let Some((program, args)) = launch.command.split_first() else {
+            return Ok(Self(None));
+        };
+        let mut command = Command::new(program);
+        if stdout_is_taken {
+            command.stdout(io::stderr());
+        }
+        let child = command.args(args).spawn();
+        Ok(Self(Some(child.with_context(|| {
+            format!("can't start {}", program.display())
+        })?)))
+    }
+
+    /// Waits for the command, or for ever if there is none. It is safe to cancel.
+    ///
+    /// Returns its pid, and the exit status that a shell would give.
+    pub async fn exit(&mut self) -> Result<(Pid, ExitCode)> {
+        let Some((pid, child)) = self.0.as_mut().and_then(|child| Some((child.id()?, child)))
+        else {
+            return std::future::pending().await;
+        };
+        let status = child.wait().await?;
+        let code = status.code().or(status.signal().map(|signal| 128 + signal));
+        Ok((Pid(pid), ExitCode::from(code.unwrap_or(1) as u8)))
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // A child has an id only until it is reaped, so the id can't be another's.
+        let id = self.0.as_ref().and_then(tokio::process::Child::id);
+        if let Some(pid) = id.and_then(|id| rustix::process::Pid::from_raw(id.cast_signed())) {
+            let _ = kill_process(pid, Signal::TERM);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The command line. Each subcommand's file parses its flags, calls the library and prints.
+
+mod check;
+mod child;
+mod duration;
+mod flags;
+mod run;
+mod sampler;
+mod signals;
+mod targets;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::output::destination::Destination;
+use crate::output::dump;
+
+/// Where each process's time went, and who took it
+#[derive(Parser)]
+#[command(name = "tracer", version, max_term_width = 100)]
+enum Command {
+    /// Account for every process's time: running, waiting for a CPU, asleep, blocked
+    Run(run::Args),
+    /// Say what works on this machine, what doesn't, and how to fix it
+    Check,
+    /// Print the JSON Schema of a dump
+    Schema,
+}
+
+/// Wrong usage that shows only after parsing. It exits with status 2, as clap's errors do.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+/// Runs the `tracer` command on this process's arguments.
+pub fn main() -> ExitCode {
+    let error = match execute(Command::parse()) {
+        Ok(status) => return status,
+        Err(error) => error,
+    };
+    if is_closed_pipe(&error) {
+        return ExitCode::SUCCESS;
+    }
+    // A verifier's log has many lines.
+    for line in format!("tracer: {error:#}").lines() {
+        crate::say(line);
+    }
+    ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+}
+
+fn execute(command: Command) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let _context = runtime.enter();
+    match command {
+        Command::Run(args) => runtime.block_on(run::run(args)),
+        Command::Check => check::run(),
+        Command::Schema => {
+            writeln!(
+                Destination::stdout()?,
+                "{}",
+                serde_json::to_string_pretty(&dump::schema())?
+            )?;
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let mut causes = error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}

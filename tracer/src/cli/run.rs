@@ -1,0 +1,86 @@
+//! `tracer run`: the ledger, dumped at each interval.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use super::child::Child;
+use super::flags::{Launch, Out, Shape, TableOrJson, Timing, Watch};
+use super::sampler::{Sampler, Tuning};
+use crate::model::Selection;
+use crate::output::dump::Dumps;
+use crate::output::queue::Queue;
+use crate::output::table::Tables;
+use crate::output::{Output, units};
+
+/// How long a signal waits for a reader that has stopped reading.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    watch: Watch,
+    #[command(flatten)]
+    shape: Shape,
+    #[command(flatten)]
+    timing: Timing,
+    #[command(flatten)]
+    out: Out<TableOrJson>,
+    #[command(flatten)]
+    tuning: Tuning,
+    #[command(flatten)]
+    launch: Launch,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let has_command = args.launch.is_given();
+    let format = args.out.format(has_command)?;
+    let selection = Selection {
+        command: has_command,
+        ..args.shape.apply(args.watch.selection())
+    };
+    let schedule = args.timing.schedule();
+    let mut sampler = Sampler::start(&args.tuning.options(), &selection, schedule)?;
+
+    let to = args.out.open(has_command)?;
+    let banner = banner(&selection, schedule.interval);
+    let output: Box<dyn Output> = match format {
+        TableOrJson::Json => Box::new(Dumps::new(to, selection)),
+        TableOrJson::Table => {
+            let shows_intervals = !has_command || args.timing.interval.is_some();
+            Box::new(Tables::new(to, selection, shows_intervals))
+        }
+    };
+    let mut queue = Queue::start(output)?;
+    crate::say(banner);
+    let mut child = Child::start(&args.launch, args.out.claims_stdout())?;
+
+    loop {
+        tokio::select! {
+            interval = sampler.next(&mut child) => match interval? {
+                Some(interval) => queue.send(interval),
+                None => break,
+            },
+            outcome = queue.outcome() => return outcome.map(|()| sampler.status()),
+        }
+    }
+    queue.close();
+    tokio::select! {
+        outcome = queue.outcome() => outcome.map(|()| sampler.status()),
+        () = sampler.stop.patience(PATIENCE) => {
+            bail!("the output is not being read, so the last intervals were not written")
+        }
+    }
+}
+
+fn banner(selection: &Selection, interval: Duration) -> String {
+    let everything =
+        !selection.has_ids() && selection.cgroups.is_empty() && selection.comm.is_none();
+    let interval = units::duration(interval.as_nanos() as u64);
+    match (selection.command, everything) {
+        (true, _) => "Tracing the command and its descendants until it exits.".into(),
+        (_, true) => format!("Tracing every process, every {interval}. Ctrl-C ends."),
+        _ => format!("Tracing the selected processes, every {interval}. Ctrl-C ends."),
+    }
+}

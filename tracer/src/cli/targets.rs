@@ -1,0 +1,78 @@
+//! Checks that what the flags name exists on this machine.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::model::{Pid, Process, Selection, Tid};
+
+/// `living` has every thread, with its process.
+pub fn check_ids(selection: &Selection, living: &HashMap<Tid, Pid>) -> Result<()> {
+    for &pid in selection.pids.iter().chain(&selection.tree) {
+        if living.values().any(|&process| process == pid) {
+            continue;
+        }
+        match living.get(&Tid(pid.0)) {
+            Some(process) => {
+                bail!("{pid} is a thread of process {process}: use -t {pid} or -p {process}")
+            }
+            None => bail!("there is no process {pid}: look its pid up with ps, or use --comm"),
+        }
+    }
+    for tid in &selection.tids {
+        ensure!(
+            living.contains_key(tid),
+            "there is no thread {tid}: look its tid up with `ps -eL`"
+        );
+    }
+    Ok(())
+}
+
+/// A cgroup may be empty, or not be mounted here, but one that is neither there nor in use is a typo.
+pub fn check_cgroups(selection: &Selection, processes: &[Process]) -> Result<()> {
+    for cgroup in &selection.cgroups {
+        let alone = Selection {
+            cgroups: vec![cgroup.clone()],
+            ..Selection::default()
+        };
+        let is_in_use = processes
+            .iter()
+            .any(|p| alone.admits(&p.comm, p.cgroup.as_deref()));
+        ensure!(
+            is_in_use || cgroup_directory(cgroup).is_some_and(|directory| directory.is_dir()),
+            "there is no cgroup {cgroup} in the hierarchy that has the cpu controller: \
+             `tracer run --by cgroup` shows those in use"
+        );
+    }
+    Ok(())
+}
+
+/// Where a cgroup's directory would be.
+pub fn cgroup_directory(cgroup: &str) -> Option<PathBuf> {
+    Some(format!("{}{cgroup}", cpu_hierarchy()?).into())
+}
+
+/// A cgroup's path, given either that or its directory.
+pub fn strip_cgroup_mount(text: &str) -> String {
+    let real = fs::canonicalize(text).unwrap_or(text.into());
+    let inside = cpu_hierarchy().and_then(|mount| real.strip_prefix(mount).ok());
+    inside.map_or(text.into(), |path| path.to_string_lossy().into())
+}
+
+/// Where the hierarchy that has the cpu controller is mounted.
+fn cpu_hierarchy() -> Option<String> {
+    let mounts = fs::read("/proc/self/mounts").ok()?;
+    let mounts = String::from_utf8_lossy(&mounts);
+    let find = |wanted_kind: &str, wanted_option: Option<&str>| {
+        mounts.lines().find_map(|line| {
+            let [_, point, kind, options, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
+                return None;
+            };
+            let has_option = wanted_option.is_none_or(|o| options.split(',').any(|have| have == o));
+            (kind == wanted_kind && has_option).then(|| point.to_owned())
+        })
+    };
+    find("cgroup", Some("cpu")).or_else(|| find("cgroup2", None))
+}

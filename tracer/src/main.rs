@@ -1,0 +1,5 @@
+//! The `tracer` command.
+
+fn main() -> std::process::ExitCode {
+    tracer::cli::main()
+}

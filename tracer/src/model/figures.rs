@@ -1,0 +1,80 @@
+//! The numbers in a row.
+
+use tracer_common::Totals;
+
+use super::{Field, Histogram};
+
+/// A value for each [`Field`], and the latency histogram. It starts at zero.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Figures {
+    values: [u64; Field::ALL.len()],
+    /// A bit for each field that could not be measured.
+    missing: u16,
+    /// It is missing when [`Field::Runqueue`] is.
+    pub latency: Histogram,
+}
+
+impl Figures {
+    /// The figure, if it could be measured.
+    pub fn get(&self, field: Field) -> Option<u64> {
+        (self.missing & (1 << field as u16) == 0).then(|| self.values[field as usize])
+    }
+
+    /// The figure, with 0 for one that is missing. For ranking, never for showing.
+    pub fn or_zero(&self, field: Field) -> u64 {
+        self.get(field).unwrap_or(0)
+    }
+
+    /// Adds to a figure. A sum with a missing part is missing.
+    pub fn add_to(&mut self, field: Field, value: Option<u64>) {
+        match value {
+            Some(value) => {
+                let total = &mut self.values[field as usize];
+                *total = total.saturating_add(value);
+            }
+            None => self.missing |= 1 << field as u16,
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        for field in Field::ALL {
+            self.add_to(field, other.get(field));
+        }
+        self.latency.add(&other.latency);
+    }
+
+    /// Adds a thread's share of an interval, as the state machine's cursor gives it.
+    pub fn add_totals(&mut self, totals: &Totals) {
+        let mut add = |field, value| self.add_to(field, Some(value));
+        for (field, ns) in Field::STATES.into_iter().zip(totals.ns) {
+            add(field, ns);
+        }
+        let usage = totals.usage;
+        add(Field::Alive, totals.ns.iter().sum());
+        add(Field::Throttled, totals.throttled_ns);
+        add(Field::Cpu, usage.cpu_ns);
+        add(Field::VoluntarySwitches, usage.voluntary_switches.into());
+        add(
+            Field::InvoluntarySwitches,
+            usage.involuntary_switches.into(),
+        );
+        add(Field::Migrations, usage.migrations);
+        self.latency.add_waits(&totals.waits, totals.max_wait_ns);
+    }
+
+    /// Time spent running or held up. Both a victim and its culprit have much of it.
+    pub fn active_ns(&self) -> u64 {
+        let run_ns = self.get(Field::Run).unwrap_or(self.or_zero(Field::Cpu));
+        [Field::Runqueue, Field::Blocked, Field::Iowait]
+            .iter()
+            .fold(run_ns, |sum, &field| {
+                sum.saturating_add(self.or_zero(field))
+            })
+    }
+
+    /// Switches of both kinds.
+    pub fn switches(&self) -> Option<u64> {
+        let voluntary = self.get(Field::VoluntarySwitches)?;
+        Some(voluntary.saturating_add(self.get(Field::InvoluntarySwitches)?))
+    }
+}

@@ -1,0 +1,51 @@
+//! What an interval lost, and what could not be measured in it.
+
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Lost {
+    /// Threads that had no slot for some of the interval.
+    pub threads: u64,
+    /// Exits whose time or whose row is missing.
+    pub exits: u64,
+    /// Changes of state that the kernel never delivered.
+    pub transitions: u64,
+    /// Times the kernel skipped a hook because it was already running.
+    pub recursion_misses: u64,
+}
+
+impl Lost {
+    /// Each count, with the noun for what it counts.
+    pub fn counts(self) -> [(&'static str, u64); 4] {
+        [
+            ("thread", self.threads),
+            ("exit", self.exits),
+            ("transition", self.transitions),
+            ("hook call", self.recursion_misses),
+        ]
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Health {
+    pub lost: Lost,
+    /// Later intervals that were merged into this one, because the output was not keeping up.
+    pub merged_intervals: u64,
+    /// The reason for each figure that is missing, by the figure's name.
+    pub unavailable: BTreeMap<String, String>,
+}
+
+impl Health {
+    pub fn is_complete(&self) -> bool {
+        self.lost == Lost::default()
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.lost.threads += other.lost.threads;
+        self.lost.exits += other.lost.exits;
+        self.lost.transitions += other.lost.transitions;
+        self.lost.recursion_misses += other.lost.recursion_misses;
+        self.merged_intervals += other.merged_intervals;
+        self.unavailable.extend(other.unavailable);
+    }
+}

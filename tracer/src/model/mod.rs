@@ -1,0 +1,17 @@
+//! The ledger in memory: intervals and their rows. No I/O.
+
+mod field;
+mod figures;
+mod health;
+mod histogram;
+mod interval;
+mod row;
+mod selection;
+
+pub use field::{Field, Unit};
+pub use figures::Figures;
+pub use health::{Health, Lost};
+pub use histogram::Histogram;
+pub use interval::{Count, Cpu, Interval, Origin, OwnCost};
+pub use row::{Group, Name, Pid, Process, ProcessKey, Thread, ThreadState, Tid};
+pub use selection::{By, Selection, SortKey};

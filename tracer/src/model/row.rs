@@ -1,0 +1,135 @@
+//! Rows: processes, threads and groups.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tracer_common::State;
+
+use super::{Field, Figures};
+
+/// A process name or a cgroup path. It is untrusted: each output makes it inert in its own way.
+pub type Name = Arc<str>;
+
+macro_rules! id {
+    ($(#[$doc:meta] $name:ident)*) => {$(
+        #[$doc]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub u32);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    )*};
+}
+
+id! {
+    /// A process id.
+    Pid
+    /// A thread id.
+    Tid
+}
+
+/// What tells a process from a later one with its pid.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ProcessKey {
+    pub pid: Pid,
+    /// Since boot.
+    pub start_us: u64,
+}
+
+/// The sum of a process's threads, the dead ones included.
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    pub key: ProcessKey,
+    pub ppid: Pid,
+    pub comm: Name,
+    pub cgroup: Option<Name>,
+    pub exited: bool,
+    /// Whether it descends from `--tree`'s process or from CMD. Only the source can tell.
+    pub in_tree: bool,
+    /// Threads alive at any time in the interval.
+    pub thread_count: u64,
+    /// Those of them that were born in it.
+    pub threads_started: u64,
+    pub figures: Figures,
+}
+
+impl Process {
+    /// Whether it came and went within the interval, with threads that lived under a second.
+    pub fn is_short_lived(&self) -> bool {
+        self.exited
+            && self.threads_started == self.thread_count
+            && self.figures.or_zero(Field::Alive) / self.thread_count.max(1) < 1_000_000_000
+    }
+
+    /// Adds the same process's row from a later interval.
+    pub fn extend(&mut self, later: Self) {
+        self.figures.add(&later.figures);
+        let thread_count = self.thread_count + later.threads_started;
+        *self = Self {
+            thread_count: thread_count.max(later.thread_count),
+            threads_started: self.threads_started + later.threads_started,
+            figures: std::mem::take(&mut self.figures),
+            ..later
+        };
+    }
+}
+
+/// What a thread is doing at the end of an interval.
+#[derive(Clone, Copy, Debug)]
+pub struct ThreadState {
+    pub state: State,
+    /// For how long, however many intervals that is.
+    pub ns: u64,
+    /// Whether the state began before the tracing did, so that `ns` is an estimate.
+    pub is_estimate: bool,
+}
+
+impl ThreadState {
+    pub fn word(self) -> &'static str {
+        let field = Field::STATES.get(self.state.index());
+        field.map_or("exited", |field| field.word())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Thread {
+    pub tid: Tid,
+    pub process: ProcessKey,
+    pub start_us: u64,
+    pub comm: Name,
+    pub state: ThreadState,
+    pub figures: Figures,
+}
+
+impl Thread {
+    pub fn exited(&self) -> bool {
+        self.state.state == State::DEAD
+    }
+
+    /// Adds the same thread's row from a later interval.
+    pub fn extend(&mut self, later: Self) {
+        self.figures.add(&later.figures);
+        (self.comm, self.state) = (later.comm, later.state);
+    }
+}
+
+/// The sum of the processes that share a name or a cgroup.
+#[derive(Clone, Debug, Default)]
+pub struct Group {
+    pub key: Name,
+    pub process_count: u64,
+    pub thread_count: u64,
+    pub figures: Figures,
+}
+
+impl Group {
+    /// Adds a row that stands for `count` processes.
+    pub fn add(&mut self, process: &Process, count: u64) {
+        self.process_count += count;
+        self.thread_count += process.thread_count;
+        self.figures.add(&process.figures);
+    }
+}

@@ -1,0 +1,139 @@
+//! Which rows a user asked for, and in what shape.
+
+use std::str::FromStr;
+
+use regex_lite::Regex;
+
+use super::{Field, Figures, Pid, Tid};
+
+/// `pids`, `tids` and the tree add to one another. `cgroups` and `comm` narrow what they give.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub pids: Vec<Pid>,
+    pub tids: Vec<Tid>,
+    pub tree: Option<Pid>,
+    /// Whether the tree is that of a command that tracer started.
+    pub command: bool,
+    /// Absolute paths, with no slash at the end. So the root is empty.
+    pub cgroups: Vec<String>,
+    pub comm: Option<Regex>,
+    /// Whether `-L` was given.
+    pub threads: bool,
+    pub by: Option<By>,
+    pub sort: Option<SortKey>,
+    pub top: Option<usize>,
+}
+
+impl Selection {
+    /// Whether particular processes or threads were named.
+    pub fn has_ids(&self) -> bool {
+        !self.pids.is_empty() || !self.tids.is_empty() || self.tree.is_some() || self.command
+    }
+
+    pub fn wants_threads(&self) -> bool {
+        self.threads || self.by == Some(By::Thread) || !self.tids.is_empty()
+    }
+
+    /// Whether the ids take in the whole of a process.
+    pub fn names_process(&self, pid: Pid, in_tree: bool) -> bool {
+        !self.has_ids() || in_tree || self.pids.contains(&pid)
+    }
+
+    /// Whether a process passes `--comm` and `-G`.
+    pub fn admits(&self, comm: &str, cgroup: Option<&str>) -> bool {
+        let within = |parent: &String| cgroup.is_some_and(|path| is_within(path, parent));
+        self.comm.as_ref().is_none_or(|regex| regex.is_match(comm))
+            && (self.cgroups.is_empty() || self.cgroups.iter().any(within))
+    }
+}
+
+fn is_within(cgroup: &str, parent: &str) -> bool {
+    let rest = cgroup.strip_prefix(parent);
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// What a row stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum By {
+    #[default]
+    Process,
+    Thread,
+    Comm,
+    Cgroup,
+}
+
+impl By {
+    pub fn word(self) -> &'static str {
+        ["process", "thread", "comm", "cgroup"][self as usize]
+    }
+}
+
+/// What rows are ordered by. Figures go from large to small, and ids and names the other way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SortKey {
+    /// See [`Figures::active_ns`].
+    #[default]
+    Active,
+    Field(Field),
+    Switches,
+    MaxWait,
+    P99Wait,
+    Pid,
+    Comm,
+}
+
+impl SortKey {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let rest = [
+            Self::Switches,
+            Self::MaxWait,
+            Self::P99Wait,
+            Self::Pid,
+            Self::Comm,
+        ];
+        let fields = Field::ALL.map(Self::Field);
+        [Self::Active].into_iter().chain(fields).chain(rest)
+    }
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Active => "active",
+            Self::Field(field) => field.word(),
+            Self::Switches => "switches",
+            Self::MaxWait => "max_wait",
+            Self::P99Wait => "p99_wait",
+            Self::Pid => "pid",
+            Self::Comm => "comm",
+        }
+    }
+
+    /// The figure to rank by. Ids and names have none.
+    pub fn figure(self, figures: &Figures) -> Option<u64> {
+        match self {
+            Self::Active => Some(figures.active_ns()),
+            Self::Field(field) => figures.get(field),
+            Self::Switches => figures.switches(),
+            Self::MaxWait => figures
+                .get(Field::Runqueue)
+                .and(Some(figures.latency.max_ns)),
+            Self::P99Wait => {
+                let p99_ns = figures.latency.percentile_ns(99);
+                figures.get(Field::Runqueue).and(Some(p99_ns))
+            }
+            Self::Pid | Self::Comm => None,
+        }
+    }
+}
+
+impl FromStr for SortKey {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let word = text.trim().to_lowercase().replace(['-', ' '], "_");
+        let word = word.trim_end_matches("_ns");
+        Self::all().find(|key| key.word() == word).ok_or_else(|| {
+            let words: Vec<_> = Self::all().map(Self::word).collect();
+            format!("the fields are {}", words.join(", "))
+        })
+    }
+}

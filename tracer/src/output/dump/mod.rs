@@ -1,0 +1,45 @@
+//! Dumps: one line of JSON for each interval.
+
+mod figures;
+mod schema_1;
+
+use std::io::Write;
+
+use anyhow::Result;
+
+pub use self::schema_1::Dump;
+use super::{Output, json};
+use crate::analysis;
+use crate::model::{Interval, Selection};
+
+pub struct Dumps<W> {
+    to: W,
+    selection: Selection,
+    line: Vec<u8>,
+}
+
+impl<W: Write> Dumps<W> {
+    pub fn new(to: W, selection: Selection) -> Self {
+        Self {
+            to,
+            selection,
+            line: Vec::new(),
+        }
+    }
+}
+
+impl<W: Write + Send + 'static> Output for Dumps<W> {
+    fn write(&mut self, mut interval: Interval) -> Result<()> {
+        let groups = analysis::arrange(&mut interval, &self.selection);
+        let dump = Dump::new(&interval, groups.as_deref(), &self.selection);
+        self.line.clear();
+        json::write_line(&mut self.line, &dump)?;
+        Ok(self.to.write_all(&self.line)?)
+    }
+}
+
+/// The JSON Schema of a dump.
+pub fn schema() -> schemars::Schema {
+    let settings = schemars::generate::SchemaSettings::draft2020_12().for_serialize();
+    settings.into_generator().into_root_schema_for::<Dump>()
+}

@@ -1,0 +1,300 @@
+//! The file format. Fields may be added, but never renamed, removed or given another meaning.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::figures::Figures;
+use crate::model::{self, By, Interval};
+
+/// One interval of tracer's ledger. Times are nanoseconds, and cover this interval alone.
+/// A figure that could not be measured is null, with its reason in `health.unavailable`.
+#[derive(Serialize, JsonSchema)]
+pub struct Dump<'a> {
+    #[schemars(extend("const" = 1))]
+    schema: u32,
+    host: &'a str,
+    boot_id: &'a str,
+    /// With `seq`, it identifies the interval.
+    run_id: &'a str,
+    seq: u64,
+    /// The interval's end, in UTC.
+    #[schemars(extend("format" = "date-time"))]
+    time: String,
+    interval_ns: u64,
+    selection: Selection<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    processes: Option<Vec<Process<'a>>>,
+    /// In place of `processes`, with `--by comm` or `--by cgroup`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    groups: Option<Vec<Group<'a>>>,
+    /// With `-L`, `-t` or `--by thread`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    threads: Option<Vec<Thread<'a>>>,
+    cpus: Vec<Cpu>,
+    #[serde(rename = "self")]
+    own_cost: Option<OwnCost<'a>>,
+    health: Health<'a>,
+}
+
+/// The flags that chose and shaped the rows. Empty when every process has a row.
+#[derive(Serialize, JsonSchema)]
+struct Selection<'a> {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pids: Vec<u32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tids: Vec<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tree: Option<u32>,
+    /// Rows are those of a command that tracer started. Its command line is not stored.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    command: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    cgroups: Vec<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    comm: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    by: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sort: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    top: Option<usize>,
+}
+
+/// The sum of a process's threads, the dead ones included.
+#[derive(Serialize, JsonSchema)]
+struct Process<'a> {
+    pid: u32,
+    /// The parent when the process was first seen, or when it last called exec.
+    ppid: u32,
+    /// Since boot. With `boot_id` and `pid`, it identifies the process.
+    start_us: u64,
+    /// The leader's name, with invalid UTF-8 replaced.
+    comm: &'a str,
+    /// The leader's cgroup, in the hierarchy that has the cpu controller.
+    cgroup: Option<&'a str>,
+    exited: bool,
+    /// Threads alive at any time in the interval.
+    thread_count: u64,
+    /// Those of them that were born in it.
+    threads_started: u64,
+    #[serde(flatten)]
+    figures: Figures<'a>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Thread<'a> {
+    tid: u32,
+    pid: u32,
+    start_us: u64,
+    comm: &'a str,
+    exited: bool,
+    /// At the interval's end: run, runqueue, sleep, blocked, iowait, stopped, unknown or exited.
+    state: &'a str,
+    /// How long the thread has been in that state, however many intervals that is.
+    state_ns: u64,
+    /// The state began before the tracing did, so `state_ns` is an estimate.
+    state_estimated: bool,
+    #[serde(flatten)]
+    figures: Figures<'a>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Group<'a> {
+    /// A process name or a cgroup path.
+    key: &'a str,
+    process_count: u64,
+    thread_count: u64,
+    #[serde(flatten)]
+    figures: Figures<'a>,
+}
+
+/// The three times add up to `interval_ns`.
+#[derive(Serialize, JsonSchema)]
+struct Cpu {
+    cpu: u32,
+    busy_ns: u64,
+    idle_ns: u64,
+    offline_ns: u64,
+    switches: u64,
+}
+
+/// What the loader itself used. The hooks' time is in the rows of the threads that they ran in.
+#[derive(Serialize, JsonSchema)]
+struct OwnCost<'a> {
+    cpu_ns: u64,
+    rss_bytes: u64,
+    kernel_memory_bytes: u64,
+    counters: BTreeMap<&'a str, Option<Count>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Count {
+    /// Already scaled for multiplexing.
+    value: u64,
+    enabled_ns: u64,
+    running_ns: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Health<'a> {
+    /// Whether every count in `lost` is 0.
+    complete: bool,
+    lost: Lost,
+    /// Later intervals that were merged into this one, because the output was not keeping up.
+    merged_intervals: u64,
+    /// The reason for each figure that is null.
+    unavailable: &'a BTreeMap<String, String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Lost {
+    /// Threads that had no slot for some of the interval. Raise `--max-threads`.
+    threads: u64,
+    /// Exits that the kernel didn't deliver, or whose rows a stuck output had no room for.
+    exits: u64,
+    /// Changes of state that the kernel didn't deliver. What they hid is in `unknown_ns`.
+    transitions: u64,
+    /// Times the kernel skipped a hook because it was already running.
+    recursion_misses: u64,
+}
+
+/// Counters by name.
+pub fn counters(counters: &[(model::Name, Option<model::Count>)]) -> BTreeMap<&str, Option<Count>> {
+    let stored = |count: model::Count| Count {
+        value: count.value,
+        enabled_ns: count.enabled_ns,
+        running_ns: count.running_ns,
+    };
+    let named = counters
+        .iter()
+        .map(|(name, count)| (&**name, count.map(stored)));
+    named.collect()
+}
+
+impl<'a> Dump<'a> {
+    pub fn new(
+        interval: &'a Interval,
+        groups: Option<&'a [model::Group]>,
+        selection: &'a model::Selection,
+    ) -> Self {
+        let processes = || interval.processes.iter().map(Process::new).collect();
+        let threads = || interval.threads.iter().map(Thread::new).collect();
+        Self {
+            schema: 1,
+            host: &interval.origin.host,
+            boot_id: &interval.origin.boot_id,
+            run_id: &interval.origin.run_id,
+            seq: interval.seq,
+            time: format!("{:.3}", interval.end),
+            interval_ns: interval.length_ns,
+            selection: Selection::new(selection),
+            processes: groups.is_none().then(processes),
+            groups: groups.map(|groups| groups.iter().map(Group::new).collect()),
+            threads: selection.wants_threads().then(threads),
+            cpus: interval.cpus.iter().map(Cpu::new).collect(),
+            own_cost: interval.own_cost.as_ref().map(OwnCost::new),
+            health: Health::new(&interval.health),
+        }
+    }
+}
+
+impl<'a> Selection<'a> {
+    fn new(selection: &'a model::Selection) -> Self {
+        let path = |path: &'a String| if path.is_empty() { "/" } else { path.as_str() };
+        Self {
+            pids: selection.pids.iter().map(|pid| pid.0).collect(),
+            tids: selection.tids.iter().map(|tid| tid.0).collect(),
+            tree: selection.tree.map(|pid| pid.0),
+            command: selection.command,
+            cgroups: selection.cgroups.iter().map(path).collect(),
+            comm: selection.comm.as_ref().map(|regex| regex.as_str()),
+            by: selection.by.map(By::word),
+            sort: selection.sort.map(|key| key.word()),
+            top: selection.top,
+        }
+    }
+}
+
+impl<'a> Process<'a> {
+    fn new(process: &'a model::Process) -> Self {
+        Self {
+            pid: process.key.pid.0,
+            ppid: process.ppid.0,
+            start_us: process.key.start_us,
+            comm: &process.comm,
+            cgroup: process.cgroup.as_deref(),
+            exited: process.exited,
+            thread_count: process.thread_count,
+            threads_started: process.threads_started,
+            figures: Figures(&process.figures),
+        }
+    }
+}
+
+impl<'a> Thread<'a> {
+    fn new(thread: &'a model::Thread) -> Self {
+        Self {
+            tid: thread.tid.0,
+            pid: thread.process.pid.0,
+            start_us: thread.start_us,
+            comm: &thread.comm,
+            exited: thread.exited(),
+            state: thread.state.word(),
+            state_ns: thread.state.ns,
+            state_estimated: thread.state.is_estimate,
+            figures: Figures(&thread.figures),
+        }
+    }
+}
+
+impl<'a> Group<'a> {
+    fn new(group: &'a model::Group) -> Self {
+        Self {
+            key: &group.key,
+            process_count: group.process_count,
+            thread_count: group.thread_count,
+            figures: Figures(&group.figures),
+        }
+    }
+}
+
+impl Cpu {
+    fn new(cpu: &model::Cpu) -> Self {
+        Self {
+            cpu: cpu.cpu,
+            busy_ns: cpu.busy_ns,
+            idle_ns: cpu.idle_ns,
+            offline_ns: cpu.offline_ns,
+            switches: cpu.switches,
+        }
+    }
+}
+
+impl<'a> OwnCost<'a> {
+    fn new(cost: &'a model::OwnCost) -> Self {
+        Self {
+            cpu_ns: cost.cpu_ns,
+            rss_bytes: cost.rss_bytes,
+            kernel_memory_bytes: cost.kernel_memory_bytes,
+            counters: counters(&cost.counters),
+        }
+    }
+}
+
+impl<'a> Health<'a> {
+    fn new(health: &'a model::Health) -> Self {
+        Self {
+            complete: health.is_complete(),
+            lost: Lost {
+                threads: health.lost.threads,
+                exits: health.lost.exits,
+                transitions: health.lost.transitions,
+                recursion_misses: health.lost.recursion_misses,
+            },
+            merged_intervals: health.merged_intervals,
+            unavailable: &health.unavailable,
+        }
+    }
+}

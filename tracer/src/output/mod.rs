@@ -1,0 +1,24 @@
+//! Turns the model into text, and gets it to where it goes.
+
+pub mod destination;
+pub mod dump;
+pub mod grid;
+pub mod json;
+pub mod queue;
+pub mod table;
+pub mod text;
+pub mod units;
+
+use anyhow::Result;
+
+use crate::model::Interval;
+
+/// Something that takes a run's intervals, one after another.
+pub trait Output: Send + 'static {
+    fn write(&mut self, interval: Interval) -> Result<()>;
+
+    /// Called once, after the last interval.
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+//! Chooses a table's columns, and how much each one matters when the terminal is narrow.
+
+use super::Span;
+use super::lines::Line;
+use crate::model::{By, Field, Selection, SortKey, Unit};
+use crate::output::grid::{Column, Style};
+use crate::output::units::{count, duration};
+
+/// When a column is worth its room.
+#[derive(PartialEq)]
+enum Shown {
+    Always,
+    UnlessZero,
+    /// Also when the source could tell nothing else.
+    WhenSorted,
+}
+
+const FIGURES: [(SortKey, u8, Shown); 16] = [
+    (SortKey::Field(Field::Run), 90, Shown::Always),
+    (SortKey::Field(Field::Cpu), 90, Shown::WhenSorted),
+    (SortKey::Field(Field::Runqueue), 80, Shown::Always),
+    (SortKey::Field(Field::Throttled), 75, Shown::UnlessZero),
+    (SortKey::Field(Field::Blocked), 70, Shown::Always),
+    (SortKey::Field(Field::Iowait), 70, Shown::Always),
+    (SortKey::Field(Field::Sleep), 50, Shown::Always),
+    (SortKey::Field(Field::Stopped), 55, Shown::UnlessZero),
+    (SortKey::Field(Field::Unknown), 25, Shown::UnlessZero),
+    (SortKey::Field(Field::Alive), 0, Shown::WhenSorted),
+    (SortKey::P99Wait, 0, Shown::WhenSorted),
+    (SortKey::MaxWait, 40, Shown::Always),
+    (SortKey::Switches, 30, Shown::Always),
+    (
+        SortKey::Field(Field::VoluntarySwitches),
+        0,
+        Shown::WhenSorted,
+    ),
+    (
+        SortKey::Field(Field::InvoluntarySwitches),
+        0,
+        Shown::WhenSorted,
+    ),
+    (SortKey::Field(Field::Migrations), 0, Shown::WhenSorted),
+];
+
+pub fn of(lines: &[Line], length_ns: u64, selection: &Selection, span: Span) -> Vec<Column> {
+    let plain = |text: String| (text, Style::Plain);
+    let by = selection.by.unwrap_or_default();
+    let mut columns = Vec::new();
+    if matches!(by, By::Process | By::Thread) {
+        let ids = lines.iter().map(|line| line.id.map(|id| id.to_string()));
+        let heading = if by == By::Thread { "TID" } else { "PID" };
+        columns.push(Column::number(
+            heading,
+            85,
+            ids.map(|id| plain(id.unwrap_or_default())),
+        ));
+    }
+    let names = lines.iter().map(|line| line.name.to_string());
+    let heading = if by == By::Cgroup { "CGROUP" } else { "COMM" };
+    columns.push(Column::text(heading, 100, names));
+
+    let has_run = lines
+        .iter()
+        .all(|line| line.figures.get(Field::Run).is_some());
+    let run = SortKey::Field(if has_run { Field::Run } else { Field::Cpu });
+    for (key, importance, shown) in FIGURES {
+        let values: Vec<_> = lines.iter().map(|line| key.figure(&line.figures)).collect();
+        let is_sorted = selection.sort == Some(key);
+        let is_shown = match shown {
+            Shown::Always => values.is_empty() || values.iter().any(Option::is_some),
+            Shown::UnlessZero => values.iter().any(|&value| value > Some(0)),
+            Shown::WhenSorted => key == run,
+        };
+        if is_shown || is_sorted {
+            let heading = key.word().replace('_', " ").to_uppercase();
+            let cells = values.iter().map(|&value| cell(key, value, length_ns));
+            columns.push(Column::number(
+                &heading,
+                if is_sorted { 95 } else { importance },
+                cells,
+            ));
+        }
+        if key == run && span == Span::Whole {
+            let rate = |ns: u64| (ns as f64 * 1e9 / length_ns.max(1) as f64) as u64;
+            let cells = values.iter().map(|ns| cell(key, ns.map(rate), length_ns));
+            columns.push(Column::number("PER SEC", 82, cells));
+        }
+    }
+
+    if lines.iter().any(|line| line.state.is_some()) {
+        columns.push(Column::text("NOW", 45, lines.iter().map(state)));
+    } else {
+        let counts = lines.iter().map(|line| plain(count(line.thread_count)));
+        columns.push(Column::number("THREADS", 20, counts));
+    }
+    if lines
+        .iter()
+        .any(|line| line.cgroup.as_deref().is_some_and(|path| path != "/"))
+    {
+        let paths = lines
+            .iter()
+            .map(|line| line.cgroup.as_deref().unwrap_or("").to_owned());
+        columns.push(Column::text("CGROUP", 10, paths));
+    }
+    columns
+}
+
+fn cell(key: SortKey, value: Option<u64>, length_ns: u64) -> (String, Style) {
+    use Field::{Blocked, Iowait, Runqueue, Throttled};
+    match (key, value) {
+        (_, None) => ("n/a".into(), Style::Dim),
+        (_, Some(0)) => ("-".into(), Style::Dim),
+        (SortKey::Switches, Some(n)) => (count(n), Style::Plain),
+        (SortKey::Field(field), Some(n)) if field.unit() == Unit::Count => (count(n), Style::Plain),
+        (SortKey::Field(Runqueue | Throttled | Blocked | Iowait), Some(ns))
+            if ns > length_ns / 10 =>
+        {
+            (duration(ns), Style::Warning)
+        }
+        (_, Some(ns)) => (duration(ns), Style::Plain),
+    }
+}
+
+fn state(line: &Line) -> String {
+    line.state.map_or(String::new(), |state| {
+        let about = if state.is_estimate { "~" } else { "" };
+        format!("{} {about}{}", state.word(), duration(state.ns))
+    })
+}

@@ -1,0 +1,135 @@
+//! Chooses a table's lines: the top rows, their threads, and a total for the others.
+
+use std::collections::HashMap;
+
+use crate::analysis::{self, Fold, Ranked, Summary};
+use crate::model::{By, Figures, Group, Name, Process, ProcessKey, Selection, Thread, ThreadState};
+use crate::output::units::counted;
+
+const DEFAULT_TOP: usize = 20;
+
+#[derive(Default)]
+pub struct Line {
+    /// A pid or a tid. A line for several processes has none.
+    pub id: Option<u32>,
+    pub name: Name,
+    pub cgroup: Option<Name>,
+    pub thread_count: u64,
+    pub state: Option<ThreadState>,
+    pub figures: Figures,
+    /// The process whose threads go under this line.
+    process: Option<ProcessKey>,
+}
+
+impl Ranked for Line {
+    fn figures(&self) -> &Figures {
+        &self.figures
+    }
+
+    fn label(&self) -> (u32, &Name) {
+        (self.id.unwrap_or(u32::MAX), &self.name)
+    }
+}
+
+pub fn of(summary: &Summary, selection: &Selection) -> Vec<Line> {
+    let total = &summary.total;
+    let by = selection.by.unwrap_or_default();
+    if by == By::Thread {
+        return top(total.threads.iter().map(thread).collect(), selection, "");
+    }
+    let folds = summary.folds.iter();
+    let counted = total.processes.iter().map(|process| (process, 1));
+    if let Some(groups) = analysis::group(counted.chain(folds.map(|f| (&f.sum, f.count))), by) {
+        return top(groups.into_iter().map(group).collect(), selection, "");
+    }
+
+    let mut threads: HashMap<ProcessKey, Vec<Line>> = HashMap::new();
+    for row in &total.threads {
+        let mut line = thread(row);
+        line.name = format!("  {}", line.name).into();
+        threads.entry(row.process).or_default().push(line);
+    }
+    let processes = total.processes.iter().map(process);
+    let processes = processes.chain(summary.folds.iter().map(fold));
+    let mut lines = Vec::new();
+    for line in top(processes.collect(), selection, "") {
+        let own = line.process.and_then(|key| threads.remove(&key));
+        lines.push(line);
+        lines.extend(top(own.unwrap_or_default(), selection, "  "));
+    }
+    lines
+}
+
+fn top(mut lines: Vec<Line>, selection: &Selection, indent: &str) -> Vec<Line> {
+    analysis::sort(&mut lines, selection.sort.unwrap_or_default());
+    let others = lines.split_off(selection.top.unwrap_or(DEFAULT_TOP).min(lines.len()));
+    if !others.is_empty() {
+        let mut sum = Line {
+            name: format!("{indent}({})", counted(others.len() as u64, "other")).into(),
+            ..Line::default()
+        };
+        for other in others {
+            sum.thread_count += other.thread_count;
+            sum.figures.add(&other.figures);
+        }
+        lines.push(sum);
+    }
+    lines
+}
+
+fn process(process: &Process) -> Line {
+    Line {
+        id: Some(process.key.pid.0),
+        name: match process.exited {
+            true => format!("{} (exited)", process.comm).into(),
+            false => process.comm.clone(),
+        },
+        cgroup: process.cgroup.clone(),
+        thread_count: process.thread_count,
+        state: None,
+        figures: process.figures.clone(),
+        process: Some(process.key),
+    }
+}
+
+fn fold(fold: &Fold) -> Line {
+    let line = process(&fold.sum);
+    if fold.count == 1 {
+        return line;
+    }
+    let parent = fold.parent.as_ref().map(|name| format!(" ({name})"));
+    let name = format!(
+        "{} ×{}{}",
+        fold.sum.comm,
+        fold.count,
+        parent.unwrap_or_default()
+    );
+    Line {
+        id: None,
+        name: name.into(),
+        ..line
+    }
+}
+
+fn thread(thread: &Thread) -> Line {
+    Line {
+        id: Some(thread.tid.0),
+        name: thread.comm.clone(),
+        thread_count: 1,
+        state: Some(thread.state),
+        figures: thread.figures.clone(),
+        ..Line::default()
+    }
+}
+
+fn group(group: Group) -> Line {
+    Line {
+        name: match group.process_count {
+            1 => group.key,
+            count => format!("{} ×{count}", group.key).into(),
+        },
+        thread_count: group.thread_count,
+        figures: group.figures,
+        ..Line::default()
+    }
+}

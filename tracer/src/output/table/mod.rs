@@ -1,0 +1,76 @@
+//! The ledger as a table for people: one for each interval, and a summary at the end.
+
+mod columns;
+mod header;
+mod lines;
+
+use std::io::Write;
+
+use anyhow::Result;
+
+use super::Output;
+use super::destination::Destination;
+use super::grid::{self, Screen};
+use crate::analysis::Summary;
+use crate::model::{By, Interval, Selection};
+
+/// Which span of time a table covers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Span {
+    Interval,
+    /// A whole run or recording. It has the average per second too.
+    Whole,
+}
+
+/// A header and its rows.
+pub fn render(summary: &Summary, selection: &Selection, span: Span, screen: Screen) -> String {
+    let lines = lines::of(summary, selection);
+    let columns = columns::of(&lines, summary.total.length_ns, selection, span);
+    screen.flow(&header::of(summary, span)) + &grid::render(columns, screen)
+}
+
+pub struct Tables {
+    to: Destination,
+    selection: Selection,
+    shows_intervals: bool,
+    summary: Option<Summary>,
+}
+
+impl Tables {
+    pub fn new(to: Destination, selection: Selection, shows_intervals: bool) -> Self {
+        Self {
+            to,
+            selection,
+            shows_intervals,
+            summary: None,
+        }
+    }
+}
+
+impl Output for Tables {
+    fn write(&mut self, interval: Interval) -> Result<()> {
+        if self.shows_intervals {
+            let folded = Summary::new(interval.clone(), &self.selection);
+            let table = render(&folded, &self.selection, Span::Interval, self.to.screen());
+            self.to.write_all(format!("\n{table}").as_bytes())?;
+        }
+        match &mut self.summary {
+            Some(summary) => summary.extend(interval),
+            None => self.summary = Some(Summary::new(interval, &self.selection)),
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        let Some(summary) = &self.summary else {
+            return Ok(());
+        };
+        let selection = &mut self.selection;
+        // A build's pids mean nothing once it is over, but its programs do.
+        if selection.command && selection.by.is_none() && !selection.wants_threads() {
+            selection.by = Some(By::Comm);
+        }
+        let table = render(summary, selection, Span::Whole, self.to.screen());
+        Ok(self.to.write_all(format!("\n{table}").as_bytes())?)
+    }
+}

@@ -1,0 +1,58 @@
+//! Reads the CPUs' ledgers.
+
+use tracer_common::abi::CpuSlot;
+use tracer_common::{CpuCursor, CpuLedger, CpuState};
+
+use crate::model::Cpu;
+use crate::sys::shared::{SharedArray, place};
+
+pub struct Cpus {
+    slots: SharedArray<CpuSlot>,
+    cursors: Vec<CpuCursor>,
+}
+
+impl Cpus {
+    pub fn new(slots: SharedArray<CpuSlot>) -> Self {
+        let cursors = vec![CpuCursor::default(); slots.len()];
+        Self { slots, cursors }
+    }
+
+    /// Every CPU that could be online.
+    pub fn possible(&self) -> std::ops::Range<u32> {
+        0..self.slots.len() as u32
+    }
+
+    /// A CPU's ledger as of the cut at `end_ns`.
+    fn ledger(&self, cpu: usize, end_ns: u64) -> CpuLedger {
+        let live = self.slots.get(cpu, place!(CpuSlot, ledger));
+        if self.slots.get(cpu, place!(CpuSlot, saved_at_ns)) == end_ns {
+            self.slots.get(cpu, place!(CpuSlot, saved))
+        } else {
+            live
+        }
+    }
+
+    /// Since when a CPU had been idle at the cut, if it was.
+    pub fn idle_since_ns(&self, cpu: u32, end_ns: u64) -> Option<u64> {
+        let is_possible = self.possible().contains(&cpu);
+        let ledger = is_possible.then(|| self.ledger(cpu as usize, end_ns))?;
+        (ledger.state == CpuState::IDLE).then_some(ledger.switched_ns)
+    }
+
+    /// A row for each CPU that has ever been seen online.
+    pub fn collect(&mut self, end_ns: u64) -> Vec<Cpu> {
+        let possible = self.possible();
+        let row = |cpu: u32| {
+            let ledger = self.ledger(cpu as usize, end_ns);
+            let totals = self.cursors[cpu as usize].advance(&ledger, end_ns);
+            (ledger.switched_ns != 0).then(|| Cpu {
+                cpu,
+                busy_ns: totals.ns[CpuState::BUSY.index()],
+                idle_ns: totals.ns[CpuState::IDLE.index()],
+                offline_ns: totals.ns[CpuState::OFFLINE.index()],
+                switches: totals.switches,
+            })
+        };
+        possible.filter_map(row).collect()
+    }
+}

@@ -1,0 +1,163 @@
+//! Works out where the running kernel keeps what the hooks read.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use anyhow::{Context, Result};
+use tracer_common::abi::{ABSENT, Bit, Layout};
+
+use super::btf::Btf;
+use crate::model::Field;
+
+pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+
+/// The running kernel's layout, and what it can't do.
+pub struct Kernel {
+    pub layout: Layout,
+    /// The reason for each figure that this kernel can't give, by the figure's name.
+    pub unavailable: BTreeMap<String, String>,
+    pub has_hotplug: bool,
+}
+
+impl Kernel {
+    pub fn inspect() -> Result<Self> {
+        let bytes = fs::read(BTF_PATH).with_context(|| format!("can't read {BTF_PATH}"))?;
+        let btf = Btf::parse(&bytes).with_context(|| format!("can't use {BTF_PATH}"))?;
+        let layout = layout(&btf, cpu_controller_is_on_v1())?;
+
+        let mut unavailable = BTreeMap::new();
+        if layout.cfs_rq_throttled_total == ABSENT {
+            let reason = "this kernel has no throttle clock (it needs CONFIG_CFS_BANDWIDTH)";
+            unavailable.insert(Field::Throttled.name().into(), reason.into());
+        }
+        if layout.task_cgroups == ABSENT {
+            let reason = "this kernel has no cgroups (it needs CONFIG_CGROUPS)";
+            unavailable.insert("cgroup".into(), reason.into());
+        }
+        Ok(Self {
+            layout,
+            unavailable,
+            has_hotplug: btf.argument_count("cpuhp_exit").is_some(),
+        })
+    }
+}
+
+fn cpu_controller_is_on_v1() -> bool {
+    let hierarchies = fs::read("/proc/self/cgroup").unwrap_or_default();
+    String::from_utf8_lossy(&hierarchies).lines().any(|line| {
+        let controllers = line.split(':').nth(1).unwrap_or_default();
+        controllers.split(',').any(|name| name == "cpu")
+    })
+}
+
+fn layout(btf: &Btf, cpu_is_on_v1: bool) -> Result<Layout> {
+    let find = |path: &str| btf.bit_offset(path).map(|bits| bits / 8);
+    let optional = |path: &str| find(path).unwrap_or(ABSENT);
+    let missing =
+        |what: &str| format!("this kernel has no `{what}`, which tracer can't do without");
+    let required = |path: &str| find(path).with_context(|| missing(path));
+    let task = |member: &str| required(&format!("task_struct.{member}"));
+    let bit = |path: &str| {
+        let bits = btf.bit_offset(path);
+        Bit {
+            offset: bits.map_or(ABSENT, |bits| bits / 8),
+            mask: bits.map_or(0, |bits| 1 << (bits % 8)),
+        }
+    };
+
+    // From 6.5 a queue keeps its throttled time on the run queue's clock. Before, only PELT did.
+    let throttle = [
+        [
+            "throttled_clock_self_time",
+            "throttled_clock_self",
+            "clock",
+            "",
+        ],
+        [
+            "throttled_clock_pelt_time",
+            "throttled_clock_pelt",
+            "clock_pelt",
+            "lost_idle_time",
+        ],
+        [
+            "throttled_clock_task_time",
+            "throttled_clock_task",
+            "clock_pelt",
+            "lost_idle_time",
+        ],
+    ];
+    let throttle = throttle
+        .into_iter()
+        .find_map(|[total, since, clock, lost]| {
+            find("cfs_rq.throttle_count").and(find("cfs_rq.rq"))?;
+            Some([
+                find(&format!("cfs_rq.{total}"))?,
+                find(&format!("cfs_rq.{since}"))?,
+                find(&format!("rq.{clock}"))?,
+                if lost.is_empty() {
+                    ABSENT
+                } else {
+                    find(&format!("rq.{lost}"))?
+                },
+            ])
+        });
+    let [
+        throttled_total,
+        throttled_since,
+        throttle_clock,
+        throttle_clock_lost,
+    ] = throttle.unwrap_or([ABSENT; 4]);
+
+    let cpu_subsystem = btf.enum_value("cgroup_subsys_id", "cpu_cgrp_id");
+    let css_set_cpu = find("css_set.subsys")
+        .zip(cpu_subsystem)
+        .filter(|_| cpu_is_on_v1);
+    let switch_arguments = btf.argument_count("sched_switch");
+
+    Ok(Layout {
+        task_state: task("__state")?,
+        task_on_cpu: task("on_cpu")?,
+        task_cpu: task("thread_info.cpu").or_else(|_| task("cpu"))?,
+        task_pid: task("pid")?,
+        task_comm: task("comm")?,
+        task_nvcsw: task("nvcsw")?,
+        task_nivcsw: task("nivcsw")?,
+        task_sum_exec_runtime: task("se.sum_exec_runtime")?,
+        task_exec_start: task("se.exec_start")?,
+        task_nr_migrations: task("se.nr_migrations")?,
+        task_start_boottime: task("start_boottime")?,
+        task_group_leader: task("group_leader")?,
+        task_real_parent: task("real_parent")?,
+        task_thread_pid: task("thread_pid")?,
+        task_cgroups: optional("task_struct.cgroups"),
+        task_cfs_rq: optional("task_struct.se.cfs_rq"),
+        task_in_iowait: bit("task_struct.in_iowait"),
+        task_frozen: bit("task_struct.frozen"),
+
+        pid_level: required("pid.level")?,
+        pid_numbers: required("pid.numbers")?,
+        upid_ns: required("upid.ns")?,
+        upid_size: btf.size_of("upid").with_context(|| missing("upid"))?,
+
+        css_set_dfl_cgrp: optional("css_set.dfl_cgrp"),
+        css_set_cpu: css_set_cpu.map_or(ABSENT, |(subsys, cpu)| subsys + 8 * cpu),
+        css_cgroup: optional("cgroup_subsys_state.cgroup"),
+        cgroup_parent: optional("cgroup.self.parent"),
+        cgroup_kn: optional("cgroup.kn"),
+        kernfs_node_id: optional("kernfs_node.id"),
+        kernfs_node_name: optional("kernfs_node.name"),
+
+        cfs_rq_rq: optional("cfs_rq.rq"),
+        cfs_rq_throttle_count: optional("cfs_rq.throttle_count"),
+        cfs_rq_throttled_total: throttled_total,
+        cfs_rq_throttled_since: throttled_since,
+        rq_throttle_clock: throttle_clock,
+        rq_throttle_clock_lost: throttle_clock_lost,
+        rq_clock_task: required("rq.clock_task")?,
+        rq_cpu: required("rq.cpu")?,
+
+        switch_has_prev_state: (switch_arguments.with_context(|| missing("sched_switch"))? > 3)
+            .into(),
+        cpuhp_teardown: (btf.enum_value("cpuhp_state", "CPUHP_TEARDOWN_CPU")).unwrap_or(ABSENT),
+    })
+}

@@ -1,0 +1,291 @@
+//! The live ledger: attaches the hooks, and cuts their running totals into intervals.
+
+mod btf;
+mod cgroups;
+mod clock;
+mod cpus;
+mod layout;
+mod losses;
+mod own_cost;
+mod program;
+mod quota;
+mod requirements;
+mod schedule;
+mod slots;
+mod threads;
+mod tree;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use aya::maps::{MapData, RingBuf};
+use tokio::io::unix::AsyncFd;
+use tracer_common::Window;
+use tracer_common::abi::{Config, Control};
+
+use self::cgroups::Cgroups;
+use self::clock::Clock;
+use self::cpus::Cpus;
+use self::layout::Kernel;
+use self::losses::LossMeter;
+use self::own_cost::Meter;
+use self::program::Program;
+pub use self::requirements::REQUIREMENTS;
+pub use self::schedule::Schedule;
+use self::slots::Slots;
+use self::threads::Threads;
+use super::rows::Rows;
+use crate::model::{Field, Health, Interval, Origin, Pid, Selection, Tid};
+use crate::sys::shared::{SharedArray, place};
+use crate::sys::{heap, readiness};
+
+pub const DEFAULT_MAX_THREADS: u32 = 40_000;
+/// A cut is published at least this far ahead, so that every hook sees it in time.
+const NOTICE_NS: u64 = 250_000;
+/// The end of a window that has none yet.
+const OPEN_END_NS: u64 = u64::MAX;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub max_threads: u32,
+    /// CPUs that are not interrupted at each cut.
+    pub spared_cpus: BTreeSet<u32>,
+    /// Whether the hooks write to the `log` crate's logger.
+    pub verbose: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            max_threads: DEFAULT_MAX_THREADS,
+            spared_cpus: BTreeSet::new(),
+            verbose: false,
+        }
+    }
+}
+
+/// The attached hooks. It needs a tokio runtime.
+pub struct Live {
+    program: Program,
+    control: SharedArray<Control>,
+    doorbell: RingBuf<MapData>,
+    ringing: AsyncFd<OwnedFd>,
+    logger: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
+    clock: Clock,
+    window: Window,
+    cpus: Cpus,
+    spared_cpus: BTreeSet<u32>,
+    threads: Threads,
+    rows: Rows,
+    losses: LossMeter,
+    meter: Meter,
+    origin: Origin,
+    unavailable: BTreeMap<String, String>,
+}
+
+impl Live {
+    /// Attaches the hooks, and finds the threads that are already there.
+    ///
+    /// Every thread is tracked. The selection says only which tree to mark, and whether threads get rows.
+    pub fn attach(options: &Options, selection: &Selection) -> Result<Self> {
+        for (_, requirement) in REQUIREMENTS {
+            requirement()?;
+        }
+        let kernel = Kernel::inspect()?;
+        let config = Config {
+            layout: kernel.layout,
+            slots: options.max_threads,
+            deaths_per_ring: (options.max_threads / 64).next_power_of_two(),
+            verbose: options.verbose.into(),
+        };
+        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error);
+        let cpus = cpus.context("can't count the CPUs: mount /sys")?;
+        let mut program = Program::attach(&kernel, &config, cpus as u32)?;
+        heap::trim();
+
+        let control: SharedArray<Control> = program.share("CONTROL")?;
+        let clock = Clock::calibrate(|| {
+            program.request("calibrate", 0, None)?;
+            Ok(control.get(0, place!(Control, answer))[0])
+        })?;
+        let cgroups = Cgroups::new(program.take("CGROUP_NAMES")?);
+        let doorbell = program.take("DOORBELL")?;
+        let mut live = Self {
+            ringing: readiness::watch(&doorbell)?,
+            doorbell,
+            logger: options.verbose.then(|| program.logger()).transpose()?,
+            window: Window::default(),
+            cpus: Cpus::new(program.share("CPUS")?),
+            spared_cpus: BTreeSet::new(),
+            threads: Threads::new(Slots::new(&mut program)?, cgroups),
+            rows: Rows::new(selection.wants_threads()),
+            losses: LossMeter::default(),
+            meter: Meter::start(program.memory_bytes)?,
+            origin: origin()?,
+            unavailable: kernel.unavailable,
+            program,
+            control,
+            clock,
+        };
+        live.publish(OPEN_END_NS);
+        live.flush()?;
+        live.spared_cpus.clone_from(&options.spared_cpus);
+        live.losses.take_census(&mut live.program, &live.control)?;
+        live.mark_tree(selection)?;
+        Ok(live)
+    }
+
+    fn mark_tree(&self, selection: &Selection) -> Result<()> {
+        let slots = &self.threads.slots;
+        if let Some(root) = selection.tree {
+            // A birth in flight may have read its creator's mark just before it was set.
+            while tree::mark_descendants(slots, root) {
+                self.flush()?;
+            }
+        }
+        ensure!(
+            !selection.command || tree::mark_offspring(slots),
+            "there is no room to follow the command: raise --max-threads"
+        );
+        Ok(())
+    }
+
+    /// The living threads, each with its process.
+    pub fn living(&self) -> impl Iterator<Item = (Tid, Pid)> {
+        let living = self.threads.slots.living();
+        living.map(|(_, thread)| (Tid(thread.tid), Pid(thread.pid)))
+    }
+
+    /// Waits a moment for a process that was reaped to make its last switch, which comes later.
+    pub fn await_exit(&self, pid: Pid) {
+        for _ in 0..200 {
+            if self.living().all(|(_, living)| living != pid) {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Starts the first interval. What it returns tells who is there, and has no useful figures.
+    pub fn begin(&mut self) -> Result<Interval> {
+        self.end_now();
+        self.threads.began_ns = self.window.end_ns;
+        self.collect()
+    }
+
+    /// The time that the collected intervals cover.
+    pub fn elapsed(&self) -> Duration {
+        Duration::from_nanos(self.window.start_ns - self.threads.began_ns)
+    }
+
+    /// Sets the end of the present interval.
+    pub fn plan(&mut self, schedule: &Schedule) {
+        let began_ns = self.threads.began_ns;
+        let soonest = Duration::from_nanos(self.clock.now_ns() + NOTICE_NS - began_ns);
+        self.publish(began_ns + schedule.next_end(soonest).as_nanos() as u64);
+    }
+
+    /// Brings the end of the present interval forward to now.
+    pub fn end_now(&mut self) {
+        let soonest_ns = self.clock.now_ns() + NOTICE_NS;
+        let is_planned = self.window.end_ns > self.window.start_ns;
+        if !is_planned || soonest_ns < self.window.end_ns {
+            self.publish(soonest_ns);
+        }
+    }
+
+    fn publish(&mut self, end_ns: u64) {
+        self.window.end_ns = end_ns;
+        self.control.set(0, place!(Control, window.end_ns), end_ns);
+    }
+
+    /// Waits for the end of the present interval, and frees dead threads' slots meanwhile.
+    /// It is safe to cancel.
+    pub async fn wait(&mut self) -> Result<()> {
+        while let Some(left) = self.clock.until(self.window.end_ns) {
+            let Ok(rung) = tokio::time::timeout(left, self.ringing.readable()).await else {
+                continue;
+            };
+            rung?.clear_ready();
+            while self.doorbell.next().is_some() {}
+            self.threads.reap(self.window, &mut self.rows)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the present interval, once it has ended. The next one has no end until it is planned.
+    pub fn collect(&mut self) -> Result<Interval> {
+        let window = self.window;
+        while let Some(left) = self.clock.until(window.end_ns) {
+            std::thread::sleep(left);
+        }
+        // This comes before the flush, so that no hook can see the next end with the old start.
+        self.window.start_ns = window.end_ns;
+        (self.control).set(0, place!(Control, window.start_ns), window.end_ns);
+        self.flush()?;
+
+        let open_waits = quota::open_waits(&self.program, &self.control, &self.cpus, window.end_ns);
+        self.threads.collect(window, &mut self.rows, open_waits)?;
+        let (processes, threads) = self.rows.finish();
+        let mut health = Health {
+            lost: self.losses.read(&mut self.program, &self.control)?,
+            merged_intervals: 0,
+            unavailable: self.unavailable.clone(),
+        };
+        let mut interval = Interval {
+            origin: self.origin.clone(),
+            seq: 0,
+            end: self.clock.time_of(window.end_ns),
+            length_ns: window.end_ns - window.start_ns,
+            processes,
+            threads,
+            cpus: self.cpus.collect(window.end_ns),
+            own_cost: Some(self.meter.read(&mut health)?),
+            health,
+        };
+        note_missing(&mut interval);
+        if let Some(logger) = &mut self.logger {
+            logger.flush();
+        }
+        Ok(interval)
+    }
+
+    fn flush(&self) -> Result<()> {
+        let mut cpus = self
+            .cpus
+            .possible()
+            .filter(|cpu| !self.spared_cpus.contains(cpu));
+        cpus.try_for_each(|cpu| self.program.request("flush", 0, Some(cpu)))
+    }
+}
+
+/// Makes sure that what has a reason is missing, and that what is missing has a reason.
+fn note_missing(interval: &mut Interval) {
+    let unavailable = &mut interval.health.unavailable;
+    if unavailable.contains_key(Field::Throttled.name()) {
+        let processes = interval.processes.iter_mut().map(|row| &mut row.figures);
+        for figures in processes.chain(interval.threads.iter_mut().map(|row| &mut row.figures)) {
+            figures.add_to(Field::Throttled, None);
+        }
+    }
+    if interval.processes.iter().any(|row| row.cgroup.is_none()) {
+        let reason = "a cgroup is over 32 deep, or over 4096 gained threads in one interval";
+        unavailable.entry("cgroup".into()).or_insert(reason.into());
+    }
+}
+
+fn origin() -> Result<Origin> {
+    let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
+    let mut run_id = [0; 16];
+    rustix::rand::getrandom(&mut run_id, rustix::rand::GetRandomFlags::INSECURE)?;
+    Ok(Origin {
+        host: rustix::system::uname().nodename().to_string_lossy().into(),
+        boot_id: boot_id
+            .context("can't read the boot id: mount /proc")?
+            .trim()
+            .into(),
+        run_id: format!("{:032x}", u128::from_ne_bytes(run_id)).into(),
+    })
+}

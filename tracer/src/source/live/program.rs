@@ -1,0 +1,184 @@
+//! Loads the eBPF object, attaches its hooks, and runs the programs that answer requests.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result, bail};
+use aya::maps::{Map, MapData};
+use aya::programs::{
+    BtfTracePoint, Iter, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun,
+};
+use aya::{Btf, Ebpf, EbpfLoader};
+use bytemuck::Pod;
+use tracer_common::abi::{ABSENT, Config};
+
+use super::layout::Kernel;
+use crate::sys::shared::SharedArray;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/tracer.bpf.o");
+
+/// Each is named after its tracepoint.
+const HOOKS: [&str; 8] = [
+    "sched_switch",
+    "sched_wakeup",
+    "sched_wakeup_new",
+    "sched_process_exec",
+    "sched_process_free",
+    "task_rename",
+    "cgroup_attach_task",
+    "cpuhp_exit",
+];
+const REQUESTS: [&str; 3] = ["calibrate", "flush", "read_quota"];
+const SLOT_MAPS: [&str; 4] = ["LEDGERS", "COLD_SLOTS", "OWNERS", "FREE_SLOTS"];
+
+/// Nothing is pinned, so however this process ends, the kernel drops all of it.
+pub struct Program {
+    ebpf: Ebpf,
+    /// The fdinfo of each attached hook.
+    hook_infos: Vec<File>,
+    pub memory_bytes: u64,
+}
+
+impl Program {
+    /// The hooks do nothing until a window is published.
+    pub fn attach(kernel: &Kernel, config: &Config, cpus: u32) -> Result<Self> {
+        let mut loader = EbpfLoader::new();
+        // The object has no relocations, and this frees the loader's own copy of the BTF.
+        loader.btf(None);
+        loader.override_global("CONFIG", bytemuck::bytes_of(config), true);
+        loader.map_max_entries("CPUS", cpus);
+        for name in SLOT_MAPS {
+            loader.map_max_entries(name, config.slots);
+        }
+        let mut program = Self {
+            ebpf: loader
+                .load(OBJECT)
+                .context("can't create the kernel maps")?,
+            hook_infos: Vec::new(),
+            memory_bytes: 0,
+        };
+        let maps = program.ebpf.maps().filter_map(|(_, map)| data(map));
+        program.memory_bytes = maps.map(|map| memory_bytes(map.fd().as_fd())).sum();
+
+        let btf = Btf::from_sys_fs()?;
+        let exists = |hook: &&str| match *hook {
+            "cgroup_attach_task" => kernel.layout.task_cgroups != ABSENT,
+            "cpuhp_exit" => kernel.has_hotplug,
+            _ => true,
+        };
+        let names = HOOKS.into_iter().filter(exists).chain(REQUESTS);
+        for name in names.chain(["census"]) {
+            (program.load(name, &btf)).with_context(|| format!("the kernel refused `{name}`"))?;
+        }
+        Ok(program)
+    }
+
+    fn load(&mut self, name: &str, btf: &Btf) -> Result<()> {
+        let program = self
+            .ebpf
+            .program_mut(name)
+            .context("it is not in the object")?;
+        if let Ok(hook) = <&mut BtfTracePoint>::try_from(&mut *program) {
+            hook.load(name, btf)?;
+            hook.attach()?;
+            self.hook_infos
+                .extend(File::open(info_path(hook.fd()?.as_fd())));
+        } else if let Ok(iterator) = <&mut Iter>::try_from(&mut *program) {
+            iterator.load("task", btf)?;
+        } else {
+            <&mut RawTracePoint>::try_from(&mut *program)?.load()?;
+        }
+        self.memory_bytes += memory_bytes(program.fd()?.as_fd());
+        Ok(())
+    }
+
+    pub fn take<T>(&mut self, name: &str) -> Result<T>
+    where
+        T: TryFrom<Map, Error = aya::maps::MapError>,
+    {
+        let map = self.ebpf.take_map(name);
+        Ok(map
+            .with_context(|| format!("the object has no map {name}"))?
+            .try_into()?)
+    }
+
+    pub fn share<T: Pod>(&self, name: &str) -> Result<SharedArray<T>> {
+        let Some(Map::Array(array)) = self.ebpf.map(name) else {
+            bail!("the object has no array {name}");
+        };
+        let length = array.info()?.max_entries() as usize;
+        SharedArray::map(array.fd().as_fd(), length).with_context(|| format!("can't map {name}"))
+    }
+
+    pub fn logger(&mut self) -> Result<aya_log::EbpfLogger<&'static dyn log::Log>> {
+        Ok(aya_log::EbpfLogger::init(&mut self.ebpf)?)
+    }
+
+    /// Runs one of `REQUESTS`, here or on `cpu`. Nothing runs on a CPU that is offline.
+    pub fn request(&self, name: &str, argument: u64, cpu: Option<u32>) -> Result<()> {
+        let program = self.ebpf.program(name).context("no such request")?;
+        let mut options = RawTracePointRunOptions::new();
+        (options.args[0], options.cpu) = (argument, cpu);
+        match <&RawTracePoint>::try_from(program)?.test_run(options) {
+            Err(ProgramError::SyscallError(e))
+                if e.io_error.raw_os_error() == Some(libc::ENXIO) => {}
+            result => drop(result.with_context(|| format!("can't run `{name}`"))?),
+        }
+        Ok(())
+    }
+
+    /// Runs `census` on every thread in this pid namespace.
+    pub fn take_census(&mut self) -> Result<()> {
+        let program = self.ebpf.program_mut("census").context("no census")?;
+        let iterator: &mut Iter = program.try_into()?;
+        let link = iterator.attach()?;
+        let mut threads = iterator.take_link(link)?.into_file()?;
+        // It prints nothing, and the kernel pauses such an iterator after each million tasks.
+        while let Err(error) = io::copy(&mut threads, &mut io::sink()) {
+            if error.kind() != io::ErrorKind::WouldBlock {
+                return Err(error).context("can't list the threads");
+            }
+        }
+        Ok(())
+    }
+
+    /// How often the kernel has skipped a hook because it was already running.
+    pub fn recursion_misses(&self) -> u64 {
+        let mut text = [0; 1024];
+        let misses = self.hook_infos.iter().map(|info| {
+            let length = info.read_at(&mut text, 0).unwrap_or(0);
+            info_value(&text[..length], "recursion_misses:")
+        });
+        misses.sum()
+    }
+}
+
+fn data(map: &Map) -> Option<&MapData> {
+    match map {
+        Map::Array(data)
+        | Map::HashMap(data)
+        | Map::PerCpuArray(data)
+        | Map::PerfEventArray(data)
+        | Map::RingBuf(data)
+        | Map::Stack(data) => Some(data),
+        _ => None,
+    }
+}
+
+fn info_path(fd: BorrowedFd) -> String {
+    format!("/proc/self/fdinfo/{}", fd.as_raw_fd())
+}
+
+fn memory_bytes(fd: BorrowedFd) -> u64 {
+    info_value(&fs::read(info_path(fd)).unwrap_or_default(), "memlock:")
+}
+
+fn info_value(info: &[u8], key: &str) -> u64 {
+    let info = String::from_utf8_lossy(info);
+    let value = info.lines().find_map(|line| line.strip_prefix(key));
+    value
+        .and_then(|value| value.trim().parse().ok())
+        .unwrap_or(0)
+}

@@ -1,0 +1,40 @@
+//! Marks the threads of a process tree. From then on, the hooks pass the mark on at each birth.
+
+use std::collections::{HashMap, HashSet};
+
+use tracer_common::abi::mark;
+
+use super::slots::Slots;
+use crate::model::Pid;
+
+/// Marks `root` and its descendants. Returns whether any thread lacked the mark.
+pub fn mark_descendants(slots: &Slots, root: Pid) -> bool {
+    let threads: Vec<_> = slots.living().collect();
+    let mut children: HashMap<u32, HashSet<u32>> = HashMap::new();
+    for (_, thread) in &threads {
+        children.entry(thread.ppid).or_default().insert(thread.pid);
+    }
+    let (mut members, mut unvisited) = (HashSet::new(), vec![root.0]);
+    while let Some(pid) = unvisited.pop() {
+        members.insert(pid);
+        unvisited.extend(children.remove(&pid).into_iter().flatten());
+    }
+    let mut found_more = false;
+    for (slot, thread) in threads {
+        if members.contains(&thread.pid) && thread.mark != mark::MEMBER {
+            slots.mark(slot, mark::MEMBER);
+            found_more = true;
+        }
+    }
+    found_more
+}
+
+/// Makes the processes that this one starts members, from their birth. Returns whether it could.
+pub fn mark_offspring(slots: &Slots) -> bool {
+    let own = slots
+        .living()
+        .filter(|(_, thread)| thread.pid == std::process::id());
+    own.map(|(slot, _)| slots.mark(slot, mark::LAUNCHER))
+        .count()
+        > 0
+}

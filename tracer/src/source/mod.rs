@@ -1,0 +1,4 @@
+//! Where intervals come from. Each source yields the model.
+
+pub mod live;
+mod rows;
