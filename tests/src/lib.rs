@@ -1,1 +1,17 @@
-//! Workloads and end-to-end tests.
+//! The harness of the end-to-end tests: it starts tracer and workloads, and asks the kernel for the truth.
+
+pub mod dump;
+mod invariants;
+pub mod machine;
+pub mod oracle;
+pub mod terminal;
+pub mod tracer;
+pub mod workload;
+
+pub use dump::{Row, assert_near, rows_of, total};
+pub use machine::{exclusive, is_guest, skip};
+pub use tracer::Tracer;
+pub use workload::Workload;
+
+pub const MS: u64 = 1_000_000;
+pub const SECOND: u64 = 1000 * MS;

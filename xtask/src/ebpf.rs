@@ -30,7 +30,8 @@ pub fn build(check: bool) -> Result<()> {
         .run()?;
 
     let object = fs::read(stripped)?;
-    if fs::read(OBJECT).is_ok_and(|committed| committed == object) {
+    let committed = shell::root().join(OBJECT);
+    if fs::read(&committed).is_ok_and(|committed| committed == object) {
         eprintln!("{OBJECT} is up to date");
         return Ok(());
     }
@@ -40,7 +41,7 @@ pub fn build(check: bool) -> Result<()> {
          run `cargo xtask build-ebpf` and commit it",
         toolchain.version
     );
-    fs::write(OBJECT, object)?;
+    fs::write(committed, object)?;
     eprintln!("Wrote {OBJECT}");
     Ok(())
 }

@@ -2,11 +2,20 @@
 
 mod ebpf;
 mod shell;
+mod suite;
 mod toolchain;
+mod vm;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Parser;
 
+use crate::shell::{Need, Run, as_root, cargo};
+
+/// Each task installs what it lacks, says so, and uses sudo only for the steps that need it.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
@@ -16,11 +25,59 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Build tracer, and run `tracer run` with these arguments
+    #[command(disable_help_flag = true)]
+    Run {
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
+    /// Build tracer, and put it on sudo's PATH
+    Install {
+        #[arg(long, default_value = "/usr/local/bin")]
+        directory: PathBuf,
+    },
+    /// Run the tests on this machine's kernel
+    Test {
+        /// For the test runner, such as part of a test's name
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Run the end-to-end tests on other kernels, in QEMU
+    Vm(vm::Args),
+    /// Run rustfmt, clippy and cargo check on all the code
+    Lint,
 }
 
 fn main() -> Result<()> {
-    std::env::set_current_dir(shell::root())?;
     match Task::parse() {
         Task::BuildEbpf { check } => ebpf::build(check),
+        Task::Run { .. } => {
+            // clap would swallow a leading `--`, which `tracer run -- CMD` needs.
+            let args = std::env::args_os().skip(2);
+            Err(as_root(release()?).arg("run").args(args).exec().into())
+        }
+        Task::Install { directory } => {
+            let (built, installed) = (release()?, directory.join("tracer"));
+            eprintln!("Installing {}", installed.display());
+            as_root("install")
+                .args(["-D", "-m755"])
+                .args([built, installed])
+                .run()
+        }
+        Task::Test { args } => suite::run(&args),
+        Task::Vm(args) => vm::run(&args),
+        Task::Lint => {
+            cargo("fmt --all --check").run()?;
+            cargo("check --locked --workspace --all-targets").run()?;
+            cargo("clippy --locked --workspace --all-targets -- -D warnings").run()?;
+            ebpf::lint()
+        }
     }
+}
+
+/// Builds the binary that users get. The eBPF object is committed, so this needs only Rust and a linker.
+fn release() -> Result<PathBuf> {
+    shell::install(&[Need("cc", "build-essential")])?;
+    cargo("build --locked --release --package tracer").run()?;
+    Ok(shell::target().join("release/tracer"))
 }

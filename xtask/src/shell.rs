@@ -31,6 +31,7 @@ pub fn command<S: AsRef<OsStr>>(
 /// A cargo command. `args` is split at spaces.
 pub fn cargo(args: &str) -> Command {
     let mut cargo = command("cargo", args.split_whitespace());
+    cargo.current_dir(root());
     // Build scripts watch these, so passing on xtask's own would rebuild crates for nothing.
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();

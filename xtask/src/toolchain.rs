@@ -23,7 +23,8 @@ pub struct Toolchain {
 impl Toolchain {
     /// Finds the toolchain, and installs `rust-src` if it is missing.
     pub fn find() -> Result<Self> {
-        let about = command("rustc", ["-vV"]).read()?;
+        let rustc = |args: &[&str]| command("rustc", args).current_dir(shell::root()).read();
+        let about = rustc(&["-vV"])?;
         let field = |name: &str| {
             let value = about.lines().find_map(|line| line.strip_prefix(name));
             value.map(str::to_owned).context("can't read `rustc -vV`")
@@ -31,7 +32,7 @@ impl Toolchain {
         let mut toolchain = Self {
             version: field("release: ")?,
             host: field("host: ")?,
-            sysroot: command("rustc", ["--print", "sysroot"]).read()?.into(),
+            sysroot: rustc(&["--print", "sysroot"])?.into(),
             is_private: false,
         };
         if toolchain.sysroot.join(SOURCES).exists() {

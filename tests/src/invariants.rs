@@ -1,0 +1,120 @@
+//! What must hold in every dump. The harness asserts it on each one that it reads.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::Value;
+
+use crate::dump::{Row, STATES, total};
+
+pub fn check(dump: &Value, previous: Option<&Value>) {
+    assert_eq!(dump["schema"], 1);
+    assert_eq!(dump.n("seq"), previous.map_or(0, |dump| dump.n("seq") + 1));
+    time_is_conserved(dump);
+    processes_are_the_sums_of_their_threads(dump);
+    cpus_hold_the_run_time(dump);
+    let is_complete = dump["health"]["lost"]
+        .as_object()
+        .unwrap()
+        .values()
+        .all(|n| n == 0);
+    assert_eq!(dump["health"]["complete"], is_complete);
+    for (name, count) in dump["self"]["counters"].as_object().unwrap() {
+        assert!(!count.is_null() || dump["health"]["unavailable"][name].is_string());
+    }
+    if let Some(previous) = previous {
+        assert_eq!(dump["run_id"], previous["run_id"]);
+        no_process_vanishes(dump, previous);
+    }
+}
+
+fn time_is_conserved(dump: &Value) {
+    let interval_ns = dump.n("interval_ns");
+    for row in ["processes", "threads", "groups"]
+        .iter()
+        .flat_map(|key| dump.rows(key))
+    {
+        let alive_ns = row.n("alive_ns");
+        assert_eq!(
+            STATES.map(|state| row.n(state)).iter().sum::<u64>(),
+            alive_ns,
+            "{row}"
+        );
+        assert!(
+            alive_ns <= interval_ns * row["thread_count"].as_u64().unwrap_or(1),
+            "{row}"
+        );
+        if row["thread_count"] == 1 && row["threads_started"] == 0 && row["exited"] == false {
+            let is_part = dump["selection"]["tids"].is_array();
+            assert!(alive_ns == interval_ns || is_part, "{row}");
+        }
+        match row["throttled_ns"].as_u64() {
+            Some(ns) => assert!(ns <= row.n("runqueue_ns"), "{row}"),
+            None => assert!(dump["health"]["unavailable"]["throttled_ns"].is_string()),
+        }
+
+        let latency = &row["runqueue_latency"];
+        let number = |bucket: &Value, at: usize| bucket[at].as_u64().unwrap();
+        let buckets = latency.rows("buckets");
+        assert_eq!(
+            buckets.iter().map(|b| number(b, 1)).sum::<u64>(),
+            latency.n("count")
+        );
+        let bound_ns = buckets.last().map_or(1, |bucket| number(bucket, 0));
+        let floor_ns = if bound_ns > 1024 { bound_ns / 2 } else { 0 };
+        assert!((floor_ns..bound_ns).contains(&latency.n("max_ns")), "{row}");
+    }
+}
+
+fn processes_are_the_sums_of_their_threads(dump: &Value) {
+    let is_cut = dump["selection"]["top"].is_number() || dump["health"]["lost"]["exits"] != 0;
+    if !dump["threads"].is_array() || is_cut {
+        return;
+    }
+    let mut by_pid: HashMap<u64, [Vec<&Value>; 2]> = HashMap::new();
+    for (side, key) in ["processes", "threads"].iter().enumerate() {
+        for row in dump.rows(key) {
+            by_pid.entry(row.n("pid")).or_default()[side].push(row);
+        }
+    }
+    for [processes, threads] in by_pid.values().filter(|rows| !rows[0].is_empty()) {
+        assert_eq!(total(processes, "thread_count"), threads.len() as u64);
+        for figure in STATES
+            .iter()
+            .chain(&["cpu_ns", "voluntary_switches", "migrations"])
+        {
+            assert_eq!(total(processes, figure), total(threads, figure), "{figure}");
+        }
+    }
+}
+
+fn cpus_hold_the_run_time(dump: &Value) {
+    let cpus = dump.rows("cpus");
+    for cpu in cpus {
+        let sum_ns = cpu.n("busy_ns") + cpu.n("idle_ns") + cpu.n("offline_ns");
+        assert_eq!(sum_ns, dump.n("interval_ns"), "{cpu}");
+    }
+    let run_ns = total(dump.rows("processes"), "run_ns");
+    assert!(run_ns <= dump.n("interval_ns") * cpus.len() as u64);
+}
+
+fn no_process_vanishes(dump: &Value, previous: &Value) {
+    let narrows = |flag: &&str| !dump["selection"][flag].is_null();
+    if ["top", "comm", "cgroups", "tids"].iter().any(narrows)
+        || dump["health"]["lost"]["exits"] != 0
+    {
+        return;
+    }
+    let key = |row: &Value| (row.n("pid"), row.n("start_us"));
+    let present: HashSet<_> = dump.rows("processes").iter().map(key).collect();
+    assert_eq!(
+        present.len(),
+        dump.rows("processes").len(),
+        "a process has two rows"
+    );
+    for row in previous.rows("processes") {
+        let is_present = present.contains(&key(row));
+        // A process can seem to end while its last thread has no slot.
+        let is_sure = previous["health"]["lost"]["threads"] == 0;
+        assert!(row["exited"] == !is_present || !is_sure, "{row}");
+    }
+}

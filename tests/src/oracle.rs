@@ -1,0 +1,70 @@
+//! What `/proc` says, which owes nothing to tracer.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::machine::wait_until;
+
+/// The kernel's totals for the living threads of a process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub cpu_ns: u64,
+    pub run_delay_ns: u64,
+    pub voluntary_switches: u64,
+    pub involuntary_switches: u64,
+}
+
+impl Usage {
+    pub fn of(pid: u32) -> Self {
+        let mut sum = Self::default();
+        for thread in threads(pid) {
+            let schedstat = fs::read_to_string(thread.join("schedstat")).unwrap();
+            let mut numbers = schedstat.split(' ').map(|n| n.parse::<u64>());
+            sum.cpu_ns += numbers.next().unwrap().unwrap();
+            sum.run_delay_ns += numbers.next().unwrap().unwrap();
+            let status = thread.join("status");
+            sum.voluntary_switches += keyed_number(&status, "voluntary_ctxt_switches:");
+            sum.involuntary_switches += keyed_number(&status, "nonvoluntary_ctxt_switches:");
+        }
+        sum
+    }
+
+    /// The totals once every thread is off its CPU and waiting, so that they hold still.
+    pub fn at_rest(pid: u32) -> Self {
+        let mut last = Self::default();
+        wait_until("the process is at rest", || {
+            let before = std::mem::replace(&mut last, Self::of(pid));
+            before == last && threads(pid).all(|thread| "STt".contains(state(&thread)))
+        });
+        last
+    }
+
+    pub fn since(self, before: Self) -> Self {
+        Self {
+            cpu_ns: self.cpu_ns - before.cpu_ns,
+            run_delay_ns: self.run_delay_ns - before.run_delay_ns,
+            voluntary_switches: self.voluntary_switches - before.voluntary_switches,
+            involuntary_switches: self.involuntary_switches - before.involuntary_switches,
+        }
+    }
+}
+
+/// The directory of each thread of a process.
+pub fn threads(pid: u32) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+    entries.map(|entry| entry.unwrap().path())
+}
+
+fn state(thread: &Path) -> char {
+    let stat = fs::read(thread.join("stat")).unwrap();
+    let name_end = stat.iter().rposition(|&byte| byte == b')').unwrap();
+    stat[name_end + 2].into()
+}
+
+/// The number after `key` at the start of a line.
+pub fn keyed_number(file: impl AsRef<Path>, key: &str) -> u64 {
+    let text = String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned();
+    let rest = text.lines().find_map(|line| line.strip_prefix(key));
+    let rest = rest.unwrap_or_else(|| panic!("no {key} in {text}"));
+    rest.split_whitespace().next().unwrap().parse().unwrap()
+}

@@ -1,0 +1,92 @@
+//! Packs a guest's initramfs: busybox, the C library, the tests, and a script that runs them.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::debian::Archive;
+use super::guests::Guest;
+use crate::shell::{self, Run, command};
+use crate::suite::Built;
+
+const INIT: &str = include_str!("init.sh");
+const LIBRARIES: [&str; 3] = ["libc.so.6", "libm.so.6", "libgcc_s.so.1"];
+
+pub struct Image {
+    pub kernel: PathBuf,
+    pub initramfs: PathBuf,
+}
+
+pub fn prepare(
+    guest: &Guest,
+    archive: &Archive,
+    programs: &[Built],
+    script: &str,
+) -> Result<Image> {
+    let root = shell::target().join("vm").join(guest.name);
+    let _ = fs::remove_dir_all(&root);
+    let add = |from: &Path, to: &str| -> Result<()> {
+        let to = root.join(to);
+        fs::create_dir_all(to.parent().unwrap_or(&root))?;
+        fs::copy(from, to).with_context(|| format!("can't copy {}", from.display()))?;
+        Ok(())
+    };
+    for program in programs {
+        add(&program.path, &format!("opt/{}", program.name))?;
+    }
+    add(
+        &find(&archive.package("busybox-static")?, "busybox")?,
+        "bin/busybox",
+    )?;
+
+    let arch = guest.arch;
+    let compiler = if arch.is_native() {
+        "cc"
+    } else {
+        arch.compiler()[0].0
+    };
+    let libraries = LIBRARIES.map(|name| format!("lib/{name}"));
+    for path in libraries.iter().map(String::as_str).chain([arch.loader()]) {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        add(
+            command(compiler, [format!("-print-file-name={name}")])
+                .read()?
+                .as_ref(),
+            path,
+        )?;
+    }
+
+    // Direct I/O needs a block device, and a loop device needs only this module.
+    let package = archive.kernel(guest)?;
+    let module = find(&package, "loop.ko*")?;
+    command("sh", ["-c", r#"xz -dcf "$0" > "$1""#])
+        .args([&module, &root.join("loop.ko")])
+        .run()?;
+
+    fs::write(root.join("script"), script)?;
+    fs::write(root.join("init"), INIT)?;
+    fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
+    let initramfs = root.with_added_extension("cpio");
+    let mut pack = command(
+        "sh",
+        ["-c", r#"find . | cpio --quiet -o -H newc -R 0:0 > "$0""#],
+    );
+    pack.arg(&initramfs).current_dir(&root).run()?;
+    Ok(Image {
+        kernel: find(&package, "vmlinuz-*")?,
+        initramfs,
+    })
+}
+
+fn find(directory: &Path, pattern: &str) -> Result<PathBuf> {
+    let mut find = command("find", [directory]);
+    let found = find
+        .args(["-type", "f", "-size", "+4k", "-name", pattern])
+        .read()?;
+    let first = found.lines().next();
+    Ok(first
+        .with_context(|| format!("no {pattern} in {}", directory.display()))?
+        .into())
+}

@@ -1,0 +1,126 @@
+//! Runs the end-to-end tests on Debian's kernels, in QEMU under software emulation.
+
+mod debian;
+mod guests;
+mod image;
+
+use std::process::Command;
+use std::sync::Mutex;
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow};
+use clap::builder::PossibleValuesParser;
+
+use self::guests::{Arch, GUESTS, Guest};
+use crate::shell::{self, Need};
+use crate::suite::{self, Built, Tally};
+use crate::toolchain::Toolchain;
+
+/// A guest that takes longer than this is taken to hang.
+const TIME_LIMIT: &str = "25m";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// [default: all]
+    #[arg(value_parser = PossibleValuesParser::new(GUESTS.map(|guest| guest.name)))]
+    guests: Vec<String>,
+    /// How many guests run at once
+    #[arg(short, long, default_value_t = 1)]
+    jobs: usize,
+    /// Run this shell command in place of the tests. The programs are in /opt
+    #[arg(long)]
+    shell: Option<String>,
+    /// For the test runner, such as part of a test's name
+    #[arg(last = true)]
+    test_args: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let is_chosen =
+        |guest: &&Guest| args.guests.is_empty() || args.guests.iter().any(|n| n == guest.name);
+    let mut boots = Vec::new();
+    for arch in [Arch::X86_64, Arch::Arm64] {
+        let guests: Vec<_> = GUESTS
+            .iter()
+            .filter(is_chosen)
+            .filter(|g| g.arch == arch)
+            .collect();
+        if guests.is_empty() {
+            continue;
+        }
+        shell::install(&[arch.qemu(), Need("cpio", "cpio"), Need("xz", "xz-utils")])?;
+        let programs = build(arch)?;
+        let archive = debian::Archive::open(arch)?;
+        for guest in guests {
+            let tests = format!("/opt/e2e {} {}", guest.test_args, args.test_args.join(" "));
+            let script = args.shell.as_ref().unwrap_or(&tests);
+            boots.push((guest, image::prepare(guest, &archive, &programs, script)?));
+        }
+    }
+
+    let (boots, tally) = (Mutex::new(boots.into_iter()), Mutex::new(Tally::default()));
+    let work = || -> Result<()> {
+        while let Some((guest, image)) = boots.lock().ok().and_then(|mut boots| boots.next()) {
+            let result = boot(guest, guest.qemu(&image))?;
+            tally
+                .lock()
+                .map_err(|_| anyhow!("a worker panicked"))?
+                .add(result);
+        }
+        Ok(())
+    };
+    thread::scope(|scope| {
+        let workers: Vec<_> = (0..args.jobs.max(1)).map(|_| scope.spawn(work)).collect();
+        workers
+            .into_iter()
+            .try_for_each(|w| w.join().map_err(|_| anyhow!("a worker panicked"))?)
+    })?;
+    match args.shell {
+        Some(_) => Ok(()),
+        None => tally.into_inner()?.conclude(),
+    }
+}
+
+/// The workspace's programs and the end-to-end tests.
+fn build(arch: Arch) -> Result<Vec<Built>> {
+    let mut cargo = if arch.is_native() {
+        shell::cargo(suite::BUILD)
+    } else {
+        let compiler = arch.compiler();
+        let linker = format!(
+            "CARGO_TARGET_{}_LINKER",
+            arch.triple().to_uppercase().replace('-', "_")
+        );
+        let mut cargo = Toolchain::find()?.cargo(suite::BUILD);
+        cargo.env(linker, compiler[0].0);
+        cargo.args([
+            "--target",
+            arch.triple(),
+            "-Zbuild-std",
+            "--test",
+            "e2e",
+            "--test",
+            "schema",
+        ]);
+        shell::install(&compiler)?;
+        cargo
+    };
+    let mut built = suite::build(&mut cargo)?;
+    built.retain(|program| program.name == "e2e" || !(program.is_test || program.name == "xtask"));
+    Ok(built)
+}
+
+fn boot(guest: &Guest, qemu: Command) -> Result<Tally> {
+    let mut limited = shell::command("timeout", ["--foreground", TIME_LIMIT]);
+    limited.arg(qemu.get_program()).args(qemu.get_args());
+    limited.stdin(std::process::Stdio::null());
+    let (mut tally, start) = (Tally::default(), Instant::now());
+    tally.follow(limited, |line| println!("[{}] {line}", guest.name))?;
+    println!(
+        "[{}] {tally}, in {} s",
+        guest.name,
+        start.elapsed().as_secs()
+    );
+    Ok(tally)
+}
