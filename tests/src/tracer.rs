@@ -125,6 +125,12 @@ impl Tracer {
         signal(&self.child, sent);
     }
 
+    /// Sends signals while another thread reads. Use it only until the run has ended.
+    pub fn signaller(&self) -> impl Fn(Signal) + use<> {
+        let pid = Pid::from_child(&self.child);
+        move |sent| kill_process(pid, sent).unwrap()
+    }
+
     /// Presses Ctrl-C, and returns every dump.
     pub fn stop(self) -> Vec<Value> {
         self.signal(Signal::INT);

@@ -11,11 +11,7 @@ use serde_json::Value;
 use crate::shell::{self, Need, Run, as_root, cargo};
 
 /// The programs that tests use as workloads or as oracles.
-const NEEDS: &[Need] = &[
-    Need("cc", "build-essential"),
-    Need("setpriv", "util-linux"),
-    Need("unshare", "util-linux"),
-];
+const NEEDS: &[Need] = &[Need("cc", "build-essential"), Need("unshare", "util-linux")];
 
 /// Variables that tests read, and that sudo would drop.
 const PASSED_ON: [&str; 4] = ["CI", "PATH", "RUST_BACKTRACE", "TRACER_RECORDINGS"];

@@ -4,5 +4,10 @@
 //! `host::` tests need the host's tools, `pmu::` tests need the guest that has hardware counters, and
 //! the ignored ones change the whole machine, so they run in guests alone.
 
+mod abuse;
+mod failures;
 mod identity;
+mod outputs;
+mod quotas;
+mod selection;
 mod states;

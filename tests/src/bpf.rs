@@ -1,0 +1,66 @@
+//! Looks at another process's BPF objects, with the bare system call.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+const PROG_GET_FD_BY_ID: i32 = 13;
+const MAP_GET_FD_BY_ID: i32 = 14;
+
+/// Makes a `bpf()` call that returns a descriptor. `attributes` is the start of `union bpf_attr`.
+///
+/// # Safety
+///
+/// Each pointer in `attributes` must be valid for what `command` does with it.
+pub unsafe fn call(command: i32, attributes: &[u64]) -> io::Result<OwnedFd> {
+    // SAFETY: the slice outlives the call, and the caller vouches for what it points to.
+    let fd = unsafe {
+        libc::syscall(
+            libc::SYS_bpf,
+            command,
+            attributes.as_ptr(),
+            size_of_val(attributes),
+        )
+    };
+    if fd < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the kernel has just made this descriptor.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
+
+/// A map, a program or a link: the lines of its fdinfo.
+pub struct Object(pub HashMap<String, String>);
+
+impl Object {
+    /// The map or the program, if it is still in the kernel.
+    pub fn open(&self) -> io::Result<OwnedFd> {
+        let (command, id) = match self.0.get("map_id") {
+            Some(id) => (MAP_GET_FD_BY_ID, id),
+            None => (PROG_GET_FD_BY_ID, &self.0["prog_id"]),
+        };
+        // SAFETY: there is no pointer.
+        unsafe { call(command, &[id.parse().unwrap()]) }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.open().is_ok()
+    }
+}
+
+pub fn objects_of(pid: u32) -> Vec<Object> {
+    let read = |entry: fs::DirEntry| {
+        let text = fs::read_to_string(entry.path()).ok()?;
+        let pairs = text.lines().filter_map(|line| line.split_once(':'));
+        let info: HashMap<_, _> = pairs
+            .map(|(key, value)| (key.into(), value.trim().into()))
+            .collect();
+        (info.contains_key("map_id") || info.contains_key("prog_id")).then_some(Object(info))
+    };
+    fs::read_dir(format!("/proc/{pid}/fdinfo"))
+        .unwrap()
+        .flatten()
+        .filter_map(read)
+        .collect()
+}

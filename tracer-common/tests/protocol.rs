@@ -1,0 +1,385 @@
+//! Drives a ledger and its reader through random lives, and compares them with a plain timeline.
+
+use std::cell::Cell;
+
+use bytemuck::Zeroable;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use tracer_common::*;
+
+const BORN_NS: u64 = 1000;
+
+/// The kernel's side of one thread.
+struct Kernel {
+    state: Cell<State>,
+    usage: Cell<Usage>,
+    throttle_clock_ns: Cell<u64>,
+    window: Cell<Window>,
+    saved: Cell<Option<Ledger>>,
+    missed: Cell<u64>,
+}
+
+impl Witness for &Kernel {
+    fn window(self) -> Window {
+        self.window.get()
+    }
+    fn usage(self) -> Usage {
+        self.usage.get()
+    }
+    fn is_on_cpu(self) -> bool {
+        self.state.get() == State::RUN
+    }
+    fn quota_mark(self) -> QuotaMark {
+        QuotaMark {
+            queue: 1,
+            clock_ns: self.throttle_clock_ns.get(),
+        }
+    }
+    fn quota_clock_ns(self, _: u64) -> u64 {
+        self.throttle_clock_ns.get()
+    }
+    fn save(self, ledger: &Ledger) {
+        self.saved.set(Some(*ledger));
+    }
+    fn count_missed(self) {
+        self.missed.update(|count| count + 1);
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Pass {
+        ns: u64,
+        is_throttled: bool,
+    },
+    /// The thread takes its next step. A running one leaves for `state`.
+    Move {
+        state: State,
+        is_delivered: bool,
+    },
+    SpuriousWakeup,
+    /// If the cut has passed, the reader reads it, with or without an event between its two loads.
+    Read {
+        next_in_ns: i64,
+        is_interrupted: bool,
+    },
+}
+
+/// Events are lost with the first chance, and cuts are published late with the second.
+fn steps(loss: f64, lateness: f64) -> impl Strategy<Value = Vec<Step>> {
+    use State as S;
+    let states = [
+        S::RUNQUEUE,
+        S::RUNQUEUE,
+        S::SLEEP,
+        S::BLOCKED,
+        S::IOWAIT,
+        S::STOPPED,
+    ];
+    let state = prop_oneof![30 => prop::sample::select(states.to_vec()), 1 => Just(S::DEAD)];
+    let chance = prop::bool::weighted;
+    let step = prop_oneof![
+        // Round numbers make events fall exactly on cuts.
+        4 => (0..8_u64, chance(0.3)).prop_map(|(n, is_throttled)| Step::Pass { ns: n * 500, is_throttled }),
+        4 => (state, chance(1.0 - loss)).prop_map(|(state, is_delivered)| Step::Move { state, is_delivered }),
+        1 => Just(Step::SpuriousWakeup),
+        2 => (1..12_i64, chance(lateness), chance(0.3)).prop_map(|(n, is_late, is_interrupted)| {
+            Step::Read { next_in_ns: if is_late { -n * 500 } else { n * 500 }, is_interrupted }
+        }),
+    ];
+    prop::collection::vec(step, 0..120)
+}
+
+struct World {
+    kernel: Kernel,
+    ledger: Ledger,
+    cursor: Cursor,
+    now: u64,
+    /// The truth: each state with its start, and the throttled time.
+    timeline: Vec<(u64, State)>,
+    throttled_ns: u64,
+    intervals: Vec<(Window, Totals)>,
+}
+
+impl World {
+    fn live(steps: &[Step]) -> Self {
+        let kernel = Kernel {
+            state: State::RUNQUEUE.into(),
+            usage: Cell::default(),
+            throttle_clock_ns: 0.into(),
+            window: Window {
+                start_ns: BORN_NS,
+                end_ns: BORN_NS + 2000,
+            }
+            .into(),
+            saved: None.into(),
+            missed: 0.into(),
+        };
+        let mut ledger = Ledger::zeroed();
+        ledger.open(&kernel, BORN_NS, State::RUNQUEUE);
+        let mut world = Self {
+            kernel,
+            ledger,
+            cursor: Cursor::new(BORN_NS, Usage::default()),
+            now: BORN_NS,
+            timeline: vec![(BORN_NS, State::RUNQUEUE)],
+            throttled_ns: 0,
+            intervals: Vec::new(),
+        };
+        steps.iter().for_each(|step| world.step(step));
+        for _ in 0..3 {
+            world.step(&Step::Pass {
+                ns: 6000,
+                is_throttled: false,
+            });
+            world.step(&Step::Read {
+                next_in_ns: 6000,
+                is_interrupted: false,
+            });
+        }
+        world
+    }
+
+    fn step(&mut self, step: &Step) {
+        let (kernel, state) = (&self.kernel, self.kernel.state.get());
+        match *step {
+            Step::Pass { ns, is_throttled } => {
+                self.now += ns;
+                if state == State::RUN {
+                    kernel.usage.update(|usage| Usage {
+                        cpu_ns: usage.cpu_ns + ns,
+                        ..usage
+                    });
+                } else if is_throttled {
+                    kernel.throttle_clock_ns.update(|clock| clock + ns);
+                    self.throttled_ns += if state == State::RUNQUEUE { ns } else { 0 };
+                }
+            }
+            Step::Move {
+                state,
+                is_delivered,
+            } => self.make_move(state, is_delivered),
+            Step::SpuriousWakeup if state == State::RUN || state == State::RUNQUEUE => {
+                self.ledger.wake(kernel, self.now);
+            }
+            Step::Read {
+                next_in_ns,
+                is_interrupted,
+            } if self.now >= kernel.window.get().end_ns => {
+                self.read(next_in_ns, is_interrupted);
+            }
+            Step::SpuriousWakeup | Step::Read { .. } => {}
+        }
+    }
+
+    fn make_move(&mut self, leaving_for: State, is_delivered: bool) {
+        let (kernel, now) = (&self.kernel, self.now);
+        let from = kernel.state.get();
+        let to = match from {
+            State::DEAD => return,
+            State::RUN => leaving_for,
+            State::RUNQUEUE => State::RUN,
+            _ => State::RUNQUEUE,
+        };
+        let mut usage = kernel.usage.get();
+        usage.involuntary_switches += u32::from(from == State::RUN && to == State::RUNQUEUE);
+        usage.voluntary_switches += u32::from(from == State::RUN && to != State::RUNQUEUE);
+        kernel.usage.set(usage);
+        kernel.state.set(to);
+        self.timeline.push((now, to));
+        match from {
+            _ if !is_delivered && to == State::DEAD => self.ledger.resume(kernel, now, to),
+            _ if !is_delivered => {}
+            State::RUN => self.ledger.switch_out(kernel, now, to),
+            State::RUNQUEUE => self.ledger.switch_in(kernel, now, 0),
+            _ => self.ledger.wake(kernel, now),
+        }
+    }
+
+    fn read(&mut self, next_in_ns: i64, is_interrupted: bool) {
+        let window = self.kernel.window.get();
+        let end_ns = window.end_ns;
+        self.kernel.window.set(Window {
+            start_ns: end_ns,
+            end_ns,
+        });
+        if self.kernel.state.get() == State::RUN {
+            self.ledger.sample(&self.kernel, self.now, 0);
+        } else if self.ledger.displace(0) {
+            self.kernel.count_missed();
+        }
+
+        let live = self.ledger;
+        if is_interrupted {
+            self.make_move(State::SLEEP, true);
+        }
+        let saved = self
+            .kernel
+            .saved
+            .get()
+            .filter(|saved| saved.booked_ns == end_ns);
+        let ledger = saved.unwrap_or(live);
+        let open_ns = match ledger.state {
+            State::RUNQUEUE => ledger.throttled_ns(self.kernel.throttle_clock_ns.get(), end_ns),
+            _ => 0,
+        };
+        self.intervals
+            .push((window, self.cursor.advance(&ledger, end_ns, open_ns)));
+        let next_ns = self.now.saturating_add_signed(next_in_ns).max(end_ns + 1);
+        self.kernel.window.set(Window {
+            start_ns: end_ns,
+            end_ns: next_ns,
+        });
+    }
+
+    /// Each stretch of the timeline: its state, its start and its end.
+    fn stretches(&self) -> impl Iterator<Item = (State, u64, u64)> {
+        let ends = self
+            .timeline
+            .iter()
+            .skip(1)
+            .map(|next| next.0)
+            .chain([u64::MAX]);
+        self.timeline
+            .iter()
+            .zip(ends)
+            .map(|(&(start, state), end)| (state, start, end))
+    }
+
+    fn true_ns(&self, window: Window) -> [u64; State::TIMED] {
+        let mut ns = [0; State::TIMED];
+        for (state, start, end) in self.stretches().filter(|stretch| stretch.0 != State::DEAD) {
+            ns[state.index()] += end
+                .min(window.end_ns)
+                .saturating_sub(start.max(window.start_ns));
+        }
+        ns
+    }
+
+    fn whole(&self) -> Window {
+        Window {
+            start_ns: BORN_NS,
+            end_ns: self.intervals.last().unwrap().0.end_ns,
+        }
+    }
+
+    fn sum(&self, figure: impl Fn(&Totals) -> u64) -> u64 {
+        self.intervals
+            .iter()
+            .map(|(_, totals)| figure(totals))
+            .sum()
+    }
+
+    fn summed_ns(&self) -> [u64; State::TIMED] {
+        std::array::from_fn(|i| self.sum(|totals| totals.ns[i]))
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 2000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn with_every_event_each_interval_is_exact(steps in steps(0.0, 0.0)) {
+        let world = World::live(&steps);
+        for (window, totals) in &world.intervals {
+            prop_assert_eq!(totals.ns, world.true_ns(*window));
+            let (mut waits, mut max_ns) = ([0; BUCKETS], 0);
+            for (state, start, end) in world.stretches() {
+                if state == State::RUNQUEUE && (window.start_ns..window.end_ns).contains(&end) {
+                    waits[bucket_of(end - start)] += 1;
+                    max_ns = max_ns.max(end - start);
+                }
+            }
+            prop_assert_eq!((totals.waits, totals.max_wait_ns), (waits, max_ns));
+        }
+        prop_assert_eq!(world.kernel.missed.get(), 0);
+        prop_assert!(world.sum(|totals| totals.throttled_ns) <= world.throttled_ns);
+    }
+
+    #[test]
+    fn time_is_conserved_whatever_is_missed_or_late(steps in steps(0.2, 0.2)) {
+        let world = World::live(&steps);
+        for (window, totals) in &world.intervals {
+            prop_assert_eq!(totals.ns.iter().sum::<u64>(), world.true_ns(*window).iter().sum::<u64>());
+            prop_assert!(totals.throttled_ns <= totals.ns[State::RUNQUEUE.index()]);
+        }
+    }
+
+    #[test]
+    fn intervals_add_up_however_late_the_cuts_are(steps in steps(0.0, 0.4)) {
+        let world = World::live(&steps);
+        prop_assert_eq!(world.summed_ns(), world.true_ns(world.whole()));
+    }
+
+    #[test]
+    fn the_kernels_own_totals_survive_missed_events(steps in steps(0.3, 0.0)) {
+        let mut world = World::live(&steps);
+        for _ in 0..3 {
+            world.make_move(State::DEAD, true);
+        }
+        world.step(&Step::Pass { ns: 6000, is_throttled: false });
+        world.read(1, false);
+        let usage = world.kernel.usage.get();
+        prop_assert_eq!(world.sum(|totals| totals.usage.cpu_ns), usage.cpu_ns);
+        let voluntary = world.sum(|totals| totals.usage.voluntary_switches.into());
+        prop_assert_eq!(voluntary, usage.voluntary_switches.into());
+    }
+
+    #[test]
+    fn nothing_is_wrong_in_silence(steps in steps(0.1, 0.0)) {
+        let mut world = World::live(&steps);
+        // A loss shows at the next switch.
+        for _ in 0..3 {
+            world.make_move(State::SLEEP, true);
+        }
+        let is_exact = world.summed_ns() == world.true_ns(world.whole());
+        prop_assert!(is_exact || world.kernel.missed.get() > 0);
+    }
+
+    #[test]
+    fn a_wait_is_below_its_buckets_bound_and_not_below_the_one_before(wait_ns in (0..37, 0..3_u64).prop_map(|(e, d)| (1 << e) + d - 1)) {
+        let bucket = bucket_of(wait_ns);
+        prop_assert!(wait_ns < bucket_bound_ns(bucket));
+        prop_assert!(bucket == 0 || wait_ns >= bucket_bound_ns(bucket - 1));
+    }
+}
+
+#[test]
+fn a_throttled_wait_that_spans_cuts_is_shared_among_them() {
+    let wait = [
+        Step::Pass {
+            ns: 2000,
+            is_throttled: true,
+        },
+        Step::Read {
+            next_in_ns: 2000,
+            is_interrupted: false,
+        },
+    ];
+    let run = Step::Move {
+        state: State::RUN,
+        is_delivered: true,
+    };
+    let world = World::live(&[&wait[..], &wait, &[run]].concat());
+    let throttled: Vec<_> = world
+        .intervals
+        .iter()
+        .map(|(_, totals)| totals.throttled_ns)
+        .collect();
+    assert_eq!(throttled, [2000, 2000, 0, 0, 0]);
+}
+
+#[test]
+fn the_kernels_states_map_to_the_six() {
+    let of = |state| State::of_sleeper(state, false, false);
+    assert_eq!([0x1, 0x402, 0x40, 0x2001].map(of), [State::SLEEP; 4]);
+    assert_eq!([0x2, 0x102, 0x1000].map(of), [State::BLOCKED; 3]);
+    assert_eq!([0x104, 0x8, 0x8000].map(of), [State::STOPPED; 3]);
+    assert_eq!(State::of_sleeper(0x2, true, false), State::IOWAIT);
+    assert_eq!(State::of_sleeper(0x1, false, true), State::STOPPED);
+}
