@@ -30,15 +30,19 @@ pub unsafe fn call(command: i32, attributes: &[u64]) -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }
 
-/// A map, a program or a link: the lines of its fdinfo.
-pub struct Object(pub HashMap<String, String>);
+/// A map, a program or a link.
+pub struct Object {
+    /// Its descriptor in the other process, and the lines of that descriptor's fdinfo.
+    pub fd: i32,
+    pub info: HashMap<String, String>,
+}
 
 impl Object {
     /// The map or the program, if it is still in the kernel.
     pub fn open(&self) -> io::Result<OwnedFd> {
-        let (command, id) = match self.0.get("map_id") {
+        let (command, id) = match self.info.get("map_id") {
             Some(id) => (MAP_GET_FD_BY_ID, id),
-            None => (PROG_GET_FD_BY_ID, &self.0["prog_id"]),
+            None => (PROG_GET_FD_BY_ID, &self.info["prog_id"]),
         };
         // SAFETY: there is no pointer.
         unsafe { call(command, &[id.parse().unwrap()]) }
@@ -51,12 +55,13 @@ impl Object {
 
 pub fn objects_of(pid: u32) -> Vec<Object> {
     let read = |entry: fs::DirEntry| {
+        let fd = entry.file_name().to_str()?.parse().ok()?;
         let text = fs::read_to_string(entry.path()).ok()?;
         let pairs = text.lines().filter_map(|line| line.split_once(':'));
         let info: HashMap<_, _> = pairs
             .map(|(key, value)| (key.into(), value.trim().into()))
             .collect();
-        (info.contains_key("map_id") || info.contains_key("prog_id")).then_some(Object(info))
+        (info.contains_key("map_id") || info.contains_key("prog_id")).then_some(Object { fd, info })
     };
     fs::read_dir(format!("/proc/{pid}/fdinfo"))
         .unwrap()

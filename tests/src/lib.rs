@@ -5,6 +5,7 @@ pub mod dump;
 mod invariants;
 pub mod machine;
 pub mod oracle;
+pub mod postgres;
 pub mod terminal;
 pub mod tracer;
 pub mod workload;

@@ -39,8 +39,8 @@ pub struct CpuLedger {
     /// That task's slot, which finds it even after an exec has changed its tid.
     pub slot: u32,
     pub state: CpuState,
-    /// When the last switch was.
-    pub switched_ns: u64,
+    /// When the present state began.
+    pub entered_ns: u64,
     /// The instant up to which time is in `totals`.
     pub booked_ns: u64,
     pub totals: CpuTotals,
@@ -61,7 +61,7 @@ impl CpuLedger {
 
     /// Books the present state up to `now`.
     #[inline(always)]
-    pub fn book(&mut self, now: u64) {
+    fn book(&mut self, now: u64) {
         let elapsed = now.saturating_sub(self.booked_ns);
         self.booked_ns += elapsed;
         if let Some(total) = self.totals.ns.get_mut(self.state.index()) {
@@ -72,10 +72,12 @@ impl CpuLedger {
     /// From `now`, the CPU is in `state`, and runs `task`.
     #[inline(always)]
     pub fn enter(&mut self, now: u64, state: CpuState, task: u64, slot: u32) {
-        self.book(now);
-        self.state = state;
+        if state != self.state {
+            self.book(now);
+            self.state = state;
+            self.entered_ns = self.booked_ns;
+        }
         self.task = task;
         self.slot = slot;
-        self.switched_ns = now;
     }
 }

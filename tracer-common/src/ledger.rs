@@ -4,6 +4,10 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{State, Totals, Usage, Window, bucket_of};
 
+/// A shorter wait is never put down to a quota, which spares most switches a look at the clock.
+/// A throttle lasts until its period ends, so it is seldom this short.
+const SHORTEST_THROTTLE_NS: u64 = 10_000;
+
 /// What a transition may ask about the thread that it concerns, and where it leaves its results.
 ///
 /// The questions are asked only when needed, since most events need few of them.
@@ -60,53 +64,92 @@ impl Ledger {
     pub fn open(&mut self, thread: impl Witness, now: u64, state: State) {
         self.booked_ns = now;
         self.totals.usage = thread.usage();
-        self.enter(thread, state);
+        self.enter(thread, state, now);
     }
 
     /// The thread was woken. The kernel also reports this of threads that are already runnable.
     #[inline(always)]
     pub fn wake(&mut self, thread: impl Witness, now: u64) {
-        if self.state.is_asleep() {
-            self.catch_up(thread, now);
-            self.book(now);
-        } else if self.state == State::RUNQUEUE || thread.is_on_cpu() {
+        if self.state == State::RUNQUEUE || (!self.state.is_asleep() && thread.is_on_cpu()) {
             return;
-        } else {
-            self.catch_up(thread, now);
-            self.repair(thread, now);
         }
-        self.enter(thread, State::RUNQUEUE);
+        let now = self.catch_up(thread, now);
+        if !self.try_wake(thread, 0, now) {
+            self.repair(thread, now);
+            self.enter(thread, State::RUNQUEUE, now);
+        }
     }
 
     /// The thread was given `cpu`.
     #[inline(always)]
     pub fn switch_in(&mut self, thread: impl Witness, now: u64, cpu: u32) {
-        self.catch_up(thread, now);
-        if self.state == State::RUNQUEUE {
-            self.book(now);
-            self.end_wait(thread);
-        } else {
+        let now = self.catch_up(thread, now);
+        if !self.try_switch_in(thread, 0, now, cpu) {
             self.repair(thread, now);
+            self.cpu = cpu;
+            self.enter(thread, State::RUN, now);
         }
-        self.cpu = cpu;
-        self.enter(thread, State::RUN);
     }
 
     /// The thread left its CPU, for the run queue, a sleep or its death.
     #[inline(always)]
     pub fn switch_out(&mut self, thread: impl Witness, now: u64, state: State) {
-        self.end_run(thread, now, 1);
-        self.enter(thread, state);
+        let now = self.catch_up(thread, now);
+        if !self.try_switch_out(thread, 0, now, state) {
+            self.repair_run(thread, now, 1);
+            self.enter(thread, state, now);
+        }
     }
 
     /// The thread was found running on `cpu`. This keeps up the totals of one that never switches.
     #[inline(always)]
     pub fn sample(&mut self, thread: impl Witness, now: u64, cpu: u32) {
-        self.end_run(thread, now, 0);
-        self.cpu = cpu;
-        if self.state != State::RUN {
-            self.enter(thread, State::RUN);
+        let now = self.catch_up(thread, now);
+        if !self.try_book_run(thread, 0, now, 0) {
+            self.repair_run(thread, now, 0);
+            self.cpu = cpu;
+            self.enter(thread, State::RUN, now);
         }
+    }
+
+    /// [`Self::wake`] in the usual case, which is straight-line code: the state is the expected one,
+    /// and the last cut, at `cut_ns`, is behind it. Otherwise this does nothing and returns false.
+    #[inline(always)]
+    pub fn try_wake(&mut self, thread: impl Witness, cut_ns: u64, now: u64) -> bool {
+        let is_usual = self.state.is_asleep() && self.is_booked_between(cut_ns, now);
+        if is_usual {
+            self.book(self.state, now);
+            self.enter(thread, State::RUNQUEUE, now);
+        }
+        is_usual
+    }
+
+    /// [`Self::switch_in`] in the usual case. See [`Self::try_wake`].
+    #[inline(always)]
+    pub fn try_switch_in(&mut self, thread: impl Witness, cut_ns: u64, now: u64, cpu: u32) -> bool {
+        let is_usual = self.state == State::RUNQUEUE && self.is_booked_between(cut_ns, now);
+        if is_usual {
+            self.end_wait(thread, now);
+            self.cpu = cpu;
+            self.enter(thread, State::RUN, now);
+        }
+        is_usual
+    }
+
+    /// [`Self::switch_out`] in the usual case. See [`Self::try_wake`].
+    #[inline(always)]
+    pub fn try_switch_out(
+        &mut self,
+        thread: impl Witness,
+        cut_ns: u64,
+        now: u64,
+        state: State,
+    ) -> bool {
+        let is_usual = self.try_book_run(thread, cut_ns, now, 1);
+        if is_usual {
+            self.enter(thread, state, now);
+        }
+        is_usual
     }
 
     /// Another thread was found on `cpu`, so this one left unseen. Returns whether that is news.
@@ -125,9 +168,14 @@ impl Ledger {
     /// The thread was found in `state`, and the events that led there were never delivered.
     #[inline(always)]
     pub fn resume(&mut self, thread: impl Witness, now: u64, state: State) {
-        self.catch_up(thread, now);
+        let now = self.catch_up(thread, now);
         self.repair(thread, now);
-        self.enter(thread, state);
+        self.enter(thread, state, now);
+    }
+
+    /// Whether the thread has been waiting since before `cut_ns`, with no event to book that wait.
+    pub fn has_open_wait(&self, cut_ns: u64) -> bool {
+        self.state == State::RUNQUEUE && self.booked_ns < cut_ns
     }
 
     /// The throttled part of the open wait up to `until_ns`, given its queue's throttle clock.
@@ -138,34 +186,32 @@ impl Ledger {
     }
 
     #[inline(always)]
-    fn enter(&mut self, thread: impl Witness, state: State) {
+    fn is_booked_between(&self, cut_ns: u64, now: u64) -> bool {
+        cut_ns <= self.booked_ns && self.booked_ns <= now
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, thread: impl Witness, state: State, now: u64) {
         self.state = state;
-        self.entered_ns = self.booked_ns;
+        self.entered_ns = now;
         if state == State::RUNQUEUE {
             self.quota = thread.quota_mark();
         }
     }
 
-    /// Moves `booked_ns` up to `now`. Two CPUs' clocks can disagree, so it never moves back.
+    /// Books the time up to `now`, which is not before `booked_ns`.
     #[inline(always)]
-    fn take_elapsed(&mut self, now: u64) -> u64 {
-        let elapsed = now.saturating_sub(self.booked_ns);
-        self.booked_ns += elapsed;
-        elapsed
-    }
-
-    #[inline(always)]
-    fn book(&mut self, now: u64) {
-        let index = self.state.index();
-        let elapsed = self.take_elapsed(now);
-        if let Some(total) = self.totals.ns.get_mut(index) {
-            *total += elapsed;
+    fn book(&mut self, state: State, now: u64) {
+        if let Some(total) = self.totals.ns.get_mut(state.index()) {
+            *total += now - self.booked_ns;
         }
+        self.booked_ns = now;
     }
 
     #[inline(always)]
-    fn end_wait(&mut self, thread: impl Witness) {
-        let wait_ns = self.booked_ns - self.entered_ns;
+    fn end_wait(&mut self, thread: impl Witness, now: u64) {
+        self.book(State::RUNQUEUE, now);
+        let wait_ns = now - self.entered_ns;
         let totals = &mut self.totals;
         if let Some(count) = totals.waits.get_mut(bucket_of(wait_ns)) {
             *count = count.wrapping_add(1);
@@ -173,42 +219,42 @@ impl Ledger {
         if wait_ns > totals.max_wait_ns {
             totals.max_wait_ns = wait_ns;
         }
-        let clock_ns = thread.quota_clock_ns(self.quota.queue);
-        if clock_ns != self.quota.clock_ns {
-            self.totals.throttled_ns += self.throttled_ns(clock_ns, self.booked_ns);
+        if wait_ns >= SHORTEST_THROTTLE_NS {
+            let clock_ns = thread.quota_clock_ns(self.quota.queue);
+            if clock_ns != self.quota.clock_ns {
+                self.totals.throttled_ns += self.throttled_ns(clock_ns, now);
+            }
         }
     }
 
-    /// Books a run up to `now`, during which the kernel should have counted `switches` switches.
+    /// Books a run, if the kernel has counted just `switches` switches since it was last booked.
     #[inline(always)]
-    fn end_run(&mut self, thread: impl Witness, now: u64, switches: u32) {
-        self.catch_up(thread, now);
+    fn try_book_run(&mut self, thread: impl Witness, cut_ns: u64, now: u64, switches: u32) -> bool {
+        if self.state != State::RUN || !self.is_booked_between(cut_ns, now) {
+            return false;
+        }
         let usage = thread.usage();
-        let counted = usage.switches().wrapping_sub(self.totals.usage.switches());
-        if self.state == State::RUN && counted == switches {
-            self.totals.ns[State::RUN.index()] += self.take_elapsed(now);
+        let is_usual = usage.switches_since(&self.totals.usage) == switches;
+        if is_usual {
+            self.book(State::RUN, now);
             self.totals.usage = usage;
-        } else if self.state == State::RUNQUEUE && counted == switches {
-            self.repair_switch_in(thread, now);
-        } else {
-            self.repair(thread, now);
         }
+        is_usual
     }
 
-    #[inline(always)]
-    fn catch_up(&mut self, thread: impl Witness, now: u64) {
-        let cut_ns = thread.window().last_cut(now);
-        if self.booked_ns < cut_ns {
-            self.cross(thread, now, cut_ns);
-        }
-    }
-
-    /// Books the present state up to a cut, just as the reader does for a thread with no events.
-    #[cold]
+    /// Takes the ledger past the last cut, and returns the time to use for the event. Two CPUs'
+    /// clocks can disagree, and a ledger never goes back.
     #[inline(never)]
-    fn cross(&mut self, thread: impl Witness, now: u64, cut_ns: u64) {
-        self.book(cut_ns);
+    fn catch_up(&mut self, thread: impl Witness, now: u64) -> u64 {
+        let window = thread.window();
+        let cut_ns = window.last_cut(now);
+        if self.booked_ns >= cut_ns {
+            return now.max(self.booked_ns);
+        }
+        // This is just what the reader books for a thread with no events.
+        self.book(self.state, cut_ns);
         // A displaced thread ran before the cut. Any other may have run for all the time since.
+        let now = now.max(cut_ns);
         let since_ns = match self.state {
             State::UNKNOWN => 0,
             _ => now - cut_ns,
@@ -216,38 +262,44 @@ impl Ledger {
         let cpu_ns = thread.usage().cpu_ns.saturating_sub(since_ns);
         self.totals.usage.cpu_ns = self.totals.usage.cpu_ns.max(cpu_ns);
 
-        if cut_ns == thread.window().end_ns {
+        if self.state == State::RUNQUEUE {
+            let throttled_ns = self.throttled_ns(thread.quota_clock_ns(self.quota.queue), cut_ns);
+            self.totals.throttled_ns += throttled_ns;
+            self.quota.clock_ns += throttled_ns;
+        }
+        if cut_ns == window.end_ns {
             thread.save(self);
         }
         self.totals.max_wait_ns = 0;
+        now
     }
 
-    /// Only the switch-in was missed, so the wait ended when the CPU time began to grow.
-    #[cold]
-    #[inline(never)]
-    fn repair_switch_in(&mut self, thread: impl Witness, now: u64) {
-        thread.count_missed();
+    /// Books time with missed events in it, which ends in a run.
+    #[inline(always)]
+    fn repair_run(&mut self, thread: impl Witness, now: u64, switches: u32) {
         let usage = thread.usage();
-        let ran = usage.cpu_ns.saturating_sub(self.totals.usage.cpu_ns);
-        self.book(now.saturating_sub(ran));
-        self.end_wait(thread);
-        self.totals.ns[State::RUN.index()] += self.take_elapsed(now);
-        self.totals.usage = usage;
+        if self.state == State::RUNQUEUE && usage.switches_since(&self.totals.usage) == switches {
+            // Only the switch-in was missed, so the wait ended when the CPU time began to grow.
+            self.end_wait(thread, now - self.ran_ns(&usage, now));
+        }
+        self.repair(thread, now);
     }
 
     /// Books time with missed events in it: as run what the kernel's totals prove, the rest as unknown.
-    #[cold]
     #[inline(never)]
     fn repair(&mut self, thread: impl Witness, now: u64) {
         if self.state != State::UNKNOWN {
             thread.count_missed();
         }
         let usage = thread.usage();
-        let elapsed = self.take_elapsed(now);
-        let ran = usage.cpu_ns.saturating_sub(self.totals.usage.cpu_ns);
-        let ran = ran.min(elapsed);
-        self.totals.ns[State::RUN.index()] += ran;
-        self.totals.ns[State::UNKNOWN.index()] += elapsed - ran;
+        self.book(State::UNKNOWN, now - self.ran_ns(&usage, now));
+        self.book(State::RUN, now);
         self.totals.usage = usage;
+    }
+
+    #[inline(always)]
+    fn ran_ns(&self, usage: &Usage, now: u64) -> u64 {
+        let ran_ns = usage.cpu_ns.saturating_sub(self.totals.usage.cpu_ns);
+        ran_ns.min(now - self.booked_ns)
     }
 }

@@ -15,12 +15,13 @@ const TASK_FROZEN: u32 = 0x8000;
 pub struct State(u16);
 
 impl State {
-    pub const RUN: Self = Self(0);
-    pub const RUNQUEUE: Self = Self(1);
-    pub const SLEEP: Self = Self(2);
-    pub const BLOCKED: Self = Self(3);
-    pub const IOWAIT: Self = Self(4);
-    pub const STOPPED: Self = Self(5);
+    // The sleeps come first. Older verifiers can follow an upper bound, but not a range.
+    pub const SLEEP: Self = Self(0);
+    pub const BLOCKED: Self = Self(1);
+    pub const IOWAIT: Self = Self(2);
+    pub const STOPPED: Self = Self(3);
+    pub const RUN: Self = Self(4);
+    pub const RUNQUEUE: Self = Self(5);
     /// An event was missed, and the next one has not come yet.
     pub const UNKNOWN: Self = Self(6);
     pub const DEAD: Self = Self(7);
@@ -28,9 +29,15 @@ impl State {
     /// How many states collect time: all but [`Self::DEAD`].
     pub const TIMED: usize = 7;
 
+    /// The bits of `task->__state` without which a sleep is plain [`Self::SLEEP`].
+    pub const TELLING_BITS: u32 =
+        TASK_UNINTERRUPTIBLE | TASK_STOPPED_OR_TRACED | TASK_DEAD | TASK_RTLOCK_WAIT | TASK_FROZEN;
+
     /// The kind of sleep that a non-zero `task->__state` stands for.
     #[inline(always)]
     pub fn of_sleeper(task_state: u32, in_iowait: bool, frozen: bool) -> Self {
+        // The cgroup freezer leaves a thread in S. It also flags one that waits in vfork, in D.
+        let frozen = frozen && task_state & TASK_UNINTERRUPTIBLE == 0;
         if task_state & TASK_DEAD != 0 {
             Self::DEAD
         } else if frozen || task_state & (TASK_STOPPED_OR_TRACED | TASK_FROZEN) != 0 {
@@ -50,7 +57,7 @@ impl State {
     /// Whether only a wakeup can end this state.
     #[inline(always)]
     pub fn is_asleep(self) -> bool {
-        (Self::SLEEP.0..=Self::STOPPED.0).contains(&self.0)
+        self.0 <= Self::STOPPED.0
     }
 
     /// This state's place in [`Totals::ns`](crate::Totals::ns).

@@ -11,16 +11,25 @@ const FIRST_BOUND_LOG2: u32 = 10;
 /// The bucket that a wait falls in. Waits past the last bound go in the last bucket.
 #[inline(always)]
 pub fn bucket_of(wait_ns: u64) -> usize {
-    // BPF has no instruction for leading zeros, and this search is shorter than LLVM's stand-in.
-    let mut rest = wait_ns >> (FIRST_BOUND_LOG2 - 1);
-    let mut bucket = 0;
-    for step in [16, 8, 4, 2, 1] {
-        if rest >> step != 0 {
-            rest >>= step;
-            bucket += step;
+    // BPF has no instruction for leading zeros. A table takes most waits in one step.
+    static BIT_LENGTHS: [u8; 256] = {
+        let mut lengths = [0; 256];
+        let mut n = 1;
+        while n < lengths.len() {
+            lengths[n] = n.ilog2() as u8 + 1;
+            n += 1;
         }
+        lengths
+    };
+    let steps = wait_ns >> FIRST_BOUND_LOG2;
+    let length = |shift: usize| shift + usize::from(BIT_LENGTHS[(steps >> shift) as u8 as usize]);
+    match steps {
+        ..0x100 => length(0),
+        0x100..0x1_0000 => length(8),
+        0x1_0000..0x100_0000 => length(16),
+        0x100_0000..0x400_0000 => length(24),
+        _ => BUCKETS - 1,
     }
-    bucket.min(BUCKETS - 1)
 }
 
 /// A bucket's exclusive upper bound.
@@ -40,9 +49,13 @@ pub struct Usage {
 
 impl Usage {
     #[inline(always)]
-    pub(crate) fn switches(&self) -> u32 {
-        self.voluntary_switches
-            .wrapping_add(self.involuntary_switches)
+    pub(crate) fn switches_since(&self, earlier: &Self) -> u32 {
+        let sum = |usage: &Self| {
+            usage
+                .voluntary_switches
+                .wrapping_add(usage.involuntary_switches)
+        };
+        sum(self).wrapping_sub(sum(earlier))
     }
 }
 

@@ -80,11 +80,11 @@ fn steps(loss: f64, lateness: f64) -> impl Strategy<Value = Vec<Step>> {
     let chance = prop::bool::weighted;
     let step = prop_oneof![
         // Round numbers make events fall exactly on cuts.
-        4 => (0..8_u64, chance(0.3)).prop_map(|(n, is_throttled)| Step::Pass { ns: n * 500, is_throttled }),
-        4 => (state, chance(1.0 - loss)).prop_map(|(state, is_delivered)| Step::Move { state, is_delivered }),
+        4 => (0..8_u64, chance(0.3)).prop_map(|(n, is_throttled)| Step::Pass { ns: n * 5000, is_throttled }),
+        4 => (state, chance(loss)).prop_map(|(state, is_lost)| Step::Move { state, is_delivered: !is_lost }),
         1 => Just(Step::SpuriousWakeup),
         2 => (1..12_i64, chance(lateness), chance(0.3)).prop_map(|(n, is_late, is_interrupted)| {
-            Step::Read { next_in_ns: if is_late { -n * 500 } else { n * 500 }, is_interrupted }
+            Step::Read { next_in_ns: if is_late { -n * 5000 } else { n * 5000 }, is_interrupted }
         }),
     ];
     prop::collection::vec(step, 0..120)
@@ -109,7 +109,7 @@ impl World {
             throttle_clock_ns: 0.into(),
             window: Window {
                 start_ns: BORN_NS,
-                end_ns: BORN_NS + 2000,
+                end_ns: BORN_NS + 20_000,
             }
             .into(),
             saved: None.into(),
@@ -129,11 +129,11 @@ impl World {
         steps.iter().for_each(|step| world.step(step));
         for _ in 0..3 {
             world.step(&Step::Pass {
-                ns: 6000,
+                ns: 60_000,
                 is_throttled: false,
             });
             world.step(&Step::Read {
-                next_in_ns: 6000,
+                next_in_ns: 60_000,
                 is_interrupted: false,
             });
         }
@@ -219,9 +219,9 @@ impl World {
             .get()
             .filter(|saved| saved.booked_ns == end_ns);
         let ledger = saved.unwrap_or(live);
-        let open_ns = match ledger.state {
-            State::RUNQUEUE => ledger.throttled_ns(self.kernel.throttle_clock_ns.get(), end_ns),
-            _ => 0,
+        let open_ns = match ledger.has_open_wait(end_ns) {
+            true => ledger.throttled_ns(self.kernel.throttle_clock_ns.get(), end_ns),
+            false => 0,
         };
         self.intervals
             .push((window, self.cursor.advance(&ledger, end_ns, open_ns)));
@@ -322,7 +322,7 @@ proptest! {
         for _ in 0..3 {
             world.make_move(State::DEAD, true);
         }
-        world.step(&Step::Pass { ns: 6000, is_throttled: false });
+        world.step(&Step::Pass { ns: 60_000, is_throttled: false });
         world.read(1, false);
         let usage = world.kernel.usage.get();
         prop_assert_eq!(world.sum(|totals| totals.usage.cpu_ns), usage.cpu_ns);
@@ -331,7 +331,9 @@ proptest! {
     }
 
     #[test]
-    fn nothing_is_wrong_in_silence(steps in steps(0.1, 0.0)) {
+    fn nothing_is_wrong_in_silence(mut steps in steps(0.1, 0.0)) {
+        // A spurious wakeup after a missed one looks just like the real one.
+        steps.retain(|step| !matches!(step, Step::SpuriousWakeup));
         let mut world = World::live(&steps);
         // A loss shows at the next switch.
         for _ in 0..3 {
@@ -342,7 +344,7 @@ proptest! {
     }
 
     #[test]
-    fn a_wait_is_below_its_buckets_bound_and_not_below_the_one_before(wait_ns in (0..37, 0..3_u64).prop_map(|(e, d)| (1 << e) + d - 1)) {
+    fn a_wait_is_below_its_buckets_bound_and_not_below_the_one_before(wait_ns in (0..37_u32, 0..3_u64).prop_map(|(e, d)| 2_u64.pow(e) + d - 1)) {
         let bucket = bucket_of(wait_ns);
         prop_assert!(wait_ns < bucket_bound_ns(bucket));
         prop_assert!(bucket == 0 || wait_ns >= bucket_bound_ns(bucket - 1));
@@ -353,11 +355,11 @@ proptest! {
 fn a_throttled_wait_that_spans_cuts_is_shared_among_them() {
     let wait = [
         Step::Pass {
-            ns: 2000,
+            ns: 20_000,
             is_throttled: true,
         },
         Step::Read {
-            next_in_ns: 2000,
+            next_in_ns: 20_000,
             is_interrupted: false,
         },
     ];
@@ -371,7 +373,7 @@ fn a_throttled_wait_that_spans_cuts_is_shared_among_them() {
         .iter()
         .map(|(_, totals)| totals.throttled_ns)
         .collect();
-    assert_eq!(throttled, [2000, 2000, 0, 0, 0]);
+    assert_eq!(throttled, [20_000, 20_000, 0, 0, 0]);
 }
 
 #[test]
@@ -382,4 +384,5 @@ fn the_kernels_states_map_to_the_six() {
     assert_eq!([0x104, 0x8, 0x8000].map(of), [State::STOPPED; 3]);
     assert_eq!(State::of_sleeper(0x2, true, false), State::IOWAIT);
     assert_eq!(State::of_sleeper(0x1, false, true), State::STOPPED);
+    assert_eq!(State::of_sleeper(0x2102, false, true), State::BLOCKED);
 }

@@ -20,7 +20,7 @@ static BLANK: CgroupName = CgroupName {
 };
 
 /// The id of the task's cgroup, in the hierarchy that has the cpu controller.
-#[inline(never)]
+#[inline(always)]
 pub fn identify(task: u64) -> u64 {
     if layout!(task_cgroups) == ABSENT {
         return 0;
@@ -41,8 +41,11 @@ pub fn identify(task: u64) -> u64 {
 }
 
 /// Returns the parent if its name may be needed too, and otherwise 0.
+///
+/// The verifier walks an exported function once, and any other again for each call.
 #[inline(never)]
-fn record_name(cgroup: u64) -> u64 {
+#[unsafe(no_mangle)]
+extern "C" fn record_name(cgroup: u64) -> u64 {
     let id = id_of(cgroup);
     let known = CGROUP_NAMES.get_ptr(id).is_some();
     if known || CGROUP_NAMES.insert(id, &BLANK, BPF_NOEXIST.into()).is_err() {

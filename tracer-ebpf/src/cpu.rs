@@ -13,32 +13,29 @@ use crate::task::Task;
 /// A CPU's ledger, brought past the last cut.
 #[inline(always)]
 pub fn ledger(cpu: u32, window: Window, now: u64) -> Option<&'static mut CpuLedger> {
-    let CpuSlot {
-        ledger,
-        saved,
-        saved_at_ns,
-        ..
-    } = element(&CPUS, cpu)?;
-    ledger.catch_up(window, now, |ledger| save(ledger, saved, saved_at_ns));
-    Some(ledger)
+    let slot: &mut CpuSlot = element(&CPUS, cpu)?;
+    slot.ledger.catch_up(window, now, |ledger| {
+        // SAFETY: a reference is valid to read. A plain copy would be made a byte at a time.
+        slot.saved = unsafe { core::ptr::read_volatile(ledger) };
+        publish(&mut slot.saved_at_ns, ledger.booked_ns);
+    });
+    Some(&mut slot.ledger)
 }
 
+/// Brings a CPU's ledger past the last cut, and puts it right if it doesn't know that `task` is there.
 #[cold]
 #[inline(never)]
-fn save(ledger: &CpuLedger, saved: &mut CpuLedger, saved_at_ns: &mut u64) {
-    *saved = *ledger;
-    publish(saved_at_ns, ledger.booked_ns);
-}
-
-/// Puts the ledger right when `task` is on the CPU, and no switch has said so.
-#[cold]
-#[inline(never)]
-pub fn resync(ledger: &mut CpuLedger, cpu: u32, task: Task, now: u64) {
-    if let Some(control) = control() {
-        displace(ledger, cpu, control);
+pub fn catch_up(cpu: u32, task: Task, now: u64) {
+    let Some(control) = control() else { return };
+    let Some(ledger) = ledger(cpu, control.window, now) else {
+        return;
+    };
+    if ledger.task == task.address() {
+        return;
     }
+    displace(ledger, cpu, control);
     if config!(verbose) != 0 && ledger.state != CpuState::OFFLINE {
-        log_gap(cpu, now - ledger.switched_ns);
+        log_gap(cpu);
     }
     if task.kernel_tid() == 0 {
         return ledger.enter(now, CpuState::IDLE, task.address(), NO_SLOT);
@@ -64,6 +61,6 @@ pub fn displace(ledger: &CpuLedger, cpu: u32, control: &mut Control) {
 }
 
 #[inline(never)]
-fn log_gap(cpu: u32, ns: u64) {
-    debug!(&(), "CPU {} missed a switch in the last {} ns", cpu, ns);
+fn log_gap(cpu: u32) {
+    debug!(&(), "CPU {} missed a switch", cpu);
 }

@@ -46,12 +46,8 @@ fn log_full() {
 /// A thread other than the leader takes over the leader's tid when it execs.
 #[btf_tracepoint(function = "sched_process_exec")]
 pub fn sched_process_exec(context: BtfTracePointContext) {
-    let task = argument::<Task>(&context, 0).address();
-    if let Some(control) = enabled()
-        && let Some(identity) = identity(owned_by(task))
-    {
-        slot::identify(identity, task, control);
-    }
+    let task = argument::<Task>(&context, 0).bare_address();
+    slot::identify(owned_by(task), task);
 }
 
 /// This fires before the task's own `comm` changes.

@@ -2,8 +2,8 @@
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
+use tracer_common::State;
 use tracer_common::abi::NO_SLOT;
-use tracer_common::{CpuState, State};
 
 use crate::atomic::increment;
 use crate::config::layout;
@@ -28,22 +28,13 @@ pub fn calibrate(_: RawTracePointContext) {
 /// in flight there. It also brings the running thread's totals up to date.
 #[raw_tracepoint]
 pub fn flush(_: RawTracePointContext) {
-    sample(Task::current());
-}
-
-#[inline(always)]
-fn sample(task: Task) -> Option<()> {
-    let control = enabled()?;
-    let (now, cpu) = (now(), this_cpu());
-    let cpu_ledger = cpu::ledger(cpu, control.window, now)?;
-    if cpu_ledger.task != task.address() {
-        cpu::resync(cpu_ledger, cpu, task, now);
-    }
-    if cpu_ledger.state == CpuState::BUSY {
-        let (thread, ledger) = Thread::at(task, cpu_ledger.slot, now)?;
+    let (task, now, cpu) = (Task::current(), now(), this_cpu());
+    cpu::catch_up(cpu, task, now);
+    if task.kernel_tid() != 0
+        && let Some((thread, ledger)) = Thread::find(task, now)
+    {
         ledger.sample(thread, now, cpu);
     }
-    Some(())
 }
 
 /// Answers with a run queue's throttle clock, and with its CPU if it is throttled now.

@@ -4,12 +4,12 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use tracer_common::abi::NO_SLOT;
+use tracer_common::abi::{CpuSlot, NO_SLOT};
 use tracer_common::{CpuState, State};
 
 use crate::config::layout;
 use crate::cpu;
-use crate::maps::enabled;
+use crate::maps::{CPUS, element, enabled};
 use crate::slot::Thread;
 use crate::task::Task;
 
@@ -35,57 +35,51 @@ pub fn this_cpu() -> u32 {
 
 #[btf_tracepoint(function = "sched_wakeup")]
 pub fn sched_wakeup(context: BtfTracePointContext) {
-    wakeup(argument(&context, 0));
-}
-
-#[inline(always)]
-fn wakeup(task: Task) -> Option<()> {
-    enabled()?;
+    let Some(control) = enabled() else { return };
     let now = now();
-    let (thread, ledger) = Thread::find(task, task.kernel_tid(), now)?;
-    ledger.wake(thread, now);
-    Some(())
+    let (task, cut_ns): (Task, _) = (argument(&context, 0), control.window.last_cut(now));
+    let found = Thread::hinted(task, task.kernel_tid());
+    if !found.is_some_and(|(thread, ledger)| ledger.try_wake(thread, cut_ns, now)) {
+        wake(task, now);
+    }
 }
 
 #[btf_tracepoint(function = "sched_switch")]
 pub fn sched_switch(context: BtfTracePointContext) {
-    switch(&context);
-}
-
-#[inline(always)]
-fn switch(context: &BtfTracePointContext) -> Option<()> {
-    let control = enabled()?;
+    let Some(control) = enabled() else { return };
     let (now, cpu) = (now(), this_cpu());
-    let cpu_ledger = cpu::ledger(cpu, control.window, now)?;
+    let cut_ns = control.window.last_cut(now);
+    let Some(CpuSlot { ledger: here, .. }) = element(&CPUS, cpu) else {
+        return;
+    };
 
-    let prev: Task = argument(context, 1);
-    if cpu_ledger.task != prev.address() {
-        cpu::resync(cpu_ledger, cpu, prev, now);
+    let prev: Task = argument(&context, 1);
+    if here.task != prev.address() || here.booked_ns < cut_ns {
+        cpu::catch_up(cpu, prev, now);
     }
-    if cpu_ledger.state == CpuState::BUSY
-        && let Some((thread, ledger)) = Thread::at(prev, cpu_ledger.slot, now)
-    {
-        let state = leaving_state(context, prev);
-        ledger.switch_out(thread, now, state);
-        if state == State::DEAD {
-            thread.close(ledger);
+    here.totals.switches += 1;
+    if here.state == CpuState::BUSY {
+        let state = leaving_state(&context, prev);
+        let found = Thread::at(prev, here.slot).filter(|_| state != State::DEAD);
+        if !found.is_some_and(|(thread, ledger)| ledger.try_switch_out(thread, cut_ns, now, state))
+        {
+            switch_out(prev, now, state);
         }
     }
 
-    let next: Task = argument(context, 2);
-    let (state, slot) = match next.kernel_tid() {
-        0 => (CpuState::IDLE, NO_SLOT),
-        tid => match Thread::find(next, tid, now) {
-            Some((thread, ledger)) => {
-                ledger.switch_in(thread, now, cpu);
-                (CpuState::BUSY, thread.slot)
-            }
-            None => (CpuState::BUSY, NO_SLOT),
-        },
+    let next: Task = argument(&context, 2);
+    let kernel_tid = next.kernel_tid();
+    if kernel_tid == 0 {
+        return here.enter(now, CpuState::IDLE, next.address(), NO_SLOT);
+    }
+    let slot = if let Some((thread, ledger)) = Thread::hinted(next, kernel_tid)
+        && ledger.try_switch_in(thread, cut_ns, now, cpu)
+    {
+        thread.slot
+    } else {
+        switch_in(next, now, cpu)
     };
-    cpu_ledger.enter(now, state, next.address(), slot);
-    cpu_ledger.totals.switches += 1;
-    Some(())
+    here.enter(now, CpuState::BUSY, next.address(), slot);
 }
 
 #[inline(always)]
@@ -97,5 +91,35 @@ fn leaving_state(context: &BtfTracePointContext, prev: Task) -> State {
     prev.state_on_leaving(|| match layout!(switch_has_prev_state) {
         0 => 0,
         _ => argument::<u64>(context, 3) as u32,
+    })
+}
+
+// The hooks above hold only the usual case, with no call but the clock's. These take the rest.
+
+#[cold]
+#[inline(never)]
+fn wake(task: Task, now: u64) {
+    if let Some((thread, ledger)) = Thread::find(task, now) {
+        ledger.wake(thread, now);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn switch_out(task: Task, now: u64, state: State) {
+    if let Some((thread, ledger)) = Thread::find(task, now) {
+        ledger.switch_out(thread, now, state);
+        if state == State::DEAD {
+            thread.close(ledger);
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn switch_in(task: Task, now: u64, cpu: u32) -> u32 {
+    Thread::find(task, now).map_or(NO_SLOT, |(thread, ledger)| {
+        ledger.switch_in(thread, now, cpu);
+        thread.slot
     })
 }

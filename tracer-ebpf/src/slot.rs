@@ -33,22 +33,23 @@ pub struct Thread {
 impl Thread {
     /// The thread and its ledger. A thread that has none is given one, if there is room.
     #[inline(always)]
-    pub fn find(task: Task, kernel_tid: u32, now: u64) -> Option<(Self, &'static mut Ledger)> {
-        // SAFETY: the index is in bounds, and any value is a harmless guess.
-        let slot = unsafe { hint(kernel_tid).read_volatile() };
-        Self::at(task, slot, now)
-    }
-
-    /// As [`Self::find`], when the caller has its own guess.
-    #[inline(always)]
-    pub fn at(task: Task, slot: u32, now: u64) -> Option<(Self, &'static mut Ledger)> {
-        if let Some(ledger) = element(&LEDGERS, slot)
-            && ledger.task == task.address()
-        {
-            return Some((Self { task, slot }, ledger));
-        }
+    pub fn find(task: Task, now: u64) -> Option<(Self, &'static mut Ledger)> {
         let slot = find_or_open(task, now);
         Some((Self { task, slot }, element(&LEDGERS, slot)?))
+    }
+
+    /// The thread and its ledger, if the hint for its tid is right.
+    #[inline(always)]
+    pub fn hinted(task: Task, kernel_tid: u32) -> Option<(Self, &'static mut Ledger)> {
+        // SAFETY: the index is in bounds, and any value is a harmless guess.
+        Self::at(task, unsafe { hint(kernel_tid).read_volatile() })
+    }
+
+    /// The thread and its ledger, if `slot` is its own.
+    #[inline(always)]
+    pub fn at(task: Task, slot: u32) -> Option<(Self, &'static mut Ledger)> {
+        let ledger = element(&LEDGERS, slot).filter(|ledger| ledger.task == task.address())?;
+        Some((Self { task, slot }, ledger))
     }
 
     /// Leaves a dead thread's slot for the reader to collect and free.
@@ -136,7 +137,7 @@ pub fn find_or_open(task: Task, now: u64) -> u32 {
 
 #[inline(always)]
 pub fn hint_at(task: Task, slot: u32) {
-    // SAFETY: as in `Thread::find`.
+    // SAFETY: as in `Thread::hinted`.
     unsafe { hint(task.kernel_tid()).write_volatile(slot) };
 }
 
@@ -165,7 +166,7 @@ pub fn open(task: Task, now: u64, mark: u32) -> u32 {
     identity.opened_ns = now;
     // SAFETY: a reference is valid to read. A plain copy would be made a byte at a time.
     identity.opened_usage = unsafe { core::ptr::read_volatile(&ledger.totals.usage) };
-    identify(identity, task.address(), control);
+    identify(slot, task.bare_address());
 
     let claimed = ledger.state != State::DEAD
         && OWNERS
@@ -192,9 +193,13 @@ fn allocate(control: &mut Control) -> u32 {
     }
 }
 
-/// Reads who a task is, as of now.
+/// Reads who a task is, as of now. It is exported so that the verifier walks it once, and so it has a result.
 #[inline(never)]
-pub fn identify(identity: &mut Identity, task: u64, control: &Control) {
+#[unsafe(no_mangle)]
+pub extern "C" fn identify(slot: u32, task: u64) -> u32 {
+    let (Some(identity), Some(control)) = (identity(slot), control()) else {
+        return 0;
+    };
     let leader = peek(task, layout!(task_group_leader));
     let parent = peek(leader, layout!(task_real_parent));
     identity.tid = visible_id(task, control);
@@ -203,6 +208,7 @@ pub fn identify(identity: &mut Identity, task: u64, control: &Control) {
     identity.process_start_ns = peek(leader, layout!(task_start_boottime));
     rename(identity, task + u64::from(layout!(task_comm)));
     identity.cgroup = cgroup::identify(task);
+    identity.tid
 }
 
 #[inline(always)]

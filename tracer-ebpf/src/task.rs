@@ -1,6 +1,8 @@
 //! Reads a `task_struct` at the running kernel's offsets.
 
-use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_probe_read_kernel};
+use core::mem::MaybeUninit;
+
+use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_probe_read_kernel};
 use tracer_common::abi::{ABSENT, Control};
 use tracer_common::{State, Usage};
 
@@ -29,9 +31,14 @@ impl Typed {
 
 /// Reads through a bare address, with a helper call. A fault reads as 0.
 #[inline(always)]
-pub fn peek<T: Default>(address: u64, offset: u32) -> T {
-    // SAFETY: the helper accepts any address, and `T` is always plain data.
-    unsafe { bpf_probe_read_kernel((address + u64::from(offset)) as *const T) }.unwrap_or_default()
+pub fn peek<T: Into<u64>>(address: u64, offset: u32) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    let from = (address + u64::from(offset)) as *const _;
+    // SAFETY: the helper accepts any address and always fills `value`, which is an integer.
+    unsafe {
+        bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, from);
+        value.assume_init()
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -49,6 +56,13 @@ impl Task {
     #[inline(always)]
     pub fn address(self) -> u64 {
         self.0.address()
+    }
+
+    /// The address as a number that the verifier has lost track of, which an exported function needs.
+    #[inline(always)]
+    pub fn bare_address(self) -> u64 {
+        let address = self.address();
+        peek((&raw const address) as u64, 0)
     }
 
     /// The tid in the first pid namespace. It is 0 for a CPU's idle task.
@@ -95,11 +109,22 @@ impl Task {
     /// once a waker has got to the live state, only the one that was seen tells the kind of sleep.
     #[inline(always)]
     pub fn state_on_leaving(self, seen_state: impl FnOnce() -> u32) -> State {
-        match self.raw_state() {
-            0 => State::RUNQUEUE,
-            TASK_WAKING => self.kind_of_sleep(seen_state()),
-            state => self.kind_of_sleep(state),
+        let state = self.raw_state();
+        if state == 0 {
+            return State::RUNQUEUE;
         }
+        let in_iowait = self.bit(layout!(task_in_iowait.offset), layout!(task_in_iowait.mask));
+        let frozen = self.bit(layout!(task_frozen.offset), layout!(task_frozen.mask));
+        if state & (State::TELLING_BITS | TASK_WAKING) | in_iowait | frozen == 0 {
+            return State::SLEEP;
+        }
+        core::hint::cold_path();
+        let state = if state == TASK_WAKING {
+            seen_state()
+        } else {
+            state
+        };
+        State::of_sleeper(state, in_iowait != 0, frozen != 0)
     }
 
     /// The state of a thread that is found, with no event to go by.
@@ -131,12 +156,11 @@ impl Task {
     }
 
     #[inline(always)]
-    fn kind_of_sleep(self, state: u32) -> State {
-        let bit =
-            |offset, mask| offset != ABSENT && u32::from(self.0.load::<u8>(offset)) & mask != 0;
-        let in_iowait = bit(layout!(task_in_iowait.offset), layout!(task_in_iowait.mask));
-        let frozen = bit(layout!(task_frozen.offset), layout!(task_frozen.mask));
-        State::of_sleeper(state, in_iowait, frozen)
+    fn bit(self, offset: u32, mask: u32) -> u32 {
+        match offset {
+            ABSENT => 0,
+            _ => u32::from(self.0.load::<u8>(offset)) & mask,
+        }
     }
 }
 

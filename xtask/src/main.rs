@@ -1,5 +1,6 @@
 //! `cargo xtask`: builds, tests, measures and installs tracer.
 
+mod bench;
 mod ebpf;
 mod shell;
 mod suite;
@@ -9,6 +10,7 @@ mod vm;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
@@ -44,12 +46,22 @@ enum Task {
     },
     /// Run the end-to-end tests on other kernels, in QEMU
     Vm(vm::Args),
+    /// Measure tracer beside its peers, and print the table in docs/cost.md
+    Bench {
+        /// [default: all]
+        names: Vec<String>,
+    },
     /// Run rustfmt, clippy and cargo check on all the code
     Lint,
 }
 
-fn main() -> Result<()> {
-    match Task::parse() {
+fn main() -> ExitCode {
+    let result = perform(Task::parse()).inspect_err(|error| eprintln!("xtask: {error:#}"));
+    ExitCode::from(u8::from(result.is_err()))
+}
+
+fn perform(task: Task) -> Result<()> {
+    match task {
         Task::BuildEbpf { check } => ebpf::build(check),
         Task::Run { .. } => {
             // clap would swallow a leading `--`, which `tracer run -- CMD` needs.
@@ -66,6 +78,7 @@ fn main() -> Result<()> {
         }
         Task::Test { args } => suite::run(&args),
         Task::Vm(args) => vm::run(&args),
+        Task::Bench { names } => bench::run(&names),
         Task::Lint => {
             cargo("fmt --all --check").run()?;
             cargo("check --locked --workspace --all-targets").run()?;

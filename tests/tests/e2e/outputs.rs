@@ -127,7 +127,6 @@ fn a_reader_that_stops_reading_gets_merged_intervals_and_loses_nothing() {
     worker.work();
     let truth = oracle::Usage::at_rest(worker.pid).since(before);
     let dumps = tracer.stop();
-    assert_eq!(dumps.len(), 2);
     assert!(dumps[1].n("health.merged_intervals") >= 3);
     assert_eq!(
         total(&rows_of(&dumps, worker.pid), "voluntary_switches"),

@@ -53,12 +53,12 @@ fields! {
 impl Field {
     /// The figures that add up to [`Self::Alive`], in the order of the state machine's totals.
     pub const STATES: [Self; tracer_common::State::TIMED] = [
-        Self::Run,
-        Self::Runqueue,
         Self::Sleep,
         Self::Blocked,
         Self::Iowait,
         Self::Stopped,
+        Self::Run,
+        Self::Runqueue,
         Self::Unknown,
     ];
 

@@ -36,6 +36,16 @@ pub struct Args {
     test_args: Vec<String>,
 }
 
+/// Runs a shell command in one guest.
+pub fn shell(guest: &str, command: &str) -> Result<()> {
+    run(&Args {
+        guests: vec![guest.into()],
+        jobs: 1,
+        shell: Some(command.into()),
+        test_args: Vec::new(),
+    })
+}
+
 pub fn run(args: &Args) -> Result<()> {
     let is_chosen =
         |guest: &&Guest| args.guests.is_empty() || args.guests.iter().any(|n| n == guest.name);
@@ -62,7 +72,7 @@ pub fn run(args: &Args) -> Result<()> {
     let (boots, tally) = (Mutex::new(boots.into_iter()), Mutex::new(Tally::default()));
     let work = || -> Result<()> {
         while let Some((guest, image)) = boots.lock().ok().and_then(|mut boots| boots.next()) {
-            let result = boot(guest, guest.qemu(&image))?;
+            let result = boot(guest, guest.qemu(&image), args.shell.is_none())?;
             tally
                 .lock()
                 .map_err(|_| anyhow!("a worker panicked"))?
@@ -111,7 +121,7 @@ fn build(arch: Arch) -> Result<Vec<Built>> {
     Ok(built)
 }
 
-fn boot(guest: &Guest, qemu: Command) -> Result<Tally> {
+fn boot(guest: &Guest, qemu: Command, runs_tests: bool) -> Result<Tally> {
     let mut limited = shell::command("timeout", ["--foreground", TIME_LIMIT]);
     limited.arg(qemu.get_program()).args(qemu.get_args());
     limited.stdin(std::process::Stdio::null());

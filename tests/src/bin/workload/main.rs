@@ -50,6 +50,9 @@ fn main() {
     args.cpu.into_iter().for_each(cpu::pin);
     if let Some(nice) = args.nice {
         rustix::process::nice(nice).unwrap();
+        // With autogroups a nice value counts only within a session, and a session has one too.
+        rustix::process::setsid().unwrap();
+        let _ = std::fs::write("/proc/self/autogroup", nice.to_string());
     }
     if let Some(hex) = &args.name {
         let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();

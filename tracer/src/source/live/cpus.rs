@@ -36,7 +36,7 @@ impl Cpus {
     pub fn idle_since_ns(&self, cpu: u32, end_ns: u64) -> Option<u64> {
         let is_possible = self.possible().contains(&cpu);
         let ledger = is_possible.then(|| self.ledger(cpu as usize, end_ns))?;
-        (ledger.state == CpuState::IDLE).then_some(ledger.switched_ns)
+        (ledger.state == CpuState::IDLE).then_some(ledger.entered_ns)
     }
 
     /// A row for each CPU that has ever been seen online.
@@ -45,7 +45,7 @@ impl Cpus {
         let row = |cpu: u32| {
             let ledger = self.ledger(cpu as usize, end_ns);
             let totals = self.cursors[cpu as usize].advance(&ledger, end_ns);
-            (ledger.switched_ns != 0).then(|| Cpu {
+            (ledger.entered_ns != 0).then(|| Cpu {
                 cpu,
                 busy_ns: totals.ns[CpuState::BUSY.index()],
                 idle_ns: totals.ns[CpuState::IDLE.index()],

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use anyhow::Result;
 use tracer_common::abi::{Identity, mark, status};
-use tracer_common::{Cursor, Ledger, State, Window};
+use tracer_common::{Cursor, Ledger, Window};
 
 use super::cgroups::Cgroups;
 
@@ -62,9 +62,9 @@ impl Threads {
         for slot in self.slots.used() {
             if self.slots.status(slot) != status::FREE {
                 let ledger = self.slots.ledger(slot, window.end_ns);
-                let open_throttled_ns = match ledger.state {
-                    State::RUNQUEUE => throttled_ns(&ledger)?,
-                    _ => 0,
+                let open_throttled_ns = match ledger.has_open_wait(window.end_ns) {
+                    true => throttled_ns(&ledger)?,
+                    false => 0,
                 };
                 self.take(slot, &ledger, open_throttled_ns, window, rows)?;
             }

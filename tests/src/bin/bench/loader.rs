@@ -1,0 +1,63 @@
+//! What the loader costs: its CPU time, its start, and the bytes that it writes.
+
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use tracer_tests::oracle::Usage;
+use tracer_tests::{Tracer, Workload};
+
+use crate::report::{compare, digits, median, state};
+use crate::tool::Tool;
+
+pub fn cpu_per_dump() {
+    const DUMPS: u32 = 10;
+    const PEER: &str = "pidstat -t -u -w 1";
+    for threads in [1000, 10_000] {
+        let _sleepers = Workload::ready(&format!("--sleepers {threads} rest"));
+        let lines = ["tracer run", "tracer run -L", PEER];
+        let tools = lines.map(Tool::start);
+        let cpu_ns = || tools.each_ref().map(|tool| Usage::of(tool.pid()).cpu_ns);
+        let before = cpu_ns();
+        thread::sleep(Duration::from_secs(DUMPS.into()));
+        let after = cpu_ns();
+        let ms = |which: usize| (after[which] - before[which]) as f64 / 1e6 / f64::from(DUMPS);
+        for (which, line) in lines[..2].iter().enumerate() {
+            let measure = format!("`{line}`, CPU per dump, {threads} sleeping threads");
+            compare(&measure, "ms", ms(which), PEER, ms(2));
+        }
+    }
+}
+
+pub fn first_dump() {
+    let interval = Duration::from_millis(100);
+    let launch = |_| {
+        let start = Instant::now();
+        let mut tracer = Tracer::run("--interval 100ms");
+        tracer.next_dump();
+        (start.elapsed() - interval).as_secs_f64()
+    };
+    let seconds = digits(median((0..11).map(launch).collect()));
+    state(
+        "first dump after launch, beyond the interval",
+        &format!("{seconds} s"),
+        "",
+    );
+}
+
+pub fn bytes_written() {
+    let directory = tempfile::tempdir().unwrap();
+    let [own, peers] = ["dump", "perf.data"].map(|name| directory.path().join(name));
+    let mut ring = Workload::ready("--cpu 0 ring 2 500000");
+    let tools = [("perf sched record", &peers), ("tracer run", &own)];
+    let tools = tools.map(|(line, file)| Tool::start(&format!("{line} -o {}", file.display())));
+    ring.work();
+    tools.into_iter().rev().for_each(drop);
+    let kb = |file| fs::metadata(file).unwrap().len() as f64 / 1e3;
+    compare(
+        "written over a million switches",
+        "kB",
+        kb(&own),
+        "perf sched record",
+        kb(&peers),
+    );
+}

@@ -1,0 +1,54 @@
+//! Measures tracer beside its peers in one run, and prints the rows of the table in `docs/cost.md`.
+
+mod loader;
+mod memory;
+mod postgres;
+mod report;
+mod switches;
+mod tool;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Benchmark {
+    /// Time added to each switch
+    Switches,
+    /// The loader's CPU time for each dump
+    Dumps,
+    /// Time from launch to the first dump
+    Start,
+    /// Bytes written under a switch-heavy load
+    Bytes,
+    /// The slowdown of a database
+    Pgbench,
+    /// Memory through a soak. It changes `pid_max`, so it runs in a guest alone
+    Memory,
+}
+
+#[derive(Parser)]
+struct Args {
+    /// [default: all that run on the host]
+    benchmarks: Vec<Benchmark>,
+}
+
+fn main() {
+    let mut benchmarks = Args::parse().benchmarks;
+    if benchmarks.is_empty() {
+        benchmarks.extend(
+            Benchmark::value_variants()
+                .iter()
+                .filter(|&&b| b != Benchmark::Memory),
+        );
+    }
+    report::heading();
+    for benchmark in benchmarks {
+        match benchmark {
+            Benchmark::Switches => switches::run(),
+            Benchmark::Dumps => loader::cpu_per_dump(),
+            Benchmark::Start => loader::first_dump(),
+            Benchmark::Bytes => loader::bytes_written(),
+            Benchmark::Pgbench => postgres::slowdown(),
+            Benchmark::Memory => memory::soak(),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! A PostgreSQL server of the test's own, from Debian's package, on a Unix socket in a scratch folder.
+
+use std::fs;
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::machine::wait_until;
+use crate::tracer::{Finished, signal};
+
+/// The server refuses to run as root.
+const NOBODY: u32 = 65534;
+
+pub struct Postgres {
+    server: Child,
+    directory: TempDir,
+}
+
+impl Postgres {
+    /// Returns once it holds pgbench's tables.
+    pub fn start() -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        chown(&directory, Some(NOBODY), Some(NOBODY)).unwrap();
+        succeed(program(&directory, "initdb --no-sync --auth=trust"));
+        let mut server = program(&directory, "postgres -c listen_addresses= -k");
+        let server = server
+            .arg(directory.path())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let is_ready = || Finished::of(&mut program(&directory, "pg_isready")).code == Some(0);
+        wait_until("PostgreSQL is ready", is_ready);
+        succeed(program(&directory, "pgbench --initialize"));
+        Self { server, directory }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.server.id()
+    }
+
+    /// Runs four clients that only read.
+    pub fn transactions_per_second(&self, seconds: u32) -> f64 {
+        let report = succeed(program(
+            &self.directory,
+            &format!("pgbench -n -S -c 4 -T {seconds}"),
+        ));
+        let rest = report.split_once("tps = ").unwrap().1;
+        rest.split(' ').next().unwrap().parse().unwrap()
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        signal(&self.server, Signal::INT);
+        self.server.wait().unwrap();
+    }
+}
+
+fn program(directory: &TempDir, line: &str) -> Command {
+    let versions = fs::read_dir("/usr/lib/postgresql").expect("PostgreSQL is not installed");
+    let mut programs = versions.map(|version| version.unwrap().path().join("bin"));
+    let programs = programs
+        .find(|programs| programs.join("initdb").exists())
+        .unwrap();
+    let mut words = line.split(' ');
+    let mut command = Command::new(programs.join(words.next().unwrap()));
+    command
+        .args(words)
+        .uid(NOBODY)
+        .gid(NOBODY)
+        .current_dir(directory)
+        .env_clear();
+    command
+        .env("PGDATA", "data")
+        .env("PGHOST", directory.path())
+        .env("PGDATABASE", "postgres");
+    command
+}
+
+fn succeed(mut command: Command) -> String {
+    let finished = Finished::of(&mut command);
+    assert_eq!(finished.code, Some(0), "{finished:?}");
+    finished.stdout
+}

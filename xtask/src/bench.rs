@@ -1,0 +1,32 @@
+//! Builds the benchmarks, installs their peers, and runs them.
+
+use anyhow::Result;
+
+use crate::shell::{self, Need, Run, as_root, cargo};
+use crate::vm;
+
+const PEERS: &[Need] = &[
+    Need("runqlat", "libbpf-tools"),
+    Need("pidstat", "sysstat"),
+    Need("perf", "linux-perf"),
+    Need("pg_createcluster", "postgresql"),
+];
+
+/// The one benchmark that changes the whole machine.
+const IN_A_GUEST: &str = "memory";
+
+/// With no names, runs them all.
+pub fn run(names: &[String]) -> Result<()> {
+    let on_the_host: Vec<_> = names.iter().filter(|&name| name != IN_A_GUEST).collect();
+    if names.is_empty() || !on_the_host.is_empty() {
+        shell::install(PEERS)?;
+        cargo("build --locked --release --package tracer --package tracer-tests").run()?;
+        as_root(shell::target().join("release/bench"))
+            .args(&on_the_host)
+            .run()?;
+    }
+    if names.is_empty() || on_the_host.len() < names.len() {
+        vm::shell("6.12", &format!("bench {IN_A_GUEST}"))?;
+    }
+    Ok(())
+}
