@@ -7,6 +7,7 @@ use super::{Error, Inherit, Site, Start, Target, Unavailable, generic};
 use crate::sys::pfm::Pfm;
 
 /// A name that this machine knows, whether or not its event opens.
+#[derive(serde::Serialize)]
 pub(crate) struct Known {
     pub name: String,
     /// `generic`, `sysfs` or `libpfm4`.
@@ -51,11 +52,13 @@ fn known(pmus: &Pmus) -> Vec<Known> {
     known
 }
 
-/// Every known name, with the reason why its event doesn't open here, if it doesn't.
-pub(crate) fn survey() -> Result<Vec<(Known, Option<Unavailable>)>, Error> {
+/// Every known name that has `text` in one of its spellings, with the reason why its event doesn't open here, if it doesn't.
+pub(crate) fn survey(text: &str) -> Result<Vec<(Known, Option<Unavailable>)>, Error> {
     let pmus = Pmus::of_this_machine();
     let mut surveyed = Vec::new();
-    for known in known(&pmus) {
+    let text = text.to_lowercase();
+let matches = |known: &Known| known.aliases.iter().chain([&known.name]).any(|name| name.to_lowercase().contains(&text));
+for known in known(&pmus).into_iter().filter(matches) {
         // Some names mean nothing until the user adds a value.
         let Ok(list) = EventList::parse_for(&known.name, &pmus) else {
             continue;

@@ -43,7 +43,7 @@ mod site;
 mod syntax;
 mod target;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub(crate) use count::Reading;
 pub use count::{Count, Counts};

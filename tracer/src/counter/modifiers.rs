@@ -38,7 +38,7 @@ impl Modifiers {
         Ok(self)
     }
 
-    pub(super) fn names_a_privilege(self) -> bool {
+    pub(crate) fn names_a_privilege(self) -> bool {
         self.user || self.kernel || self.hypervisor
     }
 

@@ -55,7 +55,8 @@ impl Site {
                 site.open_group(list, &plan, target, start)?;
             }
         }
-        Ok(site)
+if start == Start::Now { site.start()?; }
+Ok(site)
     }
 
     fn open_group(

@@ -70,7 +70,7 @@ impl Machine {
     }
 }
 
-fn seeded() -> ProptestConfig {
+pub(crate) fn seeded() -> ProptestConfig {
     ProptestConfig {
         cases: 128,
         rng_seed: RngSeed::Fixed(4),
