@@ -9,6 +9,7 @@ pub mod counter;
 mod model;
 mod output;
 mod source;
+mod stat;
 mod sys;
 
 use std::io::Write;

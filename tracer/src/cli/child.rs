@@ -30,6 +30,11 @@ impl Child {
         })?)))
     }
 
+    /// The command's pid, until it is reaped.
+    pub fn pid(&self) -> Option<Pid> {
+        self.0.as_ref()?.id().map(Pid)
+    }
+
     /// Waits for the command, or for ever if there is none. It is safe to cancel.
     ///
     /// Returns its pid, and the exit status that a shell would give.

@@ -7,6 +7,7 @@ mod flags;
 mod run;
 mod sampler;
 mod signals;
+mod stat;
 mod targets;
 
 use std::io::{self, Write};
@@ -24,6 +25,8 @@ use crate::output::dump;
 enum Command {
     /// Account for every process's time: running, waiting for a CPU, asleep, blocked
     Run(run::Args),
+    /// Count hardware and software events of a command, process, cgroup or CPU
+    Stat(stat::Args),
     /// Say what works on this machine, what doesn't, and how to fix it
     Check,
     /// Print the JSON Schema of a dump
@@ -58,6 +61,12 @@ fn execute(command: Command) -> Result<ExitCode> {
     let _context = runtime.enter();
     match command {
         Command::Run(args) => runtime.block_on(run::run(args)),
+        Command::Stat(args) => {
+            let status = runtime.block_on(stat::run(args));
+            // A write that nobody reads must not keep the process alive.
+            runtime.shutdown_background();
+            status
+        }
         Command::Check => check::run(),
         Command::Schema => {
             writeln!(

@@ -15,7 +15,7 @@ use crate::output::table::Tables;
 use crate::output::{Output, units};
 
 /// How long a signal waits for a reader that has stopped reading.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {

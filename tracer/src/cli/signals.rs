@@ -9,7 +9,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 pub struct Stop {
     interrupt: Signal,
     terminate: Signal,
-    was_requested: bool,
+    pub was_requested: bool,
 }
 
 impl Stop {

@@ -51,18 +51,19 @@ pub fn check_cgroups(selection: &Selection, processes: &[Process]) -> Result<()>
 
 /// Where a cgroup's directory would be.
 pub fn cgroup_directory(cgroup: &str) -> Option<PathBuf> {
-    Some(format!("{}{cgroup}", cpu_hierarchy()?).into())
+    Some(format!("{}{cgroup}", hierarchy("cpu")?).into())
 }
 
 /// A cgroup's path, given either that or its directory.
 pub fn strip_cgroup_mount(text: &str) -> String {
     let real = fs::canonicalize(text).unwrap_or(text.into());
-    let inside = cpu_hierarchy().and_then(|mount| real.strip_prefix(mount).ok());
+    let mut mounts = ["cpu", "perf_event"].into_iter().filter_map(hierarchy);
+    let inside = mounts.find_map(|mount| real.strip_prefix(mount).ok());
     inside.map_or(text.into(), |path| path.to_string_lossy().into())
 }
 
-/// Where the hierarchy that has the cpu controller is mounted.
-fn cpu_hierarchy() -> Option<String> {
+/// Where the hierarchy that has a controller is mounted.
+pub fn hierarchy(controller: &str) -> Option<String> {
     let mounts = fs::read("/proc/self/mounts").ok()?;
     let mounts = String::from_utf8_lossy(&mounts);
     let find = |wanted_kind: &str, wanted_option: Option<&str>| {
@@ -74,5 +75,5 @@ fn cpu_hierarchy() -> Option<String> {
             (kind == wanted_kind && has_option).then(|| point.to_owned())
         })
     };
-    find("cgroup", Some("cpu")).or_else(|| find("cgroup2", None))
+    find("cgroup", Some(controller)).or_else(|| find("cgroup2", None))
 }

@@ -57,8 +57,14 @@ pub(crate) fn survey(text: &str) -> Result<Vec<(Known, Option<Unavailable>)>, Er
     let pmus = Pmus::of_this_machine();
     let mut surveyed = Vec::new();
     let text = text.to_lowercase();
-let matches = |known: &Known| known.aliases.iter().chain([&known.name]).any(|name| name.to_lowercase().contains(&text));
-for known in known(&pmus).into_iter().filter(matches) {
+    let matches = |known: &Known| {
+        known
+            .aliases
+            .iter()
+            .chain([&known.name])
+            .any(|name| name.to_lowercase().contains(&text))
+    };
+    for known in known(&pmus).into_iter().filter(matches) {
         // Some names mean nothing until the user adds a value.
         let Ok(list) = EventList::parse_for(&known.name, &pmus) else {
             continue;

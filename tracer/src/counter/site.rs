@@ -55,8 +55,10 @@ impl Site {
                 site.open_group(list, &plan, target, start)?;
             }
         }
-if start == Start::Now { site.start()?; }
-Ok(site)
+        if start == Start::Now {
+            site.start()?;
+        }
+        Ok(site)
     }
 
     fn open_group(

@@ -37,7 +37,7 @@ pub(crate) enum Inherit {
 /// When counting begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Start {
-Now,
+    Now,
     /// At [`Site::start`](super::Site::start).
     Later,
     /// When the thread next calls exec.

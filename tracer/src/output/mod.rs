@@ -5,6 +5,7 @@ pub mod dump;
 pub mod grid;
 pub mod json;
 pub mod queue;
+pub mod stat;
 pub mod table;
 pub mod text;
 pub mod units;

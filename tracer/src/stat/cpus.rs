@@ -25,13 +25,26 @@ struct OpenCpu {
 }
 
 impl CpuWatch {
-    pub(super) fn open(events: &EventList, chosen: Option<CpuList>, cgroup: Option<File>) -> Result<CpuWatch> {
+    pub(super) fn open(
+        events: &EventList,
+        chosen: Option<CpuList>,
+        cgroup: Option<File>,
+    ) -> Result<CpuWatch> {
         let present = cpu_list("present")?;
-        if let Some(cpu) = chosen.as_ref().and_then(|chosen| chosen.0.difference(&present.0).next()) {
+        if let Some(cpu) = chosen
+            .as_ref()
+            .and_then(|chosen| chosen.0.difference(&present.0).next())
+        {
             bail!("this machine has no CPU {cpu}");
         }
         let retired = Counts::empty(&events.events);
-        let mut watch = CpuWatch { events: events.clone(), chosen, cgroup, open: BTreeMap::new(), retired };
+        let mut watch = CpuWatch {
+            events: events.clone(),
+            chosen,
+            cgroup,
+            open: BTreeMap::new(),
+            retired,
+        };
         watch.follow_hotplug()?;
         if watch.open.is_empty() {
             bail!("none of the chosen CPUs is online");
@@ -42,22 +55,36 @@ impl CpuWatch {
     /// Retires the counters of CPUs that have been offline, and opens those of CPUs that have come online.
     pub(super) fn follow_hotplug(&mut self) -> Result<()> {
         let online = cpu_list("online")?.0;
-        let is_over = |cpu: &u32, open: &mut OpenCpu| !online.contains(cpu) || incarnation(*cpu) != open.incarnation;
+        let is_over = |cpu: &u32, open: &mut OpenCpu| {
+            !online.contains(cpu) || incarnation(*cpu) != open.incarnation
+        };
         for (_, mut ended) in self.open.extract_if(.., is_over) {
             self.retired.merge(ended.site.read()?);
         }
         for cpu in online {
-            if self.open.contains_key(&cpu) || self.chosen.as_ref().is_some_and(|chosen| !chosen.0.contains(&cpu)) {
+            if self.open.contains_key(&cpu)
+                || self
+                    .chosen
+                    .as_ref()
+                    .is_some_and(|chosen| !chosen.0.contains(&cpu))
+            {
                 continue;
             }
             // Taken first, so that a hotplug in between shows at the next look.
             let incarnation = incarnation(cpu);
-            let target = Target::Cpu { cpu, cgroup: self.cgroup.as_ref().map(File::as_fd) };
+            let target = Target::Cpu {
+                cpu,
+                cgroup: self.cgroup.as_ref().map(File::as_fd),
+            };
             let site = match Site::open(&self.events, target, Start::Now) {
-                Err(Error::System { source, .. }) if source.raw_os_error() == Some(libc::ENODEV) => continue,
+                Err(Error::System { source, .. })
+                    if source.raw_os_error() == Some(libc::ENODEV) =>
+                {
+                    continue;
+                }
                 result => result?,
             };
-            
+
             self.open.insert(cpu, OpenCpu { site, incarnation });
         }
         Ok(())

@@ -16,7 +16,12 @@ pub struct Metric {
 /// The most telling figure for one count, given the others and the wall-clock time.
 pub fn derive(count: &Count, all: &Counts, elapsed: Duration) -> Option<Metric> {
     let value = count.value().ok()? as f64;
-    let per = |divisor: f64, unit: &str| (divisor > 0.0).then(|| Metric { value: value / divisor, unit: unit.to_owned() });
+    let per = |divisor: f64, unit: &str| {
+        (divisor > 0.0).then(|| Metric {
+            value: value / divisor,
+            unit: unit.to_owned(),
+        })
+    };
     let per_second = || per(elapsed.as_secs_f64(), "per second");
     if let Some(unit) = &count.event.unit {
         return per(unit.scale.recip(), &unit.name);
@@ -31,7 +36,9 @@ pub fn derive(count: &Count, all: &Counts, elapsed: Duration) -> Option<Metric> 
     } else if generic.is("cycles") {
         // Only all of a CPU's cycles, over all of its time, make its frequency.
         let is_whole = !count.event.modifiers.names_a_privilege() && !count.is_user_only();
-        is_whole.then(|| per(count.enabled().as_nanos() as f64, "GHz")).flatten()
+        is_whole
+            .then(|| per(count.enabled().as_nanos() as f64, "GHz"))
+            .flatten()
     } else if generic.is("instructions") {
         cycles().and_then(|cycles| per(cycles, "instructions per cycle"))
     } else if generic.is("stalled-cycles-frontend") || generic.is("stalled-cycles-backend") {
@@ -50,6 +57,9 @@ fn partner(count: &Count, all: &Counts, wanted: Generic) -> Option<f64> {
             && other.event.modifiers == count.event.modifiers
             && other.is_user_only() == count.is_user_only()
     });
-    let measured = candidates.filter_map(|other| Some((other.running() != count.running(), other.value().ok()?)));
-    measured.min_by_key(|&(ran_apart, _)| ran_apart).map(|(_, value)| value as f64)
+    let measured = candidates
+        .filter_map(|other| Some((other.running() != count.running(), other.value().ok()?)));
+    measured
+        .min_by_key(|&(ran_apart, _)| ran_apart)
+        .map(|(_, value)| value as f64)
 }

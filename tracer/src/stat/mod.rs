@@ -27,15 +27,23 @@ use crate::model::Pid;
 pub enum Subject {
     Tasks(Tasks),
     /// These CPUs or all of them, for these cgroups' directories or for everything.
-    Cpus { cpus: Option<CpuList>, cgroups: Vec<PathBuf> },
+    Cpus {
+        cpus: Option<CpuList>,
+        cgroups: Vec<PathBuf>,
+    },
 }
 
 impl Subject {
     fn threads(&mut self) -> Vec<Task> {
         match self {
             Self::Tasks(tasks) => tasks.now().into_iter().map(|(task, _)| task).collect(),
-            Self::Cpus { cgroups, .. } if cgroups.is_empty() => task::pids().flat_map(Task::threads_of).collect(),
-            Self::Cpus { cgroups, .. } => cgroups.iter().flat_map(|path| subject::threads_in(path)).collect(),
+            Self::Cpus { cgroups, .. } if cgroups.is_empty() => {
+                task::pids().flat_map(Task::threads_of).collect()
+            }
+            Self::Cpus { cgroups, .. } => cgroups
+                .iter()
+                .flat_map(|path| subject::threads_in(path))
+                .collect(),
         }
     }
 }
@@ -70,21 +78,29 @@ impl Tally {
                 if tasks.expects_command {
                     // These never count here, since tracer never calls exec. The command inherits
                     // them, and so is counted from its first instruction.
-                    let target = Target::Thread { tid: 0, inherit: Inherit::Descendants };
+                    let target = Target::Thread {
+                        tid: 0,
+                        inherit: Inherit::Descendants,
+                    };
                     on_threads.push(Site::open(events, target, Start::AtExec)?);
                 }
             }
-            Subject::Cpus { cpus, cgroups } if cgroups.is_empty() => on_cpus.push(CpuWatch::open(events, cpus.clone(), None)?),
+            Subject::Cpus { cpus, cgroups } if cgroups.is_empty() => {
+                on_cpus.push(CpuWatch::open(events, cpus.clone(), None)?)
+            }
             Subject::Cpus { cpus, cgroups } => {
                 for path in cgroups {
-                    let directory = File::open(&path).with_context(|| format!("can't open {}", path.display()))?;
+                    let directory = File::open(&path)
+                        .with_context(|| format!("can't open {}", path.display()))?;
                     on_cpus.push(CpuWatch::open(events, cpus.clone(), Some(directory))?);
                 }
             }
         }
         let nothing = Counts::empty(&events.events);
         Ok(Self {
-            rows: has_thread_rows.then(|| ThreadRows::open(events, subject.threads())).transpose()?,
+            rows: has_thread_rows
+                .then(|| ThreadRows::open(events, subject.threads()))
+                .transpose()?,
             subject,
             on_threads,
             on_cpus,
@@ -93,8 +109,6 @@ impl Tally {
             reported_at: Instant::now(),
         })
     }
-
-    
 
     /// Gives rows to the threads of the command, now that it has started.
     pub fn adopt(&mut self, command: Pid) {
@@ -105,13 +119,18 @@ impl Tally {
 
     /// Whether everything that was named has exited.
     pub fn is_over(&mut self) -> bool {
-        match &mut self.subject { Subject::Tasks(tasks) => tasks.have_exited(), Subject::Cpus { .. } => false }
+        match &mut self.subject {
+            Subject::Tasks(tasks) => tasks.have_exited(),
+            Subject::Cpus { .. } => false,
+        }
     }
 
     /// Catches up with CPUs and threads that came or went. Returns how long to wait before the next look.
     pub fn look(&mut self) -> Result<Duration> {
         let began = Instant::now();
-        self.on_cpus.iter_mut().try_for_each(CpuWatch::follow_hotplug)?;
+        self.on_cpus
+            .iter_mut()
+            .try_for_each(CpuWatch::follow_hotplug)?;
         if let Some(rows) = &mut self.rows {
             rows.follow(self.subject.threads())?;
         }

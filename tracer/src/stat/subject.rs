@@ -21,31 +21,56 @@ pub struct Tasks {
 impl Tasks {
     /// The threads that have the selection's ids or belong to them, each with its process.
     pub fn living(selection: &Selection) -> HashMap<Tid, Pid> {
-        let pids = selection.pids.iter().chain(&selection.tree).map(|pid| pid.0.cast_signed());
+        let pids = selection
+            .pids
+            .iter()
+            .chain(&selection.tree)
+            .map(|pid| pid.0.cast_signed());
         let tids = selection.tids.iter().map(|tid| tid.0.cast_signed());
         // A leader may have exited and left its other threads running.
-        let found = pids.chain(tids).filter_map(|id| Task::find(id).or_else(|| Task::threads_of(id).next()));
-        found.map(|task| (Tid(task.tid.cast_unsigned()), Pid(task.pid.cast_unsigned()))).collect()
+        let found = pids
+            .chain(tids)
+            .filter_map(|id| Task::find(id).or_else(|| Task::threads_of(id).next()));
+        found
+            .map(|task| (Tid(task.tid.cast_unsigned()), Pid(task.pid.cast_unsigned())))
+            .collect()
     }
 
     /// `--comm` is matched once, here.
     pub fn find(selection: &Selection) -> Result<Tasks> {
         let mut tasks = Tasks {
-            processes: selection.pids.iter().map(|pid| pid.0.cast_signed()).collect(),
-            threads: selection.tids.iter().filter_map(|tid| Task::find(tid.0.cast_signed())).collect(),
+            processes: selection
+                .pids
+                .iter()
+                .map(|pid| pid.0.cast_signed())
+                .collect(),
+            threads: selection
+                .tids
+                .iter()
+                .filter_map(|tid| Task::find(tid.0.cast_signed()))
+                .collect(),
             families: Vec::new(),
             expects_command: selection.command,
         };
-        selection.tree.into_iter().for_each(|root| tasks.adopt(root));
+        selection
+            .tree
+            .into_iter()
+            .for_each(|root| tasks.adopt(root));
         if let Some(comm) = &selection.comm {
-            let matches = |&pid: &i32| Task::read(pid, pid).is_some_and(|leader| comm.is_match(&leader.comm));
+            let matches =
+                |&pid: &i32| Task::read(pid, pid).is_some_and(|leader| comm.is_match(&leader.comm));
             if !selection.has_ids() {
                 tasks.processes.extend(task::pids());
             }
-            tasks.processes.extend(tasks.families.drain(..).flat_map(|family| family.members));
+            tasks
+                .processes
+                .extend(tasks.families.drain(..).flat_map(|family| family.members));
             tasks.processes.retain(matches);
             tasks.threads.retain(|thread| matches(&thread.pid));
-            ensure!(!tasks.have_exited(), "no running process matches --comm {comm}");
+            ensure!(
+                !tasks.have_exited(),
+                "no running process matches --comm {comm}"
+            );
         }
         Ok(tasks)
     }
@@ -67,19 +92,31 @@ impl Tasks {
         }
         self.refresh();
         let mut descendants = self.families.iter().flat_map(|family| &family.members);
-        self.processes.is_empty() && self.threads.is_empty() && !descendants.any(|&pid| is_alive(pid))
+        self.processes.is_empty()
+            && self.threads.is_empty()
+            && !descendants.any(|&pid| is_alive(pid))
     }
 
     /// Each living thread once, with the offspring that count as part of it.
     pub(super) fn now(&mut self) -> Vec<(Task, Inherit)> {
         self.refresh();
         let whole = |pids: &BTreeSet<i32>, inherit| -> Vec<_> {
-            pids.iter().flat_map(|&pid| Task::threads_of(pid)).map(|task| (task, inherit)).collect()
+            pids.iter()
+                .flat_map(|&pid| Task::threads_of(pid))
+                .map(|task| (task, inherit))
+                .collect()
         };
         // Where a thread is named twice, the later and wider meaning holds.
-        let named = (self.threads.iter().map(|task| (task.clone(), Inherit::Nothing)))
-            .chain(whole(&self.processes, Inherit::Threads))
-            .chain(self.families.iter().flat_map(|family| whole(&family.members, Inherit::Descendants)));
+        let named = (self
+            .threads
+            .iter()
+            .map(|task| (task.clone(), Inherit::Nothing)))
+        .chain(whole(&self.processes, Inherit::Threads))
+        .chain(
+            self.families
+                .iter()
+                .flat_map(|family| whole(&family.members, Inherit::Descendants)),
+        );
         let unique: BTreeMap<_, _> = named.map(|named| (named.0.tid, named)).collect();
         unique.into_values().collect()
     }
@@ -100,7 +137,11 @@ pub(super) fn threads_in(cgroup: &Path) -> Vec<Task> {
             threads.extend(tids.lines().filter_map(|tid| Task::find(tid.parse().ok()?)));
         }
         let entries = fs::read_dir(&directory).into_iter().flatten().flatten();
-        unvisited.extend(entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()));
+        unvisited.extend(
+            entries
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
+        );
     }
     threads
 }

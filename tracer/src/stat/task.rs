@@ -25,18 +25,23 @@ impl Task {
 
     /// The living threads of a process.
     pub(super) fn threads_of(pid: i32) -> impl Iterator<Item = Task> {
-        numbered_entries(&format!("/proc/{pid}/task")).filter_map(move |tid| Task::read(pid, tid)).filter(|task| !task.is_zombie)
+        numbered_entries(&format!("/proc/{pid}/task"))
+            .filter_map(move |tid| Task::read(pid, tid))
+            .filter(|task| !task.is_zombie)
     }
 
     /// The same thread as it is now, unless it has ended.
     pub(super) fn again(&self) -> Option<Task> {
-        Task::read(self.pid, self.tid).filter(|now| !now.is_zombie && now.start_ticks == self.start_ticks)
+        Task::read(self.pid, self.tid)
+            .filter(|now| !now.is_zombie && now.start_ticks == self.start_ticks)
     }
 
     /// Tells it from a later thread with the same id.
-pub(super) fn identity(&self) -> (i32, u64) { (self.tid, self.start_ticks) }
+    pub(super) fn identity(&self) -> (i32, u64) {
+        (self.tid, self.start_ticks)
+    }
 
-pub(super) fn read(pid: i32, tid: i32) -> Option<Task> {
+    pub(super) fn read(pid: i32, tid: i32) -> Option<Task> {
         let stat = fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?;
         Task::parse(pid, &String::from_utf8_lossy(&stat))
     }
@@ -57,9 +62,9 @@ pub(super) fn read(pid: i32, tid: i32) -> Option<Task> {
     }
 }
 
-
-
-pub(super) fn pids() -> impl Iterator<Item = i32> { numbered_entries("/proc") }
+pub(super) fn pids() -> impl Iterator<Item = i32> {
+    numbered_entries("/proc")
+}
 
 fn numbered_entries(directory: &str) -> impl Iterator<Item = i32> + use<> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
@@ -75,7 +80,10 @@ pub(super) struct Family {
 
 impl Family {
     pub(super) fn of(root: i32) -> Family {
-        let mut family = Family { members: [root].into(), seen: [root].into() };
+        let mut family = Family {
+            members: [root].into(),
+            seen: [root].into(),
+        };
         family.refresh();
         family
     }
@@ -83,8 +91,14 @@ impl Family {
     pub(super) fn refresh(&mut self) {
         let present: BTreeSet<_> = pids().collect();
         let mut children: BTreeMap<i32, Vec<i32>> = BTreeMap::new();
-        for newcomer in present.difference(&self.seen).filter_map(|&pid| Task::read(pid, pid)) {
-            children.entry(newcomer.parent).or_default().push(newcomer.pid);
+        for newcomer in present
+            .difference(&self.seen)
+            .filter_map(|&pid| Task::read(pid, pid))
+        {
+            children
+                .entry(newcomer.parent)
+                .or_default()
+                .push(newcomer.pid);
         }
         let mut unvisited: Vec<_> = self.members.iter().copied().collect();
         while let Some(pid) = unvisited.pop() {

@@ -26,9 +26,14 @@ impl Ledger {
     pub fn attach(selection: &Selection, objection: Option<&str>) -> Self {
         let live = match objection {
             Some(objection) => Err(objection.to_owned()),
-            None => Live::attach(&Options::default(), selection).map_err(|error| format!("{error:#}")),
+            None => {
+                Live::attach(&Options::default(), selection).map_err(|error| format!("{error:#}"))
+            }
         };
-        Self { live, selection: selection.clone() }
+        Self {
+            live,
+            selection: selection.clone(),
+        }
     }
 
     pub fn begin(&mut self) -> Result<()> {

@@ -21,17 +21,25 @@ pub fn run(text: &str, out: &Out<TableOrJson>) -> Result<()> {
             Some(reason) => *refused.entry(reason.to_string()).or_default() += 1,
         }
     }
-    anyhow::ensure!(!opening.is_empty() || !refused.is_empty(), "no event has {text:?} in its name");
+    anyhow::ensure!(
+        !opening.is_empty() || !refused.is_empty(),
+        "no event has {text:?} in its name"
+    );
 
     let mut to = out.open(false)?;
     let mut bytes = Vec::new();
     match format {
         TableOrJson::Table => bytes = stat::table::names(&opening, to.screen()).into(),
-        TableOrJson::Json => opening.iter().try_for_each(|known| json::write_line(&mut bytes, known))?,
+        TableOrJson::Json => opening
+            .iter()
+            .try_for_each(|known| json::write_line(&mut bytes, known))?,
     }
     to.write_all(&bytes)?;
     for (reason, count) in refused {
-        crate::say(format_args!("{} left out: {reason}", units::counted(count, "event")));
+        crate::say(format_args!(
+            "{} left out: {reason}",
+            units::counted(count, "event")
+        ));
     }
     if Pfm::lock().is_none() {
         crate::say("Install libpfm4 for this processor's own names.");

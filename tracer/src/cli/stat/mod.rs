@@ -8,7 +8,6 @@ mod run;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::Instant;
@@ -73,7 +72,10 @@ fn cpus(text: &str) -> Result<CpuList, String> {
 
 impl Args {
     fn subject(&self) -> Result<(Selection, Subject)> {
-        let mut selection = Selection { threads: self.threads, ..self.watch.selection() };
+        let mut selection = Selection {
+            threads: self.threads,
+            ..self.watch.selection()
+        };
         let names_tasks = selection.has_ids() || selection.comm.is_some();
         let names_cpus = self.all_cpus || self.cpus.is_some() || !selection.cgroups.is_empty();
         selection.command = self.launch.is_given() && !names_cpus;
@@ -89,7 +91,10 @@ impl Args {
             targets::check_ids(&selection, &Tasks::living(&selection))?;
             Subject::Tasks(Tasks::find(&selection)?)
         } else {
-            Subject::Cpus { cpus: self.cpus.clone(), cgroups: cgroup_directories(&selection.cgroups)? }
+            Subject::Cpus {
+                cpus: self.cpus.clone(),
+                cgroups: cgroup_directories(&selection.cgroups)?,
+            }
         };
         Ok((selection, subject))
     }
@@ -97,22 +102,35 @@ impl Args {
     fn events(&self, subject: &Subject) -> Result<EventList> {
         let list = match subject {
             _ if !self.events.is_empty() => self.events.join(","),
-            Subject::Cpus { cgroups, .. } if cgroups.is_empty() => format!("cpu-clock,{DEFAULT_EVENTS}"),
+            Subject::Cpus { cgroups, .. } if cgroups.is_empty() => {
+                format!("cpu-clock,{DEFAULT_EVENTS}")
+            }
             _ => format!("task-clock,{DEFAULT_EVENTS}"),
         };
-        EventList::parse(&list).map_err(|error| Usage(format!("{error} (see `tracer stat --list`)")).into())
+        EventList::parse(&list)
+            .map_err(|error| Usage(format!("{error} (see `tracer stat --list`)")).into())
     }
 
     /// Unless intervals are asked for, there is one result, at the end.
     fn schedule(&self) -> Schedule {
         match self.timing {
-            Timing { interval: None, count: None, duration } => Schedule { duration, ..ENDLESS },
+            Timing {
+                interval: None,
+                count: None,
+                duration,
+            } => Schedule {
+                duration,
+                ..ENDLESS
+            },
             _ => self.timing.schedule(),
         }
     }
 
     fn objection_to_ledger(&self) -> Option<&'static str> {
-        let by_cpu = self.cpus.is_some().then_some("the ledger is not divided by CPU");
+        let by_cpu = self
+            .cpus
+            .is_some()
+            .then_some("the ledger is not divided by CPU");
         by_cpu.or(self.no_ledger.then_some("--no-ledger was given"))
     }
 }
@@ -121,9 +139,13 @@ impl Args {
 fn cgroup_directories(cgroups: &[String]) -> Result<Vec<PathBuf>> {
     let mut directories = Vec::new();
     for cgroup in cgroups {
-        let mount = targets::hierarchy("perf_event").context("-G needs a mounted cgroup hierarchy with perf_event")?;
+        let mount = targets::hierarchy("perf_event")
+            .context("-G needs a mounted cgroup hierarchy with perf_event")?;
         let directory = PathBuf::from(format!("{mount}{cgroup}"));
-        ensure!(directory.is_dir(), "there is no cgroup {cgroup} in {mount}, the hierarchy that counters use");
+        ensure!(
+            directory.is_dir(),
+            "there is no cgroup {cgroup} in {mount}, the hierarchy that counters use"
+        );
         directories.push(directory);
     }
     directories.sort();
@@ -149,29 +171,50 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let mut tally = Tally::open(&events, subject, args.threads)?;
     let opened = tally.sample()?.counts;
     refuse_if_forbidden(&opened)?;
-    let printer = Printer { origin: live::origin()?, to: args.out.open(has_command)?, format, selection };
+    let printer = Printer {
+        origin: live::origin()?,
+        to: args.out.open(has_command)?,
+        format,
+        selection,
+    };
     ledger.begin()?;
     // The first interval starts here, for all counters at once.
-tally.sample()?;
-let began = Instant::now();
+    tally.sample()?;
+    let began = Instant::now();
     crate::say(banner(&opened, has_command));
     let child = Child::start(&args.launch, args.out.claims_stdout())?;
     allow_many_descriptors();
     child.pid().into_iter().for_each(|pid| tally.adopt(pid));
 
-    Run { tally, ledger, child, stop, began }.until_over(args.schedule(), printer).await
+    Run {
+        tally,
+        ledger,
+        child,
+        stop,
+        began,
+    }
+    .until_over(args.schedule(), printer)
+    .await
 }
 
 /// Each event takes a descriptor on each thread or CPU.
 fn allow_many_descriptors() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // If this fails and there are too few, opening says so.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
 }
 
 /// Missing hardware is a finding, but a run that the user may not make is a failure.
 fn refuse_if_forbidden(counts: &Counts) -> Result<()> {
-    let is_forbidden = counts.iter().any(|count| count.value() == Err(Unavailable::NotPermitted));
+    let is_forbidden = counts
+        .iter()
+        .any(|count| count.value() == Err(Unavailable::NotPermitted));
     if is_forbidden && counts.iter().all(|count| count.value().is_err()) {
         bail!("counting is {}", Unavailable::NotPermitted);
     }
@@ -180,5 +223,12 @@ fn refuse_if_forbidden(counts: &Counts) -> Result<()> {
 
 fn banner(counts: &Counts, has_command: bool) -> String {
     let events = output::units::counted(counts.iter().len() as u64, "event");
-    format!("Tracing {events}{}", if has_command { " until the command exits." } else { ". Ctrl-C ends." })
+    format!(
+        "Tracing {events}{}",
+        if has_command {
+            " until the command exits."
+        } else {
+            ". Ctrl-C ends."
+        }
+    )
 }

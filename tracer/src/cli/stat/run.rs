@@ -22,14 +22,22 @@ pub struct Run {
 }
 
 impl Run {
-    pub async fn until_over(mut self, schedule: Schedule, mut printer: Printer) -> Result<ExitCode> {
+    pub async fn until_over(
+        mut self,
+        schedule: Schedule,
+        mut printer: Printer,
+    ) -> Result<ExitCode> {
         let mut intervals = 0;
         loop {
-            let status = self.wait(self.began + schedule.next_end(self.began.elapsed())).await?;
+            let status = self
+                .wait(self.began + schedule.next_end(self.began.elapsed()))
+                .await?;
             let is_over = schedule.is_over(intervals + 1, self.began.elapsed());
             let (sample, ledger) = (self.tally.sample()?, self.ledger.cut()?);
             // Counters only grow, so a slow reader makes the next interval longer and loses nothing.
-            let printing = tokio::task::spawn_blocking(move || printer.print(&sample, intervals, ledger).map(|()| printer));
+            let printing = tokio::task::spawn_blocking(move || {
+                printer.print(&sample, intervals, ledger).map(|()| printer)
+            });
             printer = tokio::select! {
                 printed = printing => printed??,
                 () = self.stop.patience(PATIENCE) => bail!("the output is not being read, so the last counts were not written"),

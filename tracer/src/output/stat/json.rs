@@ -61,7 +61,12 @@ struct Health<'a> {
 
 impl<'a> Line<'a> {
     /// `ledger` is the same interval's dump, or the reason why there is none.
-    pub fn new(sample: &'a Sample, origin: &'a Origin, seq: u64, ledger: Result<Dump<'a>, &str>) -> Self {
+    pub fn new(
+        sample: &'a Sample,
+        origin: &'a Origin,
+        seq: u64,
+        ledger: Result<Dump<'a>, &str>,
+    ) -> Self {
         let thread = |row: &'a ThreadCounts| Thread {
             tid: row.task.tid,
             pid: row.task.pid,
@@ -72,8 +77,13 @@ impl<'a> Line<'a> {
         };
         // Where the total has a reason of its own, that one stays.
         let rows = sample.threads.iter().flatten().flat_map(|row| &row.counts);
-        let reasons = rows.chain(&sample.counts).filter_map(|count| Some((count.name(), count.value().err()?.to_string())));
-        let no_ledger = ledger.as_ref().err().map(|&reason| ("ledger", reason.to_owned()));
+        let reasons = rows
+            .chain(&sample.counts)
+            .filter_map(|count| Some((count.name(), count.value().err()?.to_string())));
+        let no_ledger = ledger
+            .as_ref()
+            .err()
+            .map(|&reason| ("ledger", reason.to_owned()));
         Self {
             schema: 1,
             host: &origin.host,
@@ -83,9 +93,14 @@ impl<'a> Line<'a> {
             time: format!("{:.3}", sample.end),
             interval_ns: sample.length.as_nanos(),
             figures: Figures::new(&sample.counts, sample.length),
-            threads: sample.threads.as_ref().map(|rows| rows.iter().map(thread).collect()),
+            threads: sample
+                .threads
+                .as_ref()
+                .map(|rows| rows.iter().map(thread).collect()),
             ledger: ledger.ok(),
-            health: Health { unavailable: reasons.chain(no_ledger).collect() },
+            health: Health {
+                unavailable: reasons.chain(no_ledger).collect(),
+            },
         }
     }
 }
@@ -101,7 +116,12 @@ impl<'a> Figures<'a> {
             });
             (count.name(), measured)
         });
-        let derived = counts.iter().filter_map(|count| Some((count.name(), stat::derive(count, counts, length)?)));
-        Self { counters: counters.collect(), derived: derived.collect() }
+        let derived = counts
+            .iter()
+            .filter_map(|count| Some((count.name(), stat::derive(count, counts, length)?)));
+        Self {
+            counters: counters.collect(),
+            derived: derived.collect(),
+        }
     }
 }

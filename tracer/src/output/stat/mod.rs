@@ -12,7 +12,10 @@ pub fn missing(counts: &Counts) -> BTreeMap<String, Vec<&str>> {
     let mut missing: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for count in counts {
         if let Err(reason) = count.value() {
-            missing.entry(reason.to_string()).or_default().push(count.name());
+            missing
+                .entry(reason.to_string())
+                .or_default()
+                .push(count.name());
         }
     }
     missing

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use jiff::tz::TimeZone;
+
 use crate::counter::catalog::Known;
 use crate::counter::{Count, Counts};
 use crate::output::grid::{self, Column, Screen, Style};
@@ -11,16 +13,29 @@ use crate::stat::{self, Metric, Sample, ThreadCounts};
 
 /// The totals, then why some are missing, then the threads.
 pub fn render(sample: &Sample, screen: Screen) -> String {
-    let time = sample.end.to_zoned(jiff::tz::TimeZone::system()).strftime("%H:%M:%S").to_string();
-    let length = format!("counted for {}", units::duration(sample.length.as_nanos() as u64));
-    let mut text = screen.flow(&[(time, Style::Bold), (length, Style::Plain)]);
+    let end = sample
+        .end
+        .to_zoned_datetime(TimeZone::system())
+        .strftime("%T");
+    let length = units::duration(sample.length.as_nanos() as u64);
+    let mut text = screen.flow(&[(format!("Counted for {length} to {end}"), Style::Bold)]);
 
     let counts = &sample.counts;
-    let metrics = counts.iter().map(|count| stat::derive(count, counts, sample.length));
+    let metrics = counts
+        .iter()
+        .map(|count| stat::derive(count, counts, sample.length));
     let mut columns = vec![
-        Column::text("EVENT", 4, counts.iter().map(|count| count.name().to_owned())),
+        Column::text(
+            "EVENT",
+            4,
+            counts.iter().map(|count| count.name().to_owned()),
+        ),
         Column::number("COUNT", 4, counts.iter().map(value)),
-        Column::text("DERIVED", 1, metrics.map(|metric| metric.map(derived).unwrap_or_default())),
+        Column::text(
+            "DERIVED",
+            1,
+            metrics.map(|metric| metric.map(derived).unwrap_or_default()),
+        ),
     ];
     if counts.iter().any(|count| !note(count).is_empty()) {
         columns.push(Column::text("NOTE", 2, counts.iter().map(note)));
@@ -38,8 +53,15 @@ pub fn render(sample: &Sample, screen: Screen) -> String {
 
 /// The threads that ran, by the first event that has a value.
 fn threads(rows: &[ThreadCounts], total: &Counts, screen: Screen) -> String {
-    let events: Vec<_> = total.iter().filter(|count| count.value().is_ok()).map(Count::name).collect();
-    let mut rows: Vec<_> = rows.iter().filter(|row| row.counts.iter().any(|count| !count.enabled().is_zero())).collect();
+    let events: Vec<_> = total
+        .iter()
+        .filter(|count| count.value().is_ok())
+        .map(Count::name)
+        .collect();
+    let mut rows: Vec<_> = rows
+        .iter()
+        .filter(|row| row.counts.iter().any(|count| !count.enabled().is_zero()))
+        .collect();
     rows.sort_by_key(|row| Reverse(events.first().and_then(|name| row.counts.value(name))));
 
     let id = |id: i32| (id.to_string(), Style::Plain);
@@ -50,21 +72,59 @@ fn threads(rows: &[ThreadCounts], total: &Counts, screen: Screen) -> String {
         Column::text("COMM", 3, rows.iter().map(name)),
     ];
     let cell = |count: &Count| match value(count) {
-        (text, style) if is_scaled(count) => (format!("{text} ({})", units::percent(count.share())), style),
+        (text, style) if is_scaled(count) => {
+            (format!("{text} ({})", units::percent(count.share())), style)
+        }
         cell => cell,
     };
-    for event in events {
-        columns.push(Column::number(event, 1, rows.iter().filter_map(|row| row.counts.get(event)).map(cell)));
+    for &event in &events {
+        columns.push(Column::number(
+            event,
+            1,
+            rows.iter()
+                .filter_map(|row| row.counts.get(event))
+                .map(cell),
+        ));
     }
-    let footnote = rows.iter().any(|row| row.partial).then_some("* a new thread, counted from when it was first seen\n");
-    grid::render(columns, screen) + footnote.unwrap_or_default()
+    let text = grid::render(columns, screen);
+    if rows.iter().all(|row| !row.partial) {
+        return text;
+    }
+    let missed = |total: &Count| {
+        let in_rows: u64 = rows
+            .iter()
+            .filter_map(|row| row.counts.value(total.name()))
+            .sum();
+        let missed = total.value().ok()?.saturating_sub(in_rows);
+        Some((
+            format!("{} {}", amount(total, missed), total.name()),
+            Style::Plain,
+        ))
+    };
+    let heading = (
+        "* Counted from when it was first seen. In no row".to_owned(),
+        Style::Plain,
+    );
+    text + &screen.flow(
+        &[heading]
+            .into_iter()
+            .chain(total.iter().filter_map(missed))
+            .collect::<Vec<_>>(),
+    )
 }
 
 fn value(count: &Count) -> (String, Style) {
     match count.value() {
-        Ok(ns) if count.event.is_clock() => (units::duration(ns), Style::Plain),
-        Ok(value) => (every_digit(value), Style::Plain),
+        Ok(value) => (amount(count, value), Style::Plain),
         Err(_) => ("-".into(), Style::Dim),
+    }
+}
+
+fn amount(of: &Count, value: u64) -> String {
+    if of.event.is_clock() {
+        units::duration(value)
+    } else {
+        every_digit(value)
     }
 }
 
@@ -80,7 +140,10 @@ fn derived(Metric { value, unit }: Metric) -> String {
     if value >= 100.0 && !unit.starts_with('%') {
         return format!("{} {unit}", units::count(value.round() as u64));
     }
-    format!("{value:.2}{}{unit}", if unit.starts_with('%') { "" } else { " " })
+    format!(
+        "{value:.2}{}{unit}",
+        if unit.starts_with('%') { "" } else { " " }
+    )
 }
 
 fn is_scaled(count: &Count) -> bool {
@@ -89,18 +152,31 @@ fn is_scaled(count: &Count) -> bool {
 
 fn note(count: &Count) -> String {
     let scaled = is_scaled(count).then(|| format!("scaled from {}", units::percent(count.share())));
-    let user_only = (count.is_user_only() && count.value().is_ok()).then(|| "user space only".to_owned());
-    scaled.into_iter().chain(user_only).collect::<Vec<_>>().join(", ")
+    let user_only =
+        (count.is_user_only() && count.value().is_ok()).then(|| "user space only".to_owned());
+    scaled
+        .into_iter()
+        .chain(user_only)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// For `--list`.
 pub fn names(known: &[Known], screen: Screen) -> String {
     let about = |known: &Known| {
-        if known.aliases.is_empty() { known.description.clone() } else { format!("also {}", known.aliases.join(", ")) }
+        if known.aliases.is_empty() {
+            known.description.clone()
+        } else {
+            format!("also {}", known.aliases.join(", "))
+        }
     };
     let columns = vec![
         Column::text("EVENT", 3, known.iter().map(|known| known.name.clone())),
-        Column::text("SOURCE", 1, known.iter().map(|known| known.source.to_owned())),
+        Column::text(
+            "SOURCE",
+            1,
+            known.iter().map(|known| known.source.to_owned()),
+        ),
         Column::text("ABOUT", 2, known.iter().map(about)),
     ];
     grid::render(columns, screen)

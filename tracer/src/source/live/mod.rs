@@ -276,7 +276,7 @@ fn note_missing(interval: &mut Interval) {
     }
 }
 
-fn origin() -> Result<Origin> {
+pub fn origin() -> Result<Origin> {
     let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
     let mut run_id = [0; 16];
     rustix::rand::getrandom(&mut run_id, rustix::rand::GetRandomFlags::INSECURE)?;
