@@ -1,5 +1,6 @@
 //! The harness of the end-to-end tests: it starts tracer and workloads, and asks the kernel for the truth.
 
+pub mod countable;
 pub mod dump;
 mod invariants;
 pub mod machine;

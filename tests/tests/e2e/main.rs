@@ -4,5 +4,6 @@
 //! `host::` tests need the host's tools, `pmu::` tests need the guest that has hardware counters, and
 //! the ignored ones change the whole machine, so they run in guests alone.
 
+mod counters;
 mod identity;
 mod states;

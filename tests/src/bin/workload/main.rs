@@ -1,5 +1,6 @@
 //! Small programs whose behaviour is known, and which time themselves.
 
+mod counted;
 mod cpu;
 mod processes;
 mod waits;
@@ -35,6 +36,8 @@ enum Job {
     /// Do nothing
     Rest,
     #[command(flatten)]
+    Counted(counted::Job),
+    #[command(flatten)]
     Cpu(cpu::Job),
     #[command(flatten)]
     Processes(processes::Job),
@@ -60,6 +63,7 @@ fn main() {
 
     let work = || match &args.job {
         Job::Rest => Value::Null,
+        Job::Counted(job) => job.run(),
         Job::Cpu(job) => job.run(),
         Job::Processes(job) => job.run(),
         Job::Waits(job) => job.run(),
