@@ -13,6 +13,7 @@ use crate::shell::{self, Need, Run, as_root, cargo};
 /// The programs that tests use as workloads or as oracles.
 const NEEDS: &[Need] = &[
     Need("cc", "build-essential"),
+    Need("/usr/share/doc/libpfm4/copyright", "libpfm4"),
     Need("perf", "linux-perf"),
     Need("setpriv", "util-linux"),
     Need("unshare", "util-linux"),

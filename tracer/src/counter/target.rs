@@ -4,8 +4,8 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use perf_event_open_sys::bindings::{
-    PERF_FLAG_PID_CGROUP, PERF_FORMAT_GROUP, PERF_FORMAT_TOTAL_TIME_ENABLED,
-    PERF_FORMAT_TOTAL_TIME_RUNNING, perf_event_attr,
+    PERF_COUNT_SW_DUMMY, PERF_FLAG_PID_CGROUP, PERF_FORMAT_GROUP, PERF_FORMAT_TOTAL_TIME_ENABLED,
+    PERF_FORMAT_TOTAL_TIME_RUNNING, PERF_TYPE_SOFTWARE, perf_event_attr,
 };
 
 use super::event::{Encoding, Event};
@@ -107,8 +107,7 @@ impl Target<'_> {
             Err(error) => error,
         };
         let errno = error.raw_os_error().unwrap_or_default();
-        let is_offline =
-            errno == libc::ENODEV && matches!(self, Target::Cpu { .. }) && !event.is_hardware();
+        let is_offline = errno == libc::ENODEV && self.is_offline();
         if is_offline
             || matches!(
                 errno,
@@ -131,6 +130,14 @@ impl Target<'_> {
             }
             _ => Unavailable::Refused(errno),
         })))
+    }
+
+    /// `ENODEV` may be about the CPU or about the event. An event that needs no hardware tells which.
+    fn is_offline(self) -> bool {
+        let mut dummy = perf_event_attr::default();
+        (dummy.type_, dummy.config) = (PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into());
+        self.call(dummy, Role::Alone)
+            .is_err_and(|error| error.raw_os_error() == Some(libc::ENODEV))
     }
 
     fn call(self, mut attr: perf_event_attr, role: Role<'_>) -> io::Result<OwnedFd> {
