@@ -104,6 +104,10 @@ impl Count {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
+        // An inherited copy of a pinned event that finds no counter is turned off, and its clocks with it.
+        if self.event.modifiers.pinned && self.event.is_hardware() && self.total.running_ns == 0 {
+            return Err(Unavailable::NeverScheduled);
+        }
         let value = self.reading().scaled().ok_or(Unavailable::NeverScheduled)?;
         if self.total.raw == 0 && self.total.running_ns > 0 && self.event.is_hardware() {
             return Err(Unavailable::NeverCounted);

@@ -11,7 +11,7 @@ pub(crate) struct Modifiers {
     guest: bool,
     host: bool,
     not_idle: bool,
-    pinned: bool,
+    pub pinned: bool,
 }
 
 impl Modifiers {

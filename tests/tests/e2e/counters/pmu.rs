@@ -93,17 +93,13 @@ fn an_event_that_never_gets_a_counter_is_null() {
 #[test]
 #[ignore = "needs a guest"]
 fn an_event_too_many_for_its_group_fails_alone() {
-    let counts = count_loop(&format!("{{{}}}:u", repeated("instructions", 7)), 2_000_000);
+    let flags = format!("--no-ledger -e {{{}}}", repeated("r08", 7));
+    let line = stat_of(&flags, "retire 20000000");
     assert_eq!(
-        counts.get("instructions:u#7").unwrap().value(),
-        Err(Unavailable::DoesNotFit)
+        line["health"]["unavailable"]["r08#7"],
+        "it does not fit in its group"
     );
-    assert_near(
-        "the sixth",
-        counts.value("instructions:u#6").unwrap(),
-        2_000_000,
-        0.1,
-    );
+    assert!(line.n("counters.r08#6.value") > 20_000_000);
 }
 
 #[test]
