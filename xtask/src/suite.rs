@@ -11,7 +11,12 @@ use serde_json::Value;
 use crate::shell::{self, Need, Run, as_root, cargo};
 
 /// The programs that tests use as workloads or as oracles.
-const NEEDS: &[Need] = &[Need("cc", "build-essential"), Need("unshare", "util-linux")];
+const NEEDS: &[Need] = &[
+    Need("cc", "build-essential"),
+    Need("/usr/share/doc/libpfm4/copyright", "libpfm4"),
+    Need("perf", "linux-perf"),
+    Need("unshare", "util-linux"),
+];
 
 /// Variables that tests read, and that sudo would drop.
 const PASSED_ON: [&str; 4] = ["CI", "PATH", "RUST_BACKTRACE", "TRACER_RECORDINGS"];

@@ -6,6 +6,7 @@
 
 mod abuse;
 mod failures;
+mod counters;
 mod identity;
 mod outputs;
 mod quotas;

@@ -55,6 +55,9 @@ impl Site {
                 site.open_group(list, &plan, target, start)?;
             }
         }
+        if start == Start::Now {
+            site.start()?;
+        }
         Ok(site)
     }
 
