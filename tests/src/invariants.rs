@@ -52,6 +52,16 @@ fn time_is_conserved(dump: &Value) {
             None => assert!(dump["health"]["unavailable"]["throttled_ns"].is_string()),
         }
 
+        if let Some(kinds) = row["slept_on"].as_object() {
+            let slept_ns = row.n("sleep_ns") + row.n("blocked_ns") + row.n("iowait_ns");
+            assert_eq!(total(row.rows("waited_for"), "ns"), row.n("runqueue_ns"), "{row}");
+            assert_eq!(total(row.rows("woken_by"), "ns"), slept_ns, "{row}");
+            assert_eq!(kinds.values().flat_map(Value::as_u64).sum::<u64>(), slept_ns, "{row}");
+        }
+        for (name, count) in row["counters"].as_object().into_iter().flatten() {
+            assert!(!count.is_null() || dump["health"]["unavailable"][name].is_string());
+        }
+
         let latency = &row["runqueue_latency"];
         let number = |bucket: &Value, at: usize| bucket[at].as_u64().unwrap();
         let buckets = latency.rows("buckets");

@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::blame::SYSCALLS;
 use crate::{CpuLedger, Ledger, Usage, Window};
 
 /// Stands for a field that the running kernel doesn't have.
@@ -20,6 +21,13 @@ pub struct Config {
     pub deaths_per_ring: u32,
     /// Whether cold paths write to `aya-log`.
     pub verbose: u32,
+    /// How many events are read at each switch.
+    pub counters: u32,
+    /// Whether `bpf_perf_event_read_value` may be used. Some kernels refuse it.
+    pub counters_have_times: u32,
+    pub blame: u32,
+    /// The `SleepKind` of each system call.
+    pub sleep_kinds: [u8; SYSCALLS],
 }
 
 /// One bit of a kernel structure.
@@ -52,6 +60,13 @@ pub struct Layout {
     pub task_cfs_rq: u32,
     pub task_in_iowait: Bit,
     pub task_frozen: Bit,
+    pub task_flags: u32,
+    /// Set while a task makes 32-bit system calls, which have other numbers.
+    pub task_is_compat: Bit,
+    pub pt_regs_system_call: u32,
+    /// arm64 keeps `preempt_count` in the task. x86 keeps it per CPU, this far (signed) from the run queue.
+    pub task_preempt_count: u32,
+    pub rq_to_preempt_count: u32,
 
     pub pid_level: u32,
     pub pid_numbers: u32,
@@ -176,6 +191,15 @@ pub struct CpuSlot {
 }
 
 const _: () = assert!(size_of::<CpuSlot>() == 256);
+
+/// The kernel's `struct bpf_perf_event_value`, or a sum of its growth.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct CounterReading {
+    pub raw: u64,
+    pub enabled_ns: u64,
+    pub running_ns: u64,
+}
 
 /// One step of a cgroup's path, kept by cgroup id so that it outlives the cgroup.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

@@ -50,7 +50,7 @@ pub struct Ledger {
     pub booked_ns: u64,
     pub state: State,
     _padding: u16,
-    /// The CPU that the thread last ran on.
+    /// The CPU that the thread last ran on. With blame on, a waiting thread has the one it waits for.
     pub cpu: u32,
     pub quota: QuotaMark,
     pub totals: Totals,
@@ -173,6 +173,26 @@ impl Ledger {
         self.enter(thread, state, now);
     }
 
+    /// The waiting thread was moved to `cpu`'s queue.
+    #[inline(always)]
+    pub fn requeue(&mut self, thread: impl Witness, now: u64, cpu: u32) {
+        let now = self.catch_up(thread, now);
+        self.book(State::RUNQUEUE, now);
+        self.cpu = cpu;
+    }
+
+    /// The throttled part of the open wait, by its queue's clock as it stands.
+    #[inline(always)]
+    pub fn throttled_so_far_ns(&self, thread: impl Witness, now: u64) -> u64 {
+        if now.wrapping_sub(self.entered_ns) < SHORTEST_THROTTLE_NS {
+            return 0;
+        }
+        match thread.quota_clock_ns(self.quota.queue) {
+            clock_ns if clock_ns == self.quota.clock_ns => 0,
+            clock_ns => self.throttled_ns(clock_ns, now),
+        }
+    }
+
     /// Whether the thread has been waiting since before `cut_ns`, with no event to book that wait.
     pub fn has_open_wait(&self, cut_ns: u64) -> bool {
         self.state == State::RUNQUEUE && self.booked_ns < cut_ns
@@ -219,12 +239,7 @@ impl Ledger {
         if wait_ns > totals.max_wait_ns {
             totals.max_wait_ns = wait_ns;
         }
-        if wait_ns >= SHORTEST_THROTTLE_NS {
-            let clock_ns = thread.quota_clock_ns(self.quota.queue);
-            if clock_ns != self.quota.clock_ns {
-                self.totals.throttled_ns += self.throttled_ns(clock_ns, now);
-            }
-        }
+        self.totals.throttled_ns += self.throttled_so_far_ns(thread, now);
     }
 
     /// Books a run, if the kernel has counted just `switches` switches since it was last booked.

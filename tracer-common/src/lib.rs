@@ -5,6 +5,7 @@
 #![no_std]
 
 pub mod abi;
+pub mod blame;
 mod cpu;
 mod cursor;
 mod ledger;

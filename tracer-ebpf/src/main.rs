@@ -4,8 +4,10 @@
 #![feature(asm_experimental_arch)]
 
 mod atomic;
+mod blame;
 mod cgroup;
 mod config;
+mod counters;
 mod cpu;
 mod lifecycle;
 mod maps;

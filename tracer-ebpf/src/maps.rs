@@ -1,10 +1,12 @@
 //! The maps. The loader sets the sizes that depend on the machine or on flags.
 
-use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::bindings::bpf_map_type::BPF_MAP_TYPE_PERF_EVENT_ARRAY;
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, bpf_map_def};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, RingBuf, Stack};
 use tracer_common::Ledger;
-use tracer_common::abi::{CgroupName, ColdSlot, Control, CpuSlot};
+use tracer_common::abi::{CgroupName, ColdSlot, Control, CounterReading, CpuSlot};
+use tracer_common::blame::{CpuLog, ThreadBlame};
 
 #[map]
 static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
@@ -33,6 +35,31 @@ pub static DOORBELL: RingBuf = RingBuf::with_byte_size(4096, 0);
 
 #[map]
 pub static CGROUP_NAMES: HashMap<u64, CgroupName> = HashMap::with_max_entries(4096, 0);
+
+/// By CPU and then event, as the next is. aya's own type for it always has one element for each CPU.
+#[map]
+pub static mut COUNTERS: bpf_map_def = bpf_map_def {
+    type_: BPF_MAP_TYPE_PERF_EVENT_ARRAY,
+    key_size: 4,
+    value_size: 4,
+    max_entries: 1,
+    map_flags: 0,
+    id: 0,
+    pinning: 0,
+};
+
+#[map]
+pub static LAST_READINGS: Array<CounterReading> = Array::with_max_entries(1, 0);
+
+/// By slot and then event.
+#[map]
+pub static THREAD_COUNTS: Array<CounterReading> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static BLAME: Array<ThreadBlame> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static CPU_LOGS: Array<CpuLog> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// An element of an array.
 #[inline(always)]

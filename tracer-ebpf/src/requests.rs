@@ -6,12 +6,12 @@ use tracer_common::State;
 use tracer_common::abi::NO_SLOT;
 
 use crate::atomic::increment;
-use crate::config::layout;
+use crate::config::{config, layout};
 use crate::maps::{control, enabled};
 use crate::scheduler::{argument, now, this_cpu};
 use crate::slot::{Thread, find_or_open};
 use crate::task::{Task, peek, pid_level, upid};
-use crate::{cpu, quota};
+use crate::{blame, counters, cpu, quota};
 
 /// Notes the caller's pid namespace, and answers with the hooks' clock.
 #[raw_tracepoint]
@@ -30,10 +30,16 @@ pub fn calibrate(_: RawTracePointContext) {
 pub fn flush(_: RawTracePointContext) {
     let (task, now, cpu) = (Task::current(), now(), this_cpu());
     cpu::catch_up(cpu, task, now);
+    let mut slot = NO_SLOT;
     if task.kernel_tid() != 0
         && let Some((thread, ledger)) = Thread::find(task, now)
     {
         ledger.sample(thread, now, cpu);
+        slot = thread.slot;
+    }
+    counters::credit(cpu, slot);
+    if config!(blame) != 0 {
+        blame::hold(slot, task.kernel_tid() == 0, cpu, now);
     }
 }
 

@@ -7,8 +7,8 @@ use aya_ebpf::programs::BtfTracePointContext;
 use tracer_common::abi::{CpuSlot, NO_SLOT};
 use tracer_common::{CpuState, State};
 
-use crate::config::layout;
-use crate::cpu;
+use crate::config::{config, layout};
+use crate::{blame, counters, cpu};
 use crate::maps::{CPUS, element, enabled};
 use crate::slot::Thread;
 use crate::task::Task;
@@ -38,6 +38,9 @@ pub fn sched_wakeup(context: BtfTracePointContext) {
     let Some(control) = enabled() else { return };
     let now = now();
     let (task, cut_ns): (Task, _) = (argument(&context, 0), control.window.last_cut(now));
+    if config!(blame) != 0 {
+        blame::wake(task, cut_ns, now);
+    }
     let found = Thread::hinted(task, task.kernel_tid());
     if !found.is_some_and(|(thread, ledger)| ledger.try_wake(thread, cut_ns, now)) {
         wake(task, now);
@@ -58,8 +61,14 @@ pub fn sched_switch(context: BtfTracePointContext) {
         cpu::catch_up(cpu, prev, now);
     }
     here.totals.switches += 1;
+    if config!(counters) != 0 {
+        counters::credit(cpu, here.slot);
+    }
     if here.state == CpuState::BUSY {
         let state = leaving_state(&context, prev);
+        if config!(blame) != 0 && state.is_asleep() {
+            blame::note_sleep(Thread { task: prev, slot: here.slot });
+        }
         let found = Thread::at(prev, here.slot).filter(|_| state != State::DEAD);
         if !found.is_some_and(|(thread, ledger)| ledger.try_switch_out(thread, cut_ns, now, state))
         {
@@ -68,6 +77,9 @@ pub fn sched_switch(context: BtfTracePointContext) {
     }
 
     let next: Task = argument(&context, 2);
+    if config!(blame) != 0 {
+        blame::hand_over(next, cpu, cut_ns, now);
+    }
     let kernel_tid = next.kernel_tid();
     if kernel_tid == 0 {
         return here.enter(now, CpuState::IDLE, next.address(), NO_SLOT);

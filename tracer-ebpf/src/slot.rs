@@ -9,7 +9,7 @@ use crate::atomic::{increment, publish};
 use crate::config::{config, layout};
 use crate::maps::{COLD_SLOTS, DOORBELL, FREE_SLOTS, LEDGERS, OWNERS, control, element};
 use crate::task::{Task, peek, visible_id};
-use crate::{cgroup, quota};
+use crate::{blame, cgroup, quota};
 
 /// A guess at each tid's slot, which is checked against the task's address. Tids that collide, and
 /// tids that an exec has swapped, fall back to `OWNERS`. So the size doesn't depend on `pid_max`.
@@ -36,6 +36,12 @@ impl Thread {
     pub fn find(task: Task, now: u64) -> Option<(Self, &'static mut Ledger)> {
         let slot = find_or_open(task, now);
         Some((Self { task, slot }, element(&LEDGERS, slot)?))
+    }
+
+    /// The thread and its ledger, if it has one.
+    #[inline(always)]
+    pub fn existing(task: Task) -> Option<(Self, &'static mut Ledger)> {
+        Self::hinted(task, task.kernel_tid()).or_else(|| Self::at(task, owned_by(task.address())))
     }
 
     /// The thread and its ledger, if the hint for its tid is right.
@@ -167,6 +173,9 @@ pub fn open(task: Task, now: u64, mark: u32) -> u32 {
     // SAFETY: a reference is valid to read. A plain copy would be made a byte at a time.
     identity.opened_usage = unsafe { core::ptr::read_volatile(&ledger.totals.usage) };
     identify(slot, task.bare_address());
+    if config!(blame) != 0 {
+        blame::open(Thread { task, slot }, identity);
+    }
 
     let claimed = ledger.state != State::DEAD
         && OWNERS

@@ -2,7 +2,7 @@
 
 use core::mem::MaybeUninit;
 
-use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_probe_read_kernel};
+use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs};
 use tracer_common::abi::{ABSENT, Control};
 use tracer_common::{State, Usage};
 
@@ -10,6 +10,8 @@ use crate::config::layout;
 
 const TASK_WAKING: u32 = 0x200;
 const TASK_NEW: u32 = 0x800;
+/// `PF_KTHREAD` and `PF_IO_WORKER`.
+const NEVER_IN_USER_SPACE: u32 = 0x20_0010;
 
 /// A pointer whose type the verifier knows, so that a field is one load.
 #[derive(Clone, Copy)]
@@ -135,6 +137,26 @@ impl Task {
         } else {
             self.state_on_leaving(|| 0)
         }
+    }
+
+    /// The registers that the thread had in user space, if it has been there in 64-bit mode.
+    #[inline(always)]
+    pub fn user_registers(self) -> Option<Typed> {
+        let flags: u32 = self.0.load(layout!(task_flags));
+        let is_compat = self.bit(layout!(task_is_compat.offset), layout!(task_is_compat.mask));
+        // SAFETY: the argument is a task.
+        (flags & NEVER_IN_USER_SPACE | is_compat == 0).then(|| Typed(unsafe { bpf_task_pt_regs(self.0.0 as *mut _) } as _))
+    }
+
+    /// The system call that the thread is in, or `u32::MAX` if a fault or an interrupt brought it in.
+    #[inline(always)]
+    pub fn system_call(self) -> Option<u32> {
+        Some(self.user_registers()?.load(layout!(pt_regs_system_call)))
+    }
+
+    #[inline(always)]
+    pub fn preempt_count(self) -> u32 {
+        self.0.load(layout!(task_preempt_count))
     }
 
     /// About how long ago the thread last ran, or 0 if the kernel can't tell.

@@ -5,6 +5,7 @@
 //! the ignored ones change the whole machine, so they run in guests alone.
 
 mod abuse;
+mod blame;
 mod failures;
 mod counters;
 mod identity;

@@ -62,7 +62,7 @@ pub fn group<'a>(rows: impl Iterator<Item = (&'a Process, u64)>, by: By) -> Opti
     };
     let mut groups: HashMap<Name, Group> = HashMap::new();
     for (process, count) in rows {
-        groups.entry(key(process)).or_default().add(process, count);
+        groups.entry(key(process)).or_default().add(process, count, by);
     }
     let named = groups.into_iter().map(|(key, sum)| Group { key, ..sum });
     Some(named.collect())

@@ -8,7 +8,10 @@ use anyhow::{Result, bail};
 use super::child::Child;
 use super::flags::{Launch, Out, Shape, TableOrJson, Timing, Watch};
 use super::sampler::{Sampler, Tuning};
+use super::Usage;
+use crate::counter::EventList;
 use crate::model::Selection;
+use crate::source::live::{MAX_EVENTS, Options};
 use crate::output::dump::Dumps;
 use crate::output::queue::Queue;
 use crate::output::table::Tables;
@@ -19,6 +22,12 @@ pub const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Say who held the CPU during each wait, who ended each sleep, and what kind of sleep it was
+    #[arg(long)]
+    blame: bool,
+    /// Add these counters to each row, such as cycles,instructions. `tracer stat --list` has the names
+    #[arg(short, long = "event", value_name = "EVENT,…")]
+    events: Vec<String>,
     #[command(flatten)]
     watch: Watch,
     #[command(flatten)]
@@ -41,7 +50,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         ..args.shape.apply(args.watch.selection())
     };
     let schedule = args.timing.schedule();
-    let mut sampler = Sampler::start(&args.tuning.options(), &selection, schedule)?;
+    let options = Options {
+        counters: counters(&args.events)?,
+        blame: args.blame,
+        ..args.tuning.options()
+    };
+    let mut sampler = Sampler::start(&options, &selection, schedule)?;
 
     let to = args.out.open(has_command)?;
     let banner = banner(&selection, schedule.interval);
@@ -71,6 +85,17 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         () = sampler.stop.patience(PATIENCE) => {
             bail!("the output is not being read, so the last intervals were not written")
         }
+    }
+}
+
+fn counters(lists: &[String]) -> Result<Option<EventList>, Usage> {
+    if lists.is_empty() {
+        return Ok(None);
+    }
+    match EventList::parse(&lists.join(",")) {
+        Ok(list) if list.events.len() <= MAX_EVENTS => Ok(Some(list)),
+        Ok(_) => Err(Usage(format!("each event is read at every switch, so -e takes at most {MAX_EVENTS}"))),
+        Err(error) => Err(Usage(error.to_string())),
     }
 }
 

@@ -38,6 +38,7 @@ impl Tuning {
             max_threads: self.max_threads,
             spared_cpus: self.spare_cpus.clone().unwrap_or_default().0,
             verbose: self.verbose,
+            ..Options::default()
         }
     }
 }

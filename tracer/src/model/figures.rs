@@ -2,7 +2,8 @@
 
 use tracer_common::Totals;
 
-use super::{Field, Histogram};
+use super::count::add_counters;
+use super::{Blame, By, Counters, Field, Histogram};
 
 /// A value for each [`Field`], and the latency histogram. It starts at zero.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -12,6 +13,9 @@ pub struct Figures {
     missing: u16,
     /// It is missing when [`Field::Runqueue`] is.
     pub latency: Histogram,
+    /// Empty without `-e`.
+    pub counters: Counters,
+    pub blame: Option<Box<Blame>>,
 }
 
 impl Figures {
@@ -37,10 +41,19 @@ impl Figures {
     }
 
     pub fn add(&mut self, other: &Self) {
+        self.add_grouped(other, By::Process);
+    }
+
+    /// Adds a row to a group's, in which the culprits are grouped the same way.
+    pub fn add_grouped(&mut self, other: &Self, by: By) {
         for field in Field::ALL {
             self.add_to(field, other.get(field));
         }
         self.latency.add(&other.latency);
+        add_counters(&mut self.counters, &other.counters);
+        if let Some(blame) = &other.blame {
+            self.blame.get_or_insert_default().add(blame, |cause| cause.grouped(by));
+        }
     }
 
     /// Adds a thread's share of an interval, as the state machine's cursor gives it.

@@ -6,7 +6,8 @@ use std::hash::Hash;
 
 use jiff::Timestamp;
 
-use super::{Health, Name, Process, Thread};
+use super::count::add_counters;
+use super::{Counters, Figures, Health, Name, Process, Thread};
 
 /// Which run of tracer an interval comes from.
 #[derive(Clone, Debug, Default)]
@@ -46,28 +47,7 @@ pub struct OwnCost {
     pub cpu_ns: u64,
     pub rss_bytes: u64,
     pub kernel_memory_bytes: u64,
-    /// By event name. `None` is a counter that is unavailable.
-    pub counters: Vec<(Name, Option<Count>)>,
-}
-
-/// A counter's growth, already scaled for multiplexing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Count {
-    pub value: u64,
-    pub enabled_ns: u64,
-    pub running_ns: u64,
-}
-
-impl Count {
-    /// Adds to a sum, which is missing only while all its parts are.
-    pub fn accumulate(sum: &mut Option<Self>, part: Option<Self>) {
-        if let Some(part) = part {
-            let sum = sum.get_or_insert_default();
-            sum.value = sum.value.saturating_add(part.value);
-            sum.enabled_ns = sum.enabled_ns.saturating_add(part.enabled_ns);
-            sum.running_ns = sum.running_ns.saturating_add(part.running_ns);
-        }
-    }
+    pub counters: Counters,
 }
 
 impl Interval {
@@ -107,18 +87,17 @@ impl Interval {
             cost.cpu_ns += later.cpu_ns;
             cost.rss_bytes = later.rss_bytes;
             cost.kernel_memory_bytes = later.kernel_memory_bytes;
-            merge(
-                &mut cost.counters,
-                later.counters,
-                |c| c.0.clone(),
-                |sum, part| {
-                    Count::accumulate(&mut sum.1, part.1);
-                },
-            );
+            add_counters(&mut cost.counters, &later.counters);
         }
         self.health.add(later.health);
         self.end = later.end;
         self.length_ns += later.length_ns;
+    }
+
+    /// The figures of every process and thread.
+    pub fn figures_mut(&mut self) -> impl Iterator<Item = &mut Figures> {
+        let processes = self.processes.iter_mut().map(|row| &mut row.figures);
+        processes.chain(self.threads.iter_mut().map(|row| &mut row.figures))
     }
 
     /// The share of the online CPUs' time that was busy, from 0 to 1.

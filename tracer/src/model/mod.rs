@@ -1,5 +1,7 @@
 //! The ledger in memory: intervals and their rows. No I/O.
 
+mod blame;
+mod count;
 mod field;
 mod figures;
 mod health;
@@ -8,10 +10,12 @@ mod interval;
 mod row;
 mod selection;
 
+pub use blame::{Blame, Cause, Reason, SLEEP_KINDS, Shares};
+pub use count::{Count, Counters};
 pub use field::{Field, Unit};
 pub use figures::Figures;
 pub use health::{Health, Lost};
 pub use histogram::Histogram;
-pub use interval::{Count, Cpu, Interval, Origin, OwnCost};
+pub use interval::{Cpu, Interval, Origin, OwnCost};
 pub use row::{Group, Name, Pid, Process, ProcessKey, Thread, ThreadState, Tid};
 pub use selection::{By, Selection, SortKey};

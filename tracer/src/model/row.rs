@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tracer_common::State;
 
-use super::{Field, Figures};
+use super::{By, Field, Figures};
 
 /// A process name or a cgroup path. It is untrusted: each output makes it inert in its own way.
 pub type Name = Arc<str>;
@@ -127,9 +127,9 @@ pub struct Group {
 
 impl Group {
     /// Adds a row that stands for `count` processes.
-    pub fn add(&mut self, process: &Process, count: u64) {
+    pub fn add(&mut self, process: &Process, count: u64, by: By) {
         self.process_count += count;
         self.thread_count += process.thread_count;
-        self.figures.add(&process.figures);
+        self.figures.add_grouped(&process.figures, by);
     }
 }

@@ -38,13 +38,23 @@ impl Screen {
 
     /// Sets phrases side by side, on as many lines as they need.
     pub fn flow(self, phrases: &[(String, Style)]) -> String {
+        self.join(phrases, " · ")
+    }
+
+    /// Breaks a sentence between words.
+    pub fn wrap(self, sentence: &str, style: Style) -> String {
+        let words: Vec<_> = sentence.split(' ').map(|word| (word.to_owned(), style)).collect();
+        self.join(&words, " ")
+    }
+
+    fn join(self, phrases: &[(String, Style)], separator: &str) -> String {
         let (mut text, mut used) = (String::new(), 0);
         for (phrase, style) in phrases {
             let phrase = inert(phrase);
             let phrase = shorten(&phrase, self.width);
-            if used > 0 && used + 3 + phrase.width() <= self.width {
-                text.push_str(" · ");
-                used += 3;
+            if used > 0 && used + separator.width() + phrase.width() <= self.width {
+                text.push_str(separator);
+                used += separator.width();
             } else if used > 0 {
                 text.push('\n');
                 used = 0;

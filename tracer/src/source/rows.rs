@@ -19,6 +19,8 @@ pub struct Share<'a> {
     pub is_new: bool,
     pub state: ThreadState,
     pub totals: &'a Totals,
+    /// Counters and blame.
+    pub extras: Option<Figures>,
 }
 
 /// Whose name and cgroup a process has, from the weakest claim to the strongest.
@@ -86,9 +88,12 @@ impl Rows {
         process.thread_count += 1;
         process.threads_started += u64::from(share.is_new);
         process.figures.add_totals(share.totals);
+        if let Some(extras) = &share.extras {
+            process.figures.add(extras);
+        }
 
         if self.keeps_threads {
-            let mut figures = Figures::default();
+            let mut figures = share.extras.clone().unwrap_or_default();
             figures.add_totals(share.totals);
             self.threads.push(Thread {
                 tid: share.tid,

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use crate::counter::cpus::{CpuList, incarnation};
 use crate::counter::{Counts, Error, EventList, Site, Start, Target};
 
-pub(super) struct CpuWatch {
+pub(crate) struct CpuWatch {
     events: EventList,
     /// By default, every CPU that is or comes online.
     chosen: Option<CpuList>,
@@ -25,7 +25,7 @@ struct OpenCpu {
 }
 
 impl CpuWatch {
-    pub(super) fn open(
+    pub(crate) fn open(
         events: &EventList,
         chosen: Option<CpuList>,
         cgroup: Option<File>,
@@ -53,7 +53,8 @@ impl CpuWatch {
     }
 
     /// Retires the counters of CPUs that have been offline, and opens those of CPUs that have come online.
-    pub(super) fn follow_hotplug(&mut self) -> Result<()> {
+    /// Returns whether it opened any.
+    pub(crate) fn follow_hotplug(&mut self) -> Result<bool> {
         let online = cpu_list("online")?.0;
         let is_over = |cpu: &u32, open: &mut OpenCpu| {
             !online.contains(cpu) || incarnation(*cpu) != open.incarnation
@@ -61,6 +62,7 @@ impl CpuWatch {
         for (_, mut ended) in self.open.extract_if(.., is_over) {
             self.retired.merge(ended.site.read()?);
         }
+        let kept = self.open.len();
         for cpu in online {
             if self.open.contains_key(&cpu)
                 || self
@@ -87,10 +89,14 @@ impl CpuWatch {
 
             self.open.insert(cpu, OpenCpu { site, incarnation });
         }
-        Ok(())
+        Ok(self.open.len() > kept)
     }
 
-    pub(super) fn total(&mut self) -> Result<Counts> {
+    pub(crate) fn sites(&self) -> impl Iterator<Item = (u32, &Site)> {
+        self.open.iter().map(|(&cpu, open)| (cpu, &open.site))
+    }
+
+    pub(crate) fn total(&mut self) -> Result<Counts> {
         let mut total = self.retired.clone();
         for cpu in self.open.values_mut() {
             total.merge(cpu.site.read()?);

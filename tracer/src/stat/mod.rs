@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-use self::cpus::CpuWatch;
+pub(crate) use self::cpus::CpuWatch;
 pub use self::metric::{Metric, derive};
 pub use self::subject::Tasks;
 use self::task::Task;
@@ -130,7 +130,7 @@ impl Tally {
         let began = Instant::now();
         self.on_cpus
             .iter_mut()
-            .try_for_each(CpuWatch::follow_hotplug)?;
+            .try_for_each(|watch| watch.follow_hotplug().map(drop))?;
         if let Some(rows) = &mut self.rows {
             rows.follow(self.subject.threads())?;
         }

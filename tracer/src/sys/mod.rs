@@ -1,5 +1,6 @@
 //! The only unsafe code in userspace.
 
+pub(crate) mod bpf;
 pub(crate) mod heap;
 pub(crate) mod perf;
 pub(crate) mod pfm;

@@ -127,10 +127,12 @@ fn boot(guest: &Guest, qemu: Command, runs_tests: bool) -> Result<Tally> {
     limited.stdin(std::process::Stdio::null());
     let (mut tally, start) = (Tally::default(), Instant::now());
     tally.follow(limited, |line| println!("[{}] {line}", guest.name))?;
+    if runs_tests {
     println!(
         "[{}] {tally}, in {} s",
         guest.name,
         start.elapsed().as_secs()
     );
+    }
     Ok(tally)
 }

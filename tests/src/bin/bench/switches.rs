@@ -22,7 +22,7 @@ const PROG_TYPE_RAW_TRACEPOINT: u64 = 17;
 
 const EMPTY: &str = "two empty hooks";
 /// Each of tracer's modes, with a peer.
-const PAIRS: &[(&str, &str)] = &[("tracer run", "runqlat"), ("tracer run", EMPTY)];
+const PAIRS: &[(&str, &str)] = &[("tracer run", "runqlat"), ("tracer run", EMPTY), ("tracer run --blame", "runqlat"), ("tracer run -e page-faults,cpu-migrations", "runqlat")];
 
 /// Programs with their tracepoints, and the maps and counters that they need kept open.
 struct Hooks {

@@ -17,6 +17,10 @@ fn page_faults_agree_with_perf_stat() {
     let truth = said.split(',').next().unwrap().parse().expect(&said);
     let measured = stat_of("-e page-faults", &job).n("counters.page-faults.value");
     assert_near("page faults", measured, truth, 1.0);
+
+    let dumps = tracer::finished(&format!("run -o - -e page-faults -- {} {job}", workload::path())).dumps();
+    let rows: Vec<_> = dump::processes(&dumps).collect();
+    assert_near("page faults in rows", total(&rows, "counters.page-faults.value"), truth, 1.0);
 }
 
 #[test]

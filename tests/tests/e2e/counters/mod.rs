@@ -3,6 +3,7 @@
 mod host;
 mod library;
 mod pmu;
+mod rows;
 mod stat;
 
 use std::io::BufRead;

@@ -112,3 +112,36 @@ fn an_event_that_opens_and_never_counts_has_no_value() {
         Err(Unavailable::NeverCounted)
     );
 }
+
+/// Runs two loops at once under `tracer run -e`, and returns the dumps with the loops' pids.
+fn two_loops_under_run(events: &str) -> (Vec<serde_json::Value>, [u32; 2]) {
+    machine::require_guest();
+    let mut loops = [(); 2].map(|()| Workload::ready(&format!("retire {INSTRUCTIONS}")));
+    let tracer = Tracer::run(&format!("-e {events} -p {},{} --interval 130ms", loops[0].pid, loops[1].pid));
+    loops.iter_mut().for_each(Workload::go);
+    loops.iter_mut().for_each(|worker| drop(worker.report()));
+    (tracer.stop(), loops.map(|worker| worker.pid))
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn run_credits_each_of_two_loops_that_share_the_cpu() {
+    let (dumps, pids) = two_loops_under_run("cycles,instructions");
+    for rows in pids.map(|pid| rows_of(&dumps, pid)) {
+        assert!(total(&rows, "involuntary_switches") > 10);
+        assert_near("instructions", total(&rows, "counters.instructions.value"), INSTRUCTIONS, 2.0);
+    }
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn run_scales_and_marks_multiplexed_counts_and_nulls_one_that_never_counts() {
+    let (dumps, pids) = two_loops_under_run(&format!("r01,{}", repeated("instructions", 8)));
+    assert!(dumps[0]["health"]["unavailable"]["r01"].is_string());
+    let mut rows = rows_of(&dumps, pids[0]);
+    assert!(rows.iter().all(|row| row["counters"]["r01"].is_null()));
+    rows.retain(|row| row["counters"]["instructions"].is_object());
+    let sum = |figure| total(&rows, &format!("counters.instructions.{figure}"));
+    assert!(sum("running_ns") < sum("enabled_ns") * 95 / 100);
+    assert_near("instructions", sum("value"), INSTRUCTIONS, 30.0);
+}

@@ -1,10 +1,12 @@
 //! A row's figures in a dump. Both their JSON and their schema come from the field table.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
+use super::blame::Blame;
 use crate::model::{self, Field};
 
 /// How long threads waited for a CPU. A wait counts in the interval in which it ends.
@@ -17,9 +19,51 @@ struct Latency<'a> {
     buckets: &'a [(u64, u64)],
 }
 
-pub struct Figures<'a>(pub &'a model::Figures);
+#[derive(serde::Serialize, JsonSchema)]
+pub struct Count {
+    /// Already scaled for multiplexing.
+    value: u64,
+    enabled_ns: u64,
+    running_ns: u64,
+}
 
-impl Serialize for Figures<'_> {
+/// Counters by name.
+pub fn counters(counters: &model::Counters) -> BTreeMap<&str, Option<Count>> {
+    let stored = |count: model::Count| {
+        (!count.never_ran()).then_some(Count {
+            value: count.value,
+            enabled_ns: count.enabled_ns,
+            running_ns: count.running_ns,
+        })
+    };
+    let named = counters.iter().map(|(name, count)| (&**name, count.and_then(stored)));
+    named.collect()
+}
+
+#[derive(serde::Serialize, JsonSchema)]
+pub struct Figures<'a> {
+    #[serde(flatten)]
+    ledger: Ledger<'a>,
+    /// With `-e`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    counters: BTreeMap<&'a str, Option<Count>>,
+    #[serde(flatten)]
+    blame: Option<Blame<'a>>,
+}
+
+impl<'a> Figures<'a> {
+    pub fn new(figures: &'a model::Figures) -> Self {
+        Self {
+            ledger: Ledger(figures),
+            counters: counters(&figures.counters),
+            blame: figures.blame.as_deref().map(Blame::new),
+        }
+    }
+}
+
+struct Ledger<'a>(&'a model::Figures);
+
+impl Serialize for Ledger<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self(figures) = self;
         let mut map = serializer.serialize_map(None)?;
@@ -36,9 +80,9 @@ impl Serialize for Figures<'_> {
     }
 }
 
-impl JsonSchema for Figures<'_> {
+impl JsonSchema for Ledger<'_> {
     fn schema_name() -> Cow<'static, str> {
-        "Figures".into()
+        "Ledger".into()
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {

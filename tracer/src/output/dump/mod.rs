@@ -1,5 +1,6 @@
 //! Dumps: one line of JSON for each interval.
 
+mod blame;
 mod figures;
 mod schema_1;
 

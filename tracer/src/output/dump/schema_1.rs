@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::figures::Figures;
+use super::figures::{Count, Figures, counters};
 use crate::model::{self, By, Interval};
 
 /// One interval of tracer's ledger. Times are nanoseconds, and cover this interval alone.
@@ -130,14 +130,6 @@ struct OwnCost<'a> {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct Count {
-    /// Already scaled for multiplexing.
-    value: u64,
-    enabled_ns: u64,
-    running_ns: u64,
-}
-
-#[derive(Serialize, JsonSchema)]
 struct Health<'a> {
     /// Whether every count in `lost` is 0.
     complete: bool,
@@ -158,19 +150,6 @@ struct Lost {
     transitions: u64,
     /// Times the kernel skipped a hook because it was already running.
     recursion_misses: u64,
-}
-
-/// Counters by name.
-pub fn counters(counters: &[(model::Name, Option<model::Count>)]) -> BTreeMap<&str, Option<Count>> {
-    let stored = |count: model::Count| Count {
-        value: count.value,
-        enabled_ns: count.enabled_ns,
-        running_ns: count.running_ns,
-    };
-    let named = counters
-        .iter()
-        .map(|(name, count)| (&**name, count.map(stored)));
-    named.collect()
 }
 
 impl<'a> Dump<'a> {
@@ -228,7 +207,7 @@ impl<'a> Process<'a> {
             exited: process.exited,
             thread_count: process.thread_count,
             threads_started: process.threads_started,
-            figures: Figures(&process.figures),
+            figures: Figures::new(&process.figures),
         }
     }
 }
@@ -244,7 +223,7 @@ impl<'a> Thread<'a> {
             state: thread.state.word(),
             state_ns: thread.state.ns,
             state_estimated: thread.state.is_estimate,
-            figures: Figures(&thread.figures),
+            figures: Figures::new(&thread.figures),
         }
     }
 }
@@ -255,7 +234,7 @@ impl<'a> Group<'a> {
             key: &group.key,
             process_count: group.process_count,
             thread_count: group.thread_count,
-            figures: Figures(&group.figures),
+            figures: Figures::new(&group.figures),
         }
     }
 }

@@ -4,7 +4,7 @@ use super::Span;
 use super::lines::Line;
 use crate::model::{By, Field, Selection, SortKey, Unit};
 use crate::output::grid::{Column, Style};
-use crate::output::units::{count, duration};
+use crate::output::units::{count, duration, percent};
 
 /// When a column is worth its room.
 #[derive(PartialEq)]
@@ -87,6 +87,10 @@ pub fn of(lines: &[Line], length_ns: u64, selection: &Selection, span: Span) -> 
         }
     }
 
+    let counters = lines.first().map(|line| &line.figures.counters);
+    for (name, _) in counters.into_iter().flatten() {
+        columns.push(Column::number(&name.to_uppercase(), 78, lines.iter().map(|line| counter(line, name))));
+    }
     if lines.iter().any(|line| line.state.is_some()) {
         columns.push(Column::text("NOW", 45, lines.iter().map(state)));
     } else {
@@ -118,6 +122,19 @@ fn cell(key: SortKey, value: Option<u64>, length_ns: u64) -> (String, Style) {
             (duration(ns), Style::Warning)
         }
         (_, Some(ns)) => (duration(ns), Style::Plain),
+    }
+}
+
+/// A count that was scaled for multiplexing is marked with its share of the time.
+fn counter(line: &Line, name: &str) -> (String, Style) {
+    let found = line.figures.counters.iter().find(|counter| &*counter.0 == name);
+    match found.and_then(|counter| counter.1).filter(|found| !found.never_ran()) {
+        None => ("n/a".into(), Style::Dim),
+        Some(found) if found.running_ns < found.enabled_ns => {
+            let share = percent(found.running_ns as f64 / found.enabled_ns as f64);
+            (format!("({share}) {}", count(found.value)), Style::Plain)
+        }
+        Some(found) => cell(SortKey::Switches, Some(found.value), 0),
     }
 }
 

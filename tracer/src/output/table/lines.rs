@@ -17,6 +17,8 @@ pub struct Line {
     pub thread_count: u64,
     pub state: Option<ThreadState>,
     pub figures: Figures,
+    /// Whether it is the total of the rows that were left out.
+    pub is_rest: bool,
     /// The process whose threads go under this line.
     process: Option<ProcessKey>,
 }
@@ -66,6 +68,7 @@ fn top(mut lines: Vec<Line>, selection: &Selection, indent: &str) -> Vec<Line> {
     if !others.is_empty() {
         let mut sum = Line {
             name: format!("{indent}({})", counted(others.len() as u64, "other")).into(),
+            is_rest: true,
             ..Line::default()
         };
         for other in others {
@@ -88,6 +91,7 @@ fn process(process: &Process) -> Line {
         thread_count: process.thread_count,
         state: None,
         figures: process.figures.clone(),
+        is_rest: false,
         process: Some(process.key),
     }
 }

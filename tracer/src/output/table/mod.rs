@@ -1,5 +1,6 @@
 //! The ledger as a table for people: one for each interval, and a summary at the end.
 
+mod blame;
 mod columns;
 mod header;
 mod lines;
@@ -26,7 +27,8 @@ pub enum Span {
 pub fn render(summary: &Summary, selection: &Selection, span: Span, screen: Screen) -> String {
     let lines = lines::of(summary, selection);
     let columns = columns::of(&lines, summary.total.length_ns, selection, span);
-    screen.flow(&header::of(summary, span)) + &grid::render(columns, screen)
+    let blame = blame::render(&lines, summary.total.length_ns, screen);
+    screen.flow(&header::of(summary, span)) + &grid::render(columns, screen) + &blame
 }
 
 pub struct Tables {

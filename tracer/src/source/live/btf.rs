@@ -125,6 +125,13 @@ impl<'a> Btf<'a> {
         values.find_map(|[name, number]| self.is(name, value).then_some(number))
     }
 
+    /// Where a per-CPU variable is, among each CPU's.
+    pub fn per_cpu_offset(&self, variable: &str) -> Option<u32> {
+        let section = self.named(DATASEC, ".data..percpu").next()?;
+        let mut variables = section.entries();
+        variables.find_map(|[id, offset, _]| self.is(self.resolve(id)?.name, variable).then_some(offset))
+    }
+
     /// How many arguments a tracepoint has.
     pub fn argument_count(&self, tracepoint: &str) -> Option<usize> {
         let name = format!("btf_trace_{tracepoint}");

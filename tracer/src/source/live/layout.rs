@@ -11,6 +11,14 @@ use crate::model::Field;
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
+const IS_X86: bool = cfg!(target_arch = "x86_64");
+const SYSTEM_CALL_REGISTER: &str = if IS_X86 { "pt_regs.orig_ax" } else { "pt_regs.syscallno" };
+/// `TS_COMPAT` or `TIF_32BIT`.
+const COMPAT_FLAG: (&str, u32) = match IS_X86 {
+    true => ("task_struct.thread_info.status", 1),
+    false => ("task_struct.thread_info.flags", 22),
+};
+
 /// The running kernel's layout, and what it can't do.
 pub struct Kernel {
     pub layout: Layout,
@@ -50,6 +58,14 @@ fn cpu_controller_is_on_v1() -> bool {
     })
 }
 
+fn rq_to_preempt_count(btf: &Btf) -> Option<u32> {
+    // From 6.2 to 6.14 it is a member of `pcpu_hot`.
+    let member = || Some(btf.per_cpu_offset("pcpu_hot")? + btf.bit_offset("pcpu_hot.preempt_count")? / 8);
+    let count = btf.per_cpu_offset("__preempt_count").or_else(member)?;
+    btf.bit_offset("cfs_rq.rq")?;
+    Some(count.wrapping_sub(btf.per_cpu_offset("runqueues")?))
+}
+
 fn layout(btf: &Btf, cpu_is_on_v1: bool) -> Result<Layout> {
     let find = |path: &str| btf.bit_offset(path).map(|bits| bits / 8);
     let optional = |path: &str| find(path).unwrap_or(ABSENT);
@@ -63,6 +79,11 @@ fn layout(btf: &Btf, cpu_is_on_v1: bool) -> Result<Layout> {
             offset: bits.map_or(ABSENT, |bits| bits / 8),
             mask: bits.map_or(0, |bits| 1 << (bits % 8)),
         }
+    };
+
+    let flag = |(path, bit): (&str, u32)| Bit {
+        offset: find(path).map_or(ABSENT, |offset| offset + bit / 8),
+        mask: 1 << (bit % 8),
     };
 
     // From 6.5 a queue keeps its throttled time on the run queue's clock. Before, only PELT did.
@@ -133,6 +154,11 @@ fn layout(btf: &Btf, cpu_is_on_v1: bool) -> Result<Layout> {
         task_cfs_rq: optional("task_struct.se.cfs_rq"),
         task_in_iowait: bit("task_struct.in_iowait"),
         task_frozen: bit("task_struct.frozen"),
+        task_flags: task("flags")?,
+        task_is_compat: flag(COMPAT_FLAG),
+        pt_regs_system_call: required(SYSTEM_CALL_REGISTER)?,
+        task_preempt_count: optional("task_struct.thread_info.preempt_count"),
+        rq_to_preempt_count: rq_to_preempt_count(btf).unwrap_or(ABSENT),
 
         pid_level: required("pid.level")?,
         pid_numbers: required("pid.numbers")?,

@@ -1,9 +1,12 @@
 //! The live ledger: attaches the hooks, and cuts their running totals into intervals.
 
+mod blame;
 mod btf;
 mod cgroups;
 mod clock;
+mod counters;
 mod cpus;
+mod extras;
 mod layout;
 mod losses;
 mod own_cost;
@@ -25,6 +28,11 @@ use tokio::io::unix::AsyncFd;
 use tracer_common::Window;
 use tracer_common::abi::{Config, Control};
 
+use self::blame::Blamer;
+pub use self::counters::MAX_EVENTS;
+use self::counters::ThreadCounters;
+use self::extras::Extras;
+use crate::counter::EventList;
 use self::cgroups::Cgroups;
 use self::clock::Clock;
 use self::cpus::Cpus;
@@ -54,6 +62,9 @@ pub struct Options {
     pub spared_cpus: BTreeSet<u32>,
     /// Whether the hooks write to the `log` crate's logger.
     pub verbose: bool,
+    /// At most [`MAX_EVENTS`].
+    pub counters: Option<EventList>,
+    pub blame: bool,
 }
 
 impl Default for Options {
@@ -62,6 +73,8 @@ impl Default for Options {
             max_threads: DEFAULT_MAX_THREADS,
             spared_cpus: BTreeSet::new(),
             verbose: false,
+            counters: None,
+            blame: false,
         }
     }
 }
@@ -94,15 +107,24 @@ impl Live {
             requirement()?;
         }
         let kernel = Kernel::inspect()?;
-        let config = Config {
+        let mut config = Config {
             layout: kernel.layout,
             slots: options.max_threads,
             deaths_per_ring: (options.max_threads / 64).next_power_of_two(),
             verbose: options.verbose.into(),
+            counters: options.counters.as_ref().map_or(0, |list| list.events.len() as u32),
+            counters_have_times: 1,
+            blame: options.blame.into(),
+            sleep_kinds: blame::sleep_kinds(),
         };
         let cpus = aya::util::nr_cpus().map_err(|(_, error)| error);
         let cpus = cpus.context("can't count the CPUs: mount /sys")?;
-        let mut program = Program::attach(&kernel, &config, cpus as u32)?;
+        let mut program = Program::attach(&kernel, &config, cpus as u32);
+        if program.is_err() && config.counters > 0 {
+            config.counters_have_times = 0;
+            program = Program::attach(&kernel, &config, cpus as u32);
+        }
+        let mut program = program?;
         heap::trim();
 
         let control: SharedArray<Control> = program.share("CONTROL")?;
@@ -110,6 +132,11 @@ impl Live {
             program.request("calibrate", 0, None)?;
             Ok(control.get(0, place!(Control, answer))[0])
         })?;
+        let open_counters = |events| ThreadCounters::open(events, &program, config.counters_have_times != 0);
+        let extras = Extras {
+            counters: options.counters.as_ref().map(open_counters).transpose()?,
+            blamer: options.blame.then(|| Blamer::new(&program)).transpose()?,
+        };
         let cgroups = Cgroups::new(program.take("CGROUP_NAMES")?);
         let doorbell = program.take("DOORBELL")?;
         let mut live = Self {
@@ -119,7 +146,7 @@ impl Live {
             window: Window::default(),
             cpus: Cpus::new(program.share("CPUS")?),
             spared_cpus: BTreeSet::new(),
-            threads: Threads::new(Slots::new(&mut program)?, cgroups),
+            threads: Threads::new(Slots::new(&mut program)?, extras, cgroups),
             rows: Rows::new(selection.wants_threads()),
             losses: LossMeter::default(),
             meter: Meter::start(program.memory_bytes)?,
@@ -245,6 +272,7 @@ impl Live {
             own_cost: Some(self.meter.read(&mut health)?),
             health,
         };
+        self.threads.extras.finish(&mut interval)?;
         note_missing(&mut interval);
         if let Some(logger) = &mut self.logger {
             logger.flush();
@@ -263,15 +291,12 @@ impl Live {
 
 /// Makes sure that what has a reason is missing, and that what is missing has a reason.
 fn note_missing(interval: &mut Interval) {
-    let unavailable = &mut interval.health.unavailable;
-    if unavailable.contains_key(Field::Throttled.name()) {
-        let processes = interval.processes.iter_mut().map(|row| &mut row.figures);
-        for figures in processes.chain(interval.threads.iter_mut().map(|row| &mut row.figures)) {
-            figures.add_to(Field::Throttled, None);
-        }
+    if interval.health.unavailable.contains_key(Field::Throttled.name()) {
+        (interval.figures_mut()).for_each(|figures| figures.add_to(Field::Throttled, None));
     }
     if interval.processes.iter().any(|row| row.cgroup.is_none()) {
         let reason = "a cgroup is over 32 deep, or over 4096 gained threads in one interval";
+        let unavailable = &mut interval.health.unavailable;
         unavailable.entry("cgroup".into()).or_insert(reason.into());
     }
 }

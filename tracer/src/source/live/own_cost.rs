@@ -47,11 +47,7 @@ impl Meter {
             let value = count.value().inspect_err(|reason| {
                 (health.unavailable).insert(count.name().into(), reason.to_string());
             });
-            let measured = value.ok().map(|value| Count {
-                value,
-                enabled_ns: count.reading().enabled_ns,
-                running_ns: count.reading().running_ns,
-            });
+            let measured = value.ok().map(|_| Count::of(count.reading()));
             (count.name().into(), measured)
         });
         let before_ns = std::mem::replace(&mut self.cpu_ns, read_ns(ClockId::ProcessCPUTime));

@@ -30,8 +30,15 @@ const HOOKS: [&str; 8] = [
     "cgroup_attach_task",
     "cpuhp_exit",
 ];
+const BLAME_HOOKS: [&str; 6] = [
+    "sched_waking",
+    "sched_migrate_task",
+    "hrtimer_expire_entry",
+    "hrtimer_expire_exit",
+    "timer_expire_entry",
+    "timer_expire_exit",
+];
 const REQUESTS: [&str; 3] = ["calibrate", "flush", "read_quota"];
-const SLOT_MAPS: [&str; 4] = ["LEDGERS", "COLD_SLOTS", "OWNERS", "FREE_SLOTS"];
 
 /// Nothing is pinned, so however this process ends, the kernel drops all of it.
 pub struct Program {
@@ -48,9 +55,18 @@ impl Program {
         // The object has no relocations, and this frees the loader's own copy of the BTF.
         loader.btf(None);
         loader.override_global("CONFIG", bytemuck::bytes_of(config), true);
-        loader.map_max_entries("CPUS", cpus);
-        for name in SLOT_MAPS {
-            loader.map_max_entries(name, config.slots);
+        let sizes: [(&[&str], u32); 6] = [
+            (&["CPUS"], cpus),
+            (&["LEDGERS", "COLD_SLOTS", "OWNERS", "FREE_SLOTS"], config.slots),
+            (&["COUNTERS", "LAST_READINGS"], cpus * config.counters),
+            (&["THREAD_COUNTS"], config.slots * config.counters),
+            (&["CPU_LOGS"], cpus * config.blame),
+            (&["BLAME"], config.slots * config.blame),
+        ];
+        for (names, size) in sizes {
+            for name in names {
+                loader.map_max_entries(name, size.max(1));
+            }
         }
         let mut program = Self {
             ebpf: loader
@@ -68,7 +84,8 @@ impl Program {
             "cpuhp_exit" => kernel.has_hotplug,
             _ => true,
         };
-        let names = HOOKS.into_iter().filter(exists).chain(REQUESTS);
+        let blame = BLAME_HOOKS.into_iter().filter(|_| config.blame != 0);
+        let names = HOOKS.into_iter().filter(exists).chain(blame).chain(REQUESTS);
         for name in names.chain(["census"]) {
             (program.load(name, &btf)).with_context(|| format!("the kernel refused `{name}`"))?;
         }
@@ -110,6 +127,11 @@ impl Program {
         };
         let length = array.info()?.max_entries() as usize;
         SharedArray::map(array.fd().as_fd(), length).with_context(|| format!("can't map {name}"))
+    }
+
+    pub fn descriptor(&self, name: &str) -> Result<BorrowedFd<'_>> {
+        let map = self.ebpf.map(name).and_then(data);
+        Ok(map.with_context(|| format!("the object has no map {name}"))?.fd().as_fd())
     }
 
     pub fn logger(&mut self) -> Result<aya_log::EbpfLogger<&'static dyn log::Log>> {

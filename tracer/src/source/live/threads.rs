@@ -8,6 +8,7 @@ use tracer_common::{Cursor, Ledger, Window};
 
 use super::cgroups::Cgroups;
 
+use super::extras::Extras;
 use super::slots::{Slots, is_final};
 use crate::model::{Name, Pid, ProcessKey, ThreadState, Tid};
 use crate::source::rows::{Rows, Share};
@@ -23,6 +24,7 @@ struct Known {
 
 pub struct Threads {
     pub slots: Slots,
+    pub extras: Extras,
     cgroups: Cgroups,
     known: Vec<Option<Known>>,
     /// When the first interval began. Of a state that began earlier, the start may not have been seen.
@@ -30,9 +32,10 @@ pub struct Threads {
 }
 
 impl Threads {
-    pub fn new(slots: Slots, cgroups: Cgroups) -> Self {
+    pub fn new(slots: Slots, extras: Extras, cgroups: Cgroups) -> Self {
         Self {
             slots,
+            extras,
             cgroups,
             known: Vec::new(),
             began_ns: 0,
@@ -93,6 +96,7 @@ impl Threads {
         let totals = known
             .cursor
             .advance(ledger, window.end_ns, open_throttled_ns);
+        let extras = self.extras.read(slot, ledger, &totals, window);
         if identity.tid != 0 {
             let is_first_state = ledger.entered_ns <= identity.opened_ns;
             rows.add(&Share {
@@ -113,10 +117,12 @@ impl Threads {
                     is_estimate: is_first_state && identity.opened_ns < self.began_ns,
                 },
                 totals: &totals,
+                extras,
             });
         }
         if is_final(ledger, window.end_ns) {
             self.known[slot] = None;
+            self.extras.free(slot);
             self.slots.free(slot)?;
         }
         Ok(())

@@ -1,0 +1,39 @@
+use std::collections::HashMap;
+
+use bytemuck::Zeroable;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use tracer_common::blame::*;
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_wait_is_divided_by_overlap(
+        slices in prop::collection::vec((1..5_u32, 0..9_usize), 1..SLICES),
+        from in 0..200_usize,
+        length in 0..200_usize,
+    ) {
+        let (mut log, mut holders) = (CpuLog::zeroed(), Vec::new());
+        for (owner, ns) in slices {
+            log.hand_to(Owner(owner), holders.len() as u64);
+            holders.extend(vec![Owner(owner); ns]);
+        }
+        let to = (from + length).min(holders.len());
+        let (mut truth, mut found) = (HashMap::new(), HashMap::new());
+        (from..to).for_each(|ns| *truth.entry(holders[ns]).or_insert(0) += 1);
+        log.divide(from as u64, to as u64, |owner, ns| *found.entry(owner).or_insert(0) += ns);
+        prop_assert_eq!(found, truth);
+    }
+
+    #[test]
+    fn a_crowd_of_small_culprits_never_pushes_out_a_large_one(crowd in prop::collection::vec(2..1000_u32, 0..200)) {
+        let mut tally = Tally::zeroed();
+        for &owner in &crowd {
+            tally.credit(Owner(owner), 1);
+            tally.credit(Owner(1), 1000);
+        }
+        let large = tally.owners.iter().zip(tally.ns).filter(|(owner, _)| owner.0 == 1);
+        prop_assert_eq!(large.map(|(_, ns)| ns).sum::<u64>(), 1000 * crowd.len() as u64);
+    }
+}

@@ -1,0 +1,178 @@
+//! Reads each thread's blame, and makes it add up to the ledger's times.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use bytemuck::Zeroable;
+use tracer_common::blame::{CpuLog, Epoch, Owner, SYSCALLS, SleepKind, Tally, ThreadBlame};
+use tracer_common::{Ledger, State, Totals, Window};
+
+use super::program::Program;
+use crate::model::{Blame, Cause, Interval, Pid, Reason, Shares};
+use crate::sys::shared::SharedArray;
+
+const SLEEPS: [State; 3] = [State::SLEEP, State::BLOCKED, State::IOWAIT];
+
+pub struct Blamer {
+    threads: SharedArray<ThreadBlame>,
+    logs: SharedArray<CpuLog>,
+}
+
+impl Blamer {
+    pub fn new(program: &Program) -> Result<Self> {
+        Ok(Self {
+            threads: program.share("BLAME")?,
+            logs: program.share("CPU_LOGS")?,
+        })
+    }
+
+    /// A thread's blame in `window`. Until [`name_culprits`], a culprit's pid holds its [`Owner`].
+    ///
+    /// The hooks have booked the waits and sleeps that ended. One that is open at the cut is booked here.
+    pub fn read(&self, slot: usize, ledger: &Ledger, totals: &Totals, window: Window) -> Blame {
+        let thread = self.threads.read(slot);
+        let epoch = thread.epochs.into_iter().find(|e| e.start_ns == window.start_ns);
+        let epoch = epoch.unwrap_or(Epoch::zeroed());
+        let open_ns = window.end_ns.saturating_sub(ledger.entered_ns.max(window.start_ns));
+
+        let mut waits = Budget::new(totals.ns[State::RUNQUEUE.index()]);
+        waits.spend(Cause::Reason(Reason::Throttled), totals.throttled_ns);
+        waits.spend_all(&epoch.waited_for);
+        if ledger.state == State::RUNQUEUE && (ledger.cpu as usize) < self.logs.len() {
+            let from_ns = window.end_ns - open_ns.min(waits.left_ns);
+            let log = self.logs.read(ledger.cpu as usize);
+            log.divide(from_ns, window.end_ns, |owner, ns| waits.spend(cause(owner), ns));
+        }
+
+        let slept_ns = SLEEPS.iter().map(|state| totals.ns[state.index()]).sum();
+        let open_ns = if SLEEPS.contains(&ledger.state) { open_ns } else { 0 };
+        let mut sleeps = Budget::new(slept_ns);
+        sleeps.spend(Cause::Reason(Reason::StillAsleep), open_ns);
+        sleeps.spend_all(&epoch.woken_by);
+
+        let (mut slept_on, mut left_ns) = (epoch.slept_on, slept_ns);
+        slept_on[thread.kind as usize % SleepKind::COUNT] += open_ns;
+        for ns in &mut slept_on {
+            *ns = left_ns.min(*ns);
+            left_ns -= *ns;
+        }
+        slept_on[SleepKind::Other as usize] += left_ns;
+
+        Blame {
+            waited_for: waits.close(),
+            woken_by: sleeps.close(),
+            slept_on,
+        }
+    }
+
+    pub fn free(&self, slot: usize) {
+        self.threads.clear(slot);
+    }
+}
+
+/// Shares that add up to exactly a given time.
+struct Budget {
+    shares: Shares,
+    left_ns: u64,
+}
+
+impl Budget {
+    fn new(left_ns: u64) -> Self {
+        Self {
+            shares: Shares::default(),
+            left_ns,
+        }
+    }
+
+    fn spend(&mut self, cause: Cause, ns: u64) {
+        let ns = ns.min(self.left_ns);
+        self.left_ns -= ns;
+        self.shares.credit(cause, ns);
+    }
+
+    fn spend_all(&mut self, tally: &Tally) {
+        for (owner, ns) in tally.owners.into_iter().zip(tally.ns) {
+            self.spend(cause(owner), ns);
+        }
+    }
+
+    fn close(mut self) -> Shares {
+        self.spend(Cause::Reason(Reason::Other), self.left_ns);
+        self.shares
+    }
+}
+
+fn cause(owner: Owner) -> Cause {
+    match owner {
+        Owner::UNKNOWN => Cause::Reason(Reason::Other),
+        Owner::IDLE => Cause::Reason(Reason::Idle),
+        Owner::TIMER => Cause::Reason(Reason::Timer),
+        Owner::INTERRUPT => Cause::Reason(Reason::Interrupt),
+        Owner(code) => Cause::Culprit {
+            pid: Some(Pid(code)),
+            comm: None,
+            cgroup: None,
+        },
+    }
+}
+
+/// Gives each culprit its pid and names. It ran in this interval, so it has a row there.
+pub fn name_culprits(interval: &mut Interval) {
+    let named = interval.processes.iter().map(|process| {
+        let culprit = Cause::Culprit {
+            pid: Some(process.key.pid),
+            comm: Some(process.comm.clone()),
+            cgroup: process.cgroup.clone(),
+        };
+        (Owner::of_process(process.key.pid.0, process.key.start_us), culprit)
+    });
+    let named: HashMap<Owner, Cause> = named.collect();
+    let name = |cause: &Cause| match cause {
+        Cause::Culprit { pid, .. } => (pid.and_then(|code| named.get(&Owner(code.0))).cloned())
+            .unwrap_or(Cause::Reason(Reason::Other)),
+        Cause::Reason(_) => cause.clone(),
+    };
+    for blame in interval.figures_mut().filter_map(|figures| figures.blame.as_mut()) {
+        let unnamed = std::mem::take(&mut **blame);
+        blame.add(&unnamed, name);
+    }
+}
+
+/// The [`SleepKind`] of each system call of this architecture.
+pub fn sleep_kinds() -> [u8; SYSCALLS] {
+    use libc::*;
+    let kinds: &[(SleepKind, &[c_long])] = &[
+        // The last is futex_wait, which has one number everywhere and no name in libc yet.
+        (SleepKind::Futex, &[SYS_futex, SYS_futex_waitv, 455]),
+        (SleepKind::Poll, &[SYS_ppoll, SYS_pselect6, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_io_uring_enter]),
+        (SleepKind::Poll, &[SYS_io_getevents, SYS_accept, SYS_accept4]),
+        (SleepKind::Timer, &[SYS_nanosleep, SYS_clock_nanosleep]),
+        (SleepKind::ReadWrite, &[SYS_read, SYS_readv, SYS_pread64, SYS_preadv, SYS_preadv2]),
+        (SleepKind::ReadWrite, &[SYS_write, SYS_writev, SYS_pwrite64, SYS_pwritev, SYS_pwritev2]),
+        (SleepKind::ReadWrite, &[SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_sendto, SYS_sendmsg]),
+        (SleepKind::ReadWrite, &[SYS_sendmmsg, SYS_splice, SYS_copy_file_range]),
+        (SleepKind::Sync, &[SYS_fsync, SYS_fdatasync, SYS_sync, SYS_syncfs, SYS_msync]),
+        (SleepKind::Child, &[SYS_wait4, SYS_waitid, SYS_clone, SYS_clone3]),
+        #[cfg(target_arch = "x86_64")]
+        (SleepKind::Poll, &[SYS_poll, SYS_select, SYS_epoll_wait]),
+        #[cfg(target_arch = "x86_64")]
+        (SleepKind::ReadWrite, &[SYS_sendfile]),
+        #[cfg(target_arch = "x86_64")]
+        (SleepKind::Sync, &[SYS_sync_file_range]),
+        #[cfg(target_arch = "x86_64")]
+        (SleepKind::Child, &[SYS_vfork]),
+        // sendfile and sync_file_range, which libc doesn't name here.
+        #[cfg(target_arch = "aarch64")]
+        (SleepKind::ReadWrite, &[71]),
+        #[cfg(target_arch = "aarch64")]
+        (SleepKind::Sync, &[84]),
+    ];
+    let mut table = [SleepKind::Other as u8; SYSCALLS];
+    for &(kind, numbers) in kinds {
+        for &number in numbers {
+            table[number as usize] = kind as u8;
+        }
+    }
+    table[SYS_restart_syscall as usize] = SleepKind::AS_BEFORE;
+    table
+}
