@@ -1,10 +1,12 @@
 //! The harness of the end-to-end tests: it starts tracer and workloads, and asks the kernel for the truth.
 
+pub mod bpf;
 pub mod countable;
 pub mod dump;
 mod invariants;
 pub mod machine;
 pub mod oracle;
+pub mod postgres;
 pub mod terminal;
 pub mod tracer;
 pub mod workload;

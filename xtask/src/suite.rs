@@ -15,7 +15,6 @@ const NEEDS: &[Need] = &[
     Need("cc", "build-essential"),
     Need("/usr/share/doc/libpfm4/copyright", "libpfm4"),
     Need("perf", "linux-perf"),
-    Need("setpriv", "util-linux"),
     Need("unshare", "util-linux"),
 ];
 
