@@ -6,8 +6,8 @@
 
 mod abuse;
 mod blame;
-mod failures;
 mod counters;
+mod failures;
 mod identity;
 mod outputs;
 mod quotas;
