@@ -71,6 +71,15 @@ const PLAIN: [(u32, &str, Table); 2] = [
 const CACHE_CONSTANT: &str = "PERF_COUNT_HW_CACHE_";
 
 impl Generic {
+    /// perf's name for a plain hardware or software event.
+    pub(crate) fn usual_name(self) -> Option<&'static str> {
+        let (_, _, table) = PLAIN.iter().find(|(kind, ..)| *kind == self.kind)?;
+        table
+            .get(usize::try_from(self.config).ok()?)?
+            .get(1)
+            .copied()
+    }
+
     /// Looks up one of perf's names or the kernel's constants.
     pub(crate) fn named(name: &str) -> Option<Generic> {
         let plain = PLAIN.iter().find_map(|&(kind, prefix, table)| {

@@ -2,3 +2,4 @@
 
 pub(crate) mod perf;
 pub(crate) mod pfm;
+pub(crate) mod ring;

@@ -37,6 +37,26 @@ pub(crate) fn disable(event: BorrowedFd<'_>) -> io::Result<()> {
     check(unsafe { ioctls::DISABLE(event.as_raw_fd(), 0) }).map(drop)
 }
 
+/// The number by which records name an event.
+pub(crate) fn id(event: BorrowedFd<'_>) -> io::Result<u64> {
+    let mut id = 0;
+    // SAFETY: the descriptor is open, and the request writes one `u64`.
+    check(unsafe { ioctls::ID(event.as_raw_fd(), &mut id) }).map(|_| id)
+}
+
+/// Sends an event's records to the ring buffer of another on the same CPU.
+pub(crate) fn set_output(event: BorrowedFd<'_>, owner: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: both descriptors are open, and the request takes no pointer.
+    check(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), owner.as_raw_fd()) }).map(drop)
+}
+
+/// Has a tracepoint drop the events that don't match `filter`.
+pub(crate) fn set_filter(event: BorrowedFd<'_>, filter: &str) -> io::Result<()> {
+    let filter = std::ffi::CString::new(filter)?;
+    // SAFETY: the descriptor is open, and the kernel only reads the string, up to its NUL.
+    check(unsafe { ioctls::SET_FILTER(event.as_raw_fd(), filter.as_ptr().cast_mut()) }).map(drop)
+}
+
 fn check(result: i32) -> io::Result<i32> {
     if result < 0 {
         return Err(io::Error::last_os_error());

@@ -1,0 +1,3 @@
+//! Where the model comes from.
+
+pub(crate) mod perf;

@@ -1,0 +1,231 @@
+//! The events that were recorded, and the layout that each gives its records.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use foldhash::HashMap;
+use perf_event_open_sys::bindings as abi;
+
+use super::bytes::{Bytes, bounded_name};
+use crate::counter::generic::Generic;
+use crate::tracepoint::Format;
+
+const MAX_EVENT_TYPES: usize = 1 << 16;
+/// The kernel hands out one id for each event on each CPU or thread.
+const MAX_EVENT_IDS: usize = 1 << 22;
+
+pub(crate) const SAMPLE_IP: u64 = abi::PERF_SAMPLE_IP as u64;
+pub(crate) const SAMPLE_TID: u64 = abi::PERF_SAMPLE_TID as u64;
+pub(crate) const SAMPLE_TIME: u64 = abi::PERF_SAMPLE_TIME as u64;
+pub(crate) const SAMPLE_ADDR: u64 = abi::PERF_SAMPLE_ADDR as u64;
+pub(crate) const SAMPLE_READ: u64 = abi::PERF_SAMPLE_READ as u64;
+pub(crate) const SAMPLE_CALLCHAIN: u64 = abi::PERF_SAMPLE_CALLCHAIN as u64;
+pub(crate) const SAMPLE_ID: u64 = abi::PERF_SAMPLE_ID as u64;
+pub(crate) const SAMPLE_CPU: u64 = abi::PERF_SAMPLE_CPU as u64;
+pub(crate) const SAMPLE_PERIOD: u64 = abi::PERF_SAMPLE_PERIOD as u64;
+pub(crate) const SAMPLE_STREAM_ID: u64 = abi::PERF_SAMPLE_STREAM_ID as u64;
+pub(crate) const SAMPLE_RAW: u64 = abi::PERF_SAMPLE_RAW as u64;
+pub(crate) const SAMPLE_BRANCH_STACK: u64 = abi::PERF_SAMPLE_BRANCH_STACK as u64;
+pub(crate) const SAMPLE_IDENTIFIER: u64 = abi::PERF_SAMPLE_IDENTIFIER as u64;
+
+/// The parts of `perf_event_attr` that reading needs.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Attr {
+    pub pmu: u32,
+    pub config: u64,
+    pub sample_type: u64,
+    pub read_format: u64,
+    pub branch_sample_type: u64,
+    /// Whether records other than samples end with a thread, time, CPU and id too.
+    pub sample_id_all: bool,
+}
+
+impl Attr {
+    /// Takes one attribute, of whichever version, from the front of `bytes`.
+    pub fn parse(bytes: &mut Bytes) -> Option<Self> {
+        const SAMPLE_ID_ALL_BIT: u32 = 18;
+        let size = bytes.at(4)?.u32()?.max(abi::PERF_ATTR_SIZE_VER0);
+        let attr = bytes.take(size)?;
+        let word = |offset| attr.at(offset)?.u64();
+        Some(Self {
+            pmu: attr.at(0)?.u32()?,
+            config: word(8)?,
+            sample_type: word(24)?,
+            read_format: word(32)?,
+            sample_id_all: attr.order.bit_fields(word(40)?) >> SAMPLE_ID_ALL_BIT & 1 != 0,
+            branch_sample_type: word(72).unwrap_or(0),
+        })
+    }
+
+    #[inline]
+    pub fn has(&self, field: u64) -> bool {
+        self.sample_type & field != 0
+    }
+
+    pub fn is_tracepoint(&self) -> bool {
+        self.pmu == abi::PERF_TYPE_TRACEPOINT
+    }
+
+    /// The room that those of the one-word `fields` take that are present.
+    #[inline]
+    fn size_of(&self, fields: u64) -> usize {
+        (self.sample_type & fields).count_ones() as usize * 8
+    }
+
+    /// Splits the body of a record that isn't a sample from the ids that follow it.
+    pub fn split_trailer<'a>(&self, mut body: Bytes<'a>) -> Option<(Bytes<'a>, Bytes<'a>)> {
+        let fields = SAMPLE_TID
+            | SAMPLE_TIME
+            | SAMPLE_ID
+            | SAMPLE_STREAM_ID
+            | SAMPLE_CPU
+            | SAMPLE_IDENTIFIER;
+        let size = if self.sample_id_all {
+            self.size_of(fields)
+        } else {
+            0
+        };
+        Some((body.take(body.rest.len().checked_sub(size)?)?, body))
+    }
+
+    #[inline]
+    pub fn time(&self, is_sample: bool, body: Bytes) -> Option<u64> {
+        if !self.has(SAMPLE_TIME) {
+            None
+        } else if is_sample {
+            body.at(self.size_of(SAMPLE_IDENTIFIER | SAMPLE_IP | SAMPLE_TID))?
+                .u64()
+        } else {
+            self.split_trailer(body)?
+                .1
+                .at(self.size_of(SAMPLE_TID))?
+                .u64()
+        }
+    }
+
+    #[inline]
+    fn id(&self, is_sample: bool, body: Bytes) -> Option<u64> {
+        let from_end = |offset| body.rest.len().checked_sub(offset + 8);
+        let offset = match (is_sample, self.has(SAMPLE_IDENTIFIER)) {
+            (false, _) if !self.sample_id_all => return None,
+            (_, false) if !self.has(SAMPLE_ID) => return None,
+            (true, true) => 0,
+            (true, false) => self.size_of(SAMPLE_IP | SAMPLE_TID | SAMPLE_TIME | SAMPLE_ADDR),
+            (false, true) => from_end(0)?,
+            (false, false) => from_end(self.size_of(SAMPLE_STREAM_ID | SAMPLE_CPU))?,
+        };
+        body.at(offset)?.u64()
+    }
+
+    /// A name for recordings that store none.
+    fn fallback_name(&self) -> String {
+        let (kind, config) = (self.pmu, self.config);
+        match (Generic { kind, config }).usual_name() {
+            Some(name) => name.into(),
+            None if self.is_tracepoint() => format!("tracepoint:{config}"),
+            None => format!("pmu{kind}/config={config:#x}/"),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct EventType {
+    /// Its place in the catalog, for tables that consumers keep beside it.
+    pub index: usize,
+    pub name: String,
+    pub attr: Attr,
+    pub format: Option<Arc<Format>>,
+}
+
+/// Every event of a recording, and the ids by which records name them.
+#[derive(Debug, Default)]
+pub(crate) struct Catalog {
+    types: Vec<EventType>,
+    by_id: HashMap<u64, usize>,
+    /// Tracepoints that wait for their format, by tracepoint id.
+    without_format: HashMap<u64, Vec<usize>>,
+}
+
+impl Catalog {
+    pub fn types(&self) -> &[EventType] {
+        &self.types
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.types.iter().any(|event| event.name == name)
+    }
+
+    pub fn add(&mut self, attr: Attr) -> Result<usize> {
+        let index = self.types.len();
+        ensure!(
+            index < MAX_EVENT_TYPES,
+            "it has more than {MAX_EVENT_TYPES} kinds of event"
+        );
+        self.types.push(EventType {
+            index,
+            name: attr.fallback_name(),
+            attr,
+            format: None,
+        });
+        if attr.is_tracepoint() {
+            self.without_format
+                .entry(attr.config)
+                .or_default()
+                .push(index);
+        }
+        Ok(index)
+    }
+
+    pub fn add_id(&mut self, index: usize, id: u64) -> Result<()> {
+        ensure!(
+            self.by_id.len() < MAX_EVENT_IDS,
+            "it has more than {MAX_EVENT_IDS} event ids"
+        );
+        if index < self.types.len() {
+            self.by_id.insert(id, index);
+        }
+        Ok(())
+    }
+
+    /// Gives a format to the tracepoints that were added with its id.
+    pub fn add_format(&mut self, format: Arc<Format>) {
+        for index in self.without_format.remove(&format.id()).unwrap_or_default() {
+            self.types[index].name = format.name().to_owned();
+            self.types[index].format = Some(format.clone());
+        }
+    }
+
+    pub fn lacks_formats(&self) -> bool {
+        !self.without_format.is_empty()
+    }
+
+    /// A tracepoint keeps the name in its format, which has none of perf's modifiers.
+    pub fn rename(&mut self, index: usize, name: &[u8]) {
+        if let Some(event) = self
+            .types
+            .get_mut(index)
+            .filter(|event| event.format.is_none())
+        {
+            event.name = bounded_name(name);
+        }
+    }
+
+    pub fn index_of(&self, id: u64) -> Option<usize> {
+        self.by_id.get(&id).copied()
+    }
+
+    /// The event that a record belongs to. All events of a recording put the id in the same place.
+    #[inline]
+    pub fn owner(&self, is_sample: bool, body: Bytes) -> Option<&EventType> {
+        let first = self.types.first()?;
+        if self.types.len() == 1 {
+            return Some(first);
+        }
+        // The records that perf makes up itself have id 0.
+        let id = first.attr.id(is_sample, body).unwrap_or(0);
+        match self.index_of(id) {
+            Some(index) => self.types.get(index),
+            None => (id == 0 || !is_sample).then_some(first),
+        }
+    }
+}

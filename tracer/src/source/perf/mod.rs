@@ -1,0 +1,13 @@
+//! Recordings that perf or simpleperf made.
+
+pub(crate) mod attr;
+pub(crate) mod bytes;
+mod header;
+mod input;
+pub(crate) mod metadata;
+pub(crate) mod queue;
+mod reader;
+pub(crate) mod record;
+mod same_boot;
+
+pub(crate) use reader::Reader;

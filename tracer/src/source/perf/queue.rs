@@ -1,0 +1,163 @@
+//! Puts records from several CPUs' buffers in time order.
+
+use perf_event_open_sys::bindings as abi;
+
+use super::attr::Catalog;
+use super::bytes::{ByteOrder, Bytes};
+use super::record::{Header, Record};
+
+struct Entry {
+    time_ns: u64,
+    /// Counted from the first byte ever pushed.
+    position: u64,
+    len: u32,
+    event: u32,
+}
+
+/// Holds records until the caller knows that no older one can come.
+pub(crate) struct Queue {
+    order: ByteOrder,
+    /// Whole records in order of arrival, from position `base` on.
+    arena: Vec<u8>,
+    base: u64,
+    /// Those before `next` have been handed out, and those before `released` may be.
+    entries: Vec<Entry>,
+    next: usize,
+    released: usize,
+    newest_ns: u64,
+    handed_out_ns: u64,
+    lost_reported: u64,
+    lost_in_totals: u64,
+    /// Records that belong to no event, or are too short for their contents.
+    pub malformed: u64,
+    /// Samples that came after newer ones had been handed out.
+    pub late: u64,
+}
+
+impl Queue {
+    pub fn new(order: ByteOrder) -> Self {
+        Self {
+            order,
+            arena: Vec::new(),
+            base: 0,
+            entries: Vec::new(),
+            next: 0,
+            released: 0,
+            newest_ns: 0,
+            handed_out_ns: 0,
+            lost_reported: 0,
+            lost_in_totals: 0,
+            malformed: 0,
+            late: 0,
+        }
+    }
+
+    pub fn newest_ns(&self) -> u64 {
+        self.newest_ns
+    }
+
+    /// Events that the kernel dropped, among the records handed out so far.
+    pub fn lost(&self) -> u64 {
+        self.lost_reported
+    }
+
+    /// Takes one of the kernel's records, header included.
+    #[inline]
+    pub fn push(&mut self, catalog: &Catalog, header: Header, record: &[u8]) {
+        if !Record::is_wanted(header) {
+            return;
+        }
+        let is_sample = header.kind == abi::PERF_RECORD_SAMPLE;
+        let body = self.order.bytes(&record[Header::SIZE..]);
+        let Some(event) = catalog.owner(is_sample, body) else {
+            self.malformed += 1;
+            return;
+        };
+        // A record without a time stays behind those that came before it.
+        let time = event
+            .attr
+            .time(is_sample, body)
+            .filter(|&time| time != 0 && time != u64::MAX);
+        let time_ns = time.unwrap_or(self.newest_ns);
+        self.newest_ns = self.newest_ns.max(time_ns);
+        self.late += u64::from(is_sample && time_ns < self.handed_out_ns);
+        let position = self.base + self.arena.len() as u64;
+        self.entries.push(Entry {
+            time_ns,
+            position,
+            len: record.len() as u32,
+            event: event.index as u32,
+        });
+        self.arena.extend_from_slice(record);
+    }
+
+    /// Lets the records up to `time_ns` out.
+    pub fn release(&mut self, time_ns: u64) {
+        // Each buffer is a sorted run, which the stable sort merges in linear time.
+        self.entries[self.next..].sort_by_key(|entry| entry.time_ns);
+        self.released =
+            self.next + self.entries[self.next..].partition_point(|entry| entry.time_ns <= time_ns);
+        if let Some(last) = self.entries[self.next..self.released].last() {
+            self.handed_out_ns = self.handed_out_ns.max(last.time_ns);
+        }
+    }
+
+    /// Frees the room of the records that were handed out.
+    pub fn compact(&mut self) {
+        self.entries.drain(..self.next);
+        (self.next, self.released) = (0, self.released - self.next);
+        let end = self.base + self.arena.len() as u64;
+        let oldest = self
+            .entries
+            .iter()
+            .map(|entry| entry.position)
+            .min()
+            .unwrap_or(end);
+        self.arena.drain(..(oldest - self.base) as usize);
+        self.base = oldest;
+    }
+
+    pub fn has_released(&self) -> bool {
+        self.next < self.released
+    }
+
+    /// The records that are held, in no particular order.
+    pub fn held<'a>(&'a self, catalog: &'a Catalog) -> impl Iterator<Item = Record<'a>> {
+        self.entries[self.next..].iter().filter_map(|entry| {
+            let bytes = entry.bytes(self.order, &self.arena, self.base);
+            Record::parse(&catalog.types()[entry.event as usize], bytes)
+        })
+    }
+
+    /// The oldest record that was released.
+    #[inline]
+    pub fn pop<'a>(&'a mut self, catalog: &'a Catalog) -> Option<Record<'a>> {
+        while self.next < self.released {
+            let entry = &self.entries[self.next];
+            self.next += 1;
+            let bytes = entry.bytes(self.order, &self.arena, self.base);
+            match Record::parse(&catalog.types()[entry.event as usize], bytes) {
+                None => self.malformed += 1,
+                Some(Record::Lost(mut loss)) => {
+                    if loss.is_total {
+                        self.lost_in_totals = self.lost_in_totals.saturating_add(loss.count);
+                        loss.count = self.lost_in_totals.saturating_sub(self.lost_reported);
+                    }
+                    self.lost_reported = self.lost_reported.saturating_add(loss.count);
+                    if loss.count > 0 {
+                        return Some(Record::Lost(loss));
+                    }
+                }
+                record => return record,
+            }
+        }
+        None
+    }
+}
+
+impl Entry {
+    #[inline]
+    fn bytes<'a>(&self, order: ByteOrder, arena: &'a [u8], base: u64) -> Bytes<'a> {
+        order.bytes(&arena[(self.position - base) as usize..][..self.len as usize])
+    }
+}

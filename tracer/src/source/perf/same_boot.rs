@@ -1,0 +1,62 @@
+//! Formats for a recording that has lost its own.
+//!
+//! perf writes them last, so a truncated file has none. Tracepoint ids and layouts differ between
+//! kernels, so the running kernel's will do only if it is the one that was recorded.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::sync::Arc;
+
+use super::attr::Catalog;
+use super::queue::Queue;
+use super::record::{Record, TaskId};
+use crate::tracepoint::Tracefs;
+
+/// Fills in what it can, and returns a warning that says how it went.
+pub(super) fn borrow_formats(catalog: &mut Catalog, first_records: &Queue) -> &'static str {
+    let kernel = first_records.held(catalog).find_map(|record| match record {
+        Record::Mmap(map)
+            if map.pid == TaskId::NONE && map.path.starts_with(b"[kernel.kallsyms]") =>
+        {
+            Some([map.start, map.start.wrapping_add(map.len)])
+        }
+        _ => None,
+    });
+    if kernel.is_some_and(is_running_kernel)
+        && let Ok(tracefs) = Tracefs::open()
+    {
+        for name in tracefs.names().unwrap_or_default() {
+            if let Ok(format) = tracefs.format(&name) {
+                catalog.add_format(Arc::new(format));
+            }
+        }
+    }
+    if catalog.lacks_formats() {
+        "it lacks tracepoint formats, so those events have no names or fields; \
+         as root on the machine that made it, before a reboot, the kernel's own are used"
+    } else {
+        "it lacks tracepoint formats: using those of the running kernel, which is the one that was recorded"
+    }
+}
+
+/// Whether the running kernel's image starts and ends at these addresses. They differ with each
+/// build and, under KASLR, with each boot.
+fn is_running_kernel([start, end]: [u64; 2]) -> bool {
+    let Ok(kallsyms) = File::open("/proc/kallsyms") else {
+        return false;
+    };
+    let (mut starts, mut ends) = (false, false);
+    for line in BufReader::new(kallsyms).lines().map_while(Result::ok) {
+        let address = || {
+            u64::from_str_radix(line.split(' ').next()?, 16)
+                .ok()
+                .filter(|&address| address != 0)
+        };
+        match line.rsplit(' ').next() {
+            Some("_text" | "_stext") => starts |= address() == Some(start),
+            Some("_etext" | "_edata") => ends |= address() == Some(end),
+            _ => {}
+        }
+    }
+    starts && ends
+}
