@@ -6,9 +6,13 @@ use std::io::Write;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::source::perf::Reader;
+use crate::model::{Field, Pid, Selection};
+use crate::output::events::{Encoder, Json, Perfetto, Text};
 use crate::source::perf::bytes::ByteOrder;
+use crate::source::perf::maps::Maps;
 use crate::source::perf::record::Record;
+use crate::source::perf::tasks::Tasks;
+use crate::source::perf::{Reader, ledger};
 use crate::tracepoint::Format;
 
 /// Parses the bytes before the first NUL as a tracepoint's format, and decodes the rest with it.
@@ -41,16 +45,47 @@ fn open(data: &[u8]) -> Option<Reader> {
 /// Reads the bytes as a recording, in each way that a command would.
 pub fn perf_data(data: &[u8]) {
     let Some(mut reader) = open(data) else { return };
+    let (mut maps, mut tasks, mut out) =
+        (Maps::new(reader.metadata()), Tasks::default(), Vec::new());
+    let mut encoders: [Box<dyn Encoder>; 3] = [
+        Box::new(Text),
+        Box::new(Json::default()),
+        Box::new(Perfetto::new(&reader.metadata().catalog)),
+    ];
     let _ = reader.try_for_each(|record| {
+        maps.apply(&record);
+        tasks.apply(&record);
         if let Record::Sample(sample) = record {
             black_box(sample.branches().count());
-            sample
-                .event
-                .format
-                .iter()
-                .for_each(|format| decode(format, sample.raw));
+            for encoder in &mut encoders {
+                out.clear();
+                encoder.event(&mut out, &sample, &tasks, &mut |_| true);
+            }
         }
         Ok(())
     });
     black_box(reader.warnings());
+
+    let selection = Selection {
+        threads: true,
+        tree: Some(Pid(1)),
+        ..Selection::default()
+    };
+    if let Some(Ok(interval)) = open(data).map(|mut reader| ledger::import(&mut reader, &selection))
+    {
+        for figures in interval.threads.iter().map(|thread| &thread.figures) {
+            let states: u64 = Field::STATES
+                .map(|field| figures.or_zero(field))
+                .iter()
+                .sum();
+            assert!(figures.get(Field::Run).is_none() || Some(states) == figures.get(Field::Alive));
+        }
+    }
+}
+
+/// Parses the bytes as lines of `perf script`.
+pub fn perf_script(data: &[u8]) {
+    for line in String::from_utf8_lossy(data).lines() {
+        black_box(crate::disasm::script_line::Line::parse(line));
+    }
 }

@@ -1,3 +1,5 @@
-//! Where the model comes from.
+//! Where intervals come from. Each source yields the model.
 
-pub(crate) mod perf;
+pub mod live;
+pub mod perf;
+mod rows;

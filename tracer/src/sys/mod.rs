@@ -1,5 +1,8 @@
 //! The only unsafe code in userspace.
 
+pub(crate) mod heap;
 pub(crate) mod perf;
 pub(crate) mod pfm;
+pub(crate) mod readiness;
 pub(crate) mod ring;
+pub(crate) mod shared;

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use perf_event_open_sys::bindings as abi;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::ClockId;
 
 use super::{Error, Format, Patterns, Stream, Tracefs};
+use crate::source::live::clock;
 use crate::source::perf::attr::{self, Attr, Catalog};
 use crate::source::perf::bytes::ByteOrder;
 use crate::source::perf::queue::Queue;
@@ -364,5 +365,5 @@ fn online_cpus() -> io::Result<Vec<u32>> {
 }
 
 fn now() -> Duration {
-    Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default()
+    Duration::from_nanos(clock::read_ns(ClockId::Monotonic))
 }

@@ -3,6 +3,7 @@
 use std::fmt::{self, Write};
 
 use super::print_format::StateNames;
+use crate::output::text::inert;
 use crate::source::perf::bytes::Bytes;
 
 /// The value of a tracepoint's field. It displays as text that is safe to put on a terminal.
@@ -60,7 +61,7 @@ impl fmt::Display for Value<'_> {
             Self::Unsigned(value) => value.fmt(out),
             Self::Bool(value) => value.fmt(out),
             Self::Address(address) => write!(out, "{address:#x}"),
-            Self::Text(bytes) => out.pad(&String::from_utf8_lossy(bytes)), // INERT
+            Self::Text(bytes) => out.pad(&inert(&String::from_utf8_lossy(bytes))),
             Self::State(state) => state.fmt(out),
             Self::Array(array) => {
                 out.write_char('[')?;

@@ -14,6 +14,9 @@ const MAX_EVENT_TYPES: usize = 1 << 16;
 /// The kernel hands out one id for each event on each CPU or thread.
 const MAX_EVENT_IDS: usize = 1 << 22;
 
+pub(super) const NO_FORMATS: &str = "it lacks the tracepoints' formats, which perf writes last; \
+    as root on the machine that made it, before a reboot, the kernel's own are used";
+
 pub(crate) const SAMPLE_IP: u64 = abi::PERF_SAMPLE_IP as u64;
 pub(crate) const SAMPLE_TID: u64 = abi::PERF_SAMPLE_TID as u64;
 pub(crate) const SAMPLE_TIME: u64 = abi::PERF_SAMPLE_TIME as u64;
@@ -153,6 +156,27 @@ impl Catalog {
 
     pub fn has(&self, name: &str) -> bool {
         self.types.iter().any(|event| event.name == name)
+    }
+
+    /// The message for a recording that won't do: what it has, and the command that would.
+    pub fn lack(&self, what: &str, command: &str) -> String {
+        const MAX_LISTED: usize = 20;
+        let mut names: Vec<_> = self
+            .types
+            .iter()
+            .take(MAX_LISTED)
+            .map(|event| event.name.as_str())
+            .collect();
+        names.extend((self.types.len() > MAX_LISTED).then_some("…"));
+        let cause = if self.lacks_formats() {
+            format!(", but {NO_FORMATS}")
+        } else {
+            String::new()
+        };
+        format!(
+            "the recording has {what}. It has {}{cause}. Record with `{command}`",
+            names.join(", ")
+        )
     }
 
     pub fn add(&mut self, attr: Attr) -> Result<usize> {

@@ -32,6 +32,26 @@ pub(super) const WANTED: [u64; 7] = [
 
 const MAX_BUILD_IDS: usize = 1 << 16;
 
+/// A hardware trace that holds branches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AuxTrace {
+    IntelPt,
+    IntelBts,
+    CoreSight,
+}
+
+impl AuxTrace {
+    /// From perf's `enum auxtrace_type`.
+    pub(super) fn of_type(number: u32) -> Option<Self> {
+        match number {
+            1 => Some(Self::IntelPt),
+            2 => Some(Self::IntelBts),
+            3 => Some(Self::CoreSight),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Metadata {
     pub catalog: Catalog,
@@ -42,8 +62,7 @@ pub(crate) struct Metadata {
     pub build_ids: HashMap<Vec<u8>, Vec<u8>>,
     /// What to add to a sample's time for nanoseconds since 1970.
     pub wall_clock_offset_ns: Option<i128>,
-    /// Whether it holds a hardware trace, such as Intel PT or CoreSight.
-    pub has_aux_trace: bool,
+    pub aux_trace: Option<AuxTrace>,
     tracing_data_bytes: u64,
 }
 

@@ -121,6 +121,12 @@ impl Queue {
         self.next < self.released
     }
 
+    pub fn next_time_ns(&self) -> Option<u64> {
+        self.entries[self.next..self.released]
+            .first()
+            .map(|entry| entry.time_ns)
+    }
+
     /// The records that are held, in no particular order.
     pub fn held<'a>(&'a self, catalog: &'a Catalog) -> impl Iterator<Item = Record<'a>> {
         self.entries[self.next..].iter().filter_map(|entry| {

@@ -12,7 +12,7 @@ use super::attr::Attr;
 use super::bytes::{ByteOrder, Bytes, until_nul};
 use super::header::{self, Opened};
 use super::input::{Inflater, Input, MAX_SECTION_BYTES, Window};
-use super::metadata::Metadata;
+use super::metadata::{AuxTrace, Metadata};
 use super::queue::Queue;
 use super::record::{Header, Record};
 use super::same_boot;
@@ -165,6 +165,11 @@ impl Reader {
     #[inline]
     pub fn pop(&mut self) -> Option<Record<'_>> {
         self.contents.queue.pop(&self.contents.metadata.catalog)
+    }
+
+    /// The time of the record that [`Reader::pop`] would give.
+    pub fn next_time_ns(&self) -> Option<u64> {
+        self.contents.queue.next_time_ns()
     }
 
     /// Hands every remaining record to `visit`.
@@ -361,7 +366,7 @@ impl Contents {
                     .is_some()
             }
             BUILD_ID => is_sound = self.metadata.add_build_id(header, body).is_some(),
-            AUXTRACE_INFO => self.metadata.has_aux_trace = true,
+            AUXTRACE_INFO => self.metadata.aux_trace = body.u32().and_then(AuxTrace::of_type),
             // simpleperf keeps the data inside the record, after its length.
             TRACING_DATA | SIMPLEPERF_TRACING_DATA => {
                 is_sound = body

@@ -66,14 +66,15 @@ pub(crate) enum Record<'a> {
         name: &'a [u8],
         is_exec: bool,
     },
-    /// perf also makes one up, with time 0, for each thread that it finds alive.
+    /// perf also makes one up, with no time, for each thread that it finds alive.
     Fork {
         child: TaskId,
         parent: TaskId,
-        is_synthetic: bool,
+        time_ns: Option<u64>,
     },
     Exit {
         task: TaskId,
+        time_ns: u64,
     },
     Mmap(Mmap<'a>),
     Lost(Loss),
@@ -268,11 +269,14 @@ impl<'a> Record<'a> {
                     },
                 );
                 match header.kind {
-                    abi::PERF_RECORD_EXIT => Self::Exit { task },
+                    abi::PERF_RECORD_EXIT => Self::Exit {
+                        task,
+                        time_ns: body.u64()?,
+                    },
                     _ => Self::Fork {
                         child: task,
                         parent,
-                        is_synthetic: body.u64()? == 0,
+                        time_ns: Some(body.u64()?).filter(|&time| time != 0),
                     },
                 }
             }

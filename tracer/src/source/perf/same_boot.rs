@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::sync::Arc;
 
-use super::attr::Catalog;
+use super::attr::{Catalog, NO_FORMATS};
 use super::queue::Queue;
 use super::record::{Record, TaskId};
 use crate::tracepoint::Tracefs;
@@ -32,8 +32,7 @@ pub(super) fn borrow_formats(catalog: &mut Catalog, first_records: &Queue) -> &'
         }
     }
     if catalog.lacks_formats() {
-        "it lacks tracepoint formats, so those events have no names or fields; \
-         as root on the machine that made it, before a reboot, the kernel's own are used"
+        NO_FORMATS
     } else {
         "it lacks tracepoint formats: using those of the running kernel, which is the one that was recorded"
     }

@@ -1,0 +1,22 @@
+//! The instructions that a branch trace ran.
+//!
+//! `stacks` and `aux_trace` turn branches into spans of addresses. `code` finds each span's file
+//! and disassembles it, which makes it a range.
+
+mod aux_trace;
+mod binary;
+mod code;
+mod engine;
+mod flow;
+mod locate;
+mod notes;
+pub(crate) mod script_line;
+mod source_lines;
+mod span;
+mod stacks;
+mod summary;
+mod walk;
+
+pub(crate) use code::{Block, Instruction};
+pub(crate) use locate::SearchPaths;
+pub(crate) use walk::{Filter, Options, Range, Walk};

@@ -1,0 +1,78 @@
+//! What the user is told after the ranges: the files that were missing, and what was left out.
+
+use super::code::CodeFile;
+use super::span::Tally;
+
+/// Spans that could not be shown.
+#[derive(Default)]
+pub(super) struct Omissions {
+    pub unmapped: u64,
+    pub broken: u64,
+    pub undecodable: u64,
+}
+
+pub(super) fn of(
+    files: &[CodeFile],
+    omissions: &Omissions,
+    tally: &Tally,
+    shown: u64,
+    is_aux_trace: bool,
+) -> Vec<String> {
+    let mut notes = Vec::new();
+    for file in files {
+        let (path, ranges) = (file.mapped.path().display(), file.ranges);
+        let build_id = file.mapped.build_id_hex();
+        match &file.binary {
+            Ok(_) if build_id.is_some() => {}
+            Ok(binary) => notes.push(format!(
+                "{path} has no build id in the recording: matched {} by name",
+                binary.path.display()
+            )),
+            Err(reason) => {
+                let build_id = build_id.map_or("no build id".into(), |id| format!("build id {id}"));
+                let lost_way = if is_aux_trace {
+                    ", and the trace can't be followed through it"
+                } else {
+                    ""
+                };
+                notes.push(format!("missing {path} ({build_id}): {ranges} ranges have no instructions{lost_way}; {reason}"));
+            }
+        }
+    }
+    let left_out = [
+        (
+            omissions.unmapped,
+            "ranges left out, in no recorded mapping",
+        ),
+        (
+            omissions.broken,
+            "ranges left out, not one straight run (a branch went unrecorded, or the code was patched)",
+        ),
+        (
+            omissions.undecodable,
+            "ranges left out, not decodable (try --objdump)",
+        ),
+        (
+            tally.decoding_errors,
+            "places where the decoder lost the trace",
+        ),
+    ];
+    notes.extend(
+        left_out
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, what)| format!("{what}: {count}")),
+    );
+    let Tally {
+        samples,
+        entries,
+        non_empty_entries,
+        decoded_branches,
+        ..
+    } = tally;
+    notes.push(match is_aux_trace {
+            true => format!("{shown} ranges from {decoded_branches} decoded branches"),
+            false => format!("{shown} ranges from {samples} samples with {entries} branch entries, {non_empty_entries} not empty"),
+        });
+    notes
+}
