@@ -1,5 +1,6 @@
 //! Spans from a hardware trace (Intel PT, Arm CoreSight), which the installed perf decodes.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek};
@@ -14,6 +15,7 @@ use tempfile::TempDir;
 use super::script_line::{Branch, Line};
 use super::span::{Ending, Origin, Span, Tally};
 use crate::source::perf::maps::{FileKind, MappedFile};
+use crate::source::perf::metadata::AuxTrace;
 
 /// The decoder walks the code, so it is given exactly the files that were found and checked here.
 pub(super) struct Decoder {
@@ -72,25 +74,30 @@ impl Decoder {
         symlink(found, link)
     }
 
-    /// `marks_next_instruction`: at an interrupt, Intel PT names the instruction that is yet to run,
-    /// and CoreSight the last that did.
     pub fn run(
         &mut self,
-        marks_next_instruction: bool,
+        trace: AuxTrace,
         tally: &mut Tally,
         mut visit: impl FnMut(Step) -> Result<()>,
     ) -> Result<()> {
         // perf refuses a field that the trace lacks, and only perf knows which those are.
-        let mut fields = vec!["pid", "tid", "cpu", "time", "flags", "ip", "addr"];
+        let mut fields = vec!["pid", "tid", "cpu", "time", "event", "flags", "ip", "addr"];
+        // No branch follows CoreSight's last range. With `l`, and a period that never comes round, perf
+        // gives an instruction sample at the end of each stretch of trace, and nowhere else.
+        let itrace = if trace == AuxTrace::CoreSight {
+            "--itrace=bei1000000000000000il1"
+        } else {
+            "--itrace=be"
+        };
         loop {
-            let mut stitcher = Stitcher {
-                marks_next_instruction,
-                open: HashMap::default(),
-            };
-            if self.script(&fields.join(","), |line| {
+            let mut stitcher = Stitcher::new(trace);
+            if self.script(itrace, &fields.join(","), |line| {
                 stitcher.add(line, tally, &mut visit)
             })? {
-                return Ok(());
+                return stitcher
+                    .unclosed
+                    .into_values()
+                    .try_for_each(|span| visit(Step::Span(span)));
             }
             let is_refused = |field: &&str| {
                 self.remarks
@@ -111,11 +118,16 @@ impl Decoder {
     }
 
     /// Streams perf's lines to `visit`, and returns whether perf succeeded.
-    fn script(&mut self, fields: &str, mut visit: impl FnMut(Line) -> Result<()>) -> Result<bool> {
+    fn script(
+        &mut self,
+        itrace: &str,
+        fields: &str,
+        mut visit: impl FnMut(Line) -> Result<()>,
+    ) -> Result<bool> {
         const MAX_REMARKS_BYTES: u64 = 1 << 20;
         let mut remarks: File = tempfile::tempfile()?;
         let mut perf = Command::new("perf")
-            .args(["script", "--force", "--itrace=be", "--ns", "--hide-call-graph", "-F", fields])
+            .args(["script", "--force", itrace, "--ns", "--hide-call-graph", "-F", fields])
             .args(&self.arguments)
             .env("PERF_CONFIG", "/dev/null")
             .env("DEBUGINFOD_URLS", "")
@@ -139,14 +151,32 @@ impl Decoder {
     }
 }
 
+/// A CPU or, in a per-thread recording, a thread.
+type TraceId = (Option<u32>, Option<u32>);
+
+fn trace_of(origin: Origin) -> TraceId {
+    (origin.cpu, origin.tid.filter(|_| origin.cpu.is_none()))
+}
+
 /// Joins each branch to the one before it in the same trace.
 struct Stitcher {
+    /// At an interrupt, Intel's traces name the instruction that is yet to run, and CoreSight the last that did.
     marks_next_instruction: bool,
-    /// The last branch's target, for each CPU or, in a per-thread recording, each thread.
-    open: HashMap<(Option<u32>, Option<u32>), u64>,
+    /// The last branch's target in each trace.
+    open: HashMap<TraceId, u64>,
+    /// What is known to have run since then.
+    unclosed: BTreeMap<TraceId, Span>,
 }
 
 impl Stitcher {
+    fn new(trace: AuxTrace) -> Self {
+        Self {
+            marks_next_instruction: trace != AuxTrace::CoreSight,
+            open: HashMap::default(),
+            unclosed: BTreeMap::new(),
+        }
+    }
+
     fn add(
         &mut self,
         line: Line,
@@ -163,6 +193,24 @@ impl Stitcher {
         } = match line {
             Line::Branch(branch) => branch,
             Line::Other => return Ok(()),
+            Line::Reached {
+                origin,
+                address: last,
+            } => {
+                if let Some(&first) = self.open.get(&trace_of(origin)) {
+                    self.unclosed.insert(
+                        trace_of(origin),
+                        Span {
+                            origin,
+                            first,
+                            last,
+                            ending: Ending::Ran,
+                            mispredicted: None,
+                        },
+                    );
+                }
+                return Ok(());
+            }
             Line::Error { cpu } => {
                 tally.decoding_errors += 1;
                 self.open.retain(|&(open_cpu, _), _| {
@@ -172,7 +220,8 @@ impl Stitcher {
             }
         };
         tally.decoded_branches += 1;
-        let trace = (origin.cpu, origin.tid.filter(|_| origin.cpu.is_none()));
+        let trace = trace_of(origin);
+        self.unclosed.remove(&trace);
         let first = if ends_trace || to == 0 {
             self.open.remove(&trace)
         } else {
@@ -204,10 +253,7 @@ mod tests {
     use super::*;
 
     fn spans(script: &str) -> Vec<(u64, u64, Ending)> {
-        let mut stitcher = Stitcher {
-            marks_next_instruction: true,
-            open: HashMap::default(),
-        };
+        let mut stitcher = Stitcher::new(AuxTrace::IntelPt);
         let mut spans = Vec::new();
         for line in script.lines() {
             let mut keep = |step| {
@@ -226,15 +272,15 @@ mod tests {
     #[test]
     fn no_span_crosses_a_gap_an_error_or_a_cpu() {
         let script = "\
-            1/1 [000] tr strt 0 => 10
-            2/2 [001] tr strt 0 => 500
-            1/1 [000] jmp 18 => 20
+            1/1 [000] branches: tr strt 0 => 10
+            2/2 [001] branches: tr strt 0 => 500
+            1/1 [000] branches: jmp 18 => 20
              instruction trace error type 1 time 1.000000000 cpu 0 pid 1 tid 1 ip 0x20 code 8: Lost trace data
-            1/1 [000] jmp 28 => 30
-            2/2 [001] hw int 508 => 600
-            1/1 [000] tr end  call 38 => 40
-            1/1 [000] jmp 48 => 50
-            1/1 [000] tr strt 0 => 60";
+            1/1 [000] branches: jmp 28 => 30
+            2/2 [001] branches: hw int 508 => 600
+            1/1 [000] branches: tr end  call 38 => 40
+            1/1 [000] branches: jmp 48 => 50
+            1/1 [000] branches: tr strt 0 => 60";
         let expected = [
             (0x10, 0x18, Ending::Ran),
             (0x500, 0x508, Ending::DidNotRun),

@@ -2,6 +2,7 @@
 
 use super::code::CodeFile;
 use super::span::Tally;
+use crate::output::units::counted;
 
 /// Spans that could not be shown.
 #[derive(Default)]
@@ -30,12 +31,13 @@ pub(super) fn of(
             )),
             Err(reason) => {
                 let build_id = build_id.map_or("no build id".into(), |id| format!("build id {id}"));
-                let lost_way = if is_aux_trace {
-                    ", and the trace can't be followed through it"
-                } else {
-                    ""
+                let cost = match is_aux_trace {
+                    true => {
+                        format!("the trace can't be followed through it ({ranges} ranges seen)")
+                    }
+                    false => format!("{} without instructions", counted(ranges, "range")),
                 };
-                notes.push(format!("missing {path} ({build_id}): {ranges} ranges have no instructions{lost_way}; {reason}"));
+                notes.push(format!("missing {path} ({build_id}): {cost}; {reason}"));
             }
         }
     }

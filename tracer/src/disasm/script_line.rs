@@ -1,10 +1,15 @@
-//! A line of `perf script --itrace=be -F pid,tid,cpu,time,flags,ip,addr --ns`.
+//! A line of `perf script --itrace=be -F event,pid,tid,cpu,time,flags,ip,addr --ns`.
 
 use super::span::Origin;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Line {
     Branch(Branch),
+    /// The last instruction before a gap, or before the end of the trace.
+    Reached {
+        origin: Origin,
+        address: u64,
+    },
     /// The decoder lost its way: a packet was dropped, or it lacked the code.
     Error {
         cpu: Option<u32>,
@@ -37,37 +42,49 @@ impl Line {
             Some((before, to)) => {
                 Branch::parse(before, to).map_or(Self::Error { cpu: None }, Self::Branch)
             }
-            None => Self::Other,
+            None => Self::reached(line).unwrap_or(Self::Other),
         }
+    }
+
+    /// The decoder's own samples have flags, unlike those of a counter with the same name.
+    fn reached(line: &str) -> Option<Self> {
+        let (origin, event, rest) = split_heading(line)?;
+        let (flags_and_addr, ip) = rest.rsplit_once(' ')?;
+        let has_flags = flags_and_addr.trim().contains(' ');
+        let address = u64::from_str_radix(ip, 16).ok()?;
+        (event.starts_with("instructions") && has_flags)
+            .then_some(Self::Reached { origin, address })
     }
 }
 
+/// Splits ` 3174/3174  [003]   641.256912123:   branches:u:` from the rest of a line.
+fn split_heading(line: &str) -> Option<(Origin, &str, &str)> {
+    fn word(text: &str) -> Option<(&str, &str)> {
+        text.trim().split_once(' ')
+    }
+    let (ids, rest) = word(line)?;
+    let (pid, tid) = ids.split_once('/')?;
+    let mut origin = Origin {
+        pid: pid.parse().ok(),
+        tid: tid.parse().ok(),
+        ..Origin::default()
+    };
+    let (mut next, mut rest) = word(rest)?;
+    if let Some(cpu) = next.strip_prefix('[') {
+        origin.cpu = cpu.strip_suffix(']')?.parse().ok();
+        (next, rest) = word(rest)?;
+    }
+    if let Some((seconds, ns)) = next.strip_suffix(':')?.split_once('.') {
+        let whole_ns = seconds.parse::<u64>().ok()?.checked_mul(1_000_000_000)?;
+        origin.time_ns = Some(whole_ns.checked_add(ns.parse().ok()?)?).filter(|&time| time != 0);
+        (next, rest) = word(rest)?;
+    }
+    Some((origin, next, rest))
+}
+
 impl Branch {
-    /// From ` 3174/3174  [003]   641.256912123:   hw int   7fb36d08bd60 ` and the target.
     fn parse(before: &str, to: &str) -> Option<Self> {
-        let (ids, rest) = before.trim().split_once(' ')?;
-        let (pid, tid) = ids.split_once('/')?;
-        let mut origin = Origin {
-            pid: pid.parse().ok(),
-            tid: tid.parse().ok(),
-            ..Origin::default()
-        };
-        let mut rest = rest.trim_start();
-        if let Some(bracketed) = rest.strip_prefix('[') {
-            let cpu;
-            (cpu, rest) = bracketed.split_once(']')?;
-            origin.cpu = cpu.parse().ok();
-        }
-        if let Some((time, after)) = rest.split_once(':') {
-            let (seconds, ns) = time.trim().split_once('.')?;
-            let time_ns = seconds
-                .parse::<u64>()
-                .ok()?
-                .checked_mul(1_000_000_000)?
-                .checked_add(ns.parse().ok()?)?;
-            origin.time_ns = Some(time_ns).filter(|&time| time != 0);
-            rest = after;
-        }
+        let (origin, _event, rest) = split_heading(before)?;
         let (flags, from) = rest.rsplit_once(' ').unwrap_or(("", rest));
         // What is in brackets says that a transaction is open, or interrupts are off.
         let flags = flags.split('(').next()?.trim();
@@ -104,7 +121,7 @@ mod tests {
     #[test]
     fn flags_tell_gaps_and_interrupts_from_branches() {
         let flags = |name| {
-            let branch = branch(&format!("7/8 [001]   {name}   10 =>   20"));
+            let branch = branch(&format!("7/8 [001] branches:u:   {name}   10 =>   20"));
             (
                 branch.begins_trace,
                 branch.ends_trace,
@@ -124,11 +141,11 @@ mod tests {
         let error = " instruction trace error type 1 time 641.256845844 cpu 3 pid 1 tid 1 ip 0x10 code 8: Lost trace data";
         assert_eq!(Line::parse(error), Line::Error { cpu: Some(3) });
         assert_eq!(
-            Line::parse("7/8 [001] jmp 1g => 20"),
+            Line::parse("7/8 [001] branches: jmp 1g => 20"),
             Line::Error { cpu: None }
         );
         assert_eq!(
-            Line::parse(" 3174/3174  [-01]   641.256820833:    0 ffffffffb96071f4"),
+            Line::parse(" 3174/3174  [-01]   641.256820833: instructions:   0 ffffffffb96071f4"),
             Line::Other
         );
     }
@@ -144,7 +161,7 @@ mod tests {
         ) {
             let cpu_text = cpu.map_or(String::new(), |cpu| format!("[{cpu:03}]"));
             let time = time_ns.map_or(String::new(), |ns| format!("{:5}.{:09}:", ns / 1_000_000_000, ns % 1_000_000_000));
-            let read = branch(&format!("{pid:5}/{tid:<5} {cpu_text} {time}   call   {from:16x} => {to:16x}"));
+            let read = branch(&format!("{pid:5}/{tid:<5} {cpu_text} {time} branches:   call   {from:16x} => {to:16x}"));
             let origin = Origin { pid: Some(pid), tid: Some(tid), cpu, time_ns };
             prop_assert_eq!((read.origin, read.from, read.to), (origin, from, to));
         }

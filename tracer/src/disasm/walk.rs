@@ -221,7 +221,7 @@ impl Walk {
         }
 
         let mut maps = Maps::new(reader.metadata());
-        decoder.run(trace != AuxTrace::CoreSight, tally, |step| {
+        decoder.run(trace, tally, |step| {
             let (Step::Span(Span { origin, .. }) | Step::Entry(origin, _)) = step;
             // A trace without times is decoded against the last mappings, here as in perf.
             while reader.advance() && reader.next_time_ns() <= origin.time_ns.or(Some(u64::MAX)) {
