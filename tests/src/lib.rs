@@ -5,7 +5,10 @@ pub mod dump;
 mod invariants;
 pub mod machine;
 pub mod oracle;
+pub mod postgres;
+pub mod recording;
 pub mod terminal;
+pub mod tools;
 pub mod tracer;
 pub mod workload;
 

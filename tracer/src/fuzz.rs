@@ -1,4 +1,4 @@
-//! Entry points that feed arbitrary bytes to each parser, for `cargo fuzz` and the property tests.
+//! Entry points that feed arbitrary bytes to each parser, for `cargo fuzz`.
 
 use std::fs::File;
 use std::hint::black_box;

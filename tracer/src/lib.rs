@@ -9,7 +9,7 @@ pub mod cli;
 pub mod counter;
 mod disasm;
 mod events;
-#[cfg(any(test, fuzzing))]
+#[cfg(fuzzing)]
 pub mod fuzz;
 mod model;
 mod output;

@@ -11,7 +11,16 @@ use serde_json::Value;
 use crate::shell::{self, Need, Run, as_root, cargo};
 
 /// The programs that tests use as workloads or as oracles.
-const NEEDS: &[Need] = &[Need("cc", "build-essential"), Need("unshare", "util-linux")];
+const NEEDS: &[Need] = &[
+    Need("cc", "build-essential"),
+    Need("unshare", "util-linux"),
+    Need("perf", "linux-perf"),
+    Need("ld.lld", "lld"),
+    Need("protoc", "protobuf-compiler"),
+    Need("zstd", "zstd"),
+    Need("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu"),
+    Need("arm-linux-gnueabihf-as", "binutils-arm-linux-gnueabihf"),
+];
 
 /// Variables that tests read, and that sudo would drop.
 const PASSED_ON: [&str; 4] = ["CI", "PATH", "RUST_BACKTRACE", "TRACER_RECORDINGS"];

@@ -5,9 +5,12 @@
 //! the ignored ones change the whole machine, so they run in guests alone.
 
 mod abuse;
+mod disasm;
+mod events;
 mod failures;
 mod identity;
 mod outputs;
 mod quotas;
+mod recordings;
 mod selection;
 mod states;

@@ -244,3 +244,93 @@ fn size_of_c_type(c_type: &str, long_size: usize) -> usize {
         _ => 1,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn text(fields: &[(&str, usize, usize, bool)], print: &str) -> String {
+        let line = |&(declaration, offset, size, signed): &(&str, _, _, bool)| {
+            format!(
+                "\tfield:{declaration};\toffset:{offset};\tsize:{size};\tsigned:{};\n",
+                u8::from(signed)
+            )
+        };
+        format!(
+            "name: event\nID: 7\nformat:\n{}\nprint fmt: {print}\n",
+            fields.iter().map(line).collect::<String>()
+        )
+    }
+
+    fn shown(text: &str, order: ByteOrder, record: &[u8]) -> Vec<String> {
+        let format = Format::parse("system", text, order, 8).unwrap();
+        format
+            .fields()
+            .iter()
+            .map(|field| {
+                field
+                    .read(record)
+                    .map_or("-".into(), |value| value.to_string())
+            })
+            .collect()
+    }
+
+    #[test]
+    fn each_kind_of_field_is_decoded() {
+        let fields = [
+            ("__data_loc char[] path", 0, 4, false),
+            ("__rel_loc u16[] ports", 4, 4, false),
+            ("unsigned int site", 8, 4, false),
+            ("struct page *page", 8, 4, false),
+            ("s8 deltas[2]", 12, 2, true),
+            ("bool is_set", 12, 1, false),
+            ("char rest[]", 16, 0, false),
+            ("u64 beyond", 16, 8, false),
+        ];
+        let text = text(
+            &fields,
+            r#""100%% %*s, %pS", f(1, ","), REC->rest, (void *)REC->site"#,
+        );
+        let record = b"\x10\0\x03\0\x04\0\x04\0\xff\0\0\0\xff\x01\x02\0a\x1b\0";
+        let expected = [
+            r"a\u{1b}", "[511,2]", "0xff", "0xff", "[-1,1]", "true", r"a\u{1b}", "-",
+        ];
+        assert_eq!(shown(&text, ByteOrder::Little, record), expected);
+    }
+
+    #[test]
+    fn states_have_the_names_that_their_kernel_gave_them() {
+        let print = r#""%s", __print_flags(REC->prev_state & (8-1), "|", { 1, "S"} , { 0x0002, "D" }, { 4, "N" })"#;
+        let text = text(&[("long prev_state", 0, 1, true)], print);
+        let states = [0, 1, 6, 8].map(|bits| shown(&text, ByteOrder::Little, &[bits]).concat());
+        assert_eq!(states, ["R", "S", "D|N", "R+"]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), ..ProptestConfig::default() })]
+
+        #[test]
+        fn integers_read_back_in_either_byte_order(value: i16, offset in 0..64usize) {
+            let text = text(&[("s16 a", offset, 2, true), ("u16 b", offset, 2, false)], "");
+            for (order, bytes) in [(ByteOrder::Little, value.to_le_bytes()), (ByteOrder::Big, value.to_be_bytes())] {
+                let record = [&vec![0xaa; offset][..], &bytes].concat();
+                prop_assert_eq!(shown(&text, order, &record), [value.to_string(), value.cast_unsigned().to_string()]);
+            }
+        }
+
+        #[test]
+        fn any_field_is_refused_or_shown_inert(
+            declaration in r"(__data_loc |__rel_loc )?(char|u64|é)[ *\[\]0-9a-c]{0,6}",
+            (offset, size) in (0..20usize, 0..20usize),
+            record in prop::collection::vec(0..40u8, 0..40),
+        ) {
+            let text = text(&[(&declaration, offset, size, true)], "");
+            if Format::parse("system", &text, ByteOrder::Little, 8).is_ok() {
+                prop_assert!(!shown(&text, ByteOrder::Little, &record).concat().contains(char::is_control));
+            }
+        }
+    }
+}

@@ -52,6 +52,12 @@ fn is_running_kernel([start, end]: [u64; 2]) -> bool {
                 .filter(|&address| address != 0)
         };
         match line.rsplit(' ').next() {
+            // These come early in a long file, and close together.
+            Some("_text" | "_stext")
+                if address().is_none_or(|text| text.abs_diff(start) > 1 << 20) =>
+            {
+                return false;
+            }
             Some("_text" | "_stext") => starts |= address() == Some(start),
             Some("_etext" | "_edata") => ends |= address() == Some(end),
             _ => {}

@@ -169,7 +169,8 @@ fn totals(thread: &mut Thread, window: Window, coverage: &Coverage) -> Totals {
 }
 
 fn cpu_row(number: u32, mut cpu: CpuLedger, window: Window) -> Cpu {
-    cpu.book(window.end_ns);
+    // A change of state books the last one.
+    cpu.enter(window.end_ns, CpuState::OFFLINE, cpu.task, cpu.slot);
     let ns = |state: CpuState| cpu.totals.ns[state.index()];
     Cpu {
         cpu: number,

@@ -1,0 +1,3 @@
+//! `tracer disasm`. Every test needs the host's compilers and binutils.
+
+mod host;
