@@ -7,7 +7,9 @@ mod invariants;
 pub mod machine;
 pub mod oracle;
 pub mod postgres;
+pub mod recording;
 pub mod terminal;
+pub mod tools;
 pub mod tracer;
 pub mod workload;
 

@@ -41,6 +41,16 @@ impl Finished {
         parse(&self.stdout)
     }
 
+    /// The JSON Lines on standard output of any command that succeeded.
+    #[track_caller]
+    pub fn json_lines(&self) -> Vec<Value> {
+        assert_eq!(self.code, Some(0), "{}", self.stderr);
+        self.stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
     #[track_caller]
     pub fn assert_refused(&self, code: i32, words: &str) {
         assert_eq!(self.code, Some(code), "{self:?}");

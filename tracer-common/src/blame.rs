@@ -113,7 +113,11 @@ impl ThreadBlame {
         } else if second.start_ns == cut_ns {
             return second;
         }
-        let older = if first.start_ns <= second.start_ns { first } else { second };
+        let older = if first.start_ns <= second.start_ns {
+            first
+        } else {
+            second
+        };
         for word in bytemuck::must_cast_mut::<Epoch, [u64; size_of::<Epoch>() / 8]>(older) {
             // SAFETY: a reference is valid to write. Plain stores would be made a byte at a time.
             unsafe { core::ptr::write_volatile(word, 0) };

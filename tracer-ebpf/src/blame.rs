@@ -29,7 +29,8 @@ pub fn note_sleep(thread: Thread) {
         None => SleepKind::Other as u8,
         Some(u32::MAX) => SleepKind::PageFault as u8,
         // SAFETY: a reference is valid to read, and the compiler must not assume the table's contents.
-        Some(number) => (CONFIG.sleep_kinds.get(number as usize)).map_or(0, |kind| unsafe { core::ptr::read_volatile(kind) }),
+        Some(number) => (CONFIG.sleep_kinds.get(number as usize))
+            .map_or(0, |kind| unsafe { core::ptr::read_volatile(kind) }),
     };
     if kind != SleepKind::AS_BEFORE
         && let Some(blame) = element(&BLAME, thread.slot)
@@ -46,7 +47,10 @@ pub fn wake(task: Task, cut_ns: u64, now: u64) -> Option<()> {
     }
     ledger.cpu = task.cpu();
     let blame = element(&BLAME, thread.slot)?;
-    let (waker, kind) = (core::mem::replace(&mut blame.waker, Owner::UNKNOWN), blame.kind);
+    let (waker, kind) = (
+        core::mem::replace(&mut blame.waker, Owner::UNKNOWN),
+        blame.kind,
+    );
     if ledger.state != State::STOPPED {
         let ns = now.saturating_sub(ledger.booked_ns.max(cut_ns));
         let epoch = blame.epoch(cut_ns);
@@ -72,7 +76,10 @@ pub fn hand_over(next: Task, cpu: u32, cut_ns: u64, now: u64) {
 pub fn hold(slot: u32, is_idle: bool, cpu: u32, now: u64) {
     let nobody = if is_idle { Owner::IDLE } else { Owner::UNKNOWN };
     if let Some(log) = element(&CPU_LOGS, cpu) {
-        log.hand_to(element(&BLAME, slot).map_or(nobody, |blame| blame.owner), now);
+        log.hand_to(
+            element(&BLAME, slot).map_or(nobody, |blame| blame.owner),
+            now,
+        );
         log.in_timer = 0;
     }
 }
@@ -95,7 +102,9 @@ extern "C" fn divide_wait(slot: u32, cpu: u32, cut_ns: u64, from_ns: u64, to_ns:
         return 0;
     };
     let mut credited = 0;
-    log.divide(from_ns, to_ns, |owner, ns| credited = credit_wait(slot, cut_ns, owner.0, ns));
+    log.divide(from_ns, to_ns, |owner, ns| {
+        credited = credit_wait(slot, cut_ns, owner.0, ns)
+    });
     credited
 }
 
@@ -141,7 +150,10 @@ pub fn waker() -> Owner {
         current.preempt_count()
     } else if layout!(rq_to_preempt_count) != ABSENT {
         let rq: u64 = current.cfs_rq().load(layout!(cfs_rq_rq));
-        peek(rq.wrapping_add(layout!(rq_to_preempt_count) as i32 as u64), 0)
+        peek(
+            rq.wrapping_add(layout!(rq_to_preempt_count) as i32 as u64),
+            0,
+        )
     } else {
         return Owner::UNKNOWN;
     };

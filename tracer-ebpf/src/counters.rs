@@ -38,10 +38,16 @@ fn read(index: u32) -> Option<CounterReading> {
     if config!(counters_have_times) == 0 {
         // SAFETY: the map is a perf event array.
         let raw = unsafe { bpf_perf_event_read(map, index) };
-        let reading = CounterReading { raw, ..CounterReading::default() };
+        let reading = CounterReading {
+            raw,
+            ..CounterReading::default()
+        };
         return (raw < MAX_ERRNO.wrapping_neg()).then_some(reading);
     }
-    let (mut reading, size) = (MaybeUninit::<CounterReading>::uninit(), size_of::<CounterReading>());
+    let (mut reading, size) = (
+        MaybeUninit::<CounterReading>::uninit(),
+        size_of::<CounterReading>(),
+    );
     // SAFETY: as above. A reading is laid out as `struct bpf_perf_event_value`, which the helper fills.
     unsafe {
         let error = bpf_perf_event_read_value(map, index, reading.as_mut_ptr().cast(), size as u32);

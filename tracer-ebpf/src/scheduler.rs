@@ -8,10 +8,10 @@ use tracer_common::abi::{CpuSlot, NO_SLOT};
 use tracer_common::{CpuState, State};
 
 use crate::config::{config, layout};
-use crate::{blame, counters, cpu};
 use crate::maps::{CPUS, element, enabled};
 use crate::slot::Thread;
 use crate::task::Task;
+use crate::{blame, counters, cpu};
 
 /// A hook's argument. The read is volatile so that it is not hoisted past a check that it exists.
 #[inline(always)]
@@ -67,7 +67,10 @@ pub fn sched_switch(context: BtfTracePointContext) {
     if here.state == CpuState::BUSY {
         let state = leaving_state(&context, prev);
         if config!(blame) != 0 && state.is_asleep() {
-            blame::note_sleep(Thread { task: prev, slot: here.slot });
+            blame::note_sleep(Thread {
+                task: prev,
+                slot: here.slot,
+            });
         }
         let found = Thread::at(prev, here.slot).filter(|_| state != State::DEAD);
         if !found.is_some_and(|(thread, ledger)| ledger.try_switch_out(thread, cut_ns, now, state))

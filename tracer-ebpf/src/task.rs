@@ -2,7 +2,9 @@
 
 use core::mem::MaybeUninit;
 
-use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs};
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs,
+};
 use tracer_common::abi::{ABSENT, Control};
 use tracer_common::{State, Usage};
 
@@ -145,7 +147,8 @@ impl Task {
         let flags: u32 = self.0.load(layout!(task_flags));
         let is_compat = self.bit(layout!(task_is_compat.offset), layout!(task_is_compat.mask));
         // SAFETY: the argument is a task.
-        (flags & NEVER_IN_USER_SPACE | is_compat == 0).then(|| Typed(unsafe { bpf_task_pt_regs(self.0.0 as *mut _) } as _))
+        (flags & NEVER_IN_USER_SPACE | is_compat == 0)
+            .then(|| Typed(unsafe { bpf_task_pt_regs(self.0.0 as *mut _) } as _))
     }
 
     /// The system call that the thread is in, or `u32::MAX` if a fault or an interrupt brought it in.

@@ -1,16 +1,22 @@
 //! Where each process's time went, and who took it.
 //!
-//! Most of this crate is the `tracer` command. Programs can use [`counter`] to measure their own code.
+//! Most of this crate is the `tracer` command. Programs can use [`counter`] to measure their own code,
+//! and [`tracepoint`] to read the kernel's events.
 
 mod analysis;
 #[doc(hidden)]
 pub mod cli;
 pub mod counter;
+mod disasm;
+mod events;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod model;
 mod output;
 mod source;
 mod stat;
 mod sys;
+pub mod tracepoint;
 
 use std::io::Write;
 

@@ -9,6 +9,7 @@ const PEERS: &[Need] = &[
     Need("runqlat", "libbpf-tools"),
     Need("pidstat", "sysstat"),
     Need("perf", "linux-perf"),
+    Need("time", "time"),
     Need("pg_createcluster", "postgresql"),
 ];
 

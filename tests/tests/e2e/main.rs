@@ -7,9 +7,12 @@
 mod abuse;
 mod blame;
 mod counters;
+mod disasm;
+mod events;
 mod failures;
 mod identity;
 mod outputs;
 mod quotas;
+mod recordings;
 mod selection;
 mod states;

@@ -49,7 +49,7 @@ impl Watch {
     }
 }
 
-fn id(text: &str) -> Result<u32, &'static str> {
+pub fn id(text: &str) -> Result<u32, &'static str> {
     let id = text.trim().parse::<i32>().ok().filter(|&id| id > 0);
     id.map(i32::cast_unsigned)
         .ok_or("an id is a number above 0; to select by name, use --comm")

@@ -2,8 +2,12 @@
 
 mod check;
 mod child;
+mod disasm;
 mod duration;
+mod events;
 mod flags;
+mod recording;
+mod report;
 mod run;
 mod sampler;
 mod signals;
@@ -27,6 +31,12 @@ enum Command {
     Run(run::Args),
     /// Count hardware and software events of a command, process, cgroup or CPU
     Stat(stat::Args),
+    /// Show scheduler events or any other tracepoint one by one, live or from perf.data
+    Events(events::Args),
+    /// Total the scheduler events of perf.data files
+    Report(report::Args),
+    /// Show the instructions that a branch trace ran
+    Disasm(disasm::Args),
     /// Say what works on this machine, what doesn't, and how to fix it
     Check,
     /// Print the JSON Schema of a dump
@@ -67,6 +77,9 @@ fn execute(command: Command) -> Result<ExitCode> {
             runtime.shutdown_background();
             status
         }
+        Command::Events(args) => runtime.block_on(events::run(args)),
+        Command::Report(args) => report::run(args),
+        Command::Disasm(args) => disasm::run(args),
         Command::Check => check::run(),
         Command::Schema => {
             writeln!(

@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
+use super::Usage;
 use super::child::Child;
 use super::flags::{Launch, Out, Shape, TableOrJson, Timing, Watch};
 use super::sampler::{Sampler, Tuning};
-use super::Usage;
 use crate::counter::EventList;
 use crate::model::Selection;
-use crate::source::live::{MAX_EVENTS, Options};
 use crate::output::dump::Dumps;
 use crate::output::queue::Queue;
 use crate::output::table::Tables;
 use crate::output::{Output, units};
+use crate::source::live::{MAX_EVENTS, Options};
 
 /// How long a signal waits for a reader that has stopped reading.
 pub const PATIENCE: Duration = Duration::from_secs(5);
@@ -94,7 +94,9 @@ fn counters(lists: &[String]) -> Result<Option<EventList>, Usage> {
     }
     match EventList::parse(&lists.join(",")) {
         Ok(list) if list.events.len() <= MAX_EVENTS => Ok(Some(list)),
-        Ok(_) => Err(Usage(format!("each event is read at every switch, so -e takes at most {MAX_EVENTS}"))),
+        Ok(_) => Err(Usage(format!(
+            "each event is read at every switch, so -e takes at most {MAX_EVENTS}"
+        ))),
         Err(error) => Err(Usage(error.to_string())),
     }
 }

@@ -10,8 +10,16 @@ use super::{By, Name, Pid};
 const KEPT_CAUSES: usize = 32;
 
 /// The keys of [`Blame::slept_on`], by [`SleepKind`].
-pub const SLEEP_KINDS: [&str; SleepKind::COUNT] =
-    ["other", "futex", "poll", "timer", "read_write", "sync", "child", "page_fault"];
+pub const SLEEP_KINDS: [&str; SleepKind::COUNT] = [
+    "other",
+    "futex",
+    "poll",
+    "timer",
+    "read_write",
+    "sync",
+    "child",
+    "page_fault",
+];
 
 /// A cause that is not a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,7 +35,14 @@ pub enum Reason {
 
 impl Reason {
     pub fn word(self) -> &'static str {
-        ["throttled", "idle", "timer", "interrupt", "still_asleep", "other"][self as usize]
+        [
+            "throttled",
+            "idle",
+            "timer",
+            "interrupt",
+            "still_asleep",
+            "other",
+        ][self as usize]
     }
 }
 
@@ -54,8 +69,12 @@ impl Shares {
             self.0.push((cause, ns));
         }
         if self.0.len() > 2 * KEPT_CAUSES {
-            self.0.sort_by_key(|(cause, ns)| (!matches!(cause, Cause::Reason(_)), Reverse(*ns)));
-            let rest = self.0.drain(KEPT_CAUSES..).fold(0, |sum: u64, share| sum.saturating_add(share.1));
+            self.0
+                .sort_by_key(|(cause, ns)| (!matches!(cause, Cause::Reason(_)), Reverse(*ns)));
+            let rest = self
+                .0
+                .drain(KEPT_CAUSES..)
+                .fold(0, |sum: u64, share| sum.saturating_add(share.1));
             self.credit(Cause::Reason(Reason::Other), rest);
         }
     }
@@ -114,7 +133,11 @@ mod tests {
 
     #[test]
     fn many_causes_keep_their_sum_and_their_largest_in_bounded_room() {
-        let culprit = |pid| Cause::Culprit { pid: Some(Pid(pid)), comm: None, cgroup: None };
+        let culprit = |pid| Cause::Culprit {
+            pid: Some(Pid(pid)),
+            comm: None,
+            cgroup: None,
+        };
         let mut shares = Shares::default();
         shares.credit(culprit(0), 1_000_000);
         (1..=1000).for_each(|pid| shares.credit(culprit(pid), 1));

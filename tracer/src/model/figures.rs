@@ -52,7 +52,9 @@ impl Figures {
         self.latency.add(&other.latency);
         add_counters(&mut self.counters, &other.counters);
         if let Some(blame) = &other.blame {
-            self.blame.get_or_insert_default().add(blame, |cause| cause.grouped(by));
+            self.blame
+                .get_or_insert_default()
+                .add(blame, |cause| cause.grouped(by));
         }
     }
 

@@ -21,7 +21,8 @@ pub struct Origin {
 pub struct Interval {
     pub origin: Origin,
     pub seq: u64,
-    pub end: Timestamp,
+    /// Missing when the source is a recording with no wall clock.
+    pub end: Option<Timestamp>,
     pub length_ns: u64,
     pub processes: Vec<Process>,
     /// Empty unless threads were asked for.

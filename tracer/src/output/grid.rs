@@ -43,7 +43,10 @@ impl Screen {
 
     /// Breaks a sentence between words.
     pub fn wrap(self, sentence: &str, style: Style) -> String {
-        let words: Vec<_> = sentence.split(' ').map(|word| (word.to_owned(), style)).collect();
+        let words: Vec<_> = sentence
+            .split(' ')
+            .map(|word| (word.to_owned(), style))
+            .collect();
         self.join(&words, " ")
     }
 

@@ -2,9 +2,11 @@
 
 pub mod destination;
 pub mod dump;
+pub mod events;
 pub mod grid;
 pub mod json;
 pub mod queue;
+pub mod ranges;
 pub mod stat;
 pub mod table;
 pub mod text;

@@ -1,4 +1,5 @@
 //! Where intervals come from. Each source yields the model.
 
 pub mod live;
+pub mod perf;
 mod rows;

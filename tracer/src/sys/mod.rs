@@ -5,4 +5,5 @@ pub(crate) mod heap;
 pub(crate) mod perf;
 pub(crate) mod pfm;
 pub(crate) mod readiness;
+pub(crate) mod ring;
 pub(crate) mod shared;

@@ -113,6 +113,8 @@ fn build(arch: Arch) -> Result<Vec<Built>> {
             "--test",
             "schema",
         ]);
+        // In a shared directory, the two builds would undo each other's build scripts and macros.
+        cargo.arg("--target-dir").arg(shell::target().join("cross"));
         shell::install(&compiler)?;
         cargo
     };
@@ -128,11 +130,11 @@ fn boot(guest: &Guest, qemu: Command, runs_tests: bool) -> Result<Tally> {
     let (mut tally, start) = (Tally::default(), Instant::now());
     tally.follow(limited, |line| println!("[{}] {line}", guest.name))?;
     if runs_tests {
-    println!(
-        "[{}] {tally}, in {} s",
-        guest.name,
-        start.elapsed().as_secs()
-    );
+        println!(
+            "[{}] {tally}, in {} s",
+            guest.name,
+            start.elapsed().as_secs()
+        );
     }
     Ok(tally)
 }

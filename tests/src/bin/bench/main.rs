@@ -3,6 +3,7 @@
 mod loader;
 mod memory;
 mod postgres;
+mod recordings;
 mod report;
 mod switches;
 mod tool;
@@ -21,6 +22,10 @@ enum Benchmark {
     Bytes,
     /// The slowdown of a database
     Pgbench,
+    /// Reading a million scheduler events
+    Recordings,
+    /// Disassembling a branch trace
+    Disasm,
     /// Memory through a soak. It changes `pid_max`, so it runs in a guest alone
     Memory,
 }
@@ -48,6 +53,8 @@ fn main() {
             Benchmark::Start => loader::first_dump(),
             Benchmark::Bytes => loader::bytes_written(),
             Benchmark::Pgbench => postgres::slowdown(),
+            Benchmark::Recordings => recordings::scheduler(),
+            Benchmark::Disasm => recordings::disasm(),
             Benchmark::Memory => memory::soak(),
         }
     }

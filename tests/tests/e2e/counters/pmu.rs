@@ -117,7 +117,10 @@ fn an_event_that_opens_and_never_counts_has_no_value() {
 fn two_loops_under_run(events: &str) -> (Vec<serde_json::Value>, [u32; 2]) {
     machine::require_guest();
     let mut loops = [(); 2].map(|()| Workload::ready(&format!("retire {INSTRUCTIONS}")));
-    let tracer = Tracer::run(&format!("-e {events} -p {},{} --interval 130ms", loops[0].pid, loops[1].pid));
+    let tracer = Tracer::run(&format!(
+        "-e {events} -p {},{} --interval 130ms",
+        loops[0].pid, loops[1].pid
+    ));
     loops.iter_mut().for_each(Workload::go);
     loops.iter_mut().for_each(|worker| drop(worker.report()));
     (tracer.stop(), loops.map(|worker| worker.pid))
@@ -129,7 +132,12 @@ fn run_credits_each_of_two_loops_that_share_the_cpu() {
     let (dumps, pids) = two_loops_under_run("cycles,instructions");
     for rows in pids.map(|pid| rows_of(&dumps, pid)) {
         assert!(total(&rows, "involuntary_switches") > 10);
-        assert_near("instructions", total(&rows, "counters.instructions.value"), INSTRUCTIONS, 2.0);
+        assert_near(
+            "instructions",
+            total(&rows, "counters.instructions.value"),
+            INSTRUCTIONS,
+            2.0,
+        );
     }
 }
 

@@ -12,15 +12,30 @@ const FAULTS: &str = "counters.page-faults.value";
 #[test]
 fn each_of_two_processes_on_one_cpu_gets_its_own_faults_with_few_descriptors() {
     let _alone = exclusive();
-    let touch = |pages| Workload::ready(&format!("--sleepers 200 --cpu {} touch {pages}", two_cpus()[1]));
+    let touch = |pages| {
+        Workload::ready(&format!(
+            "--sleepers 200 --cpu {} touch {pages}",
+            two_cpus()[1]
+        ))
+    };
     let mut workers = [PAGES, 2 * PAGES].map(touch);
     let tracer = Tracer::run("-e page-faults --interval 50ms --top 10");
-    assert!(std::fs::read_dir(format!("/proc/{}/fd", tracer.child.id())).unwrap().count() < 150);
+    assert!(
+        std::fs::read_dir(format!("/proc/{}/fd", tracer.child.id()))
+            .unwrap()
+            .count()
+            < 150
+    );
     workers.iter_mut().for_each(Workload::go);
     workers.iter_mut().for_each(|worker| drop(worker.report()));
     let dumps = tracer.stop();
     for (worker, pages) in workers.iter().zip([PAGES, 2 * PAGES]) {
-        assert_near("page faults", total(&rows_of(&dumps, worker.pid), FAULTS), pages, 1.0);
+        assert_near(
+            "page faults",
+            total(&rows_of(&dumps, worker.pid), FAULTS),
+            pages,
+            1.0,
+        );
     }
 }
 
@@ -28,9 +43,18 @@ fn each_of_two_processes_on_one_cpu_gets_its_own_faults_with_few_descriptors() {
 fn a_thread_that_never_switches_is_credited_in_each_interval() {
     let _alone = exclusive();
     let spinner = Workload::start(&format!("--cpu {} --nice=-20 spin", two_cpus()[1]));
-    let dumps = Tracer::run(&format!("-e cpu-clock -p {} --interval 500ms --count 3", spinner.pid)).finish();
+    let dumps = Tracer::run(&format!(
+        "-e cpu-clock -p {} --interval 500ms --count 3",
+        spinner.pid
+    ))
+    .finish();
     for row in rows_of(&dumps, spinner.pid) {
-        assert_near("cpu-clock", row.n("counters.cpu-clock.value"), row.n("run_ns"), 20.0);
+        assert_near(
+            "cpu-clock",
+            row.n("counters.cpu-clock.value"),
+            row.n("run_ns"),
+            20.0,
+        );
     }
 }
 
@@ -55,5 +79,10 @@ fn a_cpus_counters_resume_after_it_has_been_offline() {
     let before = tracer.dumps.len();
     worker.work();
     let dumps = tracer.stop();
-    assert_near("page faults", total(&rows_of(&dumps[before..], worker.pid), FAULTS), PAGES, 2.0);
+    assert_near(
+        "page faults",
+        total(&rows_of(&dumps[before..], worker.pid), FAULTS),
+        PAGES,
+        2.0,
+    );
 }

@@ -34,7 +34,8 @@ struct Share<'a> {
 
 impl<'a> Blame<'a> {
     pub fn new(blame: &'a model::Blame) -> Self {
-        let stored = |shares: &'a model::Shares| shares.ranked().into_iter().map(Share::new).collect();
+        let stored =
+            |shares: &'a model::Shares| shares.ranked().into_iter().map(Share::new).collect();
         Self {
             waited_for: stored(&blame.waited_for),
             woken_by: stored(&blame.woken_by),

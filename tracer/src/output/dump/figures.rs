@@ -36,7 +36,9 @@ pub fn counters(counters: &model::Counters) -> BTreeMap<&str, Option<Count>> {
             running_ns: count.running_ns,
         })
     };
-    let named = counters.iter().map(|(name, count)| (&**name, count.and_then(stored)));
+    let named = counters
+        .iter()
+        .map(|(name, count)| (&**name, count.and_then(stored)));
     named.collect()
 }
 

@@ -19,9 +19,9 @@ pub struct Dump<'a> {
     /// With `seq`, it identifies the interval.
     run_id: &'a str,
     seq: u64,
-    /// The interval's end, in UTC.
+    /// The interval's end, in UTC. Null for a perf.data file that has no wall clock.
     #[schemars(extend("format" = "date-time"))]
-    time: String,
+    time: Option<String>,
     interval_ns: u64,
     selection: Selection<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -166,7 +166,7 @@ impl<'a> Dump<'a> {
             boot_id: &interval.origin.boot_id,
             run_id: &interval.origin.run_id,
             seq: interval.seq,
-            time: format!("{:.3}", interval.end),
+            time: interval.end.map(|end| format!("{end:.3}")),
             interval_ns: interval.length_ns,
             selection: Selection::new(selection),
             processes: groups.is_none().then(processes),

@@ -25,17 +25,28 @@ pub fn render(lines: &[Line], length_ns: u64, screen: Screen) -> String {
     // Rows come busiest first, and the sleeps of an idle one are no news.
     let busy = blamed.filter(|(line, _)| line.figures.active_ns() > length_ns / 100);
     let sleeps = busy.filter_map(|(line, blame)| {
-        let slept_ns = blame.slept_on.iter().fold(0, |sum: u64, &ns| sum.saturating_add(ns));
+        let slept_ns = blame
+            .slept_on
+            .iter()
+            .fold(0, |sum: u64, &ns| sum.saturating_add(ns));
         let (_, kind) = blame.slept_on.iter().zip(SLEEP_KINDS).max()?;
-        let opening = format!("{} slept {}, most in {kind}:", subject(line), duration(slept_ns));
+        let opening = format!(
+            "{} slept {}, most in {kind}:",
+            subject(line),
+            duration(slept_ns)
+        );
         (slept_ns > length_ns / 100).then(|| (opening, causes(&blame.woken_by, "woken by")))
     });
 
-    let sentences = waits.chain(sleeps.take(SENTENCES)).map(|(opening, causes)| {
-        screen.wrap(&format!("{opening} {causes}"), Style::Plain)
-    });
+    let sentences = waits
+        .chain(sleeps.take(SENTENCES))
+        .map(|(opening, causes)| screen.wrap(&format!("{opening} {causes}"), Style::Plain));
     let text: String = sentences.collect();
-    if text.is_empty() { text } else { format!("\n{text}") }
+    if text.is_empty() {
+        text
+    } else {
+        format!("\n{text}")
+    }
 }
 
 fn subject(line: &Line) -> String {
@@ -47,7 +58,10 @@ fn subject(line: &Line) -> String {
 pub fn causes(shares: &Shares, preposition: &str) -> String {
     let ranked = shares.ranked();
     let least_ns = ranked.first().map_or(0, |share| share.1 / 50);
-    let main = ranked.into_iter().take(CAUSES).filter(|share| share.1 > least_ns);
+    let main = ranked
+        .into_iter()
+        .take(CAUSES)
+        .filter(|share| share.1 > least_ns);
     let phrases = main.map(|(cause, ns)| {
         let cause = match cause {
             Cause::Culprit { pid, comm, cgroup } => {

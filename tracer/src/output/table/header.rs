@@ -13,11 +13,11 @@ pub fn of(summary: &Summary, span: Span) -> Vec<(String, Style)> {
     let length = duration(total.length_ns);
     let end = total
         .end
-        .to_zoned_datetime(TimeZone::system())
-        .strftime("%T");
+        .map(|end| end.to_zoned_datetime(TimeZone::system()));
+    let end = end.map_or(String::new(), |end| end.strftime(" to %T").to_string());
     let window = match span {
-        Span::Interval => format!("{length} to {end}"),
-        Span::Whole => format!("Summary of {length} to {end}"),
+        Span::Interval => format!("{length}{end}"),
+        Span::Whole => format!("Summary of {length}{end}"),
     };
     let (processes, exits) = summary.process_counts();
     let processes = format!("{}, {exits} exited", counted(processes, "process"));

@@ -31,9 +31,14 @@ impl Blamer {
     /// The hooks have booked the waits and sleeps that ended. One that is open at the cut is booked here.
     pub fn read(&self, slot: usize, ledger: &Ledger, totals: &Totals, window: Window) -> Blame {
         let thread = self.threads.read(slot);
-        let epoch = thread.epochs.into_iter().find(|e| e.start_ns == window.start_ns);
+        let epoch = thread
+            .epochs
+            .into_iter()
+            .find(|e| e.start_ns == window.start_ns);
         let epoch = epoch.unwrap_or(Epoch::zeroed());
-        let open_ns = window.end_ns.saturating_sub(ledger.entered_ns.max(window.start_ns));
+        let open_ns = window
+            .end_ns
+            .saturating_sub(ledger.entered_ns.max(window.start_ns));
 
         let mut waits = Budget::new(totals.ns[State::RUNQUEUE.index()]);
         waits.spend(Cause::Reason(Reason::Throttled), totals.throttled_ns);
@@ -41,11 +46,17 @@ impl Blamer {
         if ledger.state == State::RUNQUEUE && (ledger.cpu as usize) < self.logs.len() {
             let from_ns = window.end_ns - open_ns.min(waits.left_ns);
             let log = self.logs.read(ledger.cpu as usize);
-            log.divide(from_ns, window.end_ns, |owner, ns| waits.spend(cause(owner), ns));
+            log.divide(from_ns, window.end_ns, |owner, ns| {
+                waits.spend(cause(owner), ns)
+            });
         }
 
         let slept_ns = SLEEPS.iter().map(|state| totals.ns[state.index()]).sum();
-        let open_ns = if SLEEPS.contains(&ledger.state) { open_ns } else { 0 };
+        let open_ns = if SLEEPS.contains(&ledger.state) {
+            open_ns
+        } else {
+            0
+        };
         let mut sleeps = Budget::new(slept_ns);
         sleeps.spend(Cause::Reason(Reason::StillAsleep), open_ns);
         sleeps.spend_all(&epoch.woken_by);
@@ -124,7 +135,10 @@ pub fn name_culprits(interval: &mut Interval) {
             comm: Some(process.comm.clone()),
             cgroup: process.cgroup.clone(),
         };
-        (Owner::of_process(process.key.pid.0, process.key.start_us), culprit)
+        (
+            Owner::of_process(process.key.pid.0, process.key.start_us),
+            culprit,
+        )
     });
     let named: HashMap<Owner, Cause> = named.collect();
     let name = |cause: &Cause| match cause {
@@ -132,7 +146,10 @@ pub fn name_culprits(interval: &mut Interval) {
             .unwrap_or(Cause::Reason(Reason::Other)),
         Cause::Reason(_) => cause.clone(),
     };
-    for blame in interval.figures_mut().filter_map(|figures| figures.blame.as_mut()) {
+    for blame in interval
+        .figures_mut()
+        .filter_map(|figures| figures.blame.as_mut())
+    {
         let unnamed = std::mem::take(&mut **blame);
         blame.add(&unnamed, name);
     }
@@ -144,15 +161,57 @@ pub fn sleep_kinds() -> [u8; SYSCALLS] {
     let kinds: &[(SleepKind, &[c_long])] = &[
         // The last is futex_wait, which has one number everywhere and no name in libc yet.
         (SleepKind::Futex, &[SYS_futex, SYS_futex_waitv, 455]),
-        (SleepKind::Poll, &[SYS_ppoll, SYS_pselect6, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_io_uring_enter]),
-        (SleepKind::Poll, &[SYS_io_getevents, SYS_accept, SYS_accept4]),
+        (
+            SleepKind::Poll,
+            &[
+                SYS_ppoll,
+                SYS_pselect6,
+                SYS_epoll_pwait,
+                SYS_epoll_pwait2,
+                SYS_io_uring_enter,
+            ],
+        ),
+        (
+            SleepKind::Poll,
+            &[SYS_io_getevents, SYS_accept, SYS_accept4],
+        ),
         (SleepKind::Timer, &[SYS_nanosleep, SYS_clock_nanosleep]),
-        (SleepKind::ReadWrite, &[SYS_read, SYS_readv, SYS_pread64, SYS_preadv, SYS_preadv2]),
-        (SleepKind::ReadWrite, &[SYS_write, SYS_writev, SYS_pwrite64, SYS_pwritev, SYS_pwritev2]),
-        (SleepKind::ReadWrite, &[SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_sendto, SYS_sendmsg]),
-        (SleepKind::ReadWrite, &[SYS_sendmmsg, SYS_splice, SYS_copy_file_range]),
-        (SleepKind::Sync, &[SYS_fsync, SYS_fdatasync, SYS_sync, SYS_syncfs, SYS_msync]),
-        (SleepKind::Child, &[SYS_wait4, SYS_waitid, SYS_clone, SYS_clone3]),
+        (
+            SleepKind::ReadWrite,
+            &[SYS_read, SYS_readv, SYS_pread64, SYS_preadv, SYS_preadv2],
+        ),
+        (
+            SleepKind::ReadWrite,
+            &[
+                SYS_write,
+                SYS_writev,
+                SYS_pwrite64,
+                SYS_pwritev,
+                SYS_pwritev2,
+            ],
+        ),
+        (
+            SleepKind::ReadWrite,
+            &[
+                SYS_recvfrom,
+                SYS_recvmsg,
+                SYS_recvmmsg,
+                SYS_sendto,
+                SYS_sendmsg,
+            ],
+        ),
+        (
+            SleepKind::ReadWrite,
+            &[SYS_sendmmsg, SYS_splice, SYS_copy_file_range],
+        ),
+        (
+            SleepKind::Sync,
+            &[SYS_fsync, SYS_fdatasync, SYS_sync, SYS_syncfs, SYS_msync],
+        ),
+        (
+            SleepKind::Child,
+            &[SYS_wait4, SYS_waitid, SYS_clone, SYS_clone3],
+        ),
         #[cfg(target_arch = "x86_64")]
         (SleepKind::Poll, &[SYS_poll, SYS_select, SYS_epoll_wait]),
         #[cfg(target_arch = "x86_64")]

@@ -129,7 +129,8 @@ impl<'a> Btf<'a> {
     pub fn per_cpu_offset(&self, variable: &str) -> Option<u32> {
         let section = self.named(DATASEC, ".data..percpu").next()?;
         let mut variables = section.entries();
-        variables.find_map(|[id, offset, _]| self.is(self.resolve(id)?.name, variable).then_some(offset))
+        variables
+            .find_map(|[id, offset, _]| self.is(self.resolve(id)?.name, variable).then_some(offset))
     }
 
     /// How many arguments a tracepoint has.

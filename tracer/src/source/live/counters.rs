@@ -32,7 +32,11 @@ impl ThreadCounters {
     pub fn open(events: &EventList, program: &Program, has_times: bool) -> Result<Self> {
         let mut watch = CpuWatch::open(events, None, None)?;
         let counters = Self {
-            names: events.events.iter().map(|event| event.name.as_str().into()).collect(),
+            names: events
+                .events
+                .iter()
+                .map(|event| event.name.as_str().into())
+                .collect(),
             machine: watch.total()?,
             watch,
             map: program.descriptor("COUNTERS")?.try_clone_to_owned()?,
@@ -52,8 +56,9 @@ impl ThreadCounters {
                     continue;
                 };
                 let index = cpu * self.names.len() as u32 + event as u32;
-                set_descriptor(self.map.as_fd(), index, counter)
-                    .map_err(|error| anyhow::anyhow!("{name} can't be read at a switch: {error}"))?;
+                set_descriptor(self.map.as_fd(), index, counter).map_err(|error| {
+                    anyhow::anyhow!("{name} can't be read at a switch: {error}")
+                })?;
             }
         }
         Ok(())
@@ -65,8 +70,16 @@ impl ThreadCounters {
         let needed = self.reported.len().max(first + self.names.len());
         self.reported.resize(needed, Reading::default());
         let count = |(name, index): (&Name, usize)| {
-            let CounterReading { raw, enabled_ns, running_ns } = self.credited.read(index);
-            let now = Reading { raw, enabled_ns, running_ns };
+            let CounterReading {
+                raw,
+                enabled_ns,
+                running_ns,
+            } = self.credited.read(index);
+            let now = Reading {
+                raw,
+                enabled_ns,
+                running_ns,
+            };
             let mut growth = now - std::mem::replace(&mut self.reported[index], now);
             if !self.has_times {
                 (growth.enabled_ns, growth.running_ns) = (run_ns, run_ns);
@@ -100,7 +113,8 @@ impl ThreadCounters {
                     count.value = (count.value as f64 / whole.share()) as u64;
                     count.running_ns = (count.enabled_ns as f64 * whole.share()) as u64;
                 } else if count.is_some_and(Count::never_ran) {
-                    reason = Some("some threads ran only while other events had the counters".into());
+                    reason =
+                        Some("some threads ran only while other events had the counters".into());
                 }
             }
             let unavailable = &mut interval.health.unavailable;

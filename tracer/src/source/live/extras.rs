@@ -14,7 +14,13 @@ pub struct Extras {
 
 impl Extras {
     /// A thread's counters and blame for `window`, in which its ledger grew by `totals`.
-    pub fn read(&mut self, slot: usize, ledger: &Ledger, totals: &Totals, window: Window) -> Option<Figures> {
+    pub fn read(
+        &mut self,
+        slot: usize,
+        ledger: &Ledger,
+        totals: &Totals,
+        window: Window,
+    ) -> Option<Figures> {
         if self.counters.is_none() && self.blamer.is_none() {
             return None;
         }
@@ -22,12 +28,15 @@ impl Extras {
         if let Some(counters) = &mut self.counters {
             figures.counters = counters.read(slot, totals.ns[State::RUN.index()]);
         }
-        figures.blame = (self.blamer.as_ref()).map(|blamer| blamer.read(slot, ledger, totals, window).into());
+        figures.blame =
+            (self.blamer.as_ref()).map(|blamer| blamer.read(slot, ledger, totals, window).into());
         Some(figures)
     }
 
     pub fn free(&mut self, slot: usize) {
-        self.counters.iter_mut().for_each(|counters| counters.free(slot));
+        self.counters
+            .iter_mut()
+            .for_each(|counters| counters.free(slot));
         self.blamer.iter().for_each(|blamer| blamer.free(slot));
     }
 
@@ -36,6 +45,8 @@ impl Extras {
         if self.blamer.is_some() {
             blame::name_culprits(interval);
         }
-        self.counters.iter_mut().try_for_each(|counters| counters.finish(interval))
+        self.counters
+            .iter_mut()
+            .try_for_each(|counters| counters.finish(interval))
     }
 }

@@ -12,7 +12,11 @@ use crate::model::Field;
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
 const IS_X86: bool = cfg!(target_arch = "x86_64");
-const SYSTEM_CALL_REGISTER: &str = if IS_X86 { "pt_regs.orig_ax" } else { "pt_regs.syscallno" };
+const SYSTEM_CALL_REGISTER: &str = if IS_X86 {
+    "pt_regs.orig_ax"
+} else {
+    "pt_regs.syscallno"
+};
 /// `TS_COMPAT` or `TIF_32BIT`.
 const COMPAT_FLAG: (&str, u32) = match IS_X86 {
     true => ("task_struct.thread_info.status", 1),
@@ -60,7 +64,8 @@ fn cpu_controller_is_on_v1() -> bool {
 
 fn rq_to_preempt_count(btf: &Btf) -> Option<u32> {
     // From 6.2 to 6.14 it is a member of `pcpu_hot`.
-    let member = || Some(btf.per_cpu_offset("pcpu_hot")? + btf.bit_offset("pcpu_hot.preempt_count")? / 8);
+    let member =
+        || Some(btf.per_cpu_offset("pcpu_hot")? + btf.bit_offset("pcpu_hot.preempt_count")? / 8);
     let count = btf.per_cpu_offset("__preempt_count").or_else(member)?;
     btf.bit_offset("cfs_rq.rq")?;
     Some(count.wrapping_sub(btf.per_cpu_offset("runqueues")?))

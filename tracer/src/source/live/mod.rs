@@ -3,7 +3,7 @@
 mod blame;
 mod btf;
 mod cgroups;
-mod clock;
+pub mod clock;
 mod counters;
 mod cpus;
 mod extras;
@@ -29,13 +29,12 @@ use tracer_common::Window;
 use tracer_common::abi::{Config, Control};
 
 use self::blame::Blamer;
-pub use self::counters::MAX_EVENTS;
-use self::counters::ThreadCounters;
-use self::extras::Extras;
-use crate::counter::EventList;
 use self::cgroups::Cgroups;
 use self::clock::Clock;
+pub use self::counters::MAX_EVENTS;
+use self::counters::ThreadCounters;
 use self::cpus::Cpus;
+use self::extras::Extras;
 use self::layout::Kernel;
 use self::losses::LossMeter;
 use self::own_cost::Meter;
@@ -45,6 +44,7 @@ pub use self::schedule::Schedule;
 use self::slots::Slots;
 use self::threads::Threads;
 use super::rows::Rows;
+use crate::counter::EventList;
 use crate::model::{Field, Health, Interval, Origin, Pid, Selection, Tid};
 use crate::sys::shared::{SharedArray, place};
 use crate::sys::{heap, readiness};
@@ -112,7 +112,10 @@ impl Live {
             slots: options.max_threads,
             deaths_per_ring: (options.max_threads / 64).next_power_of_two(),
             verbose: options.verbose.into(),
-            counters: options.counters.as_ref().map_or(0, |list| list.events.len() as u32),
+            counters: options
+                .counters
+                .as_ref()
+                .map_or(0, |list| list.events.len() as u32),
             counters_have_times: 1,
             blame: options.blame.into(),
             sleep_kinds: blame::sleep_kinds(),
@@ -132,7 +135,8 @@ impl Live {
             program.request("calibrate", 0, None)?;
             Ok(control.get(0, place!(Control, answer))[0])
         })?;
-        let open_counters = |events| ThreadCounters::open(events, &program, config.counters_have_times != 0);
+        let open_counters =
+            |events| ThreadCounters::open(events, &program, config.counters_have_times != 0);
         let extras = Extras {
             counters: options.counters.as_ref().map(open_counters).transpose()?,
             blamer: options.blame.then(|| Blamer::new(&program)).transpose()?,
@@ -264,7 +268,7 @@ impl Live {
         let mut interval = Interval {
             origin: self.origin.clone(),
             seq: 0,
-            end: self.clock.time_of(window.end_ns),
+            end: Some(self.clock.time_of(window.end_ns)),
             length_ns: window.end_ns - window.start_ns,
             processes,
             threads,
@@ -291,7 +295,11 @@ impl Live {
 
 /// Makes sure that what has a reason is missing, and that what is missing has a reason.
 fn note_missing(interval: &mut Interval) {
-    if interval.health.unavailable.contains_key(Field::Throttled.name()) {
+    if interval
+        .health
+        .unavailable
+        .contains_key(Field::Throttled.name())
+    {
         (interval.figures_mut()).for_each(|figures| figures.add_to(Field::Throttled, None));
     }
     if interval.processes.iter().any(|row| row.cgroup.is_none()) {

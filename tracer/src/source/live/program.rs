@@ -57,7 +57,10 @@ impl Program {
         loader.override_global("CONFIG", bytemuck::bytes_of(config), true);
         let sizes: [(&[&str], u32); 6] = [
             (&["CPUS"], cpus),
-            (&["LEDGERS", "COLD_SLOTS", "OWNERS", "FREE_SLOTS"], config.slots),
+            (
+                &["LEDGERS", "COLD_SLOTS", "OWNERS", "FREE_SLOTS"],
+                config.slots,
+            ),
             (&["COUNTERS", "LAST_READINGS"], cpus * config.counters),
             (&["THREAD_COUNTS"], config.slots * config.counters),
             (&["CPU_LOGS"], cpus * config.blame),
@@ -85,7 +88,11 @@ impl Program {
             _ => true,
         };
         let blame = BLAME_HOOKS.into_iter().filter(|_| config.blame != 0);
-        let names = HOOKS.into_iter().filter(exists).chain(blame).chain(REQUESTS);
+        let names = HOOKS
+            .into_iter()
+            .filter(exists)
+            .chain(blame)
+            .chain(REQUESTS);
         for name in names.chain(["census"]) {
             (program.load(name, &btf)).with_context(|| format!("the kernel refused `{name}`"))?;
         }
@@ -131,7 +138,10 @@ impl Program {
 
     pub fn descriptor(&self, name: &str) -> Result<BorrowedFd<'_>> {
         let map = self.ebpf.map(name).and_then(data);
-        Ok(map.with_context(|| format!("the object has no map {name}"))?.fd().as_fd())
+        Ok(map
+            .with_context(|| format!("the object has no map {name}"))?
+            .fd()
+            .as_fd())
     }
 
     pub fn logger(&mut self) -> Result<aya_log::EbpfLogger<&'static dyn log::Log>> {

@@ -1,0 +1,279 @@
+//! What each process had mapped, as a recording goes on.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::metadata::Metadata;
+use super::record::{Mmap, Record, TaskId};
+
+const KERNEL: &[u8] = b"[kernel.kallsyms]";
+
+/// A mapped file, as the recording names it. Equal ones are shared, so the pointer identifies it.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct MappedFile {
+    path: Vec<u8>,
+    pub build_id: Option<Vec<u8>>,
+    pub kind: FileKind,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) enum FileKind {
+    User,
+    /// The kernel's image. Offsets count from `anchor`, a symbol, which undoes KASLR. If the
+    /// recording has none, they are the addresses themselves.
+    Kernel {
+        anchor: Option<String>,
+    },
+    Module,
+}
+
+impl MappedFile {
+    pub fn path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.path))
+    }
+
+    /// Whether a file's build id is the recorded one, which may be padded or cut to 20 bytes.
+    pub fn has_build_id(&self, actual: &[u8]) -> bool {
+        let padded = |id: &[u8]| -> [u8; 20] {
+            std::array::from_fn(|index| id.get(index).copied().unwrap_or(0))
+        };
+        self.build_id
+            .as_deref()
+            .is_some_and(|recorded| padded(recorded) == padded(actual))
+    }
+
+    pub fn build_id_hex(&self) -> Option<String> {
+        Some(
+            self.build_id
+                .as_ref()?
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect(),
+        )
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Mapping {
+    pub end: u64,
+    /// What to add to an address for its offset in the file.
+    bias: u64,
+    pub file: Rc<MappedFile>,
+}
+
+impl Mapping {
+    pub fn offset_of(&self, address: u64) -> u64 {
+        address.wrapping_add(self.bias)
+    }
+}
+
+/// Mappings that don't overlap, by start address.
+type Space = BTreeMap<u64, Mapping>;
+
+#[derive(Default)]
+struct Process {
+    /// Shared with the parent until either maps something.
+    space: Rc<Space>,
+    threads: HashSet<u32>,
+}
+
+pub(crate) struct Maps {
+    build_ids: HashMap<Vec<u8>, Vec<u8>>,
+    files: HashSet<Rc<MappedFile>>,
+    kernel: Space,
+    processes: HashMap<u32, Process>,
+    /// A process runs on for a moment after its exit is recorded, so it is forgotten only later.
+    exited: std::collections::VecDeque<u32>,
+}
+
+impl Maps {
+    pub fn new(metadata: &Metadata) -> Self {
+        Self {
+            build_ids: metadata.build_ids.clone(),
+            files: HashSet::default(),
+            kernel: Space::new(),
+            processes: HashMap::default(),
+            exited: Default::default(),
+        }
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &Rc<MappedFile>> {
+        self.files.iter()
+    }
+
+    pub fn apply(&mut self, record: &Record) {
+        match *record {
+            Record::Mmap(ref mmap) => self.map(mmap),
+            Record::Comm {
+                task,
+                is_exec: true,
+                ..
+            } => {
+                self.processes.insert(
+                    task.pid,
+                    Process {
+                        space: Rc::default(),
+                        threads: [task.tid].into_iter().collect(),
+                    },
+                );
+            }
+            Record::Fork {
+                child,
+                parent,
+                time_ns,
+            } => {
+                if child.pid != parent.pid && time_ns.is_some() {
+                    let space = self
+                        .processes
+                        .get(&parent.pid)
+                        .map(|parent| parent.space.clone());
+                    self.processes.insert(
+                        child.pid,
+                        Process {
+                            space: space.unwrap_or_default(),
+                            ..Process::default()
+                        },
+                    );
+                }
+                self.processes
+                    .entry(child.pid)
+                    .or_default()
+                    .threads
+                    .insert(child.tid);
+            }
+            Record::Comm { task, .. } => drop(
+                self.processes
+                    .entry(task.pid)
+                    .or_default()
+                    .threads
+                    .insert(task.tid),
+            ),
+            Record::Exit { task, .. } => self.exit(task),
+            Record::Sample(_) | Record::Lost(_) => {}
+        }
+    }
+
+    pub fn find(&self, pid: u32, address: u64) -> Option<&Mapping> {
+        let spaces = self
+            .processes
+            .get(&pid)
+            .map(|process| &*process.space)
+            .into_iter()
+            .chain([&self.kernel]);
+        let mut below = spaces.filter_map(|space| Some(space.range(..=address).next_back()?.1));
+        below.find(|mapping| address < mapping.end)
+    }
+
+    fn exit(&mut self, task: TaskId) {
+        const KEPT_AFTER_EXIT: usize = 4096;
+        if self
+            .processes
+            .get_mut(&task.pid)
+            .is_some_and(|process| process.threads.remove(&task.tid) && process.threads.is_empty())
+        {
+            self.exited.push_back(task.pid);
+        }
+        if self.exited.len() > KEPT_AFTER_EXIT
+            && let Some(pid) = self.exited.pop_front()
+            && self
+                .processes
+                .get(&pid)
+                .is_some_and(|process| process.threads.is_empty())
+        {
+            self.processes.remove(&pid);
+        }
+    }
+
+    fn map(&mut self, mmap: &Mmap) {
+        let (mut start, end) = (mmap.start, mmap.start.saturating_add(mmap.len));
+        let (path, kind, bias) = match (mmap.pid, mmap.path.strip_prefix(KERNEL)) {
+            (TaskId::NONE, Some(anchor)) => {
+                // The offset is the anchor's address. Old recorders start the mapping at 0.
+                start = start.max(mmap.offset);
+                let anchor = (!anchor.is_empty() && mmap.offset != 0)
+                    .then(|| String::from_utf8_lossy(anchor).into_owned());
+                let bias = if anchor.is_some() {
+                    mmap.offset.wrapping_neg()
+                } else {
+                    0
+                };
+                (KERNEL, FileKind::Kernel { anchor }, bias)
+            }
+            (TaskId::NONE, None) => (mmap.path, FileKind::Module, start.wrapping_neg()),
+            _ => (mmap.path, FileKind::User, mmap.offset.wrapping_sub(start)),
+        };
+        let build_id = mmap
+            .build_id
+            .map(<[u8]>::to_vec)
+            .or_else(|| self.build_ids.get(path).cloned());
+        let file = Rc::new(MappedFile {
+            path: path.to_vec(),
+            build_id,
+            kind,
+        });
+        let file = self.files.get(&file).cloned().unwrap_or(file);
+        self.files.insert(file.clone());
+        let space = match mmap.pid {
+            TaskId::NONE => &mut self.kernel,
+            pid => Rc::make_mut(&mut self.processes.entry(pid).or_default().space),
+        };
+        if start < end {
+            overlay(space, start, Mapping { end, bias, file });
+        }
+    }
+}
+
+/// Puts a mapping over whatever was there, as `MAP_FIXED` does.
+fn overlay(space: &mut Space, start: u64, new: Mapping) {
+    while let Some((&old_start, old)) = space.range(..new.end).next_back()
+        && old.end > start
+    {
+        let old = old.clone();
+        space.remove(&old_start);
+        if old_start < start {
+            space.insert(
+                old_start,
+                Mapping {
+                    end: start,
+                    ..old.clone()
+                },
+            );
+        }
+        if old.end > new.end {
+            space.insert(new.end, old);
+        }
+    }
+    space.insert(start, new);
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), ..ProptestConfig::default() })]
+
+        #[test]
+        fn an_address_belongs_to_the_last_mapping_that_covered_it(
+            mmaps in prop::collection::vec((0..64u64, 0..32u64, 0..1000u64), 0..12),
+        ) {
+            let mut maps = Maps::new(&Metadata::default());
+            for &(start, len, offset) in &mmaps {
+                maps.apply(&Record::Mmap(Mmap { pid: 1, start, len, offset, path: b"/a", build_id: None }));
+            }
+            for address in 0..100 {
+                let last = mmaps.iter().rfind(|&&(start, len, _)| (start..start + len).contains(&address));
+                let expected = last.map(|&(start, _, offset)| address - start + offset);
+                prop_assert_eq!(maps.find(1, address).map(|mapping| mapping.offset_of(address)), expected);
+            }
+        }
+    }
+}
