@@ -10,6 +10,9 @@ pub const ABSENT: u32 = u32::MAX;
 /// Stands for a thread that has no slot.
 pub const NO_SLOT: u32 = u32::MAX;
 
+/// How many events can be read at each switch.
+pub const MAX_COUNTERS: usize = 12;
+
 /// Settings that are frozen at load, so that the verifier removes the code for what is off.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]

@@ -6,7 +6,7 @@ use aya_ebpf::helpers::generated::{bpf_perf_event_read, bpf_perf_event_read_valu
 use tracer_common::abi::{CounterReading, NO_SLOT};
 
 use crate::config::config;
-use crate::maps::{COUNTERS, LAST_READINGS, THREAD_COUNTS, element};
+use crate::maps::{self, LAST_READINGS, THREAD_COUNTS, element};
 
 const MAX_ERRNO: u64 = 4095;
 
@@ -15,7 +15,7 @@ pub fn credit(cpu: u32, slot: u32) {
     let events = config!(counters);
     for event in 0..events {
         let index = cpu * events + event;
-        let (Some(now), Some(last)) = (read(index), element(&LAST_READINGS, index)) else {
+        let (Some(now), Some(last)) = (read(event, cpu), element(&LAST_READINGS, index)) else {
             continue;
         };
         // A counter that went back is a new one, opened after its CPU had been offline.
@@ -33,8 +33,9 @@ pub fn credit(cpu: u32, slot: u32) {
 }
 
 #[inline(always)]
-fn read(index: u32) -> Option<CounterReading> {
-    let (map, index) = ((&raw mut COUNTERS).cast(), index.into());
+fn read(event: u32, cpu: u32) -> Option<CounterReading> {
+    let map = core::ptr::from_ref(maps::counters(event as usize)?);
+    let (map, index) = (map.cast_mut().cast(), cpu.into());
     if config!(counters_have_times) == 0 {
         // SAFETY: the map is a perf event array.
         let raw = unsafe { bpf_perf_event_read(map, index) };

@@ -1,11 +1,10 @@
 //! The maps. The loader sets the sizes that depend on the machine or on flags.
 
-use aya_ebpf::bindings::bpf_map_type::BPF_MAP_TYPE_PERF_EVENT_ARRAY;
-use aya_ebpf::bindings::{BPF_F_MMAPABLE, bpf_map_def};
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, RingBuf, Stack};
+use aya_ebpf::maps::{Array, HashMap, PerfEventArray, RingBuf, Stack};
 use tracer_common::Ledger;
-use tracer_common::abi::{CgroupName, ColdSlot, Control, CounterReading, CpuSlot};
+use tracer_common::abi::{CgroupName, ColdSlot, Control, CounterReading, CpuSlot, MAX_COUNTERS};
 use tracer_common::blame::{CpuLog, ThreadBlame};
 
 #[map]
@@ -36,18 +35,28 @@ pub static DOORBELL: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
 pub static CGROUP_NAMES: HashMap<u64, CgroupName> = HashMap::with_max_entries(4096, 0);
 
-/// By CPU and then event, as the next is. aya's own type for it always has one element for each CPU.
-#[map]
-pub static mut COUNTERS: bpf_map_def = bpf_map_def {
-    type_: BPF_MAP_TYPE_PERF_EVENT_ARRAY,
-    key_size: 4,
-    value_size: 4,
-    max_entries: 1,
-    map_flags: 0,
-    id: 0,
-    pinning: 0,
-};
+macro_rules! counter_maps {
+    ($($name:ident)*) => {
+        $(#[map] static $name: PerfEventArray<u32> = PerfEventArray::new(0);)*
 
+        /// An event's counters, by CPU. aya makes no such map larger than that, so each event has one.
+        #[inline(always)]
+        pub fn counters(event: usize) -> Option<&'static PerfEventArray<u32>> {
+            let mut index = 0..MAX_COUNTERS;
+            $(if index.next() == Some(event) {
+                return Some(&$name);
+            })*
+            None
+        }
+    };
+}
+
+counter_maps! {
+    COUNTERS_0 COUNTERS_1 COUNTERS_2 COUNTERS_3 COUNTERS_4 COUNTERS_5
+    COUNTERS_6 COUNTERS_7 COUNTERS_8 COUNTERS_9 COUNTERS_10 COUNTERS_11
+}
+
+/// By CPU and then event.
 #[map]
 pub static LAST_READINGS: Array<CounterReading> = Array::with_max_entries(1, 0);
 

@@ -15,7 +15,8 @@ use crate::output::dump::Dumps;
 use crate::output::queue::Queue;
 use crate::output::table::Tables;
 use crate::output::{Output, units};
-use crate::source::live::{MAX_EVENTS, Options};
+use crate::source::live::Options;
+use tracer_common::abi::MAX_COUNTERS;
 
 /// How long a signal waits for a reader that has stopped reading.
 pub const PATIENCE: Duration = Duration::from_secs(5);
@@ -93,9 +94,9 @@ fn counters(lists: &[String]) -> Result<Option<EventList>, Usage> {
         return Ok(None);
     }
     match EventList::parse(&lists.join(",")) {
-        Ok(list) if list.events.len() <= MAX_EVENTS => Ok(Some(list)),
+        Ok(list) if list.events.len() <= MAX_COUNTERS => Ok(Some(list)),
         Ok(_) => Err(Usage(format!(
-            "each event is read at every switch, so -e takes at most {MAX_EVENTS}"
+            "each event is read at every switch, so -e takes at most {MAX_COUNTERS}"
         ))),
         Err(error) => Err(Usage(error.to_string())),
     }

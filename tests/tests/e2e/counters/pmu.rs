@@ -144,10 +144,10 @@ fn run_credits_each_of_two_loops_that_share_the_cpu() {
 #[test]
 #[ignore = "needs a guest"]
 fn run_scales_and_marks_multiplexed_counts_and_nulls_one_that_never_counts() {
-    let (dumps, pids) = two_loops_under_run(&format!("r01,{}", repeated("instructions", 8)));
-    assert!(dumps[0]["health"]["unavailable"]["r01"].is_string());
+    let (dumps, pids) = two_loops_under_run(&format!("r03,{}", repeated("instructions", 8)));
+    assert!(dumps[0]["health"]["unavailable"]["r03"].is_string());
     let mut rows = rows_of(&dumps, pids[0]);
-    assert!(rows.iter().all(|row| row["counters"]["r01"].is_null()));
+    assert!(rows.iter().all(|row| row["counters"]["r03"].is_null()));
     rows.retain(|row| row["counters"]["instructions"].is_object());
     let sum = |figure| total(&rows, &format!("counters.instructions.{figure}"));
     assert!(sum("running_ns") < sum("enabled_ns") * 95 / 100);

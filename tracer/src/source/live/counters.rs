@@ -12,13 +12,11 @@ use crate::stat::CpuWatch;
 use crate::sys::bpf::set_descriptor;
 use crate::sys::shared::SharedArray;
 
-/// Each one is read at every switch.
-pub const MAX_EVENTS: usize = 16;
-
 pub struct ThreadCounters {
     names: Vec<Name>,
     watch: CpuWatch,
-    map: OwnedFd,
+    /// One for each event.
+    maps: Vec<OwnedFd>,
     credited: SharedArray<CounterReading>,
     /// What earlier intervals have reported of `credited`.
     reported: Vec<Reading>,
@@ -31,6 +29,7 @@ pub struct ThreadCounters {
 impl ThreadCounters {
     pub fn open(events: &EventList, program: &Program, has_times: bool) -> Result<Self> {
         let mut watch = CpuWatch::open(events, None, None)?;
+        let map = |event| Ok(program.descriptor(&format!("COUNTERS_{event}"))?.try_clone_to_owned()?);
         let counters = Self {
             names: events
                 .events
@@ -39,7 +38,7 @@ impl ThreadCounters {
                 .collect(),
             machine: watch.total()?,
             watch,
-            map: program.descriptor("COUNTERS")?.try_clone_to_owned()?,
+            maps: (0..events.events.len()).map(map).collect::<Result<_>>()?,
             credited: program.share("THREAD_COUNTS")?,
             reported: Vec::new(),
             has_times,
@@ -55,8 +54,7 @@ impl ThreadCounters {
                 let Some(counter) = site.descriptors(event).next() else {
                     continue;
                 };
-                let index = cpu * self.names.len() as u32 + event as u32;
-                set_descriptor(self.map.as_fd(), index, counter).map_err(|error| {
+                set_descriptor(self.maps[event].as_fd(), cpu, counter).map_err(|error| {
                     anyhow::anyhow!("{name} can't be read at a switch: {error}")
                 })?;
             }

@@ -31,7 +31,6 @@ use tracer_common::abi::{Config, Control};
 use self::blame::Blamer;
 use self::cgroups::Cgroups;
 use self::clock::Clock;
-pub use self::counters::MAX_EVENTS;
 use self::counters::ThreadCounters;
 use self::cpus::Cpus;
 use self::extras::Extras;
@@ -62,7 +61,7 @@ pub struct Options {
     pub spared_cpus: BTreeSet<u32>,
     /// Whether the hooks write to the `log` crate's logger.
     pub verbose: bool,
-    /// At most [`MAX_EVENTS`].
+    /// At most `MAX_COUNTERS`.
     pub counters: Option<EventList>,
     pub blame: bool,
 }

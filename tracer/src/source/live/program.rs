@@ -61,7 +61,7 @@ impl Program {
                 &["LEDGERS", "COLD_SLOTS", "OWNERS", "FREE_SLOTS"],
                 config.slots,
             ),
-            (&["COUNTERS", "LAST_READINGS"], cpus * config.counters),
+            (&["LAST_READINGS"], cpus * config.counters),
             (&["THREAD_COUNTS"], config.slots * config.counters),
             (&["CPU_LOGS"], cpus * config.blame),
             (&["BLAME"], config.slots * config.blame),
