@@ -14,6 +14,7 @@ pub mod fuzz;
 mod model;
 mod output;
 mod source;
+mod stat;
 mod sys;
 pub mod tracepoint;
 

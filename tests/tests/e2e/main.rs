@@ -5,6 +5,7 @@
 //! the ignored ones change the whole machine, so they run in guests alone.
 
 mod abuse;
+mod counters;
 mod disasm;
 mod events;
 mod failures;

@@ -12,6 +12,7 @@ use clap::{ValueEnum, value_parser};
 
 use super::child::Child;
 use super::flags::{self, Launch, Out, Watch};
+use super::run::PATIENCE;
 use super::signals::Stop;
 use super::{duration, recording, targets};
 use crate::events::{Feed, Filter, bystanders, running};
@@ -25,8 +26,6 @@ use crate::source::perf::sched;
 use crate::source::perf::tasks::Tasks;
 use crate::tracepoint::{Live, Options, Patterns, Tracefs};
 
-/// How long a signal waits for a reader that has stopped reading.
-const PATIENCE: Duration = Duration::from_secs(5);
 /// A process's last switch comes a moment after its parent can reap it.
 const LAST_SWITCH_DELAY: Duration = Duration::from_millis(20);
 
@@ -189,6 +188,10 @@ async fn trace(args: &Args) -> Result<ExitCode> {
         ..args.watch.selection()
     };
     let mut stop = Stop::listen()?;
+    // A command keeps the limit that it would have had.
+    if !selection.command {
+        super::stat::allow_many_descriptors();
+    }
     let live = Live::open(&options(args, format))?;
     let tasks = running::tasks(&selection);
     targets::check_ids(&selection, &tasks.living().collect())?;

@@ -11,6 +11,7 @@ mod report;
 mod run;
 mod sampler;
 mod signals;
+mod stat;
 mod targets;
 
 use std::io::{self, Write};
@@ -34,6 +35,8 @@ enum Command {
     Report(report::Args),
     /// Show the instructions that a branch trace ran
     Disasm(disasm::Args),
+    /// Count hardware and software events of a command, process, cgroup or CPU
+    Stat(stat::Args),
     /// Say what works on this machine, what doesn't, and how to fix it
     Check,
     /// Print the JSON Schema of a dump
@@ -71,6 +74,12 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Events(args) => runtime.block_on(events::run(args)),
         Command::Report(args) => report::run(args),
         Command::Disasm(args) => disasm::run(args),
+        Command::Stat(args) => {
+            let status = runtime.block_on(stat::run(args));
+            // A write that nobody reads must not keep the process alive.
+            runtime.shutdown_background();
+            status
+        }
         Command::Check => check::run(),
         Command::Schema => {
             writeln!(

@@ -6,7 +6,7 @@ use std::fs;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use super::proc_task::{self as task, Task};
+use crate::stat::task::{self, Task};
 
 #[derive(Default)]
 pub(crate) struct Bystanders {

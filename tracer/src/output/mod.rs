@@ -7,6 +7,7 @@ pub mod grid;
 pub mod json;
 pub mod queue;
 pub mod ranges;
+pub mod stat;
 pub mod table;
 pub mod text;
 pub mod units;

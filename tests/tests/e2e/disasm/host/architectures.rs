@@ -50,13 +50,13 @@ fn c_library(compiler: &str) -> PathBuf {
 
 #[test]
 fn the_x86_64_c_library_has_objdumps_boundaries() {
-    // Some AVX-512 instructions are beyond capstone, and their ranges are counted and left out.
+    // A newer library may use instructions that capstone lacks. Their ranges are left out.
     assert!(
         compare(
             &Workshop::new(),
             "x86_64-linux-gnu-objdump",
             &c_library("x86_64-linux-gnu-gcc")
-        ) > 0.95
+        ) > 0.99
     );
 }
 
