@@ -24,7 +24,8 @@ pub fn skip(reason: &str) {
     let thread = thread::current();
     let test = thread.name().unwrap_or("a test");
     // Past the test runner's capture, which shows nothing of a test that passes.
-    writeln!(std::io::stderr(), "\nSKIPPED {test}: {reason}").unwrap();
+    let line = format!("\nSKIPPED {test}: {reason}\n");
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Keeps other tests from disturbing this one's CPUs until the guard is dropped.

@@ -16,9 +16,19 @@ const PEERS: &[Need] = &[
 /// The one benchmark that changes the whole machine.
 const IN_A_GUEST: &str = "memory";
 
+/// The one benchmark that links the library.
+const OF_THE_LIBRARY: &str = "counter-read";
+
 /// With no names, runs them all.
 pub fn run(names: &[String]) -> Result<()> {
-    let on_the_host: Vec<_> = names.iter().filter(|&name| name != IN_A_GUEST).collect();
+    let is_chosen = |wanted| names.is_empty() || names.iter().any(|name| name == wanted);
+    if is_chosen(OF_THE_LIBRARY) {
+        cargo("bench --locked --package tracer-tests --bench counter_read").run()?;
+    }
+    let on_the_host: Vec<_> = names
+        .iter()
+        .filter(|&name| name != IN_A_GUEST && name != OF_THE_LIBRARY)
+        .collect();
     if names.is_empty() || !on_the_host.is_empty() {
         shell::install(PEERS)?;
         cargo("build --locked --release --package tracer --package tracer-tests").run()?;
@@ -26,7 +36,7 @@ pub fn run(names: &[String]) -> Result<()> {
             .args(&on_the_host)
             .run()?;
     }
-    if names.is_empty() || on_the_host.len() < names.len() {
+    if is_chosen(IN_A_GUEST) {
         vm::shell("6.12", &format!("bench {IN_A_GUEST}"))?;
     }
     Ok(())

@@ -13,9 +13,9 @@ use crate::shell::{self, Need, Run, as_root, cargo};
 /// The programs that tests use as workloads or as oracles.
 const NEEDS: &[Need] = &[
     Need("cc", "build-essential"),
-    Need("/usr/share/doc/libpfm4/copyright", "libpfm4"),
-    Need("perf", "linux-perf"),
     Need("unshare", "util-linux"),
+    Need("perf", "linux-perf"),
+    Need("/usr/share/doc/libpfm4/copyright", "libpfm4"),
     Need("ld.lld", "lld"),
     Need("protoc", "protobuf-compiler"),
     Need("zstd", "zstd"),

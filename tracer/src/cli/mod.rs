@@ -29,14 +29,14 @@ use crate::output::dump;
 enum Command {
     /// Account for every process's time: running, waiting for a CPU, asleep, blocked
     Run(run::Args),
+    /// Count hardware and software events of a command, process, cgroup or CPU
+    Stat(stat::Args),
     /// Show scheduler events or any other tracepoint one by one, live or from perf.data
     Events(events::Args),
     /// Total the scheduler events of perf.data files
     Report(report::Args),
     /// Show the instructions that a branch trace ran
     Disasm(disasm::Args),
-    /// Count hardware and software events of a command, process, cgroup or CPU
-    Stat(stat::Args),
     /// Say what works on this machine, what doesn't, and how to fix it
     Check,
     /// Print the JSON Schema of a dump
@@ -71,15 +71,15 @@ fn execute(command: Command) -> Result<ExitCode> {
     let _context = runtime.enter();
     match command {
         Command::Run(args) => runtime.block_on(run::run(args)),
-        Command::Events(args) => runtime.block_on(events::run(args)),
-        Command::Report(args) => report::run(args),
-        Command::Disasm(args) => disasm::run(args),
         Command::Stat(args) => {
             let status = runtime.block_on(stat::run(args));
             // A write that nobody reads must not keep the process alive.
             runtime.shutdown_background();
             status
         }
+        Command::Events(args) => runtime.block_on(events::run(args)),
+        Command::Report(args) => report::run(args),
+        Command::Disasm(args) => disasm::run(args),
         Command::Check => check::run(),
         Command::Schema => {
             writeln!(

@@ -114,6 +114,7 @@ fn add_rows(interval: &mut Interval, replay: &mut Replay, window: Window, keeps_
             is_new: thread.was_born,
             state,
             totals: &totals,
+            extras: None,
         });
     }
     (interval.processes, interval.threads) = rows.finish();
