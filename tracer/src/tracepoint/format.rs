@@ -204,20 +204,29 @@ impl Field {
             .read(&mut bytes)?,
             Kind::Bool => Value::Bool(bytes.uint(self.size)? != 0),
             Kind::Address => Value::Address(bytes.uint(self.size)?),
-            Kind::State(names) => Value::State(TaskState::new(bytes.uint(self.size)?, names)),
+            Kind::State(_) => Value::State(self.state(record)?),
             Kind::Text => Value::Text(until_nul(bytes.rest)),
             &Kind::Array(element) => Value::Array(Array::new(bytes, element)),
         })
     }
 
+    /// The value of `prev_state`.
+    #[inline(always)]
+    pub fn state(&self, record: &[u8]) -> Option<TaskState<'_>> {
+        let Kind::State(names) = &self.kind else {
+            return None;
+        };
+        Some(TaskState::new(self.uint(record)?, names))
+    }
+
     /// The bits of an integer field.
-    #[inline]
+    #[inline(always)]
     pub fn uint(&self, record: &[u8]) -> Option<u64> {
         self.order.bytes(record).at(self.offset)?.uint(self.size)
     }
 
     /// The bytes that hold the value, with any padding.
-    #[inline]
+    #[inline(always)]
     pub fn bytes<'a>(&self, record: &'a [u8]) -> Option<&'a [u8]> {
         let from_field = record.get(self.offset..)?;
         let base = match self.place {

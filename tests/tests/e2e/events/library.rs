@@ -30,6 +30,7 @@ fn runtime_events_add_up_to_what_proc_says() {
 
 #[test]
 fn errors_are_typed() {
+    let _alone = exclusive();
     assert!(matches!(
         Options::new("sched:nothing").open(),
         Err(Error::NotFound { .. })

@@ -94,6 +94,7 @@ fn switches_stream_in_time_order_across_cpus() {
 
 #[test]
 fn a_command_is_seen_alone_in_the_kernels_own_form_and_keeps_its_status() {
+    let _alone = exclusive();
     let finished = Finished::of(command("events -- sh -c").arg("sleep 0.05; exit 3"));
     assert_eq!(finished.code, Some(3));
     let sleep = finished
@@ -120,9 +121,9 @@ fn a_command_is_seen_alone_in_the_kernels_own_form_and_keeps_its_status() {
             "next_prio"
         ]
     );
-    // tracer's child has tracer's name until it calls exec.
+    // A child has its parent's name until it calls exec, and busybox starts its own commands as `exe`.
     let is_ours = |line: &str| {
-        ["sh", "sleep", "tracer"]
+        ["sh", "sleep", "tracer", "exe"]
             .iter()
             .any(|name| line.contains(&format!("_comm={name} ")))
     };
@@ -135,6 +136,7 @@ fn a_command_is_seen_alone_in_the_kernels_own_form_and_keeps_its_status() {
 
 #[test]
 fn globs_open_any_tracepoint_and_the_kernel_filters() {
+    let _alone = exclusive();
     let events =
         finished("events -e SCHED:sched_process_ex*,kmem:kmalloc -o - --format json -- /bin/true")
             .json_lines();
@@ -162,6 +164,7 @@ fn globs_open_any_tracepoint_and_the_kernel_filters() {
 
 #[test]
 fn count_and_the_end_of_the_watched_process_each_end_the_stream() {
+    let _alone = exclusive();
     let _sleeper = Workload::start("duty 100000");
     assert_eq!(finished("events --count 7").json_lines().len(), 7);
     let watched = Workload::ready("rest");
@@ -173,6 +176,7 @@ fn count_and_the_end_of_the_watched_process_each_end_the_stream() {
 
 #[test]
 fn mistakes_are_named() {
+    let _alone = exclusive();
     finished("events -e sched:sched_swich").assert_refused(1, "did you mean sched:sched_switch?");
     finished("events --filter nonsense==1")
         .assert_refused(1, "whose fields are prev_comm, prev_pid");
@@ -191,6 +195,7 @@ fn mistakes_are_named() {
 
 #[test]
 fn tracefs_is_never_left_mounted() {
+    let _alone = exclusive();
     let script = r#"umount /sys/kernel/tracing; a=$(cat /proc/mounts); "$0" events -d 0.1 -o /dev/null && [ "$a" = "$(cat /proc/mounts)" ]"#;
     let finished = Finished::of(
         Command::new("unshare")
@@ -240,6 +245,7 @@ fn every_lost_event_is_counted() {
 
 #[test]
 fn its_own_output_and_its_reader_cause_no_events() {
+    let _alone = exclusive();
     let _sleeper = Workload::start("ring 2 200000");
     let script = r#""$0" events -e 'syscalls:sys_enter_read,syscalls:sys_enter_write' --count 20000 -d 20 | tr a a"#;
     let events = Finished::of(

@@ -11,6 +11,7 @@ use super::*;
 
 #[test]
 fn a_truncated_file_gives_what_it_has_with_a_warning() {
+    let _alone = exclusive();
     let recording = ping_pong(1000, false);
     for bytes in [recording.in_pipe_mode(), recording.in_file_mode()] {
         let half = on_bytes("events -i", &bytes[..bytes.len() / 2 + 1]);
@@ -21,6 +22,7 @@ fn a_truncated_file_gives_what_it_has_with_a_warning() {
 
 #[test]
 fn the_file_of_a_killed_recorder_gives_its_records() {
+    let _alone = exclusive();
     let mut bytes = ping_pong(1000, false).in_file_mode();
     bytes[48..56].fill(0);
     let finished = on_bytes("events -i", &bytes);
@@ -30,6 +32,7 @@ fn the_file_of_a_killed_recorder_gives_its_records() {
 
 #[test]
 fn a_file_can_come_through_a_pipe_in_either_mode() {
+    let _alone = exclusive();
     let recording = ping_pong(1000, false);
     for bytes in [recording.in_pipe_mode(), recording.in_file_mode()] {
         let mut child = tracer_tests::tracer::command("report -")
@@ -46,6 +49,7 @@ fn a_file_can_come_through_a_pipe_in_either_mode() {
 
 #[test]
 fn what_is_no_recording_is_refused_by_name() {
+    let _alone = exclusive();
     on_bytes("report", b"").assert_refused(1, "it is empty");
     on_bytes("events -i", b"hello, world, at some length")
         .assert_refused(1, "not a perf.data file");
@@ -55,6 +59,7 @@ fn what_is_no_recording_is_refused_by_name() {
 /// Each word in turn claims to be huge, while tracer may have only 256 MiB.
 #[test]
 fn no_size_that_lies_exhausts_memory() {
+    let _alone = exclusive();
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("perf.data");
     let recording = ping_pong(2, false);

@@ -91,33 +91,36 @@ impl Attr {
         Some((body.take(body.rest.len().checked_sub(size)?)?, body))
     }
 
-    #[inline]
-    pub fn time(&self, is_sample: bool, body: Bytes) -> Option<u64> {
-        if !self.has(SAMPLE_TIME) {
-            None
-        } else if is_sample {
-            body.at(self.size_of(SAMPLE_IDENTIFIER | SAMPLE_IP | SAMPLE_TID))?
-                .u64()
-        } else {
-            self.split_trailer(body)?
-                .1
-                .at(self.size_of(SAMPLE_TID))?
-                .u64()
-        }
+    /// The time of a record that isn't a sample.
+    pub fn trailer_time(&self, body: Bytes) -> Option<u64> {
+        let (_, trailer) = self.split_trailer(body).filter(|_| self.has(SAMPLE_TIME))?;
+        trailer.at(self.size_of(SAMPLE_TID))?.u64()
     }
 
-    #[inline]
-    fn id(&self, is_sample: bool, body: Bytes) -> Option<u64> {
-        let from_end = |offset| body.rest.len().checked_sub(offset + 8);
-        let offset = match (is_sample, self.has(SAMPLE_IDENTIFIER)) {
-            (false, _) if !self.sample_id_all => return None,
-            (_, false) if !self.has(SAMPLE_ID) => return None,
-            (true, true) => 0,
-            (true, false) => self.size_of(SAMPLE_IP | SAMPLE_TID | SAMPLE_TIME | SAMPLE_ADDR),
-            (false, true) => from_end(0)?,
-            (false, false) => from_end(self.size_of(SAMPLE_STREAM_ID | SAMPLE_CPU))?,
+    fn trailer_id(&self, body: Bytes) -> Option<u64> {
+        let after = match self.has(SAMPLE_IDENTIFIER) {
+            true => 0,
+            false => self
+                .has(SAMPLE_ID)
+                .then(|| self.size_of(SAMPLE_STREAM_ID | SAMPLE_CPU))?,
         };
-        body.at(offset)?.u64()
+        let (_, trailer) = self.split_trailer(body)?;
+        trailer
+            .at(trailer.rest.len().checked_sub(after + 8)?)?
+            .u64()
+    }
+
+    /// Where a sample's id lies in its body.
+    fn id_offset(&self) -> Option<usize> {
+        let before = self.size_of(SAMPLE_IP | SAMPLE_TID | SAMPLE_TIME | SAMPLE_ADDR);
+        self.has(SAMPLE_IDENTIFIER)
+            .then_some(0)
+            .or(self.has(SAMPLE_ID).then_some(before))
+    }
+
+    fn time_offset(&self) -> Option<usize> {
+        self.has(SAMPLE_TIME)
+            .then(|| self.size_of(SAMPLE_IDENTIFIER | SAMPLE_IP | SAMPLE_TID))
     }
 
     /// A name for recordings that store none.
@@ -138,6 +141,8 @@ pub(crate) struct EventType {
     pub name: String,
     pub attr: Attr,
     pub format: Option<Arc<Format>>,
+    /// Where the time lies in a sample's body.
+    pub time_offset: Option<usize>,
 }
 
 /// Every event of a recording, and the ids by which records name them.
@@ -145,6 +150,8 @@ pub(crate) struct EventType {
 pub(crate) struct Catalog {
     types: Vec<EventType>,
     by_id: HashMap<u64, usize>,
+    /// All events of a recording put the id in the same place.
+    id_offset: Option<usize>,
     /// Tracepoints that wait for their format, by tracepoint id.
     without_format: HashMap<u64, Vec<usize>>,
 }
@@ -185,11 +192,13 @@ impl Catalog {
             index < MAX_EVENT_TYPES,
             "it has more than {MAX_EVENT_TYPES} kinds of event"
         );
+        self.id_offset = self.id_offset.or(attr.id_offset());
         self.types.push(EventType {
             index,
             name: attr.fallback_name(),
             attr,
             format: None,
+            time_offset: attr.time_offset(),
         });
         if attr.is_tracepoint() {
             self.without_format
@@ -234,22 +243,27 @@ impl Catalog {
         }
     }
 
+    #[inline(always)]
     pub fn index_of(&self, id: u64) -> Option<usize> {
         self.by_id.get(&id).copied()
     }
 
-    /// The event that a record belongs to. All events of a recording put the id in the same place.
-    #[inline]
-    pub fn owner(&self, is_sample: bool, body: Bytes) -> Option<&EventType> {
-        let first = self.types.first()?;
-        if self.types.len() == 1 {
-            return Some(first);
-        }
+    /// The event that a sample belongs to.
+    #[inline(always)]
+    pub fn owner_of_sample(&self, body: Bytes) -> Option<&EventType> {
+        let id = match self.id_offset {
+            Some(offset) if self.types.len() > 1 => body.at(offset)?.u64()?,
+            _ => 0,
+        };
         // The records that perf makes up itself have id 0.
-        let id = first.attr.id(is_sample, body).unwrap_or(0);
-        match self.index_of(id) {
-            Some(index) => self.types.get(index),
-            None => (id == 0 || !is_sample).then_some(first),
-        }
+        self.types
+            .get(self.index_of(id).or((id == 0).then_some(0))?)
+    }
+
+    /// The event whose layout any other record has.
+    pub fn owner_of_sideband(&self, body: Bytes) -> Option<&EventType> {
+        let id = self.types.first()?.attr.trailer_id(body);
+        self.types
+            .get(id.and_then(|id| self.index_of(id)).unwrap_or(0))
     }
 }

@@ -51,7 +51,7 @@ impl<'a> Bytes<'a> {
     integer_readers!(u8, u16, u32, u64);
 
     /// An unsigned integer of 1, 2, 4 or 8 bytes.
-    #[inline]
+    #[inline(always)]
     pub fn uint(&mut self, size: usize) -> Option<u64> {
         match size {
             1 => self.u8().map(u64::from),

@@ -110,7 +110,7 @@ pub(super) fn open(mut input: Input) -> Result<Opened> {
         FileHeader::parse(order.bytes(opened.input.peek(FILE_HEADER_SIZE)?)).context(CUT_SHORT)?;
     ensure!(
         !header.features.contains(&metadata::DIRECTORY),
-        "`perf record --threads` spread it over several files; join them with `perf inject -i DIRECTORY -o perf.data`"
+        "`perf record --threads` spread it over several files; join them with `perf inject -i DIRECTORY -o - > perf.data`"
     );
     opened.is_simpleperf = header.features.contains(&metadata::SIMPLEPERF_INFO);
     opened.read_attrs(&header)?;

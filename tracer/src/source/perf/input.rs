@@ -40,6 +40,11 @@ impl<R: Read> Window<R> {
         Ok(&self.buffer[self.start..self.end.min(self.start + len)])
     }
 
+    /// What can be consumed without reading.
+    pub fn buffered(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
     pub fn consume(&mut self, len: usize) {
         self.start += len;
     }
@@ -161,6 +166,10 @@ impl Input {
     #[inline]
     pub fn peek(&mut self, len: usize) -> io::Result<&[u8]> {
         self.window.peek(len)
+    }
+
+    pub fn buffered(&self) -> &[u8] {
+        self.window.buffered()
     }
 
     #[inline]

@@ -2,15 +2,16 @@
 
 use perf_event_open_sys::bindings as abi;
 
-use super::attr::Catalog;
+use super::attr::{Catalog, EventType};
 use super::bytes::{ByteOrder, Bytes};
-use super::record::{Header, Record};
+use super::record::{Header, Record, Sample};
 
 struct Entry {
     time_ns: u64,
     /// Counted from the first byte ever pushed.
     position: u64,
-    len: u32,
+    len: u16,
+    is_sample: bool,
     event: u32,
 }
 
@@ -62,33 +63,60 @@ impl Queue {
     }
 
     /// Takes one of the kernel's records, header included.
-    #[inline]
     pub fn push(&mut self, catalog: &Catalog, header: Header, record: &[u8]) {
-        if !Record::is_wanted(header) {
-            return;
+        if header.kind == abi::PERF_RECORD_SAMPLE {
+            self.push_samples(catalog, record);
+        } else if Record::is_wanted_sideband(header) {
+            let body = self.order.bytes(&record[Header::SIZE..]);
+            match catalog.owner_of_sideband(body) {
+                Some(event) => self.enter(event, event.attr.trailer_time(body), 0, header),
+                None => self.malformed += 1,
+            }
+            self.arena.extend_from_slice(record);
         }
-        let is_sample = header.kind == abi::PERF_RECORD_SAMPLE;
-        let body = self.order.bytes(&record[Header::SIZE..]);
-        let Some(event) = catalog.owner(is_sample, body) else {
-            self.malformed += 1;
-            return;
-        };
+    }
+
+    /// Takes the whole samples that `bytes` starts with, in one copy, and returns their length.
+    pub fn push_samples(&mut self, catalog: &Catalog, bytes: &[u8]) -> usize {
+        let mut taken = 0;
+        while let Some(header) = Header::parse(&mut self.order.bytes(&bytes[taken..]))
+            && header.kind == abi::PERF_RECORD_SAMPLE
+            && let Some(body) = bytes.get(taken + Header::SIZE..taken + header.size)
+        {
+            let body = self.order.bytes(body);
+            match catalog.owner_of_sample(body) {
+                Some(event) => self.enter(
+                    event,
+                    event.time_offset.and_then(|offset| body.at(offset)?.u64()),
+                    taken,
+                    header,
+                ),
+                None => self.malformed += 1,
+            }
+            taken += header.size;
+        }
+        self.arena.extend_from_slice(&bytes[..taken]);
+        taken
+    }
+
+    /// Lists a record that will lie `offset` bytes past the arena's present end.
+    #[inline(always)]
+    fn enter(&mut self, event: &EventType, time_ns: Option<u64>, offset: usize, header: Header) {
         // A record without a time stays behind those that came before it.
-        let time = event
-            .attr
-            .time(is_sample, body)
-            .filter(|&time| time != 0 && time != u64::MAX);
-        let time_ns = time.unwrap_or(self.newest_ns);
+        let time_ns = time_ns
+            .filter(|&time| time != 0 && time != u64::MAX)
+            .unwrap_or(self.newest_ns);
+        let is_sample = header.kind == abi::PERF_RECORD_SAMPLE;
         self.newest_ns = self.newest_ns.max(time_ns);
         self.late += u64::from(is_sample && time_ns < self.handed_out_ns);
-        let position = self.base + self.arena.len() as u64;
+        let position = self.base + (self.arena.len() + offset) as u64;
         self.entries.push(Entry {
             time_ns,
             position,
-            len: record.len() as u32,
+            len: header.size as u16,
+            is_sample,
             event: event.index as u32,
         });
-        self.arena.extend_from_slice(record);
     }
 
     /// Lets the records up to `time_ns` out.
@@ -133,6 +161,30 @@ impl Queue {
             let bytes = entry.bytes(self.order, &self.arena, self.base);
             Record::parse(&catalog.types()[entry.event as usize], bytes)
         })
+    }
+
+    /// Visits the released samples, up to a record that [`Queue::pop`] has to deal with.
+    #[inline(always)]
+    pub fn pop_samples<E>(
+        &mut self,
+        catalog: &Catalog,
+        mut visit: impl FnMut(Sample) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for entry in self.entries[self.next..self.released]
+            .iter()
+            .take_while(|entry| entry.is_sample)
+        {
+            let body = entry
+                .bytes(self.order, &self.arena, self.base)
+                .at(Header::SIZE);
+            let Some(body) = body else { break };
+            let Some(sample) = Sample::parse(&catalog.types()[entry.event as usize], body) else {
+                break;
+            };
+            self.next += 1;
+            visit(sample)?;
+        }
+        Ok(())
     }
 
     /// The oldest record that was released.

@@ -176,9 +176,15 @@ impl Reader {
     #[inline]
     pub fn try_for_each(&mut self, mut visit: impl FnMut(Record) -> Result<()>) -> Result<()> {
         while self.advance() {
-            while let Some(record) = self.pop() {
-                visit(record)?;
-            }
+            let Contents {
+                queue, metadata, ..
+            } = &mut self.contents;
+            queue.pop_samples(
+                &metadata.catalog,
+                #[inline(always)]
+                |sample| visit(Record::Sample(sample)),
+            )?;
+            self.pop().map(&mut visit).transpose()?;
         }
         Ok(())
     }
@@ -236,13 +242,14 @@ impl Reader {
         }
     }
 
-    /// Reads one record.
+    /// Reads the samples that are next in the buffer, and then one record of any kind.
     #[inline]
     fn step(&mut self) -> Result<Step> {
         const TRUNCATED: &str = "the recording is truncated";
         let order = self.contents.order;
         let mut is_inside_compressed = false;
         if let Some(inflated) = &mut self.inflated {
+            inflated.consume(self.contents.add_samples(inflated.buffered()));
             let start = inflated.peek(Header::SIZE)?;
             is_inside_compressed = !start.is_empty();
             if let Some(header) = Header::parse(&mut order.bytes(start)) {
@@ -258,6 +265,15 @@ impl Reader {
                 }
             }
         }
+
+        let left = self
+            .data_end
+            .map_or(u64::MAX, |end| end.saturating_sub(self.input.position()));
+        let buffered = self.input.buffered();
+        self.input.consume(
+            self.contents
+                .add_samples(buffered.get(..left as usize).unwrap_or(buffered)),
+        );
 
         let at_data_end = self
             .data_end
@@ -322,6 +338,12 @@ impl Reader {
 }
 
 impl Contents {
+    fn add_samples(&mut self, bytes: &[u8]) -> usize {
+        let taken = self.queue.push_samples(&self.metadata.catalog, bytes);
+        self.round_bytes += taken;
+        taken
+    }
+
     #[inline]
     fn add(&mut self, header: Header, record: &[u8]) -> Result<Step> {
         match header.kind {

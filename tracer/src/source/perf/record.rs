@@ -127,8 +127,8 @@ pub(crate) struct BranchEntry {
 }
 
 impl<'a> Sample<'a> {
-    #[inline]
-    fn parse(event: &'a EventType, mut body: Bytes<'a>) -> Option<Self> {
+    #[inline(always)]
+    pub fn parse(event: &'a EventType, mut body: Bytes<'a>) -> Option<Self> {
         let attr = &event.attr;
         let empty = body.order.bytes(&[]);
         macro_rules! field {
@@ -224,14 +224,13 @@ impl BranchEntry {
 }
 
 impl<'a> Record<'a> {
-    /// Whether [`Record::parse`] has a use for records with this header.
+    /// Whether it is the header of a record, other than a sample, that [`Record::parse`] has a use for.
     #[inline]
-    pub fn is_wanted(header: Header) -> bool {
+    pub fn is_wanted_sideband(header: Header) -> bool {
         /// Marks samples that a BPF filter dropped on purpose.
         const FILTERED: u32 = 1 << 15;
         match header.kind {
-            abi::PERF_RECORD_SAMPLE
-            | abi::PERF_RECORD_COMM
+            abi::PERF_RECORD_COMM
             | abi::PERF_RECORD_FORK
             | abi::PERF_RECORD_EXIT
             | abi::PERF_RECORD_LOST => true,
@@ -320,7 +319,7 @@ impl Loss {
     fn parse(attr: &Attr, header: Header, body: Bytes) -> Option<Self> {
         let is_samples = header.kind == abi::PERF_RECORD_LOST_SAMPLES;
         let count = body.at(if is_samples { 0 } else { 8 })?.u64()?;
-        let time_ns = attr.time(false, body).filter(|&time| time != 0);
+        let time_ns = attr.trailer_time(body).filter(|&time| time != 0);
         let is_total = is_samples
             && time_ns.is_none()
             && attr.read_format & u64::from(abi::PERF_FORMAT_LOST) != 0;

@@ -4,7 +4,7 @@ use tracer_common::State;
 
 use super::attr::Catalog;
 use super::record::Sample;
-use crate::tracepoint::{Field, Format, TaskState, Value};
+use crate::tracepoint::{Field, Format, TaskState};
 
 pub(crate) const SWITCH: &str = "sched:sched_switch";
 pub(crate) const WAKING: &str = "sched:sched_waking";
@@ -29,7 +29,7 @@ pub(crate) struct Party<'a> {
 
 impl<'a> Party<'a> {
     /// Its name, and any padding after the NUL.
-    #[inline]
+    #[inline(always)]
     pub fn padded_comm(&self) -> &'a [u8] {
         self.fields.comm.bytes(self.raw).unwrap_or_default()
     }
@@ -95,7 +95,7 @@ impl PartyFields {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn read<'a>(&'a self, raw: &'a [u8]) -> Option<Party<'a>> {
         Some(Party {
             tid: self.tid.uint(raw)? as u32,
@@ -163,7 +163,7 @@ impl Decoder {
     }
 
     /// The thread that was running, numbered as parties are. Any tracepoint has it.
-    #[inline]
+    #[inline(always)]
     pub fn current(&self, sample: &Sample) -> Option<u32> {
         Some(
             self.current
@@ -173,19 +173,16 @@ impl Decoder {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn decode<'a>(&'a self, sample: &Sample<'a>) -> Option<Sched<'a>> {
         let (fields, layout) = self.layouts.get(sample.event.index)?.as_ref()?;
         let raw = sample.raw;
         let task = fields.read(raw)?;
         Some(match layout {
-            Layout::Switch { state, next } => match state.read(raw)? {
-                Value::State(state) => Sched::Switch {
-                    prev: task,
-                    state,
-                    next: next.read(raw)?,
-                },
-                _ => return None,
+            Layout::Switch { state, next } => Sched::Switch {
+                prev: task,
+                state: state.state(raw)?,
+                next: next.read(raw)?,
             },
             Layout::Wake(stage, cpu) => Sched::Wake {
                 task,
@@ -208,7 +205,7 @@ impl Decoder {
 }
 
 /// The ledger's state for a thread that leaves its CPU. A switch doesn't say whether D is for I/O.
-#[inline]
+#[inline(always)]
 pub(crate) fn ledger_state(state: TaskState) -> State {
     if state.is_runnable() {
         return State::RUNQUEUE;

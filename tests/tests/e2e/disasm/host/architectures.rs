@@ -50,6 +50,7 @@ fn c_library(compiler: &str) -> PathBuf {
 
 #[test]
 fn the_x86_64_c_library_has_objdumps_boundaries() {
+    let _alone = exclusive();
     // A newer library may use instructions that capstone lacks. Their ranges are left out.
     assert!(
         compare(
@@ -62,6 +63,7 @@ fn the_x86_64_c_library_has_objdumps_boundaries() {
 
 #[test]
 fn the_aarch64_c_library_has_objdumps_boundaries() {
+    let _alone = exclusive();
     assert_eq!(
         compare(
             &Workshop::new(),
@@ -74,6 +76,7 @@ fn the_aarch64_c_library_has_objdumps_boundaries() {
 
 #[test]
 fn x86_has_objdumps_boundaries() {
+    let _alone = exclusive();
     let workshop = Workshop::new();
     let program = workshop.build(
         "program",
@@ -87,6 +90,7 @@ fn x86_has_objdumps_boundaries() {
 
 #[test]
 fn arm_and_thumb_are_told_apart_within_one_file() {
+    let _alone = exclusive();
     let workshop = Workshop::new();
     let source = ".syntax unified; .arch armv7-a; .global _start
         .arm; .type _start, %function; _start: mov r0, #1; add r0, r0, r1; blx short; .size _start, . - _start

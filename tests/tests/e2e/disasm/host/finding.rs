@@ -33,6 +33,7 @@ fn run_at(recording: &mut Recording, run: &[u64], bias: u64) {
 
 #[test]
 fn a_file_is_found_in_each_place_and_only_with_its_build_id() {
+    let _alone = exclusive();
     let workshop = Workshop::new();
     let (file, [run, _]) = program(&workshop, "renamed", "-static");
     let mut recording = Recording::of_branches();
@@ -102,6 +103,7 @@ fn a_file_is_found_in_each_place_and_only_with_its_build_id() {
 
 #[test]
 fn mappings_are_followed_through_fork_exec_and_remap() {
+    let _alone = exclusive();
     let workshop = Workshop::new();
     let (file, [run, _]) = program(&workshop, "program", "-static");
     let mut recording = Recording::of_branches();
@@ -125,6 +127,7 @@ fn mappings_are_followed_through_fork_exec_and_remap() {
 
 #[test]
 fn a_kernel_is_found_wherever_kaslr_put_it() {
+    let _alone = exclusive();
     const SLIDE: u64 = 0x1e00_0000;
     let workshop = Workshop::new();
     let (vmlinux, [run, _]) = program(
@@ -170,6 +173,7 @@ fn a_kernel_is_found_wherever_kaslr_put_it() {
 
 #[test]
 fn no_path_is_invented_across_a_gap_or_an_interrupt() {
+    let _alone = exclusive();
     const HANDLER: u64 = 0xffff_ffff_8100_0000;
     let workshop = Workshop::new();
     let (file, [run, next_run]) = program(&workshop, "program", "-static");
@@ -195,6 +199,7 @@ fn no_path_is_invented_across_a_gap_or_an_interrupt() {
 
 #[test]
 fn a_recording_without_branches_is_told_what_to_record() {
+    let _alone = exclusive();
     let mut recording = Recording::of_tracepoints(&["switch"], false);
     Workshop::new()
         .disasm(recording.end_round(), "")

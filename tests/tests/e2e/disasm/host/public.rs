@@ -4,6 +4,7 @@ use super::*;
 
 #[test]
 fn branch_stacks_have_their_known_counts() {
+    let _alone = exclusive();
     for (name, samples, entries, non_empty) in [
         (
             "autofdo/propeller_sample_1.perfdata1",
@@ -34,6 +35,7 @@ fn branch_stacks_have_their_known_counts() {
 
 #[test]
 fn a_hardware_trace_names_the_files_that_it_needs() {
+    let _alone = exclusive();
     for (name, missing) in [
         (
             "simpleperf/perf_etm.data",

@@ -124,6 +124,7 @@ fn assert_shows_the_steps(workshop: &Workshop, program: &Path, flags: &str) -> R
 
 #[test]
 fn a_pie_linked_with_lld_shows_exactly_the_steps() {
+    let _alone = exclusive();
     let workshop = Workshop::new();
     let program = workshop.compile("program", "-fuse-ld=lld -fPIE -pie program.c library.c");
     let [address, _, offset] = code_segments(&program)[0];
@@ -133,6 +134,7 @@ fn a_pie_linked_with_lld_shows_exactly_the_steps() {
 
 #[test]
 fn a_non_pie_shows_exactly_the_steps_with_either_engine() {
+    let _alone = exclusive();
     let workshop = Workshop::new();
     let program = workshop.compile("program", "-fno-pie -no-pie -static program.c library.c");
     assert_shows_the_steps(&workshop, &program, "");
@@ -141,6 +143,7 @@ fn a_non_pie_shows_exactly_the_steps_with_either_engine() {
 
 #[test]
 fn a_shared_library_shows_exactly_the_steps() {
+    let _alone = exclusive();
     let workshop = Workshop::new();
     workshop.compile("libcollatz.so", "-fPIC -shared library.c");
     let program = workshop.compile(
@@ -165,6 +168,7 @@ fn a_shared_library_shows_exactly_the_steps() {
 
 #[test]
 fn the_summary_the_filters_and_the_source_agree_with_the_ranges() {
+    let _alone = exclusive();
     let workshop = Workshop::new();
     let run = step(
         &workshop,

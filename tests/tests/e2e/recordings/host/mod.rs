@@ -113,6 +113,7 @@ fn a_truncated_file_from_this_boot_borrows_the_kernels_formats() {
 
 #[test]
 fn counter_values_in_a_sample_do_not_hide_its_fields() {
+    let _alone = exclusive();
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("perf.data");
     output_of(
@@ -130,6 +131,7 @@ fn counter_values_in_a_sample_do_not_hide_its_fields() {
 
 #[test]
 fn a_file_may_be_compressed_whole_and_read_by_anyone() {
+    let _alone = exclusive();
     let directory = tempfile::tempdir().unwrap();
     let path = ping_pong(5000, false).save(directory.path());
     let plain = tracer_on("events -i", &path).stdout;

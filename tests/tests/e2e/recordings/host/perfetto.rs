@@ -7,6 +7,7 @@ use super::*;
 
 #[test]
 fn the_timeline_has_the_reports_run_times_and_every_wakeup() {
+    let _alone = exclusive();
     let mut recording = Recording::of_tracepoints(&["switch", "waking"], false);
     for turn in 0..5000 {
         let (start_ns, cpu, tid) = (SECOND + turn * 1000, turn as u32 % 2, 10 + turn as u32 % 3);

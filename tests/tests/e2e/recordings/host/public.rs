@@ -10,6 +10,7 @@ fn events_of(name: &str, flags: &str) -> Option<Vec<Value>> {
 
 #[test]
 fn every_form_of_file_gives_all_its_samples() {
+    let _alone = exclusive();
     for (name, samples) in [
         ("autofdo/propeller_sample_1.perfdata1", 3740),
         ("linux-perf-data/sleep.compressed.data", 8),
@@ -37,6 +38,7 @@ fn every_form_of_file_gives_all_its_samples() {
 
 #[test]
 fn lost_samples_are_reported() {
+    let _alone = exclusive();
     let Some(path) = public_recording("quipper/perf.data.lost_samples-4.4") else {
         return;
     };
@@ -47,6 +49,7 @@ fn lost_samples_are_reported() {
 
 #[test]
 fn runtime_alone_gives_each_threads_total_and_the_duration() {
+    let _alone = exclusive();
     let Some(path) = public_recording("simpleperf/perf_sched_stat_runtime.data") else {
         return;
     };
@@ -73,6 +76,7 @@ fn runtime_alone_gives_each_threads_total_and_the_duration() {
 
 #[test]
 fn a_recording_of_one_task_has_its_switches_and_no_run_time() {
+    let _alone = exclusive();
     let name = "simpleperf/perf_with_tracepoint_event.data";
     let Some(switches) = events_of(name, "-e sched_switch") else {
         return;
@@ -91,6 +95,7 @@ fn a_recording_of_one_task_has_its_switches_and_no_run_time() {
 
 #[test]
 fn a_gzipped_file_has_its_switches_and_sleeps() {
+    let _alone = exclusive();
     let name = "perfview/sched-stat-sleep.perf.data.gz";
     let Some(sleeps) = events_of(name, "-e sched:sched_stat_sleep") else {
         return;
@@ -104,6 +109,7 @@ fn a_gzipped_file_has_its_switches_and_sleeps() {
 
 #[test]
 fn pipe_mode_has_its_tracepoints() {
+    let _alone = exclusive();
     let Some(switches) = events_of("linuxtracepoints/pipe.data", "-e sched:*") else {
         return;
     };

@@ -27,10 +27,13 @@ pub(crate) fn import(reader: &mut Reader, selection: &Selection) -> Result<Inter
 
     let decoder = sched::Decoder::new(catalog);
     let mut replay = replay::Replay::new(catalog, selection.tree);
-    reader.try_for_each(|record| {
-        replay.add(&decoder, &record);
-        Ok(())
-    })?;
+    reader.try_for_each(
+        #[inline(always)]
+        |record| {
+            replay.add(&decoder, &record);
+            Ok(())
+        },
+    )?;
     ensure!(
         replay.window.is_some(),
         "the recording was set up for scheduler events, but holds none with a time"

@@ -52,7 +52,7 @@ impl Replay {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, decoder: &Decoder, record: &Record) {
         match record {
             Record::Sample(sample) => self.add_sample(decoder, sample),
@@ -93,7 +93,7 @@ impl Replay {
         self.tasks.apply(record);
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_sample(&mut self, decoder: &Decoder, sample: &Sample) {
         let Some(now) = sample.time_ns.filter(|&time| time < MAX_TIME_NS) else {
             return;
@@ -128,7 +128,9 @@ impl Replay {
                 };
                 let thread = &mut self.threads[slot as usize];
                 thread.usage.cpu_ns = thread.usage.cpu_ns.saturating_add(ns);
-                thread.rename(&task);
+                if !self.coverage.has_switches || !thread.is_observed {
+                    thread.rename(&task);
+                }
                 if let Some(cpu) = cpu.filter(|_| thread.ledger.state != State::RUN) {
                     thread.found_running(now, cpu);
                 }
@@ -160,7 +162,7 @@ impl Replay {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn switch(
         &mut self,
         sample: &Sample,
@@ -199,7 +201,7 @@ impl Replay {
     }
 
     /// The slot of a task that has been on `number` at least since `since_ns`.
-    #[inline]
+    #[inline(always)]
     fn on_cpu(&mut self, number: u32, task: Party, since_ns: u64) -> u32 {
         match self.cpus.get(number as usize) {
             Some(cpu)
@@ -213,7 +215,7 @@ impl Replay {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_left(&self, cpu: &CpuLedger, number: u32) -> bool {
         self.threads
             .get(cpu.slot as usize)
@@ -289,10 +291,12 @@ impl Replay {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn observe(&mut self, slot: u32, sample: &Sample) {
         let thread = &mut self.threads[slot as usize];
-        if let Some(task) = sample.task.filter(|_| !thread.is_observed) {
+        if !thread.is_observed
+            && let Some(task) = sample.task
+        {
             thread.is_observed = true;
             self.tasks.observe(task, Some(thread.tid));
         }
@@ -315,14 +319,14 @@ impl Replay {
         &mut self.threads[slot as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     fn thread(&mut self, task: Party) -> &mut Thread {
         let slot = self.slot(task);
         &mut self.threads[slot as usize]
     }
 
     /// What a thread did before its first event is unknown.
-    #[inline]
+    #[inline(always)]
     fn slot(&mut self, task: Party) -> u32 {
         match self.slots.get(&task.tid) {
             Some(&slot) => slot,
@@ -331,7 +335,7 @@ impl Replay {
     }
 
     /// For a task that is on a CPU, and so can't be the dead thread that had its tid.
-    #[inline]
+    #[inline(always)]
     fn living_slot(&mut self, task: Party, now: u64) -> u32 {
         let slot = self.slot(task);
         if self.threads[slot as usize].is_dead() {

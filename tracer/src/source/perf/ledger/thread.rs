@@ -128,7 +128,7 @@ impl Thread {
             }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn rename(&mut self, party: &Party) {
         let comm = party.padded_comm();
         self.comm = match comm.first_chunk() {
@@ -141,7 +141,7 @@ impl Thread {
         (self.comm[0] != 0).then(|| tasks::name(&self.comm))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn wake(&mut self, now: u64, may_be_early: bool) {
         self.early_waking_ns = (may_be_early && self.ledger.state == State::RUN).then_some(now);
         if self.ledger.state == State::BLOCKED {
@@ -158,7 +158,7 @@ impl Thread {
         self.iowait_ns += std::mem::take(&mut self.last_blocked_ns);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn switch_in(&mut self, now: u64, cpu: u32) {
         // No other waking came, so the early one ended this sleep as it began.
         if self.early_waking_ns.is_some() {
@@ -169,7 +169,7 @@ impl Thread {
         self.ledger.switch_in(witness, now, cpu);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn switch_out(&mut self, now: u64, state: State) {
         let count = match state {
             State::RUNQUEUE => &mut self.usage.involuntary_switches,
