@@ -3,7 +3,6 @@
 pub(crate) mod bystanders;
 mod feed;
 mod filter;
-mod proc_task;
 pub(crate) mod running;
 
 pub(crate) use feed::Feed;

@@ -3,7 +3,7 @@
 mod cpus;
 mod metric;
 mod subject;
-mod task;
+pub mod task;
 mod threads;
 
 use std::fs::File;

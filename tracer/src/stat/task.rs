@@ -9,7 +9,7 @@ pub struct Task {
     pub tid: i32,
     pub pid: i32,
     pub comm: String,
-    parent: i32,
+    pub parent: i32,
     start_ticks: u64,
     is_zombie: bool,
 }
@@ -24,7 +24,7 @@ impl Task {
     }
 
     /// The living threads of a process.
-    pub(super) fn threads_of(pid: i32) -> impl Iterator<Item = Task> {
+    pub fn threads_of(pid: i32) -> impl Iterator<Item = Task> {
         numbered_entries(&format!("/proc/{pid}/task"))
             .filter_map(move |tid| Task::read(pid, tid))
             .filter(|task| !task.is_zombie)
@@ -41,7 +41,7 @@ impl Task {
         (self.tid, self.start_ticks)
     }
 
-    pub(super) fn read(pid: i32, tid: i32) -> Option<Task> {
+    pub fn read(pid: i32, tid: i32) -> Option<Task> {
         let stat = fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?;
         Task::parse(pid, &String::from_utf8_lossy(&stat))
     }
@@ -62,7 +62,7 @@ impl Task {
     }
 }
 
-pub(super) fn pids() -> impl Iterator<Item = i32> {
+pub fn pids() -> impl Iterator<Item = i32> {
     numbered_entries("/proc")
 }
 

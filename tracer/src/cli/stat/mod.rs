@@ -198,7 +198,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Each event takes a descriptor on each thread or CPU.
-fn allow_many_descriptors() {
+pub fn allow_many_descriptors() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // If this fails and there are too few, opening says so.
     let _ = setrlimit(
