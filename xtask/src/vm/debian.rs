@@ -17,7 +17,7 @@ pub struct Archive {
 
 impl Archive {
     pub fn open(arch: Arch) -> Result<Self> {
-        let directory = shell::target().join("vm").join(arch.debian());
+        let directory = shell::target().join("vm/debian").join(arch.debian());
         fs::create_dir_all(directory.join("lists/partial"))?;
         fs::write(directory.join("status"), "")?;
         Ok(Self { arch, directory })
