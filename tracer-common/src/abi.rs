@@ -29,6 +29,9 @@ pub struct Config {
     /// Whether `bpf_perf_event_read_value` may be used. Some kernels refuse it.
     pub counters_have_times: u32,
     pub blame: u32,
+    /// What `offcpu` captures, as bits of `stacks::capture`, and the longest span that it leaves out.
+    pub stacks: u32,
+    pub shortest_span_us: u32,
     /// The `SleepKind` of each system call.
     pub sleep_kinds: [u8; SYSCALLS],
 }
@@ -67,6 +70,11 @@ pub struct Layout {
     /// Set while a task makes 32-bit system calls, which have other numbers.
     pub task_is_compat: Bit,
     pub pt_regs_system_call: u32,
+    pub pt_regs_first_argument: u32,
+    pub pt_regs_ip: u32,
+    pub pt_regs_sp: u32,
+    pub pt_regs_fp: u32,
+    pub pt_regs_link: u32,
     /// arm64 keeps `preempt_count` in the task. x86 keeps it per CPU, this far (signed) from the run queue.
     pub task_preempt_count: u32,
     pub rq_to_preempt_count: u32,
@@ -117,6 +125,8 @@ pub struct Control {
     /// How many slot ids were asked for that no thread had used before.
     pub fresh_slots: u64,
     pub deaths: u64,
+    /// How many stacks have been sampled.
+    pub samples: u64,
     pub losses: Losses,
     /// The result of the last program that the reader ran.
     pub answer: [u64; 2],
@@ -133,6 +143,8 @@ pub struct Losses {
     /// Threads whose last switch was never delivered.
     pub exits: u64,
     pub transitions: u64,
+    /// Stacks that the ring had no room for.
+    pub samples: u64,
 }
 
 /// The half of a slot that the hot path doesn't touch.
@@ -180,6 +192,8 @@ pub mod mark {
     pub const MEMBER: u32 = 1;
     /// Not in the tree, but the processes that it starts are.
     pub const LAUNCHER: u32 = 2;
+    /// Not in the tree, but `offcpu` samples it, and the threads that it starts.
+    pub const WATCHED: u32 = 3;
 }
 
 /// One CPU's element. Its size keeps neighbours off each other's cache lines.

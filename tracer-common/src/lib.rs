@@ -9,6 +9,7 @@ pub mod blame;
 mod cpu;
 mod cursor;
 mod ledger;
+pub mod stacks;
 mod state;
 mod totals;
 mod window;

@@ -1,15 +1,18 @@
 //! `run --blame`. Each function here runs just before the ledger's transition for the same event.
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use tracer_common::abi::{ABSENT, Identity, NO_SLOT};
 use tracer_common::blame::{Owner, SleepKind};
+use tracer_common::stacks::capture;
 use tracer_common::{Ledger, State};
 
 use crate::config::{CONFIG, layout};
 use crate::maps::{BLAME, CPU_LOGS, control, element};
 use crate::scheduler::{argument, now, this_cpu};
 use crate::slot::Thread;
+use crate::stacks;
 use crate::task::{Task, peek};
 
 /// In `preempt_count`: a softirq is being served, or a hard interrupt or an NMI is.
@@ -137,11 +140,14 @@ pub fn sched_waking(context: BtfTracePointContext) {
         && let Some(blame) = element(&BLAME, thread.slot)
     {
         blame.waker = waker();
+        if stacks::captures(capture::WAKERS) {
+            stacks::note_waker(context.as_ptr(), thread.slot, blame.waker);
+        }
     }
 }
 
 #[inline(always)]
-pub fn waker() -> Owner {
+fn waker() -> Owner {
     let Some(log) = element(&CPU_LOGS, this_cpu()) else {
         return Owner::UNKNOWN;
     };

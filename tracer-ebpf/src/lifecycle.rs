@@ -26,6 +26,7 @@ fn birth(task: Task) -> Option<()> {
     let leads = peek::<u64>(task.address(), layout!(task_group_leader)) == task.address();
     let mark = match identity(owned_by(Task::current().address())) {
         Some(creator) if creator.mark == mark::LAUNCHER && leads => mark::MEMBER,
+        Some(creator) if creator.mark == mark::WATCHED && leads => mark::NONE,
         Some(creator) => creator.mark,
         None => mark::NONE,
     };

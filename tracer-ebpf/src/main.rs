@@ -15,6 +15,7 @@ mod quota;
 mod requests;
 mod scheduler;
 mod slot;
+mod stacks;
 mod task;
 
 #[unsafe(link_section = "license")]

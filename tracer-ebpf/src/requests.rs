@@ -60,7 +60,7 @@ pub fn read_quota(context: RawTracePointContext) {
 #[repr(C)]
 pub struct CensusContext {
     _meta: u64,
-    task: Task,
+    pub task: Task,
 }
 
 /// Gives a slot to every living thread that has none, and counts those for which there is no room.

@@ -11,7 +11,7 @@ use crate::config::{config, layout};
 use crate::maps::{CPUS, element, enabled};
 use crate::slot::Thread;
 use crate::task::Task;
-use crate::{blame, counters, cpu};
+use crate::{blame, counters, cpu, stacks};
 
 /// A hook's argument. The read is volatile so that it is not hoisted past a check that it exists.
 #[inline(always)]
@@ -40,6 +40,9 @@ pub fn sched_wakeup(context: BtfTracePointContext) {
     let (task, cut_ns): (Task, _) = (argument(&context, 0), control.window.last_cut(now));
     if config!(blame) != 0 {
         blame::wake(task, cut_ns, now);
+    }
+    if config!(stacks) != 0 {
+        stacks::wake(task, now);
     }
     let found = Thread::hinted(task, task.kernel_tid());
     if !found.is_some_and(|(thread, ledger)| ledger.try_wake(thread, cut_ns, now)) {
@@ -72,6 +75,9 @@ pub fn sched_switch(context: BtfTracePointContext) {
                 slot: here.slot,
             });
         }
+        if config!(stacks) != 0 {
+            stacks::leave(context.as_ptr(), prev, here.slot, state, now);
+        }
         let found = Thread::at(prev, here.slot).filter(|_| state != State::DEAD);
         if !found.is_some_and(|(thread, ledger)| ledger.try_switch_out(thread, cut_ns, now, state))
         {
@@ -94,6 +100,9 @@ pub fn sched_switch(context: BtfTracePointContext) {
     } else {
         switch_in(next, now, cpu)
     };
+    if config!(stacks) != 0 {
+        stacks::arrive(slot, now);
+    }
     here.enter(now, CpuState::BUSY, next.address(), slot);
 }
 

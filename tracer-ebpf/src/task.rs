@@ -62,6 +62,11 @@ impl Task {
         self.0.address()
     }
 
+    #[inline(always)]
+    pub fn as_ptr<T>(self) -> *mut T {
+        self.0.0 as *mut T
+    }
+
     /// The address as a number that the verifier has lost track of, which an exported function needs.
     #[inline(always)]
     pub fn bare_address(self) -> u64 {
@@ -148,7 +153,7 @@ impl Task {
         let is_compat = self.bit(layout!(task_is_compat.offset), layout!(task_is_compat.mask));
         // SAFETY: the argument is a task.
         (flags & NEVER_IN_USER_SPACE | is_compat == 0)
-            .then(|| Typed(unsafe { bpf_task_pt_regs(self.0.0 as *mut _) } as _))
+            .then(|| Typed(unsafe { bpf_task_pt_regs(self.as_ptr()) } as _))
     }
 
     /// The system call that the thread is in, or `u32::MAX` if a fault or an interrupt brought it in.

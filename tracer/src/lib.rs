@@ -15,6 +15,7 @@ mod model;
 mod output;
 mod source;
 mod stat;
+mod symbol;
 mod sys;
 pub mod tracepoint;
 

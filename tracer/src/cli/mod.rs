@@ -6,6 +6,7 @@ mod disasm;
 mod duration;
 mod events;
 mod flags;
+mod offcpu;
 mod recording;
 mod report;
 mod run;
@@ -31,6 +32,8 @@ enum Command {
     Run(run::Args),
     /// Count hardware and software events of a command, process, cgroup or CPU
     Stat(stat::Args),
+    /// Profile time off the CPU by stack: which code waited, and for how long
+    Offcpu(offcpu::Args),
     /// Show scheduler events or any other tracepoint one by one, live or from perf.data
     Events(events::Args),
     /// Total the scheduler events of perf.data files
@@ -77,6 +80,7 @@ fn execute(command: Command) -> Result<ExitCode> {
             runtime.shutdown_background();
             status
         }
+        Command::Offcpu(args) => runtime.block_on(offcpu::run(args)),
         Command::Events(args) => runtime.block_on(events::run(args)),
         Command::Report(args) => report::run(args),
         Command::Disasm(args) => disasm::run(args),

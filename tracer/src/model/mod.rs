@@ -7,6 +7,7 @@ mod figures;
 mod health;
 mod histogram;
 mod interval;
+mod profile;
 mod row;
 mod selection;
 
@@ -17,5 +18,6 @@ pub use figures::Figures;
 pub use health::{Health, Lost};
 pub use histogram::Histogram;
 pub use interval::{Cpu, Interval, Origin, OwnCost};
+pub use profile::{Profile, Sleeper, Spans, Stack, no_stack};
 pub use row::{Group, Name, Pid, Process, ProcessKey, Thread, ThreadState, Tid};
 pub use selection::{By, Selection, SortKey};

@@ -5,6 +5,7 @@ pub mod dump;
 pub mod events;
 pub mod grid;
 pub mod json;
+pub mod profile;
 pub mod queue;
 pub mod ranges;
 pub mod stat;

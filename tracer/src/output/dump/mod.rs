@@ -8,7 +8,7 @@ use std::io::Write;
 
 use anyhow::Result;
 
-pub use self::schema_1::Dump;
+pub use self::schema_1::{Dump, Health};
 use super::{Output, json};
 use crate::analysis;
 use crate::model::{Interval, Selection};

@@ -130,7 +130,7 @@ struct OwnCost<'a> {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Health<'a> {
+pub struct Health<'a> {
     /// Whether every count in `lost` is 0.
     complete: bool,
     lost: Lost,
@@ -263,7 +263,7 @@ impl<'a> OwnCost<'a> {
 }
 
 impl<'a> Health<'a> {
-    fn new(health: &'a model::Health) -> Self {
+    pub fn new(health: &'a model::Health) -> Self {
         Self {
             complete: health.is_complete(),
             lost: Lost {

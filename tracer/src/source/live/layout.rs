@@ -12,11 +12,6 @@ use crate::model::Field;
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
 const IS_X86: bool = cfg!(target_arch = "x86_64");
-const SYSTEM_CALL_REGISTER: &str = if IS_X86 {
-    "pt_regs.orig_ax"
-} else {
-    "pt_regs.syscallno"
-};
 /// `TS_COMPAT` or `TIF_32BIT`.
 const COMPAT_FLAG: (&str, u32) = match IS_X86 {
     true => ("task_struct.thread_info.status", 1),
@@ -86,6 +81,10 @@ fn layout(btf: &Btf, cpu_is_on_v1: bool) -> Result<Layout> {
         }
     };
 
+    let register = |[x86, arm64]: [&str; 2], arm64_index: u32| match IS_X86 {
+        true => required(&format!("pt_regs.{x86}")),
+        false => Ok(required(&format!("pt_regs.{arm64}"))? + 8 * arm64_index),
+    };
     let flag = |(path, bit): (&str, u32)| Bit {
         offset: find(path).map_or(ABSENT, |offset| offset + bit / 8),
         mask: 1 << (bit % 8),
@@ -161,7 +160,12 @@ fn layout(btf: &Btf, cpu_is_on_v1: bool) -> Result<Layout> {
         task_frozen: bit("task_struct.frozen"),
         task_flags: task("flags")?,
         task_is_compat: flag(COMPAT_FLAG),
-        pt_regs_system_call: required(SYSTEM_CALL_REGISTER)?,
+        pt_regs_system_call: register(["orig_ax", "syscallno"], 0)?,
+        pt_regs_first_argument: register(["di", "orig_x0"], 0)?,
+        pt_regs_ip: register(["ip", "pc"], 0)?,
+        pt_regs_sp: register(["sp", "sp"], 0)?,
+        pt_regs_fp: register(["bp", "regs"], 29)?,
+        pt_regs_link: register(["ip", "regs"], 30)?,
         task_preempt_count: optional("task_struct.thread_info.preempt_count"),
         rq_to_preempt_count: rq_to_preempt_count(btf).unwrap_or(ABSENT),
 

@@ -23,7 +23,7 @@ impl LossMeter {
         control: &SharedArray<Control>,
     ) -> Result<()> {
         let before = control.get(0, place!(Control, losses.refused_living));
-        program.take_census()?;
+        program.iterate("census")?;
         self.slotless = control.get(0, place!(Control, losses.refused_living)) - before;
         Ok(())
     }

@@ -10,7 +10,7 @@ mod extras;
 mod layout;
 mod losses;
 mod own_cost;
-mod program;
+pub(super) mod program;
 mod quota;
 mod requirements;
 mod schedule;
@@ -42,6 +42,7 @@ pub use self::requirements::REQUIREMENTS;
 pub use self::schedule::Schedule;
 use self::slots::Slots;
 use self::threads::Threads;
+pub use self::threads::comm_name;
 use super::rows::Rows;
 use crate::counter::EventList;
 use crate::model::{Field, Health, Interval, Origin, Pid, Selection, Tid};
@@ -64,6 +65,9 @@ pub struct Options {
     /// At most `MAX_COUNTERS`.
     pub counters: Option<EventList>,
     pub blame: bool,
+    /// Bits of `stacks::capture`.
+    pub stacks: u32,
+    pub shortest_span: Duration,
 }
 
 impl Default for Options {
@@ -74,13 +78,15 @@ impl Default for Options {
             verbose: false,
             counters: None,
             blame: false,
+            stacks: 0,
+            shortest_span: Duration::ZERO,
         }
     }
 }
 
 /// The attached hooks. It needs a tokio runtime.
 pub struct Live {
-    program: Program,
+    pub(super) program: Program,
     control: SharedArray<Control>,
     doorbell: RingBuf<MapData>,
     ringing: AsyncFd<OwnedFd>,
@@ -117,6 +123,12 @@ impl Live {
                 .map_or(0, |list| list.events.len() as u32),
             counters_have_times: 1,
             blame: options.blame.into(),
+            stacks: options.stacks,
+            shortest_span_us: options
+                .shortest_span
+                .as_micros()
+                .try_into()
+                .unwrap_or(u32::MAX),
             sleep_kinds: blame::sleep_kinds(),
         };
         let cpus = aya::util::nr_cpus().map_err(|(_, error)| error);
@@ -175,6 +187,9 @@ impl Live {
                 self.flush()?;
             }
         }
+        while tree::mark_named(slots, selection) {
+            self.flush()?;
+        }
         ensure!(
             !selection.command || tree::mark_offspring(slots),
             "there is no room to follow the command: raise --max-threads"
@@ -203,6 +218,19 @@ impl Live {
         self.end_now();
         self.threads.began_ns = self.window.end_ns;
         self.collect()
+    }
+
+    /// When the first interval began, on the hooks' clock.
+    pub(super) fn began_ns(&self) -> u64 {
+        self.threads.began_ns
+    }
+
+    pub(super) fn used_slots(&self) -> std::ops::Range<usize> {
+        self.threads.slots.used()
+    }
+
+    pub(super) fn lost_samples(&self) -> u64 {
+        self.control.get(0, place!(Control, losses.samples))
     }
 
     /// The time that the collected intervals cover.

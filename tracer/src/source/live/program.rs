@@ -38,6 +38,8 @@ const BLAME_HOOKS: [&str; 6] = [
     "timer_expire_entry",
     "timer_expire_exit",
 ];
+const MAX_SITES: u32 = 1 << 17;
+const SAMPLE_RING_BYTES: u32 = 64 << 20;
 const REQUESTS: [&str; 3] = ["calibrate", "flush", "read_quota"];
 
 /// Nothing is pinned, so however this process ends, the kernel drops all of it.
@@ -55,7 +57,7 @@ impl Program {
         // The object has no relocations, and this frees the loader's own copy of the BTF.
         loader.btf(None);
         loader.override_global("CONFIG", bytemuck::bytes_of(config), true);
-        let sizes: [(&[&str], u32); 6] = [
+        let sizes: [(&[&str], u32); 9] = [
             (&["CPUS"], cpus),
             (
                 &["LEDGERS", "COLD_SLOTS", "OWNERS", "FREE_SLOTS"],
@@ -63,6 +65,9 @@ impl Program {
             ),
             (&["LAST_READINGS"], cpus * config.counters),
             (&["THREAD_COUNTS"], config.slots * config.counters),
+            (&["ABSENCES"], config.slots * config.stacks.min(1)),
+            (&["SITES"], MAX_SITES * config.stacks.min(1)),
+            (&["SAMPLES"], SAMPLE_RING_BYTES * config.stacks.min(1)),
             (&["CPU_LOGS"], cpus * config.blame),
             (&["BLAME"], config.slots * config.blame),
         ];
@@ -93,7 +98,10 @@ impl Program {
             .filter(exists)
             .chain(blame)
             .chain(REQUESTS);
-        for name in names.chain(["census"]) {
+        for name in names
+            .chain(["census"])
+            .chain((config.stacks != 0).then_some("find_absent"))
+        {
             (program.load(name, &btf)).with_context(|| format!("the kernel refused `{name}`"))?;
         }
         Ok(program)
@@ -161,9 +169,9 @@ impl Program {
         Ok(())
     }
 
-    /// Runs `census` on every thread in this pid namespace.
-    pub fn take_census(&mut self) -> Result<()> {
-        let program = self.ebpf.program_mut("census").context("no census")?;
+    /// Runs a task iterator on every thread in this pid namespace.
+    pub fn iterate(&mut self, name: &str) -> Result<()> {
+        let program = self.ebpf.program_mut(name).context("no such iterator")?;
         let iterator: &mut Iter = program.try_into()?;
         let link = iterator.attach()?;
         let mut threads = iterator.take_link(link)?.into_file()?;

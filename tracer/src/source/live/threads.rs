@@ -129,6 +129,13 @@ impl Threads {
     }
 }
 
+pub fn comm_name(comm: &[u8; 16]) -> Name {
+    CStr::from_bytes_until_nul(comm)
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into()
+}
+
 impl Known {
     fn new(identity: &Identity) -> Self {
         Self {
@@ -143,8 +150,7 @@ impl Known {
     fn refresh(&mut self, identity: &Identity, cgroups: &mut Cgroups) {
         if self.raw_comm != identity.comm {
             self.raw_comm = identity.comm;
-            let name = CStr::from_bytes_until_nul(&identity.comm).unwrap_or_default();
-            self.comm = name.to_string_lossy().into();
+            self.comm = comm_name(&identity.comm);
         }
         if self.cgroup_id != identity.cgroup {
             self.cgroup = cgroups.path(identity.cgroup);

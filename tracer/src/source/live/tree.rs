@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use tracer_common::abi::mark;
 
 use super::slots::Slots;
-use crate::model::Pid;
+use crate::model::{Pid, Selection, Tid};
 
 /// Marks `root` and its descendants. Returns whether any thread lacked the mark.
 pub fn mark_descendants(slots: &Slots, root: Pid) -> bool {
@@ -27,6 +27,19 @@ pub fn mark_descendants(slots: &Slots, root: Pid) -> bool {
         }
     }
     found_more
+}
+
+/// Marks the threads that `-p` and `-t` name. Returns whether any lacked a mark.
+pub fn mark_named(slots: &Slots, selection: &Selection) -> bool {
+    let named = slots.living().filter(|(_, thread)| {
+        let is_named =
+            selection.pids.contains(&Pid(thread.pid)) || selection.tids.contains(&Tid(thread.tid));
+        is_named && thread.mark == mark::NONE
+    });
+    named
+        .map(|(slot, _)| slots.mark(slot, mark::WATCHED))
+        .count()
+        > 0
 }
 
 /// Makes the processes that this one starts members, from their birth. Returns whether it could.

@@ -1,0 +1,155 @@
+//! What `offcpu` shares with its hooks, and how they choose which stacks to copy.
+//!
+//! A *site* is one thread leaving its CPU at one instruction, stack depth and state. Each site has its
+//! own budget of samples, so a busy one can't crowd out a rare one. The time of what is not sampled
+//! is summed by site in the kernel, and the reader shares it among that site's samples.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::blame::Owner;
+
+/// The kernel's own default limit.
+pub const MAX_FRAMES: usize = 127;
+pub const PAGE_BYTES: usize = 4096;
+/// How much of a user stack is copied for unwinding.
+pub const STACK_PAGES: usize = 16;
+
+/// A site has every switch sampled up to this rate, after a burst of `BURST`.
+const GAP_NS: u64 = 20_000_000;
+const BURST: u64 = 100;
+const MAX_WEIGHT: u64 = 4096;
+
+/// Bits of `Config::stacks`.
+pub mod capture {
+    pub const KERNEL: u32 = 1;
+    pub const USER_FRAME_POINTERS: u32 = 2;
+    pub const USER_MEMORY: u32 = 4;
+    pub const WAKERS: u32 = 8;
+    /// Without this, only marked threads.
+    pub const EVERY_THREAD: u32 = 16;
+}
+
+/// Spans of time that share a stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Spans {
+    pub ns: u64,
+    pub count: u64,
+    pub longest_ns: u64,
+}
+
+impl Spans {
+    #[inline(always)]
+    pub fn add_one(&mut self, ns: u64) {
+        self.add(Self {
+            ns,
+            count: 1,
+            longest_ns: ns,
+        });
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, other: Self) {
+        self.ns += other.ns;
+        self.count += other.count;
+        self.longest_ns = self.longest_ns.max(other.longest_ns);
+    }
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Site {
+    /// Runs ahead of the clock as the budget is spent.
+    pub budget_ns: u64,
+    pub over_budget: u64,
+    /// What was not sampled: the sleeps, and the run-queue waits.
+    pub rest: [Spans; 2],
+}
+
+impl Site {
+    /// How many switches this one stands for, if it is to be sampled.
+    ///
+    /// Past the budget the odds fall as the count grows, so samples grow only with its logarithm.
+    #[inline(always)]
+    pub fn sample(&mut self, now: u64, random: impl FnOnce() -> u32) -> Option<u64> {
+        let budget_ns = self.budget_ns.max(now);
+        if budget_ns - now < BURST * GAP_NS {
+            self.budget_ns = budget_ns + GAP_NS;
+            return Some(1);
+        }
+        self.over_budget += 1;
+        let weight = (2 + self.over_budget / 64).min(MAX_WEIGHT);
+        u64::from(random()).is_multiple_of(weight).then_some(weight)
+    }
+}
+
+/// One thread's time off the CPU: a sleep, which may be empty, and then a wait.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Absence {
+    /// 0 while the thread runs, or isn't watched.
+    pub left_ns: u64,
+    /// 0 while it sleeps.
+    pub woke_ns: u64,
+    pub site: u64,
+    /// 0 if it was not sampled.
+    pub sample: u64,
+}
+
+/// The first word of each record in the ring.
+pub mod kind {
+    /// A [`Sample`](super::Sample), from a switch.
+    pub const LEFT: u64 = 1;
+    /// A `Sample` of a thread that was already off its CPU.
+    pub const FOUND: u64 = 2;
+    /// A `Sample` of whoever is waking the thread that `id` names.
+    pub const WAKER: u64 = 3;
+    /// A [`Return`](super::Return).
+    pub const RETURN: u64 = 4;
+}
+
+/// A stack. With `USER_MEMORY`, a copy from the start of `sp`'s page follows, unless it is `FOUND`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sample {
+    pub kind: u64,
+    pub id: u64,
+    pub time_ns: u64,
+    pub site: u64,
+    pub weight: u64,
+    pub start_ns: u64,
+    pub process_start_ns: u64,
+    pub tid: u32,
+    pub pid: u32,
+    pub comm: [u8; 16],
+    pub state: u32,
+    pub waker: Owner,
+    /// All 0 for a thread with no 64-bit user side.
+    pub registers: Registers,
+    pub kernel_depth: u32,
+    pub user_depth: u32,
+    pub memory_bytes: u64,
+    /// Return addresses, innermost first.
+    pub kernel: [u64; MAX_FRAMES],
+    pub user: [u64; MAX_FRAMES],
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Registers {
+    pub ip: u64,
+    pub sp: u64,
+    pub fp: u64,
+    pub link: u64,
+    pub system_call: u64,
+    pub first_argument: u64,
+}
+
+/// A sampled thread is back on a CPU.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Return {
+    pub kind: u64,
+    pub absence: Absence,
+    pub back_ns: u64,
+}

@@ -1,0 +1,88 @@
+//! Time off the CPU, by stack.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+pub use tracer_common::stacks::Spans;
+
+use super::{Field, Health, Name, Pid, Tid};
+
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    pub length_ns: u64,
+    pub stacks: Vec<Stack>,
+    /// The threads that were asleep at the end, the longest first.
+    pub sleepers: Vec<Sleeper>,
+    pub health: Health,
+}
+
+/// One thread's time in one state, under one stack.
+#[derive(Clone, Debug)]
+pub struct Stack {
+    pub pid: Pid,
+    pub tid: Tid,
+    pub comm: Name,
+    /// One of [`Field::STATES`].
+    pub state: Field,
+    pub spans: Spans,
+    /// The longest span began before the profile did, and its age is an estimate.
+    pub is_estimate: bool,
+    /// Outermost first. Time with no stack has one frame, from [`no_stack`].
+    pub frames: Vec<Name>,
+    /// Who ended the sleep, and then their frames. Empty unless that was asked for.
+    pub waker: Vec<Name>,
+    /// Whether it is a sleep that did nothing: a kernel thread's, or one that lasted throughout.
+    pub is_idle: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Sleeper {
+    pub pid: Pid,
+    pub tid: Tid,
+    pub comm: Name,
+    pub state: Field,
+    pub age_ns: u64,
+    pub is_estimate: bool,
+    /// The address that it waits on, if it is in `futex`.
+    pub futex: Option<u64>,
+    pub frames: Vec<Name>,
+}
+
+pub fn no_stack(reason: &str) -> Vec<Name> {
+    vec![format!("[no stack: {reason}]").into()]
+}
+
+impl Profile {
+    /// Sums the stacks that have the same key, the most time first. Each sum comes with its stacks.
+    pub fn merged<'a, K: Eq + Hash>(
+        &'a self,
+        key: impl Fn(&'a Stack) -> K,
+    ) -> Vec<(Spans, Vec<&'a Stack>)> {
+        let mut sums: HashMap<K, (Spans, Vec<&Stack>)> = HashMap::new();
+        for stack in &self.stacks {
+            let (spans, members) = sums.entry(key(stack)).or_default();
+            spans.add(stack.spans);
+            members.push(stack);
+        }
+        let mut sums: Vec<_> = sums.into_values().collect();
+        sums.sort_by_key(|(spans, members)| {
+            (
+                std::cmp::Reverse(spans.ns),
+                members[0].tid,
+                &members[0].frames,
+            )
+        });
+        sums
+    }
+}
+
+impl Stack {
+    /// The whole path for a flame graph: the name, the state, the frames, and the waker's going back out.
+    pub fn path(&self) -> Vec<&str> {
+        let mut path = vec![&*self.comm, self.state.word()];
+        path.extend(self.frames.iter().map(|frame| &**frame));
+        path.extend((!self.waker.is_empty()).then_some("--"));
+        path.extend(self.waker.iter().rev().map(|frame| &**frame));
+        path
+    }
+}

@@ -1,0 +1,161 @@
+//! Follows what live processes map, so that a stack has names even if its process is gone by the report.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::fs;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use perf_event_open_sys::bindings as abi;
+use rustix::time::ClockId;
+
+use crate::source::live::clock::read_ns;
+use crate::source::perf::attr::{Attr, Catalog, SAMPLE_TID, SAMPLE_TIME};
+use crate::source::perf::bytes::ByteOrder;
+use crate::source::perf::maps::Maps;
+use crate::source::perf::metadata::Metadata;
+use crate::source::perf::queue::Queue;
+use crate::source::perf::record::{Header, Mmap, Record};
+use crate::symbol;
+use crate::sys::perf::perf_event_open;
+use crate::sys::ring::Ring;
+
+const RING_BYTES: usize = 256 << 10;
+
+pub struct Mappings {
+    pub maps: Maps,
+    rings: Vec<(OwnedFd, Ring)>,
+    catalog: Catalog,
+    queue: Queue,
+    drained_ns: u64,
+    /// The processes whose mappings are all known.
+    complete: HashSet<u32>,
+    /// By device and inode, as `/proc/PID/maps` spells them.
+    build_ids: HashMap<Vec<u8>, Option<Vec<u8>>>,
+}
+
+impl Mappings {
+    pub fn follow() -> Result<Self> {
+        let mut attr = abi::perf_event_attr::default();
+        attr.type_ = abi::PERF_TYPE_SOFTWARE;
+        attr.config = abi::PERF_COUNT_SW_DUMMY.into();
+        attr.sample_type = SAMPLE_TID | SAMPLE_TIME;
+        attr.clockid = libc::CLOCK_MONOTONIC;
+        use abi::perf_event_attr as A;
+        for set in [
+            A::set_use_clockid,
+            A::set_sample_id_all,
+            A::set_task,
+            A::set_comm,
+        ] {
+            set(&mut attr, 1);
+        }
+        for set in [A::set_comm_exec, A::set_mmap, A::set_mmap2, A::set_build_id] {
+            set(&mut attr, 1);
+        }
+        let open = |cpu: u32| -> Result<_> {
+            let event = perf_event_open(&attr, -1, cpu as i32, None, 0)?;
+            let ring = Ring::new(event.as_fd(), RING_BYTES)?;
+            Ok((event, ring))
+        };
+        let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
+        let mut catalog = Catalog::default();
+        catalog.add(Attr {
+            pmu: attr.type_,
+            sample_type: attr.sample_type,
+            sample_id_all: true,
+            ..Attr::default()
+        })?;
+        Ok(Self {
+            maps: Maps::new(&Metadata::default()),
+            rings: cpus
+                .into_iter()
+                .map(open)
+                .collect::<Result<_>>()
+                .context("can't follow mappings")?,
+            catalog,
+            queue: Queue::new(ByteOrder::NATIVE),
+            drained_ns: 0,
+            complete: HashSet::new(),
+            build_ids: HashMap::new(),
+        })
+    }
+
+    /// Applies what happened up to `time_ns`, and no later: an exec replaces every mapping.
+    pub fn advance(&mut self, time_ns: u64) {
+        if time_ns > self.drained_ns {
+            self.drained_ns = read_ns(ClockId::Monotonic);
+            self.queue.compact();
+            let mut bytes = Vec::new();
+            for (_, ring) in &mut self.rings {
+                ring.take(&mut bytes);
+                let mut rest = ByteOrder::NATIVE.bytes(&bytes);
+                while let Some(header) = Header::parse(&mut { rest })
+                    && let Some(record) = rest.take(header.size.max(Header::SIZE))
+                {
+                    self.queue.push(&self.catalog, header, record.rest);
+                }
+            }
+        }
+        self.queue.release(time_ns);
+        while let Some(record) = self.queue.pop(&self.catalog) {
+            match record {
+                Record::Comm {
+                    task,
+                    is_exec: true,
+                    ..
+                } => drop(self.complete.insert(task.pid)),
+                Record::Fork { child, parent, .. } if self.complete.contains(&parent.pid) => {
+                    self.complete.insert(child.pid);
+                }
+                Record::Fork { child, .. } => drop(self.complete.remove(&child.pid)),
+                Record::Lost(_) => self.complete.clear(),
+                _ => {}
+            }
+            self.maps.apply(&record);
+        }
+    }
+
+    /// Adds what a process mapped before it was followed.
+    pub fn complete(&mut self, pid: u32) {
+        if !self.complete.insert(pid) {
+            return;
+        }
+        let listing = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+        for line in listing.split(|&byte| byte == b'\n') {
+            let fields: Vec<_> = line.splitn(6, |&byte| byte == b' ').collect();
+            let [range, [_, _, b'x', _], offset, device, inode, path] = fields[..] else {
+                continue;
+            };
+            let hex = |word: &[u8]| u64::from_str_radix(str::from_utf8(word).ok()?, 16).ok();
+            let mut ends = range.split(|&byte| byte == b'-').map(hex);
+            let (Some(Some(start)), Some(Some(end)), Some(offset)) =
+                (ends.next(), ends.next(), hex(offset))
+            else {
+                continue;
+            };
+            let path = path.trim_ascii_start();
+            let build_id = self
+                .build_ids
+                .entry([device, b" ", inode].concat())
+                .or_insert_with(|| {
+                    let mapped = format!("/proc/{pid}/map_files/{start:x}-{end:x}");
+                    let by_name = || {
+                        symbol::build_id(&symbol::within(pid, Path::new(OsStr::from_bytes(path))))
+                    };
+                    symbol::build_id(mapped.as_ref()).or_else(by_name)
+                });
+            let (len, build_id) = (end - start, build_id.as_deref());
+            self.maps.apply(&Record::Mmap(Mmap {
+                pid,
+                start,
+                len,
+                offset,
+                path,
+                build_id,
+            }));
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! A live sleep profile: reads the hooks' samples, and joins each to the time that it stands for.
+
+mod frames;
+mod mappings;
+mod tally;
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Result;
+use aya::maps::{MapData, RingBuf};
+use tracer_common::Window;
+use tracer_common::blame::Owner;
+use tracer_common::stacks::{Absence, Return, Sample, Site, capture, kind};
+
+use self::frames::{Frame, Frames, Walker};
+use self::tally::{Sampled, Tally, ThreadKey, Waker};
+use super::live::Live;
+use super::live::comm_name;
+use crate::model::{Field, Interval, Profile, Tid};
+use crate::sys::shared::SharedArray;
+
+pub struct Recorder {
+    captured: u32,
+    ring: RingBuf<MapData>,
+    sites: aya::maps::HashMap<MapData, u64, [u8; size_of::<Site>()]>,
+    absences: SharedArray<Absence>,
+    walker: Walker,
+    stacks: HashSet<Frames>,
+    /// The samples of threads that are still off their CPUs, by id.
+    pending: HashMap<u64, Sampled>,
+    tally: Tally,
+}
+
+impl Recorder {
+    /// `live` must have been attached with the same `captured`, and have begun.
+    pub fn start(live: &mut Live, captured: u32, shortest_ns: u64) -> Result<Self> {
+        let window = Window {
+            start_ns: live.began_ns(),
+            end_ns: u64::MAX,
+        };
+        let mut recorder = Self {
+            captured,
+            ring: live.program.take("SAMPLES")?,
+            sites: live.program.take("SITES")?,
+            absences: live.program.share("ABSENCES")?,
+            walker: Walker::new(captured)?,
+            stacks: HashSet::new(),
+            pending: HashMap::new(),
+            tally: Tally::new(window, shortest_ns),
+        };
+        recorder.find_absent(live)?;
+        Ok(recorder)
+    }
+
+    /// Samples the threads that are off their CPUs, in as many rounds as the ring needs.
+    fn find_absent(&mut self, live: &mut Live) -> Result<()> {
+        const MAX_ROUNDS: usize = 16;
+        for _ in 0..MAX_ROUNDS {
+            let lost = live.lost_samples();
+            live.program.iterate("find_absent")?;
+            self.drain();
+            if live.lost_samples() == lost {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Call this every few milliseconds: a short-lived process's files must be opened while it lives.
+    pub fn drain(&mut self) {
+        // A bound keeps a ring that fills as fast as it is read from starving the caller.
+        for _ in 0..1 << 15 {
+            let Some(record) = self.ring.next() else {
+                break;
+            };
+            if record.starts_with(&kind::RETURN.to_ne_bytes()) {
+                let back: Return = bytemuck::pod_read_unaligned(&record);
+                if let Some(sampled) = self.pending.remove(&back.absence.sample) {
+                    self.tally.add(&sampled, &back.absence, back.back_ns);
+                }
+                continue;
+            }
+            let (head, copy) = record.split_at(size_of::<Sample>());
+            let sample: Sample = bytemuck::pod_read_unaligned(head);
+            let mut frames = self.walker.frames(&sample, copy);
+            let is_interrupt = sample.kind == kind::WAKER && sample.pid == 0;
+            if sample.kind == kind::WAKER {
+                frames.push(Frame::Named(match sample.waker {
+                    Owner::TIMER => "[timer]".into(),
+                    Owner::INTERRUPT => "[interrupt]".into(),
+                    _ if is_interrupt => "[unknown]".into(),
+                    _ => comm_name(&sample.comm),
+                }));
+            }
+            let frames = self
+                .stacks
+                .get(&frames[..])
+                .cloned()
+                .unwrap_or_else(|| frames.into());
+            self.stacks.insert(frames.clone());
+            if sample.kind != kind::WAKER {
+                self.pending.insert(sample.id, sampled(&sample, frames));
+            } else if let Some(sleeper) = self.pending.get_mut(&sample.id) {
+                sleeper.waker = Some(Waker {
+                    frames,
+                    is_interrupt,
+                });
+            }
+        }
+        self.walker
+            .mappings
+            .advance(super::live::clock::read_ns(rustix::time::ClockId::Monotonic) - 20_000_000);
+    }
+
+    /// `ledger` is the sum of the run's intervals, with thread rows. Only its threads are kept.
+    pub fn finish(mut self, live: &mut Live, ledger: Interval) -> Result<Profile> {
+        self.tally.window.end_ns = live.began_ns() + ledger.length_ns;
+        self.find_absent(live)?;
+        let absences: Vec<_> = live
+            .used_slots()
+            .map(|slot| self.absences.read(slot))
+            .collect();
+        let sites = self
+            .sites
+            .iter()
+            .flatten()
+            .map(|(key, site)| (key, bytemuck::cast(site)));
+        let sites: Vec<(u64, Site)> = sites.collect();
+        self.drain();
+        for absence in absences.iter().filter(|absence| absence.left_ns != 0) {
+            if let Some(sampled) = self.pending.remove(&absence.sample) {
+                self.tally.add(&sampled, absence, u64::MAX);
+            }
+        }
+        sites
+            .into_iter()
+            .for_each(|(key, site)| self.tally.spread(key, site.rest));
+
+        let namer = self.walker.into_namer();
+        let mut profile = self.tally.into_profile(ledger, &namer);
+        let unavailable = &mut profile.health.unavailable;
+        unavailable.clear();
+        if self.captured & capture::KERNEL != 0 && namer.kernel.is_empty() {
+            let reason = "kernel frames have no names without CAP_SYSLOG: use sudo";
+            unavailable.insert("kernel_symbols".into(), reason.into());
+        }
+        Ok(profile)
+    }
+}
+
+fn sampled(sample: &Sample, frames: Frames) -> Sampled {
+    let registers = sample.registers;
+    let is_in_futex = registers.ip != 0 && registers.system_call as u32 == libc::SYS_futex as u32;
+    Sampled {
+        thread: ThreadKey(Tid(sample.tid), sample.start_ns / 1000),
+        comm: comm_name(&sample.comm),
+        state: Field::STATES
+            .get(sample.state as usize)
+            .copied()
+            .unwrap_or(Field::Unknown),
+        weight: sample.weight,
+        is_kernel_thread: registers.ip == 0,
+        futex: is_in_futex.then_some(registers.first_argument),
+        frames,
+        waker: None,
+    }
+}

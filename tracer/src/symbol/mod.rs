@@ -1,0 +1,9 @@
+//! Turns addresses into stacks and names. An address with no symbol never gets the nearest name.
+
+mod module;
+mod table;
+mod unwind;
+
+pub use module::{Modules, build_id, open_regular, within};
+pub use table::SymbolTable;
+pub use unwind::{StackMemory, Unwinder};
