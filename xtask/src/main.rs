@@ -4,6 +4,7 @@ mod bench;
 mod ebpf;
 mod shell;
 mod suite;
+mod tally;
 mod toolchain;
 mod vm;
 

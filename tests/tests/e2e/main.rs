@@ -11,6 +11,7 @@ mod disasm;
 mod events;
 mod failures;
 mod identity;
+mod offcpu;
 mod outputs;
 mod quotas;
 mod recordings;

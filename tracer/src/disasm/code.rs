@@ -201,7 +201,7 @@ impl Code {
         let symbol = symbolize(first | u64::from(isa == Isa::Thumb));
         let symbol = symbol.map(|symbol| {
             (
-                symbol.name.into_owned(),
+                crate::symbol::demangle(&symbol.name),
                 first.saturating_sub(symbol.addr & !u64::from(isa == Isa::Thumb)),
             )
         });

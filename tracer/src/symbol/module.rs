@@ -11,7 +11,7 @@ use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{Input, Symbolizer};
 use object::{Object, ObjectSegment, ReadCache};
 
-use super::Unwinder;
+use super::{Unwinder, demangle};
 use crate::model::Name;
 use crate::source::perf::maps::MappedFile;
 
@@ -126,7 +126,7 @@ impl Modules {
                 .filter(|symbol| symbol.size.is_some() || symbol.offset == 0)
         });
         let name: Name = match symbol {
-            Some(symbol) => symbol.name.as_ref().into(),
+            Some(symbol) => demangle(&symbol.name).into(),
             None => {
                 let file = file.path().file_name().unwrap_or_default().display();
                 format!("{file}+{:#x}", address.unwrap_or(offset)).into()

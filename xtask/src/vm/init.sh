@@ -26,6 +26,10 @@ insmod /loop.ko
 truncate -s 16M /disk
 losetup /dev/loop0 /disk
 
+# Each first and last counter has the kernel patch its hottest code, and an emulated CPU that runs
+# that code meanwhile can crash. A counter that stays open spares most of the patching.
+tracer stat --no-ledger -e page-faults -p 1 -o /dev/null 2>/dev/null &
+
 echo "Linux $(uname -rm), $(nproc) CPUs"
 cd /tmp && sh /script 2>&1 | cat
 poweroff -f

@@ -4,8 +4,8 @@ mod debian;
 mod guests;
 mod image;
 
-use std::process::Command;
-use std::sync::Mutex;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
 
@@ -14,11 +14,12 @@ use clap::builder::PossibleValuesParser;
 
 use self::guests::{Arch, GUESTS, Guest};
 use crate::shell::{self, Need};
-use crate::suite::{self, Built, Tally};
+use crate::suite::{self, Built};
+use crate::tally::Tally;
 use crate::toolchain::Toolchain;
 
 /// A guest that takes longer than this is taken to hang.
-const TIME_LIMIT: &str = "25m";
+const TIME_LIMIT: &str = "15m";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,35 +61,35 @@ pub fn run(args: &Args) -> Result<()> {
             continue;
         }
         shell::install(&[arch.qemu(), Need("cpio", "cpio"), Need("xz", "xz-utils")])?;
-        let programs = build(arch)?;
-        let archive = debian::Archive::open(arch)?;
+        let (programs, archive) = (build(arch)?, debian::Archive::open(arch)?);
+        let kit = Arc::new((programs, archive));
         for guest in guests {
-            let tests = format!("/opt/e2e {} {}", guest.test_args, args.test_args.join(" "));
-            let script = args.shell.as_ref().unwrap_or(&tests);
-            boots.push((guest, image::prepare(guest, &archive, &programs, script)?));
+            // Fetching is done here, so that no two guests do it at once.
+            image::prepare(guest, &kit.1, &kit.0, "")?;
+            boots.push((guest, Arc::clone(&kit)));
         }
     }
 
-    let (boots, tally) = (Mutex::new(boots.into_iter()), Mutex::new(Tally::default()));
-    let work = || -> Result<()> {
-        while let Some((guest, image)) = boots.lock().ok().and_then(|mut boots| boots.next()) {
-            let result = boot(guest, guest.qemu(&image), args.shell.is_none())?;
-            tally
-                .lock()
-                .map_err(|_| anyhow!("a worker panicked"))?
-                .add(result);
+    // arm64 is the slowest, so it goes first.
+    let boots = Mutex::new(boots.into_iter().rev());
+    let work = || -> Result<Tally> {
+        let mut tally = Tally::default();
+        while let Some((guest, kit)) = boots.lock().ok().and_then(|mut boots| boots.next()) {
+            tally.add(boot(guest, &kit.1, &kit.0, args)?);
         }
-        Ok(())
+        Ok(tally)
     };
+    let mut tally = Tally::default();
     thread::scope(|scope| {
         let workers: Vec<_> = (0..args.jobs.max(1)).map(|_| scope.spawn(work)).collect();
-        workers
-            .into_iter()
-            .try_for_each(|w| w.join().map_err(|_| anyhow!("a worker panicked"))?)
+        for worker in workers {
+            tally.add(worker.join().map_err(|_| anyhow!("a worker panicked"))??);
+        }
+        anyhow::Ok(())
     })?;
     match args.shell {
         Some(_) => Ok(()),
-        None => tally.into_inner()?.conclude(),
+        None => tally.conclude(),
     }
 }
 
@@ -123,13 +124,34 @@ fn build(arch: Arch) -> Result<Vec<Built>> {
     Ok(built)
 }
 
-fn boot(guest: &Guest, qemu: Command, runs_tests: bool) -> Result<Tally> {
-    let mut limited = shell::command("timeout", ["--foreground", TIME_LIMIT]);
-    limited.arg(qemu.get_program()).args(qemu.get_args());
-    limited.stdin(std::process::Stdio::null());
-    let (mut tally, start) = (Tally::default(), Instant::now());
-    tally.follow(limited, |line| println!("[{}] {line}", guest.name))?;
-    if runs_tests {
+fn boot(
+    guest: &Guest,
+    archive: &debian::Archive,
+    programs: &[Built],
+    args: &Args,
+) -> Result<Tally> {
+    let runner = |skips: &[&str]| {
+        let (own, skips) = (args.test_args.join(" "), skips.join(" "));
+        let tests = format!("/opt/e2e {} {own} {skips}", guest.test_args);
+        let image = image::prepare(
+            guest,
+            archive,
+            programs,
+            args.shell.as_ref().unwrap_or(&tests),
+        )?;
+        let (mut limited, qemu) = (
+            shell::command("timeout", ["--foreground", TIME_LIMIT]),
+            guest.qemu(&image),
+        );
+        limited
+            .arg(qemu.get_program())
+            .args(qemu.get_args())
+            .stdin(Stdio::null());
+        Ok(limited)
+    };
+    let (retries, start) = (if args.shell.is_none() { 3 } else { 0 }, Instant::now());
+    let tally = Tally::follow(retries, runner, |line| println!("[{}] {line}", guest.name))?;
+    if args.shell.is_none() {
         println!(
             "[{}] {tally}, in {} s",
             guest.name,

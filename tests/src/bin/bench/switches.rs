@@ -26,6 +26,11 @@ const PAIRS: &[(&str, &str)] = &[
     ("tracer run", "runqlat"),
     ("tracer run", EMPTY),
     ("tracer run --blame", "runqlat"),
+    ("tracer offcpu -K -p RING", "offcputime -p RING"),
+    (
+        "tracer offcpu --call-graph fp -p RING",
+        "offcputime -p RING",
+    ),
     ("tracer run -e page-faults,cpu-migrations", "runqlat"),
 ];
 
@@ -98,6 +103,29 @@ impl Hooks {
     }
 }
 
+/// perf has no programs to borrow, and much of this cost is the reader's. So these are whole runs.
+fn dwarf(cpu: u32) {
+    const LAPS: u32 = 20_000;
+    let mut ring = Workload::ready(&format!("--cpu {cpu} ring 2 {LAPS}"));
+    let lines = ["tracer offcpu", "perf record -e cs -c 1 --call-graph dwarf"];
+    let pid = ring.pid;
+    let mut ns =
+        || median((0..5).map(|_| ring.work().n("ns") as f64).collect()) / f64::from(2 * LAPS);
+    let [own, perfs] = lines.map(|line| {
+        let (before, tool) = (ns(), Tool::start(&format!("{line} -o /dev/null -p {pid}")));
+        let traced = ns();
+        drop(tool);
+        traced - (before + ns()) / 2.0
+    });
+    compare(
+        "`tracer offcpu`, added per switch, 2 threads",
+        "ns",
+        own,
+        lines[1],
+        perfs,
+    );
+}
+
 pub fn run() {
     let (allowed, mut own) = (sched_getaffinity(None).unwrap(), CpuSet::new());
     let [own_cpu, ring_cpu] = two_cpus();
@@ -106,6 +134,7 @@ pub fn run() {
     names.sort_unstable();
     names.dedup();
 
+    dwarf(ring_cpu);
     for (threads, laps, batches) in [(2, 50, 40), (2000, 1, 4)] {
         let mut ring = Workload::ready(&format!("--cpu {ring_cpu} ring {threads} {laps}"));
         // Noise only adds time, so a turn is its fastest batch.
@@ -114,7 +143,10 @@ pub fn run() {
             fastest as f64 / f64::from(threads * laps)
         };
         turn();
-        let tools: Vec<_> = names.iter().map(|name| Hooks::of(name)).collect();
+        let tools: Vec<_> = names
+            .iter()
+            .map(|name| Hooks::of(&name.replace("RING", &ring.pid.to_string())))
+            .collect();
         sched_setaffinity(None, &own).unwrap();
         let (mut added, mut bare) = (vec![Vec::new(); tools.len()], turn());
         for which in (0..tools.len()).cycle().take(ROUNDS * tools.len()) {

@@ -3,6 +3,7 @@
 mod counted;
 mod cpu;
 mod processes;
+mod stacks;
 mod waits;
 
 use std::io;
@@ -42,6 +43,8 @@ enum Job {
     #[command(flatten)]
     Processes(processes::Job),
     #[command(flatten)]
+    Stacks(stacks::Job),
+    #[command(flatten)]
     Waits(waits::Job),
 }
 
@@ -69,6 +72,7 @@ fn main() {
         Job::Counted(job) => job.run(),
         Job::Cpu(job) => job.run(),
         Job::Processes(job) => job.run(),
+        Job::Stacks(job) => job.run(),
         Job::Waits(job) => job.run(),
     };
     if !args.steered {

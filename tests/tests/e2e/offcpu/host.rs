@@ -1,0 +1,99 @@
+//! With the host's compiler, and against PostgreSQL.
+
+use std::process::Command;
+
+use tempfile::TempDir;
+use tracer_tests::machine::two_cpus;
+use tracer_tests::postgres::Postgres;
+use tracer_tests::tracer::finished;
+use tracer_tests::*;
+
+/// Builds the program, runs a shell line in its folder, and returns its folded stacks.
+fn folded(cc_flags: &str, then: &str, flags: &str) -> String {
+    let directory = TempDir::new().unwrap();
+    std::fs::write(directory.path().join("p.c"), include_str!("two_paths.c")).unwrap();
+    let build = format!("cc -O2 {cc_flags} p.c -o p && {then}");
+    assert!(
+        Command::new("sh")
+            .args(["-c", &build])
+            .current_dir(&directory)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let program = directory.path().join("p");
+    finished(&format!(
+        "offcpu {flags} --state sleep --format folded -o - -- {}",
+        program.display()
+    ))
+    .stdout
+}
+
+fn assert_both_paths(folded: &str, [short, long]: [&str; 2]) {
+    for (path, ms) in [(short, 100), (long, 300)] {
+        let line = folded
+            .lines()
+            .find(|line| line.contains(path))
+            .expect(folded);
+        assert_near(
+            path,
+            line.rsplit(' ').next().unwrap().parse().unwrap(),
+            ms * 1000,
+            5.0,
+        );
+    }
+}
+
+#[test]
+fn without_frame_pointers_both_paths_from_main_have_their_time() {
+    let _alone = exclusive();
+    assert_both_paths(
+        &folded("-fomit-frame-pointer", "true", ""),
+        [";main;a;nap;", ";main;b;nap;"],
+    );
+}
+
+#[test]
+fn the_kernel_can_walk_frame_pointers() {
+    let _alone = exclusive();
+    // libc's own frames have none, which hides the function that called into it.
+    assert_both_paths(
+        &folded("-fno-omit-frame-pointer", "true", "--call-graph fp"),
+        [";main;a;", ";main;b;"],
+    );
+}
+
+#[test]
+fn a_stripped_program_has_addresses_unless_it_has_a_debug_file() {
+    let _alone = exclusive();
+    let stripped = folded("", "strip p", "");
+    assert!(
+        stripped.contains(";p+0x") && !stripped.contains(";nap;"),
+        "{stripped}"
+    );
+    let split =
+        "objcopy --only-keep-debug p p.debug && strip p && objcopy --add-gnu-debuglink=p.debug p";
+    assert_both_paths(&folded("-g", split, ""), [";main;a;nap;", ";main;b;nap;"]);
+}
+
+#[test]
+fn one_command_names_the_neighbour_that_slows_postgresql() {
+    let _alone = exclusive();
+    let database = Postgres::start();
+    // In hex, `ffmpeg`.
+    let hogs = two_cpus()
+        .map(|cpu| Workload::start(&format!("--name 66666d706567 --nice=-5 --cpu {cpu} spin")));
+    let tracer = Tracer::run(&format!(
+        "--blame --by comm --tree {} --interval 1h",
+        database.pid()
+    ));
+    database.transactions_per_second(2);
+    let dumps = tracer.stop();
+    drop(hogs);
+    let postgres = dumps[0]
+        .rows("groups")
+        .iter()
+        .find(|group| group["key"] == "postgres")
+        .unwrap();
+    assert_eq!(postgres["waited_for"][0]["comm"], "ffmpeg", "{postgres}");
+}

@@ -1,0 +1,105 @@
+//! Follows test runners, and counts what passed, failed and was skipped.
+
+use std::fmt;
+use std::io::{BufRead, BufReader};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+#[derive(Clone, Default)]
+pub struct Tally {
+    passed: Vec<String>,
+    skipped: Vec<String>,
+    failed: Vec<String>,
+    /// What failed and was tried again.
+    retried: Vec<String>,
+}
+
+impl Tally {
+    /// Follows a runner, and then up to `retries` more for the tests that have not passed.
+    /// `runner` is given the arguments that leave out the rest.
+    ///
+    /// End-to-end tests share the machine's CPUs with whatever else runs, and QEMU can crash a guest
+    /// that patches its own code. So they get another try, and the result names each that needed it.
+    pub fn follow(
+        retries: u32,
+        mut runner: impl FnMut(&[&str]) -> Result<Command>,
+        show: impl Fn(&str),
+    ) -> Result<Self> {
+        let mut tally = Self::default();
+        for attempt in 0..=retries {
+            let done = tally.passed.iter().chain(&tally.skipped);
+            let skips: Vec<_> = done.flat_map(|name| ["--skip", name]).collect();
+            let command = runner(&skips)?;
+            tally.read(command, &show)?;
+            if tally.failed.is_empty() || attempt == retries {
+                break;
+            }
+            show(&format!("Trying again: {}", tally.failed.join(", ")));
+            tally.retried.append(&mut tally.failed);
+        }
+        Ok(tally)
+    }
+
+    fn read(&mut self, mut command: Command, show: impl Fn(&str)) -> Result<()> {
+        let (output, input) = std::io::pipe()?;
+        let child = command.stdout(input.try_clone()?).stderr(input).spawn();
+        let mut child = child.with_context(|| format!("can't run {command:?}"))?;
+        drop(command);
+        let (mut running, mut said_skipped, mut has_ended) = (None, false, false);
+        for line in BufReader::new(output).split(b'\n') {
+            let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
+            show(&line);
+            has_ended |= line.starts_with("test result: ");
+            said_skipped |= line.starts_with("SKIPPED ");
+            // What a test prints can come between its name and its verdict.
+            let mut verdict = line.as_str();
+            if let Some((name, rest)) = line
+                .strip_prefix("test ")
+                .and_then(|l| l.split_once(" ..."))
+            {
+                (running, verdict) = (Some(name.to_owned()), rest.trim());
+            }
+            let list = match verdict {
+                "ok" if !said_skipped => &mut self.passed,
+                "FAILED" => &mut self.failed,
+                _ if verdict == "ok" || verdict.starts_with("ignored") => &mut self.skipped,
+                _ => continue,
+            };
+            list.extend(running.take());
+            said_skipped = false;
+        }
+        if !(child.wait()?.success() && has_ended) && self.failed.is_empty() {
+            self.failed
+                .push(running.unwrap_or("the test runner".into()));
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.passed.extend(other.passed);
+        self.skipped.extend(other.skipped);
+        self.failed.extend(other.failed);
+        self.retried.extend(other.retried);
+    }
+
+    pub fn conclude(self) -> Result<()> {
+        for name in &self.retried {
+            println!("Needed another try: {name}");
+        }
+        println!("{self}");
+        ensure!(
+            self.failed.is_empty(),
+            "these failed: {}",
+            self.failed.join(", ")
+        );
+        Ok(())
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let [passed, failed, skipped] = [&self.passed, &self.failed, &self.skipped].map(Vec::len);
+        write!(f, "{passed} passed, {failed} failed, {skipped} skipped")
+    }
+}
