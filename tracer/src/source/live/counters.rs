@@ -29,7 +29,11 @@ pub struct ThreadCounters {
 impl ThreadCounters {
     pub fn open(events: &EventList, program: &Program, has_times: bool) -> Result<Self> {
         let mut watch = CpuWatch::open(events, None, None)?;
-        let map = |event| Ok(program.descriptor(&format!("COUNTERS_{event}"))?.try_clone_to_owned()?);
+        let map = |event| {
+            Ok(program
+                .descriptor(&format!("COUNTERS_{event}"))?
+                .try_clone_to_owned()?)
+        };
         let counters = Self {
             names: events
                 .events

@@ -150,6 +150,9 @@ pub(crate) struct EventType {
 pub(crate) struct Catalog {
     types: Vec<EventType>,
     by_id: HashMap<u64, usize>,
+    /// The same for the first ids, which the kernel hands out in a run: by distance from `first_id`.
+    by_near_id: Vec<Option<u32>>,
+    first_id: u64,
     /// All events of a recording put the id in the same place.
     id_offset: Option<usize>,
     /// Tracepoints that wait for their format, by tracepoint id.
@@ -215,7 +218,15 @@ impl Catalog {
             "it has more than {MAX_EVENT_IDS} event ids"
         );
         if index < self.types.len() {
+            if self.by_id.is_empty() {
+                self.first_id = id;
+            }
             self.by_id.insert(id, index);
+            if let Ok(distance) = u16::try_from(id.wrapping_sub(self.first_id)).map(usize::from) {
+                self.by_near_id
+                    .resize(self.by_near_id.len().max(distance + 1), None);
+                self.by_near_id[distance] = Some(index as u32);
+            }
         }
         Ok(())
     }
@@ -245,7 +256,10 @@ impl Catalog {
 
     #[inline(always)]
     pub fn index_of(&self, id: u64) -> Option<usize> {
-        self.by_id.get(&id).copied()
+        match self.by_near_id.get(id.wrapping_sub(self.first_id) as usize) {
+            Some(near) => near.map(|index| index as usize),
+            None => self.by_id.get(&id).copied(),
+        }
     }
 
     /// The event that a sample belongs to.

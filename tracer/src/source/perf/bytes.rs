@@ -54,10 +54,18 @@ impl<'a> Bytes<'a> {
     #[inline(always)]
     pub fn uint(&mut self, size: usize) -> Option<u64> {
         match size {
-            1 => self.u8().map(u64::from),
-            2 => self.u16().map(u64::from),
             4 => self.u32().map(u64::from),
             8 => self.u64(),
+            _ => self.take(size)?.short_uint(),
+        }
+    }
+
+    /// Apart from the usual sizes, which then need no jump table.
+    #[inline(never)]
+    fn short_uint(mut self) -> Option<u64> {
+        match self.rest.len() {
+            1 => self.u8().map(u64::from),
+            2 => self.u16().map(u64::from),
             _ => None,
         }
     }

@@ -3,7 +3,7 @@
 use perf_event_open_sys::bindings as abi;
 
 use super::attr::{Catalog, EventType};
-use super::bytes::{ByteOrder, Bytes};
+use super::bytes::ByteOrder;
 use super::record::{Header, Record, Sample};
 
 struct Entry {
@@ -15,12 +15,18 @@ struct Entry {
     event: u32,
 }
 
+/// Whole records in order of arrival. Two buffers take turns, so that no record is ever moved.
+#[derive(Default)]
+struct Arena {
+    older: Vec<u8>,
+    newer: Vec<u8>,
+    newer_start: u64,
+}
+
 /// Holds records until the caller knows that no older one can come.
 pub(crate) struct Queue {
     order: ByteOrder,
-    /// Whole records in order of arrival, from position `base` on.
-    arena: Vec<u8>,
-    base: u64,
+    arena: Arena,
     /// Those before `next` have been handed out, and those before `released` may be.
     entries: Vec<Entry>,
     next: usize,
@@ -39,8 +45,7 @@ impl Queue {
     pub fn new(order: ByteOrder) -> Self {
         Self {
             order,
-            arena: Vec::new(),
-            base: 0,
+            arena: Arena::default(),
             entries: Vec::new(),
             next: 0,
             released: 0,
@@ -72,7 +77,7 @@ impl Queue {
                 Some(event) => self.enter(event, event.attr.trailer_time(body), 0, header),
                 None => self.malformed += 1,
             }
-            self.arena.extend_from_slice(record);
+            self.arena.newer.extend_from_slice(record);
         }
     }
 
@@ -95,7 +100,7 @@ impl Queue {
             }
             taken += header.size;
         }
-        self.arena.extend_from_slice(&bytes[..taken]);
+        self.arena.newer.extend_from_slice(&bytes[..taken]);
         taken
     }
 
@@ -109,7 +114,7 @@ impl Queue {
         let is_sample = header.kind == abi::PERF_RECORD_SAMPLE;
         self.newest_ns = self.newest_ns.max(time_ns);
         self.late += u64::from(is_sample && time_ns < self.handed_out_ns);
-        let position = self.base + (self.arena.len() + offset) as u64;
+        let position = self.arena.end() + offset as u64;
         self.entries.push(Entry {
             time_ns,
             position,
@@ -134,15 +139,9 @@ impl Queue {
     pub fn compact(&mut self) {
         self.entries.drain(..self.next);
         (self.next, self.released) = (0, self.released - self.next);
-        let end = self.base + self.arena.len() as u64;
-        let oldest = self
-            .entries
-            .iter()
-            .map(|entry| entry.position)
-            .min()
-            .unwrap_or(end);
-        self.arena.drain(..(oldest - self.base) as usize);
-        self.base = oldest;
+
+        let oldest = self.entries.iter().map(|entry| entry.position).min();
+        self.arena.free_before(oldest.unwrap_or(u64::MAX));
     }
 
     pub fn has_released(&self) -> bool {
@@ -158,7 +157,7 @@ impl Queue {
     /// The records that are held, in no particular order.
     pub fn held<'a>(&'a self, catalog: &'a Catalog) -> impl Iterator<Item = Record<'a>> {
         self.entries[self.next..].iter().filter_map(|entry| {
-            let bytes = entry.bytes(self.order, &self.arena, self.base);
+            let bytes = self.order.bytes(self.arena.get(entry));
             Record::parse(&catalog.types()[entry.event as usize], bytes)
         })
     }
@@ -174,9 +173,7 @@ impl Queue {
             .iter()
             .take_while(|entry| entry.is_sample)
         {
-            let body = entry
-                .bytes(self.order, &self.arena, self.base)
-                .at(Header::SIZE);
+            let body = self.order.bytes(self.arena.get(entry)).at(Header::SIZE);
             let Some(body) = body else { break };
             let Some(sample) = Sample::parse(&catalog.types()[entry.event as usize], body) else {
                 break;
@@ -193,7 +190,7 @@ impl Queue {
         while self.next < self.released {
             let entry = &self.entries[self.next];
             self.next += 1;
-            let bytes = entry.bytes(self.order, &self.arena, self.base);
+            let bytes = self.order.bytes(self.arena.get(entry));
             match Record::parse(&catalog.types()[entry.event as usize], bytes) {
                 None => self.malformed += 1,
                 Some(Record::Lost(mut loss)) => {
@@ -213,9 +210,26 @@ impl Queue {
     }
 }
 
-impl Entry {
-    #[inline]
-    fn bytes<'a>(&self, order: ByteOrder, arena: &'a [u8], base: u64) -> Bytes<'a> {
-        order.bytes(&arena[(self.position - base) as usize..][..self.len as usize])
+impl Arena {
+    fn end(&self) -> u64 {
+        self.newer_start + self.newer.len() as u64
+    }
+
+    /// Starts a new buffer if nothing from `position` on lies in the older one.
+    fn free_before(&mut self, position: u64) {
+        if position >= self.newer_start {
+            self.newer_start = self.end();
+            std::mem::swap(&mut self.older, &mut self.newer);
+            self.newer.clear();
+        }
+    }
+
+    #[inline(always)]
+    fn get(&self, entry: &Entry) -> &[u8] {
+        let from = match entry.position.checked_sub(self.newer_start) {
+            Some(offset) => &self.newer[offset as usize..],
+            None => &self.older[self.older.len() - (self.newer_start - entry.position) as usize..],
+        };
+        &from[..entry.len.into()]
     }
 }

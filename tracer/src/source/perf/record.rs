@@ -128,12 +128,34 @@ pub(crate) struct BranchEntry {
 
 impl<'a> Sample<'a> {
     #[inline(always)]
-    pub fn parse(event: &'a EventType, mut body: Bytes<'a>) -> Option<Self> {
+    pub fn parse(event: &'a EventType, body: Bytes<'a>) -> Option<Self> {
+        /// What `perf sched record` writes. As a constant, it turns the parse into a few loads.
+        const USUAL: u64 = SAMPLE_IDENTIFIER
+            | SAMPLE_IP
+            | SAMPLE_TID
+            | SAMPLE_TIME
+            | SAMPLE_CPU
+            | SAMPLE_PERIOD
+            | SAMPLE_RAW;
+        match (event.attr.sample_type, body.order) {
+            (USUAL, ByteOrder::Little) => {
+                Self::parse_as(USUAL, event, ByteOrder::Little.bytes(body.rest))
+            }
+            (sample_type, _) => Self::parse_as(sample_type, event, body),
+        }
+    }
+
+    #[inline(always)]
+    fn parse_as(sample_type: u64, event: &'a EventType, mut body: Bytes<'a>) -> Option<Self> {
         let attr = &event.attr;
         let empty = body.order.bytes(&[]);
         macro_rules! field {
             ($flag:expr, $read:expr) => {
-                if attr.has($flag) { Some($read?) } else { None }
+                if sample_type & $flag != 0 {
+                    Some($read?)
+                } else {
+                    None
+                }
             };
         }
         field!(SAMPLE_IDENTIFIER, body.u64());
