@@ -108,8 +108,6 @@ pub(crate) struct Sample<'a> {
     pub ip: Option<u64>,
     pub addr: Option<u64>,
     pub period: Option<u64>,
-    /// Return addresses, innermost first, among `PERF_CONTEXT_*` markers.
-    pub callchain: Bytes<'a>,
     /// A tracepoint's fields.
     pub raw: &'a [u8],
     branches: Bytes<'a>,
@@ -128,12 +126,34 @@ pub(crate) struct BranchEntry {
 
 impl<'a> Sample<'a> {
     #[inline(always)]
-    pub fn parse(event: &'a EventType, mut body: Bytes<'a>) -> Option<Self> {
+    pub fn parse(event: &'a EventType, body: Bytes<'a>) -> Option<Self> {
+        /// What `perf sched record` writes. As a constant, it turns the parse into a few loads.
+        const USUAL: u64 = SAMPLE_IDENTIFIER
+            | SAMPLE_IP
+            | SAMPLE_TID
+            | SAMPLE_TIME
+            | SAMPLE_CPU
+            | SAMPLE_PERIOD
+            | SAMPLE_RAW;
+        match (event.attr.sample_type, body.order) {
+            (USUAL, ByteOrder::Little) => {
+                Self::parse_as(USUAL, event, ByteOrder::Little.bytes(body.rest))
+            }
+            (sample_type, _) => Self::parse_as(sample_type, event, body),
+        }
+    }
+
+    #[inline(always)]
+    fn parse_as(sample_type: u64, event: &'a EventType, mut body: Bytes<'a>) -> Option<Self> {
         let attr = &event.attr;
         let empty = body.order.bytes(&[]);
         macro_rules! field {
             ($flag:expr, $read:expr) => {
-                if attr.has($flag) { Some($read?) } else { None }
+                if sample_type & $flag != 0 {
+                    Some($read?)
+                } else {
+                    None
+                }
             };
         }
         field!(SAMPLE_IDENTIFIER, body.u64());
@@ -149,7 +169,7 @@ impl<'a> Sample<'a> {
             SAMPLE_READ,
             take_counter_values(&mut body, attr.read_format)
         );
-        let callchain = field!(
+        field!(
             SAMPLE_CALLCHAIN,
             body.u64().and_then(|depth| body.words(depth))
         );
@@ -166,7 +186,6 @@ impl<'a> Sample<'a> {
             ip,
             addr,
             period,
-            callchain: callchain.unwrap_or(empty),
             raw: raw.unwrap_or(empty).rest,
             branches: branches.unwrap_or(empty),
         })
