@@ -137,6 +137,7 @@ pub fn run() {
     dwarf(ring_cpu);
     for (threads, laps, batches) in [(2, 50, 40), (2000, 1, 4)] {
         let mut ring = Workload::ready(&format!("--cpu {ring_cpu} ring {threads} {laps}"));
+        let pid = ring.pid.to_string();
         // Noise only adds time, so a turn is its fastest batch.
         let mut turn = || {
             let fastest = (0..batches).map(|_| ring.work().n("ns")).min().unwrap();
@@ -145,7 +146,7 @@ pub fn run() {
         turn();
         let tools: Vec<_> = names
             .iter()
-            .map(|name| Hooks::of(&name.replace("RING", &ring.pid.to_string())))
+            .map(|name| Hooks::of(&name.replace("RING", &pid)))
             .collect();
         sched_setaffinity(None, &own).unwrap();
         let (mut added, mut bare) = (vec![Vec::new(); tools.len()], turn());
