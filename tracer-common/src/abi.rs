@@ -128,6 +128,8 @@ pub struct Control {
     /// How many stacks have been sampled.
     pub samples: u64,
     pub losses: Losses,
+    /// Busy time since the last cut that no ledger has booked, because a switch was missed.
+    pub unseen_run_ns: u64,
     /// The result of the last program that the reader ran.
     pub answer: [u64; 2],
 }

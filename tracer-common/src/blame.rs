@@ -3,9 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 
 /// How many culprits a thread keeps in one interval. A new one pushes out the least.
-pub const CULPRITS: usize = 8;
+pub const CULPRITS: usize = 10;
 /// How many changes of owner a CPU remembers. What a wait had before them goes unexplained.
-pub const SLICES: usize = 64;
+pub const SLICES: usize = 256;
 /// System call numbers below this have a kind.
 pub const SYSCALLS: usize = 512;
 
@@ -59,6 +59,9 @@ impl SleepKind {
 pub struct Tally {
     pub owners: [Owner; CULPRITS],
     pub ns: [u64; CULPRITS],
+    /// The time of the owners that each one pushed out. It counts when choosing who goes next, so
+    /// that a large culprit who comes late is not pushed out by each small one in turn.
+    inherited_ns: [u64; CULPRITS],
 }
 
 impl Tally {
@@ -70,13 +73,17 @@ impl Tally {
                 return;
             }
         }
-        let mut least = 0;
-        for i in 1..CULPRITS {
-            if self.ns[i] < self.ns[least % CULPRITS] {
-                least = i;
+        let (mut least, mut least_ns) = (0, u64::MAX);
+        for i in 0..CULPRITS {
+            let standing_ns = self.ns[i] + self.inherited_ns[i];
+            if standing_ns < least_ns {
+                (least, least_ns) = (i, standing_ns);
             }
         }
-        (self.owners[least % CULPRITS], self.ns[least % CULPRITS]) = (owner, ns);
+        if least < CULPRITS {
+            (self.owners[least], self.ns[least]) = (owner, ns);
+            self.inherited_ns[least] = least_ns;
+        }
     }
 }
 

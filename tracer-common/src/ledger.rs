@@ -26,6 +26,10 @@ pub trait Witness: Copy {
     fn save(self, ledger: &Ledger);
     /// Counts a transition that was never delivered.
     fn count_missed(self);
+    /// Grants up to `ns` of the CPU time in this interval that no thread was seen to use.
+    fn claim_unseen_run(self, ns: u64) -> u64 {
+        ns
+    }
 }
 
 /// A run queue's throttle clock, as it stood when a wait began.
@@ -307,7 +311,12 @@ impl Ledger {
             thread.count_missed();
         }
         let usage = thread.usage();
-        self.book(State::UNKNOWN, now - self.ran_ns(&usage, now));
+        // The kernel's total can include time from before the cut, so the CPUs must vouch for it.
+        let ran_ns = match self.ran_ns(&usage, now) {
+            ns if self.state == State::RUN => ns,
+            ns => thread.claim_unseen_run(ns),
+        };
+        self.book(State::UNKNOWN, now - ran_ns);
         self.book(State::RUN, now);
         self.totals.usage = usage;
     }

@@ -37,3 +37,15 @@ proptest! {
         prop_assert_eq!(large.map(|(_, ns)| ns).sum::<u64>(), 1000 * crowd.len() as u64);
     }
 }
+
+#[test]
+fn a_large_culprit_that_comes_late_gets_a_place() {
+    let mut tally = Tally::zeroed();
+    (0..CULPRITS as u32).for_each(|early| tally.credit(Owner(100 + early), 50));
+    for small in 1000..2000 {
+        tally.credit(Owner(1), 10);
+        tally.credit(Owner(small), 1);
+    }
+    let place = tally.owners.iter().position(|owner| owner.0 == 1).unwrap();
+    assert_eq!(tally.ns[place], 10_000);
+}

@@ -33,7 +33,7 @@ pub fn catch_up(cpu: u32, task: Task, now: u64) {
     if ledger.task == task.address() {
         return;
     }
-    displace(ledger, cpu, control);
+    displace(ledger, cpu, control, now);
     if config!(verbose) != 0 && ledger.state != CpuState::OFFLINE {
         log_gap(cpu);
     }
@@ -45,18 +45,23 @@ pub fn catch_up(cpu: u32, task: Task, now: u64) {
         let cpu_ns = task.usage().cpu_ns;
         cpu_ns.saturating_sub(thread.totals.usage.cpu_ns)
     });
+    if ledger.state != CpuState::BUSY {
+        control.unseen_run_ns += ran_ns.min(now.saturating_sub(ledger.booked_ns));
+    }
     ledger.enter(now - ran_ns.min(now), CpuState::BUSY, task.address(), slot);
 }
 
 /// Stops the clock of the thread that the ledger takes to be on the CPU.
 #[inline(always)]
-pub fn displace(ledger: &CpuLedger, cpu: u32, control: &mut Control) {
+pub fn displace(ledger: &CpuLedger, cpu: u32, control: &mut Control, now: u64) {
     if let Some(thread) = element(&LEDGERS, ledger.slot)
         && thread.task == ledger.task
         && ledger.state == CpuState::BUSY
         && thread.displace(cpu)
     {
         increment(&mut control.losses.transitions);
+        let seen_ns = thread.booked_ns.max(control.window.last_cut(now));
+        control.unseen_run_ns += now.saturating_sub(seen_ns);
     }
 }
 

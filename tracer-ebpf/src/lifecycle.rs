@@ -93,7 +93,7 @@ pub fn cpuhp_exit(context: BtfTracePointContext) {
         && let Some(control) = enabled()
         && let Some(ledger) = cpu::ledger(cpu, control.window, now)
     {
-        cpu::displace(ledger, cpu, control);
+        cpu::displace(ledger, cpu, control, now);
         ledger.enter(now, CpuState::OFFLINE, 0, NO_SLOT);
     }
 }

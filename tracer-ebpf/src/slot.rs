@@ -111,6 +111,15 @@ impl Witness for Thread {
     }
 
     #[inline(always)]
+    fn claim_unseen_run(self, ns: u64) -> u64 {
+        control().map_or(0, |control| {
+            let unseen_ns = control.unseen_run_ns;
+            control.unseen_run_ns = unseen_ns.saturating_sub(ns);
+            unseen_ns.min(ns)
+        })
+    }
+
+    #[inline(always)]
     fn count_missed(self) {
         if let Some(control) = control() {
             increment(&mut control.losses.transitions);

@@ -1,7 +1,7 @@
 //! End-to-end tests: the real binary, on the running kernel, watching workloads that the test starts.
 //!
 //! `cargo xtask vm` runs them in guests too, with three exceptions that go by a test's path.
-//! `host::` tests need the host's tools, `pmu::` tests need the guest that has hardware counters, and
+//! `host::` and `recordings::` tests need no other kernel, `pmu::` tests need the guest that has hardware counters, and
 //! the ignored ones change the whole machine, so they run in guests alone.
 
 mod abuse;

@@ -71,7 +71,7 @@ const ORDINARY: Guest = Guest {
     series: "6.12",
     flavour: "cloud",
     qemu_args: "-smp 2",
-    test_args: "--test-threads 1 --include-ignored --skip host:: --skip pmu::",
+    test_args: "--test-threads 1 --include-ignored --skip host:: --skip pmu:: --skip recordings::",
 };
 
 pub const GUESTS: [Guest; 6] = [

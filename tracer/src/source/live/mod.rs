@@ -279,6 +279,7 @@ impl Live {
         while let Some(left) = self.clock.until(window.end_ns) {
             std::thread::sleep(left);
         }
+        self.control.set(0, place!(Control, unseen_run_ns), 0);
         // This comes before the flush, so that no hook can see the next end with the old start.
         self.window.start_ns = window.end_ns;
         (self.control).set(0, place!(Control, window.start_ns), window.end_ns);
