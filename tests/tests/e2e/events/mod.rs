@@ -261,13 +261,10 @@ fn its_own_output_and_its_reader_cause_no_events() {
         .split(')')
         .next()
         .unwrap();
+    let reader: u32 = reader.parse().unwrap();
     let events = events.json_lines();
     assert!(!events.is_empty());
-    assert!(
-        events
-            .iter()
-            .all(|event| event["pid"].to_string() != reader)
-    );
+    assert!(events.iter().all(|event| event["pid"] != reader));
 
     let mut own_pid = 0;
     let (events, _) = trace("-e syscalls:sys_enter_*poll", |tracer| {

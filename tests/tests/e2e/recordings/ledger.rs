@@ -228,7 +228,7 @@ proptest! {
     #[test]
     fn events_come_out_in_time_order(events in prop::collection::vec((0..4u32, any::<bool>()), 1..200)) {
         let mut recording = Recording::of_tracepoints(&["waking"], false);
-        let round_of = |index: usize| (index + usize::from(events[index].1 && index % 10 > 0) * 9) / 10;
+        let round_of = |index: usize| (index + usize::from(events[index].1 && !index.is_multiple_of(10)) * 9) / 10;
         for round in 0..=events.len() / 10 + 1 {
             for cpu in 0..4 {
                 for index in (0..events.len()).filter(|&index| round_of(index) == round && events[index].0 == cpu) {

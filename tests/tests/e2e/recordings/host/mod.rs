@@ -4,21 +4,37 @@ mod perfetto;
 mod public;
 
 use std::collections::BTreeMap;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
+use tracer_tests::oracle::Usage;
 use tracer_tests::tools::{output_of, perf};
 
 use super::*;
 
-/// Runs `perf ARGS` on a ring, a spinner and a sleeper.
+/// Runs `perf ARGS` while a ring, a spinner and a sleeper work. They outlive the recording, since
+/// `perf sched timehist` gives the last slice of a thread that exits to nobody.
 fn record(directory: &Path, args: &str) -> PathBuf {
     let path = directory.join("perf.data");
-    output_of(
-        perf(args)
-            .args(["--no-buildid-cache", "-o"])
-            .arg(&path)
-            .args(["--", &workload::path(), "mixed", "300"]),
-    );
+    let mut mixed = Workload::ready("mixed 300");
+    Usage::at_rest(mixed.pid);
+    let mut command = perf(args);
+    command
+        .args(["--no-buildid-cache", "-o"])
+        .arg(&path)
+        .args(["--", "sh", "-c", "echo; read _"]);
+    let mut perf = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    perf.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    mixed.work();
+    Usage::at_rest(mixed.pid);
+    writeln!(perf.stdin.as_ref().unwrap()).unwrap();
+    assert!(perf.wait().unwrap().success());
     path
 }
 
