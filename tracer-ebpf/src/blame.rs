@@ -12,8 +12,8 @@ use crate::config::{CONFIG, layout};
 use crate::maps::{BLAME, CPU_LOGS, control, element};
 use crate::scheduler::{argument, now, this_cpu};
 use crate::slot::Thread;
-use crate::stacks;
 use crate::task::{Task, peek};
+use crate::{sample, stacks};
 
 /// In `preempt_count`: a softirq is being served, or a hard interrupt or an NMI is.
 const IN_INTERRUPT: u32 = 0x7fff_0100;
@@ -140,7 +140,7 @@ pub fn sched_waking(context: BtfTracePointContext) {
         && let Some(blame) = element(&BLAME, thread.slot)
     {
         blame.waker = waker();
-        if stacks::captures(capture::WAKERS) {
+        if sample::captures(capture::WAKERS) {
             stacks::note_waker(context.as_ptr(), thread.slot, blame.waker);
         }
     }

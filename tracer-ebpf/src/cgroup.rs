@@ -48,7 +48,8 @@ pub fn identify(task: u64) -> u64 {
 extern "C" fn record_name(cgroup: u64) -> u64 {
     let id = id_of(cgroup);
     let known = CGROUP_NAMES.get_ptr(id).is_some();
-    if known || CGROUP_NAMES.insert(id, &BLANK, BPF_NOEXIST.into()).is_err() {
+    let blank: &CgroupName = &BLANK;
+    if known || CGROUP_NAMES.insert(id, blank, BPF_NOEXIST.into()).is_err() {
         return 0;
     }
     let Some(entry) = CGROUP_NAMES.get_ptr_mut(id) else {

@@ -13,6 +13,7 @@ mod lifecycle;
 mod maps;
 mod quota;
 mod requests;
+mod sample;
 mod scheduler;
 mod slot;
 mod stacks;

@@ -101,7 +101,7 @@ impl Shape {
 #[command(next_help_heading = "Time")]
 pub struct Timing {
     /// Time between results, such as 500ms, 1.5s or 2m; a bare number is seconds
-    #[arg(short = 'I', long, value_name = "TIME", value_parser = duration::parse_interval)]
+    #[arg(long, value_name = "TIME", value_parser = duration::parse_interval)]
     pub interval: Option<Duration>,
     /// Stop after N intervals
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
@@ -132,6 +132,26 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// Whether there is a command. One that can't be found fails here, before `-o` has moved a file.
+    pub fn check(&self) -> Result<bool> {
+        let Some(program) = self.command.first().map(Path::new) else {
+            return Ok(false);
+        };
+        let is_found = match std::env::var_os("PATH") {
+            _ if program.components().count() > 1 => program.is_file(),
+            Some(path) => {
+                std::env::split_paths(&path).any(|directory| directory.join(program).is_file())
+            }
+            None => true,
+        };
+        anyhow::ensure!(
+            is_found,
+            "can't start {}: there is no such program",
+            program.display()
+        );
+        Ok(true)
+    }
+
     pub fn is_given(&self) -> bool {
         !self.command.is_empty()
     }

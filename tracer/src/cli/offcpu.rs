@@ -1,6 +1,6 @@
 //! `tracer offcpu`: time off the CPU, by stack.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -95,7 +95,7 @@ fn state(text: &str) -> Result<Field, &'static str> {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let has_command = args.launch.is_given();
+    let has_command = args.launch.check()?;
     let format = args.out.format(has_command)?;
     let selection = Selection {
         command: has_command,
@@ -114,6 +114,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         count: None,
         duration: args.duration,
     };
+    let is_on_stdout = args.out.output.is_none() || args.out.claims_stdout();
+    if matches!(format, ProfileFormat::Pprof) && is_on_stdout && std::io::stdout().is_terminal() {
+        return Err(super::Usage("pprof is binary: give -o FILE".into()).into());
+    }
     let mut sampler = Sampler::start(&options, &selection, schedule)?;
     let mut recorder = Recorder::start(&mut sampler.live, captured, shortest.as_nanos() as u64)?;
     let to = args.out.open(has_command)?;

@@ -44,7 +44,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let has_command = args.launch.is_given();
+    let has_command = args.launch.check()?;
     let format = args.out.format(has_command)?;
     let selection = Selection {
         command: has_command,

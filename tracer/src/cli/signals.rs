@@ -5,10 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// SIGINT and SIGTERM. Once this exists they no longer kill the process, and none is missed.
+/// SIGINT, SIGTERM and SIGHUP. Once this exists they no longer kill the process, and none is missed.
 pub struct Stop {
     interrupt: Signal,
     terminate: Signal,
+    hangup: Signal,
     pub was_requested: bool,
 }
 
@@ -17,6 +18,12 @@ impl Stop {
         Ok(Self {
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
+            // Under nohup a hangup must stay ignored.
+            hangup: signal(if ignores_hangup() {
+                SignalKind::terminate()
+            } else {
+                SignalKind::hangup()
+            })?,
             was_requested: false,
         })
     }
@@ -26,6 +33,7 @@ impl Stop {
         tokio::select! {
             _ = self.interrupt.recv() => {}
             _ = self.terminate.recv() => {}
+            _ = self.hangup.recv() => {}
         }
         self.was_requested = true;
     }
@@ -37,4 +45,11 @@ impl Stop {
         }
         tokio::time::sleep(limit).await;
     }
+}
+
+fn ignores_hangup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & 1 << (libc::SIGHUP - 1) != 0)
 }

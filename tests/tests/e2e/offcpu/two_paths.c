@@ -15,8 +15,10 @@ OWN_FRAME void a(void) {
 }
 
 OWN_FRAME void b(void) {
+    /* Pages that are never touched leave a hole in the stack. */
+    char untouched[32768];
     nap(300);
-    NO_TAIL_CALL;
+    __asm__ volatile("" : : "r"(untouched) : "memory");
 }
 
 int main(void) {

@@ -157,7 +157,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     if let Some(text) = &args.list {
         return list::run(text, &args.out).map(|()| ExitCode::SUCCESS);
     }
-    let has_command = args.launch.is_given();
+    let has_command = args.launch.check()?;
     let format = args.out.format(has_command)?;
     let (selection, subject) = args.subject()?;
     let events = args.events(&subject)?;

@@ -27,6 +27,9 @@ pub fn render(profile: &Profile, top: usize, hides_idle: bool, screen: Screen) -
         duration(profile.length_ns)
     );
     let mut text = screen.flow(&[(heading, Style::Bold)]);
+    if profile.stacks.is_empty() {
+        text += "Nothing that was selected spent such time.\n";
+    }
     for (spans, stacks) in &ranked {
         text += &format!("\n{}", block(*spans, stacks, screen));
     }

@@ -164,7 +164,7 @@ impl Program {
         match <&RawTracePoint>::try_from(program)?.test_run(options) {
             Err(ProgramError::SyscallError(e))
                 if e.io_error.raw_os_error() == Some(libc::ENXIO) => {}
-            result => drop(result.with_context(|| format!("can't run `{name}`"))?),
+            result => _ = result.with_context(|| format!("can't run `{name}`"))?,
         }
         Ok(())
     }

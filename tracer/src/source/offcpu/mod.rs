@@ -2,6 +2,7 @@
 
 mod frames;
 mod mappings;
+mod profile;
 mod tally;
 
 use std::collections::{HashMap, HashSet};
@@ -137,7 +138,7 @@ impl Recorder {
             .for_each(|(key, site)| self.tally.spread(key, site.rest));
 
         let namer = self.walker.into_namer();
-        let mut profile = self.tally.into_profile(ledger, &namer);
+        let mut profile = profile::assemble(self.tally, ledger, &namer);
         let unavailable = &mut profile.health.unavailable;
         unavailable.clear();
         if self.captured & capture::KERNEL != 0 && namer.kernel.is_empty() {

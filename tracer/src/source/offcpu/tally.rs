@@ -1,13 +1,12 @@
-//! Adds up time by thread, state and stack, and makes it agree with the ledger.
+//! Adds up time by site and stack, the unsampled time included.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use tracer_common::Window;
 use tracer_common::stacks::Absence;
 
-use super::frames::{Frames, Namer};
-use crate::model::{Field, Interval, Name, Profile, Sleeper, Spans, Stack, Thread, Tid, no_stack};
+use super::frames::Frames;
+use crate::model::{Field, Name, Spans, Tid};
 
 /// A thread's id and its start in microseconds.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -33,10 +32,10 @@ pub struct Sampled {
 }
 
 /// One stack of one site, in one state.
-struct Entry {
-    sampled: Sampled,
-    spans: Spans,
-    is_estimate: bool,
+pub struct Entry {
+    pub sampled: Sampled,
+    pub spans: Spans,
+    pub is_estimate: bool,
     /// The time that its samples stand for, besides their own.
     claim: u128,
 }
@@ -46,7 +45,7 @@ type Entries = [HashMap<(Frames, Option<Waker>), Entry>; 2];
 
 pub struct Tally {
     pub window: Window,
-    shortest_ns: u64,
+    pub shortest_ns: u64,
     sites: HashMap<u64, Entries>,
     /// The sleeps that outlasted the window, each with its start.
     open: Vec<(Sampled, u64)>,
@@ -144,147 +143,14 @@ impl Tally {
         }
     }
 
-    pub fn into_profile(self, ledger: Interval, namer: &Namer) -> Profile {
-        let key = |thread: &Thread| ThreadKey(thread.tid, thread.start_us);
-        let by_key: HashMap<_, _> = ledger
-            .threads
-            .iter()
-            .map(|thread| (key(thread), thread))
-            .collect();
-        let mut names: HashMap<(Frames, bool), Vec<Name>> = HashMap::new();
-        let mut name = |frames: &Frames, is_interrupt| {
-            let names = names
-                .entry((frames.clone(), is_interrupt))
-                .or_insert_with(|| match frames.split_last() {
-                    None => no_stack("the thread has none of the kind asked for"),
-                    // The last is the waker's name, which stays when the frames under an interrupt go.
-                    Some((who, frames)) if is_interrupt => [
-                        namer.names(std::slice::from_ref(who), false),
-                        namer.names(frames, true),
-                    ]
-                    .concat(),
-                    Some(_) => namer.names(frames, false),
-                });
-            names.clone()
-        };
-
-        let mut found: HashMap<(ThreadKey, usize), HashMap<[Vec<Name>; 2], Stack>> = HashMap::new();
-        for Entry {
-            sampled,
-            spans,
-            is_estimate,
-            ..
-        } in self
-            .sites
-            .into_values()
-            .flatten()
-            .flat_map(HashMap::into_values)
-        {
-            let Some(thread) = by_key.get(&sampled.thread) else {
-                continue;
-            };
-            let waker = sampled
-                .waker
-                .map(|waker| name(&waker.frames, waker.is_interrupt))
-                .unwrap_or_default();
-            let frames = name(&sampled.frames, false);
-            let same = found
-                .entry((sampled.thread, sampled.state as usize))
-                .or_default();
-            let stack = same
-                .entry([frames.clone(), waker.clone()])
-                .or_insert_with(|| Stack {
-                    comm: sampled.comm,
-                    waker,
-                    is_idle: sampled.state == Field::Sleep
-                        && (sampled.is_kernel_thread || spans.ns == ledger.length_ns),
-                    ..stack_of(thread, sampled.state, frames)
-                });
-            if spans.longest_ns > stack.spans.longest_ns {
-                stack.is_estimate = is_estimate;
-            }
-            stack.spans.add(spans);
-        }
-
-        let mut stacks = Vec::new();
-        for thread in &ledger.threads {
-            for state in Field::STATES
-                .into_iter()
-                .filter(|&state| state != Field::Run)
-            {
-                let own = found
-                    .remove(&(key(thread), state as usize))
-                    .unwrap_or_default();
-                let mut own: Vec<_> = own.into_values().collect();
-                let missing_ns = trim(&mut own, thread.figures.or_zero(state));
-                if missing_ns > 0 && self.shortest_ns == 0 {
-                    let frames = no_stack(match state {
-                        Field::Unknown => "the kernel missed an event",
-                        Field::Runqueue => "new thread, or no sample",
-                        _ => "no sample",
-                    });
-                    let spans = Spans {
-                        ns: missing_ns,
-                        ..Spans::default()
-                    };
-                    own.push(Stack {
-                        spans,
-                        ..stack_of(thread, state, frames)
-                    });
-                }
-                stacks.extend(own.into_iter().filter(|stack| stack.spans.ns > 0));
-            }
-        }
-
-        let sleeper = |(sampled, left_ns): (Sampled, u64)| {
-            Some(Sleeper {
-                pid: by_key.get(&sampled.thread)?.process.pid,
-                tid: sampled.thread.0,
-                comm: sampled.comm,
-                state: sampled.state,
-                age_ns: self.window.end_ns - left_ns,
-                is_estimate: left_ns < self.window.start_ns,
-                futex: sampled.futex,
-                frames: name(&sampled.frames, false),
-            })
-        };
-        let mut sleepers: Vec<_> = self.open.into_iter().filter_map(sleeper).collect();
-        sleepers.retain(|sleeper| sleeper.age_ns > self.shortest_ns);
-        sleepers.sort_by_key(|sleeper| (Reverse(sleeper.age_ns), sleeper.tid));
-        Profile {
-            length_ns: ledger.length_ns,
-            stacks,
-            sleepers,
-            health: ledger.health,
-        }
+    /// Every stack of every site, and the sleeps that outlasted the window, each with its start.
+    pub fn into_parts(self) -> (impl Iterator<Item = Entry>, Vec<(Sampled, u64)>) {
+        (
+            self.sites
+                .into_values()
+                .flatten()
+                .flat_map(HashMap::into_values),
+            self.open,
+        )
     }
-}
-
-fn stack_of(thread: &Thread, state: Field, frames: Vec<Name>) -> Stack {
-    Stack {
-        pid: thread.process.pid,
-        tid: thread.tid,
-        comm: thread.comm.clone(),
-        state,
-        spans: Spans::default(),
-        is_estimate: false,
-        frames,
-        waker: Vec::new(),
-        is_idle: false,
-    }
-}
-
-/// Scales stacks down to the ledger's time, or else returns what they lack of it. The kernel's sums
-/// by site run on a little past each end of the window.
-fn trim(stacks: &mut [Stack], mut ledger_ns: u64) -> u64 {
-    let mut sum_ns: u64 = stacks.iter().map(|stack| stack.spans.ns).sum();
-    if sum_ns <= ledger_ns {
-        return ledger_ns - sum_ns;
-    }
-    for spans in stacks.iter_mut().map(|stack| &mut stack.spans) {
-        let kept_ns =
-            (u128::from(spans.ns) * u128::from(ledger_ns) / u128::from(sum_ns.max(1))) as u64;
-        (sum_ns, ledger_ns, spans.ns) = (sum_ns - spans.ns, ledger_ns - kept_ns, kept_ns);
-    }
-    0
 }
