@@ -1,6 +1,7 @@
 //! `tracer offcpu`: time off the CPU, by stack.
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -10,19 +11,23 @@ use clap::builder::RangedU64ValueParser;
 use tracer_common::stacks::capture;
 
 use super::child::Child;
-use super::duration;
 use super::flags::{Format, Launch, Out, Watch};
 use super::sampler::{Sampler, Tuning};
+use super::{duration, recording};
 use crate::model::{Field, Interval, Profile, Selection};
 use crate::output::destination::Destination;
 use crate::output::{json, profile};
 use crate::source::live::{Options, Schedule};
 use crate::source::offcpu::Recorder;
+use crate::source::perf;
 
 const DRAIN_EVERY: Duration = Duration::from_millis(5);
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Read a perf.data file, or standard input for `-`
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["wakers", "duration", "command"])]
+    input: Option<PathBuf>,
     /// Only these states: runqueue, sleep, blocked, iowait, stopped
     #[arg(long, value_name = "STATE,…", value_delimiter = ',', value_parser = state)]
     state: Vec<Field>,
@@ -103,6 +108,19 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         ..args.watch.selection()
     };
     let (captured, shortest) = (args.captured(&selection), args.min.unwrap_or_default());
+    if let Some(path) = &args.input {
+        recording::refuse_cgroups(&selection)?;
+        let mut reader = recording::open(path, false)?;
+        let options = perf::profile::Options {
+            min_ns: shortest.as_nanos() as u64,
+            with_kernel: !args.user,
+            with_user: !args.kernel,
+        };
+        let profile = perf::profile::import(&mut reader, &selection, &options);
+        recording::close(reader, path);
+        args.write(profile?, format, &selection, args.out.open(false)?)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let options = Options {
         stacks: captured,
         shortest_span: shortest,

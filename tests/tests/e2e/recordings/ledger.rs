@@ -241,3 +241,29 @@ proptest! {
         prop_assert_eq!(times, Vec::from_iter(1..=events.len() as u64));
     }
 }
+
+#[test]
+fn wakeups_give_a_profile_the_ledgers_waits() {
+    let mut recording = Recording::of_tracepoints(&["switch", "waking"], false);
+    recording
+        .at(1000, 0, 20)
+        .mmap(20, [0x1000, 0x1000, 0], "/gone/app")
+        .callchain = vec![0x1010, 0x1020];
+    recording
+        .switch(SLEEPING, 0)
+        .at(1300, 0, 0)
+        .event("waking", 20, 0)
+        .at(1310, 0, 0)
+        .switch(0, 20);
+    let folded = &on_bytes("offcpu -i", &recording.in_file_mode()).json_lines()[0];
+    let stacks: Value = folded
+        .rows("stacks")
+        .iter()
+        .map(|stack| json!([stack["state"], stack["ns"], stack["frames"]]))
+        .collect();
+    let frames = ["app+0x20", "app+0x10"];
+    assert_eq!(
+        stacks,
+        json!([["sleep", 300, frames], ["runqueue", 10, frames]])
+    );
+}

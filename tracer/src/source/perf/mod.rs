@@ -7,6 +7,7 @@ mod input;
 pub(crate) mod ledger;
 pub(crate) mod maps;
 pub(crate) mod metadata;
+pub(crate) mod profile;
 pub(crate) mod queue;
 mod reader;
 pub(crate) mod record;

@@ -108,6 +108,8 @@ pub(crate) struct Sample<'a> {
     pub ip: Option<u64>,
     pub addr: Option<u64>,
     pub period: Option<u64>,
+    /// Return addresses, innermost first, among `PERF_CONTEXT_*` markers.
+    pub callchain: Bytes<'a>,
     /// A tracepoint's fields.
     pub raw: &'a [u8],
     branches: Bytes<'a>,
@@ -169,7 +171,7 @@ impl<'a> Sample<'a> {
             SAMPLE_READ,
             take_counter_values(&mut body, attr.read_format)
         );
-        field!(
+        let callchain = field!(
             SAMPLE_CALLCHAIN,
             body.u64().and_then(|depth| body.words(depth))
         );
@@ -186,6 +188,7 @@ impl<'a> Sample<'a> {
             ip,
             addr,
             period,
+            callchain: callchain.unwrap_or(empty),
             raw: raw.unwrap_or(empty).rest,
             branches: branches.unwrap_or(empty),
         })

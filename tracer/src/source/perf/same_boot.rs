@@ -14,15 +14,9 @@ use crate::tracepoint::Tracefs;
 
 /// Fills in what it can, and returns a warning that says how it went.
 pub(super) fn borrow_formats(catalog: &mut Catalog, first_records: &Queue) -> &'static str {
-    let kernel = first_records.held(catalog).find_map(|record| match record {
-        Record::Mmap(map)
-            if map.pid == TaskId::NONE && map.path.starts_with(b"[kernel.kallsyms]") =>
-        {
-            Some([map.start, map.start.wrapping_add(map.len)])
-        }
-        _ => None,
-    });
-    if kernel.is_some_and(is_running_kernel)
+    if first_records
+        .held(catalog)
+        .any(|record| maps_running_kernel(&record))
         && let Ok(tracefs) = Tracefs::open()
     {
         for name in tracefs.names().unwrap_or_default() {
@@ -36,6 +30,15 @@ pub(super) fn borrow_formats(catalog: &mut Catalog, first_records: &Queue) -> &'
     } else {
         "it lacks tracepoint formats: using those of the running kernel, which is the one that was recorded"
     }
+}
+
+pub(super) fn maps_running_kernel(record: &Record) -> bool {
+    let Record::Mmap(map) = record else {
+        return false;
+    };
+    map.pid == TaskId::NONE
+        && map.path.starts_with(b"[kernel.kallsyms]")
+        && is_running_kernel([map.start, map.start.wrapping_add(map.len)])
 }
 
 /// Whether the running kernel's image starts and ends at these addresses. They differ with each

@@ -65,10 +65,11 @@ pub(crate) enum Sched<'a> {
         task: Party<'a>,
         ns: u64,
     },
-    /// One of the schedstats events: the thread has just ended a wait in `state`.
+    /// One of the schedstats events: the thread has just spent `ns` in `state`.
     Delay {
         task: Party<'a>,
         state: State,
+        ns: u64,
     },
     Migrate {
         task: Party<'a>,
@@ -112,7 +113,7 @@ enum Layout {
     },
     Wake(Wake, Option<Field>),
     Runtime(Field),
-    Delay(State),
+    Delay(State, Field),
     Migrate,
     Fork,
 }
@@ -132,10 +133,10 @@ impl Layout {
             WAKEUP => ("", Self::Wake(Wake::Done, field("target_cpu"))),
             WAKEUP_NEW => ("", Self::Wake(Wake::First, field("target_cpu"))),
             RUNTIME => ("", Self::Runtime(field("runtime")?)),
-            STAT_SLEEP => ("", Self::Delay(State::SLEEP)),
-            STAT_BLOCKED => ("", Self::Delay(State::BLOCKED)),
-            STAT_IOWAIT => ("", Self::Delay(State::IOWAIT)),
-            STAT_WAIT => ("", Self::Delay(State::RUNQUEUE)),
+            STAT_SLEEP => ("", Self::Delay(State::SLEEP, field("delay")?)),
+            STAT_BLOCKED => ("", Self::Delay(State::BLOCKED, field("delay")?)),
+            STAT_IOWAIT => ("", Self::Delay(State::IOWAIT, field("delay")?)),
+            STAT_WAIT => ("", Self::Delay(State::RUNQUEUE, field("delay")?)),
             MIGRATE => ("", Self::Migrate),
             FORK => ("child_", Self::Fork),
             _ => return None,
@@ -192,9 +193,10 @@ impl Decoder {
                 task,
                 ns: ns.uint(raw)?,
             },
-            Layout::Delay(state) => Sched::Delay {
+            Layout::Delay(state, ns) => Sched::Delay {
                 task,
                 state: *state,
+                ns: ns.uint(raw)?,
             },
             Layout::Migrate => Sched::Migrate { task },
             Layout::Fork => Sched::Fork { child: task },

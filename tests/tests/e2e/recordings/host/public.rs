@@ -131,3 +131,29 @@ fn pipe_mode_has_its_tracepoints() {
         serde_json::json!(["perf", 2388, "D", "migration/0", 17])
     );
 }
+
+#[test]
+fn sleeps_are_joined_to_their_stacks_as_perf_inject_does() {
+    let Some(path) = public_recording("perfview/sched-stat-sleep.perf.data.gz") else {
+        return;
+    };
+    let profile = &tracer_on("offcpu -i", &path).json_lines()[0];
+    let has_none = |stack: &&Value| {
+        stack["frames"][0]
+            .as_str()
+            .unwrap()
+            .starts_with("[no stack")
+    };
+    let (without, with): (Vec<_>, Vec<_>) = profile.rows("stacks").iter().partition(has_none);
+    assert_eq!(
+        (total(&with, "count"), total(&with, "ns")),
+        (177, 211_296_718_524)
+    );
+    assert_eq!(
+        (
+            total(&without, "count"),
+            total(profile.rows("stacks"), "ns")
+        ),
+        (21, 1_364_712_029_079)
+    );
+}

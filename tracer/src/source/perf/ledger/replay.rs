@@ -147,7 +147,7 @@ impl Replay {
             Sched::Wake { task, stage, .. } if stage == self.wake_stage && task.tid != IDLE => {
                 self.thread(task).wake(now, stage == Wake::Begun);
             }
-            Sched::Delay { task, state } if task.tid != IDLE => {
+            Sched::Delay { task, state, .. } if task.tid != IDLE => {
                 self.coverage.has_schedstats_on = true;
                 // These fire as the thread is queued, so they are wakeups too.
                 if state != State::RUNQUEUE {
