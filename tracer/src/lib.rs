@@ -17,6 +17,7 @@ mod source;
 mod stat;
 mod sys;
 pub mod tracepoint;
+mod tui;
 
 use std::io::Write;
 

@@ -15,7 +15,7 @@ pub struct Fold {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Folds(HashMap<(Name, Option<Name>, Option<Name>), Fold>);
+pub struct Folds(HashMap<(Name, [Option<Name>; 3]), Fold>);
 
 impl Folds {
     /// Moves the processes that `should_fold` picks out of an interval, and drops their threads.
@@ -25,20 +25,36 @@ impl Folds {
             .collect();
         for process in interval.processes.extract_if(.., |p| should_fold(p)) {
             let parent = names.get(&process.ppid).cloned();
-            let key = (process.comm.clone(), parent.clone(), process.cgroup.clone());
+            let key = (
+                process.comm.clone(),
+                [parent.clone(), process.cgroup.clone(), process.host.clone()],
+            );
+            let count = 1 + process.others;
             (self.0.entry(key))
                 .and_modify(|fold| {
-                    fold.count += 1;
+                    fold.count += count;
                     fold.sum.thread_count += process.thread_count;
+                    fold.sum.threads_started += process.threads_started;
                     fold.sum.figures.add(&process.figures);
                 })
                 .or_insert(Fold {
-                    sum: process,
-                    count: 1,
+                    sum: Process {
+                        others: 0,
+                        ..process
+                    },
+                    count,
                     parent,
                 });
         }
         drop_stray_threads(interval);
+    }
+
+    /// Each fold as one row.
+    pub fn into_rows(self) -> impl Iterator<Item = Process> {
+        self.0.into_values().map(|fold| Process {
+            others: fold.count - 1,
+            ..fold.sum
+        })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Fold> {

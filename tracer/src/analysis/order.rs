@@ -60,15 +60,19 @@ pub fn group<'a>(rows: impl Iterator<Item = (&'a Process, u64)>, by: By) -> Opti
         By::Cgroup => |process: &Process| process.cgroup.clone().unwrap_or("unknown".into()),
         By::Process | By::Thread => return None,
     };
-    let mut groups: HashMap<Name, Group> = HashMap::new();
+    let mut groups: HashMap<(Name, Option<Name>), Group> = HashMap::new();
     for (process, count) in rows {
         groups
-            .entry(key(process))
+            .entry((key(process), process.host.clone()))
             .or_default()
             .add(process, count, by);
     }
-    let named = groups.into_iter().map(|(key, sum)| Group { key, ..sum });
-    Some(named.collect())
+    let named = groups
+        .into_iter()
+        .map(|((key, host), sum)| Group { key, host, ..sum });
+    let mut groups: Vec<_> = named.collect();
+    groups.sort_by(|a, b| a.host.cmp(&b.host));
+    Some(groups)
 }
 
 /// Applies `--by`, `--sort` and `--top` for a program to read, and returns the groups if there are any.

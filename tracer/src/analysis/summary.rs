@@ -1,7 +1,7 @@
 //! The sum of a run's intervals, in memory that doesn't grow with the number of processes that pass.
 
 use super::Folds;
-use crate::model::{By, Interval, Process, Selection};
+use crate::model::{By, Interval, Selection};
 
 /// Past this many rows, every process that has exited is folded, however long it lived.
 const MAX_ROWS: usize = 20_000;
@@ -36,7 +36,8 @@ impl Summary {
         let folded: u64 = self.folds.iter().map(|fold| fold.count).sum();
         let rows = &self.total.processes;
         let exited = rows.iter().filter(|process| process.exited).count();
-        (folded + rows.len() as u64, folded + exited as u64)
+        let others: u64 = rows.iter().map(|process| process.others).sum();
+        (folded + others + rows.len() as u64, folded + exited as u64)
     }
 
     fn fold(&mut self) {
@@ -45,7 +46,8 @@ impl Summary {
             self.folds.take_from(total, |process| process.exited);
             total.threads.retain(|thread| !thread.exited());
         } else if !self.keeps_threads {
-            self.folds.take_from(total, Process::is_short_lived);
+            self.folds
+                .take_from(total, |p| p.is_short_lived() || (p.exited && p.others > 0));
         }
     }
 }

@@ -157,6 +157,21 @@ impl Format for TableOrJson {
     const JSON: Self = Self::Json;
 }
 
+/// The formats of what is rows and columns by nature.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Tabular {
+    #[value(alias = "txt")]
+    Table,
+    #[value(aliases = ["jsonl", "ndjson"])]
+    Json,
+    Csv,
+}
+
+impl Format for Tabular {
+    const TABLE: Self = Self::Table;
+    const JSON: Self = Self::Json;
+}
+
 /// Extensions that promise a kind of file. JSON under one of them would be a trap.
 const TYPED_EXTENSIONS: [&str; 8] = [
     "csv", "folded", "gz", "html", "perfetto", "pprof", "svg", "zst",

@@ -2,10 +2,12 @@
 
 mod check;
 mod child;
+mod diff;
 mod disasm;
 mod duration;
 mod events;
 mod flags;
+mod inputs;
 mod recording;
 mod report;
 mod run;
@@ -13,6 +15,8 @@ mod sampler;
 mod signals;
 mod stat;
 mod targets;
+mod top;
+mod when;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -33,8 +37,12 @@ enum Command {
     Stat(stat::Args),
     /// Show scheduler events or any other tracepoint one by one, live or from perf.data
     Events(events::Args),
-    /// Total the scheduler events of perf.data files
+    /// Total dumps or perf.data files, and say what went wrong in them
     Report(report::Args),
+    /// Say what changed between two recordings, or two windows of one
+    Diff(diff::Args),
+    /// Show the ledger on a live screen, or replay a recording
+    Top(top::Args),
     /// Show the instructions that a branch trace ran
     Disasm(disasm::Args),
     /// Say what works on this machine, what doesn't, and how to fix it
@@ -79,6 +87,8 @@ fn execute(command: Command) -> Result<ExitCode> {
         }
         Command::Events(args) => runtime.block_on(events::run(args)),
         Command::Report(args) => report::run(args),
+        Command::Diff(args) => diff::run(args),
+        Command::Top(args) => runtime.block_on(top::run(args)),
         Command::Disasm(args) => disasm::run(args),
         Command::Check => check::run(),
         Command::Schema => {

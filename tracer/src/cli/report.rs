@@ -1,85 +1,120 @@
-//! `tracer report`: the totals of recordings.
+//! `tracer report`: the totals of recordings, and what went wrong in them.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::mem;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
-use super::flags::{Out, Shape, TableOrJson, Watch};
-use super::recording;
-use crate::analysis::{self, Summary};
-use crate::model::{Interval, Selection};
-use crate::output::Output;
-use crate::output::dump::Dumps;
+use super::flags::{Format, Out, Shape, Watch};
+use super::inputs::{Inputs, Period};
+use crate::analysis::{Digest, Summary};
+use crate::output::csv::Csv;
+use crate::output::findings::{Verdict, quoted};
 use crate::output::table::{self, Span};
-use crate::source::perf;
+use crate::output::{Output, dump, html, timeline};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Form {
+    #[value(alias = "txt")]
+    Table,
+    #[value(aliases = ["jsonl", "ndjson"])]
+    Json,
+    Csv,
+    #[value(alias = "htm")]
+    Html,
+}
+
+impl Format for Form {
+    const TABLE: Self = Self::Table;
+    const JSON: Self = Self::Json;
+}
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Recordings of one host, oldest first, or `-` for standard input
+    /// Dumps or perf.data, plain or compressed: files, directories, or `-` for standard input
     #[arg(value_name = "FILE", required_unless_present = "input")]
     files: Vec<PathBuf>,
     /// The same as FILE
     #[arg(short, long, value_name = "FILE")]
     input: Vec<PathBuf>,
+    /// A line for each interval, with its worst victim and the culprit, in place of the totals
+    #[arg(long)]
+    timeline: bool,
+    #[command(flatten)]
+    period: Period,
     #[command(flatten)]
     watch: Watch,
     #[command(flatten)]
     shape: Shape,
     #[command(flatten)]
-    out: Out<TableOrJson>,
+    out: Out<Form>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let format = args.out.format(false)?;
     let selection = args.shape.apply(args.watch.selection());
-    let mut total: Option<Interval> = None;
-    for path in args.input.iter().chain(&args.files) {
-        let interval = import(path, &selection)?;
-        match &mut total {
-            None => total = Some(interval),
-            Some(total) => {
-                ensure!(
-                    total.origin.host == interval.origin.host,
-                    "{} is from another host: report it alone",
-                    path.display()
-                );
-                total.extend(interval);
-            }
+    let mut digest = Digest::new(&selection);
+    if format == Form::Html {
+        digest.keep_history();
+    } else if args.timeline {
+        digest.keep_moments();
+    }
+    let paths = [args.input, args.files].concat();
+    let mut inputs = Inputs::open(&paths)?;
+    let (mut report, account) = inputs.digest(&args.period, &selection, digest)?;
+
+    // Findings suggest commands on the same files, if those can be read again and cut by time.
+    let can_repeat = matches!(inputs, Inputs::Dumps(_))
+        && paths.iter().all(|path| path.is_file() || path.is_dir());
+    let files: Vec<_> = paths
+        .iter()
+        .filter(|_| can_repeat)
+        .map(|path| quoted(&path.to_string_lossy()))
+        .collect();
+    let total = mem::take(&mut report.total);
+    let verdict = Verdict::new(&report, &account, &files.join(" "));
+    let selection = &report.selection;
+    if matches!(format, Form::Json | Form::Csv) {
+        (verdict.caveats.iter()).for_each(|caveat| crate::say(format_args!("tracer: {caveat}")));
+        if !total.health.is_complete() {
+            crate::say("tracer: The recording lost some events; its `health` has the counts.");
         }
     }
-    let total = total.context("no recording was named")?;
 
     let mut to = args.out.open(false)?;
-    match format {
-        TableOrJson::Json => Dumps::new(to, selection).write(total)?,
-        TableOrJson::Table => {
-            let table = table::render(
-                &Summary::new(total, &selection),
-                &selection,
-                Span::Whole,
-                to.screen(),
-            );
-            to.write_all(table.as_bytes())?;
+    match (format, args.timeline) {
+        (Form::Json, true) => timeline::write_json(to, &report.moments)?,
+        (Form::Csv, true) => timeline::write_csv(to, &report.moments)?,
+        (Form::Json, false) => dump::write_report(to, total, selection, &verdict)?,
+        (Form::Csv, false) => {
+            let mut csv = Csv::new(to, selection.clone());
+            csv.write(total)?;
+            csv.finish()?;
+        }
+        (Form::Html, _) => {
+            let page = html::render(
+                &Summary::new(total, selection),
+                selection,
+                &verdict,
+                &report.histories,
+            )?;
+            to.write_all(page.as_bytes())?;
+        }
+        (Form::Table, _) => {
+            let screen = to.screen();
+            let rows = match args.timeline {
+                true => timeline::render(&report.moments, screen),
+                false => table::render(
+                    &Summary::new(total, selection),
+                    selection,
+                    Span::Whole,
+                    screen,
+                ),
+            };
+            to.write_all((verdict.render(screen) + &rows).as_bytes())?;
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn import(path: &Path, selection: &Selection) -> Result<Interval> {
-    recording::refuse_cgroups(selection)?;
-    let mut reader = recording::open(path, false)?;
-    let interval = perf::ledger::import(&mut reader, selection);
-    recording::close(reader, path);
-    let mut interval = interval.with_context(|| path.display().to_string())?;
-    analysis::select_ids(&mut interval, selection);
-    analysis::narrow(&mut interval, selection);
-    if interval.processes.is_empty() {
-        crate::say(format_args!(
-            "tracer: warning: {}: no process in it is selected",
-            path.display()
-        ));
-    }
-    Ok(interval)
 }

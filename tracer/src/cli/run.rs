@@ -7,10 +7,11 @@ use anyhow::{Result, bail};
 
 use super::Usage;
 use super::child::Child;
-use super::flags::{Launch, Out, Shape, TableOrJson, Timing, Watch};
+use super::flags::{Launch, Out, Shape, Tabular, Timing, Watch};
 use super::sampler::{Sampler, Tuning};
 use crate::counter::EventList;
 use crate::model::Selection;
+use crate::output::csv::Csv;
 use crate::output::dump::Dumps;
 use crate::output::queue::Queue;
 use crate::output::table::Tables;
@@ -35,7 +36,7 @@ pub struct Args {
     #[command(flatten)]
     timing: Timing,
     #[command(flatten)]
-    out: Out<TableOrJson>,
+    out: Out<Tabular>,
     #[command(flatten)]
     tuning: Tuning,
     #[command(flatten)]
@@ -60,8 +61,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let to = args.out.open(has_command)?;
     let banner = banner(&selection, schedule.interval);
     let output: Box<dyn Output> = match format {
-        TableOrJson::Json => Box::new(Dumps::new(to, selection)),
-        TableOrJson::Table => {
+        Tabular::Json => Box::new(Dumps::new(to, selection)),
+        Tabular::Csv => Box::new(Csv::new(to, selection)),
+        Tabular::Table => {
             let shows_intervals = !has_command || args.timing.interval.is_some();
             Box::new(Tables::new(to, selection, shows_intervals))
         }

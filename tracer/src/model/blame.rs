@@ -34,6 +34,15 @@ pub enum Reason {
 }
 
 impl Reason {
+    pub const ALL: [Self; 6] = [
+        Self::Throttled,
+        Self::Idle,
+        Self::Timer,
+        Self::Interrupt,
+        Self::StillAsleep,
+        Self::Other,
+    ];
+
     pub fn word(self) -> &'static str {
         [
             "throttled",

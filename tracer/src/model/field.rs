@@ -23,6 +23,13 @@ macro_rules! fields {
                 [$($name),*][self as usize]
             }
 
+            pub fn named(name: &str) -> Option<Self> {
+                match name {
+                    $($name => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+
             pub fn unit(self) -> Unit {
                 [$(Unit::$unit),*][self as usize]
             }

@@ -41,11 +41,14 @@ impl Health {
     }
 
     pub fn add(&mut self, other: Self) {
-        self.lost.threads += other.lost.threads;
-        self.lost.exits += other.lost.exits;
-        self.lost.transitions += other.lost.transitions;
-        self.lost.recursion_misses += other.lost.recursion_misses;
-        self.merged_intervals += other.merged_intervals;
+        self.lost.threads = self.lost.threads.saturating_add(other.lost.threads);
+        self.lost.exits = self.lost.exits.saturating_add(other.lost.exits);
+        self.lost.transitions = self.lost.transitions.saturating_add(other.lost.transitions);
+        self.lost.recursion_misses = self
+            .lost
+            .recursion_misses
+            .saturating_add(other.lost.recursion_misses);
+        self.merged_intervals = self.merged_intervals.saturating_add(other.merged_intervals);
         self.unavailable.extend(other.unavailable);
     }
 }

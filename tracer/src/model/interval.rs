@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::hash::Hash;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::count::add_counters;
-use super::{Counters, Figures, Health, Name, Process, Thread};
+use super::{By, Counters, Figures, Health, Name, Process, Thread};
 
 /// Which run of tracer an interval comes from.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +28,10 @@ pub struct Interval {
     /// Empty unless threads were asked for.
     pub threads: Vec<Thread>,
     pub cpus: Vec<Cpu>,
+    /// The host of each of `cpus`, in a sum over several hosts. Otherwise it is empty.
+    pub cpu_hosts: Vec<Name>,
+    /// Set when a dump had only groups. Each of `processes` is then one of those.
+    pub grouped: Option<By>,
     /// Missing when the source is not a run of tracer.
     pub own_cost: Option<OwnCost>,
     pub health: Health,
@@ -67,7 +71,7 @@ impl Interval {
         let mut cpus = later.cpus;
         for cpu in &mut cpus {
             if self.cpus.binary_search_by_key(&cpu.cpu, |c| c.cpu).is_err() {
-                cpu.offline_ns += self.length_ns;
+                cpu.offline_ns = cpu.offline_ns.saturating_add(self.length_ns);
             }
         }
         merge(
@@ -75,24 +79,29 @@ impl Interval {
             cpus,
             |cpu| cpu.cpu,
             |cpu, later| {
-                cpu.busy_ns += later.busy_ns;
-                cpu.idle_ns += later.idle_ns;
-                cpu.offline_ns += later.offline_ns;
-                cpu.switches += later.switches;
+                cpu.busy_ns = cpu.busy_ns.saturating_add(later.busy_ns);
+                cpu.idle_ns = cpu.idle_ns.saturating_add(later.idle_ns);
+                cpu.offline_ns = cpu.offline_ns.saturating_add(later.offline_ns);
+                cpu.switches = cpu.switches.saturating_add(later.switches);
             },
         );
         self.cpus.sort_by_key(|cpu| cpu.cpu);
 
         if let Some(later) = later.own_cost {
             let cost = self.own_cost.get_or_insert_default();
-            cost.cpu_ns += later.cpu_ns;
+            cost.cpu_ns = cost.cpu_ns.saturating_add(later.cpu_ns);
             cost.rss_bytes = later.rss_bytes;
             cost.kernel_memory_bytes = later.kernel_memory_bytes;
             add_counters(&mut cost.counters, &later.counters);
         }
         self.health.add(later.health);
         self.end = later.end;
-        self.length_ns += later.length_ns;
+        self.length_ns = self.length_ns.saturating_add(later.length_ns);
+    }
+
+    pub fn start(&self) -> Option<Timestamp> {
+        let length = SignedDuration::from_nanos(self.length_ns.try_into().ok()?);
+        self.end?.checked_sub(length).ok()
     }
 
     /// The figures of every process and thread.

@@ -9,6 +9,7 @@ mod histogram;
 mod interval;
 mod row;
 mod selection;
+mod window;
 
 pub use blame::{Blame, Cause, Reason, SLEEP_KINDS, Shares};
 pub use count::{Count, Counters};
@@ -19,3 +20,4 @@ pub use histogram::Histogram;
 pub use interval::{Cpu, Interval, Origin, OwnCost};
 pub use row::{Group, Name, Pid, Process, ProcessKey, Thread, ThreadState, Tid};
 pub use selection::{By, Selection, SortKey};
+pub use window::Window;

@@ -37,6 +37,8 @@ pub struct ProcessKey {
     pub pid: Pid,
     /// Since boot.
     pub start_us: u64,
+    /// Tells hosts and their boots apart, where a source has several. Otherwise it is 0.
+    pub boot: u32,
 }
 
 /// The sum of a process's threads, the dead ones included.
@@ -53,6 +55,10 @@ pub struct Process {
     pub thread_count: u64,
     /// Those of them that were born in it.
     pub threads_started: u64,
+    /// How many more processes the row stands for: it is a fold, or a group read from a dump.
+    pub others: u64,
+    /// Only in a sum over several hosts.
+    pub host: Option<Name>,
     pub figures: Figures,
 }
 
@@ -67,10 +73,11 @@ impl Process {
     /// Adds the same process's row from a later interval.
     pub fn extend(&mut self, later: Self) {
         self.figures.add(&later.figures);
-        let thread_count = self.thread_count + later.threads_started;
+        let thread_count = self.thread_count.saturating_add(later.threads_started);
         *self = Self {
             thread_count: thread_count.max(later.thread_count),
-            threads_started: self.threads_started + later.threads_started,
+            threads_started: self.threads_started.saturating_add(later.threads_started),
+            others: self.others.max(later.others),
             figures: std::mem::take(&mut self.figures),
             ..later
         };
@@ -120,6 +127,8 @@ impl Thread {
 #[derive(Clone, Debug, Default)]
 pub struct Group {
     pub key: Name,
+    /// Only in a sum over several hosts.
+    pub host: Option<Name>,
     pub process_count: u64,
     pub thread_count: u64,
     pub figures: Figures,
@@ -128,7 +137,7 @@ pub struct Group {
 impl Group {
     /// Adds a row that stands for `count` processes.
     pub fn add(&mut self, process: &Process, count: u64, by: By) {
-        self.process_count += count;
+        self.process_count += count + process.others;
         self.thread_count += process.thread_count;
         self.figures.add_grouped(&process.figures, by);
     }

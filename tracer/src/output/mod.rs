@@ -1,15 +1,20 @@
 //! Turns the model into text, and gets it to where it goes.
 
+pub mod csv;
 pub mod destination;
+pub mod diff;
 pub mod dump;
 pub mod events;
+pub mod findings;
 pub mod grid;
+pub mod html;
 pub mod json;
 pub mod queue;
 pub mod ranges;
 pub mod stat;
 pub mod table;
 pub mod text;
+pub mod timeline;
 pub mod units;
 
 use anyhow::Result;

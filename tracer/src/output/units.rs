@@ -1,5 +1,10 @@
 //! Numbers as people read them: three digits and a unit.
 
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use crate::model::{SortKey, Unit};
+
 fn scaled(value: u64, steps: &[(f64, &str)]) -> String {
     let value = value as f64;
     // A unit takes over where the one before would round up to it.
@@ -45,6 +50,24 @@ pub fn bytes(n: u64) -> String {
             (MIB * KIB, " GiB"),
         ],
     )
+}
+
+/// A row's figure in its own unit, with a dash for 0.
+pub fn figure(key: SortKey, value: Option<u64>) -> String {
+    match (key, value) {
+        (_, None) => "n/a".into(),
+        (_, Some(0)) => "-".into(),
+        (SortKey::Switches, Some(n)) => count(n),
+        (SortKey::Field(field), Some(n)) if field.unit() == Unit::Count => count(n),
+        (_, Some(ns)) => duration(ns),
+    }
+}
+
+/// A time in the local zone, in a `strftime` format.
+pub fn local(time: Timestamp, format: &str) -> String {
+    time.to_zoned(TimeZone::system())
+        .strftime(format)
+        .to_string()
 }
 
 /// A share from 0 to 1. Small ones keep their digits.

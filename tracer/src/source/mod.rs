@@ -3,3 +3,4 @@
 pub mod live;
 pub mod perf;
 mod rows;
+pub mod stored;

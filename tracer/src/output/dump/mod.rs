@@ -2,12 +2,14 @@
 
 mod blame;
 mod figures;
+mod report;
 mod schema_1;
 
 use std::io::Write;
 
 use anyhow::Result;
 
+pub use self::report::write_report;
 pub use self::schema_1::Dump;
 use super::{Output, json};
 use crate::analysis;

@@ -1,11 +1,12 @@
 //! The file format. Fields may be added, but never renamed, removed or given another meaning.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::figures::{Count, Figures, counters};
+use super::report::Conclusions;
 use crate::model::{self, By, Interval};
 
 /// One interval of tracer's ledger. Times are nanoseconds, and cover this interval alone.
@@ -32,10 +33,13 @@ pub struct Dump<'a> {
     /// With `-L`, `-t` or `--by thread`.
     #[serde(skip_serializing_if = "Option::is_none")]
     threads: Option<Vec<Thread<'a>>>,
-    cpus: Vec<Cpu>,
+    cpus: Vec<Cpu<'a>>,
     #[serde(rename = "self")]
     own_cost: Option<OwnCost<'a>>,
     health: Health<'a>,
+    /// Only in a report.
+    #[serde(flatten)]
+    pub(super) conclusions: Option<Conclusions<'a>>,
 }
 
 /// The flags that chose and shaped the rows. Empty when every process has a row.
@@ -65,6 +69,9 @@ struct Selection<'a> {
 /// The sum of a process's threads, the dead ones included.
 #[derive(Serialize, JsonSchema)]
 struct Process<'a> {
+    /// Only in a report over several hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<&'a str>,
     pid: u32,
     /// The parent when the process was first seen, or when it last called exec.
     ppid: u32,
@@ -79,12 +86,18 @@ struct Process<'a> {
     thread_count: u64,
     /// Those of them that were born in it.
     threads_started: u64,
+    /// Only in a report of very many processes, where one row sums those that exited under one name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    process_count: Option<u64>,
     #[serde(flatten)]
     figures: Figures<'a>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Thread<'a> {
+    /// Only in a report over several hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<&'a str>,
     tid: u32,
     pid: u32,
     start_us: u64,
@@ -102,6 +115,9 @@ struct Thread<'a> {
 
 #[derive(Serialize, JsonSchema)]
 struct Group<'a> {
+    /// Only in a report over several hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<&'a str>,
     /// A process name or a cgroup path.
     key: &'a str,
     process_count: u64,
@@ -112,7 +128,10 @@ struct Group<'a> {
 
 /// The three times add up to `interval_ns`.
 #[derive(Serialize, JsonSchema)]
-struct Cpu {
+struct Cpu<'a> {
+    /// Only in a report over several hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<&'a str>,
     cpu: u32,
     busy_ns: u64,
     idle_ns: u64,
@@ -159,7 +178,17 @@ impl<'a> Dump<'a> {
         selection: &'a model::Selection,
     ) -> Self {
         let processes = || interval.processes.iter().map(Process::new).collect();
-        let threads = || interval.threads.iter().map(Thread::new).collect();
+        let hosts: HashMap<_, _> = (interval.processes.iter())
+            .filter_map(|p| Some((p.key, p.host.as_deref()?)))
+            .collect();
+        let thread = |row: &'a model::Thread| Thread::new(row, hosts.get(&row.process).copied());
+        let threads = || interval.threads.iter().map(thread).collect();
+        let cpu = |(at, cpu)| {
+            Cpu::new(
+                cpu,
+                interval.cpu_hosts.get(at).map(|host: &model::Name| &**host),
+            )
+        };
         Self {
             schema: 1,
             host: &interval.origin.host,
@@ -172,9 +201,10 @@ impl<'a> Dump<'a> {
             processes: groups.is_none().then(processes),
             groups: groups.map(|groups| groups.iter().map(Group::new).collect()),
             threads: selection.wants_threads().then(threads),
-            cpus: interval.cpus.iter().map(Cpu::new).collect(),
+            cpus: interval.cpus.iter().enumerate().map(cpu).collect(),
             own_cost: interval.own_cost.as_ref().map(OwnCost::new),
             health: Health::new(&interval.health),
+            conclusions: None,
         }
     }
 }
@@ -199,6 +229,7 @@ impl<'a> Selection<'a> {
 impl<'a> Process<'a> {
     fn new(process: &'a model::Process) -> Self {
         Self {
+            host: process.host.as_deref(),
             pid: process.key.pid.0,
             ppid: process.ppid.0,
             start_us: process.key.start_us,
@@ -207,14 +238,16 @@ impl<'a> Process<'a> {
             exited: process.exited,
             thread_count: process.thread_count,
             threads_started: process.threads_started,
+            process_count: (process.others > 0).then_some(process.others + 1),
             figures: Figures::new(&process.figures),
         }
     }
 }
 
 impl<'a> Thread<'a> {
-    fn new(thread: &'a model::Thread) -> Self {
+    fn new(thread: &'a model::Thread, host: Option<&'a str>) -> Self {
         Self {
+            host,
             tid: thread.tid.0,
             pid: thread.process.pid.0,
             start_us: thread.start_us,
@@ -231,6 +264,7 @@ impl<'a> Thread<'a> {
 impl<'a> Group<'a> {
     fn new(group: &'a model::Group) -> Self {
         Self {
+            host: group.host.as_deref(),
             key: &group.key,
             process_count: group.process_count,
             thread_count: group.thread_count,
@@ -239,9 +273,10 @@ impl<'a> Group<'a> {
     }
 }
 
-impl Cpu {
-    fn new(cpu: &model::Cpu) -> Self {
+impl<'a> Cpu<'a> {
+    fn new(cpu: &model::Cpu, host: Option<&'a str>) -> Self {
         Self {
+            host,
             cpu: cpu.cpu,
             busy_ns: cpu.busy_ns,
             idle_ns: cpu.idle_ns,

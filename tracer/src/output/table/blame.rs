@@ -49,7 +49,7 @@ pub fn render(lines: &[Line], length_ns: u64, screen: Screen) -> String {
     }
 }
 
-fn subject(line: &Line) -> String {
+pub fn subject(line: &Line) -> String {
     let id = line.id.map(|id| format!(" ({id})"));
     format!("{}{}", line.name.trim_start(), id.unwrap_or_default())
 }

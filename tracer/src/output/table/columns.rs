@@ -2,9 +2,9 @@
 
 use super::Span;
 use super::lines::Line;
-use crate::model::{By, Field, Selection, SortKey, Unit};
+use crate::model::{By, Field, Selection, SortKey};
 use crate::output::grid::{Column, Style};
-use crate::output::units::{count, duration, percent};
+use crate::output::units::{count, duration, figure, percent};
 
 /// When a column is worth its room.
 #[derive(PartialEq)]
@@ -46,6 +46,12 @@ pub fn of(lines: &[Line], length_ns: u64, selection: &Selection, span: Span) -> 
     let plain = |text: String| (text, Style::Plain);
     let by = selection.by.unwrap_or_default();
     let mut columns = Vec::new();
+    if lines.iter().any(|line| line.host.is_some()) {
+        let hosts = lines
+            .iter()
+            .map(|line| line.host.as_deref().unwrap_or("").to_owned());
+        columns.push(Column::text("HOST", 88, hosts));
+    }
     if matches!(by, By::Process | By::Thread) {
         let ids = lines.iter().map(|line| line.id.map(|id| id.to_string()));
         let heading = if by == By::Thread { "TID" } else { "PID" };
@@ -115,18 +121,16 @@ pub fn of(lines: &[Line], length_ns: u64, selection: &Selection, span: Span) -> 
 
 fn cell(key: SortKey, value: Option<u64>, length_ns: u64) -> (String, Style) {
     use Field::{Blocked, Iowait, Runqueue, Throttled};
-    match (key, value) {
-        (_, None) => ("n/a".into(), Style::Dim),
-        (_, Some(0)) => ("-".into(), Style::Dim),
-        (SortKey::Switches, Some(n)) => (count(n), Style::Plain),
-        (SortKey::Field(field), Some(n)) if field.unit() == Unit::Count => (count(n), Style::Plain),
+    let style = match (key, value) {
+        (_, None | Some(0)) => Style::Dim,
         (SortKey::Field(Runqueue | Throttled | Blocked | Iowait), Some(ns))
             if ns > length_ns / 10 =>
         {
-            (duration(ns), Style::Warning)
+            Style::Warning
         }
-        (_, Some(ns)) => (duration(ns), Style::Plain),
-    }
+        _ => Style::Plain,
+    };
+    (figure(key, value), style)
 }
 
 /// A count that was scaled for multiplexing is marked with its share of the time.

@@ -14,6 +14,7 @@ pub struct Line {
     pub id: Option<u32>,
     pub name: Name,
     pub cgroup: Option<Name>,
+    pub host: Option<Name>,
     pub thread_count: u64,
     pub state: Option<ThreadState>,
     pub figures: Figures,
@@ -37,7 +38,12 @@ pub fn of(summary: &Summary, selection: &Selection) -> Vec<Line> {
     let total = &summary.total;
     let by = selection.by.unwrap_or_default();
     if by == By::Thread {
-        return top(total.threads.iter().map(thread).collect(), selection, "");
+        let hosts: HashMap<_, _> = total.processes.iter().map(|p| (p.key, &p.host)).collect();
+        let line = |row: &Thread| Line {
+            host: hosts.get(&row.process).and_then(|&host| host.clone()),
+            ..thread(row)
+        };
+        return top(total.threads.iter().map(line).collect(), selection, "");
     }
     let folds = summary.folds.iter();
     let counted = total.processes.iter().map(|process| (process, 1));
@@ -88,6 +94,7 @@ fn process(process: &Process) -> Line {
             false => process.comm.clone(),
         },
         cgroup: process.cgroup.clone(),
+        host: process.host.clone(),
         thread_count: process.thread_count,
         state: None,
         figures: process.figures.clone(),
@@ -132,6 +139,7 @@ fn group(group: Group) -> Line {
             1 => group.key,
             count => format!("{} ×{count}", group.key).into(),
         },
+        host: group.host,
         thread_count: group.thread_count,
         figures: group.figures,
         ..Line::default()

@@ -1,9 +1,9 @@
 //! The ledger as a table for people: one for each interval, and a summary at the end.
 
-mod blame;
+pub mod blame;
 mod columns;
-mod header;
-mod lines;
+pub mod header;
+pub mod lines;
 
 use std::io::Write;
 

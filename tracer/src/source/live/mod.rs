@@ -275,6 +275,7 @@ impl Live {
             cpus: self.cpus.collect(window.end_ns),
             own_cost: Some(self.meter.read(&mut health)?),
             health,
+            ..Interval::default()
         };
         self.threads.extras.finish(&mut interval)?;
         note_missing(&mut interval);

@@ -105,6 +105,7 @@ impl Threads {
                 process: ProcessKey {
                     pid: Pid(identity.pid),
                     start_us: identity.process_start_ns / 1000,
+                    boot: 0,
                 },
                 ppid: Pid(identity.ppid),
                 comm: &known.comm,

@@ -19,6 +19,7 @@ pub(super) struct Window<R> {
     buffer: Box<[u8]>,
     start: usize,
     end: usize,
+    was_cut: bool,
 }
 
 impl<R: Read> Window<R> {
@@ -28,6 +29,7 @@ impl<R: Read> Window<R> {
             buffer: vec![0; WINDOW_BYTES].into(),
             start: 0,
             end: 0,
+            was_cut: false,
         }
     }
 
@@ -52,7 +54,10 @@ impl<R: Read> Window<R> {
                 Ok(0) => break,
                 Ok(read) => self.end += read,
                 // How decompressors say that their input was cut short.
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => break,
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    self.was_cut = true;
+                    break;
+                }
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }
@@ -97,7 +102,7 @@ impl Read for Inflater {
 }
 
 /// A recording's bytes, after any compression of the whole file is undone.
-pub(super) struct Input {
+pub struct Input {
     file: Arc<File>,
     /// The size on disk, unless it is a pipe.
     file_len: Option<u64>,
@@ -149,6 +154,11 @@ impl Input {
         self.file_len.is_some() && !self.compressed
     }
 
+    /// Whether a compressed stream has turned out to end within a frame.
+    pub fn was_cut(&self) -> bool {
+        self.window.was_cut
+    }
+
     pub fn position(&self) -> u64 {
         self.position
     }
@@ -161,6 +171,12 @@ impl Input {
     #[inline]
     pub fn peek(&mut self, len: usize) -> io::Result<&[u8]> {
         self.window.peek(len)
+    }
+
+    /// As many bytes as are at hand. It is empty only at the end.
+    pub fn available(&mut self) -> io::Result<&[u8]> {
+        self.window
+            .peek((self.window.end - self.window.start).max(1))
     }
 
     #[inline]

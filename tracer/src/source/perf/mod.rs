@@ -3,7 +3,7 @@
 pub(crate) mod attr;
 pub(crate) mod bytes;
 mod header;
-mod input;
+pub(crate) mod input;
 pub(crate) mod ledger;
 pub(crate) mod maps;
 pub(crate) mod metadata;

@@ -89,6 +89,10 @@ impl Reader {
     }
 
     pub fn new(file: File) -> Result<Self> {
+        Self::of(Input::new(file)?)
+    }
+
+    pub fn of(input: Input) -> Result<Self> {
         let Opened {
             input,
             order,
@@ -96,7 +100,7 @@ impl Reader {
             data_end,
             is_simpleperf,
             warnings,
-        } = header::open(Input::new(file)?)?;
+        } = header::open(input)?;
         let queue = Queue::new(order);
         let mut reader = Self {
             input,

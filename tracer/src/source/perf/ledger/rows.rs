@@ -92,6 +92,7 @@ fn add_rows(interval: &mut Interval, replay: &mut Replay, window: Window, keeps_
         let process = ProcessKey {
             pid,
             start_us: *latest_with_pid.entry(pid).or_default(),
+            boot: 0,
         };
         let leader_comm = leaderless.entry(process).or_insert(family.comm.clone());
         leader_comm.take_if(|_| is_leader);

@@ -1,0 +1,79 @@
+//! What changed between two totals, by name or by cgroup, and per second.
+
+use std::collections::BTreeMap;
+
+use super::{Moment, group};
+use crate::model::{By, Field, Figures, Interval, Name, SortKey};
+
+pub struct Change {
+    pub key: Name,
+    /// Before and after. A side on which the key had no process is missing.
+    pub sides: [Option<Figures>; 2],
+}
+
+pub struct Diff {
+    pub by: By,
+    pub lengths_ns: [u64; 2],
+    pub changes: Vec<Change>,
+}
+
+impl Diff {
+    /// The largest change in `key` comes first. By default that is the sum of the changes in the active states.
+    pub fn new(totals: [&Interval; 2], by: By, key: SortKey) -> Self {
+        let mut sides: BTreeMap<Name, [Option<Figures>; 2]> = BTreeMap::new();
+        for (side, total) in totals.into_iter().enumerate() {
+            for group in group(total.processes.iter().map(|p| (p, 1)), by).unwrap_or_default() {
+                sides.entry(group.key).or_default()[side]
+                    .get_or_insert_default()
+                    .add(&group.figures);
+            }
+        }
+        let mut diff = Self {
+            by,
+            lengths_ns: totals.map(|total| total.length_ns),
+            changes: Vec::new(),
+        };
+        let size = |change: &Change, key| diff.growth(change, key).map_or(0.0, f64::abs);
+        let mut changes: Vec<_> = (sides.into_iter().map(|(key, sides)| Change { key, sides }))
+            .map(|change| match key {
+                SortKey::Active => (
+                    Moment::STATES
+                        .map(|state| size(&change, SortKey::Field(state)))
+                        .iter()
+                        .sum(),
+                    change,
+                ),
+                key => (size(&change, key), change),
+            })
+            .collect();
+        changes.sort_by(|a: &(f64, _), b| b.0.total_cmp(&a.0));
+        diff.changes = changes.into_iter().map(|sized| sized.1).collect();
+        diff
+    }
+
+    /// A figure before and after: per second if it adds up, and as it is if it is a latency.
+    pub fn values(&self, change: &Change, key: SortKey) -> [Option<f64>; 2] {
+        [0, 1].map(|side| {
+            let value = change.sides[side]
+                .as_ref()
+                .map_or(Some(0), |figures| key.figure(figures))? as f64;
+            Some(match key {
+                SortKey::MaxWait | SortKey::P99Wait => value,
+                _ => value * 1e9 / self.lengths_ns[side].max(1) as f64,
+            })
+        })
+    }
+
+    pub fn growth(&self, change: &Change, key: SortKey) -> Option<f64> {
+        let [before, after] = self.values(change, key);
+        Some(after? - before?)
+    }
+
+    /// Every figure that is compared.
+    pub fn keys() -> impl Iterator<Item = SortKey> {
+        Field::ALL
+            .map(SortKey::Field)
+            .into_iter()
+            .chain([SortKey::P99Wait, SortKey::MaxWait])
+    }
+}

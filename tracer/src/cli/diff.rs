@@ -1,0 +1,134 @@
+//! `tracer diff`: what changed between two recordings, or two windows of one.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+
+use super::Usage;
+use super::flags::{Out, Shape, Tabular, Watch};
+use super::inputs::{Inputs, Period};
+use super::when::When;
+use crate::analysis::{Diff, Digest};
+use crate::model::{By, Selection, SortKey};
+use crate::output::diff;
+use crate::output::findings::Verdict;
+
+const DEFAULT_TOP: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The recording before: a file, a directory, or `-` for standard input
+    a: PathBuf,
+    /// The recording after [default: A again]
+    #[arg(required_unless_present_any = ["at", "before", "after"])]
+    b: Option<PathBuf>,
+    /// Compare what came before this time with what came after
+    #[arg(long, value_name = "TIME", conflicts_with_all = ["before", "after"], allow_hyphen_values = true)]
+    at: Option<When>,
+    /// The window of A, such as 14:00..14:05. Either end may be left out
+    #[arg(long, value_name = "FROM..TO", value_parser = range, allow_hyphen_values = true)]
+    before: Option<Period>,
+    /// The window of B
+    #[arg(long, value_name = "FROM..TO", value_parser = range, allow_hyphen_values = true)]
+    after: Option<Period>,
+    #[command(flatten)]
+    period: Period,
+    #[command(flatten)]
+    watch: Watch,
+    #[command(flatten)]
+    shape: Shape,
+    #[command(flatten)]
+    out: Out<Tabular>,
+}
+
+fn range(text: &str) -> Result<Period, String> {
+    let (from, to) = text
+        .split_once("..")
+        .ok_or("give two times, as in 14:00..14:05")?;
+    let end = |text: &str| (!text.trim().is_empty()).then(|| text.parse()).transpose();
+    Ok(Period {
+        since: end(from)?,
+        until: end(to)?,
+    })
+}
+
+impl Args {
+    fn periods(&self) -> [Period; 2] {
+        let cuts = [
+            Period {
+                since: None,
+                until: self.at.clone(),
+            },
+            Period {
+                since: self.at.clone(),
+                until: None,
+            },
+        ];
+        let [before, after] = cuts;
+        [(&self.before, before), (&self.after, after)].map(|(given, cut)| {
+            let own = given.clone().unwrap_or(cut);
+            Period {
+                since: own.since.or(self.period.since.clone()),
+                until: own.until.or(self.period.until.clone()),
+            }
+        })
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let format = args.out.format(false)?;
+    let (by, sort) = (
+        args.shape.by.unwrap_or(By::Comm),
+        args.shape.sort.unwrap_or_default(),
+    );
+    if matches!(by, By::Process | By::Thread)
+        || args.shape.threads
+        || matches!(sort, SortKey::Pid | SortKey::Comm)
+    {
+        bail!(Usage("ids differ between recordings: diff goes --by comm or --by cgroup, and sorts by a figure".into()));
+    }
+    let selection = Selection {
+        by: Some(by),
+        ..args.watch.selection()
+    };
+    let side = |inputs: &mut Inputs, period, name| -> Result<_> {
+        let (report, account) = inputs
+            .digest(period, &selection, Digest::new(&selection))
+            .context(name)?;
+        for caveat in Verdict::new(&report, &account, "").caveats {
+            crate::say(format_args!("tracer: {name}: {caveat}"));
+        }
+        Ok(report.total)
+    };
+    let periods = args.periods();
+    let mut inputs = Inputs::open(std::slice::from_ref(&args.a))?;
+    let other = args
+        .b
+        .clone()
+        .filter(|b| *b != args.a || matches!(inputs, Inputs::Perf(_)));
+    if let (Inputs::Dumps(archive), None) = (&mut inputs, &other) {
+        archive.keep()?;
+    }
+    let before = side(&mut inputs, &periods[0], "before")?;
+    if let Some(b) = other {
+        inputs = Inputs::open(&[b])?;
+    }
+    let after = side(&mut inputs, &periods[1], "after")?;
+
+    let mut diff = Diff::new([&before, &after], by, sort);
+    let default_top = if format == Tabular::Table {
+        DEFAULT_TOP
+    } else {
+        usize::MAX
+    };
+    diff.changes.truncate(args.shape.top.unwrap_or(default_top));
+    let mut to = args.out.open(false)?;
+    match format {
+        Tabular::Table => to.write_all(diff::render(&diff, sort, to.screen()).as_bytes())?,
+        Tabular::Json => diff::write_json(to, &diff)?,
+        Tabular::Csv => diff::write_csv(to, &diff)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

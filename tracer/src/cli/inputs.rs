@@ -1,0 +1,153 @@
+//! The recordings that `report`, `diff` and `top -i` read: dumps, or perf.data files.
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::when::When;
+use super::{Usage, recording};
+use crate::analysis::{Digest, Report};
+use crate::model::{By, Interval, Selection, Window};
+use crate::output::findings::between;
+use crate::source::perf::{self, Reader};
+use crate::source::stored::{self, Account, Archive, Kind, Stored};
+
+/// A part of a recording.
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Time")]
+pub struct Period {
+    /// Only intervals that end after this time, such as 14:30, '2026-12-25 14:30' or '10m ago'
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    pub since: Option<When>,
+    /// Only intervals that end by this time
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    pub until: Option<When>,
+}
+
+pub enum Inputs {
+    Dumps(Archive),
+    Perf(Vec<Stored>),
+}
+
+impl Inputs {
+    pub fn open(paths: &[PathBuf]) -> Result<Self> {
+        if paths.contains(&"-".into()) && io::stdin().is_terminal() {
+            bail!(Usage(
+                "standard input is a terminal: pipe a recording in, or name a file".into()
+            ));
+        }
+        let files = stored::find(paths)?;
+        match files.iter().filter(|file| file.kind == Kind::Perf).count() {
+            0 => Ok(Self::Dumps(Archive::new(files))),
+            count if count == files.len() => Ok(Self::Perf(files)),
+            _ => bail!("dumps and perf.data files don't add up: report each kind alone"),
+        }
+    }
+
+    /// Feeds the period's intervals to `digest`, which was made with `selection`.
+    pub fn digest(
+        &mut self,
+        period: &Period,
+        selection: &Selection,
+        mut digest: Digest,
+    ) -> Result<(Report, Account)> {
+        let account = match self {
+            Self::Dumps(archive) => read_dumps(archive, period, selection, &mut digest)?,
+            Self::Perf(_) if period.since.is_some() || period.until.is_some() => {
+                bail!(Usage(
+                    "a perf.data file is one interval, so it can't be cut by time".into()
+                ))
+            }
+            Self::Perf(files) => {
+                recording::refuse_cgroups(selection)?;
+                for file in &mut *files {
+                    digest.add(import(file, selection)?);
+                }
+                Account {
+                    intervals: files.len() as u64,
+                    ..Account::default()
+                }
+            }
+        };
+        let report = digest.finish();
+        if report.total.processes.is_empty() {
+            crate::say("tracer: warning: no process in it is selected");
+        } else if selection.wants_threads() && report.total.threads.is_empty() {
+            crate::say("tracer: warning: the dumps have no threads: record with -L");
+        }
+        Ok((report, account))
+    }
+}
+
+fn import(file: &mut Stored, selection: &Selection) -> Result<Interval> {
+    let path: &Path = &file.path;
+    let mut reader = match file.stream.take() {
+        Some(input) => {
+            Reader::of(input).with_context(|| format!("cannot read {}", path.display()))?
+        }
+        None => recording::open(path, false)?,
+    };
+    let interval = perf::ledger::import(&mut reader, selection);
+    recording::close(reader, path);
+    interval.with_context(|| path.display().to_string())
+}
+
+fn window(archive: &mut Archive, period: &Period) -> Result<Window> {
+    let mut ends = period.since.iter().chain(&period.until);
+    let span = match ends.any(|when| matches!(when, When::Clock(..))) {
+        true => archive.span()?.context("the input has no whole dump")?,
+        false => Default::default(),
+    };
+    let until = period.until.as_ref().map(|when| when.within(span));
+    // In `--since 23:00 --until 01:00`, the first is on the day before the second.
+    let before_until = (span.0, until.unwrap_or(span.1).clamp(span.0, span.1));
+    let since = period.since.as_ref().map(|when| when.within(before_until));
+    if let Some((since, until)) = since.zip(until).filter(|(since, until)| since >= until) {
+        bail!(Usage(format!(
+            "the window ends before it starts: {}",
+            between(since, until)
+        )));
+    }
+    Ok(Window { since, until })
+}
+
+fn read_dumps(
+    archive: &mut Archive,
+    period: &Period,
+    selection: &Selection,
+    digest: &mut Digest,
+) -> Result<Account> {
+    let window = window(archive, period)?;
+    let account = archive.read(window, |interval| {
+        if let Some(by) = interval.grouped {
+            let narrows_by_other = if by == By::Comm {
+                !selection.cgroups.is_empty()
+            } else {
+                selection.comm.is_some()
+            };
+            let fits = digest.by().is_none_or(|wanted| wanted == by)
+                && !selection.has_ids()
+                && !narrows_by_other;
+            ensure!(
+                fits,
+                "it was written with --by {0}, so its rows can be chosen and grouped only by {0}",
+                by.word()
+            );
+        }
+        digest.add(interval);
+        Ok(())
+    })?;
+    if account.intervals > 0 {
+        return Ok(account);
+    }
+    // A pipe has been used up by now.
+    match archive.span().ok().flatten() {
+        _ if window.is_whole() => bail!("the input has no whole dump"),
+        Some((first, last)) => bail!(
+            "no interval ends in that window: the recording's end from {}",
+            between(first, last)
+        ),
+        None => bail!("no interval ends in that window"),
+    }
+}

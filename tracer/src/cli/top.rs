@@ -1,0 +1,120 @@
+//! `tracer top`: the ledger on a live screen, or a replay.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+use super::Usage;
+use super::child::Child;
+use super::flags::{Launch, Shape, Timing, Watch};
+use super::inputs::Inputs;
+use super::sampler::{Sampler, Tuning};
+use super::signals::Stop;
+use super::when::When;
+use crate::model::Selection;
+use crate::source::live::Options;
+use crate::source::stored::Replay;
+use crate::tui::{App, Console, Tape};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Replay dumps: a file, a directory, or `-` for standard input; may be repeated
+    #[arg(short, long, value_name = "FILE")]
+    input: Vec<PathBuf>,
+    /// Start the replay at this time
+    #[arg(
+        long,
+        value_name = "TIME",
+        requires = "input",
+        allow_hyphen_values = true
+    )]
+    since: Option<When>,
+    /// Leave out who held the CPU and who woke whom, which makes each switch cheaper
+    #[arg(long, conflicts_with = "input")]
+    no_blame: bool,
+    #[command(flatten)]
+    watch: Watch,
+    #[command(flatten)]
+    shape: Shape,
+    #[command(flatten)]
+    timing: Timing,
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    if !io::stdout().is_terminal() {
+        bail!(Usage(
+            "top needs a terminal: for a pipe or a file, use `tracer run` or `tracer report`"
+                .into()
+        ));
+    }
+    let selection = args.shape.apply(args.watch.selection());
+    match args.input.is_empty() {
+        true => watch(&args, selection).await,
+        false => replay(&args, selection).await,
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+async fn watch(args: &Args, selection: Selection) -> Result<()> {
+    let options = Options {
+        blame: !args.no_blame,
+        ..args.tuning.options()
+    };
+    let with_threads = Selection {
+        threads: true,
+        ..selection.clone()
+    };
+    let mut sampler = Sampler::start(&options, &with_threads, args.timing.schedule())?;
+    let mut no_child = Child::start(
+        &Launch {
+            command: Vec::new(),
+        },
+        false,
+    )?;
+    crate::say("Tracing. Press ? for help, and q to end.");
+    let mut app = App::new(Tape::live(), &selection, |text, span| {
+        Ok(text.parse::<When>()?.within(span))
+    });
+    let mut console = Console::open()?;
+    while !app.is_done {
+        console.draw(&app)?;
+        tokio::select! {
+            interval = sampler.next(&mut no_child) => match interval? {
+                Some(interval) => app.tape.append(interval),
+                None => break,
+            },
+            key = console.key() => key?.map_or(Ok(()), |key| app.press(key))?,
+        }
+    }
+    Ok(())
+}
+
+async fn replay(args: &Args, selection: Selection) -> Result<()> {
+    let Inputs::Dumps(archive) = Inputs::open(&args.input)? else {
+        bail!("a perf.data file has no intervals to replay: use `tracer report`");
+    };
+    let mut tape = Tape::stored(Replay::new(archive)?, selection.clone())?;
+    if let Some((since, span)) = args.since.as_ref().zip(tape.span()) {
+        tape.jump(since.within(span))?;
+    }
+    let mut app = App::new(tape, &selection, |text, span| {
+        Ok(text.parse::<When>()?.within(span))
+    });
+    let mut stop = Stop::listen()?;
+    let mut ticks = tokio::time::interval(args.timing.schedule().interval);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut console = Console::open()?;
+    while !app.is_done {
+        console.draw(&app)?;
+        tokio::select! {
+            _ = ticks.tick(), if !app.tape.is_paused => app.tape.step(1)?,
+            key = console.key() => key?.map_or(Ok(()), |key| app.press(key))?,
+            () = stop.requested() => break,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,216 @@
+//! Dumps that `tracer run` wrote, in files, directories or a pipe.
+
+mod coverage;
+mod dump;
+mod files;
+mod head;
+mod records;
+mod replay;
+mod row;
+mod search;
+
+use std::fmt::Display;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+
+use self::coverage::Coverage;
+pub use self::coverage::{Account, Seam};
+use self::dump::Decoder;
+pub use self::files::{Kind, Stored, find};
+use self::head::{Head, NewerSchema};
+use self::records::Records;
+pub use self::replay::Replay;
+use crate::model::{Interval, Window};
+
+/// A file with more damaged lines in a row than this holds something other than dumps.
+const MAX_DAMAGED_IN_A_ROW: u64 = 20;
+/// Damaged lines past this many are only counted.
+const MAX_WARNINGS: u64 = 5;
+
+fn warn(path: &Path, message: impl Display) {
+    crate::say(format_args!(
+        "tracer: warning: {}: {message}",
+        path.display()
+    ));
+}
+
+/// Files of dumps, each run's in the order of time.
+pub struct Archive(Vec<Stored>);
+
+impl Archive {
+    pub fn new(mut files: Vec<Stored>) -> Self {
+        files.sort_by_key(|file| file.first.as_ref().map_or(Timestamp::MAX, |head| head.end));
+        Self(files)
+    }
+
+    /// Makes it possible to read more than once, even from a pipe.
+    pub fn keep(&mut self) -> Result<()> {
+        self.0.iter_mut().try_for_each(Stored::keep)
+    }
+
+    /// The ends of the first and the last interval.
+    pub fn span(&mut self) -> Result<Option<(Timestamp, Timestamp)>> {
+        self.keep()?;
+        let mut span: Option<(Timestamp, Timestamp)> = None;
+        let mut include = |end| {
+            span = Some(span.map_or((end, end), |(first, last)| (first.min(end), last.max(end))))
+        };
+        for at in 0..self.0.len() {
+            let is_continued = self.neighbours(at)[1].is_some();
+            let file = &mut self.0[at];
+            file.first.iter().for_each(|head| include(head.end));
+            if is_continued && !file.is_plain {
+                continue;
+            }
+            let has_first = file.first.is_some();
+            file.read(|records, _| {
+                if has_first && let Some((_, last)) = search::survey(records)? {
+                    include(last.end);
+                    return Ok(());
+                }
+                while records.advance()? {
+                    Head::parse(&records.text)
+                        .into_iter()
+                        .for_each(|head| include(head.end));
+                }
+                Ok(())
+            })?;
+        }
+        Ok(span)
+    }
+
+    /// Gives each interval in the window to `take`, once.
+    pub fn read(
+        &mut self,
+        window: Window,
+        mut take: impl FnMut(Interval) -> Result<()>,
+    ) -> Result<Account> {
+        let mut reading = Reading {
+            window,
+            ..Reading::default()
+        };
+        for at in 0..self.0.len() {
+            if !window.is_whole() {
+                let [before, after] = self.neighbours(at);
+                if self.0[at].is_outside(window, before, after) {
+                    continue;
+                }
+            }
+            self.0[at].read(|records, path| reading.read(records, path, &mut take))?;
+        }
+        reading.coverage.settle(&mut reading.account);
+        Ok(Account {
+            top: reading.decoder.top,
+            ..reading.account
+        })
+    }
+
+    /// The first dumps of the files that come before and after one, in its run.
+    fn neighbours(&self, at: usize) -> [Option<&Head>; 2] {
+        let run = self.0[at].first.as_ref().map(|head| &head.run);
+        let is_of_run = |head: &&Head| Some(&head.run) == run;
+        let before = self.0[..at]
+            .iter()
+            .rev()
+            .filter_map(|file| file.first.as_ref())
+            .find(is_of_run);
+        let after = self.0[at + 1..]
+            .iter()
+            .filter_map(|file| file.first.as_ref())
+            .find(is_of_run);
+        [before, after]
+    }
+}
+
+#[derive(Default)]
+struct Reading {
+    window: Window,
+    decoder: Decoder,
+    coverage: Coverage,
+    account: Account,
+}
+
+impl Reading {
+    fn read(
+        &mut self,
+        records: &mut Records,
+        path: &Path,
+        take: &mut impl FnMut(Interval) -> Result<()>,
+    ) -> Result<()> {
+        let survey = match self.window.is_whole() {
+            true => None,
+            false => search::survey(records)?,
+        };
+        if let Some((len, _)) = survey {
+            search::skip_to(records, len, self.window)?;
+        }
+        let mut damaged_in_a_row = 0;
+        while records.advance()? {
+            let mut outcome = self.decode(&records.text);
+            if let Err(error) = outcome {
+                ensure!(!error.is::<NewerSchema>(), "{}: {error}", records.place());
+                damaged_in_a_row += 1;
+                ensure!(
+                    damaged_in_a_row <= MAX_DAMAGED_IN_A_ROW,
+                    "it doesn't hold dumps: {}: {error:#}",
+                    records.place()
+                );
+                self.skip(path, &records.place(), &error);
+                // After a crash, the next run's first dump may be on the same line as the torn one.
+                let glued =
+                    memchr::memmem::rfind(&records.text, b"{\"schema\"").filter(|&at| at > 0);
+                outcome = glued.map_or(Err(error), |at| self.decode(&records.text[at..]));
+            }
+            let Ok((end, interval)) = outcome else {
+                continue;
+            };
+            damaged_in_a_row = 0;
+            if survey.is_some() && self.window.ends_before(end) {
+                break;
+            }
+            interval.map_or(Ok(()), &mut *take)?;
+        }
+        if records.input.was_cut() && damaged_in_a_row == 0 {
+            self.account.damaged += 1;
+            warn(
+                path,
+                "its last compressed frame is cut short, so its last dumps may be missing",
+            );
+        }
+        Ok(())
+    }
+
+    /// A dump's end, and its interval if that is wanted and new.
+    fn decode(&mut self, text: &[u8]) -> Result<(Timestamp, Option<Interval>)> {
+        let head = Head::parse(text)?;
+        if !self.window.holds(head.end) {
+            return Ok((head.end, None));
+        }
+        if self.coverage.has(&head) && records::bare(text).ends_with(b"}") {
+            self.account.duplicates += 1;
+            return Ok((head.end, None));
+        }
+        let interval = self.decoder.decode(text, &head)?;
+        self.coverage.add(&head, &interval);
+        self.account.intervals += 1;
+        Ok((head.end, Some(interval)))
+    }
+
+    fn skip(&mut self, path: &Path, place: &str, error: &anyhow::Error) {
+        self.account.damaged += 1;
+        if self.account.damaged > MAX_WARNINGS {
+            return;
+        }
+        match error.downcast_ref::<serde_json::Error>() {
+            Some(error) if error.is_eof() => {
+                warn(path, format_args!("{place} is torn, and was skipped"))
+            }
+            _ => warn(
+                path,
+                format_args!("{place} is no dump, and was skipped: {error:#}"),
+            ),
+        }
+    }
+}

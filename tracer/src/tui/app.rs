@@ -1,0 +1,170 @@
+//! What the screen shows, and what each key does to that.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::Tape;
+use super::rows::{self, Key, Row};
+use crate::analysis;
+use crate::model::{By, Field, Selection, SortKey};
+
+const SORTS: [SortKey; 8] = [
+    SortKey::Active,
+    SortKey::Field(Field::Run),
+    SortKey::Field(Field::Runqueue),
+    SortKey::Field(Field::Blocked),
+    SortKey::Field(Field::Iowait),
+    SortKey::P99Wait,
+    SortKey::Pid,
+    SortKey::Comm,
+];
+const GROUPINGS: [By; 4] = [By::Process, By::Comm, By::Cgroup, By::Thread];
+const PAGE: isize = 15;
+
+/// Reads a typed time, given the span of the tape.
+pub type ReadTime = fn(&str, (Timestamp, Timestamp)) -> Result<Timestamp, String>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Rows,
+    Help,
+    Filter,
+    Jump(String),
+}
+
+pub struct App {
+    pub tape: Tape,
+    pub is_done: bool,
+    pub(super) mode: Mode,
+    pub(super) by: By,
+    pub(super) sort: SortKey,
+    pub(super) filter: String,
+    /// The rows that were opened, the outermost first.
+    pub(super) path: Vec<Key>,
+    /// The row under the cursor, once that has been moved. It is followed as the order changes.
+    chosen: Option<Key>,
+    /// Shown until the next key.
+    pub(super) complaint: Option<String>,
+    top: Option<usize>,
+    read_time: ReadTime,
+}
+
+fn after<T: Copy + PartialEq>(cycle: &[T], present: T, steps: usize) -> T {
+    let at = cycle.iter().position(|&item| item == present);
+    cycle[at.map_or(0, |at| (at + steps) % cycle.len())]
+}
+
+impl App {
+    pub fn new(tape: Tape, selection: &Selection, read_time: ReadTime) -> Self {
+        let grouped = tape.present().and_then(|interval| interval.grouped);
+        Self {
+            by: grouped.or(selection.by).unwrap_or(if selection.threads {
+                By::Thread
+            } else {
+                By::Process
+            }),
+            tape,
+            is_done: false,
+            mode: Mode::Rows,
+            sort: selection.sort.unwrap_or_default(),
+            filter: String::new(),
+            path: Vec::new(),
+            chosen: None,
+            complaint: None,
+            top: selection.top,
+            read_time,
+        }
+    }
+
+    /// The rows in order, and the cursor's place among them.
+    pub(super) fn rows(&self) -> (Vec<Row>, usize) {
+        let mut rows = match (self.tape.present(), self.path.last()) {
+            (None, _) => Vec::new(),
+            (Some(interval), Some(whole)) => rows::parts(interval, whole),
+            (Some(interval), None) => rows::all(interval, self.by),
+        };
+        let filter = self.filter.to_lowercase();
+        rows.retain(|row| !self.path.is_empty() || row.matches(&filter));
+        analysis::sort(&mut rows, self.sort);
+        rows.truncate(self.top.unwrap_or(usize::MAX));
+        let cursor = rows
+            .iter()
+            .position(|row| Some(&row.key) == self.chosen.as_ref());
+        (rows, cursor.unwrap_or(0))
+    }
+
+    pub fn press(&mut self, key: KeyEvent) -> Result<()> {
+        self.complaint = None;
+        if key.modifiers.contains(KeyModifiers::CONTROL) {
+            self.is_done |= key.code == KeyCode::Char('c');
+            return Ok(());
+        }
+        match (&mut self.mode, key.code) {
+            (Mode::Rows, code) => return self.command(code),
+            (Mode::Filter, KeyCode::Char(c)) => self.filter.push(c),
+            (Mode::Filter, KeyCode::Backspace) => drop(self.filter.pop()),
+            (Mode::Filter, KeyCode::Esc) => (self.filter, self.mode) = (String::new(), Mode::Rows),
+            (Mode::Jump(text), KeyCode::Char(c)) => text.push(c),
+            (Mode::Jump(text), KeyCode::Backspace) => drop(text.pop()),
+            (Mode::Jump(text), KeyCode::Enter) => {
+                let time = self.tape.span().map(|span| (self.read_time)(text, span));
+                self.mode = Mode::Rows;
+                match time.transpose() {
+                    Ok(time) => time.map_or(Ok(()), |time| self.paused().jump(time))?,
+                    Err(reason) => self.complaint = Some(reason),
+                }
+            }
+            _ => self.mode = Mode::Rows,
+        }
+        Ok(())
+    }
+
+    fn paused(&mut self) -> &mut Tape {
+        self.tape.is_paused = true;
+        &mut self.tape
+    }
+
+    fn command(&mut self, code: KeyCode) -> Result<()> {
+        use KeyCode::{
+            Backspace, Char, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right, Up,
+        };
+        match code {
+            Char('q') => self.is_done = true,
+            Char('?' | 'h') => self.mode = Mode::Help,
+            Char('/') => (self.mode, self.path) = (Mode::Filter, Vec::new()),
+            Char('t') => self.mode = Mode::Jump(String::new()),
+            Char('s') => self.sort = after(&SORTS, self.sort, 1),
+            Char('S') => self.sort = after(&SORTS, self.sort, SORTS.len() - 1),
+            Char('g') => (self.by, self.path) = (after(&GROUPINGS, self.by, 1), Vec::new()),
+            Char(' ' | 'p') => self.tape.toggle_pause()?,
+            Left => self.paused().step(-1)?,
+            Right => self.paused().step(1)?,
+            Home => self.paused().go(0)?,
+            End => self.paused().go(usize::MAX)?,
+            Up | Char('k') => self.move_cursor(-1),
+            Down | Char('j') => self.move_cursor(1),
+            PageUp => self.move_cursor(-PAGE),
+            PageDown => self.move_cursor(PAGE),
+            Enter => {
+                let (rows, cursor) = self.rows();
+                self.path
+                    .extend(rows.get(cursor).map(|row| row.key.clone()));
+            }
+            Esc | Backspace if self.path.is_empty() => {
+                (self.filter, self.chosen) = (String::new(), None)
+            }
+            Esc | Backspace => self.chosen = self.path.pop(),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn move_cursor(&mut self, steps: isize) {
+        let (rows, cursor) = self.rows();
+        let row = rows
+            .get(cursor.saturating_add_signed(steps))
+            .or(rows.last());
+        self.chosen = row.map(|row| row.key.clone());
+    }
+}

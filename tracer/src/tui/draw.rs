@@ -1,0 +1,278 @@
+//! Lays the screen out. Every name passes through `inert`.
+
+use std::collections::{HashMap, HashSet};
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Color, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Paragraph, Wrap};
+
+use super::app::{App, Mode};
+use super::rows::{self, Key, Row};
+use super::tape::HISTORY;
+use crate::model::{By, Field, Figures, Interval, SLEEP_KINDS, SortKey};
+use crate::output::table::blame::causes;
+use crate::output::text::{inert, shorten};
+use crate::output::units::{duration, figure, local, percent};
+
+/// Each state has its own glyph, so the bar reads without colour too.
+const STATES: [(Field, &str, Color); 5] = [
+    (Field::Run, "█", Color::Green),
+    (Field::Runqueue, "▓", Color::Red),
+    (Field::Blocked, "▒", Color::Magenta),
+    (Field::Iowait, "░", Color::Blue),
+    (Field::Stopped, "=", Color::Gray),
+];
+const FIGURES: [(SortKey, &str); 5] = [
+    (SortKey::Field(Field::Run), "RUN"),
+    (SortKey::Field(Field::Runqueue), "RUNQ"),
+    (SortKey::Field(Field::Blocked), "BLOCKED"),
+    (SortKey::Field(Field::Iowait), "IOWAIT"),
+    (SortKey::P99Wait, "P99WAIT"),
+];
+const LEVELS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+/// The id and the figures, with the spaces between all columns.
+const FIXED_WIDTH: usize = 8 + 8 * FIGURES.len() + 2;
+
+const HELP: &str = "\
+↑ ↓ j k PgUp PgDn  move the cursor
+Enter              open a row: its blame, and its processes or threads
+Esc                close it, or clear the filter
+s S                sort by the next or the previous figure
+g                  group by process, comm, cgroup or thread
+/                  filter by name, cgroup or id
+Space p            pause, or go on
+← → Home End       step through the intervals
+t                  jump to a time, such as 14:30:05 or 2m ago
+q Ctrl-C           end
+
+Figures are times within the interval, summed over threads. A full bar is
+one thread for the whole interval, or all of a row's active time if that is
+more. HISTORY is the active time of the last intervals, on the same scale.
+
+Press any key.";
+
+pub fn draw(frame: &mut Frame, app: &App) {
+    let detail = app
+        .path
+        .last()
+        .zip(app.tape.present())
+        .map_or(Vec::new(), |(key, interval)| detail(interval, key));
+    let heights = [
+        Constraint::Length(2),
+        Constraint::Length(if detail.is_empty() { 0 } else { 7 }),
+        Constraint::Fill(1),
+        Constraint::Length(1),
+    ];
+    let [top, middle, body, bottom] = Layout::vertical(heights).areas(frame.area());
+    frame.render_widget(Paragraph::new(header(app)), top);
+    frame.render_widget(footer(app), bottom);
+    if app.mode == Mode::Help {
+        return frame.render_widget(Paragraph::new(HELP), middle.union(body));
+    }
+    frame.render_widget(Paragraph::new(detail).wrap(Wrap { trim: true }), middle);
+    frame.render_widget(Paragraph::new(table(app, body)), body);
+}
+
+fn header(app: &App) -> Vec<Line<'static>> {
+    let tape = &app.tape;
+    let state = match (tape.is_live(), tape.is_paused) {
+        (true, false) => "live".into(),
+        (true, true) => "paused".into(),
+        (false, is_paused) => format!(
+            "{} {}/{}",
+            if is_paused { "paused" } else { "playing" },
+            tape.number + 1,
+            tape.len()
+        ),
+    };
+    let mut status = Line::from(format!(" {state} ").reversed());
+    match tape.present() {
+        None => status.push_span(" waiting for the first interval"),
+        Some(interval) => {
+            let time = interval
+                .end
+                .map_or(String::new(), |end| local(end, "%F %T"));
+            let busy = interval.busy_share().map_or("n/a".into(), percent);
+            status.push_span(format!(
+                " {} · {time} · {} · CPUs {busy} busy",
+                shorten(&inert(&interval.origin.host), 16),
+                duration(interval.length_ns)
+            ));
+            if let Some(reason) = interval.health.unavailable.get("processes") {
+                status = Line::from(inert(reason).into_owned().yellow());
+            } else if !interval.health.is_complete() {
+                status.push_span(" · lost events".yellow());
+            }
+        }
+    }
+    let mut legend = Line::default();
+    for (state, glyph, color) in STATES {
+        legend.extend([glyph.fg(color), format!("{} ", state.word()).into()]);
+    }
+    legend.push_span(format!("· by {} · sort {}", app.by.word(), app.sort.word()).bold());
+    vec![status, legend]
+}
+
+fn footer(app: &App) -> Line<'static> {
+    match (&app.mode, &app.complaint) {
+        (_, Some(reason)) => inert(reason).into_owned().yellow().into(),
+        (Mode::Filter, _) => format!("Filter: {}_", inert(&app.filter)).into(),
+        (Mode::Jump(text), _) => format!("Jump to: {}_", inert(text)).into(),
+        _ if !app.filter.is_empty() => {
+            format!("Filter: {} · Esc clears · ? help", inert(&app.filter)).into()
+        }
+        _ => "? help  Enter open  s sort  g group  / filter  Space pause  ←→ step  q quit"
+            .dim()
+            .into(),
+    }
+}
+
+fn detail(interval: &Interval, key: &Key) -> Vec<Line<'static>> {
+    let Some(row) = rows::all(interval, key.by())
+        .into_iter()
+        .find(|row| row.key == *key)
+    else {
+        return vec!["The row that is open isn't in this interval. Esc closes it.".into()];
+    };
+    let state = row
+        .state
+        .map(|state| format!("{} for {}", state.word(), duration(state.ns)));
+    let place = state
+        .or(row.cgroup.as_deref().map(str::to_owned))
+        .unwrap_or_default();
+    let mut sentences = vec![format!("{} ({}) {place}", row.name, row.id)];
+    match &row.figures.blame {
+        None => sentences.push("There is no blame: record with --blame.".into()),
+        Some(blame) => {
+            let kinds = blame
+                .slept_on
+                .iter()
+                .zip(SLEEP_KINDS)
+                .filter(|kind| *kind.0 > 0);
+            let kinds: Vec<_> = kinds
+                .map(|(&ns, kind)| format!("{} in {kind}", duration(ns)))
+                .collect();
+            let parts = [
+                ("Waited", causes(&blame.waited_for, "for")),
+                ("Slept", kinds.join(", ")),
+                ("Of that", causes(&blame.woken_by, "woken by")),
+            ];
+            sentences.extend(
+                parts
+                    .into_iter()
+                    .filter(|part| !part.1.is_empty())
+                    .map(|(verb, text)| format!("{verb} {text}")),
+            );
+        }
+    }
+    if interval.threads.is_empty() && key.by() == By::Process {
+        sentences.push("There are no threads: record with -L.".into());
+    }
+    let mut lines: Vec<Line> = sentences
+        .iter()
+        .map(|text| inert(text).into_owned().into())
+        .collect();
+    lines[0] = lines[0].clone().bold();
+    lines
+}
+
+fn table(app: &App, area: Rect) -> Vec<Line<'static>> {
+    let (rows, cursor) = app.rows();
+    let (Some(interval), Some(first)) = (app.tape.present(), rows.first()) else {
+        return if app.path.is_empty() {
+            vec!["No rows.".dim().into()]
+        } else {
+            Vec::new()
+        };
+    };
+    let by = first.key.by();
+    let room = usize::from(area.height).saturating_sub(1).max(1);
+    let skipped = cursor / room * room;
+    let shown = &rows[skipped..rows.len().min(skipped + room)];
+
+    let spare = usize::from(area.width).saturating_sub(FIXED_WIDTH).max(12);
+    let history_width = (spare / 4).min(HISTORY);
+    let bar_width = (spare * 3 / 10).min(40);
+    let name_width = spare - history_width - bar_width;
+    let (id, name) = [
+        ("PID", "COMM"),
+        ("TID", "THREAD"),
+        ("PROCS", "COMM"),
+        ("PROCS", "CGROUP"),
+    ][by as usize];
+    let headings: String = FIGURES
+        .iter()
+        .map(|column| format!("{:>8}", column.1))
+        .collect();
+    let mut lines = vec![
+        Line::from(format!(
+            "{id:>7} {name:name_width$} {:bar_width$}{headings} HISTORY",
+            "STATES"
+        ))
+        .bold(),
+    ];
+
+    let histories = histories(app, shown, by, history_width);
+    for (at, row) in (skipped..).zip(shown) {
+        let name = shorten(&inert(&row.name), name_width).into_owned();
+        let padding = name_width.saturating_sub(Span::raw(&name).width());
+        let label = Span::from(format!("{:>7} {name}{:padding$}", row.id, ""));
+        let mut line = Line::from(vec![
+            if at == cursor {
+                label.reversed()
+            } else {
+                label
+            },
+            " ".into(),
+        ]);
+        line.extend(bar(&row.figures, interval.length_ns, bar_width));
+        line.extend(
+            FIGURES.map(|(key, _)| format!("{:>8}", figure(key, key.figure(&row.figures)))),
+        );
+        line.push_span(format!(" {}", sparkline(&histories[&row.key])).cyan());
+        lines.push(line);
+    }
+    lines
+}
+
+fn bar(figures: &Figures, length_ns: u64, width: usize) -> Vec<Span<'static>> {
+    let times = STATES.map(|(state, ..)| figures.or_zero(state) as f64);
+    let full = times.iter().sum::<f64>().max(length_ns as f64).max(1.0);
+    let (mut spans, mut sum, mut drawn) = (Vec::new(), 0.0, 0);
+    for ((_, glyph, color), ns) in STATES.into_iter().zip(times) {
+        sum += ns;
+        let end = ((sum / full * width as f64).round() as usize).clamp(drawn, width);
+        spans.push(glyph.repeat(end - drawn).fg(color));
+        drawn = end;
+    }
+    spans.push("·".repeat(width - drawn).dark_gray());
+    spans
+}
+
+/// How many threads of each row were active in each of the last intervals.
+fn histories(app: &App, rows: &[Row], by: By, width: usize) -> HashMap<Key, Vec<f64>> {
+    let keys: HashSet<_> = rows.iter().map(|row| row.key.clone()).collect();
+    let mut histories: HashMap<_, _> = keys
+        .iter()
+        .map(|key| (key.clone(), vec![0.0; width]))
+        .collect();
+    let recent: Vec<_> = app.tape.recent().collect();
+    for (at, interval) in (0..width).rev().zip(recent.into_iter().rev()) {
+        for (key, ns) in rows::activity(interval, &keys, by) {
+            histories
+                .entry(key)
+                .and_modify(|history| history[at] += ns as f64 / interval.length_ns.max(1) as f64);
+        }
+    }
+    histories
+}
+
+fn sparkline(values: &[f64]) -> String {
+    let full = values.iter().copied().fold(1.0, f64::max);
+    values
+        .iter()
+        .map(|value| LEVELS[((value / full * 8.0).ceil() as usize).min(8)])
+        .collect()
+}

@@ -1,0 +1,56 @@
+//! The screen of `tracer top`.
+
+mod app;
+mod draw;
+mod rows;
+mod tape;
+
+use std::{io, thread};
+
+use anyhow::{Context, Result};
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event, KeyEvent};
+use tokio::sync::mpsc::{self, Receiver};
+
+pub use self::app::App;
+pub use self::tape::Tape;
+
+/// The terminal, which is put back as it was when this is dropped. After a panic, ratatui's hook does that first.
+pub struct Console {
+    terminal: DefaultTerminal,
+    events: Receiver<io::Result<Event>>,
+}
+
+impl Console {
+    pub fn open() -> Result<Self> {
+        let (sender, events) = mpsc::channel(64);
+        let terminal = ratatui::try_init().inspect_err(|_| ratatui::restore());
+        let console = Self {
+            terminal: terminal.context("can't take over the terminal")?,
+            events,
+        };
+        thread::Builder::new()
+            .name("tracer-keys".into())
+            .spawn(move || while sender.blocking_send(event::read()).is_ok() {})?;
+        Ok(console)
+    }
+
+    pub fn draw(&mut self, app: &App) -> Result<()> {
+        self.terminal.draw(|frame| draw::draw(frame, app))?;
+        Ok(())
+    }
+
+    /// The next key, or `None` for another reason to draw, such as a resize. It is safe to cancel.
+    pub async fn key(&mut self) -> Result<Option<KeyEvent>> {
+        match self.events.recv().await.context("the keyboard is gone")?? {
+            Event::Key(key) => Ok(Some(key)),
+            _ => Ok(None),
+        }
+    }
+}
+
+impl Drop for Console {
+    fn drop(&mut self) {
+        let _ = ratatui::try_restore();
+    }
+}
