@@ -8,6 +8,7 @@ mod duration;
 mod events;
 mod flags;
 mod inputs;
+mod offcpu;
 mod recording;
 mod report;
 mod run;
@@ -35,6 +36,8 @@ enum Command {
     Run(run::Args),
     /// Count hardware and software events of a command, process, cgroup or CPU
     Stat(stat::Args),
+    /// Profile time off the CPU by stack: which code waited, and for how long
+    Offcpu(offcpu::Args),
     /// Show scheduler events or any other tracepoint one by one, live or from perf.data
     Events(events::Args),
     /// Total dumps or perf.data files, and say what went wrong in them
@@ -85,6 +88,7 @@ fn execute(command: Command) -> Result<ExitCode> {
             runtime.shutdown_background();
             status
         }
+        Command::Offcpu(args) => runtime.block_on(offcpu::run(args)),
         Command::Events(args) => runtime.block_on(events::run(args)),
         Command::Report(args) => report::run(args),
         Command::Diff(args) => diff::run(args),

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
-use jiff::{Span, Timestamp, Zoned};
+use jiff::{Span, Timestamp, ZonedDateTime};
 
 const HINT: &str =
     "give a time such as 14:30, 2026-12-25 14:30, 25 Dec 2026 2pm, yesterday 23:00 or 10m ago";
@@ -24,12 +24,12 @@ impl FromStr for When {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Self::parse(text, &Zoned::now())
+        Self::parse(text, &ZonedDateTime::now())
     }
 }
 
 impl When {
-    fn parse(text: &str, now: &Zoned) -> Result<Self, String> {
+    fn parse(text: &str, now: &ZonedDateTime) -> Result<Self, String> {
         let text = text
             .trim()
             .to_lowercase()
@@ -131,7 +131,7 @@ mod tests {
             "2026-12-25T13:30Z",
         ]
         .map(|text| text.parse::<Timestamp>().unwrap());
-        Ok(When::parse(text, &now.to_zoned(zone))?.within((first, last)))
+        Ok(When::parse(text, &now.to_zoned_datetime(zone))?.within((first, last)))
     }
 
     #[test]

@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use super::proc_task::{self as task, Task};
 use crate::model::Selection;
 use crate::source::perf::record::{Record, TaskId};
 use crate::source::perf::tasks::Tasks;
+use crate::stat::task::{self, Task};
 
 /// Call this once the stream is open, so that a thread is either found here or seen being born.
 pub(crate) fn tasks(selection: &Selection) -> Tasks {

@@ -274,6 +274,9 @@ fn command(finding: &Finding, files: &str) -> String {
         (Kind::Contention, ..) if finding.figures.blame.is_some() && !files.is_empty() => {
             format!("{report} --timeline")
         }
+        (Kind::IoStall | Kind::Blocking | Kind::Stuck, ..) => {
+            format!("sudo tracer offcpu {target} -d 10")
+        }
         _ => format!("sudo tracer run --blame -L {target}"),
     }
 }

@@ -9,6 +9,7 @@ pub mod findings;
 pub mod grid;
 pub mod html;
 pub mod json;
+pub mod profile;
 pub mod queue;
 pub mod ranges;
 pub mod stat;

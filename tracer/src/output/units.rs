@@ -65,7 +65,7 @@ pub fn figure(key: SortKey, value: Option<u64>) -> String {
 
 /// A time in the local zone, in a `strftime` format.
 pub fn local(time: Timestamp, format: &str) -> String {
-    time.to_zoned(TimeZone::system())
+    time.to_zoned_datetime(TimeZone::system())
         .strftime(format)
         .to_string()
 }

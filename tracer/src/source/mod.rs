@@ -1,6 +1,7 @@
 //! Where intervals come from. Each source yields the model.
 
 pub mod live;
+pub mod offcpu;
 pub mod perf;
 mod rows;
 pub mod stored;

@@ -229,7 +229,9 @@ fn table(app: &App, area: Rect) -> Vec<Line<'static>> {
         ]);
         line.extend(bar(&row.figures, interval.length_ns, bar_width));
         line.extend(
-            FIGURES.map(|(key, _)| format!("{:>8}", figure(key, key.figure(&row.figures)))),
+            FIGURES.map(|(key, _)| {
+                Span::from(format!("{:>8}", figure(key, key.figure(&row.figures))))
+            }),
         );
         line.push_span(format!(" {}", sparkline(&histories[&row.key])).cyan());
         lines.push(line);

@@ -42,6 +42,11 @@ impl<R: Read> Window<R> {
         Ok(&self.buffer[self.start..self.end.min(self.start + len)])
     }
 
+    /// What can be consumed without reading.
+    pub fn buffered(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
     pub fn consume(&mut self, len: usize) {
         self.start += len;
     }
@@ -177,6 +182,10 @@ impl Input {
     pub fn available(&mut self) -> io::Result<&[u8]> {
         self.window
             .peek((self.window.end - self.window.start).max(1))
+    }
+
+    pub fn buffered(&self) -> &[u8] {
+        self.window.buffered()
     }
 
     #[inline]
