@@ -2,6 +2,7 @@
 
 pub mod bpf;
 pub mod countable;
+pub mod day;
 pub mod dump;
 mod invariants;
 pub mod machine;

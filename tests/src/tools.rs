@@ -30,6 +30,14 @@ pub fn perf(args: &str) -> Command {
     command
 }
 
+/// DuckDB's shell, where `cargo xtask` puts it, set to answer a query in JSON.
+pub fn duckdb(query: &str) -> Command {
+    let tools = crate::machine::binary("tracer").with_file_name("../tools");
+    let mut command = Command::new(tools.join("duckdb/duckdb_cli/duckdb"));
+    command.args(["-init", "/dev/null", "-json", "-c", query]);
+    command
+}
+
 /// `tracer ARGS PATH`, run to its end.
 pub fn tracer_on(args: &str, path: &Path) -> Finished {
     Finished::of(crate::tracer::command(args).arg(path))

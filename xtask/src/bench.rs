@@ -10,6 +10,7 @@ const PEERS: &[Need] = &[
     Need("pidstat", "sysstat"),
     Need("perf", "linux-perf"),
     Need("time", "time"),
+    Need("jq", "jq"),
     Need("pg_createcluster", "postgresql"),
 ];
 
@@ -31,6 +32,7 @@ pub fn run(names: &[String]) -> Result<()> {
         .collect();
     if names.is_empty() || !on_the_host.is_empty() {
         shell::install(PEERS)?;
+        shell::install_duckdb()?;
         cargo("build --locked --release --package tracer --package tracer-tests").run()?;
         as_root(shell::target().join("release/bench"))
             .args(&on_the_host)

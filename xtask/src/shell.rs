@@ -115,3 +115,25 @@ pub fn install(needs: &[Need]) -> Result<()> {
         .args(packages)
         .run()
 }
+
+/// Puts DuckDB's own build of its shell under `target/`. Debian has none.
+pub fn install_duckdb() -> Result<()> {
+    let directory = target().join("tools/duckdb");
+    if directory.join("duckdb_cli/duckdb").exists() {
+        return Ok(());
+    }
+    install(&[Need("pip3", "python3-pip")])?;
+    eprintln!("Installing with pip, under target/: duckdb-cli");
+    command(
+        "pip3",
+        [
+            "install",
+            "-q",
+            "--no-deps",
+            "duckdb-cli==2.0.1",
+            "--target",
+        ],
+    )
+    .arg(directory)
+    .run()
+}

@@ -19,6 +19,9 @@ const NEEDS: &[Need] = &[
     Need("ld.lld", "lld"),
     Need("protoc", "protobuf-compiler"),
     Need("zstd", "zstd"),
+    Need("jq", "jq"),
+    Need("tmux", "tmux"),
+    Need("chromium", "chromium"),
     Need("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu"),
     Need("arm-linux-gnueabihf-as", "binutils-arm-linux-gnueabihf"),
 ];
@@ -55,6 +58,7 @@ pub fn build(cargo: &mut Command) -> Result<Vec<Built>> {
 
 pub fn run(args: &[String]) -> Result<()> {
     shell::install(NEEDS)?;
+    shell::install_duckdb()?;
     let mut tally = Tally::default();
     for test in build(&mut cargo(BUILD))?
         .iter()

@@ -14,5 +14,6 @@ mod identity;
 mod outputs;
 mod quotas;
 mod recordings;
+mod reports;
 mod selection;
 mod states;

@@ -1,5 +1,6 @@
 //! Measures tracer beside its peers in one run, and prints the rows of the table in `docs/cost.md`.
 
+mod day;
 mod loader;
 mod memory;
 mod postgres;
@@ -24,6 +25,8 @@ enum Benchmark {
     Pgbench,
     /// Reading a million scheduler events
     Recordings,
+    /// Reporting a day of dumps
+    Report,
     /// Disassembling a branch trace
     Disasm,
     /// Memory through a soak. It changes `pid_max`, so it runs in a guest alone
@@ -54,6 +57,7 @@ fn main() {
             Benchmark::Bytes => loader::bytes_written(),
             Benchmark::Pgbench => postgres::slowdown(),
             Benchmark::Recordings => recordings::scheduler(),
+            Benchmark::Report => day::run(),
             Benchmark::Disasm => recordings::disasm(),
             Benchmark::Memory => memory::soak(),
         }

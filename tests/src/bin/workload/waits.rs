@@ -18,6 +18,8 @@ pub enum Job {
     Sleep { ms: u64 },
     /// Write a block with direct I/O, again and again
     DirectIo { ms: u64, file: PathBuf },
+    /// Write a megabyte and fsync it, again and again
+    Fsync { ms: u64, file: PathBuf },
     /// Pass a byte round a ring of threads. Each hand-off is one wakeup and one switch
     Ring { threads: usize, laps: usize },
     /// Keep a ring, a spinner and a short sleeper going at once. Their threads live on
@@ -44,6 +46,14 @@ impl Job {
                     .custom_flags(libc::O_DIRECT);
                 let (file, block) = (options.open(file).unwrap(), Block([1; 4096]));
                 repeat_for(ms, &|| file.write_all_at(&block.0, 0).unwrap());
+            }
+            Self::Fsync { ms, ref file } => {
+                let (file, block) = (std::fs::File::create(file).unwrap(), vec![1; 1 << 20]);
+                repeat_for(ms, &|| {
+                    file.write_all_at(&block, 0)
+                        .and_then(|()| file.sync_all())
+                        .unwrap()
+                });
             }
             Self::Ring { threads, laps } => {
                 // A wakeup doesn't preempt under this policy, so it causes no switch of its own.

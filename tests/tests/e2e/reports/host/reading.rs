@@ -1,0 +1,188 @@
+//! Totals, and the forms in which dumps come.
+
+use std::fs::{self, File};
+use std::process::Command;
+
+use serde_json::Value;
+use tracer_tests::day::{Day, FIGURES, INTERVAL_NS, totals_query};
+use tracer_tests::tools::{duckdb, output_of, tracer_on};
+use tracer_tests::tracer::{Finished, command};
+use tracer_tests::*;
+
+use super::{QUIET, lines, sample, saved};
+use crate::reports::report;
+
+fn through(line: &str, text: &str) -> Vec<u8> {
+    let input = saved(text);
+    let output = Command::new("sh")
+        .args(["-c", line])
+        .stdin(File::open(&input).unwrap())
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{line}");
+    output.stdout
+}
+
+#[test]
+fn totals_over_hosts_equal_duckdbs() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name| directory.path().join(name);
+    QUIET.write(&path("a.jsonl"), 50..99);
+    QUIET.write(&path("b.jsonl"), 0..50);
+    Day {
+        host: "db2",
+        ..QUIET
+    }
+    .write(&path("c.jsonl"), 20..70);
+    fs::copy(sample(), path("d.jsonl")).unwrap();
+    for (flag, rows, columns) in [
+        ("process", "processes", "host, pid"),
+        ("comm", "groups", "host, comm as key"),
+        ("cgroup", "groups", "host, cgroup as key"),
+    ] {
+        let query = totals_query(path("*.jsonl").to_str().unwrap(), columns);
+        let truth: Vec<Value> = serde_json::from_str(&output_of(&mut duckdb(&query))).unwrap();
+        let report = report(&format!("--by {flag}"), directory.path());
+        assert_eq!(report.rows(rows).len(), truth.len());
+        // DuckDB quotes its widest numbers.
+        let number = |value: &Value| value.to_string().trim_matches('"').parse::<u64>().ok();
+        for sum in &truth {
+            let row = report
+                .rows(rows)
+                .iter()
+                .find(|row| {
+                    ["host", "pid", "key"]
+                        .iter()
+                        .all(|key| row[key] == sum[key])
+                })
+                .unwrap();
+            assert_eq!(
+                FIGURES.map(|figure| row[figure].as_u64()),
+                FIGURES.map(|figure| number(&sum[figure])),
+                "{row}"
+            );
+            let latency = ["count", "max_ns"].map(|key| row["runqueue_latency"][key].as_u64());
+            assert_eq!(latency, ["waits", "max_ns"].map(|key| number(&sum[key])));
+        }
+    }
+}
+
+#[test]
+fn the_sample_opens_whole_however_it_was_saved() {
+    let text = fs::read_to_string(sample()).unwrap();
+    let clean = report("-L", &sample());
+    assert_eq!(clean.n("input.intervals"), text.lines().count() as u64);
+    assert_eq!(clean["findings"][0]["kind"], "stuck_thread");
+    for line in [
+        r"sed 's/$/\r/'",
+        r"printf '\357\273\277'; cat",
+        "sed G",
+        "jq .",
+        r"jq -S --tab . | sed 's/$/\r/'",
+        "jq -s .",
+        "tac",
+        "gzip",
+        "split -l1 --filter=zstd",
+    ] {
+        let other = report("-L", saved(through(line, &text)).path());
+        for key in ["interval_ns", "time", "cpus", "input"] {
+            assert_eq!(other[key], clean[key], "{line}");
+        }
+        for (rows, figure) in ["processes", "threads"]
+            .into_iter()
+            .flat_map(|rows| FIGURES.map(|figure| (rows, figure)))
+        {
+            let column = |report: &Value| {
+                report
+                    .rows(rows)
+                    .iter()
+                    .map(|row| row[figure].clone())
+                    .collect::<Vec<_>>()
+            };
+            assert_eq!(column(&other), column(&clean), "{line}");
+        }
+    }
+}
+
+#[test]
+fn a_report_of_one_live_dump_has_its_rows_blame_and_groups() {
+    let _alone = exclusive();
+    for (flags, rows) in [
+        ("-L", "processes"),
+        ("-L", "threads"),
+        ("--by comm", "groups"),
+        ("--by cgroup", "groups"),
+    ] {
+        let run = tracer::finished(&format!(
+            "run --blame {flags} --interval 1h -o - -- {} mixed 50",
+            workload::path()
+        ));
+        let report = report(flags, saved(&run.stdout).path());
+        assert_eq!(report[rows], run.dumps()[0][rows]);
+    }
+}
+
+#[test]
+fn repeats_count_once_and_gaps_are_stated() {
+    let file = saved(lines(&QUIET, 0..5) + &lines(&QUIET, 8..10) + &lines(&QUIET, 3..6));
+    let report = report("", file.path());
+    assert_eq!(
+        [report.n("interval_ns"), report.n("input.duplicates")],
+        [8 * INTERVAL_NS, 2]
+    );
+    assert_eq!(
+        report["input"]["gaps"],
+        serde_json::json!([{"host": "db1", "from": "2025-12-01T00:01:00.000Z", "to": "2025-12-01T00:01:20.000Z"}])
+    );
+    assert!(
+        tracer_on("report --format table", file.path())
+            .stdout
+            .contains("1 gap of 20.0 s")
+    );
+}
+
+#[test]
+fn a_torn_end_is_a_warning_and_a_newer_schema_is_an_error() {
+    let (whole, last) = (lines(&QUIET, 0..3), lines(&QUIET, 3..4));
+    let torn = format!("{whole}{}", &last[..900]);
+    let frame = through("zstd", &last);
+    let cut = [&through("zstd", &whole), &frame[..frame.len() / 2]].concat();
+    for (bytes, words, intervals) in [
+        (torn.clone().into_bytes(), "line 4 is torn", 3),
+        (cut, "cut short", 3),
+        ((torn + &last).into_bytes(), "line 4", 4),
+    ] {
+        let finished = tracer_on("report", saved(bytes).path());
+        assert_eq!(finished.json_lines()[0].n("input.intervals"), intervals);
+        assert!(finished.stderr.contains(words), "{}", finished.stderr);
+    }
+    tracer_on(
+        "report",
+        saved(whole.replace("\"schema\":1", "\"schema\":2")).path(),
+    )
+    .assert_refused(1, "schema 2, which is newer");
+}
+
+#[test]
+fn a_window_is_the_same_in_a_searched_file_and_in_a_pipe() {
+    let file = saved(lines(&QUIET, 0..1000));
+    let run = |script: &str| {
+        let tracer = command("").get_program().to_owned();
+        Finished::of(
+            Command::new("sh")
+                .env("TZ", "UTC")
+                .args(["-c", script])
+                .arg(tracer)
+                .arg(file.path()),
+        )
+    };
+    let searched = run(r#""$0" report --since 2:00 --until '1 Dec 2025 02:05' "$1""#).json_lines();
+    let piped = run(r#"cat "$1" | "$0" report --since 2am --until 02:05 -"#).json_lines();
+    assert_eq!(searched, piped);
+    assert_eq!(
+        searched[0]["processes"],
+        report("", saved(lines(&QUIET, 720..750)).path())["processes"]
+    );
+    run(r#""$0" report --since '10m ago' "$1""#)
+        .assert_refused(1, "no interval ends in that window");
+}
