@@ -18,6 +18,7 @@ mod stat;
 mod symbol;
 mod sys;
 pub mod tracepoint;
+mod tui;
 
 use std::io::Write;
 

@@ -15,5 +15,6 @@ mod offcpu;
 mod outputs;
 mod quotas;
 mod recordings;
+mod reports;
 mod selection;
 mod states;

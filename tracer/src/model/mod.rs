@@ -10,6 +10,7 @@ mod interval;
 mod profile;
 mod row;
 mod selection;
+mod window;
 
 pub use blame::{Blame, Cause, Reason, SLEEP_KINDS, Shares};
 pub use count::{Count, Counters};
@@ -21,3 +22,4 @@ pub use interval::{Cpu, Interval, Origin, OwnCost};
 pub use profile::{Profile, Sleeper, Spans, Stack, no_stack};
 pub use row::{Group, Name, Pid, Process, ProcessKey, Thread, ThreadState, Tid};
 pub use selection::{By, Selection, SortKey};
+pub use window::Window;

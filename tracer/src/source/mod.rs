@@ -4,3 +4,4 @@ pub mod live;
 pub mod offcpu;
 pub mod perf;
 mod rows;
+pub mod stored;
