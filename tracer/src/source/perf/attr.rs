@@ -41,11 +41,14 @@ pub(crate) struct Attr {
     pub branch_sample_type: u64,
     /// Whether records other than samples end with a thread, time, CPU and id too.
     pub sample_id_all: bool,
+    /// Whether it was opened on a command alone, and so saw no other task.
+    pub enable_on_exec: bool,
 }
 
 impl Attr {
     /// Takes one attribute, of whichever version, from the front of `bytes`.
     pub fn parse(bytes: &mut Bytes) -> Option<Self> {
+        const ENABLE_ON_EXEC_BIT: u32 = 12;
         const SAMPLE_ID_ALL_BIT: u32 = 18;
         let size = bytes.at(4)?.u32()?.max(abi::PERF_ATTR_SIZE_VER0);
         let attr = bytes.take(size)?;
@@ -56,6 +59,7 @@ impl Attr {
             sample_type: word(24)?,
             read_format: word(32)?,
             sample_id_all: attr.order.bit_fields(word(40)?) >> SAMPLE_ID_ALL_BIT & 1 != 0,
+            enable_on_exec: attr.order.bit_fields(word(40)?) >> ENABLE_ON_EXEC_BIT & 1 != 0,
             branch_sample_type: word(72).unwrap_or(0),
         })
     }

@@ -7,6 +7,7 @@ use crate::source::perf::sched;
 pub(super) struct Coverage {
     pub has_switches: bool,
     pub has_wakeups: bool,
+    follows_a_command: bool,
     has_runtime: bool,
     has_migrations: bool,
     /// `sched_stat_sleep`, `_blocked` and `_iowait`, which are silent while schedstats are off.
@@ -22,6 +23,7 @@ impl Coverage {
         Self {
             has_switches: catalog.has(sched::SWITCH),
             has_wakeups: catalog.has(sched::WAKING) || catalog.has(sched::WAKEUP),
+            follows_a_command: (catalog.types().iter()).any(|event| event.name == sched::SWITCH && event.attr.enable_on_exec),
             has_runtime: catalog.has(sched::RUNTIME),
             has_migrations: catalog.has(sched::MIGRATE),
             has_delays: [sched::STAT_SLEEP, sched::STAT_BLOCKED, sched::STAT_IOWAIT]
@@ -34,7 +36,7 @@ impl Coverage {
 
     /// A recording of some tasks alone sees them leave their CPUs, but rarely arrive.
     pub fn is_of_whole_cpus(&self) -> bool {
-        self.has_switches && self.gaps * 2 <= self.switches
+        self.has_switches && !self.follows_a_command && self.gaps * 2 <= self.switches
     }
 
     /// `None` if the figure can be told.
