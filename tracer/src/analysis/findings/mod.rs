@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use self::burst::Baseline;
 use super::Party;
-use crate::model::{Cause, Figures, Interval, Name, Shares, Tid};
+use crate::model::{Cause, Field, Figures, Interval, Name, Shares, Tid};
 
 const MS: u64 = 1_000_000;
 const MAX_FINDINGS: usize = 6;
@@ -153,7 +153,7 @@ impl Finding {
         match self.kind {
             Kind::Throttling => self.ns >= 200 * MS,
             Kind::Contention | Kind::IoStall | Kind::Blocking => self.ns >= 500 * MS,
-            Kind::Stuck => self.ns >= 2000 * MS,
+            Kind::Stuck => self.ns >= 1000 * MS,
             Kind::Storm => self.count >= 50,
             Kind::Burst => true,
         }
@@ -209,7 +209,7 @@ impl Watcher {
                     other.kind == Kind::Stuck
                         && is_same(other)
                         && other.is_beside(spell)
-                        && other.ns >= spell.ns / 2
+                        && other.ns >= spell.ns / 3
                 });
             let of_kind: Vec<_> = findings
                 .iter()
@@ -237,10 +237,10 @@ fn worst_contentions(mut spells: Vec<Finding>) -> Vec<Finding> {
         let rivals: Vec<_> = spells
             .extract_if(.., |spell| spell.is_beside(&worst))
             .collect();
-        // The one that ran most waits too, mostly for itself. It is the victim only if no other is.
+        // The one that ran most per second waits too, mostly for itself. It is the victim only if no other is.
         let hog = rivals
             .iter()
-            .max_by_key(|spell| spell.figures.or_zero(crate::model::Field::Run));
+            .max_by_key(|spell| spell.figures.or_zero(Field::Run) / (spell.length_ns / MS).max(1));
         let is_hog = |spell: &Finding| hog.is_some_and(|hog| hog.subject == spell.subject);
         let victim = rivals.iter().find(|spell| !is_hog(spell)).unwrap_or(&worst);
         findings.push(Finding {
