@@ -107,7 +107,7 @@ impl Args {
     }
 
     fn format(&self) -> Result<Format> {
-        let format = self.out.format(self.launch.is_given())?;
+        let format = self.out.format(self.launch.check()?)?;
         let is_on_screen = match self.out.output {
             None if self.launch.is_given() => true,
             _ => {
