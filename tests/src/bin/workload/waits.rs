@@ -18,7 +18,7 @@ pub enum Job {
     Sleep { ms: u64 },
     /// Write a block with direct I/O, again and again
     DirectIo { ms: u64, file: PathBuf },
-    /// Write a megabyte and fsync it, again and again
+    /// Write a block and fsync it, again and again
     Fsync { ms: u64, file: PathBuf },
     /// Pass a byte round a ring of threads. Each hand-off is one wakeup and one switch
     Ring { threads: usize, laps: usize },
@@ -48,7 +48,7 @@ impl Job {
                 repeat_for(ms, &|| file.write_all_at(&block.0, 0).unwrap());
             }
             Self::Fsync { ms, ref file } => {
-                let (file, block) = (std::fs::File::create(file).unwrap(), vec![1; 1 << 20]);
+                let (file, block) = (std::fs::File::create(file).unwrap(), [1; 4096]);
                 repeat_for(ms, &|| {
                     file.write_all_at(&block, 0)
                         .and_then(|()| file.sync_all())

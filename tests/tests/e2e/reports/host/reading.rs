@@ -25,6 +25,7 @@ fn through(line: &str, text: &str) -> Vec<u8> {
 
 #[test]
 fn totals_over_hosts_equal_duckdbs() {
+    let _alone = exclusive();
     let directory = tempfile::tempdir().unwrap();
     let path = |name| directory.path().join(name);
     QUIET.write(&path("a.jsonl"), 50..99);
@@ -69,6 +70,7 @@ fn totals_over_hosts_equal_duckdbs() {
 
 #[test]
 fn the_sample_opens_whole_however_it_was_saved() {
+    let _alone = exclusive();
     let text = fs::read_to_string(sample()).unwrap();
     let clean = report("-L", &sample());
     assert_eq!(clean.n("input.intervals"), text.lines().count() as u64);
@@ -165,6 +167,7 @@ fn a_torn_end_is_a_warning_and_a_newer_schema_is_an_error() {
 
 #[test]
 fn a_window_is_the_same_in_a_searched_file_and_in_a_pipe() {
+    let _alone = exclusive();
     let file = saved(lines(&QUIET, 0..1000));
     let run = |script: &str| {
         let tracer = command("").get_program().to_owned();
