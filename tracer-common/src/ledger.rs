@@ -270,8 +270,6 @@ impl Ledger {
         if self.booked_ns >= cut_ns {
             return now.max(self.booked_ns);
         }
-        // This is just what the reader books for a thread with no events.
-        self.book(self.state, cut_ns);
         // A displaced thread ran before the cut. Any other may have run for all the time since.
         let now = now.max(cut_ns);
         let since_ns = match self.state {
@@ -279,7 +277,17 @@ impl Ledger {
             _ => now - cut_ns,
         };
         let cpu_ns = thread.usage().cpu_ns.saturating_sub(since_ns);
-        self.totals.usage.cpu_ns = self.totals.usage.cpu_ns.max(cpu_ns);
+        let ran_ns = cpu_ns.saturating_sub(self.totals.usage.cpu_ns);
+        self.totals.usage.cpu_ns += ran_ns;
+
+        // This is what the reader books for a thread with no events, unless its switch-in was missed.
+        let mut unseen_ns = 0;
+        if self.state == State::RUNQUEUE && thread.is_on_cpu() {
+            unseen_ns = ran_ns.min(cut_ns - self.booked_ns);
+            self.entered_ns += unseen_ns;
+        }
+        self.book(self.state, cut_ns - unseen_ns);
+        self.book(State::RUN, cut_ns);
 
         if self.state == State::RUNQUEUE {
             let throttled_ns = self.throttled_ns(thread.quota_clock_ns(self.quota.queue), cut_ns);

@@ -386,3 +386,23 @@ fn the_kernels_states_map_to_the_six() {
     assert_eq!(State::of_sleeper(0x1, false, true), State::STOPPED);
     assert_eq!(State::of_sleeper(0x2102, false, true), State::BLOCKED);
 }
+
+#[test]
+fn a_spinner_whose_switch_in_was_missed_ran_and_did_not_wait() {
+    let pass = |ns| Step::Pass {
+        ns,
+        is_throttled: false,
+    };
+    let unseen = Step::Move {
+        state: State::RUN,
+        is_delivered: false,
+    };
+    let read = Step::Read {
+        next_in_ns: 20_000,
+        is_interrupted: false,
+    };
+    let world = World::live(&[pass(5000), unseen, pass(16_000), read]);
+    let (window, totals) = &world.intervals[0];
+    assert_eq!(totals.ns, world.true_ns(*window));
+    assert_eq!(world.kernel.missed.get(), 1);
+}
