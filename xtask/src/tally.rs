@@ -27,12 +27,16 @@ impl Tally {
         show: impl Fn(&str),
     ) -> Result<Self> {
         let mut tally = Self::default();
-        for attempt in 0..=retries {
+        let (mut failures, mut crashes) = (0, 0);
+        loop {
             let done = tally.passed.iter().chain(&tally.skipped);
             let skips: Vec<_> = done.flat_map(|name| ["--skip", name]).collect();
             let command = runner(&skips)?;
-            tally.read(command, &show)?;
-            if tally.failed.is_empty() || attempt == retries {
+            match tally.read(command, &show)? {
+                true => failures += 1,
+                false => crashes += 1,
+            }
+            if tally.failed.is_empty() || failures > retries || crashes > 5 * retries {
                 break;
             }
             show(&format!("Trying again: {}", tally.failed.join(", ")));
@@ -41,7 +45,8 @@ impl Tally {
         Ok(tally)
     }
 
-    fn read(&mut self, mut command: Command, show: impl Fn(&str)) -> Result<()> {
+    /// Returns whether the runner got to its end.
+    fn read(&mut self, mut command: Command, show: impl Fn(&str)) -> Result<bool> {
         let (output, input) = std::io::pipe()?;
         let child = command.stdout(input.try_clone()?).stderr(input).spawn();
         let mut child = child.with_context(|| format!("can't run {command:?}"))?;
@@ -73,7 +78,7 @@ impl Tally {
             self.failed
                 .push(running.unwrap_or("the test runner".into()));
         }
-        Ok(())
+        Ok(has_ended)
     }
 
     pub fn add(&mut self, other: Self) {
