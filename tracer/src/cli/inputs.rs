@@ -145,7 +145,7 @@ fn read_dumps(
     match archive.span().ok().flatten() {
         _ if window.is_whole() => bail!("the input has no whole dump"),
         Some((first, last)) => bail!(
-            "no interval ends in that window: the recording's end from {}",
+            "no interval ends in that window: the recording's intervals end from {}",
             between(first, last)
         ),
         None => bail!("no interval ends in that window"),

@@ -26,12 +26,30 @@ pub struct Told<'a> {
 /// All that a report says besides its rows.
 pub struct Verdict<'a> {
     pub findings: Vec<Told<'a>>,
+    /// What to say if there are none.
+    pub no_findings: &'static str,
     pub account: &'a Account,
     /// What the totals leave out, or hold twice.
     pub caveats: Vec<String>,
 }
 
-pub const NO_FINDINGS: &str = "No findings: nothing waited long for a CPU, a quota or I/O.";
+/// An all-clear needs rows, and their waits.
+fn no_findings(report: &Report) -> &'static str {
+    let total = &report.total;
+    if total.processes.is_empty() {
+        "No findings: no process is selected."
+    } else if total
+        .health
+        .unavailable
+        .contains_key(Field::Runqueue.name())
+    {
+        "No findings, but the recording can't tell who waited for a CPU."
+    } else if total.health.unavailable.contains_key(Field::Iowait.name()) {
+        "No findings: nothing waited long for a CPU. The recording can't tell of quotas or I/O."
+    } else {
+        "No findings: nothing waited long for a CPU, a quota or I/O."
+    }
+}
 
 impl<'a> Verdict<'a> {
     /// `files` names the input as a shell would take it.
@@ -50,6 +68,7 @@ impl<'a> Verdict<'a> {
         };
         Self {
             findings: report.findings.iter().map(tell).collect(),
+            no_findings: no_findings(report),
             account,
             caveats: caveats(report, account),
         }
@@ -78,7 +97,7 @@ impl<'a> Verdict<'a> {
             text += &format!("   Next: {}\n\n", inert(&told.command));
         }
         if self.findings.is_empty() {
-            text = screen.wrap(NO_FINDINGS, Style::Plain) + "\n";
+            text = screen.wrap(self.no_findings, Style::Plain) + "\n";
         }
         text.extend(
             self.caveats

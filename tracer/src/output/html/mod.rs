@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 
-use super::findings::{NO_FINDINGS, Verdict};
+use super::findings::Verdict;
 use super::table::lines::{self, Line};
 use super::table::{Span, blame, header};
 use super::text::inert;
@@ -108,7 +108,7 @@ fn findings(page: &mut String, verdict: &Verdict) -> Result<()> {
     }
     page.push_str("</ol>");
     if verdict.findings.is_empty() {
-        writeln!(page, "<p>{NO_FINDINGS}</p>")?;
+        writeln!(page, "<p>{}</p>", verdict.no_findings)?;
     }
     for caveat in &verdict.caveats {
         writeln!(page, "<p class=caveat>{}</p>", escaped(caveat))?;
