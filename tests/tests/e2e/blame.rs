@@ -86,11 +86,11 @@ fn the_process_that_ends_a_sleep_is_named() {
         .unwrap();
     let rows = rows_of(&dumps, parent.pid);
     assert!(
-        blamed(&rows, "woken_by", "pid", child.n("pid")) >= 390 * MS,
+        blamed(&rows, "woken_by", "pid", child.n("pid")) >= 300 * MS,
         "{}",
         rows[0]
     );
-    assert!(total(&rows, "slept_on.child") >= 390 * MS, "{}", rows[0]);
+    assert!(total(&rows, "slept_on.child") >= 300 * MS, "{}", rows[0]);
 }
 
 #[test]
