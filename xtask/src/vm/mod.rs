@@ -19,7 +19,7 @@ use crate::tally::Tally;
 use crate::toolchain::Toolchain;
 
 /// A guest that takes longer than this is taken to hang.
-const TIME_LIMIT: &str = "15m";
+const TIME_LIMIT: &str = "25m";
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -95,7 +95,12 @@ fn run_generated_code() {
         ],
     };
     extern "C" fn callee() {
-        nap(300_000);
+        // The map goes with this process, and in a guest the reader takes seconds to get to it.
+        nap(if tracer_tests::is_guest() {
+            6_000_000
+        } else {
+            500_000
+        });
     }
     assert_eq!(std::process::id(), 1);
     rustix::mount::mount(

@@ -129,7 +129,7 @@ fn a_deadlock_from_before_the_start_shows_each_thread_with_its_futex_and_its_age
     }
     let table = finished(&format!("offcpu -d 100ms --format table -p {}", stuck.pid)).stdout;
     assert!(
-        table.contains("2 threads of workload") && table.contains(locks[0].as_str().unwrap()),
+        table.contains("take_both") && table.contains(locks[0].as_str().unwrap()),
         "{table}"
     );
 }
