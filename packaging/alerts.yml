@@ -20,6 +20,7 @@ groups:
         annotations:
           summary: 'A CPU quota holds back {{ $labels.cgroup }}{{ $labels.comm }} on {{ $labels.instance }}'
 
+      # Both figures are state D. A server that waits for clients in io_uring is in neither.
       - alert: UninterruptibleWaits
         expr: rate(tracer_iowait_seconds_total[5m]) + rate(tracer_blocked_seconds_total[5m]) > 0.5
         for: 5m

@@ -177,6 +177,8 @@ pub struct Identity {
     pub ppid: u32,
     /// One of [`mark`]'s values.
     pub mark: u32,
+    /// Not 0 if the process has not called exec since it was forked.
+    pub is_forked: u64,
     pub comm: [u8; 16],
     pub cgroup: u64,
     /// When the thread and its process started, on the boot clock.

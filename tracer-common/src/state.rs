@@ -42,15 +42,16 @@ impl State {
             Self::DEAD
         } else if frozen || task_state & (TASK_STOPPED_OR_TRACED | TASK_FROZEN) != 0 {
             Self::STOPPED
-        } else if in_iowait {
-            Self::IOWAIT
         } else if task_state & TASK_IDLE == TASK_IDLE {
             // An idle kernel thread has the uninterruptible bit too.
             Self::SLEEP
-        } else if task_state & (TASK_UNINTERRUPTIBLE | TASK_RTLOCK_WAIT) != 0 {
-            Self::BLOCKED
-        } else {
+        } else if task_state & (TASK_UNINTERRUPTIBLE | TASK_RTLOCK_WAIT) == 0 {
+            // io_uring sets `in_iowait` even while it only waits for a client.
             Self::SLEEP
+        } else if in_iowait {
+            Self::IOWAIT
+        } else {
+            Self::BLOCKED
         }
     }
 

@@ -383,6 +383,7 @@ fn the_kernels_states_map_to_the_six() {
     assert_eq!([0x2, 0x102, 0x1000].map(of), [State::BLOCKED; 3]);
     assert_eq!([0x104, 0x8, 0x8000].map(of), [State::STOPPED; 3]);
     assert_eq!(State::of_sleeper(0x2, true, false), State::IOWAIT);
+    assert_eq!(State::of_sleeper(0x1, true, false), State::SLEEP);
     assert_eq!(State::of_sleeper(0x1, false, true), State::STOPPED);
     assert_eq!(State::of_sleeper(0x2102, false, true), State::BLOCKED);
 }

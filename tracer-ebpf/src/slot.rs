@@ -11,6 +11,8 @@ use crate::maps::{COLD_SLOTS, DOORBELL, FREE_SLOTS, LEDGERS, OWNERS, control, el
 use crate::task::{Task, peek, visible_id};
 use crate::{blame, cgroup, quota};
 
+const PF_FORKNOEXEC: u32 = 0x40;
+
 /// A guess at each tid's slot, which is checked against the task's address. Tids that collide, and
 /// tids that an exec has swapped, fall back to `OWNERS`. So the size doesn't depend on `pid_max`.
 static mut HINTS: [u32; HINT_COUNT] = [0; HINT_COUNT];
@@ -223,6 +225,7 @@ pub extern "C" fn identify(slot: u32, task: u64) -> u32 {
     identity.tid = visible_id(task, control);
     identity.pid = visible_id(leader, control);
     identity.ppid = visible_id(peek(parent, layout!(task_group_leader)), control);
+    identity.is_forked = (peek::<u32>(leader, layout!(task_flags)) & PF_FORKNOEXEC).into();
     identity.process_start_ns = peek(leader, layout!(task_start_boottime));
     rename(identity, task + u64::from(layout!(task_comm)));
     identity.cgroup = cgroup::identify(task);

@@ -122,9 +122,8 @@ impl Task {
         if state == 0 {
             return State::RUNQUEUE;
         }
-        let in_iowait = self.bit(layout!(task_in_iowait.offset), layout!(task_in_iowait.mask));
         let frozen = self.bit(layout!(task_frozen.offset), layout!(task_frozen.mask));
-        if state & (State::TELLING_BITS | TASK_WAKING) | in_iowait | frozen == 0 {
+        if state & (State::TELLING_BITS | TASK_WAKING) | frozen == 0 {
             return State::SLEEP;
         }
         core::hint::cold_path();
@@ -133,6 +132,7 @@ impl Task {
         } else {
             state
         };
+        let in_iowait = self.bit(layout!(task_in_iowait.offset), layout!(task_in_iowait.mask));
         State::of_sleeper(state, in_iowait != 0, frozen != 0)
     }
 

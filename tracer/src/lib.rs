@@ -12,6 +12,7 @@ mod events;
 mod export;
 #[cfg(fuzzing)]
 pub mod fuzz;
+mod host;
 mod model;
 mod output;
 mod source;

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::findings::{self, Finding, Watcher};
+use super::findings::{self, Incident, Watcher};
 use super::totals::Totals;
-use super::{History, Moment, Tree, moment, narrow, select_ids};
+use super::{History, IdleParent, IdleParents, Lineage, Moment, Party, Tree, narrow, select_ids};
 use crate::model::{By, Interval, Name, Origin, Selection};
 
 #[derive(Default)]
 struct Host {
     totals: Totals,
+    lineage: Lineage,
     watcher: Watcher,
+    moments: Vec<Moment>,
     history: History,
     boot_id: Option<Name>,
 }
@@ -21,7 +23,8 @@ pub struct Digest {
     tree: Tree,
     hosts: BTreeMap<Name, Host>,
     keeps_history: bool,
-    moments: Option<Vec<Moment>>,
+    keeps_moments: bool,
+    idle_parents: IdleParents,
 }
 
 #[derive(Default)]
@@ -30,7 +33,12 @@ pub struct Report {
     pub total: Interval,
     /// The one that was asked for, with the dumps' own grouping if they had one.
     pub selection: Selection,
-    pub findings: Vec<Finding>,
+    pub incidents: Vec<Incident>,
+    /// How many findings were too minor for `incidents`.
+    pub lesser_findings: u64,
+    /// Who ran most, and for how long.
+    pub busiest: Option<(Party, u64)>,
+    pub idle_parent: Option<IdleParent>,
     /// One for each host. They are empty unless they were asked for, as `moments` is.
     pub histories: Vec<(Name, History)>,
     pub moments: Vec<Moment>,
@@ -51,7 +59,7 @@ impl Digest {
     }
 
     pub fn keep_moments(&mut self) {
-        self.moments = Some(Vec::new());
+        self.keeps_moments = true;
     }
 
     /// How rows are grouped, if that is settled.
@@ -62,22 +70,27 @@ impl Digest {
     /// Takes an interval with all its rows: a culprit need not be among those selected.
     pub fn add(&mut self, mut interval: Interval) {
         self.selection.by = self.selection.by.or(interval.grouped);
-        let suspects = moment::suspects(&interval);
+        let host = self.hosts.entry(interval.origin.host.clone());
+        let host = host.or_insert_with(|| Host {
+            watcher: Watcher::new(self.keeps_moments),
+            ..Host::default()
+        });
+        host.lineage.mark(&mut interval);
+        self.idle_parents.add(&interval, &self.selection);
         self.tree.mark(&mut interval, self.selection.tree);
-        select_ids(&mut interval, &self.selection);
-        narrow(&mut interval, &self.selection);
+        let mut unselected = select_ids(&mut interval, &self.selection);
+        unselected.extend(narrow(&mut interval, &self.selection));
 
-        let host = self.hosts.entry(interval.origin.host.clone()).or_default();
         let boot_id = host.boot_id.get_or_insert(interval.origin.boot_id.clone());
         if *boot_id != interval.origin.boot_id {
             *boot_id = Name::default();
         }
-        host.watcher.watch(&interval, &suspects);
+        host.watcher.watch(&interval, &unselected);
         if self.keeps_history {
             host.history.add(&interval);
         }
-        if let Some(moments) = &mut self.moments {
-            moments.push(Moment::new(&interval, &suspects));
+        if self.keeps_moments {
+            host.moments.push(Moment::new(&interval));
         }
         if !self.selection.wants_threads() {
             interval.threads.clear();
@@ -89,13 +102,17 @@ impl Digest {
     pub fn finish(self) -> Report {
         let mut report = Report {
             selection: self.selection,
-            moments: self.moments.unwrap_or_default(),
+            idle_parent: self.idle_parents.worst(),
             ..Report::default()
         };
-        report.moments.sort_by_key(|moment| moment.end);
         let is_one_host = self.hosts.len() == 1;
-        for (name, host) in self.hosts {
-            report.findings.extend(host.watcher.finish());
+        for (name, mut host) in self.hosts {
+            let diagnosis = host.watcher.finish(&name);
+            report.incidents.extend(diagnosis.incidents);
+            report.busiest = diagnosis.busiest.filter(|_| is_one_host);
+            host.moments.sort_by_key(|moment| moment.end);
+            let moments = host.moments.into_iter().zip(diagnosis.victims);
+            (report.moments).extend(moments.map(|(moment, victim)| Moment { victim, ..moment }));
             report.has_folded |= host.totals.has_folded();
             let total = host.totals.finish();
             if is_one_host {
@@ -114,7 +131,8 @@ impl Digest {
             }
             report.histories.push((name, host.history));
         }
-        findings::rank(&mut report.findings);
+        report.moments.sort_by_key(|moment| moment.end);
+        report.lesser_findings = findings::shortlist(&mut report.incidents);
         report
     }
 }
@@ -131,6 +149,7 @@ fn add_beside(total: &mut Interval, mut part: Interval, host: &Name) {
     total.processes.append(&mut part.processes);
     total.threads.append(&mut part.threads);
     total.health.add(part.health);
+    total.has_families |= part.has_families;
     total.end = total.end.max(part.end);
     total.length_ns = total.length_ns.max(part.length_ns);
 }

@@ -5,17 +5,24 @@ use std::collections::HashMap;
 use super::select::drop_stray_threads;
 use crate::model::{Interval, Name, Pid, Process};
 
-/// Several finished processes with one name, started by parents with one name.
+/// Past this many folds, parents are told apart by name alone, so that memory stays bounded.
+const MAX_FOLDS_BY_PID: usize = 10_000;
+
+/// Several finished processes with one name and one parent.
 #[derive(Clone, Debug)]
 pub struct Fold {
     /// The first of them, with the figures and the thread counts of all.
     pub sum: Process,
     pub count: u64,
+    /// The head of their family, or else their parent.
     pub parent: Option<Name>,
 }
 
+/// A name, the parent's pid, and the parent's name with the cgroup and the host.
+type Key = (Name, Option<Pid>, [Option<Name>; 3]);
+
 #[derive(Clone, Debug, Default)]
-pub struct Folds(HashMap<(Name, [Option<Name>; 3]), Fold>);
+pub struct Folds(HashMap<Key, Fold>);
 
 impl Folds {
     /// Moves the processes that `should_fold` picks out of an interval, and drops their threads.
@@ -23,10 +30,15 @@ impl Folds {
         let names: HashMap<Pid, Name> = (interval.processes.iter())
             .map(|process| (process.key.pid, process.comm.clone()))
             .collect();
-        for process in interval.processes.extract_if(.., |p| should_fold(p)) {
-            let parent = names.get(&process.ppid).cloned();
+        for mut process in interval.processes.extract_if(.., |p| should_fold(p)) {
+            let parent = match &process.family {
+                Some(family) => family.comm.clone(),
+                None => names.get(&process.ppid).cloned(),
+            };
+            process.family.take_if(|_| self.0.len() >= MAX_FOLDS_BY_PID);
             let key = (
                 process.comm.clone(),
+                process.family.as_ref().map(|family| family.pid),
                 [parent.clone(), process.cgroup.clone(), process.host.clone()],
             );
             let count = 1 + process.others;
@@ -57,7 +69,7 @@ impl Folds {
         })
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Fold> {
+    pub fn iter(&self) -> impl Iterator<Item = &Fold> + Clone {
         self.0.values()
     }
 }

@@ -5,10 +5,15 @@ mod digest;
 pub mod findings;
 mod fold;
 mod history;
+mod idle_parent;
+mod lineage;
 mod moment;
 mod order;
+mod party;
 mod select;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod totals;
 mod tree;
 
@@ -16,8 +21,11 @@ pub use diff::{Change, Diff};
 pub use digest::{Digest, Report};
 pub use fold::{Fold, Folds};
 pub use history::{History, Slice};
-pub use moment::{Moment, Party};
+pub use idle_parent::{IdleParent, IdleParents};
+pub use lineage::Lineage;
+pub use moment::Moment;
 pub use order::{Ranked, arrange, group, sort};
+pub use party::{Part, Party, gather, is_batch};
 pub use select::{drop_idle, narrow, select_ids};
 pub use summary::Summary;
 pub use tree::Tree;

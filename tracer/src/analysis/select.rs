@@ -2,12 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::model::{Figures, Interval, ProcessKey, Selection};
+use crate::model::{Figures, Interval, Process, ProcessKey, Selection};
 
-/// Applies `-p`, `-t` and the tree. A process that only `-t` names is the sum of the named threads.
-pub fn select_ids(interval: &mut Interval, selection: &Selection) {
+/// Applies `-p`, `-t` and the tree, and returns the processes that it took out.
+/// A process that only `-t` names is the sum of the named threads.
+pub fn select_ids(interval: &mut Interval, selection: &Selection) -> Vec<Process> {
     if !selection.has_ids() {
-        return;
+        return Vec::new();
     }
     let whole: HashSet<ProcessKey> = (interval.processes.iter())
         .filter(|process| selection.names_process(process.key.pid, process.in_tree))
@@ -24,23 +25,25 @@ pub fn select_ids(interval: &mut Interval, selection: &Selection) {
         }
         is_part || whole.contains(&thread.process)
     });
-    interval.processes.retain_mut(|process| {
+    let others = interval.processes.extract_if(.., |process| {
         let Some(part) = parts.remove(&process.key) else {
-            return whole.contains(&process.key);
+            return !whole.contains(&process.key);
         };
         (process.thread_count, process.figures) = part;
         process.threads_started = 0;
-        true
+        false
     });
+    others.collect()
 }
 
-/// Applies `--comm` and `-G`.
-pub fn narrow(interval: &mut Interval, selection: &Selection) {
-    let before = interval.processes.len();
-    (interval.processes).retain(|p| selection.admits(&p.comm, p.cgroup.as_deref()));
-    if interval.processes.len() < before {
+/// Applies `--comm` and `-G`, and returns the processes that it took out.
+pub fn narrow(interval: &mut Interval, selection: &Selection) -> Vec<Process> {
+    let is_out = |p: &mut Process| !selection.admits(&p.comm, p.cgroup.as_deref());
+    let others: Vec<_> = interval.processes.extract_if(.., is_out).collect();
+    if !others.is_empty() {
         drop_stray_threads(interval);
     }
+    others
 }
 
 /// Applies `--skip-idle`. An exit is always kept.

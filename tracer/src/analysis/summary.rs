@@ -46,8 +46,9 @@ impl Summary {
             self.folds.take_from(total, |process| process.exited);
             total.threads.retain(|thread| !thread.exited());
         } else if !self.keeps_threads {
-            self.folds
-                .take_from(total, |p| p.is_short_lived() || (p.exited && p.others > 0));
+            self.folds.take_from(total, |p| {
+                p.is_short_lived() || (p.exited && (p.others > 0 || p.kin().is_short_lived))
+            });
         }
     }
 }

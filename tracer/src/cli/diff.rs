@@ -15,7 +15,7 @@ use crate::analysis::{Diff, Digest};
 use crate::model::{By, Selection, SortKey};
 use crate::output::DEFAULT_TOP;
 use crate::output::diff;
-use crate::output::findings::Verdict;
+use crate::output::findings::caveats;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -98,7 +98,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let (report, account) = inputs
             .digest(period, &selection, Digest::new(&selection))
             .context(name)?;
-        for caveat in Verdict::new(&report, &account, "").caveats {
+        for caveat in caveats(&report, &account) {
             crate::say(format_args!("tracer: {name}: {caveat}"));
         }
         Ok((report.total, account.lacks_idle))

@@ -12,10 +12,10 @@ use super::inputs::{Inputs, Period};
 use super::out::{Format, Out};
 use crate::analysis::{Digest, Summary};
 use crate::output::csv::Csv;
-use crate::output::findings::Verdict;
+use crate::output::findings::{Invocation, Verdict};
 use crate::output::table::{self, Span};
 use crate::output::text::quoted;
-use crate::output::{Output, dump, html, timeline};
+use crate::output::{Output, dump, html, losses, timeline};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Form {
@@ -68,21 +68,28 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut inputs = Inputs::open(&paths)?;
     let (mut report, account) = inputs.digest(&args.period, &selection, digest)?;
 
-    // Findings suggest commands on the same files, if those can be read again and cut by time.
-    let can_repeat = matches!(inputs, Inputs::Dumps(_))
-        && paths.iter().all(|path| path.is_file() || path.is_dir());
-    let files: Vec<_> = paths
+    // Standard input, or a pipe's name, can't be read again: the same must be piped in.
+    let files = paths
         .iter()
-        .filter(|_| can_repeat)
-        .map(|path| quoted(&path.to_string_lossy()))
-        .collect();
+        .map(|path| match path.is_file() || path.is_dir() {
+            true => quoted(&path.to_string_lossy()),
+            false => "-".into(),
+        });
+    let invocation = Invocation {
+        files: files.collect::<Vec<_>>().join(" "),
+        is_perf: matches!(inputs, Inputs::Perf(_)),
+        is_timeline: args.timeline,
+    };
+    let verdict = Verdict::new(&report, &account, &invocation);
     let total = mem::take(&mut report.total);
-    let verdict = Verdict::new(&report, &account, &files.join(" "));
     let selection = &report.selection;
     if matches!(format, Form::Json | Form::Csv) {
         (verdict.caveats.iter()).for_each(|caveat| crate::say(format_args!("tracer: {caveat}")));
-        if !total.health.is_complete() {
-            crate::say("tracer: The recording lost some events; its `health` has the counts.");
+    }
+    // A table of totals says this in its header.
+    if matches!(format, Form::Json | Form::Csv) || (args.timeline && format == Form::Table) {
+        for loss in losses::phrases(&total, total.processes.iter().map(|row| &row.figures)) {
+            crate::say(format_args!("tracer: warning: {loss}"));
         }
     }
 

@@ -20,7 +20,7 @@ use crate::output::csv::Csv;
 use crate::output::dump::Dumps;
 use crate::output::queue::Queue;
 use crate::output::table::Tables;
-use crate::output::{Output, units};
+use crate::output::{Output, findings, units};
 use crate::source::live::Options;
 use tracer_common::abi::MAX_COUNTERS;
 
@@ -80,6 +80,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     crate::say(banner(&selection, schedule.interval));
     let mut child = Child::start(&args.launch, args.out.claims_stdout())?;
 
+    let mut has_hinted = false;
     loop {
         tokio::select! {
             interval = sampler.next(&mut child) => match interval? {
@@ -91,6 +92,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
                         analysis::drop_idle(&mut interval);
                     }
                     queue.send(interval);
+                    if !has_hinted && let Some(parent) = sampler.idle_parents.worst() {
+                        crate::say(format_args!("tracer: {}", findings::idle_parent(&parent)));
+                        has_hinted = true;
+                    }
                 }
                 None => break,
             },
@@ -112,7 +117,8 @@ fn stream(args: &Args, format: Tabular, selection: Selection) -> Result<Box<dyn 
         Tabular::Json => Box::new(Dumps::new(to, selection)),
         Tabular::Csv => Box::new(Csv::new(to, selection)),
         Tabular::Table => {
-            let shows_intervals = !selection.command || args.timing.interval.is_some();
+            let shows_intervals = args.timing.count != Some(1)
+                && (!selection.command || args.timing.interval.is_some());
             Box::new(Tables::new(to, selection, shows_intervals))
         }
     })

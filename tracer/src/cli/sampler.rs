@@ -8,7 +8,7 @@ use clap::{Args, value_parser};
 use super::child::Child;
 use super::signals::Stop;
 use super::targets;
-use crate::analysis;
+use crate::analysis::{self, IdleParents, Lineage};
 use crate::counter::cpus::CpuList;
 use crate::model::{Interval, Selection};
 use crate::source::live::{DEFAULT_MAX_THREADS, Live, Options, Schedule};
@@ -62,6 +62,8 @@ impl log::Log for KernelLog {
 pub struct Sampler {
     pub live: Live,
     pub stop: Stop,
+    pub idle_parents: IdleParents,
+    lineage: Lineage,
     selection: Selection,
     schedule: Schedule,
     intervals: u64,
@@ -80,6 +82,8 @@ impl Sampler {
         Ok(Self {
             live,
             stop,
+            idle_parents: IdleParents::default(),
+            lineage: Lineage::default(),
             selection: selection.clone(),
             schedule,
             intervals: 0,
@@ -108,6 +112,8 @@ impl Sampler {
         self.live.plan(&self.schedule);
         self.intervals += 1;
 
+        self.lineage.mark(&mut interval);
+        self.idle_parents.add(&interval, &self.selection);
         analysis::select_ids(&mut interval, &self.selection);
         let is_over = self.schedule.is_over(self.intervals, self.live.elapsed());
         if is_over || self.all_have_exited(&interval) {

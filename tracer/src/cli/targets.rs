@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
+use crate::host::cgroup::hierarchy;
 use crate::model::{Pid, Process, Selection, Tid};
 
 /// `living` has every thread, with its process.
@@ -60,20 +61,4 @@ pub fn strip_cgroup_mount(text: &str) -> String {
     let mut mounts = ["cpu", "perf_event"].into_iter().filter_map(hierarchy);
     let inside = mounts.find_map(|mount| real.strip_prefix(mount).ok());
     inside.map_or(text.into(), |path| path.to_string_lossy().into())
-}
-
-/// Where the hierarchy that has a controller is mounted.
-pub fn hierarchy(controller: &str) -> Option<String> {
-    let mounts = fs::read("/proc/self/mounts").ok()?;
-    let mounts = String::from_utf8_lossy(&mounts);
-    let find = |wanted_kind: &str, wanted_option: Option<&str>| {
-        mounts.lines().find_map(|line| {
-            let [_, point, kind, options, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
-                return None;
-            };
-            let has_option = wanted_option.is_none_or(|o| options.split(',').any(|have| have == o));
-            (kind == wanted_kind && has_option).then(|| point.to_owned())
-        })
-    };
-    find("cgroup", Some(controller)).or_else(|| find("cgroup2", None))
 }

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 
 use tracer_common::blame::SleepKind;
 
-use super::{By, Name, Pid};
+use super::{By, Family, Name, Pid, Tie};
 
-/// A sum keeps this many causes. When it has twice as many, the lesser half becomes [`Reason::Other`].
+/// A sum keeps this many causes. When it has twice as many, the lesser half is pooled by family,
+/// or becomes [`Reason::Other`].
 const KEPT_CAUSES: usize = 32;
 
 /// The keys of [`Blame::slept_on`], by [`SleepKind`].
@@ -58,10 +59,12 @@ impl Reason {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
     /// A process. In a group's row it is a group too, and has only the name or only the cgroup.
+    /// With a family and no pid, it is a pool of that family's lesser culprits.
     Culprit {
         pid: Option<Pid>,
         comm: Option<Name>,
         cgroup: Option<Name>,
+        family: Option<Family>,
     },
     Reason(Reason),
 }
@@ -72,19 +75,39 @@ pub struct Shares(Vec<(Cause, u64)>);
 
 impl Shares {
     pub fn credit(&mut self, cause: Cause, ns: u64) {
-        if let Some(share) = self.0.iter_mut().find(|share| share.0 == cause) {
-            share.1 = share.1.saturating_add(ns);
-        } else if ns > 0 {
-            self.0.push((cause, ns));
+        match self.0.iter_mut().find(|share| share.0.is_same(&cause)) {
+            Some(share) => *share = (cause, share.1.saturating_add(ns)),
+            None if ns > 0 => self.0.push((cause, ns)),
+            None => {}
         }
         if self.0.len() > 2 * KEPT_CAUSES {
-            self.0
-                .sort_by_key(|(cause, ns)| (!matches!(cause, Cause::Reason(_)), Reverse(*ns)));
-            let rest = self
-                .0
-                .drain(KEPT_CAUSES..)
-                .fold(0, |sum: u64, share| sum.saturating_add(share.1));
-            self.credit(Cause::Reason(Reason::Other), rest);
+            self.shorten();
+        }
+    }
+
+    fn shorten(&mut self) {
+        self.0
+            .sort_by_key(|(cause, ns)| (!matches!(cause, Cause::Reason(_)), Reverse(*ns)));
+        for (cause, ns) in self.0.split_off(KEPT_CAUSES) {
+            let has_room = |pool: &Cause| {
+                self.0.len() < KEPT_CAUSES * 3 / 2 || self.0.iter().any(|share| share.0 == *pool)
+            };
+            let pool = cause.pool().filter(has_room);
+            self.credit(pool.unwrap_or(Cause::Reason(Reason::Other)), ns);
+        }
+    }
+
+    /// Gives each culprit the family of its pid.
+    pub fn set_families(&mut self, family_of: impl Fn(Pid) -> Option<Family>) {
+        for (cause, _) in &mut self.0 {
+            if let Cause::Culprit {
+                pid: Some(pid),
+                family,
+                ..
+            } = cause
+            {
+                *family = family_of(*pid);
+            }
         }
     }
 
@@ -123,6 +146,36 @@ impl Blame {
 }
 
 impl Cause {
+    /// A process is the same culprit even if its family has changed.
+    fn is_same(&self, other: &Self) -> bool {
+        match (self, other) {
+            (
+                Self::Culprit {
+                    pid: pid @ Some(_),
+                    comm,
+                    cgroup,
+                    ..
+                },
+                Self::Culprit {
+                    pid: other_pid,
+                    comm: other_comm,
+                    cgroup: other_cgroup,
+                    ..
+                },
+            ) => (pid, comm, cgroup) == (other_pid, other_comm, other_cgroup),
+            _ => self == other,
+        }
+    }
+
+    /// The cause that stands for this one and its kin. Siblings may be unrelated, so they have none.
+    fn pool(mut self) -> Option<Self> {
+        let Self::Culprit { pid, family, .. } = &mut self else {
+            return None;
+        };
+        *pid = None;
+        (family.as_ref()?.tie != Tie::Sibling).then_some(self)
+    }
+
     /// The cause as a row grouped `by` this has it.
     pub fn grouped(&self, by: By) -> Self {
         match (self, by) {
@@ -130,6 +183,7 @@ impl Cause {
                 pid: None,
                 comm: comm.clone().filter(|_| by == By::Comm),
                 cgroup: cgroup.clone().filter(|_| by == By::Cgroup),
+                family: None,
             },
             _ => self.clone(),
         }
@@ -146,6 +200,7 @@ mod tests {
             pid: Some(Pid(pid)),
             comm: None,
             cgroup: None,
+            family: None,
         };
         let mut shares = Shares::default();
         shares.credit(culprit(0), 1_000_000);
@@ -154,5 +209,28 @@ mod tests {
         assert_eq!(ranked[0], (&culprit(0), 1_000_000));
         assert_eq!(ranked.iter().map(|share| share.1).sum::<u64>(), 1_001_000);
         assert!(ranked.len() <= 2 * KEPT_CAUSES);
+    }
+
+    #[test]
+    fn a_familys_many_small_culprits_stay_that_familys() {
+        let mut shares = Shares::default();
+        for pid in 100..1100 {
+            let family = Family {
+                pid: Pid(7),
+                comm: None,
+                tie: Tie::ShortLived,
+            };
+            let culprit = Cause::Culprit {
+                pid: Some(Pid(pid)),
+                comm: Some("gzip".into()),
+                cgroup: None,
+                family: Some(family),
+            };
+            shares.credit(culprit, 1);
+        }
+        let ranked = shares.ranked();
+        assert!(matches!(ranked[0].0, Cause::Culprit { pid: None, .. }));
+        assert!(!ranked.iter().any(|s| matches!(s.0, Cause::Reason(_))));
+        assert_eq!(ranked.iter().map(|share| share.1).sum::<u64>(), 1000);
     }
 }

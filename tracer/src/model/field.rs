@@ -47,7 +47,7 @@ fields! {
     Runqueue "runqueue_ns" Nanoseconds "Time waiting for a CPU",
     Sleep "sleep_ns" Nanoseconds "Time waiting interruptibly, or as an idle kernel thread",
     Blocked "blocked_ns" Nanoseconds "Time waiting uninterruptibly, not for I/O",
-    Iowait "iowait_ns" Nanoseconds "Time waiting for I/O",
+    Iowait "iowait_ns" Nanoseconds "Time waiting uninterruptibly for I/O",
     Stopped "stopped_ns" Nanoseconds "Time stopped, traced or frozen",
     Unknown "unknown_ns" Nanoseconds "Time whose state can't be told, because an event was missed",
     Throttled "throttled_ns" Nanoseconds "The part of the run-queue time that a CPU quota caused",

@@ -87,6 +87,18 @@ impl Figures {
             })
     }
 
+    /// Run-queue time that no quota caused.
+    pub fn contended_ns(&self) -> u64 {
+        (self.or_zero(Field::Runqueue)).saturating_sub(self.or_zero(Field::Throttled))
+    }
+
+    /// The length of a wait for a CPU that has not ended, at least, if it is longer than any that has.
+    pub fn unended_wait_ns(&self, thread_count: u64) -> Option<u64> {
+        let ended_ns = self.latency.max_ns.saturating_mul(self.latency.count());
+        let open_ns = self.get(Field::Runqueue)?.saturating_sub(ended_ns);
+        Some(open_ns / thread_count.max(1)).filter(|&ns| ns > self.latency.max_ns)
+    }
+
     /// Whether all of its time was one sleep.
     pub fn only_slept(&self) -> bool {
         self.get(Field::Sleep) == self.get(Field::Alive)

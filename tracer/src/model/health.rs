@@ -14,18 +14,6 @@ pub struct Lost {
     pub recursion_misses: u64,
 }
 
-impl Lost {
-    /// Each count, with the noun for what it counts.
-    pub fn counts(self) -> [(&'static str, u64); 4] {
-        [
-            ("thread", self.threads),
-            ("exit", self.exits),
-            ("transition", self.transitions),
-            ("hook call", self.recursion_misses),
-        ]
-    }
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Health {
     pub lost: Lost,

@@ -32,6 +32,8 @@ pub struct Interval {
     pub cpu_hosts: Vec<Name>,
     /// Set when a dump had only groups. Each of `processes` is then one of those.
     pub grouped: Option<By>,
+    /// Whether each process's `family` has been worked out.
+    pub has_families: bool,
     /// Missing when the source is not a run of tracer.
     pub own_cost: Option<OwnCost>,
     pub health: Health,

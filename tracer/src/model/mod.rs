@@ -2,6 +2,7 @@
 
 mod blame;
 mod count;
+mod family;
 mod field;
 mod figures;
 mod health;
@@ -9,12 +10,14 @@ mod histogram;
 mod interval;
 mod placement;
 mod profile;
+mod quota;
 mod row;
 mod selection;
 mod window;
 
 pub use blame::{Blame, Cause, Reason, SLEEP_KINDS, Shares};
 pub use count::{Count, Counters, add_counters};
+pub use family::{Family, Kin, Tie};
 pub use field::{Field, Unit};
 pub use figures::Figures;
 pub use health::{Health, Lost};
@@ -22,6 +25,7 @@ pub use histogram::Histogram;
 pub use interval::{Cpu, Interval, Origin, OwnCost};
 pub use placement::Placement;
 pub use profile::{Profile, Sleeper, Spans, Stack, no_stack};
+pub use quota::Quota;
 pub use row::{Group, Name, Pid, Process, ProcessKey, Thread, ThreadState, Tid};
 pub use selection::{By, Selection, SortKey};
 pub use window::Window;

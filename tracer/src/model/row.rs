@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tracer_common::State;
 
-use super::{By, Field, Figures};
+use super::{By, Family, Field, Figures, Kin, Quota, Tie};
 
 /// A process name or a cgroup path. It is untrusted: each output makes it inert in its own way.
 pub type Name = Arc<str>;
@@ -51,6 +51,11 @@ pub struct Process {
     pub exited: bool,
     /// Whether it descends from `--tree`'s process or from CMD. Only the source can tell.
     pub in_tree: bool,
+    /// Whether it still runs the program that forked it. Only the live source can tell.
+    pub is_forked: Option<bool>,
+    pub family: Option<Family>,
+    /// The quota that throttled it, if one did and its value could be read.
+    pub quota: Option<Arc<Quota>>,
     /// Threads alive at any time in the interval.
     pub thread_count: u64,
     /// Those of them that were born in it.
@@ -63,18 +68,37 @@ pub struct Process {
 }
 
 impl Process {
+    /// A process that ends younger than this is short-lived.
+    pub const SHORT_LIFE_NS: u64 = 1_000_000_000;
+
+    /// Whether it began within the interval.
+    pub fn is_new(&self) -> bool {
+        self.threads_started == self.thread_count
+    }
+
+    /// How much of the interval it lived, going by its average thread.
+    pub fn lived_ns(&self) -> u64 {
+        self.figures.or_zero(Field::Alive) / self.thread_count.max(1)
+    }
+
     /// Whether it came and went within the interval, with threads that lived under a second.
     pub fn is_short_lived(&self) -> bool {
-        self.exited
-            && self.threads_started == self.thread_count
-            && self.figures.or_zero(Field::Alive) / self.thread_count.max(1) < 1_000_000_000
+        self.exited && self.is_new() && self.lived_ns() < Self::SHORT_LIFE_NS
+    }
+
+    pub fn kin(&self) -> Kin {
+        Kin::new(self.key.pid, &self.comm, &self.cgroup, &self.family)
     }
 
     /// Adds the same process's row from a later interval.
     pub fn extend(&mut self, later: Self) {
         self.figures.add(&later.figures);
         let thread_count = self.thread_count.saturating_add(later.threads_started);
+        // A young process may be taken for short-lived, and then live on.
+        let family = (self.family.take()).filter(|family| family.tie != Tie::ShortLived);
         *self = Self {
+            family: later.family.or(family),
+            quota: later.quota.or(self.quota.take()),
             thread_count: thread_count.max(later.thread_count),
             threads_started: self.threads_started.saturating_add(later.threads_started),
             others: self.others.max(later.others),
@@ -131,6 +155,8 @@ pub struct Group {
     pub host: Option<Name>,
     pub process_count: u64,
     pub thread_count: u64,
+    /// Only for a cgroup.
+    pub quota: Option<Arc<Quota>>,
     pub figures: Figures,
 }
 
@@ -139,6 +165,9 @@ impl Group {
     pub fn add(&mut self, process: &Process, count: u64, by: By) {
         self.process_count += count + process.others;
         self.thread_count += process.thread_count;
+        if by == By::Cgroup && process.quota.is_some() {
+            self.quota.clone_from(&process.quota);
+        }
         self.figures.add_grouped(&process.figures, by);
     }
 }

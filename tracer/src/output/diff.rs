@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::csv;
 use super::grid::{self, Column, Screen, Style};
-use super::units::{duration, figure};
+use super::units::{duration, figure, heading};
 use crate::analysis::{Change, Diff, Moment};
 use crate::model::{Field, SortKey};
 
@@ -62,17 +62,17 @@ pub fn render(diff: &Diff, sort: SortKey, screen: Screen) -> String {
             _ => (String::new(), Style::Dim),
         });
         columns.push(Column::number(
-            &key.word().replace('_', " ").to_uppercase(),
+            &heading(key).to_uppercase(),
             importance,
             after,
         ));
         columns.push(Column::number("CHANGE", importance, growths));
     }
     let [before, after] = diff.lengths_ns.map(duration);
-    let heading = format!(
-        "{before} before, {after} after. Each figure is the one after, per second, with its change."
+    let title = format!(
+        "{before} before, {after} after. Each figure is the one after, per second and summed over threads, with its change."
     );
-    screen.wrap(&heading, Style::Bold) + &grid::render(columns, screen)
+    screen.wrap(&title, Style::Bold) + &grid::render(columns, screen)
 }
 
 fn name(key: SortKey) -> String {

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use unicode_width::UnicodeWidthStr;
 
 use super::text::{inert, shorten};
+use super::units::is_unit;
 
 const GAP: usize = 2;
 /// A text column is cut to this before any column is dropped.
@@ -41,12 +42,22 @@ impl Screen {
         self.join(phrases, " · ")
     }
 
-    /// Breaks a sentence between words.
+    /// Breaks a sentence between words, but not between a number and its unit, or a name and its pid.
     pub fn wrap(self, sentence: &str, style: Style) -> String {
-        let words: Vec<_> = sentence
-            .split(' ')
-            .map(|word| (word.to_owned(), style))
-            .collect();
+        let mut words: Vec<(String, Style)> = Vec::new();
+        for word in sentence.split(' ') {
+            let is_id = word
+                .strip_prefix(['(', '×'])
+                .is_some_and(|rest| rest.starts_with(char::is_numeric));
+            let clings = |last: &str| {
+                (is_id || (is_unit(word) && last.ends_with(char::is_numeric)))
+                    && last.width() + word.width() < self.width
+            };
+            match words.last_mut().filter(|last| clings(&last.0)) {
+                Some(last) => last.0.extend([" ", word]),
+                None => words.push((word.to_owned(), style)),
+            }
+        }
         self.join(&words, " ")
     }
 
@@ -165,5 +176,27 @@ fn fit(columns: &mut Vec<Column>, width: usize) {
         column.width = least + more - less;
         spare -= more;
         short -= less;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_never_ends_between_a_number_and_its_unit_or_a_name_and_its_pid() {
+        for width in 12..40 {
+            let screen = Screen {
+                width,
+                has_color: false,
+            };
+            let text = screen.wrap(
+                "redis (812) waited 12.1 s, and got 0.25 CPUs.",
+                Style::Plain,
+            );
+            for whole in ["redis (812)", "12.1 s,", "0.25 CPUs."] {
+                assert!(text.contains(whole), "{text}");
+            }
+        }
     }
 }

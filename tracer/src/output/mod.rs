@@ -9,6 +9,8 @@ pub mod findings;
 pub mod grid;
 pub mod html;
 pub mod json;
+pub mod losses;
+pub mod party;
 pub mod profile;
 pub mod queue;
 pub mod ranges;

@@ -5,8 +5,8 @@ use std::io::{BufWriter, Write};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::findings::named;
 use super::grid::{self, Column, Screen, Style};
+use super::party::named;
 use super::units::{duration, local, percent};
 use super::{csv, json};
 use crate::analysis::Moment;
@@ -65,7 +65,12 @@ pub fn render(moments: &[Moment], screen: Screen) -> String {
             Some(named(victim.culprit.as_ref()?) + if victim.is_guess { "?" } else { "" })
         }),
     ]);
-    grid::render(columns, screen)
+    let is_guess = |moment: &Moment| moment.victim.as_ref().is_some_and(|victim| victim.is_guess);
+    let key = match moments.iter().any(is_guess) {
+        true => "Times are summed over threads. A ? marks a culprit that is a guess.",
+        false => "Times are summed over threads.",
+    };
+    screen.wrap(key, Style::Plain) + &grid::render(columns, screen)
 }
 
 fn fields(moment: &Moment) -> Vec<(&'static str, Value)> {
@@ -87,14 +92,14 @@ fn fields(moment: &Moment) -> Vec<(&'static str, Value)> {
         ("victim", victim.map(|victim| &*victim.party.comm).into()),
         (
             "victim_pid",
-            victim.and_then(|victim| Some(victim.party.pid?.0)).into(),
+            victim.and_then(|victim| Some(victim.party.pid()?.0)).into(),
         ),
         ("lost_ns", victim.map(|victim| victim.lost_ns).into()),
         ("lost_in", victim.map(|victim| victim.state.word()).into()),
         ("culprit", culprit.map(|party| &*party.comm).into()),
         (
             "culprit_pid",
-            culprit.and_then(|party| Some(party.pid?.0)).into(),
+            culprit.and_then(|party| Some(party.pid()?.0)).into(),
         ),
         (
             "culprit_guessed",

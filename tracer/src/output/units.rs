@@ -19,16 +19,17 @@ fn scaled(value: u64, steps: &[(f64, &str)]) -> String {
     format!("{:.decimals$}{unit}", value / size)
 }
 
+const DURATION_STEPS: [(f64, &str); 6] = [
+    (1.0, " ns"),
+    (1e3, " µs"),
+    (1e6, " ms"),
+    (1e9, " s"),
+    (3600e9, " h"),
+    (86400e9, " d"),
+];
+
 pub fn duration(ns: u64) -> String {
-    const STEPS: [(f64, &str); 6] = [
-        (1.0, " ns"),
-        (1e3, " µs"),
-        (1e6, " ms"),
-        (1e9, " s"),
-        (3600e9, " h"),
-        (86400e9, " d"),
-    ];
-    scaled(ns, &STEPS)
+    scaled(ns, &DURATION_STEPS)
 }
 
 pub fn count(n: u64) -> String {
@@ -63,6 +64,15 @@ pub fn figure(key: SortKey, value: Option<u64>) -> String {
     }
 }
 
+/// What a column of a figure is called.
+pub fn heading(key: SortKey) -> String {
+    match key {
+        SortKey::MaxWait => "max CPU wait".into(),
+        SortKey::P99Wait => "p99 CPU wait".into(),
+        _ => key.word().replace('_', " "),
+    }
+}
+
 /// A time in the local zone, in a `strftime` format.
 pub fn local(time: Timestamp, format: &str) -> String {
     time.to_zoned_datetime(TimeZone::system())
@@ -87,6 +97,24 @@ pub fn percent(share: f64) -> String {
         _ => 0,
     };
     format!("{:.decimals$}%", share * 100.0)
+}
+
+/// An amount of CPU, such as `0.25 CPUs`.
+pub fn cpus(count: f64) -> String {
+    let digits = format!("{count:.*}", if count < 0.0995 { 3 } else { 2 });
+    match digits.trim_end_matches('0').trim_end_matches('.') {
+        "1" => "1 CPU".into(),
+        digits => format!("{digits} CPUs"),
+    }
+}
+
+/// Whether a word is the unit of the number before it.
+pub fn is_unit(word: &str) -> bool {
+    let word = word.trim_end_matches([',', '.', ':', ')']);
+    DURATION_STEPS
+        .iter()
+        .any(|step| step.1.trim_start() == word)
+        || ["CPU", "CPUs"].contains(&word)
 }
 
 /// A count and its noun, such as `1 process` or `2 processes`.

@@ -15,6 +15,7 @@ pub struct Share<'a> {
     pub comm: &'a Name,
     pub cgroup: Option<&'a Name>,
     pub in_tree: bool,
+    pub is_forked: Option<bool>,
     /// Whether the thread was born in this interval.
     pub is_new: bool,
     pub state: ThreadState,
@@ -80,6 +81,7 @@ impl Rows {
         if claim > *namer {
             *namer = claim;
             process.ppid = share.ppid;
+            process.is_forked = share.is_forked;
             process.comm = share.comm.clone();
             process.cgroup = share.cgroup.cloned();
         }

@@ -9,10 +9,11 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Wrap};
 
 use super::app::{App, Mode};
+use super::detail;
 use super::rows::{self, Key, Row};
 use super::tape::HISTORY;
-use crate::model::{By, Field, Figures, Interval, SLEEP_KINDS, SortKey};
-use crate::output::table::blame::causes;
+use crate::model::{By, Field, Figures, SortKey};
+use crate::output::losses;
 use crate::output::text::{inert, shorten};
 use crate::output::units::{duration, figure, local, percent};
 
@@ -29,7 +30,7 @@ const FIGURES: [(SortKey, &str); 5] = [
     (SortKey::Field(Field::Runqueue), "RUNQ"),
     (SortKey::Field(Field::Blocked), "BLOCKED"),
     (SortKey::Field(Field::Iowait), "IOWAIT"),
-    (SortKey::P99Wait, "P99WAIT"),
+    (SortKey::P99Wait, "P99RUNQ"),
 ];
 const LEVELS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 /// The id and the figures, with the spaces between all columns.
@@ -50,6 +51,8 @@ q Ctrl-C           end
 Figures are times within the interval, summed over threads. A full bar is
 one thread for the whole interval, or all of a row's active time if that is
 more. HISTORY is the active time of the last intervals, on the same scale.
+RUNQ is time waiting for a CPU, and P99RUNQ the 99th percentile of one wait.
+A row such as postgres ×8 is a family, with the pid of the process above it.
 
 Press any key.";
 
@@ -58,15 +61,16 @@ pub fn draw(frame: &mut Frame, app: &App) {
         .path
         .last()
         .zip(app.tape.present())
-        .map_or(Vec::new(), |(key, interval)| detail(interval, key));
+        .map_or(Vec::new(), |(key, interval)| detail::lines(interval, key));
+    let header = header(app);
     let heights = [
-        Constraint::Length(2),
+        Constraint::Length(header.len() as u16),
         Constraint::Length(if detail.is_empty() { 0 } else { 7 }),
         Constraint::Fill(1),
         Constraint::Length(if app.complaint.is_some() { 2 } else { 1 }),
     ];
     let [top, middle, body, bottom] = Layout::vertical(heights).areas(frame.area());
-    frame.render_widget(Paragraph::new(header(app)), top);
+    frame.render_widget(Paragraph::new(header), top);
     frame.render_widget(
         Paragraph::new(footer(app)).wrap(Wrap { trim: true }),
         bottom,
@@ -105,8 +109,6 @@ fn header(app: &App) -> Vec<Line<'static>> {
             ));
             if let Some(reason) = interval.health.unavailable.get("processes") {
                 status = Line::from(inert(reason).into_owned().yellow());
-            } else if !interval.health.is_complete() {
-                status.push_span(" · lost events".yellow());
             }
         }
     }
@@ -115,7 +117,11 @@ fn header(app: &App) -> Vec<Line<'static>> {
         legend.extend([glyph.fg(color), format!("{} ", state.word()).into()]);
     }
     legend.push_span(format!("· by {} · sort {}", app.by.word(), app.sort.word()).bold());
-    vec![status, legend]
+    let losses = tape.present().map_or(Vec::new(), |interval| {
+        losses::phrases(interval, interval.processes.iter().map(|row| &row.figures))
+    });
+    let losses = (!losses.is_empty()).then(|| losses.join(" · ").yellow().into());
+    [status, legend].into_iter().chain(losses).collect()
 }
 
 fn footer(app: &App) -> Line<'static> {
@@ -130,55 +136,6 @@ fn footer(app: &App) -> Line<'static> {
             .dim()
             .into(),
     }
-}
-
-fn detail(interval: &Interval, key: &Key) -> Vec<Line<'static>> {
-    let Some(row) = rows::all(interval, key.by())
-        .into_iter()
-        .find(|row| row.key == *key)
-    else {
-        return vec!["The row that is open isn't in this interval. Esc closes it.".into()];
-    };
-    let state = row
-        .state
-        .map(|state| format!("{} for {}", state.word(), duration(state.ns)));
-    let place = state
-        .or(row.cgroup.as_deref().map(str::to_owned))
-        .unwrap_or_default();
-    let mut sentences = vec![format!("{} ({}) {place}", row.name, row.id)];
-    match &row.figures.blame {
-        None => sentences.push("There is no blame: record with --blame.".into()),
-        Some(blame) => {
-            let kinds = blame
-                .slept_on
-                .iter()
-                .zip(SLEEP_KINDS)
-                .filter(|kind| *kind.0 > 0);
-            let kinds: Vec<_> = kinds
-                .map(|(&ns, kind)| format!("{} in {kind}", duration(ns)))
-                .collect();
-            let parts = [
-                ("Waited", causes(&blame.waited_for, "for")),
-                ("Slept", kinds.join(", ")),
-                ("Of that", causes(&blame.woken_by, "woken by")),
-            ];
-            sentences.extend(
-                parts
-                    .into_iter()
-                    .filter(|part| !part.1.is_empty())
-                    .map(|(verb, text)| format!("{verb} {text}")),
-            );
-        }
-    }
-    if interval.threads.is_empty() && key.by() == By::Process {
-        sentences.push("There are no threads: record with -L.".into());
-    }
-    let mut lines: Vec<Line> = sentences
-        .iter()
-        .map(|text| inert(text).into_owned().into())
-        .collect();
-    lines[0] = lines[0].clone().bold();
-    lines
 }
 
 fn table(app: &App, area: Rect) -> Vec<Line<'static>> {

@@ -1,6 +1,7 @@
 //! The screen of `tracer top`.
 
 mod app;
+mod detail;
 mod draw;
 mod rows;
 mod tape;

@@ -1,14 +1,19 @@
 //! The rows on the screen, and which part of an interval each stands for.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
-use crate::analysis::{self, Ranked};
-use crate::model::{By, Figures, Interval, Name, Process, ProcessKey, Thread, ThreadState, Tid};
+use crate::analysis::{self, Party, Ranked};
+use crate::model::{
+    By, Figures, Interval, Kin, Name, Process, ProcessKey, Quota, Thread, ThreadState, Tid,
+};
 
 /// What follows a row from one interval to the next.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
     Process(ProcessKey),
+    /// Several processes that belong together, as one row among the processes.
+    Family(Kin),
     Thread(ProcessKey, Tid),
     Comm(Name),
     Cgroup(Name),
@@ -23,10 +28,18 @@ impl Key {
         }
     }
 
+    /// Whether a process is this row, or a part of it.
+    fn holds(&self, process: &Process) -> bool {
+        match self {
+            Self::Family(kin) => process.kin() == *kin,
+            _ => Self::of(process, self.by()) == *self,
+        }
+    }
+
     /// How the rows that have this kind of key are grouped.
     pub fn by(&self) -> By {
         match self {
-            Self::Process(_) => By::Process,
+            Self::Process(_) | Self::Family(_) => By::Process,
             Self::Thread(..) => By::Thread,
             Self::Comm(_) => By::Comm,
             Self::Cgroup(_) => By::Cgroup,
@@ -36,10 +49,13 @@ impl Key {
 
 pub struct Row {
     pub key: Key,
-    /// A pid, a tid, or how many processes a group has.
+    /// A pid, a tid, or how many processes a group has. A family has its head's pid.
     pub id: u32,
     pub name: Name,
     pub cgroup: Option<Name>,
+    /// The processes that the row stands for. A thread or a group has none.
+    pub party: Party,
+    pub quota: Option<Arc<Quota>>,
     pub state: Option<ThreadState>,
     pub figures: Figures,
 }
@@ -58,7 +74,10 @@ impl Row {
     /// `text` is in lower case.
     pub fn matches(&self, text: &str) -> bool {
         let mut names = [&self.name].into_iter().chain(&self.cgroup);
-        names.any(|name| name.to_lowercase().contains(text)) || self.id.to_string() == text
+        let mut ids = [self.id]
+            .into_iter()
+            .chain(self.party.pids.iter().map(|pid| pid.0));
+        names.any(|name| name.to_lowercase().contains(text)) || ids.any(|id| id.to_string() == text)
     }
 }
 
@@ -68,9 +87,47 @@ fn process(process: &Process) -> Row {
         id: process.key.pid.0,
         name: process.comm.clone(),
         cgroup: process.cgroup.clone(),
+        party: Party::of(process),
+        quota: process.quota.clone(),
         state: None,
         figures: process.figures.clone(),
     }
+}
+
+/// A row for each process, but one for a service with its workers, and for a parent's short-lived children.
+fn families(interval: &Interval) -> Vec<Row> {
+    let mut families: BTreeMap<Kin, Vec<&Process>> = BTreeMap::new();
+    for process in &interval.processes {
+        families.entry(process.kin()).or_default().push(process);
+    }
+    let row = |(kin, members): (Kin, Vec<&Process>)| {
+        let mut row = process(members[0]);
+        for member in &members[1..] {
+            row.party.include(&Party::of(member));
+            row.figures.add(&member.figures);
+            row.quota = row.quota.or(member.quota.clone());
+        }
+        if members.len() > 1 {
+            let head = row
+                .party
+                .family
+                .as_ref()
+                .and_then(|family| family.comm.as_ref());
+            let head = head
+                .filter(|head| **head != kin.comm)
+                .map(|head| format!(" ({head})"));
+            row.name = format!(
+                "{} ×{}{}",
+                kin.comm,
+                members.len(),
+                head.unwrap_or_default()
+            )
+            .into();
+            (row.id, row.key) = (kin.head.0, Key::Family(kin));
+        }
+        row
+    };
+    families.into_iter().map(row).collect()
 }
 
 fn thread(thread: &Thread) -> Row {
@@ -79,6 +136,8 @@ fn thread(thread: &Thread) -> Row {
         id: thread.tid.0,
         name: thread.comm.clone(),
         cgroup: None,
+        party: Party::default(),
+        quota: None,
         state: Some(thread.state),
         figures: thread.figures.clone(),
     }
@@ -88,7 +147,7 @@ pub fn all(interval: &Interval, by: By) -> Vec<Row> {
     let Some(groups) = analysis::group(interval.processes.iter().map(|p| (p, 1)), by) else {
         return match by {
             By::Thread => interval.threads.iter().map(thread).collect(),
-            _ => interval.processes.iter().map(process).collect(),
+            _ => families(interval),
         };
     };
     let key = if by == By::Comm {
@@ -101,13 +160,29 @@ pub fn all(interval: &Interval, by: By) -> Vec<Row> {
         id: group.process_count as u32,
         name: group.key,
         cgroup: None,
+        party: Party::default(),
+        quota: group.quota,
         state: None,
         figures: group.figures,
     });
     rows.collect()
 }
 
-/// A group's processes, or a process's threads.
+/// One row. A process has one even where it is part of a family.
+pub fn find(interval: &Interval, key: &Key) -> Option<Row> {
+    match key {
+        Key::Process(_) => interval
+            .processes
+            .iter()
+            .find(|row| key.holds(row))
+            .map(process),
+        _ => all(interval, key.by())
+            .into_iter()
+            .find(|row| row.key == *key),
+    }
+}
+
+/// A group's or a family's processes, or a process's threads.
 pub fn parts(interval: &Interval, whole: &Key) -> Vec<Row> {
     match whole {
         Key::Thread(..) => Vec::new(),
@@ -117,12 +192,9 @@ pub fn parts(interval: &Interval, whole: &Key) -> Vec<Row> {
             .filter(|row| row.process == *key)
             .map(thread)
             .collect(),
-        _ => (interval
-            .processes
-            .iter()
-            .filter(|row| Key::of(row, whole.by()) == *whole))
-        .map(process)
-        .collect(),
+        _ => (interval.processes.iter().filter(|row| whole.holds(row)))
+            .map(process)
+            .collect(),
     }
 }
 
@@ -134,10 +206,9 @@ pub fn activity<'a>(
 ) -> impl Iterator<Item = (Key, u64)> + 'a {
     let threads = interval.threads.iter().filter(move |_| by == By::Thread);
     let threads = threads.map(|row| (Key::Thread(row.process, row.tid), row.figures.active_ns()));
-    let processes = interval
-        .processes
-        .iter()
-        .map(move |row| (Key::of(row, by), row.figures.active_ns()));
+    let processes = interval.processes.iter().flat_map(move |row| {
+        [Key::of(row, by), Key::Family(row.kin())].map(|key| (key, row.figures.active_ns()))
+    });
     threads
         .chain(processes)
         .filter(|entry| keys.contains(&entry.0))

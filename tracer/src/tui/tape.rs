@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::analysis::{self, Tree};
+use crate::analysis::{self, Lineage, Tree};
 use crate::model::{Interval, Selection};
 use crate::source::stored::Replay;
 
@@ -133,7 +133,9 @@ impl Tape {
         // A compressed file is read from its start each time, so read enough for many steps.
         let near = number.saturating_sub(2 * HISTORY)..len.min(number + HISTORY);
         self.intervals = near.clone().zip(replay.read(near)?).collect();
+        let mut lineage = Lineage::default();
         for interval in self.intervals.values_mut() {
+            lineage.mark(interval);
             tree.mark(interval, selection.tree);
             analysis::select_ids(interval, selection);
             analysis::narrow(interval, selection);

@@ -1,102 +1,177 @@
-//! A burst: a short time in which far more threads were active than is usual for the recording.
+//! A burst: for a while, one party does far more than is usual for the recording.
 
-use std::collections::{BTreeMap, VecDeque};
+use foldhash::HashMap;
 
-use jiff::Timestamp;
+use super::spell::{Spell, spells};
+use super::stretch::{Id, Stretch};
+use super::{Evidence, Finding, MS, Roles};
+use crate::analysis::{Part, Party, gather};
 
-use super::{Finding, Kind};
-use crate::analysis::Party;
-use crate::model::Interval;
-
-/// Fewer intervals make no baseline.
-const LEAST_INTERVALS: u64 = 8;
-/// A load is the average number of active threads, in hundredths.
-const ONE_THREAD: u64 = 100;
-/// How many intervals before its peak a burst may begin.
-const REMEMBERED: usize = 600;
-
-#[derive(Default)]
-pub struct Baseline {
-    /// How many intervals had each load.
-    loads: BTreeMap<u64, u64>,
-    /// The load and the start of the last intervals.
-    recent: VecDeque<(u64, Option<Timestamp>)>,
-    /// The highest load. Its time is that of the intervals around it that had half of it or more.
-    peak: Option<(u64, Finding)>,
-    is_at_peak: bool,
-    cpus: u64,
+#[derive(Clone, Debug)]
+pub struct Burst {
+    /// The time that all threads ran or were held up, and what it is in as much usual time.
+    pub active_ns: u64,
+    pub usual_ns: u64,
+    /// The processes whose run time grew most, and by how much.
+    pub leaders: Party,
+    pub added_run_ns: u64,
+    /// Whether it is worth telling even if it held nobody up: it filled a quiet machine.
+    pub(super) stands_alone: bool,
+    /// Whether its processes replaced one another, as those of a build do.
+    pub(super) is_job: bool,
 }
 
-impl Baseline {
-    pub fn watch(&mut self, interval: &Interval) {
-        let active = interval
-            .processes
-            .iter()
-            .map(|process| process.figures.active_ns());
-        let ns = active.fold(0, u64::saturating_add);
-        let load = ns.saturating_mul(ONE_THREAD) / interval.length_ns.max(1);
-        *self.loads.entry(load).or_default() += 1;
-        self.cpus = self.cpus.max(interval.cpus.len() as u64);
-        if self.recent.len() == REMEMBERED {
-            self.recent.pop_back();
-        }
-        self.recent.push_front((load, interval.start()));
-        // The last interval of a run may be a moment long, and then any load is chance.
-        if ns >= 200 * super::MS && self.peak.as_ref().is_none_or(|peak| load > peak.0) {
-            let busiest = interval
-                .processes
-                .iter()
-                .max_by_key(|process| process.figures.active_ns());
-            let rise = self
-                .recent
-                .iter()
-                .take_while(|earlier| earlier.0 >= load / 2);
-            let start = rise.filter_map(|earlier| earlier.1).min();
-            self.is_at_peak = true;
-            self.peak = busiest.map(|process| {
-                let burst = Finding::new(Kind::Burst, Party::of(process), interval);
-                (
-                    load,
-                    Finding {
-                        ns,
-                        span: start.zip(interval.end),
-                        figures: process.figures.clone(),
-                        ..burst
-                    },
-                )
-            });
-        } else if let Some((peak, burst)) = &mut self.peak {
-            self.is_at_peak &= load >= *peak / 2;
-            if let Some((span, end)) = burst
-                .span
-                .as_mut()
-                .zip(interval.end)
-                .filter(|_| self.is_at_peak)
-            {
-                span.1 = span.1.max(end);
-            }
-        }
+/// The quieter half of a recording, as numbers of threads.
+struct Usual<'a> {
+    active: f64,
+    runs: HashMap<&'a Id, f64>,
+}
+
+/// Processes that ran more than usual.
+struct Rise {
+    party: Party,
+    ids: Vec<Id>,
+    added_run_ns: u64,
+    active_ns: u64,
+}
+
+impl Part for Rise {
+    fn party(&mut self) -> &mut Party {
+        &mut self.party
     }
 
-    /// The peak, if it is three times the median, and above it by a quarter of the CPUs and half a thread.
-    pub fn burst(self) -> Option<Finding> {
-        let (peak, burst) = self.peak?;
-        let intervals: u64 = self.loads.values().sum();
-        let mut seen = 0;
-        let (&median, _) = self.loads.iter().find(|(_, count)| {
-            seen += **count;
-            seen * 2 >= intervals
-        })?;
-        let least_rise = self.cpus.max(2) * ONE_THREAD / 4;
-        let stands_out = peak / 3 >= median && peak - median >= least_rise;
-        (intervals >= LEAST_INTERVALS && stands_out).then(|| Finding {
-            usual_ns: median.saturating_mul(burst.length_ns / ONE_THREAD),
-            count: self
-                .loads
-                .range(median.midpoint(peak)..)
-                .map(|load| load.1)
-                .sum(),
-            ..burst
-        })
+    fn size(&self) -> u64 {
+        self.added_run_ns
     }
+
+    fn add(&mut self, mut other: Self) {
+        self.ids.append(&mut other.ids);
+        self.added_run_ns = self.added_run_ns.saturating_add(other.added_run_ns);
+        self.active_ns = self.active_ns.saturating_add(other.active_ns);
+    }
+}
+
+fn sum(stretch: &Stretch, ns: fn(&super::Times) -> u64) -> u64 {
+    (stretch.selected().map(|(_, load)| ns(&load.times))).fold(0, u64::saturating_add)
+}
+
+fn active(stretch: &Stretch) -> f64 {
+    stretch.rate(sum(stretch, super::Times::active_ns))
+}
+
+impl<'a> Usual<'a> {
+    fn new(stretches: &'a [Stretch]) -> Self {
+        let mut quiet: Vec<_> = stretches
+            .iter()
+            .map(|stretch| (active(stretch), stretch))
+            .collect();
+        quiet.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let half_ns = stretches
+            .iter()
+            .map(|stretch| stretch.length_ns as f64)
+            .sum::<f64>()
+            * 0.45;
+        let (mut usual, mut length_ns) = (
+            Self {
+                active: 0.0,
+                runs: HashMap::default(),
+            },
+            0.0,
+        );
+        for (active, stretch) in quiet {
+            usual.active = active;
+            for (id, load) in stretch.selected() {
+                *usual.runs.entry(id).or_default() += load.times.run_ns as f64;
+            }
+            length_ns += stretch.length_ns as f64;
+            if length_ns >= half_ns {
+                break;
+            }
+        }
+        usual
+            .runs
+            .values_mut()
+            .for_each(|run| *run /= length_ns.max(1.0));
+        usual
+    }
+
+    /// Those that added most run time, if they made a burst. A victim adds waiting, but no run time.
+    fn leaders(&self, stretch: &Stretch) -> Option<Rise> {
+        if active(stretch) < self.active * 1.25 {
+            return None;
+        }
+        let rises = stretch.selected().filter_map(|(id, load)| {
+            let usual_ns = (self.runs.get(id).unwrap_or(&0.0) * stretch.length_ns as f64) as u64;
+            (load.times.run_ns / 3 > usual_ns).then(|| Rise {
+                party: load.party.clone(),
+                ids: vec![id.clone()],
+                added_run_ns: load.times.run_ns - usual_ns,
+                active_ns: load.times.active_ns(),
+            })
+        });
+        let rises = gather(rises);
+        let active_ns = rises
+            .iter()
+            .map(|rise| rise.active_ns)
+            .fold(0, u64::saturating_add);
+        let is_large = stretch.rate(active_ns) >= stretch.machine.cpus.max(2) as f64 / 4.0;
+        // The last interval of a run may be a moment long, and then any load is chance.
+        rises
+            .into_iter()
+            .next()
+            .filter(|_| is_large && active_ns >= 200 * MS)
+    }
+}
+
+pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
+    let usual = Usual::new(stretches);
+    let spells = spells(stretches, |place| {
+        // Of several that rise together, chance decides which is first in one stretch.
+        let stretch = &stretches[place];
+        let leaders = usual.leaders(stretch)?;
+        let peers = stretch.selected().filter(|(id, load)| {
+            load.times.run_ns >= leaders.added_run_ns / 2
+                && stretch.rate(load.times.run_ns) / 3.0 > *usual.runs.get(id).unwrap_or(&0.0)
+        });
+        Some(
+            peers
+                .map(|(id, _)| id.clone())
+                .chain(leaders.ids.clone())
+                .collect(),
+        )
+    });
+    spells
+        .iter()
+        .filter_map(|spell| finding(spell, &usual))
+        .collect()
+}
+
+fn finding(spell: &Spell, usual: &Usual) -> Option<Finding> {
+    let (now, leaders) = (&spell.sum, usual.leaders(&spell.sum)?);
+    let is_full = now.rate(sum(now, |times| times.run_ns)) >= now.machine.cpus.max(1) as f64 * 0.8;
+    let exits = leaders
+        .ids
+        .iter()
+        .map(|id| now.times(id).exits)
+        .fold(0, u64::saturating_add);
+    let burst = Burst {
+        active_ns: sum(now, super::Times::active_ns),
+        usual_ns: (usual.active * now.length_ns as f64) as u64,
+        added_run_ns: leaders.added_run_ns,
+        stands_alone: is_full && active(now) >= usual.active * 3.0,
+        is_job: exits > 1 && exits as f64 > now.rate(leaders.active_ns) * 1.5,
+        leaders: leaders.party,
+    };
+    let family = burst
+        .leaders
+        .family
+        .as_ref()
+        .filter(|_| burst.leaders.pid().is_none());
+    let subject = family.map_or(burst.leaders.clone(), Party::head_of);
+    let roles = Roles {
+        culprits: leaders.ids,
+        harm: burst.added_run_ns.min(now.length_ns) as f64 / 20.0,
+        ..Roles::default()
+    };
+    Some(Finding::new(subject, spell, Evidence::Burst(burst), roles))
 }

@@ -1,292 +1,200 @@
-//! Finds what went wrong. Each interval shows symptoms, those that last make a spell, and the worst spells are findings.
+//! Finds what went wrong in a recording.
+//!
+//! A [`Watcher`] boils intervals down to *stretches*. Each kind of finding, in a file of its own, looks
+//! for its symptom in them. Stretches that show one symptom with one cause make a *spell*, which is
+//! judged against the victim's *calm* stretches. Findings with one cause make an [`Incident`].
 
-mod burst;
-mod symptoms;
+pub mod blocking;
+pub mod burst;
+pub mod contention;
+mod contention_case;
+mod course;
+pub mod io_stall;
+mod pools;
+mod rank;
+mod spell;
+pub mod storm;
+mod stretch;
+pub mod stuck;
+pub mod suspect;
+pub mod throttling;
+mod victims;
+mod watcher;
 
-use std::cmp::Reverse;
+use std::ops::RangeInclusive;
 
-use foldhash::HashMap;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use self::burst::Baseline;
+pub use self::rank::{Incident, shortlist};
+use self::spell::Spell;
+pub use self::stretch::Times;
+use self::stretch::{Id, Stretch};
+pub use self::victims::Victim;
+pub use self::watcher::Watcher;
 use super::Party;
-use crate::model::{By, Cause, Field, Figures, Interval, Name, Shares, Tid};
+use crate::model::Name;
 
 const MS: u64 = 1_000_000;
-const MAX_FINDINGS: usize = 6;
-/// Of each kind, on each host.
-const MAX_OF_A_KIND: usize = 2;
-/// Spells that are over are kept until there are twice this many, and then the lesser half of each kind goes.
-const KEPT_SPELLS: usize = 64;
-/// A symptom that comes back within this time is part of the same spell.
-const PAUSE: SignedDuration = SignedDuration::from_secs(5);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
-    Contention,
-    Throttling,
-    IoStall,
-    /// Many uninterruptible waits that are not for I/O.
-    Blocking,
-    /// One uninterruptible wait that goes on.
-    Stuck,
-    Storm,
-    Burst,
+#[derive(Clone, Debug)]
+pub enum Evidence {
+    Contention(contention::Contention),
+    Throttling(throttling::Throttling),
+    IoStall(io_stall::IoStall),
+    Blocking(blocking::Blocking),
+    Stuck(stuck::Stuck),
+    Storm(storm::Storm),
+    Burst(burst::Burst),
 }
 
-impl Kind {
-    pub fn word(self) -> &'static str {
-        [
-            "cpu_contention",
-            "quota_throttling",
-            "io_stall",
-            "blocking",
-            "stuck_thread",
-            "process_storm",
-            "burst",
-        ][self as usize]
+impl Evidence {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Contention(_) => "cpu_contention",
+            Self::Throttling(_) => "quota_throttling",
+            Self::IoStall(_) => "io_stall",
+            Self::Blocking(_) => "blocking",
+            Self::Stuck(_) => "stuck_thread",
+            Self::Storm(_) => "process_storm",
+            Self::Burst(_) => "burst",
+        }
+    }
+
+    /// The time lost. In a storm or a burst, the time spent running or held up.
+    pub fn ns(&self) -> u64 {
+        match self {
+            Self::Contention(contention) => contention.times.wait_ns,
+            Self::Throttling(throttling) => throttling.times.throttled_ns,
+            Self::IoStall(stall) => stall.times.held_ns(),
+            Self::Blocking(blocking) => blocking.times.held_ns(),
+            Self::Stuck(stuck) => stuck.ns,
+            Self::Storm(storm) => storm.times.active_ns(),
+            Self::Burst(burst) => burst.active_ns,
+        }
     }
 }
 
-/// A symptom in one interval, or the sum of those that follow one another.
 #[derive(Clone, Debug)]
 pub struct Finding {
-    pub kind: Kind,
     pub host: Name,
-    /// The victim. In a storm it is the parent, and in a burst the busiest program.
+    /// The victim. In a storm it is the parent, and in a burst the leader.
     pub subject: Party,
-    /// What the subject's name is: a cgroup's, if the dumps have only those.
-    pub named_by: By,
-    pub cgroup: Option<Name>,
-    /// The thread that is stuck, if the dumps have threads.
-    pub tid: Option<Tid>,
     /// Missing if the recording has no wall clock.
     pub span: Option<(Timestamp, Timestamp)>,
     /// The length of the intervals that showed it.
     pub length_ns: u64,
-    /// The time lost. In a storm or a burst, the time spent running or held up.
-    pub ns: u64,
-    /// What `ns` would be in a burst's usual interval.
-    pub usual_ns: u64,
-    /// The processes of a storm, the other programs that waited in a contention, or the intervals near a burst's peak.
-    pub count: u64,
-    /// The sum of the rows that showed it.
-    pub figures: Figures,
-    /// The programs that ran meanwhile by run time, or those of a storm by count.
-    pub others: Shares,
-    weight: u64,
+    /// Whether it had not ended when the recording did.
+    pub is_ongoing: bool,
+    pub evidence: Evidence,
+    /// The first and the last stretch that showed it.
+    places: RangeInclusive<usize>,
+    roles: Roles,
+    /// When the victim started, since boot.
+    start_us: u64,
+}
+
+/// What ranking needs to know of a finding.
+#[derive(Clone, Debug, Default)]
+struct Roles {
+    victims: Vec<Id>,
+    culprits: Vec<Id>,
+    /// See [`harm`].
+    harm: f64,
+    /// Whether calm stretches show that the culprit's use grew.
+    is_proven: bool,
+    /// Whether the victim only wants throughput, so that nobody waits for its answers.
+    is_batch: bool,
 }
 
 impl Finding {
-    fn new(kind: Kind, subject: Party, interval: &Interval) -> Self {
-        Self {
-            kind,
-            host: interval.origin.host.clone(),
-            subject,
-            named_by: interval.grouped.unwrap_or(By::Comm),
-            cgroup: None,
-            tid: None,
-            span: interval.start().zip(interval.end),
-            length_ns: interval.length_ns,
-            ns: 0,
-            usual_ns: 0,
-            count: 0,
-            figures: Figures::default(),
-            others: Shares::default(),
-            weight: 0,
-        }
+    /// Whether only one interval showed it, so that it may have been shorter.
+    pub fn is_of_one_stretch(&self) -> bool {
+        self.places.start() == self.places.end()
     }
 
-    /// Who held the CPU, the largest share first: by blame if the dumps have it, and else by run time.
-    pub fn culprits(&self) -> Vec<(Party, u64)> {
-        let blamed = self
-            .figures
-            .blame
-            .as_ref()
-            .filter(|_| self.kind == Kind::Contention);
-        let shares = blamed.map_or(&self.others, |blame| &blame.waited_for);
-        let mut programs: Vec<(Party, u64)> = Vec::new();
-        for (party, ns) in shares
-            .ranked()
-            .into_iter()
-            .filter_map(|(cause, ns)| Some((Party::of_cause(cause)?, ns)))
-        {
-            match programs.iter_mut().find(|sum| sum.0.comm == party.comm) {
-                Some(sum) => {
-                    sum.0.include(&party);
-                    sum.1 = sum.1.saturating_add(ns);
-                }
-                None => programs.push((party, ns)),
-            }
-        }
-        programs.sort_by_key(|program| Reverse(program.1));
-        programs
-    }
-
-    fn extend(&mut self, later: &Self) {
-        self.subject.include(&later.subject);
-        self.span = self
-            .span
-            .zip(later.span)
-            .map(|(a, b)| (a.0.min(b.0), a.1.max(b.1)));
-        self.length_ns = self.length_ns.saturating_add(later.length_ns);
-        self.tid = later.tid.or(self.tid);
-        self.ns = match later.tid {
-            // A thread's row has the whole of its wait so far.
-            Some(_) => self.ns.max(later.ns),
-            None => self.ns.saturating_add(later.ns),
+    fn new(subject: Party, spell: &Spell, evidence: Evidence, roles: Roles) -> Self {
+        let load = |id| spell.sum.loads.get(id);
+        let have_left = |ids: &[Id]| {
+            !ids.is_empty()
+                && ids
+                    .iter()
+                    .all(|id| spell.sum.loads.get(id).is_some_and(|load| load.has_exited))
         };
-        self.count += later.count;
-        self.figures.add(&later.figures);
-        self.others.add(&later.others, Cause::clone);
-    }
-
-    fn is_near(&self, span: Option<(Timestamp, Timestamp)>) -> bool {
-        self.span.zip(span).is_some_and(|(a, b)| {
-            b.0.duration_since(a.1) <= PAUSE && a.0.duration_since(b.1) <= PAUSE
-        })
-    }
-
-    fn is_beside(&self, other: &Self) -> bool {
-        self.span.is_none() || self.is_near(other.span)
-    }
-
-    /// Whether it is more than a healthy machine shows now and then.
-    fn matters(&self) -> bool {
-        match self.kind {
-            Kind::Throttling => self.ns >= 200 * MS,
-            Kind::Contention | Kind::IoStall | Kind::Blocking => self.ns >= 500 * MS,
-            Kind::Stuck => self.ns >= 1000 * MS,
-            Kind::Storm => self.count >= 50,
-            Kind::Burst => true,
-        }
-    }
-}
-
-/// Watches one host's intervals.
-#[derive(Default)]
-pub struct Watcher {
-    open: HashMap<(Kind, Name), Finding>,
-    over: Vec<Finding>,
-    baseline: Baseline,
-}
-
-impl Watcher {
-    pub fn watch(&mut self, interval: &Interval, suspects: &[(Party, u64)]) {
-        let span = interval.start().zip(interval.end);
-        let ended = self.open.extract_if(|_, spell| !spell.is_near(span));
-        self.over
-            .extend(ended.map(|spell| spell.1).filter(Finding::matters));
-        if self.over.len() > 2 * KEPT_SPELLS * (Kind::Burst as usize) {
-            self.over
-                .sort_by_key(|spell| (spell.kind, Reverse(spell.ns)));
-            let kinds = self.over.chunk_by(|a, b| a.kind == b.kind);
-            self.over = kinds
-                .flat_map(|spells| spells.iter().take(KEPT_SPELLS).cloned())
-                .collect();
-        }
-        for (key, symptom) in symptoms::of(interval, suspects) {
-            self.open
-                .entry(key)
-                .and_modify(|spell| spell.extend(&symptom))
-                .or_insert(symptom);
-        }
-        self.baseline.watch(interval);
-    }
-
-    pub fn finish(mut self) -> Vec<Finding> {
-        self.over
-            .extend(self.open.into_values().filter(Finding::matters));
-        self.over
-            .sort_by_key(|spell| (Reverse(spell.ns), spell.kind, spell.subject.comm.clone()));
-        let (contentions, spells): (Vec<_>, Vec<_>) = self
-            .over
-            .into_iter()
-            .partition(|spell| spell.kind == Kind::Contention);
-
-        let mut findings = worst_contentions(contentions);
-        for spell in &spells {
-            let is_same = |other: &Finding| other.subject.comm == spell.subject.comm;
-            let is_stuck_too = matches!(spell.kind, Kind::Blocking | Kind::IoStall)
-                && spells.iter().any(|other| {
-                    other.kind == Kind::Stuck
-                        && is_same(other)
-                        && other.is_beside(spell)
-                        && other.ns >= spell.ns / 3
-                });
-            let of_kind: Vec<_> = findings
-                .iter()
-                .filter(|other| other.kind == spell.kind)
-                .collect();
-            if !is_stuck_too && of_kind.len() < MAX_OF_A_KIND && !of_kind.into_iter().any(is_same) {
-                findings.push(Finding {
-                    weight: spell.ns,
-                    ..spell.clone()
-                });
-            }
-        }
-        put_storms_before_their_effects(&mut findings);
-        findings.extend(self.baseline.burst());
-        findings
-    }
-}
-
-/// One finding for each time that programs fought for CPUs. `spells` come worst first.
-fn worst_contentions(mut spells: Vec<Finding>) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    while let Some(worst) = spells.first().cloned()
-        && findings.len() < MAX_OF_A_KIND
-    {
-        let rivals: Vec<_> = spells
-            .extract_if(.., |spell| spell.is_beside(&worst))
-            .collect();
-        // The one that ran most per second waits too, mostly for itself. It is the victim only if no other is.
-        let hog = rivals
+        let starts = roles
+            .victims
             .iter()
-            .max_by_key(|spell| spell.figures.or_zero(Field::Run) / (spell.length_ns / MS).max(1));
-        let is_hog = |spell: &Finding| hog.is_some_and(|hog| hog.subject == spell.subject);
-        let victim = rivals.iter().find(|spell| !is_hog(spell)).unwrap_or(&worst);
-        findings.push(Finding {
-            count: rivals.len() as u64 - 1,
-            weight: victim.ns,
-            ..victim.clone()
-        });
-    }
-    findings
-}
-
-/// A storm's processes hold up their parent and one another, and that is no separate cause.
-fn put_storms_before_their_effects(findings: &mut [Finding]) {
-    for at in 0..findings.len() {
-        let storm = &findings[at];
-        if storm.kind != Kind::Storm {
-            continue;
+            .filter_map(load)
+            .map(|load| load.start_us);
+        Self {
+            host: Name::default(),
+            subject,
+            span: spell.sum.span,
+            length_ns: spell.sum.length_ns,
+            is_ongoing: spell.is_last && !have_left(&roles.victims) && !have_left(&roles.culprits),
+            start_us: starts.min().unwrap_or(0),
+            evidence,
+            places: spell.places.clone(),
+            roles,
         }
-        let members: Vec<_> = storm
-            .culprits()
-            .into_iter()
-            .map(|member| member.0.comm)
-            .chain([storm.subject.comm.clone()])
-            .collect();
-        let effects = findings.iter().filter(|other| {
-            let culprit = other
-                .culprits()
-                .into_iter()
-                .next()
-                .map(|culprit| culprit.0.comm);
-            matches!(other.kind, Kind::Contention | Kind::Blocking)
-                && other.is_beside(storm)
-                && (members.contains(&other.subject.comm)
-                    || culprit.is_some_and(|comm| members.contains(&comm)))
-        });
-        findings[at].weight = effects
-            .map(|effect| effect.weight.saturating_add(1))
-            .fold(storm.weight, u64::max);
     }
 }
 
-/// Puts first what cost the most time, and keeps a few.
-pub fn rank(findings: &mut Vec<Finding>) {
-    findings.sort_by_key(|finding| Reverse(finding.weight));
-    findings.truncate(MAX_FINDINGS);
+/// The time lost, weighted by its share of the victim's working time. At most `most_ns` of it counts,
+/// such as the spell's length, so that having many threads doesn't raise it.
+fn harm(lost_ns: u64, run_ns: u64, most_ns: u64) -> f64 {
+    lost_ns.min(most_ns) as f64 * share(lost_ns, run_ns)
+}
+
+/// The part of the time spent working or waiting to work that was lost.
+pub fn share(lost_ns: u64, run_ns: u64) -> f64 {
+    lost_ns as f64 / (lost_ns as f64 + run_ns as f64).max(1.0)
+}
+
+/// What one host's recording shows.
+#[derive(Default)]
+pub struct Diagnosis {
+    pub incidents: Vec<Incident>,
+    /// Who ran most, and for how long.
+    pub busiest: Option<(Party, u64)>,
+    /// The worst victim of each interval in the order of time, if the watcher kept them all.
+    pub victims: Vec<Option<Victim>>,
+}
+
+impl Diagnosis {
+    fn new(host: &Name, mut stretches: Vec<Stretch>, wants_victims: bool) -> Self {
+        pools::merge(&mut stretches);
+        let mut findings = [
+            contention::find,
+            throttling::find,
+            io_stall::find,
+            blocking::find,
+            stuck::find,
+            storm::find,
+            burst::find,
+        ]
+        .iter()
+        .flat_map(|find| find(&stretches))
+        .map(|finding| Finding {
+            host: host.clone(),
+            ..finding
+        })
+        .collect();
+        rank::sift(&mut findings);
+        let incidents = rank::incidents(findings);
+        Self {
+            busiest: busiest(&stretches),
+            victims: match wants_victims {
+                true => victims::of(&stretches, &incidents),
+                false => Vec::new(),
+            },
+            incidents,
+        }
+    }
+}
+
+fn busiest(stretches: &[Stretch]) -> Option<(Party, u64)> {
+    let mut whole = Stretch::default();
+    stretches.iter().for_each(|stretch| whole.extend(stretch));
+    let runners = (whole.selected()).map(|(_, load)| (load.party.clone(), load.times.run_ns));
+    super::gather(runners).into_iter().next()
 }

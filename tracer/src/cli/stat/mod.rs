@@ -140,7 +140,7 @@ impl Args {
 fn cgroup_directories(cgroups: &[String]) -> Result<Vec<PathBuf>> {
     let mut directories = Vec::new();
     for cgroup in cgroups {
-        let mount = targets::hierarchy("perf_event")
+        let mount = crate::host::cgroup::hierarchy("perf_event")
             .context("-G needs a mounted cgroup hierarchy with perf_event")?;
         let directory = PathBuf::from(format!("{mount}{cgroup}"));
         ensure!(

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::family::Family;
 use crate::model::{self, Cause, SLEEP_KINDS};
 
 #[derive(Serialize, JsonSchema)]
@@ -18,6 +19,7 @@ pub struct Blame<'a> {
 }
 
 /// A process, or a `reason`. In a group's row it is a group, and has only `comm` or only `cgroup`.
+/// With a `family` and no `pid`, it is the sum of that family's lesser culprits.
 #[derive(Default, Serialize, JsonSchema)]
 struct Share<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -26,6 +28,8 @@ struct Share<'a> {
     comm: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cgroup: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    family: Option<Family<'a>>,
     /// throttled, idle, timer, interrupt, still_asleep or other.
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'a str>,
@@ -47,10 +51,16 @@ impl<'a> Blame<'a> {
 impl<'a> Share<'a> {
     fn new((cause, ns): (&'a Cause, u64)) -> Self {
         match cause {
-            Cause::Culprit { pid, comm, cgroup } => Self {
+            Cause::Culprit {
+                pid,
+                comm,
+                cgroup,
+                family,
+            } => Self {
                 pid: pid.map(|pid| pid.0),
                 comm: comm.as_deref(),
                 cgroup: cgroup.as_deref(),
+                family: family.as_ref().map(Family::new),
                 reason: None,
                 ns,
             },

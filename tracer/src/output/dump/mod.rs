@@ -1,6 +1,7 @@
 //! Dumps: one line of JSON for each interval.
 
 mod blame;
+mod family;
 mod figures;
 mod report;
 mod schema_1;

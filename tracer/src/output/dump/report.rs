@@ -7,15 +7,20 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Dump;
-use crate::analysis::{self, findings::Kind};
+use super::family::Family;
+use super::schema_1::Quota;
+use crate::analysis::findings::Evidence;
+use crate::analysis::findings::contention::Behind;
+use crate::analysis::findings::suspect::Suspect;
+use crate::analysis::{self, Party};
 use crate::model::{Interval, Selection};
-use crate::output::findings::{Told, Verdict};
+use crate::output::findings::{RenderedFinding, Verdict};
 use crate::output::json;
 use crate::source::stored;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Conclusions<'a> {
-    /// What went wrong, the costliest first. Only in a report.
+    /// What went wrong, the most harmful first. Only in a report.
     findings: Vec<Finding<'a>>,
     /// What the report was made of. Only in a report.
     input: Input<'a>,
@@ -25,29 +30,50 @@ pub struct Conclusions<'a> {
 struct Finding<'a> {
     /// cpu_contention, quota_throttling, io_stall, blocking, stuck_thread, process_storm or burst.
     kind: &'a str,
+    /// Findings with one cause at one time have one number, from 1.
+    incident: usize,
     summary: &'a str,
-    evidence: &'a str,
-    /// The command to run next.
+    evidence: String,
+    /// The command to run next. It reads the recording.
     next: &'a str,
+    /// A command that looks at the machine, if the trouble had not ended when the recording did.
+    next_live: Option<&'a str>,
     host: &'a str,
     from: Option<String>,
     to: Option<String>,
-    /// The victim, a storm's parent, or a burst's busiest program. Null for several processes of one name.
-    pid: Option<u32>,
+    /// The victim, a storm's parent, or a burst's leader.
+    #[serde(flatten)]
+    subject: Processes<'a>,
     tid: Option<u32>,
-    comm: &'a str,
     /// The cgroup that was throttled.
     cgroup: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    quota: Option<Quota<'a>>,
     /// The time lost. In a storm or a burst, the time spent running or held up.
     ns: u64,
-    /// In a contention, who held the CPU. Without `--blame`, who ran meanwhile.
-    culprits: Vec<Culprit>,
+    /// In a contention, who held the CPU: those that the summary names, and then the other main ones.
+    /// With `is_guess`, who ran meanwhile, or in an I/O stall who began to do I/O.
+    culprits: Vec<Culprit<'a>>,
+    /// Whether the `ns` of `culprits` is their own time, and not their share of the wait.
+    is_guess: bool,
+}
+
+/// One process, or several that belong together.
+#[derive(Serialize, JsonSchema)]
+struct Processes<'a> {
+    /// Null for several processes.
+    pid: Option<u32>,
+    comm: &'a str,
+    /// The first 32 of them.
+    pids: Vec<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    family: Option<Family<'a>>,
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Culprit {
-    pid: Option<u32>,
-    comm: String,
+struct Culprit<'a> {
+    #[serde(flatten)]
+    processes: Processes<'a>,
     ns: u64,
 }
 
@@ -72,33 +98,86 @@ struct Seam<'a> {
 }
 
 impl<'a> Finding<'a> {
-    fn new(told: &'a Told) -> Self {
-        let finding = told.finding;
-        let culprits = finding
-            .culprits()
-            .into_iter()
-            .filter(|_| finding.kind == Kind::Contention);
+    fn new(incident: usize, rendered: &'a RenderedFinding) -> Self {
+        let finding = &rendered.finding;
+        let (culprits, is_guess) = culprits(&finding.evidence);
+        let throttling = match &finding.evidence {
+            Evidence::Throttling(throttling) => Some(throttling),
+            _ => None,
+        };
         Self {
-            kind: finding.kind.word(),
-            summary: &told.summary,
-            evidence: &told.evidence,
-            next: &told.command,
+            kind: finding.evidence.kind(),
+            incident,
+            summary: &rendered.summary,
+            evidence: rendered.evidence.join(" "),
+            next: &rendered.next,
+            next_live: rendered.next_live.as_deref(),
             host: &finding.host,
             from: finding.span.map(|span| format!("{:.3}", span.0)),
             to: finding.span.map(|span| format!("{:.3}", span.1)),
-            pid: finding.subject.pid.map(|pid| pid.0),
-            tid: finding.tid.map(|tid| tid.0),
-            comm: &finding.subject.comm,
-            cgroup: finding.cgroup.as_deref(),
-            ns: finding.ns,
-            culprits: (culprits.take(3))
-                .map(|(party, ns)| Culprit {
-                    pid: party.pid.map(|pid| pid.0),
-                    comm: party.comm.to_string(),
-                    ns,
-                })
-                .collect(),
+            subject: Processes::new(&finding.subject),
+            tid: match &finding.evidence {
+                Evidence::Stuck(stuck) => stuck.tid.map(|tid| tid.0),
+                _ => None,
+            },
+            cgroup: throttling.and_then(|throttling| throttling.cgroup.as_deref()),
+            quota: throttling.and_then(|throttling| throttling.quota.as_deref().map(Quota::new)),
+            ns: finding.evidence.ns(),
+            culprits,
+            is_guess,
         }
+    }
+}
+
+impl<'a> Processes<'a> {
+    fn new(party: &'a Party) -> Self {
+        Self {
+            pid: party.pid().map(|pid| pid.0),
+            comm: &party.comm,
+            pids: party.pids.iter().map(|pid| pid.0).collect(),
+            family: party.family.as_ref().map(Family::new),
+        }
+    }
+}
+
+fn culprits<'a>(evidence: &'a Evidence) -> (Vec<Culprit<'a>>, bool) {
+    const LISTED: usize = 4;
+    let list = |suspects: Vec<&'a Suspect>, ns: fn(&Suspect) -> u64| {
+        let culprit = |suspect: &'a Suspect| Culprit {
+            processes: Processes::new(&suspect.party),
+            ns: ns(suspect),
+        };
+        suspects.into_iter().take(LISTED).map(culprit).collect()
+    };
+    match evidence {
+        Evidence::Contention(contention) => {
+            let named: &[_] = match &contention.behind {
+                Behind::Guessed(guesses) => {
+                    return (
+                        list(guesses.iter().collect(), |guess| guess.times.run_ns),
+                        true,
+                    );
+                }
+                Behind::Known(culprits) | Behind::Partly(culprits) => culprits,
+                _ => &[],
+            };
+            let holders = contention.holders.iter().flatten();
+            let others =
+                holders.filter(|holder| !named.iter().any(|culprit| culprit.meets(holder)));
+            (
+                list(named.iter().chain(others).collect(), |holder| {
+                    holder.held_ns
+                }),
+                false,
+            )
+        }
+        Evidence::IoStall(stall) => (
+            list(stall.newcomers.iter().collect(), |guess| {
+                guess.times.iowait_ns
+            }),
+            !stall.newcomers.is_empty(),
+        ),
+        _ => (Vec::new(), false),
     }
 }
 
@@ -121,7 +200,12 @@ pub fn write_report(
     let mut dump = Dump::new(&total, groups.as_deref(), selection);
     let account = verdict.account;
     dump.conclusions = Some(Conclusions {
-        findings: verdict.findings.iter().map(Finding::new).collect(),
+        findings: (1..)
+            .zip(&verdict.incidents)
+            .flat_map(|(number, findings)| {
+                findings.iter().map(move |one| Finding::new(number, one))
+            })
+            .collect(),
         input: Input {
             intervals: account.intervals,
             duplicates: account.duplicates,

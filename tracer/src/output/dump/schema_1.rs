@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::family::Family;
 use super::figures::{Count, Figures, counters};
 use super::report::Conclusions;
 use crate::model::{self, By, Interval};
@@ -25,6 +26,9 @@ pub struct Dump<'a> {
     time: Option<String>,
     interval_ns: u64,
     selection: Selection<'a>,
+    /// Whether every process that has a `family` says so. If not, a reader works them out from `ppid`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    has_families: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     processes: Option<Vec<Process<'a>>>,
     /// In place of `processes`, with `--by comm` or `--by cgroup`.
@@ -86,6 +90,10 @@ struct Process<'a> {
     cgroup: Option<&'a str>,
     #[serde(flatten)]
     placement: Placement<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    family: Option<Family<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    quota: Option<Quota<'a>>,
     exited: bool,
     /// Threads alive at any time in the interval.
     thread_count: u64,
@@ -127,10 +135,22 @@ struct Group<'a> {
     key: &'a str,
     #[serde(flatten)]
     placement: Placement<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    quota: Option<Quota<'a>>,
     process_count: u64,
     thread_count: u64,
     #[serde(flatten)]
     figures: Figures<'a>,
+}
+
+/// The CPU quota that throttled a row. It is left out if none did, or if its cgroup's files can't be read.
+#[derive(Serialize, JsonSchema)]
+pub struct Quota<'a> {
+    /// Where it is set: the row's own cgroup, or one above it.
+    cgroup: &'a str,
+    /// The CPU time that is allowed in each period.
+    quota_ns: u64,
+    period_ns: u64,
 }
 
 /// What the cgroup's path says. Each is left out where it says nothing.
@@ -220,6 +240,7 @@ impl<'a> Dump<'a> {
             time: interval.end.map(|end| format!("{end:.3}")),
             interval_ns: interval.length_ns,
             selection: Selection::new(selection),
+            has_families: interval.has_families && groups.is_none(),
             processes: groups.is_none().then(processes),
             groups: groups.map(|groups| groups.iter().map(group).collect()),
             threads: selection.wants_threads().then(threads),
@@ -259,6 +280,8 @@ impl<'a> Process<'a> {
             comm: &process.comm,
             cgroup: process.cgroup.as_deref(),
             placement: Placement::new(process.cgroup.as_deref()),
+            family: process.family.as_ref().map(Family::new),
+            quota: process.quota.as_deref().map(Quota::new),
             exited: process.exited,
             thread_count: process.thread_count,
             threads_started: process.threads_started,
@@ -291,9 +314,20 @@ impl<'a> Group<'a> {
             host: group.host.as_deref(),
             key: &group.key,
             placement: Placement::new((by == Some(By::Cgroup)).then_some(&group.key)),
+            quota: group.quota.as_deref().map(Quota::new),
             process_count: group.process_count,
             thread_count: group.thread_count,
             figures: Figures::new(&group.figures),
+        }
+    }
+}
+
+impl<'a> Quota<'a> {
+    pub fn new(quota: &'a model::Quota) -> Self {
+        Self {
+            cgroup: &quota.cgroup,
+            quota_ns: quota.quota_ns,
+            period_ns: quota.period_ns,
         }
     }
 }

@@ -7,10 +7,11 @@ use std::fmt::Write;
 use anyhow::Result;
 
 use super::findings::Verdict;
+use super::table::blame::{self, Subject};
 use super::table::lines::{self, Line};
-use super::table::{Span, blame, header};
+use super::table::{Span, header};
 use super::text::escaped;
-use super::units::{duration, figure};
+use super::units::{duration, heading};
 use crate::analysis::{History, Summary};
 use crate::model::{Field, Name, Selection, SortKey};
 
@@ -75,7 +76,12 @@ pub fn render(
         ..selection.clone()
     };
     let lines = lines::of(summary, &selection);
-    blames(&mut page, &lines)?;
+    let has_blame = lines.iter().any(|line| line.figures.blame.is_some());
+    blames(
+        &mut page,
+        &blame::subjects(summary, &lines, &selection),
+        has_blame,
+    )?;
     table(&mut page, &lines)?;
     writeln!(page, "<script>{}</script></html>", include_str!("page.js"))?;
     Ok(page)
@@ -83,17 +89,25 @@ pub fn render(
 
 fn findings(page: &mut String, verdict: &Verdict) -> Result<()> {
     page.push_str("<h2>Findings</h2><ol id=findings>");
-    for told in &verdict.findings {
-        let [summary, evidence, when, command] =
-            [&told.summary, &told.evidence, &told.when, &told.command].map(|text| escaped(text));
-        writeln!(
+    for incident in &verdict.incidents {
+        let first = &incident[0];
+        let [summary, when, evidence] =
+            [&first.summary, &first.when, &first.evidence.join(" ")].map(|text| escaped(text));
+        write!(
             page,
-            "<li><b>{summary}</b> <span class=dim>{when}</span><br>{evidence}<br><code>{command}</code></li>"
+            "<li><b>{summary}</b> <span class=dim>{when}</span><br>{evidence}"
         )?;
+        for other in &incident[1..] {
+            write!(page, "<br>{}", escaped(&other.brief()))?;
+        }
+        for (label, command) in first.commands() {
+            write!(page, "<br>{label} <code>{}</code>", escaped(command))?;
+        }
+        page.push_str("</li>\n");
     }
     page.push_str("</ol>");
-    if verdict.findings.is_empty() {
-        writeln!(page, "<p>{}</p>", verdict.no_findings)?;
+    if verdict.incidents.is_empty() {
+        writeln!(page, "<p>{}</p>", escaped(&verdict.all_clear))?;
     }
     for caveat in &verdict.caveats {
         writeln!(page, "<p class=caveat>{}</p>", escaped(caveat))?;
@@ -101,31 +115,25 @@ fn findings(page: &mut String, verdict: &Verdict) -> Result<()> {
     Ok(())
 }
 
-fn blames(page: &mut String, lines: &[Line]) -> Result<()> {
-    let waited_ns = |line: &Line| line.figures.or_zero(Field::Runqueue);
-    let blamed = lines
-        .iter()
-        .filter(|line| !line.is_rest)
-        .filter_map(|line| Some((line, line.figures.blame.as_deref()?)));
-    let mut blamed: Vec<_> = blamed.collect();
-    blamed.sort_by_key(|(line, _)| std::cmp::Reverse(waited_ns(line)));
+fn blames(page: &mut String, subjects: &[Subject], has_blame: bool) -> Result<()> {
     page.push_str("<h2>Blame</h2>");
-    if blamed.is_empty() {
-        page.push_str("<p class=dim>Record with <code>tracer run --blame</code> to see who held the CPU during each wait.</p>");
+    if subjects.is_empty() {
+        page.push_str(match has_blame {
+            true => "<p class=dim>Nothing waited for a CPU for more than 1% of the time.</p>",
+            false => "<p class=dim>Record with <code>tracer run --blame</code> to see who held the CPU during each wait.</p>",
+        });
         return Ok(());
     }
-    page.push_str("<table id=blame><tr><th class=text>Who<th>Waited<th class=text>Of which<th class=text>Sleeps");
-    for (line, shares) in blamed.into_iter().take(BLAMED_ROWS) {
-        let [who, waits, sleeps] = [
-            blame::subject(line),
-            blame::causes(&shares.waited_for, "for"),
-            blame::causes(&shares.woken_by, "woken by"),
-        ]
-        .map(|text| escaped(&text));
+    page.push_str(
+        "<table id=blame><tr><th class=text>Who<th>Waited for a CPU<th class=text>Of which",
+    );
+    for subject in subjects.iter().take(BLAMED_ROWS) {
         writeln!(
             page,
-            "<tr><td class=text>{who}<td>{}<td class=text>{waits}<td class=text>{sleeps}",
-            duration(waited_ns(line))
+            "<tr><td class=text>{}<td>{}<td class=text>{}",
+            escaped(&subject.name),
+            duration(subject.figures.or_zero(Field::Runqueue)),
+            escaped(&subject.waits())
         )?;
     }
     page.push_str("</table>");
@@ -142,11 +150,7 @@ fn table(page: &mut String, lines: &[Line]) -> Result<()> {
     .concat();
     page.push_str("<h2>Totals</h2><table id=totals><thead><tr><th><button>id</button><th class=text><button>name</button>");
     for key in &keys {
-        write!(
-            page,
-            "<th><button>{}</button>",
-            key.word().replace('_', " ")
-        )?;
+        write!(page, "<th><button>{}</button>", heading(*key))?;
     }
     page.push_str("<th class=text><button>where</button><tbody>\n");
     for line in lines {
@@ -162,7 +166,7 @@ fn table(page: &mut String, lines: &[Line]) -> Result<()> {
                 page,
                 "<td data-value={}>{}",
                 value.unwrap_or(0),
-                figure(key, value)
+                line.figure(key)
             )?;
         }
         let place: Vec<_> = [&line.host, &line.cgroup]

@@ -1,46 +1,137 @@
-//! Sentences under a table, that say who took the time of the rows in it.
+//! Sentences under a table, that say who took the time of the rows in it. Each adds up.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::lines::Line;
-use crate::model::{Cause, Field, Reason, SLEEP_KINDS, Shares};
+use crate::analysis::{Part, Party, Summary, gather, is_batch};
+use crate::model::{By, Cause, Field, Figures, Quota, Reason, Selection, Shares, Tie};
 use crate::output::grid::{Screen, Style};
-use crate::output::units::duration;
+use crate::output::party::named;
+use crate::output::units::{cpus, duration};
 
-const SENTENCES: usize = 5;
-const CAUSES: usize = 3;
+const SENTENCES: usize = 6;
+const CAUSES: usize = 4;
 
-pub fn render(lines: &[Line], length_ns: u64, screen: Screen) -> String {
-    let blamed = lines.iter().filter(|line| !line.is_rest);
-    let blamed = blamed.filter_map(|line| Some((line, line.figures.blame.as_deref()?)));
-    let mut waits: Vec<_> = blamed.clone().collect();
-    let waited_ns = |line: &Line| line.figures.or_zero(Field::Runqueue);
-    waits.retain(|(line, _)| waited_ns(line) > length_ns / 100);
-    waits.sort_by_key(|(line, _)| Reverse(waited_ns(line)));
-    let waits = waits.into_iter().take(SENTENCES).map(|(line, blame)| {
-        let opening = format!("{} waited {}:", subject(line), duration(waited_ns(line)));
-        (opening, causes(&blame.waited_for, "for"))
-    });
+/// A row, or the sum of those that belong together.
+pub struct Subject {
+    pub name: String,
+    party: Party,
+    pub figures: Figures,
+    quota: Option<Quota>,
+}
 
-    // Rows come busiest first, and the sleeps of an idle one are no news.
-    let busy = blamed.filter(|(line, _)| line.figures.active_ns() > length_ns / 100);
-    let sleeps = busy.filter_map(|(line, blame)| {
-        let slept_ns = blame
-            .slept_on
+impl Part for Subject {
+    fn party(&mut self) -> &mut Party {
+        &mut self.party
+    }
+
+    fn size(&self) -> u64 {
+        self.figures.or_zero(Field::Runqueue)
+    }
+
+    fn add(&mut self, other: Self) {
+        self.figures.add(&other.figures);
+    }
+
+    fn is_batch(&self) -> bool {
+        is_batch(
+            self.figures.active_ns(),
+            self.figures.or_zero(Field::VoluntarySwitches),
+        )
+    }
+}
+
+impl Subject {
+    /// Such as `2.60 s for ffmpeg (812), 400 ms throttled, 12 ms for others`.
+    pub fn waits(&self) -> String {
+        let shares = self.figures.blame.as_ref().map(|blame| &blame.waited_for);
+        shares.map_or(String::new(), |shares| {
+            waits(shares, &self.party, self.quota.as_ref())
+        })
+    }
+}
+
+/// Those that waited for a CPU for a hundredth of the time or more, the longest first.
+pub fn subjects(summary: &Summary, lines: &[Line], selection: &Selection) -> Vec<Subject> {
+    let mut subjects = match selection.by.unwrap_or_default() {
+        By::Process => families(summary),
+        _ => lines
             .iter()
-            .fold(0, |sum: u64, &ns| sum.saturating_add(ns));
-        let (_, kind) = blame.slept_on.iter().zip(SLEEP_KINDS).max()?;
-        let opening = format!(
-            "{} slept {}, most in {kind}:",
-            subject(line),
-            duration(slept_ns)
-        );
-        (slept_ns > length_ns / 100).then(|| (opening, causes(&blame.woken_by, "woken by")))
+            .filter(|line| !line.is_rest)
+            .map(|line| of_line(line, selection))
+            .collect(),
+    };
+    subjects.retain(|subject| {
+        subject.figures.blame.is_some() && subject.size() > summary.total.length_ns / 100
     });
+    subjects.sort_by_key(|subject| Reverse(subject.size()));
+    subjects
+}
 
-    let sentences = waits
-        .chain(sleeps.take(SENTENCES))
-        .map(|(opening, causes)| screen.wrap(&format!("{opening} {causes}"), Style::Plain));
+fn of_line(line: &Line, selection: &Selection) -> Subject {
+    let name = match (selection.by, line.id) {
+        (Some(By::Cgroup), _) => format!("cgroup {}", line.name),
+        (_, Some(tid)) => format!("thread {} ({tid})", line.name),
+        _ => line.name.to_string(),
+    };
+    Subject {
+        name: on_host(name, line.host.as_deref()),
+        party: Party::default(),
+        figures: line.figures.clone(),
+        quota: line.quota.as_deref().cloned(),
+    }
+}
+
+fn families(summary: &Summary) -> Vec<Subject> {
+    let rows = summary
+        .total
+        .processes
+        .iter()
+        .map(|process| (process, process.others + 1));
+    let mut hosts: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (process, count) in rows.chain(summary.folds.iter().map(|fold| (&fold.sum, fold.count))) {
+        if process.figures.blame.is_some() && process.figures.or_zero(Field::Runqueue) > 0 {
+            hosts
+                .entry(process.host.as_deref())
+                .or_default()
+                .push(Subject {
+                    name: String::new(),
+                    party: Party {
+                        count: Some(count),
+                        ..Party::of(process)
+                    },
+                    figures: process.figures.clone(),
+                    quota: process.quota.as_deref().cloned(),
+                });
+        }
+    }
+    let named = hosts.into_iter().flat_map(|(host, rows)| {
+        gather(rows).into_iter().map(move |subject| Subject {
+            name: on_host(named(&subject.party), host),
+            ..subject
+        })
+    });
+    named.collect()
+}
+
+fn on_host(name: String, host: Option<&str>) -> String {
+    host.map_or(name.clone(), |host| format!("{name} on {host}"))
+}
+
+pub fn render(mut subjects: Vec<Subject>, screen: Screen) -> String {
+    // Batch jobs wait longest, mostly for one another. They must not crowd out those that they hold up.
+    subjects
+        .sort_by_key(|subject| subject.is_batch() || subject.party.tie() == Some(Tie::ShortLived));
+    let sentences = subjects.iter().take(SENTENCES).map(|subject| {
+        let sentence = format!(
+            "{} waited {} for a CPU: {}.",
+            subject.name,
+            duration(subject.size()),
+            subject.waits()
+        );
+        screen.wrap(&sentence, Style::Plain)
+    });
     let text: String = sentences.collect();
     if text.is_empty() {
         text
@@ -49,34 +140,78 @@ pub fn render(lines: &[Line], length_ns: u64, screen: Screen) -> String {
     }
 }
 
-pub fn subject(line: &Line) -> String {
-    let id = line.id.map(|id| format!(" ({id})"));
-    format!("{}{}", line.name.trim_start(), id.unwrap_or_default())
+pub fn waits(shares: &Shares, own: &Party, quota: Option<&Quota>) -> String {
+    let throttled = quota.map_or("throttled by a quota".into(), |quota| {
+        format!("throttled by a quota of {}", cpus(quota.cpus()))
+    });
+    let reason = |reason| match reason {
+        Reason::Throttled => Some(throttled.clone()),
+        Reason::Idle => Some("for an idle CPU to wake".into()),
+        _ => None,
+    };
+    parts(shares.ranked(), "for", own, reason)
 }
 
-/// The main shares, such as `2.60 s for ffmpeg (812), 400 ms throttled`.
-pub fn causes(shares: &Shares, preposition: &str) -> String {
-    let ranked = shares.ranked();
-    let least_ns = ranked.first().map_or(0, |share| share.1 / 50);
-    let main = ranked
-        .into_iter()
-        .take(CAUSES)
-        .filter(|share| share.1 > least_ns);
-    let phrases = main.map(|(cause, ns)| {
-        let cause = match cause {
-            Cause::Culprit { pid, comm, cgroup } => {
-                let name = comm.as_deref().or(cgroup.as_deref()).unwrap_or("unknown");
-                let pid = pid.map(|pid| format!(" ({pid})"));
-                format!("{preposition} {name}{}", pid.unwrap_or_default())
-            }
-            Cause::Reason(Reason::Throttled) => "throttled".into(),
-            Cause::Reason(Reason::Idle) => "for an idle CPU to wake".into(),
-            Cause::Reason(Reason::Timer) => "woken by timers".into(),
-            Cause::Reason(Reason::Interrupt) => "woken by interrupts".into(),
-            Cause::Reason(Reason::StillAsleep) => "not ended in its interval".into(),
-            Cause::Reason(Reason::Other) => format!("{preposition} others"),
+/// Who ended the sleeps that ended. One that goes on is idle, as far as blame can tell.
+pub fn wakers(shares: &Shares, own: &Party) -> String {
+    let mut ended = shares.ranked();
+    ended.retain(|share| *share.0 != Cause::Reason(Reason::StillAsleep));
+    let reason = |reason| match reason {
+        Reason::Timer => Some("woken by timers".into()),
+        Reason::Interrupt => Some("woken by interrupts".into()),
+        _ => None,
+    };
+    parts(ended, "woken by", own, reason)
+}
+
+/// The main shares, and then all the rest as one.
+fn parts(
+    shares: Vec<(&Cause, u64)>,
+    preposition: &str,
+    own: &Party,
+    reason: impl Fn(Reason) -> Option<String>,
+) -> String {
+    let mut rest_ns = shares
+        .iter()
+        .map(|share| share.1)
+        .fold(0, u64::saturating_add);
+    let culprits = gather(
+        shares
+            .iter()
+            .filter_map(|&(cause, ns)| Some((Party::of_cause(cause)?, ns))),
+    );
+    let culprits = culprits.into_iter().map(|(mut party, ns)| {
+        // Blame keeps only the largest of very many, so counting them would mislead.
+        if party.tie() == Some(Tie::ShortLived) && party.pid().is_none() {
+            party.count = None;
+        }
+        let is_own = party.kin() == own.kin()
+            || (!party.pids.is_empty() && party.pids.iter().all(|pid| own.pids.contains(pid)));
+        let name = match own.pid() {
+            Some(_) if is_own && party.pid() == own.pid() => "its own threads".into(),
+            None if is_own => "one another".into(),
+            _ => named(&party),
         };
-        format!("{} {cause}", duration(ns))
+        (format!("{preposition} {name}"), ns)
     });
-    phrases.collect::<Vec<_>>().join(", ")
+    let reasons = shares.iter().filter_map(|&(cause, ns)| match cause {
+        Cause::Reason(cause) => Some((reason(*cause)?, ns)),
+        Cause::Culprit { .. } => None,
+    });
+    let mut main: Vec<_> = culprits
+        .chain(reasons)
+        .filter(|part| part.1 > rest_ns / 50)
+        .collect();
+    main.sort_by_key(|part| Reverse(part.1));
+    main.truncate(CAUSES);
+    rest_ns = main
+        .iter()
+        .map(|part| part.1)
+        .fold(rest_ns, u64::saturating_sub);
+    main.extend((rest_ns > 0).then(|| (format!("{preposition} others"), rest_ns)));
+    let phrases: Vec<_> = main
+        .iter()
+        .map(|(words, ns)| format!("{} {words}", duration(*ns)))
+        .collect();
+    phrases.join(", ")
 }

@@ -4,7 +4,7 @@ use super::Span;
 use super::lines::Line;
 use crate::model::{By, Field, Selection, SortKey};
 use crate::output::grid::{Column, Style};
-use crate::output::units::{count, duration, figure, percent};
+use crate::output::units::{self, count, duration, figure, percent};
 
 /// When a column is worth its room.
 #[derive(PartialEq)]
@@ -78,10 +78,10 @@ pub fn of(lines: &[Line], length_ns: u64, selection: &Selection, span: Span) -> 
             Shown::WhenSorted => key == run,
         };
         if is_shown || is_sorted {
-            let heading = key.word().replace('_', " ").to_uppercase();
-            let cells = values.iter().map(|&value| cell(key, value, length_ns));
+            let cells = std::iter::zip(lines, &values)
+                .map(|(line, &value)| (line.figure(key), cell(key, value, length_ns).1));
             columns.push(Column::number(
-                &heading,
+                &units::heading(key).to_uppercase(),
                 if is_sorted { 95 } else { importance },
                 cells,
             ));

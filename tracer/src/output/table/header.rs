@@ -4,8 +4,9 @@ use jiff::tz::TimeZone;
 
 use super::Span;
 use crate::analysis::Summary;
-use crate::model::{Health, Interval};
+use crate::model::Interval;
 use crate::output::grid::Style;
+use crate::output::losses;
 use crate::output::units::{bytes, counted, duration, percent};
 
 pub fn of(summary: &Summary, span: Span) -> Vec<(String, Style)> {
@@ -25,12 +26,18 @@ pub fn of(summary: &Summary, span: Span) -> Vec<(String, Style)> {
     let mut phrases = vec![(window, Style::Bold)];
     phrases.extend(cpus(total));
     phrases.push((processes, Style::Plain));
-    phrases.extend(losses(&total.health));
+    phrases.push(("times are summed over threads".into(), Style::Plain));
+    let rows = total
+        .processes
+        .iter()
+        .chain(summary.folds.iter().map(|fold| &fold.sum));
+    let losses = losses::phrases(total, rows.map(|row| &row.figures));
+    phrases.extend(losses.into_iter().map(|phrase| (phrase, Style::Warning)));
     phrases.extend(total.own_cost.as_ref().map(|cost| {
         let cpu = percent(cost.cpu_ns as f64 / total.length_ns.max(1) as f64);
         let (own, kernel) = (bytes(cost.rss_bytes), bytes(cost.kernel_memory_bytes));
         (
-            format!("tracer {cpu} CPU, {own} + {kernel} in the kernel"),
+            format!("tracer itself: {cpu} of a CPU, {own}, and {kernel} in the kernel"),
             Style::Dim,
         )
     }));
@@ -56,25 +63,4 @@ fn cpus(interval: &Interval) -> Option<(String, Style)> {
             Style::Plain
         },
     ))
-}
-
-fn losses(health: &Health) -> Vec<(String, Style)> {
-    let lost = health
-        .lost
-        .counts()
-        .into_iter()
-        .filter(|&(_, count)| count > 0);
-    let lost: Vec<_> = lost.map(|(noun, count)| counted(count, noun)).collect();
-    let mut phrases = vec![match lost.is_empty() {
-        true => ("nothing lost".to_owned(), Style::Plain),
-        false => (format!("lost {}", lost.join(", ")), Style::Warning),
-    }];
-    if health.lost.threads > 0 {
-        phrases.push(("raise --max-threads".to_owned(), Style::Warning));
-    }
-    if health.merged_intervals > 0 {
-        let merged = counted(health.merged_intervals, "interval");
-        phrases.push((format!("{merged} merged for a slow reader"), Style::Warning));
-    }
-    phrases
 }

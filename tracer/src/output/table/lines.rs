@@ -1,11 +1,14 @@
 //! Chooses a table's lines: the top rows, their threads, and a total for the others.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use crate::analysis::{self, Fold, Ranked, Summary};
-use crate::model::{By, Figures, Group, Name, Process, ProcessKey, Selection, Thread, ThreadState};
+use crate::model::{
+    By, Figures, Group, Name, Process, ProcessKey, Quota, Selection, SortKey, Thread, ThreadState,
+};
 use crate::output::DEFAULT_TOP;
-use crate::output::units::counted;
+use crate::output::units::{counted, duration, figure};
 
 #[derive(Default)]
 pub struct Line {
@@ -14,6 +17,7 @@ pub struct Line {
     pub name: Name,
     pub cgroup: Option<Name>,
     pub host: Option<Name>,
+    pub quota: Option<Arc<Quota>>,
     pub thread_count: u64,
     pub state: Option<ThreadState>,
     pub figures: Figures,
@@ -21,6 +25,16 @@ pub struct Line {
     pub is_rest: bool,
     /// The process whose threads go under this line.
     process: Option<ProcessKey>,
+}
+
+impl Line {
+    /// A figure as a cell. The longest wait may be one that has not ended.
+    pub fn figure(&self, key: SortKey) -> String {
+        match self.figures.unended_wait_ns(self.thread_count) {
+            Some(ns) if key == SortKey::MaxWait => format!(">{}", duration(ns)),
+            _ => figure(key, key.figure(&self.figures)),
+        }
+    }
 }
 
 impl Ranked for Line {
@@ -57,7 +71,13 @@ pub fn of(summary: &Summary, selection: &Selection) -> Vec<Line> {
         threads.entry(row.process).or_default().push(line);
     }
     let processes = total.processes.iter().map(process);
-    let processes = processes.chain(summary.folds.iter().map(fold));
+    let mut namesakes: HashMap<_, u64> = HashMap::new();
+    for fold in summary.folds.iter() {
+        *namesakes.entry((&fold.sum.comm, &fold.parent)).or_default() += 1;
+    }
+    let folds = summary.folds.iter();
+    let processes =
+        processes.chain(folds.map(|f| fold(f, namesakes[&(&f.sum.comm, &f.parent)] > 1)));
     let mut lines = Vec::new();
     for line in top(processes.collect(), selection, "") {
         let own = line.process.and_then(|key| threads.remove(&key));
@@ -94,6 +114,7 @@ fn process(process: &Process) -> Line {
         },
         cgroup: process.cgroup.clone(),
         host: process.host.clone(),
+        quota: None,
         thread_count: process.thread_count,
         state: None,
         figures: process.figures.clone(),
@@ -102,12 +123,18 @@ fn process(process: &Process) -> Line {
     }
 }
 
-fn fold(fold: &Fold) -> Line {
+/// The parent's pid takes room, so it is there only to tell namesakes apart.
+fn fold(fold: &Fold, has_namesake: bool) -> Line {
     let line = process(&fold.sum);
     if fold.count == 1 {
         return line;
     }
-    let parent = fold.parent.as_ref().map(|name| format!(" ({name})"));
+    let pid = fold.sum.family.as_ref().map(|family| family.pid);
+    let parent = match (&fold.parent, pid) {
+        (Some(name), Some(pid)) if has_namesake => Some(format!(" ({name} {pid})")),
+        (Some(name), _) => Some(format!(" ({name})")),
+        (None, pid) => pid.map(|pid| format!(" (process {pid})")),
+    };
     let name = format!(
         "{} ×{}{}",
         fold.sum.comm,
@@ -139,6 +166,7 @@ fn group(group: Group) -> Line {
             count => format!("{} ×{count}", group.key).into(),
         },
         host: group.host,
+        quota: group.quota,
         thread_count: group.thread_count,
         figures: group.figures,
         ..Line::default()

@@ -27,7 +27,7 @@ pub enum Span {
 pub fn render(summary: &Summary, selection: &Selection, span: Span, screen: Screen) -> String {
     let lines = lines::of(summary, selection);
     let columns = columns::of(&lines, summary.total.length_ns, selection, span);
-    let blame = blame::render(&lines, summary.total.length_ns, screen);
+    let blame = blame::render(blame::subjects(summary, &lines, selection), screen);
     screen.flow(&header::of(summary, span)) + &grid::render(columns, screen) + &blame
 }
 
@@ -35,6 +35,8 @@ pub struct Tables {
     to: Destination,
     selection: Selection,
     shows_intervals: bool,
+    /// How many intervals have had a table of their own.
+    shown: u64,
     summary: Option<Summary>,
 }
 
@@ -44,6 +46,7 @@ impl Tables {
             to,
             selection,
             shows_intervals,
+            shown: 0,
             summary: None,
         }
     }
@@ -55,6 +58,7 @@ impl Output for Tables {
             let folded = Summary::new(interval.clone(), &self.selection);
             let table = render(&folded, &self.selection, Span::Interval, self.to.screen());
             self.to.write_all(format!("\n{table}").as_bytes())?;
+            self.shown += 1;
         }
         match &mut self.summary {
             Some(summary) => summary.extend(interval),
@@ -64,14 +68,17 @@ impl Output for Tables {
     }
 
     fn finish(&mut self) -> Result<()> {
-        let Some(summary) = &self.summary else {
-            return Ok(());
-        };
         let selection = &mut self.selection;
         // A build's pids mean nothing once it is over, but its programs do.
         if selection.command && selection.by.is_none() && !selection.wants_threads() {
             selection.by = Some(By::Comm);
+        } else if self.shown == 1 {
+            // The summary would say the same again.
+            return Ok(());
         }
+        let Some(summary) = &self.summary else {
+            return Ok(());
+        };
         let table = render(summary, selection, Span::Whole, self.to.screen());
         Ok(self.to.write_all(format!("\n{table}").as_bytes())?)
     }

@@ -123,6 +123,7 @@ fn cause(owner: Owner) -> Cause {
             pid: Some(Pid(code)),
             comm: None,
             cgroup: None,
+            family: None,
         },
     }
 }
@@ -134,6 +135,7 @@ pub fn name_culprits(interval: &mut Interval) {
             pid: Some(process.key.pid),
             comm: Some(process.comm.clone()),
             cgroup: process.cgroup.clone(),
+            family: None,
         };
         (
             Owner::of_process(process.key.pid.0, process.key.start_us),

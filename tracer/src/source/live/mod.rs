@@ -8,6 +8,7 @@ mod counters;
 mod cpus;
 mod extras;
 mod layout;
+mod limits;
 mod losses;
 mod own_cost;
 pub(super) mod program;
@@ -36,6 +37,7 @@ use self::counters::ThreadCounters;
 use self::cpus::Cpus;
 use self::extras::Extras;
 use self::layout::Kernel;
+use self::limits::Limits;
 use self::losses::LossMeter;
 use self::own_cost::Meter;
 use self::program::Program;
@@ -98,6 +100,7 @@ pub struct Live {
     spared_cpus: BTreeSet<u32>,
     threads: Threads,
     rows: Rows,
+    limits: Limits,
     losses: LossMeter,
     meter: Meter,
     origin: Origin,
@@ -169,6 +172,7 @@ impl Live {
             spared_cpus: BTreeSet::new(),
             threads: Threads::new(Slots::new(&mut program)?, extras, cgroups),
             rows: Rows::new(selection.wants_threads()),
+            limits: Limits::default(),
             losses: LossMeter::default(),
             meter: Meter::start(program.memory_bytes)?,
             origin: origin()?,
@@ -294,7 +298,8 @@ impl Live {
 
         let open_waits = quota::open_waits(&self.program, &self.control, &self.cpus, window.end_ns);
         self.threads.collect(window, &mut self.rows, open_waits)?;
-        let (processes, threads) = self.rows.finish();
+        let (mut processes, threads) = self.rows.finish();
+        self.limits.attach(&mut processes);
         let mut health = Health {
             lost: self.losses.read(&mut self.program, &self.control)?,
             merged_intervals: 0,

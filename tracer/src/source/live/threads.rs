@@ -111,6 +111,7 @@ impl Threads {
                 comm: &known.comm,
                 cgroup: known.cgroup.as_ref(),
                 in_tree: identity.mark == mark::MEMBER,
+                is_forked: Some(identity.is_forked != 0),
                 is_new: identity.opened_ns >= window.start_ns,
                 state: ThreadState {
                     state: ledger.state,

@@ -25,6 +25,8 @@ struct Dump<'a> {
     interval_ns: u64,
     #[serde(default)]
     selection: Selection,
+    #[serde(default)]
+    has_families: bool,
     #[serde(borrow)]
     processes: Option<Vec<Row<'a>>>,
     groups: Option<Vec<Row<'a>>>,
@@ -152,6 +154,7 @@ impl Decoder {
             cpus,
             cpu_hosts: Vec::new(),
             grouped,
+            has_families: dump.has_families,
             own_cost: dump.own_cost.map(OwnCost::into_model),
             health: dump.health.into_model(),
         })
@@ -161,6 +164,7 @@ impl Decoder {
     fn group(&mut self, row: Row, boot: u32, by: By) -> Process {
         let mut group = process(row, boot);
         let next = self.groups.len() as u64;
+        group.key.pid = Pid(0);
         group.key.start_us = *self.groups.entry(group.comm.clone()).or_insert(next);
         group.cgroup = (by == By::Cgroup).then(|| group.comm.clone());
         group
@@ -177,6 +181,8 @@ fn process(row: Row, boot: u32) -> Process {
         ppid: Pid(row.ppid),
         comm: row.name.name(),
         cgroup: row.cgroup.as_ref().map(Text::name),
+        family: row.family,
+        quota: row.quota,
         exited: row.exited,
         thread_count: row.thread_count.into(),
         threads_started: row.threads_started.unwrap_or(0).into(),

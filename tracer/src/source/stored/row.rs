@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::de::{Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use crate::model::{
-    self, Cause, Field, Figures, Histogram, Name, Pid, Reason, SLEEP_KINDS, Shares,
+    self, Cause, Field, Figures, Histogram, Name, Pid, Reason, SLEEP_KINDS, Shares, Tie,
 };
 
 /// The writer's buckets are an octave wide, so it has 64 at most.
@@ -35,6 +36,8 @@ pub struct Row<'a> {
     /// A `comm`, or a group's `key`.
     pub name: Text<'a>,
     pub cgroup: Option<Text<'a>>,
+    pub family: Option<model::Family>,
+    pub quota: Option<Arc<model::Quota>>,
     pub exited: bool,
     pub process_count: u32,
     pub thread_count: u32,
@@ -59,8 +62,45 @@ struct Share<'a> {
     #[serde(borrow)]
     comm: Option<Text<'a>>,
     cgroup: Option<Text<'a>>,
+    family: Option<Family<'a>>,
     reason: Option<Text<'a>>,
     ns: u64,
+}
+
+#[derive(Deserialize)]
+struct Family<'a> {
+    pid: u32,
+    comm: Option<Name>,
+    #[serde(borrow)]
+    tie: Text<'a>,
+}
+
+impl Family<'_> {
+    /// A tie that a later release adds is no tie.
+    fn into_model(self) -> Option<model::Family> {
+        Some(model::Family {
+            pid: Pid(self.pid),
+            tie: Tie::ALL.into_iter().find(|tie| tie.word() == self.tie.0)?,
+            comm: self.comm,
+        })
+    }
+}
+
+#[derive(Deserialize)]
+struct Quota {
+    cgroup: Name,
+    quota_ns: u64,
+    period_ns: u64,
+}
+
+impl Quota {
+    fn into_model(self) -> Arc<model::Quota> {
+        Arc::new(model::Quota {
+            cgroup: self.cgroup,
+            quota_ns: self.quota_ns,
+            period_ns: self.period_ns,
+        })
+    }
 }
 
 #[derive(Deserialize)]
@@ -99,6 +139,7 @@ fn shares(stored: Option<Vec<Share>>) -> Shares {
                 pid: share.pid.map(Pid),
                 comm: share.comm.as_ref().map(Text::name),
                 cgroup: share.cgroup.as_ref().map(Text::name),
+                family: share.family.and_then(Family::into_model),
             },
         };
         shares.credit(cause, share.ns);
@@ -137,6 +178,10 @@ impl<'de> Visitor<'de> for RowVisitor {
                 "start_us" => row.start_us = map.next_value()?,
                 "comm" | "key" => row.name = map.next_value()?,
                 "cgroup" => row.cgroup = map.next_value()?,
+                "family" => {
+                    row.family = map.next_value::<Option<_>>()?.and_then(Family::into_model)
+                }
+                "quota" => row.quota = map.next_value::<Option<_>>()?.map(Quota::into_model),
                 "exited" => row.exited = map.next_value()?,
                 "process_count" => row.process_count = map.next_value()?,
                 "thread_count" => row.thread_count = map.next_value()?,

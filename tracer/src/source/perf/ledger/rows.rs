@@ -112,6 +112,7 @@ fn add_rows(interval: &mut Interval, replay: &mut Replay, window: Window, keeps_
             comm: &thread.comm().or(family.comm).unwrap_or(Name::default()),
             cgroup: None,
             in_tree: family.in_tree,
+            is_forked: None,
             is_new: thread.was_born,
             state,
             totals: &totals,

@@ -1,0 +1,113 @@
+//! An I/O stall: a party spends much of its time in state D, waiting for I/O.
+
+use std::ops::RangeInclusive;
+
+use super::course::{Course, GROWTH};
+use super::spell::{Spell, spells};
+use super::stretch::{Stretch, Times};
+use super::suspect::{self, Suspect};
+use super::{Evidence, Finding, MS, Roles, harm, share};
+
+pub(super) const LEAST_LOSS_NS: u64 = 500 * MS;
+
+#[derive(Clone, Debug)]
+pub struct IoStall {
+    pub times: Times,
+    /// The share of its working time that the victim lost in calm stretches, if it had any.
+    pub usual_share: Option<f64>,
+    /// Those that began to do I/O when the victim's waiting grew. It may be on another device.
+    pub newcomers: Vec<Suspect>,
+}
+
+/// Whether a party was in state D for long enough to matter.
+pub(super) fn is_held(times: &Times, stretch: &Stretch) -> bool {
+    times.held_ns()
+        >= (stretch.length_ns / 5)
+            .clamp(1, 2000 * MS)
+            .max(times.run_ns / 10)
+}
+
+/// An fsync waits for the journal too, and the kernel doesn't call that I/O.
+pub(super) fn is_io(times: &Times) -> bool {
+    times.iowait_ns.max(times.sync_ns) >= times.held_ns() / 5
+}
+
+pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for course in Course::of_victims(stretches, Times::held_ns) {
+        let spells = spells(stretches, |place| {
+            let stall = judge(&course, &stretches[place], &(place..=place))?;
+            // With no newcomer the cause is the party's own I/O, which is another spell.
+            let ids = suspect::ids(&stall.newcomers);
+            Some(if ids.is_empty() {
+                vec![course.id.clone()]
+            } else {
+                ids
+            })
+        });
+        findings.extend(spells.iter().filter_map(|spell| finding(&course, spell)));
+    }
+    findings
+}
+
+fn judge(course: &Course, now: &Stretch, places: &RangeInclusive<usize>) -> Option<IoStall> {
+    let times = Some(now.times(course.id)).filter(|times| is_held(times, now) && is_io(times))?;
+    // Where less else went on, it need not have waited less.
+    let calm = course.calm(now, places).filter(|calm| {
+        let usual = calm.times(course.id);
+        usual.held_ns() as f64 * times.run_ns as f64 * GROWTH
+            <= times.held_ns() as f64 * usual.run_ns as f64
+    });
+    let is_new = |suspect: &Suspect| {
+        let is_kernel = now
+            .loads
+            .get(&suspect.ids[0])
+            .is_some_and(|load| load.is_kernel);
+        let usual_ns =
+            (calm.as_ref()).map(|calm| calm.scaled(calm.times(&suspect.ids[0]).iowait_ns, now));
+        suspect.has_grown
+            && !suspect.is_own
+            && !is_kernel
+            && usual_ns < Some(suspect.times.iowait_ns / 4)
+    };
+    let suspects = Suspect::all(course.id, now, calm.as_ref());
+    let newcomers = Suspect::ranked(&suspects, |suspect| {
+        if is_new(suspect) {
+            suspect.times.iowait_ns
+        } else {
+            0
+        }
+    });
+    let usual = calm.map(|calm| calm.times(course.id));
+    Some(IoStall {
+        times,
+        usual_share: usual.map(|usual| share(usual.held_ns(), usual.run_ns)),
+        newcomers: Suspect::leading(newcomers, times.held_ns().min(now.length_ns) / 4)
+            .unwrap_or_default(),
+    })
+}
+
+fn finding(course: &Course, spell: &Spell) -> Option<Finding> {
+    let stall = judge(course, &spell.sum, &spell.places)
+        .filter(|stall| stall.times.held_ns() >= LEAST_LOSS_NS)?;
+    // A job that has waited for I/O since it began is doing what it is for.
+    let is_batch = course.has_joined(&spell.places) && stall.usual_share.is_none();
+    let discount = match stall.usual_share {
+        Some(_) => 1.0,
+        None if is_batch => 8.0,
+        None => 2.0,
+    };
+    let roles = Roles {
+        victims: vec![course.id.clone()],
+        culprits: suspect::ids(&stall.newcomers),
+        harm: harm(
+            stall.times.held_ns(),
+            stall.times.run_ns,
+            spell.sum.length_ns,
+        ) / discount,
+        is_proven: !stall.newcomers.is_empty(),
+        is_batch,
+    };
+    let victim = spell.sum.loads.get(course.id)?.party.clone();
+    Some(Finding::new(victim, spell, Evidence::IoStall(stall), roles))
+}

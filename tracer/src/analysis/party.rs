@@ -1,0 +1,191 @@
+//! A party is what a sentence names: one process, or several that belong together.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+
+use crate::model::{Cause, Family, Kin, Name, Pid, Process, Tie};
+
+/// Two processes of one name may well be a victim and its culprit. This many that behave alike are a pool.
+pub const LEAST_SIBLINGS: usize = 3;
+/// Siblings are alike if they differ by less than this factor.
+pub const LIKENESS: u64 = 4;
+const KEPT_PIDS: usize = 32;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Party {
+    /// The name of the process, of the busiest of several, or of a group in dumps that have only groups.
+    pub comm: Name,
+    pub cgroup: Option<Name>,
+    /// The first few, in order.
+    pub pids: Vec<Pid>,
+    /// How many processes it has, if that is known.
+    pub count: Option<u64>,
+    pub family: Option<Family>,
+    /// Whether some of its processes have other names.
+    pub is_mixed: bool,
+}
+
+impl Party {
+    pub fn of(process: &Process) -> Self {
+        let is_one = process.others == 0 && process.key.pid != Pid(0);
+        Self {
+            comm: process.comm.clone(),
+            cgroup: process.cgroup.clone(),
+            pids: Vec::from_iter(is_one.then_some(process.key.pid)),
+            count: Some(process.others.saturating_add(1)),
+            family: process.family.clone(),
+            is_mixed: false,
+        }
+    }
+
+    pub fn of_cause(cause: &Cause) -> Option<Self> {
+        let Cause::Culprit {
+            pid,
+            comm,
+            cgroup,
+            family,
+        } = cause
+        else {
+            return None;
+        };
+        Some(Self {
+            comm: comm.clone().or(cgroup.clone()).unwrap_or("unknown".into()),
+            cgroup: cgroup.clone(),
+            pids: Vec::from_iter(*pid),
+            count: pid.map(|_| 1),
+            family: family.clone(),
+            is_mixed: false,
+        })
+    }
+
+    pub fn head_of(family: &Family) -> Self {
+        Self {
+            comm: family.comm.clone().unwrap_or("unknown".into()),
+            pids: vec![family.pid],
+            count: Some(1),
+            ..Self::default()
+        }
+    }
+
+    /// Its pid, if it is one process.
+    pub fn pid(&self) -> Option<Pid> {
+        self.pids.first().copied().filter(|_| self.count == Some(1))
+    }
+
+    pub fn is_cgroup(&self) -> bool {
+        self.pids.is_empty() && self.cgroup.as_ref() == Some(&self.comm)
+    }
+
+    pub fn tie(&self) -> Option<Tie> {
+        self.family.as_ref().map(|family| family.tie)
+    }
+
+    pub fn kin(&self) -> Kin {
+        let pid = self.pids.first().copied().unwrap_or_default();
+        Kin::new(pid, &self.comm, &self.cgroup, &self.family)
+    }
+
+    /// Takes in more processes. Those that it is known to have already count once.
+    pub fn include(&mut self, other: &Self) {
+        let mut known = 0;
+        for pid in &other.pids {
+            match self.pids.binary_search(pid) {
+                Ok(_) => known += 1,
+                Err(at) if self.pids.len() < KEPT_PIDS => self.pids.insert(at, *pid),
+                Err(_) => {}
+            }
+        }
+        self.count = (self.count.zip(other.count)).map(|(a, b)| a.saturating_add(b) - known);
+        self.family = self.family.take().or(other.family.clone());
+        self.is_mixed |= other.is_mixed || other.comm != self.comm;
+    }
+}
+
+/// Whether threads work so long between sleeps that they are computing, and not answering anyone.
+pub fn is_batch(working_ns: u64, sleeps: u64) -> bool {
+    working_ns / sleeps.saturating_add(1) >= 50_000_000
+}
+
+/// What is summed when parties are gathered.
+pub trait Part {
+    fn party(&mut self) -> &mut Party;
+    fn size(&self) -> u64;
+    /// Adds all but the party.
+    fn add(&mut self, other: Self);
+    /// Siblings that differ in this are not alike.
+    fn is_batch(&self) -> bool {
+        false
+    }
+}
+
+impl Part for (Party, u64) {
+    fn party(&mut self) -> &mut Party {
+        &mut self.0
+    }
+
+    fn size(&self) -> u64 {
+        self.1
+    }
+
+    fn add(&mut self, other: Self) {
+        self.1 = self.1.saturating_add(other.1);
+    }
+}
+
+/// Sums the parts that belong together, and puts the largest first.
+pub fn gather<T: Part>(parts: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut parts: Vec<_> = parts.into_iter().collect();
+    parts.sort_by_key(|part| Reverse(part.size()));
+    let mut places = HashMap::default();
+    let mut families: Vec<Vec<T>> = Vec::new();
+    for mut part in parts {
+        let is_batch = part.is_batch();
+        let party = part.party();
+        let key = match (&party.family, party.kin()) {
+            (Some(family), kin) if family.tie == Tie::Sibling => (
+                Kin {
+                    head: family.pid,
+                    ..kin
+                },
+                Some(is_batch),
+            ),
+            // What one script starts is one party, whatever the programs.
+            (_, kin) if kin.is_short_lived => (
+                Kin {
+                    comm: Name::default(),
+                    ..kin
+                },
+                None,
+            ),
+            (_, kin) => (kin, None),
+        };
+        let place = *places.entry(key).or_insert_with(|| {
+            families.push(Vec::new());
+            families.len() - 1
+        });
+        families[place].push(part);
+    }
+    let mut gathered: Vec<_> = families.into_iter().flat_map(join).collect();
+    gathered.sort_by_key(|part| Reverse(part.size()));
+    gathered
+}
+
+/// `family` has its largest first.
+fn join<T: Part>(mut family: Vec<T>) -> Vec<T> {
+    let mut count = family.len();
+    if family[0].party().tie() == Some(Tie::Sibling) {
+        let least = family[0].size() / LIKENESS;
+        count = family.partition_point(|part| part.size() >= least);
+        if count < LEAST_SIBLINGS {
+            return family;
+        }
+    }
+    let apart = family.split_off(count);
+    let sum = family.into_iter().reduce(|mut sum, mut part| {
+        sum.party().include(part.party());
+        sum.add(part);
+        sum
+    });
+    sum.into_iter().chain(apart).collect()
+}

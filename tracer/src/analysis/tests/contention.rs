@@ -1,0 +1,297 @@
+use super::scene::{Row, Scene, children, row, server};
+use crate::model::Field;
+
+fn calm() -> Row {
+    server(10, "api").runs(600).waits(12)
+}
+
+fn hog(pid: u32, comm: &str) -> Row {
+    row(pid, comm).runs(700).waits(300)
+}
+
+/// Calm, and then four seconds of a hog.
+pub fn noisy_neighbour() -> Scene {
+    let hog = hog(20, "ffmpeg");
+    Scene::of(5, &[calm()]).then(
+        4,
+        &[
+            server(10, "api")
+                .runs(300)
+                .behind(&hog, 630)
+                .behind_unknown(70),
+            hog,
+        ],
+    )
+}
+
+#[test]
+fn with_blame_the_culprit_is_named_with_shares_that_add_up() {
+    assert_eq!(
+        noisy_neighbour().first(),
+        [
+            "api (10) waited for a CPU that ffmpeg (20) held.",
+            "It lost 70% of its working time, against 2.0% when calm: 2.80 s waiting and 1.20 s running, summed over threads.",
+            "It got 0.3 CPUs, against 0.6 CPUs when calm.",
+            "Its longest wait was 3.00 ms.",
+            "Of the waiting, it spent 90% behind ffmpeg (20) and 10% behind others.",
+            "ffmpeg (20) used 0.7 CPUs, against next to none when calm.",
+        ]
+    );
+    assert_eq!(noisy_neighbour().spans()[0], [5, 9]);
+}
+
+#[test]
+fn without_blame_the_culprit_is_a_guess_and_never_one_with_a_cpu_of_its_own() {
+    let scene = noisy_neighbour().without_blame().each(|interval| {
+        if interval.processes.len() > 1 {
+            interval.processes.push(row(30, "solver").runs(1000).0);
+        }
+    });
+    let first = scene.first();
+    assert_eq!(
+        first[0],
+        "api (10) waited for a CPU, most likely behind ffmpeg (20)."
+    );
+    assert_eq!(
+        first.last().unwrap(),
+        "That is a guess: record with --blame to be sure."
+    );
+}
+
+#[test]
+fn the_calm_may_come_after_the_trouble() {
+    let rows = [server(10, "api").runs(300).waits(700), hog(20, "ffmpeg")];
+    let scene = Scene::of(4, &rows).then(2, &[calm()]);
+    assert_eq!(
+        scene.summaries(),
+        ["api (10) waited for a CPU, most likely behind ffmpeg (20)."]
+    );
+}
+
+#[test]
+fn one_name_may_be_both_the_victim_and_the_culprit() {
+    for tie in [Row::parent, Row::worker_of] {
+        let (victim, hog) = (tie(server(10, "java"), 5), tie(hog(20, "java"), 5));
+        let scene = Scene::of(3, &[row(5, "java"), victim.clone().runs(600)]).then(
+            3,
+            &[row(5, "java"), victim.runs(300).behind(&hog, 700), hog],
+        );
+        assert_eq!(
+            scene.summaries()[0],
+            "java (10) waited for a CPU that java (20) held."
+        );
+    }
+}
+
+#[test]
+fn a_victim_that_runs_more_than_its_culprit_is_still_the_victim() {
+    let gzips = children(20, 100..140, "gzip", [70_000, 300_000]);
+    let during = [
+        vec![
+            server(10, "redis").runs(8000).waits(1900),
+            row(20, "backup.sh").born().exits().time(Field::Alive, 3000),
+        ],
+        gzips,
+    ]
+    .concat();
+    let scene = Scene::default()
+        .interval(10_000, &[server(10, "redis").runs(9500).waits(50)])
+        .interval(10_000, &during);
+    assert_eq!(
+        scene.summaries(),
+        [
+            "redis (10) waited for a CPU, most likely behind gzip ×40 (started by backup.sh 20).",
+            "backup.sh (20) started a burst of activity.",
+        ]
+    );
+    assert!(
+        scene.findings()[0]
+            .when
+            .starts_with("Within the time from 2027-01-1")
+    );
+}
+
+#[test]
+fn every_victim_is_named_and_a_batch_job_after_the_servers() {
+    let hogs = [21, 22, 23].map(|pid| row(pid, "yes").parent(5).runs(350).waits(650));
+    let behind_hogs = |victim: Row, ms| {
+        hogs.iter()
+            .fold(victim, |victim, hog| victim.behind(hog, ms))
+    };
+    let workers = |change: &dyn Fn(Row) -> Row| {
+        (11..19)
+            .map(|pid| change(server(pid, "postgres").worker_of(10)))
+            .collect::<Vec<_>>()
+    };
+    let before = [
+        vec![row(10, "postgres"), row(8, "busy").runs(1000)],
+        workers(&|row| row.runs(100)),
+    ]
+    .concat();
+    let during = [
+        vec![
+            row(10, "postgres"),
+            behind_hogs(row(8, "busy").runs(250), 250),
+        ],
+        workers(&|row| behind_hogs(row.runs(80), 30)),
+        hogs.to_vec(),
+    ];
+    let scene = Scene::of(2, &before).then(4, &during.concat());
+    assert_eq!(
+        scene.summaries(),
+        [
+            "postgres ×8 (started by postgres 10) waited for a CPU that yes ×3 (21, 22, 23) held.",
+            "busy (8) waited for a CPU that yes ×3 (21, 22, 23) held.",
+        ]
+    );
+    let also = "\n   Also: busy (8) waited for a CPU that yes ×3 (21, 22, 23) held. It lost 75% of its working time, against under 1% when calm: 3.00 s waiting";
+    assert!(scene.text().contains(also), "{}", scene.text());
+}
+
+#[test]
+fn a_spell_ends_when_its_culprit_changes() {
+    let spell = |hog: Row| [server(10, "api").runs(300).behind(&hog, 700), hog];
+    for pause in [0, 3] {
+        let scene = Scene::of(20, &[calm()])
+            .then(6, &spell(hog(20, "ffmpeg")))
+            .then(pause, &[calm()])
+            .then(4, &spell(hog(30, "xz")));
+        assert_eq!(
+            scene.summaries(),
+            [
+                "api (10) waited for a CPU that ffmpeg (20) held.",
+                "ffmpeg (20) led a burst of activity.",
+                "api (10) waited for a CPU that xz (30) held.",
+                "xz (30) led a burst of activity.",
+            ]
+        );
+        let (first, second) = ([20, 26], [26 + pause as i64, 30 + pause as i64]);
+        assert_eq!(scene.spans(), [first, first, second, second]);
+    }
+}
+
+#[test]
+fn a_small_share_of_the_wait_is_not_the_headline() {
+    let summary = |ms| {
+        let (dd, client) = (
+            row(20, "dd").runs(300).waits(50),
+            server(30, "client").runs(500),
+        );
+        let victim = server(10, "api")
+            .runs(300)
+            .behind(&dd, ms)
+            .waits_of(100, 700 - ms)
+            .blames(client.cause(), 700 - ms);
+        Scene::of(3, &[calm(), client.clone()])
+            .then(3, &[victim, dd, client])
+            .summaries()
+            .remove(0)
+    };
+    assert_eq!(
+        summary(98),
+        "api (10) waited for a CPU, and no one program is to blame for most of that."
+    );
+    assert_eq!(
+        summary(175),
+        "api (10) waited for a CPU, partly behind dd (20)."
+    );
+    assert_eq!(summary(350), "api (10) waited for a CPU that dd (20) held.");
+}
+
+#[test]
+fn blame_that_very_many_processes_escape_is_completed_by_a_guess() {
+    let during = [
+        vec![
+            server(10, "api").runs(300).behind_unknown(700),
+            row(20, "cron"),
+        ],
+        children(20, 100..110, "sed", [60_000, 30_000]),
+    ];
+    let first = Scene::of(3, &[calm()]).then(1, &during.concat()).first();
+    assert_eq!(
+        first[0],
+        "api (10) waited for a CPU, most likely behind sed ×10 (started by cron 20)."
+    );
+    assert_eq!(
+        first.last().unwrap(),
+        "That is a guess: too many processes held the CPU for each to be kept."
+    );
+}
+
+#[test]
+fn with_no_calm_the_one_that_sleeps_is_the_victim() {
+    let (api, hog) = (server(10, "api"), row(20, "ffmpeg"));
+    let rows = [
+        api.clone().runs(300).behind(&hog, 500),
+        hog.runs(700).behind(&api, 300),
+    ];
+    let scene = Scene::of(3, &rows).cpus([100, 0]);
+    assert_eq!(
+        scene.summaries(),
+        ["api (10) waited for a CPU that ffmpeg (20) held."]
+    );
+    assert_eq!(
+        scene.first()[4..],
+        [
+            "ffmpeg (20) used 0.7 CPUs.",
+            "Another CPU was idle meanwhile, so check the CPU affinity."
+        ]
+    );
+}
+
+#[test]
+fn a_culprit_need_not_be_selected() {
+    assert_eq!(
+        noisy_neighbour().select(10).summaries(),
+        ["api (10) waited for a CPU that ffmpeg (20) held."]
+    );
+}
+
+#[test]
+fn an_overloaded_service_waits_behind_itself() {
+    let api = server(10, "api").with(|row| row.thread_count = 8);
+    let alone = Scene::of(3, &[api.clone().runs(2000).behind(&api, 5000)]);
+    assert_eq!(
+        alone.first()[0],
+        "api (10) wanted more CPU than it could get, and waited behind its own threads."
+    );
+    assert_eq!(
+        alone.first()[3],
+        "Of the waiting, it spent 100% behind its own threads."
+    );
+    let workers = (11..19).map(|pid| server(pid, "api").worker_of(10).runs(250).waits(700));
+    let pool = Scene::of(3, &workers.chain([row(10, "api")]).collect::<Vec<_>>());
+    assert_eq!(
+        pool.summaries(),
+        [
+            "api ×8 (started by api 10) wanted more CPU than it could get, and waited behind its own processes."
+        ]
+    );
+}
+
+#[test]
+fn a_wait_that_has_not_ended_has_no_length_and_an_unrecorded_culprit_no_name() {
+    let starved = Scene::of(2, &[row(10, "api").time(Field::Runqueue, 1000)]).cpus([100, 100]);
+    assert_eq!(
+        starved.first(),
+        [
+            "api (10) waited for a CPU, and the recording can't tell who held it.",
+            "It lost 100% of its working time: 2.00 s waiting and no running, summed over threads.",
+            "One wait had not ended after 1.00 s.",
+            "Record with --blame to see who.",
+        ]
+    );
+    assert!(starved.table().contains(">2.00 s"), "{}", starved.table());
+}
+
+#[test]
+fn the_timeline_agrees_with_the_findings() {
+    let moments = noisy_neighbour().without_blame().digest(true).moments;
+    assert!(moments[4].victim.is_none());
+    let victim = moments[5].victim.as_ref().unwrap();
+    assert_eq!(
+        [&*victim.party.comm, &*victim.culprit.as_ref().unwrap().comm],
+        ["api", "ffmpeg"]
+    );
+    assert!(victim.is_guess);
+}

@@ -1,0 +1,11 @@
+//! Small made-up recordings, and every sentence that a report can say of them.
+
+mod all_clears;
+mod blame_lines;
+mod contention;
+mod families;
+mod long_recordings;
+mod next;
+mod scene;
+mod stalls;
+mod storms;

@@ -1,0 +1,3 @@
+//! What this machine's own files say of it.
+
+pub mod cgroup;

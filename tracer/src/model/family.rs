@@ -1,0 +1,52 @@
+//! Which processes belong together. A name alone never says so.
+
+use super::{Name, Pid};
+
+/// How a process is tied to the head of its family.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Tie {
+    /// The head forked it, and it runs the head's program.
+    Worker,
+    /// It lives under a second, and the head is the lasting process that started it.
+    ShortLived,
+    /// The head started several of its name. They are one thing only if they also behave alike.
+    Sibling,
+}
+
+impl Tie {
+    pub const ALL: [Self; 3] = [Self::Worker, Self::ShortLived, Self::Sibling];
+
+    pub fn word(self) -> &'static str {
+        ["worker", "short_lived", "sibling"][self as usize]
+    }
+}
+
+/// The head of a process's family, and the tie to it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Family {
+    pub pid: Pid,
+    /// Missing if the head has no row.
+    pub comm: Option<Name>,
+    pub tie: Tie,
+}
+
+/// Equal for a service and its workers, and for one head's short-lived processes of one name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Kin {
+    pub head: Pid,
+    pub comm: Name,
+    pub cgroup: Option<Name>,
+    pub is_short_lived: bool,
+}
+
+impl Kin {
+    pub fn new(pid: Pid, comm: &Name, cgroup: &Option<Name>, family: &Option<Family>) -> Self {
+        let family = family.as_ref().filter(|family| family.tie != Tie::Sibling);
+        Self {
+            head: family.map_or(pid, |family| family.pid),
+            comm: comm.clone(),
+            cgroup: cgroup.clone(),
+            is_short_lived: family.is_some_and(|family| family.tie == Tie::ShortLived),
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! A cgroup's limit on CPU time.
+
+use super::Name;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Quota {
+    /// Where it is set, which may be above the cgroup that it throttles.
+    pub cgroup: Name,
+    pub quota_ns: u64,
+    pub period_ns: u64,
+}
+
+impl Quota {
+    pub fn cpus(&self) -> f64 {
+        self.quota_ns as f64 / self.period_ns.max(1) as f64
+    }
+}

@@ -1,0 +1,143 @@
+//! What a report concludes, as sentences. Names in them are not yet inert.
+
+mod all_clear;
+mod caveats;
+mod contention;
+mod next;
+mod sentences;
+
+pub use self::caveats::{caveats, idle_parent};
+pub use self::next::Invocation;
+use super::grid::{Screen, Style};
+use super::text::inert;
+use super::units::{between, duration};
+use crate::analysis::Report;
+use crate::analysis::findings::Finding;
+use crate::source::stored::Account;
+
+/// A finding in words.
+pub struct RenderedFinding {
+    pub finding: Finding,
+    pub summary: String,
+    /// The first sentence can stand alone.
+    pub evidence: Vec<String>,
+    pub when: String,
+    /// A command that reads more from the recording.
+    pub next: String,
+    /// One that looks at the machine, if the trouble had not ended.
+    pub next_live: Option<String>,
+}
+
+impl RenderedFinding {
+    /// For a finding that has the cause of the one before it.
+    pub fn brief(&self) -> String {
+        format!("Also: {} {}", self.summary, self.evidence[0])
+    }
+
+    /// Each command, with the words that go before it.
+    pub fn commands(&self) -> impl Iterator<Item = (&str, &String)> {
+        let live = self
+            .next_live
+            .iter()
+            .map(|command| ("If it is still going on:", command));
+        [("Next:", &self.next)].into_iter().chain(live)
+    }
+}
+
+/// All that a report says besides its rows.
+pub struct Verdict<'a> {
+    /// The findings of each incident. None is empty.
+    pub incidents: Vec<Vec<RenderedFinding>>,
+    /// What to say if there are none.
+    pub all_clear: String,
+    pub account: &'a Account,
+    /// What the totals leave out or hold twice, and what the findings leave out.
+    pub caveats: Vec<String>,
+}
+
+impl<'a> Verdict<'a> {
+    pub fn new(report: &Report, account: &'a Account, invocation: &Invocation) -> Self {
+        let render = |finding: &Finding| {
+            let (summary, evidence) = sentences::of(finding);
+            RenderedFinding {
+                summary,
+                evidence,
+                when: when(finding, report.histories.len() > 1),
+                next: next::on_recording(finding, invocation, &report.selection),
+                next_live: next::on_machine(finding),
+                finding: finding.clone(),
+            }
+        };
+        let incidents = report.incidents.iter();
+        let mut caveats = caveats(report, account);
+        caveats.extend(caveats::lesser_findings(report.lesser_findings));
+        Self {
+            incidents: incidents
+                .map(|incident| incident.findings.iter().map(render).collect())
+                .collect(),
+            all_clear: all_clear::of(report),
+            account,
+            caveats,
+        }
+    }
+
+    pub fn render(&self, screen: Screen) -> String {
+        let indented = Screen {
+            width: screen.width.saturating_sub(3),
+            ..screen
+        };
+        let mut text = String::new();
+        for (number, incident) in (1..).zip(&self.incidents) {
+            let first = &incident[0];
+            let summary = indented.wrap(&first.summary, Style::Warning);
+            let others = incident[1..].iter().map(RenderedFinding::brief);
+            let paragraphs = [first.when.clone(), first.evidence.join(" ")]
+                .into_iter()
+                .chain(others);
+            let body: String = paragraphs
+                .map(|words| indented.wrap(&words, Style::Plain))
+                .collect();
+            text += &format!(
+                "{number}. {}\n",
+                (summary + &body).trim_end().replace('\n', "\n   ")
+            );
+            // A command stays on one line, so that it can be copied.
+            text.extend(
+                first
+                    .commands()
+                    .map(|(label, command)| format!("   {label} {}\n", inert(command))),
+            );
+            text.push('\n');
+        }
+        if self.incidents.is_empty() {
+            text = screen.wrap(&self.all_clear, Style::Plain) + "\n";
+        }
+        text.extend(
+            self.caveats
+                .iter()
+                .map(|caveat| screen.wrap(caveat, Style::Warning)),
+        );
+        text
+    }
+}
+
+fn when(finding: &Finding, names_host: bool) -> String {
+    let time = match finding.span {
+        Some((from, to)) if finding.is_of_one_stretch() => {
+            format!("Within the time from {}", between(from, to))
+        }
+        Some((from, to)) => format!("From {}", between(from, to)),
+        None => format!("Within {}", duration(finding.length_ns)),
+    };
+    let host = if names_host {
+        format!(" on {}", finding.host)
+    } else {
+        String::new()
+    };
+    let end = if finding.is_ongoing && finding.span.is_some() {
+        ", when the recording ends"
+    } else {
+        ""
+    };
+    format!("{time}{host}{end}.")
+}

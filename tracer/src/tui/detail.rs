@@ -1,0 +1,58 @@
+//! What is said of the row that is open.
+
+use ratatui::style::Stylize;
+use ratatui::text::Line;
+
+use super::rows::{self, Key, Row};
+use crate::model::{Field, Interval};
+use crate::output::party::named;
+use crate::output::table::blame::{waits, wakers};
+use crate::output::text::inert;
+use crate::output::units::duration;
+
+pub fn lines(interval: &Interval, key: &Key) -> Vec<Line<'static>> {
+    let Some(row) = rows::find(interval, key) else {
+        return vec!["The row that is open isn't in this interval. Esc closes it.".into()];
+    };
+    let name = match key {
+        Key::Process(_) | Key::Family(_) => named(&row.party),
+        Key::Thread(..) => format!("{} ({})", row.name, row.id),
+        Key::Comm(_) | Key::Cgroup(_) => format!("{} ×{}", row.name, row.id),
+    };
+    let state = row
+        .state
+        .map(|state| format!("{} for {}", state.word(), duration(state.ns)));
+    let place = state.or(row.cgroup.as_ref().map(|path| format!("in cgroup {path}")));
+    let title = format!("{name} {}", place.unwrap_or_default());
+
+    let mut sentences = blame(&row);
+    if interval.threads.is_empty() && matches!(key, Key::Process(_)) {
+        sentences.push("There are no threads: record with -L.".into());
+    }
+    let line = |text: &String| Line::from(inert(text).into_owned());
+    [line(&title).bold()]
+        .into_iter()
+        .chain(sentences.iter().map(line))
+        .collect()
+}
+
+fn blame(row: &Row) -> Vec<String> {
+    let Some(blame) = &row.figures.blame else {
+        return vec!["There is no blame: record with --blame.".into()];
+    };
+    let waited = duration(row.figures.or_zero(Field::Runqueue));
+    let parts = [
+        (
+            format!("Waited {waited} for a CPU"),
+            waits(&blame.waited_for, &row.party, row.quota.as_deref()),
+        ),
+        (
+            "Sleeps that ended".into(),
+            wakers(&blame.woken_by, &row.party),
+        ),
+    ];
+    let parts = parts.into_iter().filter(|part| !part.1.is_empty());
+    parts
+        .map(|(opening, shares)| format!("{opening}: {shares}."))
+        .collect()
+}
