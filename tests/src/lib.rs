@@ -1,5 +1,6 @@
 //! The harness of the end-to-end tests: it starts tracer and workloads, and asks the kernel for the truth.
 
+pub mod background;
 pub mod bpf;
 pub mod countable;
 pub mod day;
@@ -10,6 +11,7 @@ pub mod oracle;
 pub mod postgres;
 pub mod prometheus;
 pub mod recording;
+pub mod redis;
 pub mod terminal;
 pub mod tools;
 pub mod tracer;

@@ -8,6 +8,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::background::Background;
 use crate::machine::wait_until;
 use crate::tracer::{Finished, signal};
 
@@ -39,6 +40,11 @@ impl Postgres {
 
     pub fn pid(&self) -> u32 {
         self.server.id()
+    }
+
+    /// Starts four clients that only read, and go on until this is dropped.
+    pub fn load(&self) -> Background {
+        Background::start(&mut program(&self.directory, "pgbench -n -S -c 4 -T 600"))
     }
 
     /// Runs four clients that only read.

@@ -20,6 +20,8 @@ const NEEDS: &[Need] = &[
     Need("ld.lld", "lld"),
     Need("protoc", "protobuf-compiler"),
     Need("zstd", "zstd"),
+    Need("redis-server", "redis-server"),
+    Need("make", "make"),
     Need("jq", "jq"),
     Need("mkfs.ext4", "e2fsprogs"),
     Need("script", "bsdutils"),

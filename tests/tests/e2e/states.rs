@@ -242,3 +242,20 @@ fn vfork_is_blocked_and_direct_io_is_iowait() {
         percent(5.0),
     );
 }
+
+#[test]
+fn a_server_that_waits_in_io_uring_is_asleep_and_not_in_iowait() {
+    let _alone = exclusive();
+    let mut server = Workload::ready("idle-uring");
+    let watch = |pid| Tracer::run(&format!("-p {pid} --interval 200ms"));
+    let from_before = watch(server.pid);
+    server.go();
+    oracle::Usage::at_rest(server.pid);
+    for mut tracer in [watch(server.pid), from_before] {
+        while tracer.next_dump()["processes"][0]["cpu_ns"] != 0 {}
+        tracer.skip_dumps(2);
+        let dumps = tracer.stop();
+        let last = dumps.last().unwrap();
+        assert_eq!(last["processes"][0].n("sleep_ns"), last.n("interval_ns"));
+    }
+}

@@ -1,6 +1,7 @@
 //! Jobs that use a CPU.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,8 @@ pub enum Job {
     Duty { cycles: u32 },
     /// Work a little at uneven times, for ever, as a server does
     Serve,
+    /// Have a pool of threads answer requests of 2 ms that come at random, using this share of a CPU
+    Pool { percent: u64 },
     /// Move from one CPU to the other, again and again
     Migrate { moves: usize, cpus: Vec<usize> },
 }
@@ -50,6 +53,7 @@ impl Job {
                 spin_for(Duration::from_micros(chance % 2000));
                 thread::sleep(Duration::from_micros((chance >> 32) % 200_000));
             },
+            Self::Pool { percent } => pool(percent),
             Self::Duty { cycles } => return duty(cycles),
             Self::Migrate { moves, ref cpus } => {
                 cpus.iter().copied().cycle().take(moves).for_each(pin)
@@ -80,6 +84,27 @@ fn cpu_ns() -> u64 {
 pub fn spin_for(length: Duration) {
     let start = Instant::now();
     while start.elapsed() < length {}
+}
+
+fn pool(percent: u64) {
+    const WORK_US: u64 = 2000;
+    let (requests, queue) = mpsc::channel();
+    let queue = Arc::new(Mutex::new(queue));
+    for queue in vec![queue; 8] {
+        let next = move || queue.lock().unwrap().recv();
+        thread::spawn(move || {
+            while next() == Ok(()) {
+                let until_ns = cpu_ns() + WORK_US * 1000;
+                while cpu_ns() < until_ns {}
+            }
+        });
+    }
+    while requests.send(()).is_ok() {
+        let chance = RandomState::new().hash_one(());
+        thread::sleep(Duration::from_micros(
+            chance % (2 * WORK_US * 100 / percent),
+        ));
+    }
 }
 
 fn duty(cycles: u32) -> Value {

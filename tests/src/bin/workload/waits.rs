@@ -2,12 +2,16 @@
 
 use std::fs::OpenOptions;
 use std::io::{PipeReader, PipeWriter, Read, Write, pipe};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use io_uring::IoUring;
+use io_uring::opcode::PollAdd;
+use io_uring::types::Fd;
 use serde_json::{Value, json};
 
 use crate::cpu::{set_policy, spin_for};
@@ -16,6 +20,8 @@ use crate::cpu::{set_policy, spin_for};
 pub enum Job {
     /// Sleep for a time
     Sleep { ms: u64 },
+    /// Wait in io_uring for a client that never comes
+    IdleUring,
     /// Write a block with direct I/O, again and again
     DirectIo { ms: u64, file: PathBuf },
     /// Write a block and fsync it, again and again
@@ -36,6 +42,7 @@ impl Job {
         };
         match *self {
             Self::Sleep { ms } => thread::sleep(Duration::from_millis(ms)),
+            Self::IdleUring => idle_uring(),
             Self::DirectIo { ms, ref file } => {
                 #[repr(align(4096))]
                 struct Block([u8; 4096]);
@@ -78,6 +85,17 @@ impl Job {
             }
         }
         json!({"ns": start.elapsed().as_nanos() as u64})
+    }
+}
+
+fn idle_uring() {
+    let (from, _to) = pipe().unwrap();
+    let mut ring = IoUring::new(2).unwrap();
+    let poll = PollAdd::new(Fd(from.as_raw_fd()), libc::POLLIN as u32);
+    // SAFETY: the request refers to no memory, and the pipe outlives it.
+    unsafe { ring.submission().push(&poll.build()) }.unwrap();
+    loop {
+        let _ = ring.submit_and_wait(1);
     }
 }
 

@@ -1,9 +1,12 @@
 //! Staged trouble on the running kernel. Only the staged processes are recorded.
 
 use serde_json::Value;
+use tracer_tests::background::Background;
 use tracer_tests::machine::two_cpus;
+use tracer_tests::tools::tracer_on;
 use tracer_tests::*;
 
+use super::saved;
 use crate::reports::findings;
 
 /// The findings in three seconds of some workloads.
@@ -59,7 +62,7 @@ fn a_thread_in_d_is_stuck_with_rows_for_threads_or_without() {
 }
 
 #[test]
-fn a_build_of_short_processes_is_a_storm_from_its_parent() {
+fn a_loop_of_forks_is_a_storm_from_its_parent() {
     let (findings, [parent]) = stage("", ["forks 300 5000"]);
     assert_eq!(findings[0]["kind"], "process_storm");
     assert_eq!(findings[0]["pid"], parent);
@@ -69,4 +72,25 @@ fn a_build_of_short_processes_is_a_storm_from_its_parent() {
 fn sleep_and_light_work_are_no_finding() {
     let (findings, _) = stage("-L --blame", ["--sleepers 20 sleep 9000", "burn 20"]);
     assert_eq!(findings, [Value::Null; 0]);
+}
+
+#[test]
+fn a_parent_that_only_waits_points_to_its_tree_live_and_in_a_report() {
+    let _alone = exclusive();
+    let parent = Background::script(&format!("{} spin; true", workload::path()));
+    let hint = format!("use --tree {} to include them", parent.pid());
+    let live = tracer::finished(&format!("run --count 1 -p {}", parent.pid()));
+    assert!(live.stderr.contains(&hint), "{live:?}");
+    let dumps = saved(tracer::finished(&format!("run --count 1 --tree {}", parent.pid())).stdout);
+    let report = tracer_on(&format!("report -p {}", parent.pid()), dumps.path());
+    assert!(report.stderr.contains(&hint), "{report:?}");
+}
+
+#[test]
+fn one_interval_is_one_table() {
+    let _alone = exclusive();
+    for flags in ["--count 1 --interval 50ms", "-d 50ms"] {
+        let table = tracer::finished(&format!("run {flags} --format table")).stdout;
+        assert_eq!(table.matches("RUNQUEUE").count(), 1, "{table}");
+    }
 }

@@ -1,5 +1,6 @@
 mod incidents;
 mod reading;
+mod scenes;
 mod screens;
 mod views;
 
