@@ -182,10 +182,25 @@ impl<'a> Pedigree<'a> {
             let key = (script, &self.rows[at].comm);
             loops.entry(key).or_default().insert(starter);
         }
+        // A compiler's driver starts one of each program, and may outlast a second where they don't.
+        let mut counts: HashMap<_, usize> = HashMap::default();
+        for row in self.rows.iter().filter(|_| !places.is_empty()) {
+            *counts.entry((row.ppid, &row.comm)).or_default() += 1;
+        }
+        let above_driver = |at: usize| {
+            let (row, driver) = (&self.rows[at], &self.rows[self.parent(at)?]);
+            let is_driver = counts[&(row.ppid, &row.comm)] == 1
+                && counts[&(driver.ppid, &driver.comm)] >= LEAST_SIBLINGS;
+            (is_driver && driver.exited && driver.ppid > LAST_SYSTEM_PID).then_some(driver.ppid)
+        };
         let head = |(at, starter, script): (usize, Pid, Option<(Pid, usize)>)| {
             let count = loops[&(script, &self.rows[at].comm)].len();
             let script = script.filter(|&(pid, least)| count >= least && pid > LAST_SYSTEM_PID);
-            (at, script.map_or(starter, |script| script.0))
+            let above = above_driver(at).filter(|_| starter == self.rows[at].ppid);
+            (
+                at,
+                script.map(|script| script.0).or(above).unwrap_or(starter),
+            )
         };
         started.into_iter().map(head).collect()
     }

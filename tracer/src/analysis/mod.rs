@@ -25,7 +25,7 @@ pub use idle_parent::{IdleParent, IdleParents};
 pub use lineage::Lineage;
 pub use moment::Moment;
 pub use order::{Ranked, arrange, group, sort};
-pub use party::{Part, Party, gather, is_batch};
+pub use party::{Part, Party, Role, gather, is_batch};
 pub use select::{drop_idle, narrow, select_ids};
 pub use summary::Summary;
 pub use tree::Tree;

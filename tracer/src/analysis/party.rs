@@ -107,15 +107,22 @@ pub fn is_batch(working_ns: u64, sleeps: u64) -> bool {
     working_ns / sleeps.saturating_add(1) >= 50_000_000
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Role {
+    pub is_batch: bool,
+    /// Whether it is the very party whose waiting is being explained.
+    pub is_own: bool,
+}
+
 /// What is summed when parties are gathered.
 pub trait Part {
     fn party(&mut self) -> &mut Party;
     fn size(&self) -> u64;
     /// Adds all but the party.
     fn add(&mut self, other: Self);
-    /// Siblings that differ in this are not alike.
-    fn is_batch(&self) -> bool {
-        false
+    /// Parts that differ in this play different roles, so they stay apart even within a family.
+    fn role(&self) -> Role {
+        Role::default()
     }
 }
 
@@ -137,10 +144,11 @@ impl Part for (Party, u64) {
 pub fn gather<T: Part>(parts: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut parts: Vec<_> = parts.into_iter().collect();
     parts.sort_by_key(|part| Reverse(part.size()));
+    join_short_lived(&mut parts);
     let mut places = HashMap::default();
     let mut families: Vec<Vec<T>> = Vec::new();
     for mut part in parts {
-        let is_batch = part.is_batch();
+        let role = part.role();
         let party = part.party();
         let key = match (&party.family, party.kin()) {
             (Some(family), kin) if family.tie == Tie::Sibling => (
@@ -148,7 +156,7 @@ pub fn gather<T: Part>(parts: impl IntoIterator<Item = T>) -> Vec<T> {
                     head: family.pid,
                     ..kin
                 },
-                Some(is_batch),
+                (role, true),
             ),
             // What one script starts is one party, whatever the programs.
             (_, kin) if kin.is_short_lived => (
@@ -156,9 +164,9 @@ pub fn gather<T: Part>(parts: impl IntoIterator<Item = T>) -> Vec<T> {
                     comm: Name::default(),
                     ..kin
                 },
-                None,
+                Default::default(),
             ),
-            (_, kin) => (kin, None),
+            (_, kin) => (kin, (role, false)),
         };
         let place = *places.entry(key).or_insert_with(|| {
             families.push(Vec::new());
@@ -169,6 +177,33 @@ pub fn gather<T: Part>(parts: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut gathered: Vec<_> = families.into_iter().flat_map(join).collect();
     gathered.sort_by_key(|part| Reverse(part.size()));
     gathered
+}
+
+/// Where a parent's batch jobs of one name often end young, the few that last are no different.
+fn join_short_lived<T: Part>(parts: &mut [T]) {
+    let kind = |party: &Party| Some((party.family.as_ref()?.pid, party.comm.clone()));
+    let mut counts: HashMap<_, u64> = HashMap::default();
+    for party in parts
+        .iter_mut()
+        .map(T::party)
+        .filter(|party| party.tie() == Some(Tie::ShortLived))
+    {
+        let count = counts.entry(kind(party)).or_default();
+        *count = count.saturating_add(party.count.unwrap_or(1));
+    }
+    for part in parts.iter_mut().filter(|part| part.role().is_batch) {
+        let party = part.party();
+        let is_common = counts
+            .get(&kind(party))
+            .is_some_and(|&count| count >= LEAST_SIBLINGS as u64);
+        if let Some(family) = party
+            .family
+            .as_mut()
+            .filter(|family| is_common && family.tie == Tie::Sibling)
+        {
+            family.tie = Tie::ShortLived;
+        }
+    }
 }
 
 /// `family` has its largest first.

@@ -19,7 +19,7 @@ pub fn phrases<'a>(interval: &Interval, rows: impl Iterator<Item = &'a Figures>)
         }),
         (health.merged_intervals > 0).then(|| {
             let merged = counted(health.merged_intervals, "interval");
-            format!("{merged} merged for a slow reader")
+            format!("{merged} merged, as the output was read too slowly")
         }),
         (health.merged_intervals > 0 && health.lost.exits > 0)
             .then(|| format!("no rows for {}", counted(health.lost.exits, "exit"))),
@@ -27,7 +27,7 @@ pub fn phrases<'a>(interval: &Interval, rows: impl Iterator<Item = &'a Figures>)
     phrases.into_iter().flatten().collect()
 }
 
-/// The unknown time, if it is a twentieth of all time, or of the working time of the rows that worked.
+/// The unknown time, if it is a fifth of all time, or a twentieth of the working time of the rows that worked.
 fn unexplained_ns<'a>(rows: impl Iterator<Item = &'a Figures>, length_ns: u64) -> Option<u64> {
     let (mut all, mut working) = ([0_u64; 2], [0_u64; 2]);
     let add = |sums: &mut [u64; 2], unknown_ns, whole_ns| {
@@ -50,5 +50,5 @@ fn unexplained_ns<'a>(rows: impl Iterator<Item = &'a Figures>, length_ns: u64) -
     }
     let matters =
         |[unknown_ns, whole_ns]: [u64; 2]| unknown_ns > (whole_ns / 20).max(length_ns / 50);
-    (matters(all) || matters(working)).then_some(all[0])
+    (matters([all[0] / 4, all[1]]) || matters(working)).then_some(all[0])
 }

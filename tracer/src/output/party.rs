@@ -45,7 +45,7 @@ pub fn named_again(party: &Party) -> String {
 fn counted(party: &Party) -> String {
     let comm = &party.comm;
     match party.count {
-        _ if party.is_mixed => format!("{comm} and others"),
+        _ if party.is_mixed => format!("{comm} and other programs"),
         Some(count @ 2..) => format!("{comm} ×{count}"),
         _ => comm.to_string(),
     }

@@ -6,7 +6,7 @@ use ratatui::text::Line;
 use super::rows::{self, Key, Row};
 use crate::model::{Field, Interval};
 use crate::output::party::named;
-use crate::output::table::blame::{waits, wakers};
+use crate::output::table::blame::{Habits, waits, wakers};
 use crate::output::text::inert;
 use crate::output::units::duration;
 
@@ -25,7 +25,7 @@ pub fn lines(interval: &Interval, key: &Key) -> Vec<Line<'static>> {
     let place = state.or(row.cgroup.as_ref().map(|path| format!("in cgroup {path}")));
     let title = format!("{name} {}", place.unwrap_or_default());
 
-    let mut sentences = blame(&row);
+    let mut sentences = blame(&row, &Habits::of(interval));
     if interval.threads.is_empty() && matches!(key, Key::Process(_)) {
         sentences.push("There are no threads: record with -L.".into());
     }
@@ -36,7 +36,7 @@ pub fn lines(interval: &Interval, key: &Key) -> Vec<Line<'static>> {
         .collect()
 }
 
-fn blame(row: &Row) -> Vec<String> {
+fn blame(row: &Row, habits: &Habits) -> Vec<String> {
     let Some(blame) = &row.figures.blame else {
         return vec!["There is no blame: record with --blame.".into()];
     };
@@ -44,11 +44,11 @@ fn blame(row: &Row) -> Vec<String> {
     let parts = [
         (
             format!("Waited {waited} for a CPU"),
-            waits(&blame.waited_for, &row.party, row.quota.as_deref()),
+            waits(&blame.waited_for, &row.party, habits, row.quota.as_deref()),
         ),
         (
             "Sleeps that ended".into(),
-            wakers(&blame.woken_by, &row.party),
+            wakers(&blame.woken_by, &row.party, habits),
         ),
     ];
     let parts = parts.into_iter().filter(|part| !part.1.is_empty());

@@ -1,5 +1,6 @@
 //! Decides whether one party's waiting for a CPU is trouble, and whose doing it is.
 
+use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
 use super::contention::{Behind, LEAST_LOSS_NS, Usual};
@@ -79,7 +80,10 @@ impl<'a> Case<'a> {
 
     /// The best evidence comes first.
     pub fn judge(&self) -> Option<Behind> {
-        (self.newcomers().or_else(|| self.hogs())).or_else(|| self.nobody())
+        let behind = (self.newcomers().or_else(|| self.hogs())).or_else(|| self.nobody())?;
+        // A batch job always shares a little with somebody.
+        let is_vague = matches!(behind, Behind::Partly(_) | Behind::Several(_));
+        (!(is_vague && self.is_batch)).then_some(behind)
     }
 
     /// The part of the waiting that is put down to the cause.
@@ -222,7 +226,11 @@ impl<'a> Case<'a> {
         total(&self.suspects, |suspect| suspect.held_ns) < self.load.times.wait_ns / 2
     }
 
-    fn others(&self, fits: impl Fn(&Suspect) -> bool, ns: fn(&Suspect) -> u64) -> Vec<Suspect> {
+    fn others(
+        &self,
+        fits: impl Fn(&Suspect) -> bool,
+        ns: impl Fn(&Suspect) -> u64,
+    ) -> Vec<Suspect> {
         Suspect::ranked(&self.suspects, |suspect| {
             if !suspect.is_own && fits(suspect) {
                 ns(suspect)
@@ -235,6 +243,9 @@ impl<'a> Case<'a> {
     fn blamed(&self, fits: impl Fn(&Suspect) -> bool) -> Option<Behind> {
         let wait_ns = self.load.times.wait_ns;
         let culprits = Suspect::leading(self.others(fits, |suspect| suspect.held_ns), wait_ns / 5)?;
+        if culprits[0].held_ns < wait_ns / 6 {
+            return None;
+        }
         Some(
             match total(&culprits, |culprit| culprit.held_ns) >= wait_ns / 3 {
                 true => Behind::Known(culprits),
@@ -262,10 +273,15 @@ impl<'a> Case<'a> {
                 && suspect.times.wait_ns >= (suspect.times.run_ns / 50).min(most_ns)
                 && (self.load.holders.is_none() || suspect.party.tie() == Some(Tie::ShortLived))
         };
-        let guesses = Suspect::leading(
-            self.others(could_be, ns),
-            lost_ns.min(self.now.length_ns) / 4,
-        );
+        let mut guesses = self.others(could_be, ns);
+        let shared_ns =
+            |guess: &Suspect| guess.times.wait_ns.min(self.load.times.run_ns) as f64 + 1.0;
+        let most_ns = guesses.iter().map(shared_ns).fold(0.0, f64::max);
+        for guess in &mut guesses {
+            guess.weight_ns = (guess.weight_ns as f64 * shared_ns(guess) / most_ns) as u64;
+        }
+        guesses.sort_by_key(|guess| Reverse(guess.weight_ns));
+        let guesses = Suspect::leading(guesses, lost_ns.min(self.now.length_ns) / 4);
         guesses.filter(|_| self.lacks_blame()).map(Behind::Guessed)
     }
 

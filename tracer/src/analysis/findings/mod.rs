@@ -12,6 +12,7 @@ mod course;
 pub mod io_stall;
 mod pools;
 mod rank;
+mod runaways;
 mod spell;
 pub mod storm;
 mod stretch;

@@ -1,4 +1,5 @@
-//! Makes one party of siblings that behave alike throughout a recording, as a service's workers do.
+//! With hindsight, makes one party of siblings that behave alike, as a service's workers do,
+//! or that replace one another, as a build's compilers do.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +7,13 @@ use super::stretch::{Id, Stretch, Times};
 use crate::analysis::party::{LEAST_SIBLINGS, LIKENESS};
 use crate::model::{Kin, Pid, Tie};
 
+const LEAST_REPLACEMENTS: usize = 4;
+
 struct Record {
     head: Option<Pid>,
     first_place: usize,
+    last_place: usize,
+    is_new: bool,
     times: Times,
 }
 
@@ -23,7 +28,11 @@ pub fn merge(stretches: &mut [Stretch]) {
             for (holder, (party, ns)) in holders.iter().flatten() {
                 load.credit(pools.get(holder).unwrap_or(holder), party, *ns);
             }
-            let pool = stretch.loads.entry(pools.get(&id).unwrap_or(&id).clone());
+            let id = pools.get(&id).cloned().unwrap_or(id);
+            if let Some(family) = load.party.family.as_mut().filter(|_| id.kin.is_short_lived) {
+                family.tie = Tie::ShortLived;
+            }
+            let pool = stretch.loads.entry(id);
             pool.and_modify(|sum| sum.add(&load)).or_insert(load);
         }
     }
@@ -37,6 +46,8 @@ fn pools(stretches: &[Stretch]) -> BTreeMap<Id, Id> {
             let record = records.entry(id).or_insert(Record {
                 head: None,
                 first_place: place,
+                last_place: place,
+                is_new: load.is_new,
                 times: Times::default(),
             });
             let family = load
@@ -45,6 +56,7 @@ fn pools(stretches: &[Stretch]) -> BTreeMap<Id, Id> {
                 .as_ref()
                 .filter(|family| family.tie == Tie::Sibling);
             record.head = record.head.or(family.map(|family| family.pid));
+            record.last_place = place;
             record.times.add(&load.times);
         }
     }
@@ -55,12 +67,32 @@ fn pools(stretches: &[Stretch]) -> BTreeMap<Id, Id> {
                 head,
                 ..id.kin.clone()
             };
-            let kind = (kin, id.is_selected, record.times.is_batch());
+            let came_and_went = record.is_new
+                && record.times.exits > 0
+                && record.last_place < record.first_place + 4;
+            let kind = (
+                kin,
+                id.is_selected,
+                record.times.is_batch() || came_and_went,
+            );
             siblings.entry(kind).or_default().push((id, record));
         }
     }
     let mut pools = BTreeMap::new();
-    for mut members in siblings.into_values() {
+    for ((kin, is_selected, is_batch), mut members) in siblings {
+        let job = Id {
+            kin: Kin {
+                is_short_lived: true,
+                ..kin
+            },
+            is_runaway: false,
+            is_selected,
+        };
+        if is_batch && has_turnover(&members, records.get(&job)) {
+            let passing =
+                members.extract_if(.., |(_, record)| record.is_new || record.times.exits > 0);
+            pools.extend(passing.map(|(id, _)| (id.clone(), job.clone())));
+        }
         members.sort_by_key(|(_, record)| record.first_place);
         let mut rest = &members[..];
         while let Some((_, first)) = rest.first() {
@@ -83,4 +115,20 @@ fn pools(stretches: &[Stretch]) -> BTreeMap<Id, Id> {
         }
     }
     pools
+}
+
+/// Whether new ones kept starting after the first had ended. `short_lived` are those that ended young.
+fn has_turnover(members: &[(&Id, &Record)], short_lived: Option<&Record>) -> bool {
+    let records = members.iter().map(|member| member.1);
+    let ends = records.clone().filter(|record| record.times.exits > 0);
+    let replaces = |new: &&Record| {
+        new.is_new
+            && ends.clone().any(|old| {
+                old.first_place < new.first_place && old.last_place.abs_diff(new.first_place) <= 1
+            })
+    };
+    let replacements = records.filter(replaces).take(LEAST_REPLACEMENTS).count();
+    let exits = ends.clone().count() as u64 + short_lived.map_or(0, |record| record.times.exits);
+    replacements == LEAST_REPLACEMENTS
+        || (short_lived.is_some() && exits >= 2 * LEAST_REPLACEMENTS as u64)
 }

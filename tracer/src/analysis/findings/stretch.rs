@@ -13,7 +13,7 @@ use crate::model::{Kin, Quota, Tie};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id {
     pub kin: Kin,
-    /// A worker that never sleeps is kept apart from the others, whose culprit it may be.
+    /// See [`super::runaways`].
     pub is_runaway: bool,
     pub is_selected: bool,
 }

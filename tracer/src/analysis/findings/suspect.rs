@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::course::{Calm, GROWTH};
 use super::stretch::{Id, Load, Stretch, Times};
-use crate::analysis::{Part, Party, gather};
+use crate::analysis::{Part, Party, Role, gather};
 use crate::model::Tie;
 
 /// Besides those that blame names, this many of a stretch's most active parties are suspects.
@@ -48,8 +48,11 @@ impl Part for Suspect {
         self.weight_ns = self.weight_ns.saturating_add(other.weight_ns);
     }
 
-    fn is_batch(&self) -> bool {
-        self.is_batch
+    fn role(&self) -> Role {
+        Role {
+            is_batch: self.is_batch,
+            is_own: self.is_own,
+        }
     }
 }
 

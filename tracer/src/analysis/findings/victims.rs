@@ -34,7 +34,16 @@ pub(super) fn of(stretches: &[Stretch], incidents: &[Incident]) -> Vec<Option<Vi
                 .selected()
                 .filter(|(id, load)| !load.is_kernel && !is_culprit(id));
             let victims = loads.filter_map(|(_, load)| Victim::of_load(load, stretch));
-            victims.max_by_key(|victim| victim.lost_ns)
+            // With no finding, waiting behind itself is no news.
+            let is_own = |victim: &Victim| {
+                victim
+                    .culprit
+                    .as_ref()
+                    .is_some_and(|culprit| culprit.kin() == victim.party.kin())
+            };
+            victims
+                .filter(|victim| !is_own(victim))
+                .max_by_key(|victim| victim.lost_ns)
         })
     };
     stretches.iter().enumerate().map(victim).collect()

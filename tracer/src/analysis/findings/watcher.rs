@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
+use super::runaways::Runaways;
 use super::stretch::{Id, Load, Machine, Stretch, Times};
 use super::stuck::Stuck;
 use super::{Diagnosis, MS, storm};
 use crate::analysis::Party;
-use crate::model::{Field, Interval, Name, Pid, Process, ProcessKey, Tie};
+use crate::model::{Field, Interval, Name, Pid, Process};
 use tracer_common::blame::SleepKind;
 
 /// At this many stretches, a quarter of them are merged into the neighbours that they are most like.
@@ -21,9 +22,7 @@ const KTHREADD: Pid = Pid(2);
 #[derive(Default)]
 pub struct Watcher {
     stretches: Vec<Stretch>,
-    /// Whether each worker was a runaway when it was first seen active. That is kept for its life,
-    /// since a victim that is starved enough stops sleeping too.
-    runaways: HashMap<ProcessKey, bool>,
+    runaways: Runaways,
     keeps_every_interval: bool,
 }
 
@@ -121,7 +120,7 @@ fn difference(a: &Stretch, b: &Stretch) -> f64 {
 fn loads(
     interval: &Interval,
     unselected: &[Process],
-    runaways: &mut HashMap<ProcessKey, bool>,
+    runaways: &mut Runaways,
 ) -> impl Iterator<Item = (Id, Load)> + use<> {
     let selected = interval.processes.iter().map(|row| (row, true));
     let rows = selected.chain(unselected.iter().map(|row| (row, false)));
@@ -129,6 +128,7 @@ fn loads(
     let has_kthreadd =
         (rows.clone()).all(|(row, _)| row.key.pid != KTHREADD || &*row.comm == "kthreadd");
     let parallel = storm::parallel_parents(interval);
+    let runaways = runaways.find(rows.clone().map(|(row, _)| row), interval.length_ns);
     let stuck = Stuck::threads(interval);
 
     // Many small processes may add up to a party that matters, but an idle one adds nothing.
@@ -139,23 +139,9 @@ fn loads(
         if parallel.contains(&(row.ppid, &row.comm)) {
             times.parallel_exits = times.exits;
         }
-        let is_worker = row
-            .family
-            .as_ref()
-            .is_some_and(|family| family.tie == Tie::Worker);
-        let is_runaway = match runaways.get(&row.key) {
-            Some(&is_runaway) => is_runaway,
-            None if is_worker && times.demand_ns() >= 50 * MS => {
-                *runaways.entry(row.key).or_insert(times.is_batch())
-            }
-            None => false,
-        };
-        if row.exited {
-            runaways.remove(&row.key);
-        }
         let id = Id {
             kin: row.kin(),
-            is_runaway,
+            is_runaway: runaways.contains(&row.key),
             is_selected,
         };
         (row, id, times)

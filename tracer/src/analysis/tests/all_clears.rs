@@ -179,3 +179,14 @@ fn what_is_wrong_with_the_input_is_said() {
         ]
     );
 }
+
+#[test]
+fn dumps_of_groups_admit_what_they_hide() {
+    let grouped = healthy().each(|interval| interval.grouped = Some(crate::model::By::Comm));
+    assert_eq!(
+        grouped.text(),
+        format!(
+            "{CLEAR} The dumps were written with --by comm, so they can't show one of a group holding up another."
+        )
+    );
+}

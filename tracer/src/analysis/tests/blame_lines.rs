@@ -1,7 +1,7 @@
 use super::scene::{MS, Scene, children, row, server};
 use crate::analysis::Party;
 use crate::model::{By, Cause, Reason, Shares};
-use crate::output::table::blame::wakers;
+use crate::output::table::blame::{Habits, wakers};
 
 fn lines(scene: &Scene) -> Vec<String> {
     let table = scene.table();
@@ -52,7 +52,7 @@ fn workers_wait_for_one_another_and_namesakes_stay_apart() {
     assert_eq!(
         lines(&Scene::of(1, &rows)),
         [
-            "java ×2 (11, 12) waited 600 ms for a CPU: 300 ms for java (20), 300 ms for one another.",
+            "java ×2 (11, 12) waited 600 ms for a CPU: 300 ms for java (20), 300 ms for its own processes.",
             "java (20) waited 150 ms for a CPU: 100 ms for its own threads, 50.0 ms for an idle CPU to wake.",
         ]
     );
@@ -88,11 +88,29 @@ fn idle_sleep_has_no_line_and_no_waker() {
     }
     woken_by.credit(row(20, "client").cause(), 100 * MS);
     assert_eq!(
-        wakers(&woken_by, &Party::default()),
+        wakers(&woken_by, &Party::default(), &Habits::default()),
         "300 ms woken by timers, 200 ms woken by interrupts, 100 ms woken by client (20), 1.00 ms woken by others"
     );
     let idle = server(10, "api")
         .runs(100)
         .with(|row| row.figures.blame.get_or_insert_default().woken_by = woken_by);
     assert_eq!(lines(&Scene::of(1, &[idle])), [""; 0]);
+}
+
+#[test]
+fn hogs_are_not_the_own_processes_of_their_namesake_siblings() {
+    let workers = [11, 12, 13].map(|pid| server(pid, "python").parent(5).runs(100));
+    let hogs = [21, 22, 23].map(|pid| row(pid, "python").parent(5).runs(500));
+    let waiting = (workers.clone()).map(|worker| {
+        workers
+            .iter()
+            .chain(&hogs)
+            .fold(worker, |worker, other| worker.behind(other, 50))
+    });
+    assert_eq!(
+        lines(&Scene::of(1, &[waiting, hogs].concat())),
+        [
+            "python ×3 (11, 12, 13) waited 900 ms for a CPU: 450 ms for its own processes, 450 ms for python ×3 (21, 22, 23)."
+        ]
+    );
 }

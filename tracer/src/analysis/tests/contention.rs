@@ -30,11 +30,11 @@ fn with_blame_the_culprit_is_named_with_shares_that_add_up() {
         noisy_neighbour().first(),
         [
             "api (10) waited for a CPU that ffmpeg (20) held.",
-            "It lost 70% of its working time, against 2.0% when calm: 2.80 s waiting and 1.20 s running, summed over threads.",
-            "It got 0.3 CPUs, against 0.6 CPUs when calm.",
+            "It lost 70% of its working time, against 2.0% at calmer times: 2.80 s waiting and 1.20 s running, summed over threads.",
+            "It got 0.3 CPUs, against 0.6 CPUs at calmer times.",
             "Its longest wait was 3.00 ms.",
             "Of the waiting, it spent 90% behind ffmpeg (20) and 10% behind others.",
-            "ffmpeg (20) used 0.7 CPUs, against next to none when calm.",
+            "ffmpeg (20) used 0.7 CPUs, against next to none at calmer times.",
         ]
     );
     assert_eq!(noisy_neighbour().spans()[0], [5, 9]);
@@ -54,7 +54,7 @@ fn without_blame_the_culprit_is_a_guess_and_never_one_with_a_cpu_of_its_own() {
     );
     assert_eq!(
         first.last().unwrap(),
-        "That is a guess: record with --blame to be sure."
+        "The culprit is a guess: record with --blame to be sure."
     );
 }
 
@@ -101,13 +101,13 @@ fn a_victim_that_runs_more_than_its_culprit_is_still_the_victim() {
         scene.summaries(),
         [
             "redis (10) waited for a CPU, most likely behind gzip ×40 (started by backup.sh 20).",
-            "backup.sh (20) started a burst of activity.",
+            "A burst of activity came from processes that backup.sh (20) started.",
         ]
     );
     assert!(
         scene.findings()[0]
             .when
-            .starts_with("Within the time from 2027-01-1")
+            .starts_with("At some time from 2027-01-1")
     );
 }
 
@@ -144,7 +144,7 @@ fn every_victim_is_named_and_a_batch_job_after_the_servers() {
             "busy (8) waited for a CPU that yes ×3 (21, 22, 23) held.",
         ]
     );
-    let also = "\n   Also: busy (8) waited for a CPU that yes ×3 (21, 22, 23) held. It lost 75% of its working time, against under 1% when calm: 3.00 s waiting";
+    let also = "\n   Also: busy (8) waited for a CPU that yes ×3 (21, 22, 23) held. It lost 75% of its working time, against under 1% at calmer times: 3.00 s waiting";
     assert!(scene.text().contains(also), "{}", scene.text());
 }
 
@@ -189,7 +189,7 @@ fn a_small_share_of_the_wait_is_not_the_headline() {
     };
     assert_eq!(
         summary(98),
-        "api (10) waited for a CPU, and no one program is to blame for most of that."
+        "api (10) waited longer than usual for a CPU, and the cause is not clear."
     );
     assert_eq!(
         summary(175),
@@ -214,7 +214,7 @@ fn blame_that_very_many_processes_escape_is_completed_by_a_guess() {
     );
     assert_eq!(
         first.last().unwrap(),
-        "That is a guess: too many processes held the CPU for each to be kept."
+        "The culprit is a guess: too many processes held the CPU for each to be kept."
     );
 }
 
@@ -294,4 +294,91 @@ fn the_timeline_agrees_with_the_findings() {
         ["api", "ffmpeg"]
     );
     assert!(victim.is_guess);
+}
+
+#[test]
+fn many_unrelated_programs_are_not_each_a_culprit() {
+    let hogs: Vec<_> = (20..28)
+        .map(|pid| row(pid, "job").runs(210).waits(790))
+        .collect();
+    let victim = (hogs.iter()).fold(server(10, "api").runs(200), |api, hog| api.behind(hog, 100));
+    let rows = [vec![victim], hogs].concat();
+    assert_eq!(
+        Scene::of(3, &rows).select(10).summaries(),
+        ["api (10) waited for a CPU, behind several programs."]
+    );
+    let said = Scene::of(3, &[calm()]).then(3, &rows).first();
+    assert!(
+        said.contains(&"What changed is that job (20), job (21) and job (22) ran more.".into()),
+        "{said:?}"
+    );
+}
+
+#[test]
+fn a_spell_with_a_pause_says_how_much_of_its_time_it_took() {
+    let mut scene = noisy_neighbour();
+    scene.intervals[6].processes = vec![calm().0];
+    assert!(
+        scene.findings()[0]
+            .when
+            .starts_with("For 3.00 s of the time from 2027-01-1")
+    );
+}
+
+#[test]
+fn a_worker_that_runs_away_is_the_culprit_of_the_others() {
+    let worker = |pid| server(pid, "api").worker_of(10).runs(200);
+    let runaway = row(13, "api").worker_of(10).runs(700).waits(300);
+    let scene = Scene::of(3, &[row(10, "api"), worker(11), worker(12), worker(13)]).then(
+        3,
+        &[
+            row(10, "api"),
+            worker(11).behind(&runaway, 300),
+            worker(12).behind(&runaway, 300),
+            runaway,
+        ],
+    );
+    assert_eq!(
+        scene.summaries()[0],
+        "api ×2 (11, 12) waited for a CPU that api (13) held."
+    );
+}
+
+#[test]
+fn of_two_newcomers_the_guess_is_the_one_that_waited_in_turn() {
+    let rows = [
+        server(10, "api").runs(300).waits(700),
+        hog(20, "ffmpeg"),
+        row(30, "gzip").runs(930).waits(70),
+    ];
+    let scene = Scene::of(3, &[calm()]).then(3, &rows);
+    assert_eq!(
+        scene.summaries()[0],
+        "api (10) waited for a CPU, most likely behind ffmpeg (20)."
+    );
+}
+
+#[test]
+fn compilers_that_last_and_replace_one_another_are_one_spell() {
+    let second = |scene: Scene, at: u32| {
+        let compiler = |pid| row(pid, "cc1").parent(20).runs(400).waits(600);
+        let (old, new) = (
+            [100 + 2 * at, 101 + 2 * at].map(compiler),
+            [102 + 2 * at, 103 + 2 * at].map(compiler),
+        );
+        let api = (old.iter().chain(&new)).fold(server(10, "api").runs(300), |api, other| {
+            api.behind(other, 150)
+        });
+        let new = new.map(|row| row.born().time(Field::Alive, 1000));
+        scene.then(
+            1,
+            &[&[api, row(20, "make")][..], &old.map(Row::exits), &new].concat(),
+        )
+    };
+    let scene = (0..6).fold(Scene::of(3, &[calm()]), second);
+    assert_eq!(
+        scene.summaries(),
+        ["api (10) waited for a CPU that cc1 ×14 (started by make 20) held."]
+    );
+    assert_eq!(scene.spans(), [[3, 9]]);
 }

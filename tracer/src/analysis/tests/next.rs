@@ -9,10 +9,10 @@ fn next(scene: &Scene, invocation: &Invocation) -> String {
 }
 
 #[test]
-fn the_next_command_reads_the_findings_own_time_from_the_recording() {
+fn the_next_command_reads_the_findings_time_and_some_calm_from_the_recording() {
     assert_eq!(
         next(&noisy_neighbour(), &invocation()),
-        "tracer report a.jsonl --since 2027-01-15T08:00:05.002Z --until 2027-01-15T08:00:09.000Z -p 10 --timeline"
+        "tracer report a.jsonl --since 2027-01-15T08:00:01.002Z --until 2027-01-15T08:00:09.000Z -p 10 --timeline"
     );
     assert!(next(&storm(), &invocation()).ends_with("Z --tree 20 --by comm"));
 }

@@ -106,7 +106,7 @@ fn one_that_begins_to_do_io_is_the_suspect_and_no_victim() {
     );
     assert_eq!(
         scene.first()[2],
-        "That is a guess: fio (20) began to do I/O at that time, but the recording can't tell on which device."
+        "The culprit is a guess: fio (20) began to do I/O at that time, but the recording can't tell on which device."
     );
 }
 

@@ -41,13 +41,13 @@ fn two_parents_of_one_name_have_a_storm_each() {
     let evidence: Vec<_> = scene
         .findings()
         .iter()
-        .map(|finding| finding.brief())
+        .map(|finding| format!("{} {}", finding.summary, finding.evidence[0]))
         .collect();
     assert_eq!(
         evidence,
         [
-            "Also: bash (20) started a storm of short-lived processes. It started gzip ×120: 40 a second, which used 0.8 CPUs.",
-            "Also: bash (30) started a storm of short-lived processes. It started gzip ×90: 30 a second, which used 0.6 CPUs.",
+            "bash (20) started a storm of short-lived processes. It started gzip ×120: 40 a second, which used 0.8 CPUs.",
+            "bash (30) started a storm of short-lived processes. It started gzip ×90: 30 a second, which used 0.6 CPUs.",
         ]
     );
     assert!(

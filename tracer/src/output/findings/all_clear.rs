@@ -21,7 +21,8 @@ pub fn of(report: &Report) -> String {
         }
         () => "No findings: nothing was held up for long by another program, by a quota or by I/O.",
     };
-    let remark = busy(report).or_else(|| idle(report));
+    let grouped = total.grouped.map(|by| format!("The dumps were written with --by {}, so they can't show one of a group holding up another.", by.word()));
+    let remark = grouped.or_else(|| busy(report)).or_else(|| idle(report));
     remark.map_or(verdict.into(), |remark| format!("{verdict} {remark}"))
 }
 

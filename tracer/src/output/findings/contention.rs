@@ -18,8 +18,11 @@ pub fn sentences(finding: &Finding, contention: &Contention) -> Sentences {
         Behind::Known(_) => format!("{who} waited for a CPU that {names} held."),
         Behind::Partly(_) => format!("{who} waited for a CPU, partly behind {names}."),
         Behind::Guessed(_) => format!("{who} waited for a CPU, most likely behind {names}."),
+        Behind::Several(_) if culprits.is_empty() => {
+            format!("{who} waited for a CPU, behind several programs.")
+        }
         Behind::Several(_) => {
-            format!("{who} waited for a CPU, and no one program is to blame for most of that.")
+            format!("{who} waited longer than usual for a CPU, and the cause is not clear.")
         }
         Behind::Itself => format!(
             "{who} wanted more CPU than it could get, and waited behind {}.",
@@ -31,9 +34,11 @@ pub fn sentences(finding: &Finding, contention: &Contention) -> Sentences {
     };
     let advice = match (&contention.behind, contention.holders.is_some()) {
         (Behind::Guessed(_), true) => {
-            Some("That is a guess: too many processes held the CPU for each to be kept.")
+            Some("The culprit is a guess: too many processes held the CPU for each to be kept.")
         }
-        (Behind::Guessed(_), false) => Some("That is a guess: record with --blame to be sure."),
+        (Behind::Guessed(_), false) => {
+            Some("The culprit is a guess: record with --blame to be sure.")
+        }
         (Behind::Unknown, false) => Some("Record with --blame to see who."),
         _ => None,
     };
@@ -53,6 +58,9 @@ pub fn sentences(finding: &Finding, contention: &Contention) -> Sentences {
     let uses = culprits
         .iter()
         .filter_map(|culprit| use_of(culprit, finding.length_ns));
+    let is_unclear = matches!(contention.behind, Behind::Several(_)) && !culprits.is_empty();
+    let change = is_unclear.then(|| format!("What changed is that {names} ran more."));
+    let uses = change.into_iter().chain(uses);
     let idle = contention
         .had_idle_cpu
         .then_some("Another CPU was idle meanwhile, so check the CPU affinity.");
@@ -79,7 +87,7 @@ fn own(victim: &Party) -> &'static str {
 fn shortfall(contention: &Contention, length_ns: u64) -> Option<String> {
     let (run_ns, usual_ns) = (contention.times.run_ns, contention.usual?.run_ns);
     let [got, usual] = [run_ns, usual_ns].map(|ns| cpus(ns as f64 / length_ns.max(1) as f64));
-    (run_ns < usual_ns / 10 * 9).then(|| format!("It got {got}, against {usual} when calm."))
+    (run_ns < usual_ns / 10 * 9).then(|| format!("It got {got}, against {usual} at calmer times."))
 }
 
 fn longest_wait(times: &Times) -> Option<String> {
@@ -127,9 +135,9 @@ fn use_of(culprit: &Suspect, length_ns: u64) -> Option<String> {
     let used = |ns: u64| ns as f64 / length_ns.max(1) as f64;
     let usual = match culprit.usual_run_ns.map(used) {
         Some(usual) if usual < used(culprit.times.run_ns) / 20.0 => {
-            ", against next to none when calm".into()
+            ", against next to none at calmer times".into()
         }
-        Some(usual) => format!(", against {} when calm", cpus(usual)),
+        Some(usual) => format!(", against {} at calmer times", cpus(usual)),
         None => String::new(),
     };
     let run_ns = Some(culprit.times.run_ns).filter(|&ns| ns > 0)?;

@@ -12,7 +12,7 @@ use super::grid::{Screen, Style};
 use super::text::inert;
 use super::units::{between, duration};
 use crate::analysis::Report;
-use crate::analysis::findings::Finding;
+use crate::analysis::findings::{Evidence, Finding};
 use crate::source::stored::Account;
 
 /// A finding in words.
@@ -29,11 +29,6 @@ pub struct RenderedFinding {
 }
 
 impl RenderedFinding {
-    /// For a finding that has the cause of the one before it.
-    pub fn brief(&self) -> String {
-        format!("Also: {} {}", self.summary, self.evidence[0])
-    }
-
     /// Each command, with the words that go before it.
     pub fn commands(&self) -> impl Iterator<Item = (&str, &String)> {
         let live = self
@@ -42,6 +37,14 @@ impl RenderedFinding {
             .map(|command| ("If it is still going on:", command));
         [("Next:", &self.next)].into_iter().chain(live)
     }
+}
+
+/// The findings of an incident after its first, in brief. A burst adds nothing to a storm.
+pub fn others(incident: &[RenderedFinding]) -> impl Iterator<Item = String> {
+    let has_storm = (incident.iter()).any(|one| matches!(one.finding.evidence, Evidence::Storm(_)));
+    (incident[1..].iter())
+        .filter(move |other| !(has_storm && matches!(other.finding.evidence, Evidence::Burst(_))))
+        .map(|other| format!("Also: {} {}", other.summary, other.evidence[0]))
 }
 
 /// All that a report says besides its rows.
@@ -90,10 +93,9 @@ impl<'a> Verdict<'a> {
         for (number, incident) in (1..).zip(&self.incidents) {
             let first = &incident[0];
             let summary = indented.wrap(&first.summary, Style::Warning);
-            let others = incident[1..].iter().map(RenderedFinding::brief);
             let paragraphs = [first.when.clone(), first.evidence.join(" ")]
                 .into_iter()
-                .chain(others);
+                .chain(others(incident));
             let body: String = paragraphs
                 .map(|words| indented.wrap(&words, Style::Plain))
                 .collect();
@@ -124,7 +126,16 @@ impl<'a> Verdict<'a> {
 fn when(finding: &Finding, names_host: bool) -> String {
     let time = match finding.span {
         Some((from, to)) if finding.is_of_one_stretch() => {
-            format!("Within the time from {}", between(from, to))
+            format!("At some time from {}", between(from, to))
+        }
+        Some((from, to))
+            if to.duration_since(from).as_secs_f64() > finding.length_ns as f64 * 1.1e-9 =>
+        {
+            format!(
+                "For {} of the time from {}",
+                duration(finding.length_ns),
+                between(from, to)
+            )
         }
         Some((from, to)) => format!("From {}", between(from, to)),
         None => format!("Within {}", duration(finding.length_ns)),

@@ -34,8 +34,8 @@ pub fn loss(lost_ns: u64, how: &str, run_ns: u64, usual_share: Option<f64>) -> S
         ns => format!("{} running", duration(ns)),
     };
     let usual = match usual_share.filter(|&usual| usual < share(lost_ns, run_ns)) {
-        Some(..0.01) => ", against under 1% when calm".into(),
-        Some(usual) => format!(", against {} when calm", percent(usual)),
+        Some(..0.01) => ", against under 1% at calmer times".into(),
+        Some(usual) => format!(", against {} at calmer times", percent(usual)),
         None => String::new(),
     };
     format!(
@@ -108,7 +108,7 @@ fn io_stall(who: &str, stall: &IoStall) -> Sentences {
         vec![
             loss,
             format!(
-                "That is a guess: {newcomers} began to do I/O at that time, but the recording can't tell on which device."
+                "The culprit is a guess: {newcomers} began to do I/O at that time, but the recording can't tell on which device."
             ),
         ],
     )
@@ -162,14 +162,16 @@ fn storm(who: &str, Storm { times, programs }: &Storm, length_ns: u64) -> Senten
 }
 
 fn burst(leader: &Party, burst: &Burst, length_ns: u64) -> Sentences {
-    let verb = if *leader == burst.leaders {
-        "led"
-    } else {
-        "started"
+    let summary = match *leader == burst.leaders {
+        true => format!("{} led a burst of activity.", named(leader)),
+        false => format!(
+            "A burst of activity came from processes that {} started.",
+            named(leader)
+        ),
     };
     let per_ns = |ns: u64| ns as f64 / length_ns.max(1) as f64;
     (
-        format!("{} {verb} a burst of activity.", named(leader)),
+        summary,
         vec![
             format!(
                 "{} used {} more than usual.",

@@ -6,8 +6,8 @@ use std::fmt::Write;
 
 use anyhow::Result;
 
-use super::findings::Verdict;
-use super::table::blame::{self, Subject};
+use super::findings::{self, Verdict};
+use super::table::blame::{self, Habits, Subject};
 use super::table::lines::{self, Line};
 use super::table::{Span, header};
 use super::text::escaped;
@@ -80,6 +80,7 @@ pub fn render(
     blames(
         &mut page,
         &blame::subjects(summary, &lines, &selection),
+        &Habits::of(&summary.total),
         has_blame,
     )?;
     table(&mut page, &lines)?;
@@ -97,8 +98,8 @@ fn findings(page: &mut String, verdict: &Verdict) -> Result<()> {
             page,
             "<li><b>{summary}</b> <span class=dim>{when}</span><br>{evidence}"
         )?;
-        for other in &incident[1..] {
-            write!(page, "<br>{}", escaped(&other.brief()))?;
+        for other in findings::others(incident) {
+            write!(page, "<br>{}", escaped(&other))?;
         }
         for (label, command) in first.commands() {
             write!(page, "<br>{label} <code>{}</code>", escaped(command))?;
@@ -115,7 +116,7 @@ fn findings(page: &mut String, verdict: &Verdict) -> Result<()> {
     Ok(())
 }
 
-fn blames(page: &mut String, subjects: &[Subject], has_blame: bool) -> Result<()> {
+fn blames(page: &mut String, subjects: &[Subject], habits: &Habits, has_blame: bool) -> Result<()> {
     page.push_str("<h2>Blame</h2>");
     if subjects.is_empty() {
         page.push_str(match has_blame {
@@ -133,7 +134,7 @@ fn blames(page: &mut String, subjects: &[Subject], has_blame: bool) -> Result<()
             "<tr><td class=text>{}<td>{}<td class=text>{}",
             escaped(&subject.name),
             duration(subject.figures.or_zero(Field::Runqueue)),
-            escaped(&subject.waits())
+            escaped(&subject.waits(habits))
         )?;
     }
     page.push_str("</table>");

@@ -1,11 +1,13 @@
 //! Sentences under a table, that say who took the time of the rows in it. Each adds up.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::lines::Line;
-use crate::analysis::{Part, Party, Summary, gather, is_batch};
-use crate::model::{By, Cause, Field, Figures, Quota, Reason, Selection, Shares, Tie};
+use crate::analysis::{Part, Party, Role, Summary, gather, is_batch};
+use crate::model::{
+    By, Cause, Field, Figures, Interval, Pid, Quota, Reason, Selection, Shares, Tie,
+};
 use crate::output::grid::{Screen, Style};
 use crate::output::party::named;
 use crate::output::units::{cpus, duration};
@@ -34,20 +36,94 @@ impl Part for Subject {
         self.figures.add(&other.figures);
     }
 
-    fn is_batch(&self) -> bool {
-        is_batch(
-            self.figures.active_ns(),
-            self.figures.or_zero(Field::VoluntarySwitches),
+    fn role(&self) -> Role {
+        Role {
+            is_batch: is_batch_row(&self.figures),
+            is_own: false,
+        }
+    }
+}
+
+fn is_batch_row(figures: &Figures) -> bool {
+    is_batch(
+        figures.active_ns(),
+        figures.or_zero(Field::VoluntarySwitches),
+    )
+}
+
+/// Whether each process that has a row is a batch job. It keeps hogs apart from their namesakes.
+#[derive(Default)]
+pub struct Habits(HashMap<Pid, bool>);
+
+impl Habits {
+    pub fn of(interval: &Interval) -> Self {
+        Self(
+            interval
+                .processes
+                .iter()
+                .map(|row| (row.key.pid, is_batch_row(&row.figures)))
+                .collect(),
         )
+    }
+}
+
+struct Share {
+    party: Party,
+    role: Role,
+    ns: u64,
+}
+
+impl Part for Share {
+    fn party(&mut self) -> &mut Party {
+        &mut self.party
+    }
+
+    fn size(&self) -> u64 {
+        self.ns
+    }
+
+    fn add(&mut self, other: Self) {
+        self.ns = self.ns.saturating_add(other.ns);
+    }
+
+    fn role(&self) -> Role {
+        self.role
+    }
+}
+
+impl Share {
+    fn new(mut party: Party, ns: u64, own: &Party, habits: &Habits) -> Self {
+        let habit = party.pid().and_then(|pid| habits.0.get(&pid).copied());
+        let has_every_pid = own.count == Some(own.pids.len() as u64);
+        let is_own = match party.pid() {
+            Some(pid) if has_every_pid && own.tie() != Some(Tie::ShortLived) => {
+                own.pids.contains(&pid)
+            }
+            _ if own.pid().is_some() => party.pid() == own.pid(),
+            _ => party.kin() == own.kin() || (own.is_mixed && party.family == own.family),
+        };
+        // Of the subject's own siblings, one that has no row may be a hog or a fellow victim.
+        party.family.take_if(|family| {
+            family.tie != Tie::ShortLived
+                && habit.is_none()
+                && !is_own
+                && own.family.as_ref() == Some(family)
+        });
+        let is_batch = habit.unwrap_or(false) && !is_own;
+        Self {
+            party,
+            role: Role { is_batch, is_own },
+            ns,
+        }
     }
 }
 
 impl Subject {
     /// Such as `2.60 s for ffmpeg (812), 400 ms throttled, 12 ms for others`.
-    pub fn waits(&self) -> String {
+    pub fn waits(&self, habits: &Habits) -> String {
         let shares = self.figures.blame.as_ref().map(|blame| &blame.waited_for);
         shares.map_or(String::new(), |shares| {
-            waits(shares, &self.party, self.quota.as_ref())
+            waits(shares, &self.party, habits, self.quota.as_ref())
         })
     }
 }
@@ -119,16 +195,17 @@ fn on_host(name: String, host: Option<&str>) -> String {
     host.map_or(name.clone(), |host| format!("{name} on {host}"))
 }
 
-pub fn render(mut subjects: Vec<Subject>, screen: Screen) -> String {
+pub fn render(mut subjects: Vec<Subject>, habits: &Habits, screen: Screen) -> String {
     // Batch jobs wait longest, mostly for one another. They must not crowd out those that they hold up.
-    subjects
-        .sort_by_key(|subject| subject.is_batch() || subject.party.tie() == Some(Tie::ShortLived));
+    subjects.sort_by_key(|subject| {
+        subject.role().is_batch || subject.party.tie() == Some(Tie::ShortLived)
+    });
     let sentences = subjects.iter().take(SENTENCES).map(|subject| {
         let sentence = format!(
             "{} waited {} for a CPU: {}.",
             subject.name,
             duration(subject.size()),
-            subject.waits()
+            subject.waits(habits)
         );
         screen.wrap(&sentence, Style::Plain)
     });
@@ -140,7 +217,7 @@ pub fn render(mut subjects: Vec<Subject>, screen: Screen) -> String {
     }
 }
 
-pub fn waits(shares: &Shares, own: &Party, quota: Option<&Quota>) -> String {
+pub fn waits(shares: &Shares, own: &Party, habits: &Habits, quota: Option<&Quota>) -> String {
     let throttled = quota.map_or("throttled by a quota".into(), |quota| {
         format!("throttled by a quota of {}", cpus(quota.cpus()))
     });
@@ -149,11 +226,11 @@ pub fn waits(shares: &Shares, own: &Party, quota: Option<&Quota>) -> String {
         Reason::Idle => Some("for an idle CPU to wake".into()),
         _ => None,
     };
-    parts(shares.ranked(), "for", own, reason)
+    parts(shares.ranked(), "for", own, habits, reason)
 }
 
 /// Who ended the sleeps that ended. One that goes on is idle, as far as blame can tell.
-pub fn wakers(shares: &Shares, own: &Party) -> String {
+pub fn wakers(shares: &Shares, own: &Party, habits: &Habits) -> String {
     let mut ended = shares.ranked();
     ended.retain(|share| *share.0 != Cause::Reason(Reason::StillAsleep));
     let reason = |reason| match reason {
@@ -161,7 +238,7 @@ pub fn wakers(shares: &Shares, own: &Party) -> String {
         Reason::Interrupt => Some("woken by interrupts".into()),
         _ => None,
     };
-    parts(ended, "woken by", own, reason)
+    parts(ended, "woken by", own, habits, reason)
 }
 
 /// The main shares, and then all the rest as one.
@@ -169,6 +246,7 @@ fn parts(
     shares: Vec<(&Cause, u64)>,
     preposition: &str,
     own: &Party,
+    habits: &Habits,
     reason: impl Fn(Reason) -> Option<String>,
 ) -> String {
     let mut rest_ns = shares
@@ -178,22 +256,26 @@ fn parts(
     let culprits = gather(
         shares
             .iter()
-            .filter_map(|&(cause, ns)| Some((Party::of_cause(cause)?, ns))),
+            .filter_map(|&(cause, ns)| Some(Share::new(Party::of_cause(cause)?, ns, own, habits))),
     );
-    let culprits = culprits.into_iter().map(|(mut party, ns)| {
-        // Blame keeps only the largest of very many, so counting them would mislead.
-        if party.tie() == Some(Tie::ShortLived) && party.pid().is_none() {
-            party.count = None;
-        }
-        let is_own = party.kin() == own.kin()
-            || (!party.pids.is_empty() && party.pids.iter().all(|pid| own.pids.contains(pid)));
-        let name = match own.pid() {
-            Some(_) if is_own && party.pid() == own.pid() => "its own threads".into(),
-            None if is_own => "one another".into(),
-            _ => named(&party),
-        };
-        (format!("{preposition} {name}"), ns)
-    });
+    let culprits = culprits.into_iter().map(
+        |Share {
+             mut party,
+             role,
+             ns,
+         }| {
+            // Blame keeps only the largest of very many, so counting them would mislead.
+            if party.tie() == Some(Tie::ShortLived) && party.pid().is_none() {
+                party.count = None;
+            }
+            let name = match own.pid() {
+                Some(_) if role.is_own => "its own threads".into(),
+                None if role.is_own => "its own processes".into(),
+                _ => named(&party),
+            };
+            (format!("{preposition} {name}"), ns)
+        },
+    );
     let reasons = shares.iter().filter_map(|&(cause, ns)| match cause {
         Cause::Reason(cause) => Some((reason(*cause)?, ns)),
         Cause::Culprit { .. } => None,

@@ -27,7 +27,11 @@ pub enum Span {
 pub fn render(summary: &Summary, selection: &Selection, span: Span, screen: Screen) -> String {
     let lines = lines::of(summary, selection);
     let columns = columns::of(&lines, summary.total.length_ns, selection, span);
-    let blame = blame::render(blame::subjects(summary, &lines, selection), screen);
+    let blame = blame::render(
+        blame::subjects(summary, &lines, selection),
+        &blame::Habits::of(&summary.total),
+        screen,
+    );
     screen.flow(&header::of(summary, span)) + &grid::render(columns, screen) + &blame
 }
 
