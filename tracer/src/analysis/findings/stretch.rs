@@ -83,7 +83,7 @@ pub struct Load {
     pub quota: Option<Arc<Quota>>,
     pub stuck: Option<Box<Stuck>>,
     pub is_kernel: bool,
-    /// When its first process started, since boot.
+    /// When it started, or for workers when their head did, since boot.
     pub start_us: u64,
     /// Whether all of its processes began in the stretch, and whether all had exited by its end.
     pub is_new: bool,

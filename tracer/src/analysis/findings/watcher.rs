@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::runaways::Runaways;
 use super::stretch::{Id, Load, Machine, Stretch, Times};
@@ -130,6 +130,13 @@ fn loads(
     let parallel = storm::parallel_parents(interval);
     let runaways = runaways.find(rows.clone().map(|(row, _)| row), interval.length_ns);
     let stuck = Stuck::threads(interval);
+    let heads: HashSet<_> = (rows.clone())
+        .filter_map(|(row, _)| Some(row.family.as_ref()?.pid))
+        .collect();
+    let heads = rows.clone().filter(|(row, _)| heads.contains(&row.key.pid));
+    let starts_us: HashMap<_, _> = heads
+        .map(|(row, _)| (row.key.pid, row.key.start_us))
+        .collect();
 
     // Many small processes may add up to a party that matters, but an idle one adds nothing.
     let active =
@@ -164,7 +171,7 @@ fn loads(
                 false => stuck.get(&row.key).map(|thread| Stuck::of(thread, row)),
             },
             is_kernel: has_kthreadd && row.ppid == KTHREADD,
-            start_us: row.key.start_us,
+            start_us: *starts_us.get(&id.kin.head).unwrap_or(&row.key.start_us),
             is_new: row.is_new(),
             has_exited: row.exited,
         };

@@ -382,3 +382,30 @@ fn compilers_that_last_and_replace_one_another_are_one_spell() {
     );
     assert_eq!(scene.spans(), [[3, 9]]);
 }
+
+#[test]
+fn a_service_comes_before_its_client_even_if_its_workers_are_younger() {
+    let hog = hog(40, "ffmpeg");
+    let (worker, client) = (server(30, "postgres").worker_of(10), server(20, "client"));
+    let scene = Scene::of(
+        3,
+        &[
+            row(10, "postgres"),
+            worker.clone().runs(600),
+            client.clone().runs(300),
+        ],
+    )
+    .then(
+        3,
+        &[
+            row(10, "postgres"),
+            worker.runs(400).behind(&hog, 400),
+            client.runs(200).behind(&hog, 600),
+            hog,
+        ],
+    );
+    assert_eq!(
+        scene.summaries()[0],
+        "postgres (30) waited for a CPU that ffmpeg (40) held."
+    );
+}
