@@ -182,7 +182,7 @@ impl<'a> Pedigree<'a> {
             let key = (script, &self.rows[at].comm);
             loops.entry(key).or_default().insert(starter);
         }
-        // A compiler's driver starts one of each program, and may outlast a second where they don't.
+        // A compiler's driver starts one of each program, and may not be known to be short-lived itself.
         let mut counts: HashMap<_, usize> = HashMap::default();
         for row in self.rows.iter().filter(|_| !places.is_empty()) {
             *counts.entry((row.ppid, &row.comm)).or_default() += 1;
@@ -191,7 +191,7 @@ impl<'a> Pedigree<'a> {
             let (row, driver) = (&self.rows[at], &self.rows[self.parent(at)?]);
             let is_driver = counts[&(row.ppid, &row.comm)] == 1
                 && counts[&(driver.ppid, &driver.comm)] >= LEAST_SIBLINGS;
-            (is_driver && driver.exited && driver.ppid > LAST_SYSTEM_PID).then_some(driver.ppid)
+            (is_driver && driver.ppid > LAST_SYSTEM_PID).then_some(driver.ppid)
         };
         let head = |(at, starter, script): (usize, Pid, Option<(Pid, usize)>)| {
             let count = loops[&(script, &self.rows[at].comm)].len();

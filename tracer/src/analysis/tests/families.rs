@@ -162,3 +162,13 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_builds_first_compiler_belongs_to_make_before_any_driver_has_ended() {
+    let drivers = (20..24).map(|pid| row(pid, "cc").parent(10));
+    let rows: Vec<_> = [brief(30, "cc1", 20), row(10, "make")]
+        .into_iter()
+        .chain(drivers)
+        .collect();
+    assert_eq!(families(Scene::of(1, &rows))[0], Some((10, ShortLived)));
+}

@@ -147,7 +147,7 @@ fn culprits<'a>(evidence: &'a Evidence) -> (Vec<Culprit<'a>>, bool) {
             processes: Processes::new(&suspect.party),
             ns: ns(suspect),
         };
-        suspects.into_iter().take(LISTED).map(culprit).collect()
+        suspects.into_iter().map(culprit).collect()
     };
     match evidence {
         Evidence::Contention(contention) => {
@@ -164,10 +164,19 @@ fn culprits<'a>(evidence: &'a Evidence) -> (Vec<Culprit<'a>>, bool) {
             let holders = contention.holders.iter().flatten();
             let others =
                 holders.filter(|holder| !named.iter().any(|culprit| culprit.meets(holder)));
+            // A newcomer is worth listing however small its share.
+            let is_new = |holder: &Suspect| {
+                contention
+                    .behind
+                    .culprits()
+                    .iter()
+                    .any(|new| new.meets(holder))
+            };
+            let main = (0..)
+                .zip(named.iter().chain(others))
+                .filter(|&(at, one)| at < LISTED || is_new(one));
             (
-                list(named.iter().chain(others).collect(), |holder| {
-                    holder.held_ns
-                }),
+                list(main.map(|(_, one)| one).collect(), |holder| holder.held_ns),
                 false,
             )
         }

@@ -178,7 +178,10 @@ fn hogs_and_then_dd_are_two_spells(_: Option<u32>) {
     let names_dd = |finding: &&Value| {
         finding["pid"] == dd.pid()
             || finding["comm"] == "dd"
-            || finding["culprits"][0]["comm"] == "dd"
+            || finding
+                .rows("culprits")
+                .iter()
+                .any(|culprit| culprit["comm"] == "dd")
     };
     let second = report.findings.iter().find(names_dd).unwrap();
     assert_ne!(second["incident"], first["incident"]);
