@@ -35,13 +35,6 @@ impl Arch {
         self.pick("x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu")
     }
 
-    pub fn qemu(self) -> Need {
-        self.pick(
-            Need("qemu-system-x86_64", "qemu-system-x86"),
-            Need("qemu-system-aarch64", "qemu-system-arm"),
-        )
-    }
-
     /// A C compiler for another host to build with, and its C library.
     pub fn compiler(self) -> [Need; 2] {
         self.pick(

@@ -9,25 +9,96 @@ use anyhow::{Context, Result};
 use crate::arch::Arch;
 use crate::shell::{self, Need, Run, as_root, command};
 
-/// This machine's apt sources, seen as if it had another architecture.
+/// The release that the tasks expect to run on.
+pub const STABLE: &str = "bookworm";
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+
+/// Debian's archive, seen as if this machine had another architecture or release.
 pub struct Archive {
     arch: Arch,
+    /// Another suite, from the mirror that this machine has for its own.
+    suite: Option<&'static str>,
     directory: PathBuf,
 }
 
 impl Archive {
     pub fn open(arch: Arch) -> Result<Self> {
-        let directory = shell::target().join("vm/debian").join(arch.debian());
+        Self::of_suite(arch, STABLE)
+    }
+
+    pub fn of_suite(arch: Arch, suite: &'static str) -> Result<Self> {
+        let suite = Some(suite).filter(|&suite| suite != STABLE);
+        let name = [Some(arch.debian()), suite]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>();
+        let directory = shell::target().join("vm/debian").join(name.join("-"));
         fs::create_dir_all(directory.join("lists/partial"))?;
         fs::write(directory.join("status"), "")?;
-        Ok(Self { arch, directory })
+        if let Some(suite) = suite {
+            let mirror = mirror()?;
+            let line = |suite| format!("deb [signed-by={KEYRING}] {mirror} {suite} main\n");
+            // A backport may depend on the release that it is for.
+            let base = suite
+                .strip_suffix("-backports")
+                .filter(|&base| base == STABLE);
+            fs::write(
+                directory.join("sources.list"),
+                base.into_iter()
+                    .chain([suite])
+                    .map(line)
+                    .collect::<String>(),
+            )?;
+        }
+        Ok(Self {
+            arch,
+            suite,
+            directory,
+        })
+    }
+
+    /// A directory with the files of some packages, and of all that they need and this machine lacks.
+    pub fn with_dependencies(&self, packages: &[&str]) -> Result<PathBuf> {
+        let files = self.directory.join(packages.join("+"));
+        if files.exists() {
+            return Ok(files);
+        }
+        eprintln!(
+            "Fetching with apt-get, under target/: {}",
+            packages.join(" ")
+        );
+        self.apt("apt-get").args(["update", "-qq"]).output()?;
+        let (downloads, scratch) = (
+            self.directory.join("archives"),
+            self.directory.join("download"),
+        );
+        for directory in [&downloads, &scratch] {
+            let _ = fs::remove_dir_all(directory);
+        }
+        fs::create_dir_all(downloads.join("partial"))?;
+        fs::copy("/var/lib/dpkg/status", self.directory.join("status"))?;
+        let fetch = "install -yqq --download-only --reinstall --no-install-recommends -oDebug::NoLocking=1 -t";
+        (self
+            .apt("apt-get")
+            .args(fetch.split(' '))
+            .arg(self.suite.unwrap_or(STABLE))
+            .args(packages))
+        .run()?;
+        for deb in fs::read_dir(&downloads)? {
+            let deb = deb?.path();
+            if deb.extension().is_some_and(|extension| extension == "deb") {
+                command("dpkg-deb", ["-x"]).args([&deb, &scratch]).run()?;
+            }
+        }
+        fs::rename(scratch, &files)?;
+        Ok(files)
     }
 
     /// The files of the newest kernel of a series and a flavour.
     pub fn kernel(&self, series: &str, flavour: &str) -> Result<PathBuf> {
         let arch = self.arch.debian();
         self.unpack(&format!("linux-{series}-{flavour}"), || {
-            let pattern = format!("^linux-image-{series}[.][0-9].*-{flavour}-{arch}-unsigned$");
+            let pattern = format!("^linux-image-{series}[.][0-9].*-{flavour}-{arch}(-unsigned)?$");
             let found = self
                 .apt("apt-cache")
                 .args(["search", "--names-only", &pattern])
@@ -110,6 +181,30 @@ impl Archive {
             format!("-oDir::State::status={directory}/status"),
             format!("-oDir::Cache={directory}"),
         ];
-        command(program, options)
+        let mut apt = command(program, options);
+        if self.suite.is_some() {
+            apt.arg(format!("-oDir::Etc::SourceList={directory}/sources.list"));
+            apt.arg("-oDir::Etc::SourceParts=/nonexistent");
+        }
+        apt
     }
+}
+
+/// Where this machine gets Debian's packages from.
+fn mirror() -> Result<String> {
+    let mut list = command(
+        "apt-get",
+        [
+            "indextargets",
+            "--no-release-info",
+            "--format",
+            "$(REPO_URI)",
+        ],
+    );
+    let found = list.arg(format!("Release: {STABLE}")).read()?;
+    Ok(found
+        .lines()
+        .next()
+        .context("guests need Debian 12's apt sources")?
+        .into())
 }

@@ -19,24 +19,20 @@ impl Tally {
     /// Follows a runner, and then up to `retries` more for the tests that have not passed.
     /// `runner` is given the arguments that leave out the rest.
     ///
-    /// End-to-end tests share the machine's CPUs with whatever else runs, and QEMU can crash a guest
-    /// that patches its own code. So they get another try, and the result names each that needed it.
+    /// End-to-end tests share the machine's CPUs with whatever else runs. So they get another try, and
+    /// the result names each that needed it. A runner or a guest that crashed gets none: tracer may be the cause.
     pub fn follow(
         retries: u32,
         mut runner: impl FnMut(&[&str]) -> Result<Command>,
         show: impl Fn(&str),
     ) -> Result<Self> {
         let mut tally = Self::default();
-        let (mut failures, mut crashes) = (0, 0);
-        loop {
+        for attempt in 0..=retries {
             let done = tally.passed.iter().chain(&tally.skipped);
             let skips: Vec<_> = done.flat_map(|name| ["--skip", name]).collect();
             let command = runner(&skips)?;
-            match tally.read(command, &show)? {
-                true => failures += 1,
-                false => crashes += 1,
-            }
-            if tally.failed.is_empty() || failures > retries || crashes > 5 * retries {
+            let has_ended = tally.read(command, &show)?;
+            if tally.failed.is_empty() || !has_ended || attempt == retries {
                 break;
             }
             show(&format!("Trying again: {}", tally.failed.join(", ")));
@@ -52,9 +48,11 @@ impl Tally {
         let mut child = child.with_context(|| format!("can't run {command:?}"))?;
         drop(command);
         let (mut running, mut said_skipped, mut has_ended) = (None, false, false);
+        let mut has_crashed = false;
         for line in BufReader::new(output).split(b'\n') {
             let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
             show(&line);
+            has_crashed |= line.contains("Kernel panic - not syncing");
             has_ended |= line.starts_with("test result: ");
             said_skipped |= line.starts_with("SKIPPED ");
             // What a test prints can come between its name and its verdict.
@@ -74,7 +72,15 @@ impl Tally {
             list.extend(running.take());
             said_skipped = false;
         }
-        if !(child.wait()?.success() && has_ended) && self.failed.is_empty() {
+        let has_succeeded = child.wait()?.success();
+        if has_crashed {
+            self.failed.push(format!(
+                "the kernel, in {}",
+                running.unwrap_or("no test".into())
+            ));
+            return Ok(false);
+        }
+        if !has_ended || (!has_succeeded && self.failed.is_empty()) {
             self.failed
                 .push(running.unwrap_or("the test runner".into()));
         }
@@ -106,5 +112,32 @@ impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let [passed, failed, skipped] = [&self.passed, &self.failed, &self.skipped].map(Vec::len);
         write!(f, "{passed} passed, {failed} failed, {skipped} skipped")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn runs_of(script: &str) -> (u32, Tally) {
+        let mut runs = 0;
+        let runner = |_: &[&str]| {
+            runs += 1;
+            Ok(crate::shell::command("sh", ["-c", script]))
+        };
+        let tally = Tally::follow(2, runner, |_| {}).unwrap();
+        (runs, tally)
+    }
+
+    #[test]
+    fn a_guest_that_crashes_is_not_booted_again() {
+        let (runs, tally) =
+            runs_of("echo 'test a ... '; echo '[ 9.1] Kernel panic - not syncing: softlockup'");
+        assert_eq!(
+            (runs, tally.failed),
+            (1, vec!["the kernel, in a".to_owned()])
+        );
+        let (runs, tally) = runs_of("echo 'test a ... ok'");
+        assert_eq!((runs, tally.failed.len()), (1, 1));
     }
 }

@@ -3,8 +3,12 @@
 use std::process::Command;
 
 use super::image::Image;
+use super::qemu::Qemu;
 use crate::arch::Arch;
-use crate::shell::command;
+use crate::debian::STABLE;
+
+/// A guest that takes longer than this is taken to hang.
+const TIME_LIMIT: &str = "25m";
 
 pub struct Guest {
     pub name: &'static str,
@@ -12,6 +16,7 @@ pub struct Guest {
     /// The kernel's series and Debian's flavour of it. The newest such package is used.
     pub series: &'static str,
     pub flavour: &'static str,
+    pub suite: &'static str,
     qemu_args: &'static str,
     pub test_args: &'static str,
     /// Whether it runs a whole Debian and has tracer's `.deb`, in place of busybox alone.
@@ -23,12 +28,34 @@ const ORDINARY: Guest = Guest {
     arch: Arch::X86_64,
     series: "6.12",
     flavour: "cloud",
+    suite: STABLE,
     qemu_args: "-smp 2",
     test_args: "--test-threads 1 --include-ignored --skip host:: --skip pmu:: --skip recordings:: --skip package::",
     has_systemd: false,
 };
 
-pub const GUESTS: [Guest; 7] = [
+/// It has no stacks, so `offcpu` refuses to run.
+const OLDEST: Guest = Guest {
+    name: "5.10",
+    series: "5.10",
+    suite: "bullseye",
+    test_args: "--test-threads 1 --include-ignored --skip host:: --skip pmu:: --skip recordings:: --skip package:: --skip offcpu::",
+    ..ORDINARY
+};
+
+pub const GUESTS: [Guest; 10] = [
+    OLDEST,
+    Guest {
+        name: "5.10-arm64",
+        arch: Arch::Arm64,
+        ..OLDEST
+    },
+    Guest {
+        name: "6.18",
+        series: "6.18",
+        suite: "trixie-backports",
+        ..ORDINARY
+    },
     Guest {
         name: "6.1",
         series: "6.1",
@@ -68,23 +95,24 @@ pub const GUESTS: [Guest; 7] = [
 ];
 
 impl Guest {
-    pub fn qemu(&self, image: &Image) -> Command {
+    pub fn command(&self, qemu: &Qemu, image: &Image) -> Command {
         let common =
             "-accel tcg -m 2G -nic none -no-reboot -display none -monitor none -serial stdio";
         let machine = self.arch.pick("-cpu max", "-M virt -cpu cortex-a57");
         let words = [common, machine, self.qemu_args]
             .into_iter()
             .flat_map(str::split_whitespace);
-        let mut qemu = command(self.arch.qemu().0, words);
+        let mut qemu = qemu.command(self.arch, TIME_LIMIT);
+        qemu.args(words);
         qemu.arg("-kernel").arg(&image.kernel);
         qemu.arg("-initrd").arg(&image.initramfs);
         // An emulated TSC is steady, and the HPET that the kernel would fall back to is very slow.
         let console = self
             .arch
             .pick("console=ttyS0 tsc=reliable", "console=ttyAMA0");
-        // `init.sh` starts the other CPUs.
+        // An oops or a lockup ends the guest at once, with the kernel's stack on the console.
         qemu.arg("-append").arg(format!(
-            "{console} loglevel=2 panic=-1 mitigations=off maxcpus=1 systemd.show_status=0"
+            "{console} loglevel=2 oops=panic softlockup_panic=1 panic=-1 mitigations=off systemd.show_status=0"
         ));
         qemu
     }

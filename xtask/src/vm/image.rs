@@ -20,12 +20,8 @@ pub struct Image {
 }
 
 /// `files` go in `/opt`, each under its name.
-pub fn prepare(
-    guest: &Guest,
-    archive: &Archive,
-    files: &[(String, PathBuf)],
-    script: &str,
-) -> Result<Image> {
+pub fn prepare(guest: &Guest, files: &[(String, PathBuf)], script: &str) -> Result<Image> {
+    let archive = Archive::open(guest.arch)?;
     let root = shell::target().join("vm").join(guest.name);
     let _ = fs::remove_dir_all(&root);
     let add = |from: &Path, to: &str| -> Result<()> {
@@ -63,7 +59,8 @@ pub fn prepare(
     }
 
     // Direct I/O needs a block device, and a loop device needs only this module.
-    let package = archive.kernel(guest.series, guest.flavour)?;
+    let package =
+        Archive::of_suite(guest.arch, guest.suite)?.kernel(guest.series, guest.flavour)?;
     let module = find(&package, "loop.ko*")?;
     command("sh", ["-c", r#"xz -dcf "$0" > "$1""#])
         .args([&module, &root.join("loop.ko")])

@@ -2,6 +2,7 @@
 
 mod guests;
 mod image;
+mod qemu;
 
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -13,16 +14,13 @@ use anyhow::{Context, Result, anyhow};
 use clap::builder::PossibleValuesParser;
 
 use self::guests::{GUESTS, Guest};
+use self::qemu::Qemu;
 use crate::arch::Arch;
-use crate::debian::Archive;
 use crate::dist::Package;
 use crate::shell::{self, Need};
 use crate::suite;
 use crate::tally::Tally;
 use crate::toolchain::Toolchain;
-
-/// A guest that takes longer than this is taken to hang.
-const TIME_LIMIT: &str = "25m";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,6 +55,7 @@ pub fn shell(guest: &str, command: &str) -> Result<()> {
 pub fn run(args: &Args) -> Result<()> {
     let is_chosen =
         |guest: &&Guest| args.guests.is_empty() || args.guests.iter().any(|n| n == guest.name);
+    let qemu = Qemu::fetch()?;
     let mut boots = Vec::new();
     for arch in Arch::ALL {
         let guests: Vec<_> = GUESTS
@@ -67,7 +66,7 @@ pub fn run(args: &Args) -> Result<()> {
         if guests.is_empty() {
             continue;
         }
-        shell::install(&[arch.qemu(), Need("cpio", "cpio"), Need("xz", "xz-utils")])?;
+        shell::install(&[Need("cpio", "cpio"), Need("xz", "xz-utils")])?;
         let programs = build(arch)?;
         for guest in guests {
             let mut files = programs.clone();
@@ -79,7 +78,7 @@ pub fn run(args: &Args) -> Result<()> {
                 files.push(("tracer.deb".into(), deb?));
             }
             // Fetching is done here, so that no two guests do it at once.
-            image::prepare(guest, &Archive::open(arch)?, &files, "")?;
+            image::prepare(guest, &files, "")?;
             boots.push((guest, files));
         }
     }
@@ -89,7 +88,7 @@ pub fn run(args: &Args) -> Result<()> {
     let work = || -> Result<Tally> {
         let mut tally = Tally::default();
         while let Some((guest, files)) = boots.lock().ok().and_then(|mut boots| boots.next()) {
-            tally.add(boot(guest, &files, args)?);
+            tally.add(boot(guest, &qemu, &files, args)?);
         }
         Ok(tally)
     };
@@ -147,25 +146,14 @@ fn build(arch: Arch) -> Result<Vec<(String, PathBuf)>> {
         .collect())
 }
 
-fn boot(guest: &Guest, files: &[(String, PathBuf)], args: &Args) -> Result<Tally> {
+fn boot(guest: &Guest, qemu: &Qemu, files: &[(String, PathBuf)], args: &Args) -> Result<Tally> {
     let runner = |skips: &[&str]| {
         let (own, skips) = (args.test_args.join(" "), skips.join(" "));
         let tests = format!("/opt/e2e {} {own} {skips}", guest.test_args);
-        let image = image::prepare(
-            guest,
-            &Archive::open(guest.arch)?,
-            files,
-            args.shell.as_ref().unwrap_or(&tests),
-        )?;
-        let (mut limited, qemu) = (
-            shell::command("timeout", ["--foreground", TIME_LIMIT]),
-            guest.qemu(&image),
-        );
-        limited
-            .arg(qemu.get_program())
-            .args(qemu.get_args())
-            .stdin(Stdio::null());
-        Ok(limited)
+        let image = image::prepare(guest, files, args.shell.as_ref().unwrap_or(&tests))?;
+        let mut command = guest.command(qemu, &image);
+        command.stdin(Stdio::null());
+        Ok(command)
     };
     let (retries, start) = (if args.shell.is_none() { 3 } else { 0 }, Instant::now());
     let tally = Tally::follow(retries, runner, |line| println!("[{}] {line}", guest.name))?;
