@@ -29,6 +29,8 @@ pub struct Config {
     /// Whether `bpf_perf_event_read_value` may be used. Some kernels refuse it.
     pub counters_have_times: u32,
     pub blame: u32,
+    /// Whether this architecture keeps stores in order by itself, as x86 does.
+    pub orders_stores: u32,
     /// What `offcpu` captures, as bits of `stacks::capture`, and the longest span that it leaves out.
     pub stacks: u32,
     pub shortest_span_us: u32,
@@ -67,6 +69,9 @@ pub struct Layout {
     pub task_in_iowait: Bit,
     pub task_frozen: Bit,
     pub task_flags: u32,
+    /// The kernel stack, and where in it the user registers are. Only old kernels lack a helper for that.
+    pub task_stack: u32,
+    pub stack_pt_regs: u32,
     /// Set while a task makes 32-bit system calls, which have other numbers.
     pub task_is_compat: Bit,
     pub pt_regs_system_call: u32,
@@ -147,6 +152,8 @@ pub struct Losses {
     pub transitions: u64,
     /// Stacks that the ring had no room for.
     pub samples: u64,
+    /// Switches whose call site the map had no room for.
+    pub sites: u64,
 }
 
 /// The half of a slot that the hot path doesn't touch.
@@ -157,7 +164,7 @@ pub struct ColdSlot {
     pub status: u64,
     pub identity: Identity,
     pub saved_at_ns: u64,
-    /// The ledger as of `saved_at_ns`, which is written after it.
+    /// The ledger as of `saved_at_ns`. See [`crate::snapshot`].
     pub saved: Ledger,
 }
 
@@ -206,7 +213,7 @@ pub mod mark {
 pub struct CpuSlot {
     pub ledger: CpuLedger,
     pub saved_at_ns: u64,
-    /// The ledger as of `saved_at_ns`, which is written after it.
+    /// The ledger as of `saved_at_ns`. See [`crate::snapshot`].
     pub saved: CpuLedger,
     _padding: [u64; 15],
 }

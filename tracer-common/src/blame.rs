@@ -104,8 +104,8 @@ pub struct ThreadBlame {
     pub owner: Owner,
     /// Who is waking it.
     pub waker: Owner,
-    /// The [`SleepKind`] of its last sleep.
-    pub kind: u64,
+    /// The hooks' working space while they divide a wait.
+    pub throttled_wait: ThrottledWait,
     /// The reader reads one while the hooks fill the other.
     pub epochs: [Epoch; 2],
 }
@@ -139,17 +139,22 @@ impl ThreadBlame {
 struct Slice {
     start_ns: u64,
     owner: Owner,
-    _padding: u32,
+    /// See [`CpuLog::tag`].
+    queue: u32,
 }
 
 /// The last owners of one CPU.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct CpuLog {
-    newest: u64,
+    /// Stored after the slice that it points to.
+    pub newest: u64,
     /// Whether a timer's function is running.
     pub in_timer: u64,
-    _padding: [u64; 6],
+    /// Whether an interrupt's handler is, and a softirq's. Only where `preempt_count` can't be found.
+    pub in_irq: u64,
+    pub in_softirq: u64,
+    _padding: [u64; 4],
     slices: [Slice; SLICES],
 }
 
@@ -164,20 +169,36 @@ impl CpuLog {
         self.slice(0).owner
     }
 
-    /// From `now`, `owner` has the CPU. Switches among one process's threads take no room.
+    /// What tells one cgroup's run queue from another's, given its address.
     #[inline(always)]
-    pub fn hand_to(&mut self, owner: Owner, now: u64) {
+    pub fn tag(queue: u64) -> u32 {
+        (queue >> 6) as u32
+    }
+
+    /// From `now`, `owner` has the CPU, through the run queue at `queue`. Switches among one process's
+    /// threads take no room. `release` must store a word so that it is seen after every earlier store.
+    #[inline(always)]
+    pub fn hand_to(
+        &mut self,
+        owner: Owner,
+        queue: u64,
+        now: u64,
+        release: impl FnOnce(&mut u64, u64),
+    ) {
         if self.holder() != owner {
             let newest = self.newest + 1;
-            let slice = &mut self.slices[newest as usize % SLICES];
-            (slice.start_ns, slice.owner) = (now, owner);
-            self.newest = newest;
+            self.slices[newest as usize % SLICES] = Slice {
+                start_ns: now,
+                owner,
+                queue: Self::tag(queue),
+            };
+            release(&mut self.newest, newest);
         }
     }
 
-    /// Gives each owner its overlap with a span of time, the latest first.
+    /// Gives each owner, with its queue's tag, its overlap with a span of time, the latest first.
     #[inline(always)]
-    pub fn divide(&self, from_ns: u64, mut to_ns: u64, mut credit: impl FnMut(Owner, u64)) {
+    pub fn divide(&self, from_ns: u64, mut to_ns: u64, mut credit: impl FnMut(Owner, u32, u64)) {
         for age in 0..SLICES {
             if to_ns <= from_ns {
                 break;
@@ -185,9 +206,51 @@ impl CpuLog {
             let slice = self.slice(age);
             let start_ns = slice.start_ns.max(from_ns);
             if start_ns < to_ns {
-                credit(slice.owner, to_ns - start_ns);
+                credit(slice.owner, slice.queue, to_ns - start_ns);
                 to_ns = start_ns;
             }
         }
+    }
+}
+
+/// Divides the rest of a wait of which a quota caused a part. Only that part's length is known, not its place.
+///
+/// Nobody on the thread's own queue runs while it is throttled, so their time all counts: pass every
+/// slice to [`Self::own`] first. The throttle is among the other slices, and the rest of those follows it,
+/// so then pass them to [`Self::foreign`], the latest first. An idle CPU would have taken the thread.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct ThrottledWait {
+    tag: u64,
+    /// What has not been given to anyone. In the end, it is the time that an idle CPU took to wake.
+    pub left_ns: u64,
+}
+
+impl ThrottledWait {
+    #[inline(always)]
+    pub fn new(queue: u64, unthrottled_ns: u64) -> Self {
+        Self {
+            tag: CpuLog::tag(queue).into(),
+            left_ns: unthrottled_ns,
+        }
+    }
+
+    /// How much of a slice counts in the first pass.
+    #[inline(always)]
+    pub fn own(&mut self, tag: u32, ns: u64) -> u64 {
+        self.take(u64::from(tag) == self.tag, ns)
+    }
+
+    /// How much of a slice counts in the second pass.
+    #[inline(always)]
+    pub fn foreign(&mut self, owner: Owner, tag: u32, ns: u64) -> u64 {
+        self.take(u64::from(tag) != self.tag && owner != Owner::IDLE, ns)
+    }
+
+    #[inline(always)]
+    fn take(&mut self, counts: bool, ns: u64) -> u64 {
+        let ns = if counts { ns.min(self.left_ns) } else { 0 };
+        self.left_ns -= ns;
+        ns
     }
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::Window;
+use crate::snapshot::{self, Window, Writer};
 
 /// What a CPU is doing. A CPU that was never seen is offline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -17,7 +17,8 @@ impl CpuState {
     /// This state's place in [`CpuTotals::ns`].
     #[inline(always)]
     pub const fn index(self) -> usize {
-        self.0 as usize
+        // The mask is for the verifier, as in `State::index`.
+        (self.0 & 3) as usize
     }
 }
 
@@ -47,15 +48,12 @@ pub struct CpuLedger {
 }
 
 impl CpuLedger {
-    /// Books the present state up to the last cut, and hands the ledger to `save` if that cut is new.
+    /// Books the present state up to the last cut.
     #[inline(always)]
-    pub fn catch_up(&mut self, window: Window, now: u64, save: impl FnOnce(&Self)) {
+    pub fn catch_up(&mut self, window: Window, now: u64, writer: impl Writer<Self>) {
         let cut_ns = window.last_cut(now);
         if self.booked_ns < cut_ns {
-            self.book(cut_ns);
-            if cut_ns == window.end_ns {
-                save(self);
-            }
+            snapshot::roll_over(self, writer, window, cut_ns, |ledger| ledger.book(cut_ns));
         }
     }
 

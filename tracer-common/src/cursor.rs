@@ -6,6 +6,7 @@ use crate::{CpuLedger, CpuTotals, Ledger, State, Totals, Usage};
 #[derive(Clone, Debug)]
 pub struct Cursor {
     until_ns: u64,
+    /// Its `max_wait_ns` is what [`Self::keep_longest_wait`] has kept.
     reported: Totals,
 }
 
@@ -19,6 +20,14 @@ impl Cursor {
         Self {
             until_ns: born_ns,
             reported,
+        }
+    }
+
+    /// Keeps the longest wait in a copy for a cut that was taken back. The live ledger has forgotten it.
+    pub fn keep_longest_wait(&mut self, copy: &Ledger) {
+        // With no event since the last cut, the maximum is an earlier interval's.
+        if copy.totals.waits != self.reported.waits {
+            self.reported.max_wait_ns = self.reported.max_wait_ns.max(copy.totals.max_wait_ns);
         }
     }
 
@@ -67,7 +76,11 @@ impl Cursor {
             ns,
             usage,
             throttled_ns,
-            max_wait_ns: if waited { totals.max_wait_ns } else { 0 },
+            max_wait_ns: core::mem::take(&mut reported.max_wait_ns).max(if waited {
+                totals.max_wait_ns
+            } else {
+                0
+            }),
             waits,
         }
     }
@@ -98,8 +111,8 @@ impl CpuCursor {
 
 /// Takes exactly `length_ns` of what is booked or still open, and not yet reported.
 ///
-/// Normally that is all there is. There is more when a cut was published too late for a hook to see
-/// it, and then the excess waits for the next interval. A shortfall would go to the last state.
+/// Normally that is all there is. There is more if a hook was still running on a spared CPU, or if two
+/// CPUs' clocks disagree, and then the excess waits for the next interval. A shortfall would go to the last state.
 fn share<const N: usize>(
     mut booked: [u64; N],
     (open_state, open_ns): (usize, u64),

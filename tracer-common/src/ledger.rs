@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::snapshot::{self, Writer};
 use crate::{State, Totals, Usage, Window, bucket_of};
 
 /// A shorter wait is never put down to a quota, which spares most switches a look at the clock.
@@ -11,7 +12,7 @@ const SHORTEST_THROTTLE_NS: u64 = 10_000;
 /// What a transition may ask about the thread that it concerns, and where it leaves its results.
 ///
 /// The questions are asked only when needed, since most events need few of them.
-pub trait Witness: Copy {
+pub trait Witness: Writer<Ledger> {
     /// The interval being measured.
     fn window(self) -> Window;
     /// The kernel's totals for the thread, now.
@@ -22,8 +23,6 @@ pub trait Witness: Copy {
     fn quota_mark(self) -> QuotaMark;
     /// How long quotas have throttled the queue that an earlier mark names.
     fn quota_clock_ns(self, queue: u64) -> u64;
-    /// Keeps a copy of the ledger, whose `booked_ns` is the window's end, for the reader.
-    fn save(self, ledger: &Ledger);
     /// Counts a transition that was never delivered.
     fn count_missed(self);
     /// Grants up to `ns` of the CPU time in this interval that no thread was seen to use.
@@ -53,7 +52,8 @@ pub struct Ledger {
     /// The instant up to which time is in `totals`.
     pub booked_ns: u64,
     pub state: State,
-    _padding: u16,
+    /// With blame on, the `SleepKind` of the present sleep, or of the last.
+    pub sleep_kind: u16,
     /// The CPU that the thread last ran on. With blame on, a waiting thread has the one it waits for.
     pub cpu: u32,
     pub quota: QuotaMark,
@@ -270,8 +270,18 @@ impl Ledger {
         if self.booked_ns >= cut_ns {
             return now.max(self.booked_ns);
         }
-        // A displaced thread ran before the cut. Any other may have run for all the time since.
         let now = now.max(cut_ns);
+        snapshot::roll_over(self, thread, window, cut_ns, |ledger| {
+            ledger.book_to_cut(thread, cut_ns, now)
+        });
+        self.totals.max_wait_ns = 0;
+        now
+    }
+
+    /// Books the time from the last event up to a cut. The next event has come at `now`.
+    #[inline(never)]
+    fn book_to_cut(&mut self, thread: impl Witness, cut_ns: u64, now: u64) {
+        // A displaced thread ran before the cut. Any other may have run for all the time since.
         let since_ns = match self.state {
             State::UNKNOWN => 0,
             _ => now - cut_ns,
@@ -294,11 +304,6 @@ impl Ledger {
             self.totals.throttled_ns += throttled_ns;
             self.quota.clock_ns += throttled_ns;
         }
-        if cut_ns == window.end_ns {
-            thread.save(self);
-        }
-        self.totals.max_wait_ns = 0;
-        now
     }
 
     /// Books time with missed events in it, which ends in a run.

@@ -9,14 +9,14 @@ pub mod blame;
 mod cpu;
 mod cursor;
 mod ledger;
+pub mod snapshot;
 pub mod stacks;
 mod state;
 mod totals;
-mod window;
 
 pub use cpu::{CpuLedger, CpuState, CpuTotals};
 pub use cursor::{CpuCursor, Cursor};
 pub use ledger::{Ledger, QuotaMark, Witness};
+pub use snapshot::Window;
 pub use state::State;
 pub use totals::{BUCKETS, Totals, Usage, bucket_bound_ns, bucket_of};
-pub use window::Window;

@@ -64,6 +64,7 @@ impl State {
     /// This state's place in [`Totals::ns`](crate::Totals::ns).
     #[inline(always)]
     pub const fn index(self) -> usize {
-        self.0 as usize
+        // Linux 5.10's verifier follows a mask, but loses a comparison that is made in 32 bits.
+        (self.0 & 7) as usize
     }
 }

@@ -5,6 +5,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tracer_common::blame::*;
 
+fn store(word: &mut u64, value: u64) {
+    *word = value;
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
@@ -16,13 +20,13 @@ proptest! {
     ) {
         let (mut log, mut holders) = (CpuLog::zeroed(), Vec::new());
         for (owner, ns) in slices {
-            log.hand_to(Owner(owner), holders.len() as u64);
+            log.hand_to(Owner(owner), 0, holders.len() as u64, store);
             holders.extend(vec![Owner(owner); ns]);
         }
         let to = (from + length).min(holders.len());
         let (mut truth, mut found) = (HashMap::new(), HashMap::new());
         (from..to).for_each(|ns| *truth.entry(holders[ns]).or_insert(0) += 1);
-        log.divide(from as u64, to as u64, |owner, ns| *found.entry(owner).or_insert(0) += ns);
+        log.divide(from as u64, to as u64, |owner, _, ns| *found.entry(owner).or_insert(0) += ns);
         prop_assert_eq!(found, truth);
     }
 
@@ -48,4 +52,31 @@ fn a_large_culprit_that_comes_late_gets_a_place() {
     }
     let place = tally.owners.iter().position(|owner| owner.0 == 1).unwrap();
     assert_eq!(tally.ns[place], 10_000);
+}
+
+#[test]
+fn a_throttle_in_the_middle_of_a_wait_goes_to_neither_the_idle_cpu_nor_a_hog() {
+    let (sibling, hog, own_queue) = (Owner(1), Owner(2), 0x1000);
+    for (filler, filler_ns) in [(Owner::IDLE, 0), (hog, 2)] {
+        // The quota runs out at 10, and is refilled at 88.
+        let mut log = CpuLog::zeroed();
+        for (owner, queue, ns) in [
+            (sibling, own_queue, 0),
+            (filler, 0x2000, 10),
+            (sibling, own_queue, 90),
+        ] {
+            log.hand_to(owner, queue, ns, store);
+        }
+        let (mut wait, mut found) = (ThrottledWait::new(own_queue, 95 - 78), HashMap::new());
+        log.divide(0, 95, |owner, tag, ns| {
+            *found.entry(owner).or_insert(0) += wait.own(tag, ns)
+        });
+        log.divide(0, 95, |owner, tag, ns| {
+            *found.entry(owner).or_insert(0) += wait.foreign(owner, tag, ns)
+        });
+        assert_eq!(
+            [found[&sibling], found[&filler], wait.left_ns],
+            [15, filler_ns, 2 - filler_ns]
+        );
+    }
 }

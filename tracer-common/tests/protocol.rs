@@ -5,6 +5,7 @@ use std::cell::Cell;
 use bytemuck::Zeroable;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use tracer_common::snapshot::{self, OPEN_END_NS, Publisher, Writer};
 use tracer_common::*;
 
 const BORN_NS: u64 = 1000;
@@ -15,8 +16,20 @@ struct Kernel {
     usage: Cell<Usage>,
     throttle_clock_ns: Cell<u64>,
     window: Cell<Window>,
-    saved: Cell<Option<Ledger>>,
+    saved: Cell<Ledger>,
+    saved_at_ns: Cell<u64>,
     missed: Cell<u64>,
+}
+
+impl Writer<Ledger> for &Kernel {
+    fn with_copy(self, change: impl FnOnce(&mut Ledger)) {
+        let mut copy = self.saved.get();
+        change(&mut copy);
+        self.saved.set(copy);
+    }
+    fn stamp(self, cut_ns: u64, _: &Ledger) {
+        self.saved_at_ns.set(cut_ns);
+    }
 }
 
 impl Witness for &Kernel {
@@ -37,9 +50,6 @@ impl Witness for &Kernel {
     }
     fn quota_clock_ns(self, _: u64) -> u64 {
         self.throttle_clock_ns.get()
-    }
-    fn save(self, ledger: &Ledger) {
-        self.saved.set(Some(*ledger));
     }
     fn count_missed(self) {
         self.missed.update(|count| count + 1);
@@ -99,6 +109,32 @@ struct World {
     timeline: Vec<(u64, State)>,
     throttled_ns: u64,
     intervals: Vec<(Window, Totals)>,
+    holdups: u32,
+}
+
+impl Publisher for World {
+    type Error = std::convert::Infallible;
+
+    fn now_ns(&mut self) -> u64 {
+        self.now
+    }
+
+    fn set_end(&mut self, end_ns: u64) {
+        if end_ns != OPEN_END_NS {
+            self.hold_up();
+        }
+        self.kernel
+            .window
+            .update(|window| Window { end_ns, ..window });
+        self.hold_up();
+    }
+
+    fn recover(&mut self) -> Result<(), Self::Error> {
+        if self.kernel.saved_at_ns.take() > self.kernel.window.get().start_ns {
+            self.cursor.keep_longest_wait(&self.kernel.saved.get());
+        }
+        Ok(())
+    }
 }
 
 impl World {
@@ -112,7 +148,8 @@ impl World {
                 end_ns: BORN_NS + 20_000,
             }
             .into(),
-            saved: None.into(),
+            saved: Ledger::zeroed().into(),
+            saved_at_ns: 0.into(),
             missed: 0.into(),
         };
         let mut ledger = Ledger::zeroed();
@@ -125,6 +162,7 @@ impl World {
             timeline: vec![(BORN_NS, State::RUNQUEUE)],
             throttled_ns: 0,
             intervals: Vec::new(),
+            holdups: 0,
         };
         steps.iter().for_each(|step| world.step(step));
         for _ in 0..3 {
@@ -213,23 +251,38 @@ impl World {
         if is_interrupted {
             self.make_move(State::SLEEP, true);
         }
-        let saved = self
-            .kernel
-            .saved
-            .get()
-            .filter(|saved| saved.booked_ns == end_ns);
-        let ledger = saved.unwrap_or(live);
+        let is_saved = self.kernel.saved_at_ns.get() == end_ns;
+        let ledger = if is_saved {
+            self.kernel.saved.get()
+        } else {
+            live
+        };
         let open_ns = match ledger.has_open_wait(end_ns) {
             true => ledger.throttled_ns(self.kernel.throttle_clock_ns.get(), end_ns),
             false => 0,
         };
         self.intervals
             .push((window, self.cursor.advance(&ledger, end_ns, open_ns)));
-        let next_ns = self.now.saturating_add_signed(next_in_ns).max(end_ns + 1);
-        self.kernel.window.set(Window {
-            start_ns: end_ns,
-            end_ns: next_ns,
-        });
+        // A negative time holds the reader up: before it stores the next cut, and again after.
+        self.holdups = if next_in_ns < 0 { 2 } else { 0 };
+        let ahead_ns = next_in_ns.unsigned_abs();
+        let now = self.now;
+        let choose = |soonest_ns: u64| (now + ahead_ns).max(soonest_ns - snapshot::NOTICE_NS + 1);
+        let Ok(_) = snapshot::publish_cut(self, choose);
+    }
+
+    /// The thread goes through all its states while the reader is held up.
+    fn hold_up(&mut self) {
+        if self.holdups > 0 {
+            self.holdups -= 1;
+            for ns in [30_000, 25_000, 5000, 10_000] {
+                self.step(&Step::Pass {
+                    ns,
+                    is_throttled: false,
+                });
+                self.make_move(State::RUNQUEUE, true);
+            }
+        }
     }
 
     /// Each stretch of the timeline: its state, its start and its end.
@@ -284,7 +337,7 @@ proptest! {
     })]
 
     #[test]
-    fn with_every_event_each_interval_is_exact(steps in steps(0.0, 0.0)) {
+    fn with_every_event_each_interval_is_exact_however_late_the_reader_is(steps in steps(0.0, 0.3)) {
         let world = World::live(&steps);
         for (window, totals) in &world.intervals {
             prop_assert_eq!(totals.ns, world.true_ns(*window));

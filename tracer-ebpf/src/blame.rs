@@ -4,12 +4,13 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use tracer_common::abi::{ABSENT, Identity, NO_SLOT};
-use tracer_common::blame::{Owner, SleepKind};
+use tracer_common::blame::{Owner, SleepKind, ThrottledWait};
 use tracer_common::stacks::capture;
 use tracer_common::{Ledger, State};
 
+use crate::atomic::release;
 use crate::config::{CONFIG, layout};
-use crate::maps::{BLAME, CPU_LOGS, control, element};
+use crate::maps::{BLAME, CPU_LOGS, LEDGERS, control, element};
 use crate::scheduler::{argument, now, this_cpu};
 use crate::slot::Thread;
 use crate::task::{Task, peek};
@@ -32,14 +33,23 @@ pub fn note_sleep(thread: Thread) {
         None => SleepKind::Other as u8,
         Some(u32::MAX) => SleepKind::PageFault as u8,
         // SAFETY: a reference is valid to read, and the compiler must not assume the table's contents.
-        Some(number) => (CONFIG.sleep_kinds.get(number as usize))
+        Some(number) => (CONFIG.sleep_kinds.get(widened(number)))
             .map_or(0, |kind| unsafe { core::ptr::read_volatile(kind) }),
     };
     if kind != SleepKind::AS_BEFORE
-        && let Some(blame) = element(&BLAME, thread.slot)
+        && let Some(ledger) = element(&LEDGERS, thread.slot)
     {
-        blame.kind = kind.into();
+        ledger.sleep_kind = kind.into();
     }
+}
+
+/// Hides that a number has 32 bits, since Linux 5.10's verifier loses a comparison that is made in those.
+#[inline(always)]
+fn widened(number: u32) -> usize {
+    let mut wide = number as usize;
+    // SAFETY: the block is empty.
+    unsafe { core::arch::asm!("/* {0} */", inout(reg) wide, options(pure, nomem, nostack)) };
+    wide
 }
 
 #[inline(always)]
@@ -50,14 +60,11 @@ pub fn wake(task: Task, cut_ns: u64, now: u64) -> Option<()> {
     }
     ledger.cpu = task.cpu();
     let blame = element(&BLAME, thread.slot)?;
-    let (waker, kind) = (
-        core::mem::replace(&mut blame.waker, Owner::UNKNOWN),
-        blame.kind,
-    );
+    let waker = core::mem::replace(&mut blame.waker, Owner::UNKNOWN);
     if ledger.state != State::STOPPED {
         let ns = now.saturating_sub(ledger.booked_ns.max(cut_ns));
         let epoch = blame.epoch(cut_ns);
-        epoch.slept_on[kind as usize % SleepKind::COUNT] += ns;
+        epoch.slept_on[usize::from(ledger.sleep_kind) % SleepKind::COUNT] += ns;
         epoch.woken_by.credit(waker, ns);
     }
     Some(())
@@ -66,38 +73,38 @@ pub fn wake(task: Task, cut_ns: u64, now: u64) -> Option<()> {
 /// `next` takes `cpu` from `now`.
 #[inline(always)]
 pub fn hand_over(next: Task, cpu: u32, cut_ns: u64, now: u64) {
-    let (is_idle, mut slot) = (next.kernel_tid() == 0, NO_SLOT);
+    let (is_idle, mut slot, mut queue) = (next.kernel_tid() == 0, NO_SLOT, 0);
     if !is_idle && let Some((thread, ledger)) = Thread::existing(next) {
         settle_wait(thread, ledger, cut_ns, now);
-        slot = thread.slot;
+        (slot, queue) = (thread.slot, ledger.quota.queue);
     }
-    hold(slot, is_idle, cpu, now);
+    hold(slot, queue, is_idle, cpu, now);
 }
 
-/// Notes who has `cpu`.
+/// Notes who has `cpu`, and through which run queue.
 #[inline(always)]
-pub fn hold(slot: u32, is_idle: bool, cpu: u32, now: u64) {
+pub fn hold(slot: u32, queue: u64, is_idle: bool, cpu: u32, now: u64) {
     let nobody = if is_idle { Owner::IDLE } else { Owner::UNKNOWN };
     if let Some(log) = element(&CPU_LOGS, cpu) {
-        log.hand_to(
-            element(&BLAME, slot).map_or(nobody, |blame| blame.owner),
-            now,
-        );
+        let owner = element(&BLAME, slot).map_or(nobody, |blame| blame.owner);
+        log.hand_to(owner, queue, now, release);
         log.in_timer = 0;
     }
 }
 
-/// Divides the part of a wait that is not booked yet. A throttle comes first in a wait, and is nobody's.
+/// Divides the part of a wait that is not booked yet. What a quota caused is nobody's.
 #[inline(always)]
 fn settle_wait(thread: Thread, ledger: &Ledger, cut_ns: u64, now: u64) {
     if ledger.state == State::RUNQUEUE {
-        let unthrottled_ns = ledger.entered_ns + ledger.throttled_so_far_ns(thread, now);
-        let from_ns = ledger.booked_ns.max(cut_ns).max(unthrottled_ns);
-        divide_wait(thread.slot, ledger.cpu, cut_ns, from_ns, now);
+        let from_ns = ledger.booked_ns.max(cut_ns);
+        match ledger.throttled_so_far_ns(thread, now) {
+            0 => divide_wait(thread.slot, ledger.cpu, cut_ns, from_ns, now),
+            ns => divide_throttled_wait(thread.slot, ns, cut_ns, from_ns, now),
+        };
     }
 }
 
-/// Exported, as is the next, so that the verifier walks it once.
+/// Exported, as are the next three, so that the verifier walks it once.
 #[inline(never)]
 #[unsafe(no_mangle)]
 extern "C" fn divide_wait(slot: u32, cpu: u32, cut_ns: u64, from_ns: u64, to_ns: u64) -> u32 {
@@ -105,10 +112,55 @@ extern "C" fn divide_wait(slot: u32, cpu: u32, cut_ns: u64, from_ns: u64, to_ns:
         return 0;
     };
     let mut credited = 0;
-    log.divide(from_ns, to_ns, |owner, ns| {
+    log.divide(from_ns, to_ns, |owner, _, ns| {
         credited = credit_wait(slot, cut_ns, owner.0, ns)
     });
     credited
+}
+
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn divide_throttled_wait(
+    slot: u32,
+    throttled_ns: u64,
+    cut_ns: u64,
+    from_ns: u64,
+    to_ns: u64,
+) -> u32 {
+    let (Some(ledger), Some(blame)) = (element(&LEDGERS, slot), element(&BLAME, slot)) else {
+        return 0;
+    };
+    let Some(log) = element(&CPU_LOGS, ledger.cpu) else {
+        return 0;
+    };
+    // Of a wait that began before the cut, some of the throttle may be from then too.
+    let throttled_ns = throttled_ns.saturating_sub(from_ns.saturating_sub(ledger.booked_ns));
+    let unthrottled_ns = to_ns.saturating_sub(from_ns).saturating_sub(throttled_ns);
+    blame.throttled_wait = ThrottledWait::new(ledger.quota.queue, unthrottled_ns);
+    let mut credited = 0;
+    for pass in [0, SECOND_PASS] {
+        log.divide(from_ns, to_ns, |owner, tag, ns| {
+            credited = credit_throttled_wait(slot, cut_ns, owner.0, pass | u64::from(tag), ns);
+        });
+    }
+    credited + credit_wait(slot, cut_ns, Owner::IDLE.0, blame.throttled_wait.left_ns)
+}
+
+/// It goes with the tag, since a function has at most five arguments.
+const SECOND_PASS: u64 = 1 << 32;
+
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn credit_throttled_wait(slot: u32, cut_ns: u64, owner: u32, tag: u64, ns: u64) -> u32 {
+    let ns = element(&BLAME, slot).map_or(0, |blame| match tag & SECOND_PASS {
+        0 => blame.throttled_wait.own(tag as u32, ns),
+        _ => blame.throttled_wait.foreign(Owner(owner), tag as u32, ns),
+    });
+    if ns == 0 {
+        0
+    } else {
+        credit_wait(slot, cut_ns, owner, ns)
+    }
 }
 
 #[inline(never)]
@@ -160,8 +212,10 @@ fn waker() -> Owner {
             rq.wrapping_add(layout!(rq_to_preempt_count) as i32 as u64),
             0,
         )
+    } else if log.in_irq | log.in_softirq != 0 {
+        IN_INTERRUPT
     } else {
-        return Owner::UNKNOWN;
+        0
     };
     match log.holder() {
         _ if log.in_timer != 0 => Owner::TIMER,
@@ -171,20 +225,24 @@ fn waker() -> Owner {
     }
 }
 
-macro_rules! timer_hooks {
-    ($($name:ident = $in_timer:literal,)*) => {$(
+macro_rules! flag_hooks {
+    ($($name:ident: $flag:ident = $value:literal,)*) => {$(
         #[btf_tracepoint]
         pub fn $name(_: BtfTracePointContext) {
             if let Some(log) = element(&CPU_LOGS, this_cpu()) {
-                log.in_timer = $in_timer;
+                log.$flag = $value;
             }
         }
     )*};
 }
 
-timer_hooks! {
-    hrtimer_expire_entry = 1,
-    hrtimer_expire_exit = 0,
-    timer_expire_entry = 1,
-    timer_expire_exit = 0,
+flag_hooks! {
+    hrtimer_expire_entry: in_timer = 1,
+    hrtimer_expire_exit: in_timer = 0,
+    timer_expire_entry: in_timer = 1,
+    timer_expire_exit: in_timer = 0,
+    irq_handler_entry: in_irq = 1,
+    irq_handler_exit: in_irq = 0,
+    softirq_entry: in_softirq = 1,
+    softirq_exit: in_softirq = 0,
 }

@@ -2,9 +2,10 @@
 
 use aya_log_ebpf::debug;
 use tracer_common::abi::{Control, CpuSlot, NO_SLOT};
+use tracer_common::snapshot::Writer;
 use tracer_common::{CpuLedger, CpuState, Window};
 
-use crate::atomic::{increment, publish};
+use crate::atomic::{add, increment, publish};
 use crate::config::config;
 use crate::maps::{CPUS, LEDGERS, control, element};
 use crate::slot::find_or_open;
@@ -14,12 +15,27 @@ use crate::task::Task;
 #[inline(always)]
 pub fn ledger(cpu: u32, window: Window, now: u64) -> Option<&'static mut CpuLedger> {
     let slot: &mut CpuSlot = element(&CPUS, cpu)?;
-    slot.ledger.catch_up(window, now, |ledger| {
-        // SAFETY: a reference is valid to read. A plain copy would be made a byte at a time.
-        slot.saved = unsafe { core::ptr::read_volatile(ledger) };
-        publish(&mut slot.saved_at_ns, ledger.booked_ns);
-    });
+    slot.ledger.catch_up(window, now, Copier(cpu));
     Some(&mut slot.ledger)
+}
+
+#[derive(Clone, Copy)]
+struct Copier(u32);
+
+impl Writer<CpuLedger> for Copier {
+    #[inline(always)]
+    fn with_copy(self, change: impl FnOnce(&mut CpuLedger)) {
+        if let Some(slot) = element(&CPUS, self.0) {
+            change(&mut slot.saved);
+        }
+    }
+
+    #[inline(always)]
+    fn stamp(self, cut_ns: u64, _: &CpuLedger) {
+        if let Some(slot) = element(&CPUS, self.0) {
+            publish(&mut slot.saved_at_ns, cut_ns);
+        }
+    }
 }
 
 /// Brings a CPU's ledger past the last cut, and puts it right if it doesn't know that `task` is there.
@@ -46,7 +62,10 @@ pub fn catch_up(cpu: u32, task: Task, now: u64) {
         cpu_ns.saturating_sub(thread.totals.usage.cpu_ns)
     });
     if ledger.state != CpuState::BUSY {
-        control.unseen_run_ns += ran_ns.min(now.saturating_sub(ledger.booked_ns));
+        add(
+            &mut control.unseen_run_ns,
+            ran_ns.min(now.saturating_sub(ledger.booked_ns)),
+        );
     }
     ledger.enter(now - ran_ns.min(now), CpuState::BUSY, task.address(), slot);
 }
@@ -61,7 +80,7 @@ pub fn displace(ledger: &CpuLedger, cpu: u32, control: &mut Control, now: u64) {
     {
         increment(&mut control.losses.transitions);
         let seen_ns = thread.booked_ns.max(control.window.last_cut(now));
-        control.unseen_run_ns += now.saturating_sub(seen_ns);
+        add(&mut control.unseen_run_ns, now.saturating_sub(seen_ns));
     }
 }
 

@@ -3,6 +3,7 @@
 #![no_main]
 #![feature(asm_experimental_arch)]
 
+#[cfg_attr(feature = "old-kernels", path = "atomic_old.rs")]
 mod atomic;
 mod blame;
 mod cgroup;

@@ -30,16 +30,16 @@ pub fn calibrate(_: RawTracePointContext) {
 pub fn flush(_: RawTracePointContext) {
     let (task, now, cpu) = (Task::current(), now(), this_cpu());
     cpu::catch_up(cpu, task, now);
-    let mut slot = NO_SLOT;
+    let (mut slot, mut queue) = (NO_SLOT, 0);
     if task.kernel_tid() != 0
         && let Some((thread, ledger)) = Thread::find(task, now)
     {
         ledger.sample(thread, now, cpu);
-        slot = thread.slot;
+        (slot, queue) = (thread.slot, ledger.quota.queue);
     }
     counters::credit(cpu, slot);
     if config!(blame) != 0 {
-        blame::hold(slot, task.kernel_tid() == 0, cpu, now);
+        blame::hold(slot, queue, task.kernel_tid() == 0, cpu, now);
     }
 }
 

@@ -3,9 +3,10 @@
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use tracer_common::abi::{ColdSlot, Control, Identity, NO_SLOT, mark, status};
+use tracer_common::snapshot::Writer;
 use tracer_common::{Ledger, QuotaMark, State, Usage, Window, Witness};
 
-use crate::atomic::{increment, publish};
+use crate::atomic::{increment, publish, take};
 use crate::config::{config, layout};
 use crate::maps::{COLD_SLOTS, DOORBELL, FREE_SLOTS, LEDGERS, OWNERS, control, element};
 use crate::task::{Task, peek, visible_id};
@@ -72,8 +73,24 @@ impl Thread {
         publish(&mut cold.status, status::DEAD);
         let deaths = increment(&mut control.deaths) + 1;
         if deaths & u64::from(config!(deaths_per_ring) - 1) == 0 {
-            // A full doorbell is still ringing.
+            // If the ring is full, the reader has a wakeup pending already.
             let _ = DOORBELL.output::<u64>(deaths, 0);
+        }
+    }
+}
+
+impl Writer<Ledger> for Thread {
+    #[inline(always)]
+    fn with_copy(self, change: impl FnOnce(&mut Ledger)) {
+        if let Some(cold) = element(&COLD_SLOTS, self.slot) {
+            change(&mut cold.saved);
+        }
+    }
+
+    #[inline(always)]
+    fn stamp(self, cut_ns: u64, _: &Ledger) {
+        if let Some(cold) = element(&COLD_SLOTS, self.slot) {
+            publish(&mut cold.saved_at_ns, cut_ns);
         }
     }
 }
@@ -105,20 +122,8 @@ impl Witness for Thread {
     }
 
     #[inline(always)]
-    fn save(self, ledger: &Ledger) {
-        if let Some(cold) = element(&COLD_SLOTS, self.slot) {
-            cold.saved = *ledger;
-            publish(&mut cold.saved_at_ns, ledger.booked_ns);
-        }
-    }
-
-    #[inline(always)]
     fn claim_unseen_run(self, ns: u64) -> u64 {
-        control().map_or(0, |control| {
-            let unseen_ns = control.unseen_run_ns;
-            control.unseen_run_ns = unseen_ns.saturating_sub(ns);
-            unseen_ns.min(ns)
-        })
+        control().map_or(0, |control| take(&mut control.unseen_run_ns, ns))
     }
 
     #[inline(always)]

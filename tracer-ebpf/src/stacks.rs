@@ -8,8 +8,9 @@ use tracer_common::abi::mark;
 use tracer_common::blame::Owner;
 use tracer_common::stacks::{Absence, Return, Site, Spans, capture, kind};
 
+use crate::atomic::increment;
 use crate::config::{config, layout};
-use crate::maps::{ABSENCES, SAMPLES, SITES, element};
+use crate::maps::{ABSENCES, SAMPLES, SITES, control, element};
 use crate::requests::CensusContext;
 use crate::sample::{QUIETLY, captures, emit};
 use crate::slot::{Thread, identity};
@@ -79,6 +80,11 @@ pub fn leave(context: *mut c_void, task: Task, slot: u32, state: State, now: u64
         SITES.insert(key, blank, BPF_NOEXIST.into()).ok()?;
         site(key)
     });
+    if site.is_none()
+        && let Some(control) = control()
+    {
+        increment(&mut control.losses.sites);
+    }
     // SAFETY: the helper has no preconditions.
     let random = || unsafe { bpf_get_prandom_u32() };
     if let Some(weight) = site.and_then(|site| site.sample(now, random)) {

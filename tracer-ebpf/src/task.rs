@@ -3,7 +3,7 @@
 use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated::{
-    bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs,
+    bpf_get_current_task, bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs,
 };
 use tracer_common::abi::{ABSENT, Control};
 use tracer_common::{State, Usage};
@@ -15,7 +15,9 @@ const TASK_NEW: u32 = 0x800;
 /// `PF_KTHREAD` and `PF_IO_WORKER`.
 const NEVER_IN_USER_SPACE: u32 = 0x20_0010;
 
-/// A pointer whose type the verifier knows, so that a field is one load.
+const IS_OLD_KERNEL: bool = cfg!(feature = "old-kernels");
+
+/// A pointer whose type the verifier knows, so that a field is one load. On old kernels it is a helper call.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Typed(*const u8);
@@ -23,6 +25,10 @@ pub struct Typed(*const u8);
 impl Typed {
     #[inline(always)]
     pub fn load<T>(self, offset: u32) -> T {
+        if IS_OLD_KERNEL {
+            // SAFETY: every field that is read is an integer or a pointer.
+            return unsafe { probe(self.0.wrapping_add(offset as usize).cast()) };
+        }
         // SAFETY: the verifier checks the offset against the kernel's BTF, and a fault reads as 0.
         unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
     }
@@ -36,11 +42,23 @@ impl Typed {
 /// Reads through a bare address, with a helper call. A fault reads as 0.
 #[inline(always)]
 pub fn peek<T: Into<u64>>(address: u64, offset: u32) -> T {
+    // SAFETY: `T` is an integer.
+    unsafe { probe((address + u64::from(offset)) as *const T) }
+}
+
+/// # Safety
+///
+/// Any bytes must be a valid `T`.
+#[inline(always)]
+unsafe fn probe<T>(from: *const T) -> T {
     let mut value = MaybeUninit::<T>::uninit();
-    let from = (address + u64::from(offset)) as *const _;
-    // SAFETY: the helper accepts any address and always fills `value`, which is an integer.
+    // SAFETY: the helper accepts any address, and always fills `value`.
     unsafe {
-        bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, from);
+        bpf_probe_read_kernel(
+            value.as_mut_ptr().cast(),
+            size_of::<T>() as u32,
+            from.cast(),
+        );
         value.assume_init()
     }
 }
@@ -52,8 +70,13 @@ pub struct Task(Typed);
 impl Task {
     #[inline(always)]
     pub fn current() -> Self {
-        // SAFETY: the helper has no preconditions.
-        Self(Typed(unsafe { bpf_get_current_task_btf() }.cast()))
+        // SAFETY: the helpers have no preconditions.
+        Self(Typed(unsafe {
+            match IS_OLD_KERNEL {
+                true => bpf_get_current_task() as _,
+                false => bpf_get_current_task_btf().cast(),
+            }
+        }))
     }
 
     /// The only identity that lasts for a thread's whole life.
@@ -151,9 +174,14 @@ impl Task {
     pub fn user_registers(self) -> Option<Typed> {
         let flags: u32 = self.0.load(layout!(task_flags));
         let is_compat = self.bit(layout!(task_is_compat.offset), layout!(task_is_compat.mask));
-        // SAFETY: the argument is a task.
-        (flags & NEVER_IN_USER_SPACE | is_compat == 0)
-            .then(|| Typed(unsafe { bpf_task_pt_regs(self.as_ptr()) } as _))
+        (flags & NEVER_IN_USER_SPACE | is_compat == 0).then(|| match IS_OLD_KERNEL {
+            true => {
+                let stack: u64 = self.0.load(layout!(task_stack));
+                Typed((stack + u64::from(layout!(stack_pt_regs))) as _)
+            }
+            // SAFETY: the argument is a task.
+            false => Typed(unsafe { bpf_task_pt_regs(self.as_ptr()) } as _),
+        })
     }
 
     /// The system call that the thread is in, or `u32::MAX` if a fault or an interrupt brought it in.

@@ -9,15 +9,25 @@ use anyhow::{Context, Result, ensure};
 use crate::shell::{self, Run, cargo};
 use crate::toolchain::Toolchain;
 
-const OBJECT: &str = "tracer/bpf/tracer.bpf.o";
+/// Each object, with the features that it is built with.
+const OBJECTS: [(&str, &str); 2] = [
+    ("tracer/bpf/tracer.bpf.o", "bpf"),
+    ("tracer/bpf/old-kernels.bpf.o", "bpf,old-kernels"),
+];
 const TARGET: &str = "bpfel-unknown-none";
 /// This release uses rustc's own LLVM, so it needs none from the system.
 const LINKER: &str = "bpf-linker@0.10.3";
 
-/// Builds the object. With `check`, fails if it differs from the committed one.
+/// Builds the objects. With `check`, fails if one differs from the committed one.
 pub fn build(check: bool) -> Result<()> {
+    OBJECTS
+        .into_iter()
+        .try_for_each(|(path, features)| build_one(path, features, check))
+}
+
+fn build_one(path: &str, features: &str, check: bool) -> Result<()> {
     let toolchain = Toolchain::find()?;
-    bpf_cargo(&toolchain, "build")?
+    bpf_cargo(&toolchain, "build", features)?
         .env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", linker()?)
         .run()?;
 
@@ -30,29 +40,31 @@ pub fn build(check: bool) -> Result<()> {
         .run()?;
 
     let object = fs::read(stripped)?;
-    let committed = shell::root().join(OBJECT);
+    let committed = shell::root().join(path);
     if fs::read(&committed).is_ok_and(|committed| committed == object) {
-        eprintln!("{OBJECT} is up to date");
+        eprintln!("{path} is up to date");
         return Ok(());
     }
     ensure!(
         !check,
-        "{OBJECT} is stale, or was built by a compiler other than Rust {}: \
+        "{path} is stale, or was built by a compiler other than Rust {}: \
          run `cargo xtask build-ebpf` and commit it",
         toolchain.version
     );
     fs::write(committed, object)?;
-    eprintln!("Wrote {OBJECT}");
+    eprintln!("Wrote {path}");
     Ok(())
 }
 
 /// Runs clippy on the eBPF crate, for its real target.
 pub fn lint() -> Result<()> {
-    let mut clippy = bpf_cargo(&Toolchain::find()?, "clippy")?;
-    clippy.args(["--", "-D", "warnings"]).run()
+    OBJECTS.into_iter().try_for_each(|(_, features)| {
+        let mut clippy = bpf_cargo(&Toolchain::find()?, "clippy", features)?;
+        clippy.args(["--", "-D", "warnings"]).run()
+    })
 }
 
-fn bpf_cargo(toolchain: &Toolchain, subcommand: &str) -> Result<Command> {
+fn bpf_cargo(toolchain: &Toolchain, subcommand: &str, features: &str) -> Result<Command> {
     let cargo_home = match env::var_os("CARGO_HOME") {
         Some(home) => PathBuf::from(home),
         None => env::home_dir().context("HOME is not set")?.join(".cargo"),
@@ -78,7 +90,7 @@ fn bpf_cargo(toolchain: &Toolchain, subcommand: &str) -> Result<Command> {
     remap(toolchain.sysroot.join("lib/rustlib/src/rust"), "rust");
 
     let mut cargo = toolchain.cargo(&format!(
-        "{subcommand} --locked --package tracer-ebpf --features bpf --profile ebpf \
+        "{subcommand} --locked --package tracer-ebpf --features {features} --profile ebpf \
          --target {TARGET} -Zbuild-std=core"
     ));
     cargo.arg("--target-dir").arg(shell::target().join("ebpf"));

@@ -251,6 +251,35 @@ fn stepping_the_wall_clock_changes_no_duration() {
 
 #[test]
 #[ignore = "needs a guest"]
+fn stepping_the_wall_clock_forward_deletes_no_fresh_file() {
+    require_guest();
+    let directory = tempfile::tempdir().unwrap();
+    let files = || {
+        fs::read_dir(&directory)
+            .unwrap()
+            .map(|file| file.unwrap().path())
+            .filter(|path| path.extension().is_some_and(|end| end == "zst"))
+            .collect::<HashSet<_>>()
+    };
+    let mut tracer = Tracer::run(&format!(
+        "--dir {} --rotate 1s --interval 200ms --top 1",
+        directory.path().display()
+    ));
+    machine::wait_until("there are some files", || files().len() >= 3);
+    let before = files();
+    let step = Command::new("sh")
+        .args(["-c", "date -s @$(($(date +%s) + 8 * 86400))"])
+        .output();
+    assert!(step.unwrap().status.success());
+    tracer.await_message("the clock was stepped forward by 8.00 d");
+    machine::wait_until("there are more", || {
+        files().difference(&before).count() >= 3
+    });
+    assert!(before.is_subset(&files()));
+}
+
+#[test]
+#[ignore = "needs a guest"]
 fn a_real_time_spinner_is_credited_while_its_victim_waits() {
     require_guest();
     let cpu = two_cpus()[1];

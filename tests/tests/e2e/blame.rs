@@ -170,3 +170,26 @@ fn by_cgroup_the_blame_is_between_cgroups_and_a_quota_has_its_own_entry() {
         25.0,
     );
 }
+
+#[test]
+#[ignore = "needs a guest"]
+fn spinners_under_a_quota_wait_for_one_another_and_not_for_whoever_ran_in_the_throttle() {
+    let (cgroup, cpu) = (Cgroup::create("/four"), two_cpus()[1]);
+    cgroup.write("cpu.max", "20000 100000");
+    let mut spinners = Workload::ready(&format!("--cpu {cpu} spin 4"));
+    cgroup.write("cgroup.procs", spinners.pid);
+    spinners.go();
+    for has_hog in [false, true] {
+        // The hog is so light that the spinners hardly ever wait for it.
+        let _hog = has_hog.then(|| Workload::start(&format!("--cpu {cpu} --nice=19 spin")));
+        let dumps = Tracer::run(&format!("--blame -p {} --count 3", spinners.pid)).finish();
+        let rows = rows_of(&dumps, spinners.pid);
+        // Whenever one runs, the other three wait for it.
+        assert_near(
+            "the wait for its own threads",
+            blamed(&rows, "waited_for", "pid", spinners.pid),
+            3 * total(&rows, "run_ns"),
+            10.0,
+        );
+    }
+}

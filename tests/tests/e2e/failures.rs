@@ -15,6 +15,12 @@ fn as_nobody(capabilities: CapabilitySet, args: &str) -> Finished {
     let copy = directory.path().join("tracer");
     std::fs::copy(machine::binary("tracer"), &copy).unwrap();
     let drop_privileges = move || {
+        // As the service's unit does, for kernels before 5.11.
+        let unlimited = rustix::process::Rlimit {
+            current: None,
+            maximum: None,
+        };
+        let _ = rustix::process::setrlimit(rustix::process::Resource::Memlock, unlimited);
         process::set_keep_capabilities(true)?;
         process::set_thread_uid(Uid::from_raw(65534))?;
         let sets = CapabilitySets {
@@ -80,11 +86,40 @@ fn tracefs_is_not_needed_and_btf_is() {
 }
 
 #[test]
-fn an_old_kernel_is_named() {
-    let mut command = tracer::command("run");
+fn a_kernel_is_not_judged_by_its_version() {
+    let _alone = exclusive();
+    let mut command = tracer::command("run --count 1 --interval 50ms");
     // SAFETY: the closure makes one system call, after which uname says 2.6.
     unsafe { command.pre_exec(|| Ok(_ = libc::personality(libc::UNAME26 as _))) };
-    Finished::of(&mut command).assert_refused(1, "too old: boot 5.15 or later");
+    assert_eq!(Finished::of(&mut command).dumps().len(), 1);
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn at_debians_default_policy_the_true_remedy_is_named() {
+    let _policy = machine::Setting::change("/proc/sys/kernel/perf_event_paranoid", "3");
+    let two = CapabilitySet::BPF | CapabilitySet::PERFMON;
+    let dumps = as_nobody(two, "run --count 1 --interval 50ms").dumps();
+    let reason = dumps[0]["health"]["unavailable"]["task-clock"]
+        .as_str()
+        .unwrap();
+    assert!(
+        reason.contains("is 3, at which it takes CAP_SYS_ADMIN"),
+        "{reason}"
+    );
+    as_nobody(two, "stat -d 1").assert_refused(1, "it takes CAP_SYS_ADMIN");
+    let profile = as_nobody(two, "offcpu -U -o - -- sleep 0.5");
+    if profile.stderr.contains("stacks need the BPF of") {
+        return profile.assert_refused(1, "`tracer run --blame` works without them");
+    }
+    assert!(
+        total(profile.json_lines()[0].rows("stacks"), "ns") >= 490 * MS,
+        "{profile:?}"
+    );
+    assert!(
+        profile.stderr.contains("it takes CAP_SYS_ADMIN"),
+        "{profile:?}"
+    );
 }
 
 #[test]
@@ -123,4 +158,39 @@ fn a_bad_flag_is_wrong_usage() {
     ] {
         finished(&format!("run {flags}")).assert_refused(2, words);
     }
+}
+
+#[test]
+fn the_maps_are_not_counted_twice() {
+    let _alone = exclusive();
+    let own = |threads: u32| {
+        let dumps = finished(&format!(
+            "run --count 1 --interval 50ms --max-threads {threads}"
+        ))
+        .dumps();
+        ["rss_bytes", "kernel_memory_bytes"].map(|figure| dumps[0]["self"].n(figure))
+    };
+    let ([small_rss, small_maps], [large_rss, large_maps]) = (own(1000), own(100_000));
+    assert!(large_maps > small_maps + (50 << 20));
+    assert!(
+        large_rss < small_rss + (10 << 20),
+        "{small_rss} and {large_rss}"
+    );
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_memory_limit_that_is_too_small_is_named_with_the_flag_that_helps() {
+    let cgroup = machine::Cgroup::create("/small");
+    std::fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory").unwrap();
+    cgroup.write("memory.max", "48M");
+    let run = |flags| {
+        with_private_mounts(&format!(
+            "echo $$ > /sys/fs/cgroup/small/cgroup.procs; exec $0 run --count 1 --interval 50ms {flags}"
+        ))
+    };
+    let refused = run("--max-threads 100000");
+    refused.assert_refused(1, "cgroup /small has a memory limit of 48.0 MiB");
+    refused.assert_refused(1, "--max-threads");
+    assert_eq!(run("--max-threads 1000").dumps().len(), 1);
 }

@@ -61,6 +61,10 @@ fn a_worker_that_execs_leaves_one_process_under_the_new_name() {
     assert_eq!(rows.iter().filter(|row| row["exited"] == true).count(), 1);
 
     let threads = dumps.iter().flat_map(|dump| dump.rows("threads"));
+    for thread in dumps[0].rows("threads") {
+        let mut last = threads.clone().filter(|row| row["tid"] == thread["tid"]);
+        assert_eq!(last.next_back().unwrap()["exited"], true, "{thread}");
+    }
     let new: Vec<_> = threads.filter(|row| row["comm"] == "sleep").collect();
     assert_eq!(new.last().unwrap()["tid"], worker.pid);
     assert!(total(&new, "sleep_ns") + total(&new, "unknown_ns") >= 450 * MS);

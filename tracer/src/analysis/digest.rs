@@ -62,6 +62,13 @@ impl Digest {
         self.keeps_moments = true;
     }
 
+    /// How many rows the totals of a host have so far.
+    pub fn row_count(&self, host: &str) -> usize {
+        self.hosts
+            .get(host)
+            .map_or(0, |host| host.totals.row_count())
+    }
+
     /// How rows are grouped, if that is settled.
     pub fn by(&self) -> Option<By> {
         self.selection.by
@@ -148,6 +155,8 @@ fn add_beside(total: &mut Interval, mut part: Interval, host: &Name) {
     total.cpus.append(&mut part.cpus);
     total.processes.append(&mut part.processes);
     total.threads.append(&mut part.threads);
+    // Another host's threads are all others.
+    part.health.lost.new_threads = part.health.lost.threads;
     total.health.add(part.health);
     total.has_families |= part.has_families;
     total.end = total.end.max(part.end);

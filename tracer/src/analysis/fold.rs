@@ -61,6 +61,10 @@ impl Folds {
         drop_stray_threads(interval);
     }
 
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     /// Each fold as one row.
     pub fn into_rows(self) -> impl Iterator<Item = Process> {
         self.0.into_values().map(|fold| Process {

@@ -58,6 +58,10 @@ impl Totals {
         }
     }
 
+    pub fn row_count(&self) -> usize {
+        self.processes.len() + self.threads.len() + self.folds.len()
+    }
+
     /// Whether some processes have lost their own rows.
     pub fn has_folded(&self) -> bool {
         self.folds.iter().next().is_some()

@@ -12,6 +12,9 @@ use crate::output::units::between;
 use crate::source::perf::{self, Reader};
 use crate::source::stored::{self, Account, Archive, Kind, Stored};
 
+/// Far more than a host has alive at once. Those that exit are folded long before this.
+const MAX_ROWS: usize = 640_000;
+
 /// A part of a recording.
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Time")]
@@ -132,6 +135,8 @@ fn read_dumps(
                 by.word()
             );
         }
+        let rows = digest.row_count(&interval.origin.host);
+        ensure!(rows <= MAX_ROWS, "one host has over the limit of {MAX_ROWS} processes and threads: narrow the report with --since and --until");
         digest.add(interval);
         Ok(())
     })?;

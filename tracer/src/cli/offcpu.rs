@@ -193,6 +193,13 @@ impl Args {
                 .sleepers
                 .retain(|sleeper| self.state.contains(&sleeper.state));
         }
+        let lost = profile.health.lost;
+        if lost.stacks + lost.call_sites > 0 {
+            crate::say(format_args!(
+                "tracer: warning: there was no room for {} stacks, so their time is under other stacks or under none: select fewer threads",
+                lost.stacks + lost.call_sites
+            ));
+        }
         for reason in profile.health.unavailable.values() {
             crate::say(format_args!("tracer: warning: {reason}"));
         }

@@ -78,7 +78,7 @@ impl Sampler {
         let mut live = Live::attach(options, selection)?;
         targets::check_ids(selection, &live.living().collect())?;
         targets::check_cgroups(selection, &live.begin()?.processes)?;
-        live.plan(&schedule);
+        live.plan(&schedule)?;
         Ok(Self {
             live,
             stop,
@@ -107,9 +107,9 @@ impl Sampler {
                 Some(status)
             }
         };
-        self.live.end_now();
+        self.live.end_now()?;
         let mut interval = self.live.collect()?;
-        self.live.plan(&self.schedule);
+        self.live.plan(&self.schedule)?;
         self.intervals += 1;
 
         self.lineage.mark(&mut interval);

@@ -86,7 +86,7 @@ pub enum Unavailable {
     #[error("this machine does not support the event")]
     Unsupported,
     /// The kernel's policy forbids it.
-    #[error("not permitted: grant CAP_PERFMON, or lower kernel.perf_event_paranoid")]
+    #[error("not permitted: {}", crate::host::perf_policy::remedy())]
     NotPermitted,
     /// The event belongs to a processor package or a device.
     #[error("it counts for the whole machine, not for a thread")]

@@ -7,15 +7,20 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::unix::fs::symlink;
 use std::path::{Component, Path};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use foldhash::HashMap;
 use tempfile::TempDir;
 
+use super::impatient::Impatient;
 use super::script_line::{Branch, Line};
 use super::span::{Ending, Origin, Span, Tally};
 use crate::source::perf::maps::{FileKind, MappedFile};
 use crate::source::perf::metadata::AuxTrace;
+
+/// perf can spin for ever on a damaged trace.
+const MAX_SILENCE: Duration = Duration::from_secs(30);
 
 /// The decoder walks the code, so it is given exactly the files that were found and checked here.
 pub(super) struct Decoder {
@@ -136,7 +141,11 @@ impl Decoder {
             .stderr(remarks.try_clone()?)
             .spawn()
             .context("cannot run perf, which decodes Intel PT and CoreSight traces: install linux-perf (Debian), linux-tools (Ubuntu) or perf (Fedora)")?;
-        let mut lines = BufReader::new(perf.stdout.take().expect("it was piped")).split(b'\n');
+        let mut lines = BufReader::new(Impatient(
+            perf.stdout.take().expect("it was piped"),
+            MAX_SILENCE,
+        ))
+        .split(b'\n');
         let streamed =
             lines.try_for_each(|line| visit(Line::parse(&String::from_utf8_lossy(&line?))));
         if streamed.is_err() {

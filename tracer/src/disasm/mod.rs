@@ -9,6 +9,7 @@ mod code;
 mod engine;
 mod filter;
 mod flow;
+mod impatient;
 mod locate;
 mod notes;
 pub(crate) mod script_line;

@@ -87,6 +87,8 @@ impl Totals {
             .for_each(|figures| figures.blame = None);
         interval.threads.clear();
         let processes = mem::take(&mut interval.processes);
+        // The counter must go on rising while any thread has no slot, or its alert would end.
+        interval.health.lost.new_threads = interval.health.lost.threads;
         self.rest.extend(interval);
         let now_ns = self.rest.length_ns;
 

@@ -1,4 +1,4 @@
-//! The cgroup file systems: where they are mounted, and the CPU quotas in them.
+//! The cgroup file systems: where they are mounted, and the limits in them.
 
 use std::fs;
 use std::path::Path;
@@ -42,4 +42,30 @@ impl Bandwidth {
                 .find_map(|line| line.strip_prefix("nr_throttled ")?.parse().ok())?,
         })
     }
+}
+
+/// The least memory limit on this process's cgroup or above it, in bytes, and the cgroup that has it.
+pub fn memory_limit() -> Option<(u64, String)> {
+    let mount = hierarchy("memory")?;
+    let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let own = |wanted: &str| {
+        memberships.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            controllers
+                .split(',')
+                .any(|name| name == wanted)
+                .then_some(path)
+        })
+    };
+    let paths = Path::new(own("memory").or_else(|| own(""))?)
+        .ancestors()
+        .filter_map(Path::to_str);
+    let limit = |path: &str| {
+        let read = |name| fs::read_to_string(format!("{mount}{path}/{name}"));
+        let text = read("memory.max")
+            .or_else(|_| read("memory.limit_in_bytes"))
+            .ok()?;
+        Some((text.trim().parse().ok()?, path.to_owned()))
+    };
+    paths.filter_map(limit).min()
 }

@@ -87,6 +87,15 @@ impl Figures {
             })
     }
 
+    /// Whether the states make up the time alive, as far as they were measured.
+    pub fn adds_up(&self) -> bool {
+        let sum = Field::STATES.iter().try_fold(0, |sum: u64, &state| {
+            Some(sum.saturating_add(self.get(state)?))
+        });
+        sum.zip(self.get(Field::Alive))
+            .is_none_or(|(sum, alive_ns)| sum == alive_ns)
+    }
+
     /// Run-queue time that no quota caused.
     pub fn contended_ns(&self) -> u64 {
         (self.or_zero(Field::Runqueue)).saturating_sub(self.or_zero(Field::Throttled))

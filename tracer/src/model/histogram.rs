@@ -13,14 +13,6 @@ pub struct Histogram {
 impl Histogram {
     /// Adds the waits that the state machine counted.
     pub fn add_waits(&mut self, waits: &[u32; BUCKETS], max_ns: u64) {
-        let Some(longest) = waits.iter().rposition(|&count| count > 0) else {
-            return;
-        };
-        // If the reader is held up while it publishes a cut, the last interval's maximum may stay.
-        let max_ns = match longest {
-            last if last == BUCKETS - 1 => max_ns,
-            bucket => max_ns.min(bucket_bound_ns(bucket) - 1),
-        };
         self.max_ns = self.max_ns.max(max_ns);
         for (bucket, &count) in waits.iter().enumerate() {
             let mut bound_ns = bucket_bound_ns(bucket);
@@ -91,14 +83,6 @@ mod tests {
         histogram.add(&of(&[5_000_000]));
         assert_eq!(histogram.percentile_ns(99), 4096);
         assert_eq!(histogram.percentile_ns(100), 5_000_000);
-    }
-
-    #[test]
-    fn a_maximum_left_from_an_earlier_interval_is_held_to_the_longest_bucket() {
-        let (mut waits, mut histogram) = ([0; BUCKETS], Histogram::default());
-        waits[bucket_of(100_000)] = 1;
-        histogram.add_waits(&waits, 7_000_000);
-        assert_eq!(histogram.max_ns, 131_071);
     }
 
     #[test]

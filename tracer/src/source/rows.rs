@@ -108,6 +108,23 @@ impl Rows {
         }
     }
 
+    /// Adds a last row, with no time, for a tid that the thread of `share` had until this interval.
+    pub fn end_thread(&mut self, share: &Share, tid: Tid, comm: &Name) {
+        self.add(&Share {
+            tid,
+            comm,
+            is_new: false,
+            state: ThreadState {
+                state: State::DEAD,
+                ns: 0,
+                is_estimate: false,
+            },
+            totals: &Totals::default(),
+            extras: None,
+            ..*share
+        });
+    }
+
     /// Ends the interval, and returns its rows.
     pub fn finish(&mut self) -> (Vec<Process>, Vec<Thread>) {
         self.leaderless.clear();

@@ -8,8 +8,10 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 
+use super::clock_steps::ClockSteps;
 use super::{Frame, name, repair};
 use crate::output::destination::hand_to_sudo_user;
+use crate::output::units::{counted, duration};
 use crate::say;
 
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +44,7 @@ pub struct Directory {
     current: Option<Current>,
     /// Until this time has come or this many bytes are added, no file is due to be deleted.
     slack: (SystemTime, u64),
+    clock_steps: ClockSteps,
 }
 
 impl Directory {
@@ -52,6 +55,7 @@ impl Directory {
             limits,
             current: None,
             slack: (SystemTime::UNIX_EPOCH, 0),
+            clock_steps: ClockSteps::new(),
         };
         let listing = directory.own_files();
         if let Some(last) = listing
@@ -124,14 +128,18 @@ impl Directory {
 
     /// Deletes the files that are too old, and the oldest of those that are too many.
     fn make_room(&mut self, bytes: u64, spared: Option<&Path>) {
+        // A step after this reading can't make it wrong, and one before it is noticed next.
         let now = SystemTime::now();
+        if self.follow_clock_step() {
+            return self.make_room(bytes, spared);
+        }
         if now < self.slack.0 && bytes <= self.slack.1 {
             self.slack.1 -= bytes;
             return;
         }
         let files = self.own_files().unwrap_or_default();
         let mut total = bytes + files.iter().map(|file| file.bytes).sum::<u64>();
-        let mut next_expiry = now + self.limits.kept_time;
+        let (mut next_expiry, mut expired) = (now + self.limits.kept_time, 0);
         for file in files
             .iter()
             .filter(|file| Some(file.path.as_path()) != spared)
@@ -148,8 +156,40 @@ impl Directory {
                 ));
             }
             total -= file.bytes;
+            expired += u64::from(now >= expiry);
+        }
+        // In the usual course they expire one by one.
+        if expired > 1 {
+            say(format_args!(
+                "tracer: deleted {} that the clock says are older than --keep",
+                counted(expired, "file")
+            ));
         }
         self.slack = (next_expiry, self.limits.kept_bytes.saturating_sub(total));
+    }
+
+    /// Moves the files' times along with a step of the clock, so that they keep their ages.
+    fn follow_clock_step(&mut self) -> bool {
+        let Some(step) = self.clock_steps.take() else {
+            return false;
+        };
+        let way = if step.to < step.from {
+            "back"
+        } else {
+            "forward"
+        };
+        let size = duration(step.size().as_nanos().try_into().unwrap_or(u64::MAX));
+        say(format_args!(
+            "tracer: warning: the clock was stepped {way} by {size}. The files in {} keep their ages",
+            self.path.display()
+        ));
+        for file in self.own_files().unwrap_or_default() {
+            if let Some(time) = step.apply(file.modified) {
+                let _ = open(&file.path).and_then(|file| file.set_modified(time));
+            }
+        }
+        self.slack = (SystemTime::UNIX_EPOCH, 0);
+        true
     }
 
     /// The oldest first.

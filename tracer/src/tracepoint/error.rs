@@ -73,12 +73,12 @@ pub enum Error {
     Recording(Box<dyn std::error::Error + Send + Sync>),
 }
 
-fn advice(error: &io::Error) -> &'static str {
+fn advice(error: &io::Error) -> String {
     match error.raw_os_error() {
-        Some(libc::EACCES | libc::EPERM) => " (it takes root or CAP_PERFMON)",
+        Some(libc::EACCES | libc::EPERM) => format!(" ({})", crate::host::perf_policy::remedy()),
         Some(libc::EMFILE) => {
-            " (each tracepoint takes a descriptor on each CPU: raise `ulimit -n`)"
+            " (each tracepoint takes a descriptor on each CPU: raise `ulimit -n`)".into()
         }
-        _ => "",
+        _ => String::new(),
     }
 }

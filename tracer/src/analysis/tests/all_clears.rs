@@ -155,6 +155,7 @@ fn what_is_wrong_with_the_input_is_said() {
         intervals: 5,
         duplicates: 2,
         damaged: 1,
+        unbalanced: 2,
         gaps: (0..4).map(|at| seam(at * 100, at * 100 + 10)).collect(),
         overlaps: vec![seam(0, 5)],
         top: Some(3),
@@ -172,6 +173,7 @@ fn what_is_wrong_with_the_input_is_said() {
         said[2..],
         [
             "Skipped 1 damaged line.",
+            "In 2 rows the states don't add up to the time alive: the dumps were changed or damaged.",
             "2 intervals came twice, and counted once.",
             "The dumps were written with --top 3, so totals lack the other rows.",
             "The dumps were written with --skip-idle, so sleep and alive times lack the intervals that a row slept through, and --tree can't follow a parent that only slept.",

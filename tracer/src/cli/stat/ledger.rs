@@ -39,7 +39,7 @@ impl Ledger {
     pub fn begin(&mut self) -> Result<()> {
         if let Ok(live) = &mut self.live {
             live.begin()?;
-            live.plan(&ENDLESS);
+            live.plan(&ENDLESS)?;
         }
         Ok(())
     }
@@ -64,9 +64,9 @@ impl Ledger {
             Ok(live) => live,
             Err(reason) => return Ok(Err(reason.clone())),
         };
-        live.end_now();
+        live.end_now()?;
         let mut interval = live.collect()?;
-        live.plan(&ENDLESS);
+        live.plan(&ENDLESS)?;
         analysis::select_ids(&mut interval, &self.selection);
         analysis::narrow(&mut interval, &self.selection);
         Ok(Ok(interval))

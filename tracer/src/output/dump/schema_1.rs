@@ -204,12 +204,25 @@ pub struct Health<'a> {
 struct Lost {
     /// Threads that had no slot for some of the interval. Raise `--max-threads`.
     threads: u64,
+    /// Those of them that were born in it. The others were counted in the interval before too.
+    #[serde(skip_serializing_if = "is_zero")]
+    new_threads: u64,
     /// Exits that the kernel didn't deliver, or whose rows a stuck output had no room for.
     exits: u64,
     /// Changes of state that the kernel didn't deliver. What they hid is in `unknown_ns`.
     transitions: u64,
     /// Times the kernel skipped a hook because it was already running.
     recursion_misses: u64,
+    /// In a profile: stacks that were dropped, since they came faster than they were read.
+    #[serde(skip_serializing_if = "is_zero")]
+    stacks: u64,
+    /// In a profile: switches that got no stack, since the map of call sites was full.
+    #[serde(skip_serializing_if = "is_zero")]
+    call_sites: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl<'a> Dump<'a> {
@@ -373,6 +386,9 @@ impl<'a> Health<'a> {
             complete: health.is_complete(),
             lost: Lost {
                 threads: health.lost.threads,
+                new_threads: health.lost.new_threads,
+                stacks: health.lost.stacks,
+                call_sites: health.lost.call_sites,
                 exits: health.lost.exits,
                 transitions: health.lost.transitions,
                 recursion_misses: health.lost.recursion_misses,

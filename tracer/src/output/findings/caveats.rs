@@ -36,6 +36,9 @@ pub fn caveats(report: &Report, account: &Account) -> Vec<String> {
         seams(&account.overlaps, "overlap", "where two runs both count"),
         (account.damaged > 0)
             .then(|| format!("Skipped {}.", counted(account.damaged, "damaged line"))),
+        (account.unbalanced > 0).then(|| {
+            format!("In {} the states don't add up to the time alive: the dumps were changed or damaged.", counted(account.unbalanced, "row"))
+        }),
         (account.duplicates > 0).then(|| {
             format!(
                 "{} came twice, and counted once.",

@@ -1,15 +1,18 @@
 //! Reads each thread's blame, and makes it add up to the ledger's times.
 
 use std::collections::HashMap;
+use std::mem::offset_of;
 
 use anyhow::Result;
 use bytemuck::Zeroable;
-use tracer_common::blame::{CpuLog, Epoch, Owner, SYSCALLS, SleepKind, Tally, ThreadBlame};
+use tracer_common::blame::{
+    CpuLog, Epoch, Owner, SYSCALLS, SleepKind, Tally, ThreadBlame, ThrottledWait,
+};
 use tracer_common::{Ledger, State, Totals, Window};
 
 use super::program::Program;
 use crate::model::{Blame, Cause, Interval, Pid, Reason, Shares};
-use crate::sys::shared::SharedArray;
+use crate::sys::shared::{Place, SharedArray, place};
 
 const SLEEPS: [State; 3] = [State::SLEEP, State::BLOCKED, State::IOWAIT];
 
@@ -44,11 +47,7 @@ impl Blamer {
         waits.spend(Cause::Reason(Reason::Throttled), totals.throttled_ns);
         waits.spend_all(&epoch.waited_for);
         if ledger.state == State::RUNQUEUE && (ledger.cpu as usize) < self.logs.len() {
-            let from_ns = window.end_ns - open_ns.min(waits.left_ns);
-            let log = self.logs.read(ledger.cpu as usize);
-            log.divide(from_ns, window.end_ns, |owner, ns| {
-                waits.spend(cause(owner), ns)
-            });
+            self.divide_open_wait(ledger, window.end_ns - open_ns, window.end_ns, &mut waits);
         }
 
         let slept_ns = SLEEPS.iter().map(|state| totals.ns[state.index()]).sum();
@@ -62,7 +61,7 @@ impl Blamer {
         sleeps.spend_all(&epoch.woken_by);
 
         let (mut slept_on, mut left_ns) = (epoch.slept_on, slept_ns);
-        slept_on[thread.kind as usize % SleepKind::COUNT] += open_ns;
+        slept_on[usize::from(ledger.sleep_kind) % SleepKind::COUNT] += open_ns;
         for ns in &mut slept_on {
             *ns = left_ns.min(*ns);
             left_ns -= *ns;
@@ -73,6 +72,36 @@ impl Blamer {
             waited_for: waits.close(),
             woken_by: sleeps.close(),
             slept_on,
+        }
+    }
+
+    fn divide_open_wait(&self, ledger: &Ledger, from_ns: u64, to_ns: u64, waits: &mut Budget) {
+        // The slices that this points to were stored before it.
+        let newest = self.logs.get(ledger.cpu as usize, place!(CpuLog, newest));
+        let mut log = self.logs.read(ledger.cpu as usize);
+        log.newest = newest;
+        if waits.left_ns >= to_ns - from_ns {
+            return log.divide(from_ns, to_ns, |owner, _, ns| waits.spend(cause(owner), ns));
+        }
+        let mut wait = ThrottledWait::new(ledger.quota.queue, waits.left_ns);
+        log.divide(from_ns, to_ns, |owner, tag, ns| {
+            waits.spend(cause(owner), wait.own(tag, ns))
+        });
+        log.divide(from_ns, to_ns, |owner, tag, ns| {
+            waits.spend(cause(owner), wait.foreign(owner, tag, ns))
+        });
+    }
+
+    /// Frees an epoch that began at a cut which was taken back, so that it doesn't push the present one out.
+    /// What it held becomes `other`.
+    pub fn discard_after(&self, slot: usize, start_ns: u64) {
+        const FIRST: usize = offset_of!(ThreadBlame, epochs);
+        let start = |epoch: usize| {
+            let offset = FIRST + epoch * size_of::<Epoch>() + offset_of!(Epoch, start_ns);
+            Place::new(offset, |blame: &ThreadBlame| &blame.epochs[0].start_ns)
+        };
+        for epoch in (0..2).filter(|&epoch| self.threads.get(slot, start(epoch)) > start_ns) {
+            self.threads.set(slot, start(epoch), 0);
         }
     }
 

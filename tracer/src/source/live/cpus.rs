@@ -1,6 +1,7 @@
 //! Reads the CPUs' ledgers.
 
 use tracer_common::abi::CpuSlot;
+use tracer_common::snapshot::{self, Reader};
 use tracer_common::{CpuCursor, CpuLedger, CpuState};
 
 use crate::model::Cpu;
@@ -24,12 +25,7 @@ impl Cpus {
 
     /// A CPU's ledger as of the cut at `end_ns`.
     fn ledger(&self, cpu: usize, end_ns: u64) -> CpuLedger {
-        let live = self.slots.get(cpu, place!(CpuSlot, ledger));
-        if self.slots.get(cpu, place!(CpuSlot, saved_at_ns)) == end_ns {
-            self.slots.get(cpu, place!(CpuSlot, saved))
-        } else {
-            live
-        }
+        snapshot::read_at(&OneCpu(&self.slots, cpu), end_ns)
     }
 
     /// Since when a CPU had been idle at the cut, if it was.
@@ -54,5 +50,21 @@ impl Cpus {
             })
         };
         possible.filter_map(row).collect()
+    }
+}
+
+struct OneCpu<'a>(&'a SharedArray<CpuSlot>, usize);
+
+impl Reader<CpuLedger> for OneCpu<'_> {
+    fn live(&self) -> CpuLedger {
+        self.0.get(self.1, place!(CpuSlot, ledger))
+    }
+
+    fn stamp_ns(&self) -> u64 {
+        self.0.get(self.1, place!(CpuSlot, saved_at_ns))
+    }
+
+    fn copy(&self) -> CpuLedger {
+        self.0.get(self.1, place!(CpuSlot, saved))
     }
 }

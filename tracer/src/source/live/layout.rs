@@ -24,6 +24,8 @@ pub struct Kernel {
     /// The reason for each figure that this kernel can't give, by the figure's name.
     pub unavailable: BTreeMap<String, String>,
     pub has_hotplug: bool,
+    /// Whether it has `bpf_task_pt_regs`, the newest helper that the usual object calls.
+    pub has_typed_helpers: bool,
 }
 
 impl Kernel {
@@ -44,6 +46,9 @@ impl Kernel {
         Ok(Self {
             layout,
             unavailable,
+            has_typed_helpers: btf
+                .enum_value("bpf_func_id", "BPF_FUNC_task_pt_regs")
+                .is_some(),
             has_hotplug: btf.argument_count("cpuhp_exit").is_some(),
         })
     }
@@ -137,10 +142,12 @@ fn layout(btf: &Btf, cpu_is_on_v1: bool) -> Result<Layout> {
     let css_set_cpu = find("css_set.subsys")
         .zip(cpu_subsystem)
         .filter(|_| cpu_is_on_v1);
+    // THREAD_SIZE, in a kernel without KASAN.
+    let stack_bytes = rustix::param::page_size().max(16 << 10) as u32;
     let switch_arguments = btf.argument_count("sched_switch");
 
     Ok(Layout {
-        task_state: task("__state")?,
+        task_state: task("__state").or_else(|_| task("state"))?,
         task_on_cpu: task("on_cpu")?,
         task_cpu: task("thread_info.cpu").or_else(|_| task("cpu"))?,
         task_pid: task("pid")?,
@@ -159,6 +166,8 @@ fn layout(btf: &Btf, cpu_is_on_v1: bool) -> Result<Layout> {
         task_in_iowait: bit("task_struct.in_iowait"),
         task_frozen: bit("task_struct.frozen"),
         task_flags: task("flags")?,
+        task_stack: task("stack")?,
+        stack_pt_regs: stack_bytes - btf.size_of("pt_regs").with_context(|| missing("pt_regs"))?,
         task_is_compat: flag(COMPAT_FLAG),
         pt_regs_system_call: register(["orig_ax", "syscallno"], 0)?,
         pt_regs_first_argument: register(["di", "orig_x0"], 0)?,

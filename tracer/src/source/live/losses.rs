@@ -36,9 +36,11 @@ impl LossMeter {
         );
         let lost = Lost {
             threads: self.slotless + now.refused_births - self.last.refused_births,
+            new_threads: now.refused_births - self.last.refused_births,
             exits: now.exits - self.last.exits,
             transitions: now.transitions - self.last.transitions,
             recursion_misses: misses.saturating_sub(self.recursion_misses),
+            ..Lost::default()
         };
         (self.last, self.recursion_misses) = (now, misses);
         if lost.threads > 0 {

@@ -21,14 +21,15 @@ mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{MapData, RingBuf};
-use aya::programs::ProgramError;
 use tokio::io::unix::AsyncFd;
 use tracer_common::Window;
-use tracer_common::abi::{Config, Control};
+use tracer_common::abi::{Config, Control, Losses};
+use tracer_common::snapshot::{self, NOTICE_NS, OPEN_END_NS, Publisher};
 
 use self::blame::Blamer;
 use self::cgroups::Cgroups;
@@ -53,10 +54,6 @@ use crate::sys::shared::{SharedArray, place};
 use crate::sys::{heap, readiness};
 
 pub const DEFAULT_MAX_THREADS: u32 = 40_000;
-/// A cut is published at least this far ahead, so that every hook sees it in time.
-const NOTICE_NS: u64 = 250_000;
-/// The end of a window that has none yet.
-const OPEN_END_NS: u64 = u64::MAX;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -127,6 +124,7 @@ impl Live {
                 .map_or(0, |list| list.events.len() as u32),
             counters_have_times: 1,
             blame: options.blame.into(),
+            orders_stores: cfg!(target_arch = "x86_64").into(),
             stacks: options.stacks,
             shortest_span_us: options
                 .shortest_span
@@ -135,19 +133,10 @@ impl Live {
                 .unwrap_or(u32::MAX),
             sleep_kinds: blame::sleep_kinds(),
         };
+        requirements::fits_in_memory(&config)?;
         let cpus = aya::util::nr_cpus().map_err(|(_, error)| error);
         let cpus = cpus.context("can't count the CPUs: mount /sys")?;
-        let mut program = Program::attach(&kernel, &config, cpus as u32);
-        // Some verifiers refuse the helper that gives a counter's times.
-        if program
-            .as_ref()
-            .is_err_and(|error| error.is::<ProgramError>())
-            && config.counters > 0
-        {
-            config.counters_have_times = 0;
-            program = Program::attach(&kernel, &config, cpus as u32);
-        }
-        let mut program = program?;
+        let mut program = Program::attach(&kernel, &mut config, cpus as u32)?;
         heap::trim();
 
         let control: SharedArray<Control> = program.share("CONTROL")?;
@@ -181,7 +170,7 @@ impl Live {
             control,
             clock,
         };
-        live.publish(OPEN_END_NS);
+        live.set_end(OPEN_END_NS);
         live.flush()?;
         live.spared_cpus.clone_from(&options.spared_cpus);
         live.losses.take_census(&mut live.program, &live.control)?;
@@ -226,7 +215,7 @@ impl Live {
 
     /// Starts the first interval. What it returns tells who is there, and has no useful figures.
     pub fn begin(&mut self) -> Result<Interval> {
-        self.end_now();
+        self.end_now()?;
         self.threads.began_ns = self.window.end_ns;
         self.collect()
     }
@@ -240,8 +229,8 @@ impl Live {
         self.threads.slots.used()
     }
 
-    pub(super) fn lost_samples(&self) -> u64 {
-        self.control.get(0, place!(Control, losses.samples))
+    pub(super) fn losses(&self) -> Losses {
+        self.control.get(0, place!(Control, losses))
     }
 
     /// The time that the collected intervals cover.
@@ -250,24 +239,29 @@ impl Live {
     }
 
     /// Sets the end of the present interval.
-    pub fn plan(&mut self, schedule: &Schedule) {
+    pub fn plan(&mut self, schedule: &Schedule) -> Result<()> {
         let began_ns = self.threads.began_ns;
-        let soonest = Duration::from_nanos(self.clock.now_ns() + NOTICE_NS - began_ns);
-        self.publish(began_ns + schedule.next_end(soonest).as_nanos() as u64);
+        let on_grid = |soonest_ns: u64| {
+            began_ns
+                + schedule
+                    .next_end(Duration::from_nanos(soonest_ns - began_ns))
+                    .as_nanos() as u64
+        };
+        snapshot::publish_cut(self, on_grid).map(drop)
     }
 
     /// Brings the end of the present interval forward to now.
-    pub fn end_now(&mut self) {
-        let soonest_ns = self.clock.now_ns() + NOTICE_NS;
-        let is_planned = self.window.end_ns > self.window.start_ns;
-        if !is_planned || soonest_ns < self.window.end_ns {
-            self.publish(soonest_ns);
+    pub fn end_now(&mut self) -> Result<()> {
+        let planned_ns = Some(self.window.end_ns).filter(|&ns| ns > self.window.start_ns);
+        if planned_ns.is_none_or(|ns| self.clock.now_ns() + NOTICE_NS < ns) {
+            // If the planned cut passes meanwhile, hooks may act on it, so it must be taken back in full.
+            self.set_end(OPEN_END_NS);
+            if planned_ns.is_some_and(|ns| ns <= self.clock.now_ns()) {
+                self.recover()?;
+            }
+            snapshot::publish_cut(self, |soonest_ns| soonest_ns)?;
         }
-    }
-
-    fn publish(&mut self, end_ns: u64) {
-        self.window.end_ns = end_ns;
-        self.control.set(0, place!(Control, window.end_ns), end_ns);
+        Ok(())
     }
 
     /// Waits for the end of the present interval, and frees dead threads' slots meanwhile.
@@ -331,6 +325,26 @@ impl Live {
             .possible()
             .filter(|cpu| !self.spared_cpus.contains(cpu));
         cpus.try_for_each(|cpu| self.program.request("flush", 0, Some(cpu)))
+    }
+}
+
+impl Publisher for Live {
+    type Error = anyhow::Error;
+
+    fn now_ns(&mut self) -> u64 {
+        self.clock.now_ns()
+    }
+
+    fn set_end(&mut self, end_ns: u64) {
+        self.window.end_ns = end_ns;
+        self.control.set(0, place!(Control, window.end_ns), end_ns);
+        fence(Ordering::SeqCst);
+    }
+
+    fn recover(&mut self) -> Result<()> {
+        self.flush()?;
+        self.threads.recover(self.window.start_ns);
+        Ok(())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Measures the loader itself.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
@@ -18,6 +18,9 @@ pub struct Meter {
     cpu_ns: u64,
     statm: File,
     kernel_memory_bytes: u64,
+    /// The resident bytes that are files or maps, when they were last looked into, and the maps' part.
+    shared_bytes: u64,
+    mapped_bytes: u64,
 }
 
 impl Meter {
@@ -35,6 +38,8 @@ impl Meter {
             cpu_ns: 0,
             statm: File::open("/proc/self/statm").context("can't read /proc/self: mount /proc")?,
             kernel_memory_bytes,
+            shared_bytes: 0,
+            mapped_bytes: 0,
         })
     }
 
@@ -59,10 +64,43 @@ impl Meter {
         })
     }
 
-    fn rss_bytes(&self) -> Result<u64> {
+    /// Without the maps, which are counted as kernel memory. From Linux 6.17 they are in the RSS too.
+    fn rss_bytes(&mut self) -> Result<u64> {
         let mut text = [0; 256];
         let length = self.statm.read_at(&mut text, 0)?;
-        let pages = str::from_utf8(&text[..length])?.split(' ').nth(1);
-        Ok(pages.unwrap_or_default().parse::<u64>()? * rustix::param::page_size() as u64)
+        let mut sizes = str::from_utf8(&text[..length])?.split(' ').skip(1);
+        let mut next = || {
+            anyhow::Ok(
+                sizes.next().unwrap_or_default().parse::<u64>()?
+                    * rustix::param::page_size() as u64,
+            )
+        };
+        let (resident_bytes, shared_bytes) = (next()?, next()?);
+        // Reading smaps walks the page tables, so it is done only when the answer may have changed.
+        if shared_bytes.abs_diff(self.shared_bytes) > 256 << 10 {
+            self.shared_bytes = shared_bytes;
+            let smaps = fs::read("/proc/self/smaps")?;
+            self.mapped_bytes =
+                resident_bytes.saturating_sub(bytes_besides_maps(&String::from_utf8_lossy(&smaps)));
+        }
+        Ok(resident_bytes.saturating_sub(self.mapped_bytes))
     }
+}
+
+/// smaps has the maps' pages on every kernel, even where statm doesn't.
+fn bytes_besides_maps(smaps: &str) -> u64 {
+    let (mut is_map, mut kib) = (false, 0);
+    for line in smaps.lines() {
+        is_map |= line.ends_with("anon_inode:bpf-map");
+        if let Some(size) = line.strip_prefix("Rss:")
+            && !std::mem::take(&mut is_map)
+        {
+            kib += size
+                .trim_end_matches("kB")
+                .trim()
+                .parse::<u64>()
+                .unwrap_or(0);
+        }
+    }
+    kib << 10
 }

@@ -5,19 +5,23 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Map, MapData};
 use aya::programs::{
     BtfTracePoint, Iter, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun,
 };
 use aya::{Btf, Ebpf, EbpfLoader};
 use bytemuck::Pod;
+use rustix::process::{Resource, Rlimit, setrlimit};
 use tracer_common::abi::{ABSENT, Config};
 
 use super::layout::Kernel;
+use super::requirements;
 use crate::sys::shared::SharedArray;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/tracer.bpf.o");
+
+static OLD_KERNELS_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/old-kernels.bpf.o");
 
 /// Each is named after its tracepoint.
 const HOOKS: [&str; 8] = [
@@ -38,6 +42,13 @@ const BLAME_HOOKS: [&str; 6] = [
     "timer_expire_entry",
     "timer_expire_exit",
 ];
+/// For blame, where the BTF doesn't say where `preempt_count` is.
+const INTERRUPT_HOOKS: [&str; 4] = [
+    "irq_handler_entry",
+    "irq_handler_exit",
+    "softirq_entry",
+    "softirq_exit",
+];
 const MAX_SITES: u32 = 1 << 17;
 const SAMPLE_RING_BYTES: u32 = 64 << 20;
 const REQUESTS: [&str; 3] = ["calibrate", "flush", "read_quota"];
@@ -48,11 +59,55 @@ pub struct Program {
     /// The fdinfo of each attached hook.
     hook_infos: Vec<File>,
     pub memory_bytes: u64,
+    /// Whether this is the object for old kernels.
+    pub is_old: bool,
 }
 
 impl Program {
+    /// Attaches the best that the kernel takes. A version number says little of that, so this tries.
+    ///
     /// The hooks do nothing until a window is published.
-    pub fn attach(kernel: &Kernel, config: &Config, cpus: u32) -> Result<Self> {
+    pub fn attach(kernel: &Kernel, config: &mut Config, cpus: u32) -> Result<Self> {
+        // Before 5.11 maps count against this limit. Where it can't be raised, it may be enough.
+        let _ = setrlimit(
+            Resource::Memlock,
+            Rlimit {
+                current: None,
+                maximum: None,
+            },
+        );
+        let mut refusal = None;
+        for is_old in [false, true]
+            .into_iter()
+            .filter(|&is_old| is_old || kernel.has_typed_helpers)
+        {
+            if is_old && config.stacks != 0 {
+                break;
+            }
+            let mut first_error = None;
+            // Some verifiers refuse the helper that gives a counter's times.
+            for have_times in [1, 0]
+                .into_iter()
+                .take(1 + usize::from(config.counters > 0))
+            {
+                config.counters_have_times = have_times;
+                match Self::attach_object(kernel, config, cpus, is_old) {
+                    Err(error) if error.is::<ProgramError>() => {
+                        first_error = first_error.or(Some(error))
+                    }
+                    outcome => return outcome.map_err(requirements::explain),
+                }
+            }
+            refusal = refusal.or(first_error);
+        }
+        let no_stacks = "stacks need the BPF of Linux 5.15, or on arm64 of 5.18. `tracer run --blame` works without them";
+        Err(match refusal.map(requirements::explain) {
+            Some(error) if config.stacks != 0 => error.context(no_stacks),
+            refusal => refusal.unwrap_or(anyhow!(no_stacks)),
+        })
+    }
+
+    fn attach_object(kernel: &Kernel, config: &Config, cpus: u32, is_old: bool) -> Result<Self> {
         let mut loader = EbpfLoader::new();
         // The object has no relocations, and this frees the loader's own copy of the BTF.
         loader.btf(None);
@@ -78,10 +133,11 @@ impl Program {
         }
         let mut program = Self {
             ebpf: loader
-                .load(OBJECT)
+                .load(if is_old { OLD_KERNELS_OBJECT } else { OBJECT })
                 .context("can't create the kernel maps")?,
             hook_infos: Vec::new(),
             memory_bytes: 0,
+            is_old,
         };
         let maps = program.ebpf.maps().filter_map(|(_, map)| data(map));
         program.memory_bytes = maps.map(|map| memory_bytes(map.fd().as_fd())).sum();
@@ -92,7 +148,15 @@ impl Program {
             "cpuhp_exit" => kernel.has_hotplug,
             _ => true,
         };
-        let blame = BLAME_HOOKS.into_iter().filter(|_| config.blame != 0);
+        let lacks_preempt_count = [
+            kernel.layout.task_preempt_count,
+            kernel.layout.rq_to_preempt_count,
+        ] == [ABSENT; 2];
+        let interrupts = INTERRUPT_HOOKS.into_iter().filter(|_| lacks_preempt_count);
+        let blame = BLAME_HOOKS
+            .into_iter()
+            .chain(interrupts)
+            .filter(|_| config.blame != 0);
         let names = HOOKS
             .into_iter()
             .filter(exists)

@@ -1,14 +1,20 @@
 //! What the ledger needs of a machine, and what to do when it is missing.
 
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use rustix::thread::{CapabilitySet, capabilities};
+use tracer_common::Ledger;
+use tracer_common::abi::{ColdSlot, Config, CounterReading};
+use tracer_common::blame::ThreadBlame;
 
 use super::layout::BTF_PATH;
+use crate::host::cgroup;
+use crate::output::units::bytes;
 
-const OLDEST_KERNEL: (u32, u32) = (5, 15);
+const LOCKDOWN_PATH: &str = "/sys/kernel/security/lockdown";
 
 /// A check that answers with what it found, or with what to do.
 pub type Requirement = fn() -> Result<String>;
@@ -17,17 +23,59 @@ pub type Requirement = fn() -> Result<String>;
 pub const REQUIREMENTS: [(&str, Requirement); 3] =
     [("kernel", kernel), ("BTF", btf), ("privileges", privileges)];
 
+/// A version says little: RHEL 9 calls itself 5.14 for life, with much newer BPF.
 fn kernel() -> Result<String> {
-    let system = rustix::system::uname();
-    let release = system.release().to_string_lossy();
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit());
-    let mut number = || numbers.next().and_then(|n| n.parse().ok()).unwrap_or(0);
-    let (major, minor) = OLDEST_KERNEL;
-    ensure!(
-        (number(), number()) >= OLDEST_KERNEL,
-        "Linux {release} is too old: boot {major}.{minor} or later"
-    );
-    Ok(format!("Linux {release}"))
+    Ok(format!(
+        "Linux {}",
+        rustix::system::uname().release().to_string_lossy()
+    ))
+}
+
+/// Adds to a failure to load what most likely caused it, and what to do.
+pub fn explain(error: anyhow::Error) -> anyhow::Error {
+    let mut causes = error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<io::Error>());
+    let errno = causes.find_map(io::Error::raw_os_error);
+    let lockdown = std::fs::read_to_string(LOCKDOWN_PATH).unwrap_or_default();
+    error.context(match errno {
+        _ if lockdown.contains("[confidentiality]") => {
+            "the kernel is locked down in confidentiality mode, in which BPF may not read its memory: boot with lockdown=integrity"
+        }
+        Some(libc::ENOMEM) => {
+            "there is no memory for the kernel maps: raise the cgroup's memory limit (MemoryMax= in a unit, \
+             resources.limits.memory in a pod), or lower --max-threads"
+        }
+        Some(libc::EPERM) => {
+            "BPF is not permitted: a seccomp filter or a security module may forbid it, \
+             or before Linux 5.11 `ulimit -l` may be too low (LimitMEMLOCK= in a unit)"
+        }
+        _ => "tracer's BPF doesn't load here. It needs that of Linux 5.10, and a kernel that is not locked down",
+    })
+}
+
+/// Maps are charged to the cgroup, and past its limit the kernel may kill tracer before it can say why.
+pub fn fits_in_memory(config: &Config) -> Result<()> {
+    /// A slot's entry in the hash by address, and its place among the free.
+    const INDEX_BYTES: usize = 84;
+    /// What the loader itself needs at least, while it reads the kernel's BTF.
+    const LOADER_BYTES: u64 = 16 << 20;
+    let slot_bytes = size_of::<Ledger>()
+        + size_of::<ColdSlot>()
+        + INDEX_BYTES
+        + config.blame as usize * size_of::<ThreadBlame>()
+        + config.counters as usize * size_of::<CounterReading>();
+    let needed_bytes = LOADER_BYTES + u64::from(config.slots) * slot_bytes as u64;
+    match cgroup::memory_limit() {
+        Some((limit_bytes, path)) if limit_bytes < needed_bytes => bail!(
+            "cgroup {path} has a memory limit of {}, and tracer needs {} or more for {} threads: \
+             raise the limit (MemoryMax= in a unit, resources.limits.memory in a pod), or lower --max-threads",
+            bytes(limit_bytes),
+            bytes(needed_bytes),
+            config.slots
+        ),
+        _ => Ok(()),
+    }
 }
 
 fn btf() -> Result<String> {

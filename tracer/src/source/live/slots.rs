@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use aya::maps::{MapData, Stack};
 use tracer_common::abi::{ColdSlot, Control, Identity, status};
+use tracer_common::snapshot::{self, Reader};
 use tracer_common::{Ledger, State};
 
 use super::program::Program;
@@ -17,12 +18,26 @@ pub struct Slots {
 
 impl Slots {
     pub fn new(program: &mut Program) -> Result<Self> {
-        Ok(Self {
+        let mut slots = Self {
             control: program.share("CONTROL")?,
             ledgers: program.share("LEDGERS")?,
             cold: program.share("COLD_SLOTS")?,
             free: program.take("FREE_SLOTS")?,
-        })
+        };
+        // Without a fetching add the hooks can't number fresh slots, so they are given all of them.
+        if program.is_old {
+            let count = slots.cold.len() as u32;
+            slots
+                .control
+                .set(0, place!(Control, fresh_slots), count.into());
+            for slot in (0..count).rev() {
+                slots
+                    .free
+                    .push(slot, 0)
+                    .context("can't hand out the slots")?;
+            }
+        }
+        Ok(slots)
     }
 
     /// Every slot that has ever had a thread.
@@ -49,16 +64,16 @@ impl Slots {
     }
 
     /// A ledger as of the cut at `end_ns`.
-    ///
-    /// A hook saves a copy before it takes a ledger past the cut. So if there is still no copy after
-    /// the live ledger was read, nothing wrote to it meanwhile.
     pub fn ledger(&self, slot: usize, end_ns: u64) -> Ledger {
-        let live = self.ledgers.read(slot);
-        if self.cold.get(slot, place!(ColdSlot, saved_at_ns)) == end_ns {
-            self.cold.get(slot, place!(ColdSlot, saved))
-        } else {
-            live
-        }
+        snapshot::read_at(&OneSlot(self, slot), end_ns)
+    }
+
+    /// Forgets a copy from after `start_ns`, and returns it. No hook may be making one.
+    pub fn discard_copy(&self, slot: usize, start_ns: u64) -> Option<Ledger> {
+        let reader = OneSlot(self, slot);
+        let copy = (reader.stamp_ns() > start_ns).then(|| reader.copy())?;
+        self.cold.set(slot, place!(ColdSlot, saved_at_ns), 0);
+        Some(copy)
     }
 
     pub fn mark(&self, slot: usize, mark: u32) {
@@ -69,6 +84,22 @@ impl Slots {
         self.cold.clear(slot);
         self.ledgers.clear(slot);
         self.free.push(slot as u32, 0).context("can't free a slot")
+    }
+}
+
+struct OneSlot<'a>(&'a Slots, usize);
+
+impl Reader<Ledger> for OneSlot<'_> {
+    fn live(&self) -> Ledger {
+        self.0.ledgers.read(self.1)
+    }
+
+    fn stamp_ns(&self) -> u64 {
+        self.0.cold.get(self.1, place!(ColdSlot, saved_at_ns))
+    }
+
+    fn copy(&self) -> Ledger {
+        self.0.cold.get(self.1, place!(ColdSlot, saved))
     }
 }
 

@@ -20,6 +20,10 @@ struct Known {
     comm: Name,
     cgroup_id: u64,
     cgroup: Option<Name>,
+    /// Whether its last row has been given out.
+    has_ended: bool,
+    /// The tid that its last row had, or 0.
+    tid: u32,
 }
 
 pub struct Threads {
@@ -76,6 +80,22 @@ impl Threads {
         Ok(())
     }
 
+    /// After a cut was taken back: keeps what the hooks that saw it would otherwise lose.
+    pub fn recover(&mut self, start_ns: u64) {
+        for slot in self.slots.used() {
+            if self.slots.status(slot) == status::FREE {
+                continue;
+            }
+            if let Some(copy) = self.slots.discard_copy(slot, start_ns) {
+                let identity = self.slots.identity(slot);
+                Known::of(&mut self.known, slot, &identity)
+                    .cursor
+                    .keep_longest_wait(&copy);
+            }
+            (self.extras.blamer.iter()).for_each(|blamer| blamer.discard_after(slot, start_ns));
+        }
+    }
+
     fn take(
         &mut self,
         slot: usize,
@@ -84,11 +104,9 @@ impl Threads {
         window: Window,
         rows: &mut Rows,
     ) -> Result<()> {
-        if slot >= self.known.len() {
-            self.known.resize_with(slot + 1, || None);
-        }
         let identity = self.slots.identity(slot);
-        let known = self.known[slot].get_or_insert_with(|| Known::new(&identity));
+        let known = Known::of(&mut self.known, slot, &identity);
+        let old_comm = (known.tid != identity.tid).then(|| known.comm.clone());
         known.refresh(&identity, &mut self.cgroups);
         if identity.opened_ns >= window.end_ns {
             return Ok(());
@@ -97,9 +115,9 @@ impl Threads {
             .cursor
             .advance(ledger, window.end_ns, open_throttled_ns);
         let extras = self.extras.read(slot, ledger, &totals, window);
-        if identity.tid != 0 {
+        if identity.tid != 0 && !known.has_ended {
             let is_first_state = ledger.entered_ns <= identity.opened_ns;
-            rows.add(&Share {
+            let share = Share {
                 tid: Tid(identity.tid),
                 start_us: identity.start_ns / 1000,
                 process: ProcessKey {
@@ -120,9 +138,17 @@ impl Threads {
                 },
                 totals: &totals,
                 extras,
-            });
+            };
+            // A worker that calls exec takes over its leader's tid, and its own is gone.
+            let old_tid = std::mem::replace(&mut known.tid, identity.tid);
+            if let Some(comm) = old_comm.filter(|_| old_tid != 0) {
+                rows.end_thread(&share, Tid(old_tid), &comm);
+            }
+            rows.add(&share);
         }
-        if is_final(ledger, window.end_ns) {
+        known.has_ended = is_final(ledger, window.end_ns);
+        // On a spared CPU, the hook that booked the death may not be done with the slot yet.
+        if known.has_ended && self.slots.status(slot) == status::DEAD {
             self.known[slot] = None;
             self.extras.free(slot);
             self.slots.free(slot)?;
@@ -139,6 +165,13 @@ pub fn comm_name(comm: &[u8; 16]) -> Name {
 }
 
 impl Known {
+    fn of<'a>(known: &'a mut Vec<Option<Self>>, slot: usize, identity: &Identity) -> &'a mut Self {
+        if slot >= known.len() {
+            known.resize_with(slot + 1, || None);
+        }
+        known[slot].get_or_insert_with(|| Self::new(identity))
+    }
+
     fn new(identity: &Identity) -> Self {
         Self {
             cursor: Cursor::new(identity.opened_ns, identity.opened_usage),
@@ -146,6 +179,8 @@ impl Known {
             comm: Name::default(),
             cgroup_id: 0,
             cgroup: None,
+            has_ended: false,
+            tid: 0,
         }
     }
 

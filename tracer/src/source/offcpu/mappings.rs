@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
-use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 use perf_event_open_sys::bindings as abi;
@@ -23,6 +23,7 @@ use crate::sys::perf::perf_event_open;
 use crate::sys::ring::Ring;
 
 const RING_BYTES: usize = 256 << 10;
+const REREAD_NS: u64 = 50_000_000;
 
 pub struct Mappings {
     pub maps: Maps,
@@ -61,6 +62,15 @@ impl Mappings {
             Ok((event, ring))
         };
         let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
+        let is_denial = |error: &anyhow::Error| {
+            error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+        };
+        let rings = match cpus.into_iter().map(open).collect() {
+            Err(error) if is_denial(&error) => Vec::new(),
+            rings => rings.context("can't follow mappings")?,
+        };
         let mut catalog = Catalog::default();
         catalog.add(Attr {
             pmu: attr.type_,
@@ -70,11 +80,7 @@ impl Mappings {
         })?;
         Ok(Self {
             maps: Maps::new(&Metadata::default()),
-            rings: cpus
-                .into_iter()
-                .map(open)
-                .collect::<Result<_>>()
-                .context("can't follow mappings")?,
+            rings,
             catalog,
             queue: Queue::new(ByteOrder::NATIVE),
             drained_ns: 0,
@@ -83,8 +89,20 @@ impl Mappings {
         })
     }
 
+    /// Whether the kernel tells of each mapping. If not, `/proc` is read again and again.
+    pub fn are_followed(&self) -> bool {
+        !self.rings.is_empty()
+    }
+
     /// Applies what happened up to `time_ns`, and no later: an exec replaces every mapping.
     pub fn advance(&mut self, time_ns: u64) {
+        if !self.are_followed() {
+            if time_ns > self.drained_ns + REREAD_NS {
+                self.drained_ns = time_ns;
+                self.complete.clear();
+            }
+            return;
+        }
         if time_ns > self.drained_ns {
             self.drained_ns = read_ns(ClockId::Monotonic);
             self.queue.compact();

@@ -17,6 +17,7 @@ use self::frames::{Frame, Frames, Walker};
 use self::tally::{Sampled, Tally, ThreadKey, Waker};
 use super::live::Live;
 use super::live::comm_name;
+use crate::host::perf_policy;
 use crate::model::{Field, Interval, Profile, Tid};
 use crate::sys::shared::SharedArray;
 
@@ -30,6 +31,8 @@ pub struct Recorder {
     /// The samples of threads that are still off their CPUs, by id.
     pending: HashMap<u64, Sampled>,
     tally: Tally,
+    /// Samples that the ring had no room for, but that were taken again.
+    retried: u64,
 }
 
 impl Recorder {
@@ -48,6 +51,7 @@ impl Recorder {
             stacks: HashSet::new(),
             pending: HashMap::new(),
             tally: Tally::new(window, shortest_ns),
+            retried: 0,
         };
         recorder.find_absent(live)?;
         Ok(recorder)
@@ -56,11 +60,14 @@ impl Recorder {
     /// Samples the threads that are off their CPUs, in as many rounds as the ring needs.
     fn find_absent(&mut self, live: &mut Live) -> Result<()> {
         const MAX_ROUNDS: usize = 16;
+        let mut missed = 0;
         for _ in 0..MAX_ROUNDS {
-            let lost = live.lost_samples();
+            self.retried += missed;
+            let before = live.losses().samples;
             live.program.iterate("find_absent")?;
+            missed = live.losses().samples - before;
             self.drain();
-            if live.lost_samples() == lost {
+            if missed == 0 {
                 break;
             }
         }
@@ -137,13 +144,24 @@ impl Recorder {
             .into_iter()
             .for_each(|(key, site)| self.tally.spread(key, site.rest));
 
+        let are_mappings_followed = self.walker.mappings.are_followed();
         let namer = self.walker.into_namer();
         let mut profile = profile::assemble(self.tally, ledger, &namer);
+        let losses = live.losses();
+        profile.health.lost.stacks = losses.samples - self.retried;
+        profile.health.lost.call_sites = losses.sites;
         let unavailable = &mut profile.health.unavailable;
         unavailable.clear();
         if self.captured & capture::KERNEL != 0 && namer.kernel.is_empty() {
             let reason = "kernel frames have no names without CAP_SYSLOG: use sudo";
             unavailable.insert("kernel_symbols".into(), reason.into());
+        }
+        if !are_mappings_followed {
+            let reason = format!(
+                "the frames of short-lived processes may have no names: {}",
+                perf_policy::remedy()
+            );
+            unavailable.insert("mappings".into(), reason);
         }
         Ok(profile)
     }

@@ -19,6 +19,13 @@ struct Stretch {
     to: Timestamp,
 }
 
+impl Stretch {
+    /// The monotonic clock stands still in a suspend, so that shows only on the wall clock.
+    fn meets(&self, next: &Self) -> bool {
+        next.from.duration_since(self.to) < SignedDuration::from_secs(1)
+    }
+}
+
 /// A time on one host that no interval covers, or that two runs cover.
 #[derive(Clone, Debug)]
 pub struct Seam {
@@ -33,6 +40,8 @@ pub struct Account {
     pub intervals: u64,
     pub duplicates: u64,
     pub damaged: u64,
+    /// Rows whose states don't add up to their time alive.
+    pub unbalanced: u64,
     pub gaps: Vec<Seam>,
     pub overlaps: Vec<Seam>,
     /// The dumps have only this many rows each.
@@ -70,11 +79,15 @@ impl Coverage {
             from: interval.start().unwrap_or(head.end),
             to: head.end,
         };
-        if let Some(next) = head.seq.checked_add(1).and_then(|seq| run.remove(&seq)) {
+        let next = head
+            .seq
+            .checked_add(1)
+            .filter(|seq| run.get(seq).is_some_and(|next| new.meets(next)));
+        if let Some(next) = next.and_then(|seq| run.remove(&seq)) {
             (new.last_seq, new.to) = (next.last_seq, next.to);
         }
         match run.range_mut(..head.seq).next_back() {
-            Some((_, last)) if last.last_seq + 1 == head.seq => {
+            Some((_, last)) if last.last_seq + 1 == head.seq && last.meets(&new) => {
                 (last.last_seq, last.to) = (new.last_seq, new.to)
             }
             _ => drop(run.insert(head.seq, new)),

@@ -8,7 +8,7 @@ use tracer_common::State;
 
 use super::head::Head;
 use super::records::bare;
-use super::row::{Counters, Row, Text};
+use super::row::{Counters, Row, Rows, Text};
 use crate::model::{
     self, By, Interval, Name, Origin, Pid, Process, ProcessKey, Thread, ThreadState, Tid,
 };
@@ -28,9 +28,9 @@ struct Dump<'a> {
     #[serde(default)]
     has_families: bool,
     #[serde(borrow)]
-    processes: Option<Vec<Row<'a>>>,
-    groups: Option<Vec<Row<'a>>>,
-    threads: Option<Vec<Row<'a>>>,
+    processes: Option<Rows<'a>>,
+    groups: Option<Rows<'a>>,
+    threads: Option<Rows<'a>>,
     #[serde(default)]
     cpus: Vec<Cpu>,
     #[serde(rename = "self")]
@@ -77,6 +77,7 @@ struct Health {
 #[serde(default)]
 struct Lost {
     threads: u64,
+    new_threads: u64,
     exits: u64,
     transitions: u64,
     recursion_misses: u64,
@@ -91,6 +92,8 @@ pub struct Decoder {
     pub top: Option<u64>,
     /// Whether any was written with `--skip-idle`.
     pub lacks_idle: bool,
+    /// How many rows had states that don't add up.
+    pub unbalanced: u64,
 }
 
 impl Decoder {
@@ -108,7 +111,7 @@ impl Decoder {
             .processes
             .iter()
             .chain(&dump.groups)
-            .flatten()
+            .flat_map(|rows| &rows.0)
             .all(|row| row.host.is_none());
         ensure!(
             is_of_one_host,
@@ -128,14 +131,18 @@ impl Decoder {
         };
         let grouped = dump.processes.is_none().then_some(by);
         let processes: Vec<_> = match dump.processes {
-            Some(rows) => rows.into_iter().map(|row| process(row, boot)).collect(),
+            Some(rows) => rows.0.into_iter().map(|row| process(row, boot)).collect(),
             None => dump
                 .groups
                 .into_iter()
-                .flatten()
+                .flat_map(|rows| rows.0)
                 .map(|row| self.group(row, boot, by))
                 .collect(),
         };
+        self.unbalanced += processes
+            .iter()
+            .filter(|row| !row.figures.adds_up())
+            .count() as u64;
         let mut cpus: Vec<_> = dump.cpus.into_iter().map(Cpu::into_model).collect();
         cpus.sort_by_key(|cpu| cpu.cpu);
         Ok(Interval {
@@ -149,7 +156,7 @@ impl Decoder {
             length_ns: dump.interval_ns,
             threads: dump
                 .threads
-                .map_or(Vec::new(), |rows| threads(rows, &processes, boot)),
+                .map_or(Vec::new(), |rows| threads(rows.0, &processes, boot)),
             processes,
             cpus,
             cpu_hosts: Vec::new(),
@@ -267,6 +274,7 @@ impl Health {
     fn into_model(self) -> model::Health {
         let Lost {
             threads,
+            new_threads,
             exits,
             transitions,
             recursion_misses,
@@ -274,9 +282,11 @@ impl Health {
         model::Health {
             lost: model::Lost {
                 threads,
+                new_threads,
                 exits,
                 transitions,
                 recursion_misses,
+                ..model::Lost::default()
             },
             merged_intervals: self.merged_intervals,
             unavailable: self.unavailable,

@@ -106,6 +106,7 @@ impl Archive {
         reading.coverage.settle(&mut reading.account);
         Ok(Account {
             top: reading.decoder.top,
+            unbalanced: reading.decoder.unbalanced,
             lacks_idle: reading.decoder.lacks_idle,
             ..reading.account
         })

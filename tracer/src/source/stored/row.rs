@@ -15,6 +15,8 @@ use crate::model::{
 /// The writer's buckets are an octave wide, so it has 64 at most.
 const MAX_BUCKETS: usize = 1024;
 const MAX_COUNTERS: usize = 256;
+/// More than fit in the longest dump, if each has the figures that tracer writes.
+const MAX_ROWS: usize = 650_000;
 
 /// A string that is copied only if it has an escape.
 #[derive(Default, Deserialize)]
@@ -150,6 +152,36 @@ fn shares(stored: Option<Vec<Share>>) -> Shares {
 impl<'de: 'a, 'a> Deserialize<'de> for Row<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(RowVisitor)
+    }
+}
+
+/// A list of rows. Empty ones take little room in a file and much in memory, so they are counted.
+pub struct Rows<'a>(pub Vec<Row<'a>>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Rows<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Rows(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Rows<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list of rows")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut rows: A) -> Result<Self, A::Error> {
+        while let Some(row) = rows.next_element()? {
+            if self.0.len() == MAX_ROWS {
+                return Err(A::Error::custom(format!(
+                    "over the limit of {MAX_ROWS} rows"
+                )));
+            }
+            self.0.push(row);
+        }
+        self.0.shrink_to_fit();
+        Ok(self)
     }
 }
 

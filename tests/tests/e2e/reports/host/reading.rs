@@ -219,3 +219,37 @@ fn the_stored_sample_opens_whole() {
         assert_eq!(total(report.rows("processes"), figure), stored, "{figure}");
     }
 }
+
+#[test]
+fn a_flood_of_empty_rows_is_refused_in_little_memory() {
+    let dump = QUIET.dump(0);
+    let (head, _) = dump.split_once(r#""processes":["#).unwrap();
+    let flood = format!(r#"{head}"processes":[{}{{}}]}}"#, "{},".repeat(10_000_000));
+    let file = saved(through("zstd", &flood));
+    let mut limited = Command::new("sh");
+    limited.args(["-c", r#"ulimit -v 2000000; exec "$0" report "$1""#]);
+    Finished::of(limited.arg(machine::binary("tracer")).arg(file.path()))
+        .assert_refused(1, "over the limit of 650000 rows");
+}
+
+#[test]
+fn a_row_whose_states_do_not_add_up_is_warned_of() {
+    let changed = lines(&QUIET, 0..2).replacen(r#""blocked_ns":0"#, r#""blocked_ns":5"#, 1);
+    let report = tracer_on("report", saved(changed).path());
+    assert!(
+        report.stderr.contains("In 1 row the states don't add up"),
+        "{report:?}"
+    );
+}
+
+#[test]
+fn a_suspend_is_a_gap() {
+    // The run goes on with its next interval, an hour later.
+    let resumed = QUIET.dump(362).replace(r#""seq":362"#, r#""seq":2"#);
+    let gaps = report("", saved(lines(&QUIET, 0..2) + &resumed).path())["input"]["gaps"].clone();
+    let times = [&gaps[0]["from"], &gaps[0]["to"]];
+    assert_eq!(
+        times,
+        ["2025-12-01T00:00:20.000Z", "2025-12-01T01:00:20.000Z"]
+    );
+}

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use bytemuck::Zeroable;
+use tracer_common::snapshot::Writer;
 use tracer_common::{Ledger, QuotaMark, State, Usage, Window, Witness};
 
 use crate::model::Name;
@@ -18,6 +19,13 @@ struct Recorded<'a> {
     usage: Usage,
     is_on_cpu: bool,
     missed: &'a Cell<u64>,
+}
+
+/// Its window has no end, so no copy is ever made.
+impl Writer<Ledger> for Recorded<'_> {
+    fn with_copy(self, _: impl FnOnce(&mut Ledger)) {}
+
+    fn stamp(self, _: u64, _: &Ledger) {}
 }
 
 impl Witness for Recorded<'_> {
@@ -43,8 +51,6 @@ impl Witness for Recorded<'_> {
     fn quota_clock_ns(self, _queue: u64) -> u64 {
         0
     }
-
-    fn save(self, _ledger: &Ledger) {}
 
     fn count_missed(self) {
         self.missed.set(self.missed.get() + 1);
