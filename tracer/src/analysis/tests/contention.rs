@@ -409,3 +409,21 @@ fn a_service_comes_before_its_client_even_if_its_workers_are_younger() {
         "postgres (30) waited for a CPU that ffmpeg (40) held."
     );
 }
+
+#[test]
+fn an_incident_that_outlasts_its_first_victims_spell_says_so() {
+    let (hog, other) = (hog(30, "ffmpeg"), server(20, "web"));
+    let waiting = |row: Row| row.runs(300).behind(&hog, 700);
+    let scene = Scene::of(2, &[calm(), other.clone().runs(600)])
+        .then(2, &[calm(), waiting(other.clone()), hog.clone()])
+        .then(
+            2,
+            &[waiting(server(10, "api")), waiting(other), hog.clone()],
+        );
+    assert_eq!(scene.spans()[..2], [[4, 6], [2, 6]]);
+    assert!(
+        scene.findings()[0]
+            .when
+            .contains(". The whole incident lasted from 2027-01-1")
+    );
+}

@@ -71,13 +71,15 @@ impl<'a> Verdict<'a> {
                 finding: finding.clone(),
             }
         };
-        let incidents = report.incidents.iter();
+        let incidents = report.incidents.iter().map(|incident| {
+            let mut findings: Vec<_> = incident.findings.iter().map(render).collect();
+            findings[0].when.extend(whole_time(&incident.findings));
+            findings
+        });
         let mut caveats = caveats(report, account);
         caveats.extend(caveats::lesser_findings(report.lesser_findings));
         Self {
-            incidents: incidents
-                .map(|incident| incident.findings.iter().map(render).collect())
-                .collect(),
+            incidents: incidents.collect(),
             all_clear: all_clear::of(report),
             account,
             caveats,
@@ -151,4 +153,16 @@ fn when(finding: &Finding, names_host: bool) -> String {
         ""
     };
     format!("{time}{host}{end}.")
+}
+
+/// The first victim may have been spared for a part of the incident.
+fn whole_time(findings: &[Finding]) -> Option<String> {
+    let spans = findings.iter().filter_map(|finding| finding.span);
+    let whole = spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
+    (findings[0].span != Some(whole)).then(|| {
+        format!(
+            " The whole incident lasted from {}.",
+            between(whole.0, whole.1)
+        )
+    })
 }

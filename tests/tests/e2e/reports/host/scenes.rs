@@ -174,7 +174,14 @@ fn hogs_and_then_dd_are_two_spells(_: Option<u32>) {
 
     let first = &report.findings[0];
     assert_contention(first, "redis-server", "hog");
-    assert_time(first, &dumps, 1, 7);
+    // Redis may spend some of that time on a CPU that it shares with its client alone.
+    let incident = report
+        .findings
+        .iter()
+        .filter(|finding| finding["incident"] == first["incident"]);
+    let times = |key| incident.clone().map(move |finding| finding[key].as_str());
+    let whole = serde_json::json!({"from": times("from").min(), "to": times("to").max()});
+    assert_time(&whole, &dumps, 1, 7);
     let names_dd = |finding: &&Value| {
         finding["pid"] == dd.pid()
             || finding["comm"] == "dd"
