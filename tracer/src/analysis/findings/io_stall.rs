@@ -91,10 +91,10 @@ fn finding(course: &Course, spell: &Spell) -> Option<Finding> {
     let stall = judge(course, &spell.sum, &spell.places)
         .filter(|stall| stall.times.held_ns() >= LEAST_LOSS_NS)?;
     // A job that has waited for I/O since it began is doing what it is for.
-    let is_batch = course.has_joined(&spell.places) && stall.usual_share.is_none();
+    let is_batch = course.has_joined(&spell.places) && stall.newcomers.is_empty();
     let discount = match stall.usual_share {
+        _ if is_batch => 8.0,
         Some(_) => 1.0,
-        None if is_batch => 8.0,
         None => 2.0,
     };
     let roles = Roles {

@@ -172,3 +172,13 @@ fn a_stuck_thread_is_told_once_with_its_row_or_without() {
         ]
     );
 }
+
+#[test]
+fn a_job_that_has_waited_for_io_since_it_began_ranks_below_a_victim_even_if_the_disk_slows() {
+    let scene = super::contention::noisy_neighbour()
+        .then(1, &[server(30, "dd").runs(400).time(Field::Iowait, 400)])
+        .then(4, &[server(30, "dd").runs(100).time(Field::Iowait, 900)]);
+    let summaries = scene.summaries();
+    assert!(summaries[0].starts_with("api (10) waited"), "{summaries:?}");
+    assert_eq!(summaries.last().unwrap(), "dd (30) stalled on I/O.");
+}
