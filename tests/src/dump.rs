@@ -55,10 +55,16 @@ pub fn total<V: std::borrow::Borrow<Value>>(rows: &[V], path: &str) -> u64 {
     rows.iter().map(|row| row.borrow().n(path)).sum()
 }
 
-/// Also prints the error, so that `--nocapture` gives the measured accuracy.
+/// Compares two counts, or two figures that no delay can set apart.
 #[track_caller]
 pub fn assert_near(what: &str, measured: u64, truth: u64, percent: f64) {
+    let error = error_percent(what, measured, truth);
+    assert!(error.abs() <= percent, "{what} is not within {percent}%");
+}
+
+/// Also prints the error, so that `--nocapture` gives the measured accuracy.
+pub(crate) fn error_percent(what: &str, measured: u64, truth: u64) -> f64 {
     let error = (measured as f64 / truth as f64 - 1.0) * 100.0;
     println!("{what}: {measured} against {truth} ({error:+.4}%)");
-    assert!(error.abs() <= percent, "{what} is not within {percent}%");
+    error
 }

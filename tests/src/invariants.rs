@@ -6,10 +6,14 @@ use serde_json::Value;
 
 use crate::dump::{Row, STATES, total};
 
-pub fn check(dump: &Value, previous: Option<&Value>) {
+/// `earlier` are the run's dumps before this one.
+pub fn check(dump: &Value, earlier: &[Value]) {
+    let previous = earlier.last();
     assert_eq!(dump["schema"], 1);
     assert_eq!(dump.n("seq"), previous.map_or(0, |dump| dump.n("seq") + 1));
     time_is_conserved(dump);
+    lives_fit_the_interval(dump, previous);
+    unknown_time_has_a_counted_loss(dump, earlier);
     processes_are_the_sums_of_their_threads(dump);
     cpus_hold_the_run_time(dump);
     let is_complete = dump["health"]["lost"]
@@ -27,26 +31,57 @@ pub fn check(dump: &Value, previous: Option<&Value>) {
     }
 }
 
-fn time_is_conserved(dump: &Value) {
+fn every_row(dump: &Value) -> impl Iterator<Item = &Value> {
+    let lists = ["processes", "threads", "groups"].into_iter();
+    lists.flat_map(|key| dump.rows(key))
+}
+
+/// `alive_ns` is the sum of the states by definition. This sets it against facts that the states play no part in.
+fn lives_fit_the_interval(dump: &Value, previous: Option<&Value>) {
     let interval_ns = dump.n("interval_ns");
-    for row in ["processes", "threads", "groups"]
-        .iter()
-        .flat_map(|key| dump.rows(key))
-    {
+    for row in dump.rows("processes").iter().chain(dump.rows("groups")) {
+        let (alive_ns, threads) = (row.n("alive_ns"), row.n("thread_count"));
+        assert!(alive_ns <= interval_ns * threads, "{row}");
+        if threads == 1 && row["threads_started"] == 0 && row["exited"] == false {
+            let is_part = dump["selection"]["tids"].is_array();
+            assert!(alive_ns == interval_ns || is_part, "{row}");
+        }
+    }
+
+    let key = |row: &Value| (row.n("tid"), row.n("start_us"));
+    let before = previous.map_or(&[][..], |dump| dump.rows("threads"));
+    let before: HashSet<_> = before.iter().map(key).collect();
+    for thread in dump.rows("threads") {
+        // The state of a thread that has exited is as old as its death.
+        let dead_ns = match thread["exited"] == true {
+            true => thread.n("state_ns"),
+            false => 0,
+        };
+        let spanned_ns = thread.n("alive_ns") + dead_ns;
+        assert!(spanned_ns <= interval_ns, "{thread}");
+        // A worker that calls exec leaves its old tid a last row with no time.
+        if before.contains(&key(thread)) && spanned_ns > 0 {
+            assert_eq!(spanned_ns, interval_ns, "{thread}");
+        }
+    }
+}
+
+/// A thread that lost an event has unknown time until its next one, which can be many dumps later.
+fn unknown_time_has_a_counted_loss(dump: &Value, earlier: &[Value]) {
+    if let Some(row) = every_row(dump).find(|row| row["unknown_ns"] != 0) {
+        let has_loss = |dump: &Value| dump["health"]["complete"] == false;
+        assert!(has_loss(dump) || earlier.iter().any(has_loss), "{row}");
+    }
+}
+
+fn time_is_conserved(dump: &Value) {
+    for row in every_row(dump) {
         let alive_ns = row.n("alive_ns");
         assert_eq!(
             STATES.map(|state| row.n(state)).iter().sum::<u64>(),
             alive_ns,
             "{row}"
         );
-        assert!(
-            alive_ns <= interval_ns * row["thread_count"].as_u64().unwrap_or(1),
-            "{row}"
-        );
-        if row["thread_count"] == 1 && row["threads_started"] == 0 && row["exited"] == false {
-            let is_part = dump["selection"]["tids"].is_array();
-            assert!(alive_ns == interval_ns || is_part, "{row}");
-        }
         match row["throttled_ns"].as_u64() {
             Some(ns) => assert!(ns <= row.n("runqueue_ns"), "{row}"),
             None => assert!(dump["health"]["unavailable"]["throttled_ns"].is_string()),

@@ -13,12 +13,14 @@ pub mod prometheus;
 pub mod recording;
 pub mod redis;
 pub mod terminal;
+mod timing;
 pub mod tools;
 pub mod tracer;
 pub mod workload;
 
 pub use dump::{Row, assert_near, rows_of, total};
 pub use machine::{exclusive, is_guest, skip};
+pub use timing::{assert_time_near, assert_time_near_on_host, assert_timing};
 pub use tracer::Tracer;
 pub use workload::Workload;
 

@@ -21,10 +21,14 @@ pub fn require_guest() {
 
 /// Says that the present test can't run here. `cargo xtask test` counts these lines.
 pub fn skip(reason: &str) {
+    tell_runner("SKIPPED", reason);
+}
+
+/// Writes a line for `cargo xtask`, past the test runner's capture.
+pub(crate) fn tell_runner(keyword: &str, reason: &str) {
     let thread = thread::current();
     let test = thread.name().unwrap_or("a test");
-    // Past the test runner's capture, which shows nothing of a test that passes.
-    let line = format!("\nSKIPPED {test}: {reason}\n");
+    let line = format!("\n{keyword} {test}: {reason}\n");
     std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 

@@ -49,6 +49,19 @@ impl Usage {
     }
 }
 
+/// The time that interrupts and the hypervisor have taken from a CPU, to a hundredth of a second.
+pub fn interrupted_ns(cpu: u32) -> u64 {
+    let (stat, name) = (
+        fs::read_to_string("/proc/stat").unwrap(),
+        format!("cpu{cpu} "),
+    );
+    let line = stat.lines().find_map(|line| line.strip_prefix(&name));
+    let irq_softirq_steal = line.unwrap().split(' ').skip(5).take(3);
+    irq_softirq_steal
+        .map(|ticks| ticks.parse::<u64>().unwrap() * 10 * crate::MS)
+        .sum()
+}
+
 /// The directory of each thread of a process.
 pub fn threads(pid: u32) -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).unwrap();

@@ -75,7 +75,7 @@ pub fn parse(lines: &str) -> Vec<Value> {
 
 fn push_checked(dumps: &mut Vec<Value>, line: &str) {
     let dump = serde_json::from_str(line).unwrap();
-    invariants::check(&dump, dumps.last());
+    invariants::check(&dump, dumps);
     dumps.push(dump);
 }
 

@@ -11,16 +11,18 @@ pub struct Tally {
     passed: Vec<String>,
     skipped: Vec<String>,
     failed: Vec<String>,
-    /// What failed and was tried again.
+    /// What failed on timing alone, and has not been tried again yet.
+    mistimed: Vec<String>,
+    /// What failed on timing and was tried again.
     retried: Vec<String>,
 }
 
 impl Tally {
-    /// Follows a runner, and then up to `retries` more for the tests that have not passed.
+    /// Follows a runner, and then up to `retries` more for the tests that failed an assertion on timing.
     /// `runner` is given the arguments that leave out the rest.
     ///
-    /// End-to-end tests share the machine's CPUs with whatever else runs. So they get another try, and
-    /// the result names each that needed it. A runner or a guest that crashed gets none: tracer may be the cause.
+    /// Tests share the machine's CPUs with whatever else runs, so a time can be off through no fault of tracer's.
+    /// Any other failure stands, and so does a runner or a guest that crashed.
     pub fn follow(
         retries: u32,
         mut runner: impl FnMut(&[&str]) -> Result<Command>,
@@ -28,16 +30,19 @@ impl Tally {
     ) -> Result<Self> {
         let mut tally = Self::default();
         for attempt in 0..=retries {
-            let done = tally.passed.iter().chain(&tally.skipped);
+            let done = [&tally.passed, &tally.skipped, &tally.failed]
+                .into_iter()
+                .flatten();
             let skips: Vec<_> = done.flat_map(|name| ["--skip", name]).collect();
             let command = runner(&skips)?;
             let has_ended = tally.read(command, &show)?;
-            if tally.failed.is_empty() || !has_ended || attempt == retries {
+            if tally.mistimed.is_empty() || !has_ended || attempt == retries {
                 break;
             }
-            show(&format!("Trying again: {}", tally.failed.join(", ")));
-            tally.retried.append(&mut tally.failed);
+            show(&format!("Trying again: {}", tally.mistimed.join(", ")));
+            tally.retried.append(&mut tally.mistimed);
         }
+        tally.failed.append(&mut tally.mistimed);
         Ok(tally)
     }
 
@@ -48,13 +53,14 @@ impl Tally {
         let mut child = child.with_context(|| format!("can't run {command:?}"))?;
         drop(command);
         let (mut running, mut said_skipped, mut has_ended) = (None, false, false);
-        let mut has_crashed = false;
+        let (mut said_timing, mut has_crashed) = (false, false);
         for line in BufReader::new(output).split(b'\n') {
             let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
             show(&line);
             has_crashed |= line.contains("Kernel panic - not syncing");
             has_ended |= line.starts_with("test result: ");
             said_skipped |= line.starts_with("SKIPPED ");
+            said_timing |= line.starts_with("TIMING ");
             // What a test prints can come between its name and its verdict.
             let mut verdict = line.as_str();
             if let Some((name, rest)) = line
@@ -65,12 +71,13 @@ impl Tally {
             }
             let list = match verdict {
                 "ok" if !said_skipped => &mut self.passed,
+                "FAILED" if said_timing => &mut self.mistimed,
                 "FAILED" => &mut self.failed,
                 _ if verdict == "ok" || verdict.starts_with("ignored") => &mut self.skipped,
                 _ => continue,
             };
             list.extend(running.take());
-            said_skipped = false;
+            (said_skipped, said_timing) = (false, false);
         }
         let has_succeeded = child.wait()?.success();
         if has_crashed {
@@ -80,7 +87,7 @@ impl Tally {
             ));
             return Ok(false);
         }
-        if !has_ended || (!has_succeeded && self.failed.is_empty()) {
+        if !has_ended || (!has_succeeded && self.failed.is_empty() && self.mistimed.is_empty()) {
             self.failed
                 .push(running.unwrap_or("the test runner".into()));
         }
@@ -127,6 +134,39 @@ mod tests {
         };
         let tally = Tally::follow(2, runner, |_| {}).unwrap();
         (runs, tally)
+    }
+
+    #[test]
+    fn only_a_failure_on_timing_is_tried_again() {
+        let end = "echo 'test result: FAILED.'; exit 101";
+        let (runs, tally) = runs_of(&format!("echo 'test a ... FAILED'; {end}"));
+        assert_eq!((runs, tally.failed), (1, vec!["a".to_owned()]));
+
+        let late = "echo 'test b ... '; echo 'TIMING b: busy'; echo FAILED";
+        let (runs, tally) = runs_of(&format!("{late}; {end}"));
+        assert_eq!((runs, tally.failed), (3, vec!["b".to_owned()]));
+    }
+
+    #[test]
+    fn another_try_leaves_out_a_test_that_failed_for_good() {
+        let mut asked = Vec::new();
+        let runner = |skips: &[&str]| {
+            asked.push(skips.join(" "));
+            let script = match skips {
+                [] => {
+                    "echo 'test a ... '; echo 'TIMING a: busy'; echo FAILED; echo 'test b ... FAILED'"
+                }
+                _ => "echo 'test a ... ok'",
+            };
+            let script = format!("{script}; echo 'test result: .'");
+            Ok(crate::shell::command("sh", ["-c", &script]))
+        };
+        let tally = Tally::follow(2, runner, |_| {}).unwrap();
+        assert_eq!(asked, ["", "--skip b"]);
+        assert_eq!(
+            [tally.retried, tally.passed, tally.failed],
+            [["a"], ["a"], ["b"]]
+        );
     }
 
     #[test]

@@ -83,7 +83,7 @@ fn a_fork_storm_has_the_cpu_time_that_wait4_reports_in_flat_memory() {
         report.n("children_cpu_ns"),
     );
     assert!(cpu_ns >= truth_ns);
-    assert_near("cpu_ns", cpu_ns, truth_ns, 15.0);
+    assert_time_near("cpu_ns", cpu_ns, truth_ns, 15.0);
     let (early, late) = dumps.split_at(dumps.len() / 2);
     let peak = |dumps: &[Value]| {
         dumps
@@ -213,10 +213,11 @@ fn tracing_goes_on_while_a_cpu_goes_offline_and_comes_back() {
     assert!(total(&cpu, "offline_ns") < offline_ns);
     assert!(total(&rows_of(&dumps, pinned.pid), "run_ns") >= 90 * MS);
     for dump in &dumps {
-        assert!(
-            total(dump.rows("processes"), "run_ns")
-                <= total(dump.rows("cpus"), "busy_ns") + 20 * MS
+        let (run_ns, busy_ns) = (
+            total(dump.rows("processes"), "run_ns"),
+            total(dump.rows("cpus"), "busy_ns"),
         );
+        assert_timing(run_ns <= busy_ns + 20 * MS, dump);
     }
 }
 
@@ -288,14 +289,17 @@ fn a_real_time_spinner_is_credited_while_its_victim_waits() {
     let tracer = Tracer::run(&format!("-p {},{} --interval 400ms", hog.pid, victim.pid));
     hog.work();
     let dumps = tracer.stop();
-    assert_near(
+    assert_time_near(
         "run_ns",
         total(&rows_of(&dumps, hog.pid), "run_ns"),
         2 * SECOND,
         12.0,
     );
     let waits = rows_of(&dumps, victim.pid);
-    assert!(total(&waits, "runqueue_ns") >= 1700 * MS);
+    assert_timing(
+        total(&waits, "runqueue_ns") >= 1700 * MS,
+        "the victim hardly waited",
+    );
     assert!(
         waits
             .iter()
@@ -311,11 +315,11 @@ fn a_traced_process_is_stopped() {
     let tracer = Tracer::run(&format!("-p {} --interval 300ms", victim.pid));
     let held = debugger.work();
     let dumps = tracer.stop();
-    assert_near(
+    assert_time_near_on_host(
         "stopped_ns",
         total(&rows_of(&dumps, victim.pid), "stopped_ns"),
         held.n("ns"),
-        5.0,
+        0.5,
     );
 }
 

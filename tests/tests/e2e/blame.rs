@@ -1,5 +1,6 @@
 //! `run --blame` names who held the CPU, who ended each sleep, and what kind it was.
 
+use rustix::process::Signal;
 use serde_json::Value;
 use tracer_tests::machine::{Cgroup, two_cpus};
 use tracer_tests::*;
@@ -27,12 +28,12 @@ fn a_wait_is_divided_between_two_hogs_by_their_weights() {
     let rows = rows_of(&dumps, victim.pid);
     let [heavy_ns, light_ns] =
         [heavy.pid, light.pid].map(|pid| blamed(&rows, "waited_for", "pid", pid));
-    assert_near("the heavy hog's share", heavy_ns, 3 * light_ns, 10.0);
-    assert_near(
+    assert_time_near("the heavy hog's share", heavy_ns, 3 * light_ns, 5.0);
+    assert_time_near(
         "both hogs' share",
         heavy_ns + light_ns,
         total(&rows, "runqueue_ns"),
-        10.0,
+        3.0,
     );
     assert_eq!(rows[0]["waited_for"][0]["comm"], "workload");
 
@@ -65,7 +66,7 @@ fn a_timer_is_named_and_not_the_bystander_that_it_interrupted() {
     assert_eq!(blamed(&rows, "woken_by", "pid", bystander.pid), 0);
     let by_timers_ns = blamed(&rows, "woken_by", "reason", "timer");
     assert!(by_timers_ns >= 400 * MS, "{}", rows[0]);
-    assert_near(
+    assert_time_near(
         "slept_on.timer",
         total(&rows, "slept_on.timer"),
         by_timers_ns,
@@ -111,6 +112,27 @@ fn a_lock_convoy_and_an_idle_reader_differ_even_if_they_never_wake() {
             row.n("alive_ns")
         );
     }
+}
+
+#[test]
+fn a_sleep_that_is_open_at_the_cut_keeps_its_kind_though_the_reader_comes_late() {
+    let _alone = exclusive();
+    let mut reader = Workload::ready("sleep 1000000");
+    oracle::Usage::at_rest(reader.pid);
+    let mut tracer = Tracer::run(&format!("--blame -p {} --interval 1s", reader.pid));
+    tracer.next_dump();
+    tracer.signal(Signal::STOP);
+    Workload::ready("sleep 1500").work();
+    // It leaves its read for a timer after the cut, and before tracer looks.
+    reader.go();
+    Workload::ready("sleep 100").work();
+    tracer.signal(Signal::CONT);
+    let dump = tracer.next_dump();
+    assert_timing(
+        dump["interval_ns"] == SECOND,
+        "tracer was stopped before it had planned the cut",
+    );
+    assert_eq!(dump["processes"][0]["slept_on"]["read_write"], SECOND);
 }
 
 #[test]
@@ -163,7 +185,7 @@ fn by_cgroup_the_blame_is_between_cgroups_and_a_quota_has_its_own_entry() {
         "{rows:?}"
     );
     let rest_ns = total(&rows, "runqueue_ns") - throttled_ns;
-    assert_near(
+    assert_time_near(
         "the neighbour's share",
         blamed(&rows, "waited_for", "cgroup", "/noisy"),
         rest_ns,
@@ -185,7 +207,7 @@ fn spinners_under_a_quota_wait_for_one_another_and_not_for_whoever_ran_in_the_th
         let dumps = Tracer::run(&format!("--blame -p {} --count 3", spinners.pid)).finish();
         let rows = rows_of(&dumps, spinners.pid);
         // Whenever one runs, the other three wait for it.
-        assert_near(
+        assert_time_near(
             "the wait for its own threads",
             blamed(&rows, "waited_for", "pid", spinners.pid),
             3 * total(&rows, "run_ns"),

@@ -108,6 +108,11 @@ fn at_debians_default_policy_the_true_remedy_is_named() {
         "{reason}"
     );
     as_nobody(two, "stat -d 1").assert_refused(1, "it takes CAP_SYS_ADMIN");
+    as_nobody(
+        two | CapabilitySet::DAC_READ_SEARCH,
+        "events -d 1 sched:sched_switch",
+    )
+    .assert_refused(1, "it takes CAP_SYS_ADMIN");
     let profile = as_nobody(two, "offcpu -U -o - -- sleep 0.5");
     if profile.stderr.contains("stacks need the BPF of") {
         return profile.assert_refused(1, "`tracer run --blame` works without them");
@@ -120,6 +125,20 @@ fn at_debians_default_policy_the_true_remedy_is_named() {
         profile.stderr.contains("it takes CAP_SYS_ADMIN"),
         "{profile:?}"
     );
+}
+
+/// Lockdown can't be undone, so it has a guest of its own.
+mod lockdown {
+    #[test]
+    #[ignore = "needs a guest"]
+    fn is_named_with_the_boot_option_that_helps() {
+        super::machine::require_guest();
+        let lock = "mount -t securityfs none /sys/kernel/security; echo confidentiality > /sys/kernel/security/lockdown";
+        super::with_private_mounts(&format!("{lock}; $0 run --count 1"))
+            .assert_refused(1, "boot with lockdown=integrity");
+        // A container sees no securityfs, and can't tell.
+        super::finished("run --count 1").assert_refused(1, "a kernel that is not locked down");
+    }
 }
 
 #[test]

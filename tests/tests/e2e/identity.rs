@@ -36,10 +36,7 @@ fn a_process_that_comes_and_goes_between_two_dumps_has_all_its_time() {
     assert_eq!(row["exited"], true);
     assert!(own.n("cpu_ns") >= 200 * MS);
     let exit_ns = row.n("cpu_ns").checked_sub(own.n("cpu_ns")).unwrap();
-    assert!(
-        exit_ns < if is_guest() { 100 * MS } else { 5 * MS },
-        "{row}"
-    );
+    assert_timing(is_guest() || exit_ns < 5 * MS, row);
 }
 
 #[test]

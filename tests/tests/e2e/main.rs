@@ -2,7 +2,8 @@
 //!
 //! `cargo xtask vm` runs them in guests too, with exceptions that go by a test's path.
 //! `host::` and `recordings::` tests need no other kernel, `pmu::` tests need the guest that has hardware counters,
-//! `package::` tests the one that has systemd, and the ignored ones change the whole machine, so they run in guests alone.
+//! `package::` tests the one that has systemd, and `lockdown::` tests one that they can spoil.
+//! The ignored ones change the whole machine, so they run in guests alone.
 
 mod abuse;
 mod blame;

@@ -107,13 +107,10 @@ fn a_tracer_that_is_stopped_and_continued_gives_one_longer_interval() {
     tracer.signal(Signal::CONT);
     tracer.skip_dumps(3);
     let dumps = tracer.stop();
-    assert_eq!(
-        dumps
-            .iter()
-            .filter(|dump| dump.n("interval_ns") >= 2500 * MS)
-            .count(),
-        1
-    );
+    let long = dumps
+        .iter()
+        .filter(|dump| dump.n("interval_ns") >= 2500 * MS);
+    assert_timing(long.count() == 1, "there is not one long interval");
     assert_eq!(total(&rows_of(&dumps, worker.pid), "cpu_ns"), truth.cpu_ns);
 }
 
@@ -127,7 +124,10 @@ fn a_reader_that_stops_reading_gets_merged_intervals_and_loses_nothing() {
     worker.work();
     let truth = oracle::Usage::at_rest(worker.pid).since(before);
     let dumps = tracer.stop();
-    assert!(dumps[1].n("health.merged_intervals") >= 3);
+    assert_timing(
+        dumps[1].n("health.merged_intervals") >= 3,
+        &dumps[1]["health"],
+    );
     assert_eq!(
         total(&rows_of(&dumps, worker.pid), "voluntary_switches"),
         truth.voluntary_switches
@@ -163,7 +163,7 @@ fn self_has_the_loaders_own_cost() {
     assert_near("rss_bytes", dumps[5].n("self.rss_bytes"), rss_bytes, 25.0);
     // A row ends at the cut, and `self` after the work that follows it.
     let cpu_ns = total(&rows_of(&dumps, pid), "cpu_ns");
-    assert_near("cpu_ns", total(&dumps, "self.cpu_ns"), cpu_ns, 50.0);
+    assert_time_near_on_host("cpu_ns", total(&dumps, "self.cpu_ns"), cpu_ns, 50.0);
     assert!(total(&dumps, "self.counters.task-clock.value") > 0);
     assert!(total(&dumps, "self.counters.page-faults.value") > 0);
     assert!((16 << 20..32 << 20).contains(&dumps[0].n("self.kernel_memory_bytes")));

@@ -75,6 +75,11 @@ fn the_deb_installs_runs_under_systemd_and_purges_cleanly() {
         .find(|row| row["unit"] == "tracer.service");
     assert!(own.unwrap().n("run_ns") > 0 && report.rows("processes")[0]["comm"] == "systemd");
 
+    // Debian's policy denies the service its own counters. The figures that need none are there.
+    let reason = report["health"]["unavailable"]["task-clock"].as_str();
+    assert!(reason.unwrap().contains("it takes CAP_SYS_ADMIN"));
+    assert!(report.n("self.cpu_ns") > 0 && report.n("self.rss_bytes") > 0);
+
     fs::remove_file("/etc/default/tracer").unwrap();
     shell("dpkg --purge tracer");
     assert_eq!(prometheus::request(address, "GET /healthz"), None);

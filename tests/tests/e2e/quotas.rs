@@ -18,9 +18,9 @@ fn throttled_share_of_the_wait(limited: &Cgroup, member: &Cgroup, path: &str) ->
 
     let rows = rows_of(&dumps, spinner.pid);
     let truth_ns = limited.read("cpu.stat", "throttled_usec") * 1000;
-    assert_near("throttled_ns", total(&rows, "throttled_ns"), truth_ns, 2.0);
+    assert_time_near("throttled_ns", total(&rows, "throttled_ns"), truth_ns, 2.0);
     let steady = &rows[1..6];
-    assert_near(
+    assert_time_near(
         "runqueue_ns",
         total(steady, "runqueue_ns"),
         total(steady, "alive_ns") * 8 / 10,
@@ -36,7 +36,7 @@ fn throttled_share_of_the_wait(limited: &Cgroup, member: &Cgroup, path: &str) ->
 fn a_spinner_under_a_quota_waits_throttled_in_every_interval() {
     let cgroup = Cgroup::create("/limited");
     let least = throttled_share_of_the_wait(&cgroup, &cgroup, "/limited");
-    assert!(least > 0.9, "{least}");
+    assert_timing(least > 0.9, least);
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn a_parents_quota_counts_and_waiting_for_a_hog_does_not() {
     let child = Cgroup::create("/parent/child");
     let _hog = Workload::start(&format!("--cpu {} spin", two_cpus()[1]));
     let least = throttled_share_of_the_wait(&parent, &child, "parent");
-    assert!(least < 0.9, "{least}");
+    assert_timing(least < 0.9, least);
 }
 
 #[test]

@@ -155,8 +155,8 @@ fn intervals_keep_to_their_grid_and_add_up_to_the_duration() {
             .iter()
             .all(|dump| dump.n("interval_ns") % (200 * MS) == 0)
     );
-    assert_eq!(
-        total(whole, "interval_ns") + last.n("interval_ns"),
-        2100 * MS
-    );
+    // A tracer that is held up past the end can't cut in the past.
+    let length_ns = total(whole, "interval_ns") + last.n("interval_ns");
+    assert!(length_ns >= 2100 * MS);
+    assert_timing(length_ns == 2100 * MS, length_ns);
 }

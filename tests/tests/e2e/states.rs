@@ -1,23 +1,21 @@
 //! Each state gets the time that belongs to it.
 
+use std::time::{Duration, Instant};
+
 use rustix::process::Signal;
+use serde_json::Value;
 use tracer_tests::dump::processes;
 use tracer_tests::machine::two_cpus;
 use tracer_tests::oracle::Usage;
 use tracer_tests::*;
 
-/// A guest's clock runs on while the host has taken its CPU away.
-fn percent(on_the_host: f64) -> f64 {
-    if is_guest() { 25.0 } else { on_the_host }
-}
-
-fn assert_counts_match(rows: &[&serde_json::Value], truth: Usage) {
+fn assert_counts_match(rows: &[&Value], truth: Usage) {
     assert_eq!(total(rows, "voluntary_switches"), truth.voluntary_switches);
     assert_eq!(
         total(rows, "involuntary_switches"),
         truth.involuntary_switches
     );
-    assert_near("cpu_ns", total(rows, "cpu_ns"), truth.cpu_ns, 0.1);
+    assert_eq!(total(rows, "cpu_ns"), truth.cpu_ns);
 }
 
 #[test]
@@ -45,18 +43,47 @@ fn a_process_that_sleeps_throughout_has_the_whole_of_every_interval() {
 #[test]
 fn a_spinner_that_never_switches_is_credited_in_every_interval() {
     let _alone = exclusive();
-    let spinner = Workload::start(&format!("--cpu {} --nice=-20 spin", two_cpus()[1]));
+    let cpu = two_cpus()[1];
+    let spinner = Workload::start(&format!("--cpu {cpu} --nice=-20 spin"));
+    let before_ns = oracle::interrupted_ns(cpu);
     let dumps = Tracer::run(&format!("-p {} --interval 500ms --count 4", spinner.pid)).finish();
+    let interrupted_ns = oracle::interrupted_ns(cpu) - before_ns;
     for dump in &dumps {
         let row = &dump["processes"][0];
-        assert_near(
-            "run_ns",
-            row.n("run_ns"),
-            dump.n("interval_ns"),
-            percent(5.0),
+        let (run_ns, cpu_ns) = (row.n("run_ns"), row.n("cpu_ns"));
+        assert_eq!(
+            run_ns + row.n("runqueue_ns") + row.n("unknown_ns"),
+            dump.n("interval_ns")
         );
-        assert_near("cpu_ns", row.n("cpu_ns"), row.n("run_ns"), percent(10.0));
+        assert_time_near_on_host("run_ns", run_ns, dump.n("interval_ns"), 2.0);
+        // `cpu_ns` leaves out interruptions, and is a tick behind at each end. So is `/proc/stat`.
+        let is_near = run_ns.abs_diff(cpu_ns) <= interrupted_ns + 30 * MS;
+        assert_timing(is_near || (is_guest() && cpu_ns > 0), row);
     }
+}
+
+#[test]
+fn a_life_is_as_long_as_its_parents_clock_says() {
+    let _alone = exclusive();
+    let mut tracer = Tracer::run(&format!(
+        "-L --tree {} --interval 100ms",
+        std::process::id()
+    ));
+    let start = Instant::now();
+    let mut child = Workload::ready("rest");
+    let born_by = start.elapsed();
+    tracer.skip_dumps(5);
+    let alive_until = start.elapsed();
+    child.exit();
+    // Its last switch comes just after it can be reaped.
+    let has_exited = |row: &Value| row["pid"] == child.pid && row["exited"] == true;
+    while !tracer.next_dump().rows("processes").iter().any(has_exited) {}
+    let dead_by = start.elapsed();
+    let alive = Duration::from_nanos(total(&rows_of(&tracer.stop(), child.pid), "alive_ns"));
+    assert!(
+        (alive_until - born_by..dead_by).contains(&alive),
+        "{alive:?}"
+    );
 }
 
 #[test]
@@ -70,14 +97,9 @@ fn slices_that_end_in_a_sleep_match_the_workloads_own_clock() {
     let rows = rows_of(&dumps, worker.pid);
     // It also sleeps before it is told to go and after it is done, which its own clock leaves out.
     let resting_ns = total(&rows, "alive_ns") - own.n("work_ns") - own.n("sleep_ns");
-    assert_near(
-        "run_ns",
-        total(&rows, "run_ns"),
-        own.n("work_ns"),
-        percent(5.0),
-    );
+    assert_time_near_on_host("run_ns", total(&rows, "run_ns"), own.n("work_ns"), 3.0);
     let sleep_ns = total(&rows, "sleep_ns") - resting_ns;
-    assert_near("sleep_ns", sleep_ns, own.n("sleep_ns"), percent(5.0));
+    assert_time_near_on_host("sleep_ns", sleep_ns, own.n("sleep_ns"), 3.0);
     assert!(total(&rows, "voluntary_switches") >= 150);
 }
 
@@ -88,7 +110,7 @@ fn idle_time_belongs_to_the_cpus_and_idle_kernel_threads_are_asleep() {
     assert!(processes(&dumps).all(|row| row["pid"] != 0));
     assert!(dumps[0].rows("cpus").len() >= 2);
 
-    let is_idle_kernel_thread = |row: &&serde_json::Value| {
+    let is_idle_kernel_thread = |row: &&Value| {
         let stat = std::fs::read(format!("/proc/{}/stat", row["pid"])).unwrap_or_default();
         row["cpu_ns"] == 0
             && row["unknown_ns"] == 0
@@ -132,21 +154,24 @@ fn two_spinners_on_one_cpu_each_wait_half_the_time() {
     for (i, spinner) in spinners.iter().enumerate() {
         let (rows, truth) = (rows_of(&dumps, spinner.pid), after[i].since(before[i]));
         assert_counts_match(&rows, truth);
-        assert_near(
+        assert_time_near(
             "runqueue_ns",
             total(&rows, "runqueue_ns"),
             truth.run_delay_ns,
-            percent(2.0),
+            0.2,
         );
         assert_eq!(total(&rows, "sleep_ns"), 0);
         let steady = &rows[1..4];
-        assert_near(
+        assert_time_near_on_host(
             "run share",
             total(steady, "run_ns"),
             total(steady, "alive_ns") / 2,
-            percent(10.0),
+            3.0,
         );
-        assert!(total(steady, "runqueue_latency.count") > 10);
+        assert_timing(
+            total(steady, "runqueue_latency.count") > 10,
+            "they hardly took turns",
+        );
         assert!(rows[0].n("stopped_ns") > 0);
     }
 }
@@ -160,7 +185,7 @@ fn a_mixed_workload_has_the_kernels_cpu_time_and_switch_counts() {
     worker.work();
     let truth = Usage::at_rest(worker.pid).since(before);
     let dumps = tracer.stop();
-    assert!(truth.voluntary_switches > 1000);
+    assert_timing(truth.voluntary_switches > 1000, "the workload hardly ran");
     assert_counts_match(&rows_of(&dumps, worker.pid), truth);
     if is_guest() {
         assert!(dumps.iter().all(|dump| dump["health"]["complete"] == true));
@@ -219,14 +244,17 @@ fn vfork_is_blocked_and_direct_io_is_iowait() {
     let dumps = tracer.stop();
 
     let (parent, writer) = (rows_of(&dumps, parent.pid), rows_of(&dumps, writer.pid));
-    assert_near(
+    assert_time_near_on_host(
         "blocked_ns",
         total(&parent, "blocked_ns"),
         waited.n("ns"),
-        percent(3.0),
+        0.5,
     );
     assert_eq!(total(&parent, "iowait_ns"), 0);
-    assert!(total(&writer, "iowait_ns") > total(&writer, "blocked_ns"));
+    assert_timing(
+        total(&writer, "iowait_ns") > total(&writer, "blocked_ns"),
+        "it was mostly blocked",
+    );
     let writing = [
         "iowait_ns",
         "blocked_ns",
@@ -235,12 +263,7 @@ fn vfork_is_blocked_and_direct_io_is_iowait() {
         "unknown_ns",
     ];
     let writing_ns = writing.map(|state| total(&writer, state)).iter().sum();
-    assert_near(
-        "iowait_ns and the rest",
-        writing_ns,
-        wrote.n("ns"),
-        percent(5.0),
-    );
+    assert_time_near_on_host("iowait_ns and the rest", writing_ns, wrote.n("ns"), 2.0);
 }
 
 #[test]

@@ -30,7 +30,7 @@ const ORDINARY: Guest = Guest {
     flavour: "cloud",
     suite: STABLE,
     qemu_args: "-smp 2",
-    test_args: "--test-threads 1 --include-ignored --skip host:: --skip pmu:: --skip recordings:: --skip package::",
+    test_args: "--test-threads 1 --include-ignored --skip host:: --skip pmu:: --skip recordings:: --skip package:: --skip lockdown::",
     has_systemd: false,
 };
 
@@ -39,11 +39,11 @@ const OLDEST: Guest = Guest {
     name: "5.10",
     series: "5.10",
     suite: "bullseye",
-    test_args: "--test-threads 1 --include-ignored --skip host:: --skip pmu:: --skip recordings:: --skip package:: --skip offcpu::",
+    test_args: "--test-threads 1 --include-ignored --skip host:: --skip pmu:: --skip recordings:: --skip package:: --skip lockdown:: --skip offcpu::",
     ..ORDINARY
 };
 
-pub const GUESTS: [Guest; 10] = [
+pub const GUESTS: [Guest; 11] = [
     OLDEST,
     Guest {
         name: "5.10-arm64",
@@ -82,6 +82,11 @@ pub const GUESTS: [Guest; 10] = [
         series: "6.1",
         test_args: "--test-threads 1 --include-ignored package::",
         has_systemd: true,
+        ..ORDINARY
+    },
+    Guest {
+        name: "lockdown",
+        test_args: "--include-ignored lockdown::",
         ..ORDINARY
     },
     // With `-icount` the emulated PMU counts instructions exactly, but on one CPU only.

@@ -28,6 +28,8 @@ pub enum Job {
     Fsync { ms: u64, file: PathBuf },
     /// Pass a byte round a ring of threads. Each hand-off is one wakeup and one switch
     Ring { threads: usize, laps: usize },
+    /// Sleep once at each of this many stack depths
+    Ladder { steps: usize },
     /// Keep a ring, a spinner and a short sleeper going at once. Their threads live on
     Mixed { ms: u64 },
 }
@@ -70,6 +72,11 @@ impl Job {
                 (0..laps).for_each(|_| lap(ring));
                 return json!({"ns": start.elapsed().as_nanos() as u64});
             }
+            Self::Ladder { steps } => {
+                set_policy(libc::SCHED_BATCH, 0);
+                let climber = thread::Builder::new().stack_size(steps * 256);
+                climber.spawn(move || climb(steps)).unwrap().join().unwrap();
+            }
             Self::Mixed { ms } => {
                 let steps: [fn(); 2] = [
                     || spin_for(Duration::from_millis(1)),
@@ -86,6 +93,15 @@ impl Job {
         }
         json!({"ns": start.elapsed().as_nanos() as u64})
     }
+}
+
+#[inline(never)]
+fn climb(steps: usize) {
+    if steps > 0 {
+        lap(ring(2));
+        climb(steps - 1);
+    }
+    std::hint::black_box(&steps);
 }
 
 fn idle_uring() {

@@ -49,11 +49,11 @@ fn a_thread_that_never_switches_is_credited_in_each_interval() {
     ))
     .finish();
     for row in rows_of(&dumps, spinner.pid) {
-        assert_near(
+        assert_time_near_on_host(
             "cpu-clock",
             row.n("counters.cpu-clock.value"),
             row.n("run_ns"),
-            20.0,
+            2.0,
         );
     }
 }

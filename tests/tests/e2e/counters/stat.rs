@@ -119,11 +119,11 @@ fn a_cpu_counts_for_all_its_time_and_the_machine_for_all_its_cpus() {
         .count();
     for (line, cpus) in [(one.stop(), 1), (all.stop(), online as u64)] {
         assert!(line.n(FAULTS) >= PAGES, "{line}");
-        assert_near(
+        assert_time_near_on_host(
             "cpu-clock",
             line.n("counters.cpu-clock.value"),
             cpus * line.n("interval_ns"),
-            10.0,
+            1.0,
         );
     }
 }

@@ -2,10 +2,11 @@
 
 use std::process::Command;
 
+use rustix::process::Signal;
 use tempfile::TempDir;
 use tracer_tests::machine::two_cpus;
 use tracer_tests::postgres::Postgres;
-use tracer_tests::tracer::finished;
+use tracer_tests::tracer::{command, finished};
 use tracer_tests::*;
 
 /// Builds the program, runs a shell line in its folder, and returns its folded stacks.
@@ -35,11 +36,11 @@ fn assert_both_paths(folded: &str, [short, long]: [&str; 2]) {
             .lines()
             .find(|line| line.contains(path))
             .expect(folded);
-        assert_near(
+        assert_time_near(
             path,
             line.rsplit(' ').next().unwrap().parse().unwrap(),
             ms * 1000,
-            5.0,
+            1.0,
         );
     }
 }
@@ -96,4 +97,28 @@ fn one_command_names_the_neighbour_that_slows_postgresql() {
         .find(|group| group["key"] == "postgres")
         .unwrap();
     assert_eq!(postgres["waited_for"][0]["comm"], "ffmpeg", "{postgres}");
+}
+
+#[test]
+fn dropped_stacks_and_a_full_map_of_call_sites_reach_health() {
+    const MAP_ENTRIES: u64 = 1 << 17;
+    const STEPS: u64 = 150_000;
+    let _alone = exclusive();
+    let mut climber = Workload::ready(&format!("--cpu {} ladder {STEPS}", two_cpus()[1]));
+    let mut tracer = Tracer::start(&mut command(&format!("offcpu -K -p {}", climber.pid)));
+    // With no reader, the ring of stacks fills.
+    tracer.signal(Signal::STOP);
+    climber.work();
+    tracer.signal(Signal::CONT);
+    let profile = super::stop(&mut tracer);
+    assert_eq!(profile["health"]["complete"], false);
+    assert!(profile.n("health.lost.stacks") > MAP_ENTRIES / 2);
+    assert_near(
+        "call sites",
+        profile.n("health.lost.call_sites"),
+        STEPS - MAP_ENTRIES,
+        5.0,
+    );
+    let said = tracer.messages();
+    assert!(said.contains("warning: there was no room for"), "{said}");
 }

@@ -24,11 +24,14 @@ fn profile_job(flags: &str, job: &str) -> Value {
 /// Watches a workload do its job once, and returns its report with the profile.
 fn watch(flags: &str, worker: &mut Workload) -> (Value, Value) {
     let mut tracer = Tracer::start(&mut command(&format!("offcpu {flags} -p {}", worker.pid)));
-    let report = worker.work();
+    (worker.work(), stop(&mut tracer))
+}
+
+fn stop(tracer: &mut Tracer) -> Value {
     tracer.signal(Signal::INT);
     let mut text = String::new();
     tracer.stdout.read_to_string(&mut text).unwrap();
-    (report, serde_json::from_str(&text).unwrap())
+    serde_json::from_str(&text).unwrap()
 }
 
 /// How many of a row's frames have a word in them.
@@ -67,31 +70,22 @@ fn a_deep_sleep_in_libc_is_whole_and_named_after_its_process_has_gone() {
         0,
         "{stack}"
     );
-    assert_near(
-        "the sleep",
-        stack.n("ns"),
-        400 * MS,
-        if is_guest() { 25.0 } else { 5.0 },
-    );
+    assert_time_near_on_host("the sleep", stack.n("ns"), 400 * MS, 0.5);
 }
 
 #[test]
 fn sampling_keeps_the_shares_of_frequent_sleeps_and_misses_no_rare_one() {
     let _alone = exclusive();
     let (own, profile) = watch("", &mut Workload::ready("naps 1500"));
-    for (caller, truth) in [("short_caller", "short_ns"), ("longer_caller", "longer_ns")] {
-        let stacks = [
-            under(&profile, "sleep", caller),
-            under(&profile, "runqueue", caller),
-        ]
-        .concat();
-        assert_near(
-            caller,
-            total(&stacks, "ns"),
-            own.n(truth),
-            if is_guest() { 60.0 } else { 25.0 },
-        );
-    }
+    let [short_ns, longer_ns] = ["short_caller", "longer_caller"].map(|caller| {
+        let stacks = ["sleep", "runqueue"].map(|state| under(&profile, state, caller));
+        total(&stacks.concat(), "ns")
+    });
+    let both_ns = own.n("short_ns") + own.n("longer_ns");
+    assert_time_near_on_host("both callers", short_ns + longer_ns, both_ns, 1.0);
+    // One switch in 24 is sampled on average, which gives this share a standard error of 3.3%.
+    assert_time_near_on_host("the longer caller", longer_ns, own.n("longer_ns"), 10.0);
+    assert!(short_ns > 0, "{profile}");
     assert!(
         total(&under(&profile, "sleep", "descend"), "ns") >= 199 * MS,
         "{profile}"

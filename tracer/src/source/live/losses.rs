@@ -13,6 +13,7 @@ pub struct LossMeter {
     recursion_misses: u64,
     /// How many threads had no slot when the interval began.
     slotless: u64,
+    carried: u64,
 }
 
 impl LossMeter {
@@ -28,6 +29,11 @@ impl LossMeter {
         Ok(())
     }
 
+    /// Has the next reading count these lost transitions too.
+    pub fn carry_over(&mut self, transitions: u64) {
+        self.carried = transitions;
+    }
+
     /// What was lost since the last call.
     pub fn read(&mut self, program: &mut Program, control: &SharedArray<Control>) -> Result<Lost> {
         let (now, misses) = (
@@ -38,7 +44,8 @@ impl LossMeter {
             threads: self.slotless + now.refused_births - self.last.refused_births,
             new_threads: now.refused_births - self.last.refused_births,
             exits: now.exits - self.last.exits,
-            transitions: now.transitions - self.last.transitions,
+            transitions: now.transitions - self.last.transitions
+                + std::mem::take(&mut self.carried),
             recursion_misses: misses.saturating_sub(self.recursion_misses),
             ..Lost::default()
         };

@@ -215,9 +215,15 @@ impl Live {
 
     /// Starts the first interval. What it returns tells who is there, and has no useful figures.
     pub fn begin(&mut self) -> Result<Interval> {
+        self.losses.read(&mut self.program, &self.control)?;
         self.end_now()?;
         self.threads.began_ns = self.window.end_ns;
-        self.collect()
+        let displaced = self.threads.slots.count_displaced();
+        let interval = self.collect()?;
+        // These leave unknown time in the first interval, which must then count a loss.
+        self.losses
+            .carry_over(displaced + interval.health.lost.transitions);
+        Ok(interval)
     }
 
     /// When the first interval began, on the hooks' clock.

@@ -63,6 +63,12 @@ impl Slots {
         living.filter(|(_, identity)| identity.tid != 0)
     }
 
+    /// How many threads left their CPUs unseen, and have had no event since.
+    pub fn count_displaced(&self) -> u64 {
+        let states = self.used().map(|slot| self.ledgers.read(slot).state);
+        states.filter(|&state| state == State::UNKNOWN).count() as u64
+    }
+
     /// A ledger as of the cut at `end_ns`.
     pub fn ledger(&self, slot: usize, end_ns: u64) -> Ledger {
         snapshot::read_at(&OneSlot(self, slot), end_ns)

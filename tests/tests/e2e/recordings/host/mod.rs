@@ -108,7 +108,7 @@ fn run_times_agree_with_perf_sched_timehist() {
         // Where the kernel dropped a switch, perf credits all the time since the one before.
         let is_whole =
             report.n("health.lost.transitions") == 0 || row.n("run_ns") * 100 >= run_ns * 99;
-        assert_near(
+        assert_time_near(
             "run_ns",
             row.n("run_ns"),
             if is_whole { run_ns } else { row.n("cpu_ns") },

@@ -116,14 +116,11 @@ fn assert_time(finding: &Value, dumps: &[Value], from: usize, to: usize) {
     let [from_time, to_time] = [&finding["from"], &finding["to"]].map(Value::as_str);
     let time = |at: usize| dumps[at.min(dumps.len() - 1)]["time"].as_str();
     // A start is worked out from an end and a length, so it can be a millisecond off.
-    assert!(
+    assert_timing(
         time(from - 1) < from_time && from_time < time(from + 2),
-        "{finding}"
+        finding,
     );
-    assert!(
-        time(to - 1) <= to_time && to_time <= time(to + 1),
-        "{finding}"
-    );
+    assert_timing(time(to - 1) <= to_time && to_time <= time(to + 1), finding);
 }
 
 /// Incident 1.

@@ -76,7 +76,7 @@ fn a_real_prometheus_scrapes_three_hosts_and_its_increase_agrees_with_their_dump
                 end,
             );
             // Its window's ends fall between scrapes, and each scrape is up to an interval old.
-            assert_near(
+            assert_time_near(
                 metric,
                 (increase[address] * scale) as u64,
                 sum(dumps, figure),

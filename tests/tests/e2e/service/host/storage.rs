@@ -139,7 +139,8 @@ fn retention_deletes_the_oldest_of_its_own_files_and_nothing_else() {
     );
 
     store(directory, "--top 3 --interval 20ms -d 1.5 --keep 400ms").finish();
-    assert!((300 * MS..SECOND).contains(&total(&stored(directory), "interval_ns")));
+    let kept_ns = total(&stored(directory), "interval_ns");
+    assert_timing((300 * MS..SECOND).contains(&kept_ns), kept_ns);
 }
 
 #[test]
