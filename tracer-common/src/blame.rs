@@ -104,11 +104,13 @@ pub struct ThreadBlame {
     pub owner: Owner,
     /// Who is waking it.
     pub waker: Owner,
-    /// The hooks' working space while they divide a wait.
-    pub throttled_wait: ThrottledWait,
+    _padding: u64,
     /// The reader reads one while the hooks fill the other.
     pub epochs: [Epoch; 2],
 }
+
+// With 2,000 threads, records that straddle cache lines make a switch a tenth dearer.
+const _: () = assert!(size_of::<ThreadBlame>().is_multiple_of(64));
 
 impl ThreadBlame {
     /// The epoch of the interval that began at `cut_ns`. If there is none, it replaces the older one.
@@ -154,7 +156,9 @@ pub struct CpuLog {
     /// Whether an interrupt's handler is, and a softirq's. Only where `preempt_count` can't be found.
     pub in_irq: u64,
     pub in_softirq: u64,
-    _padding: [u64; 4],
+    /// The working space of this CPU's hooks while they divide a wait.
+    pub throttled_wait: ThrottledWait,
+    _padding: [u64; 2],
     slices: [Slice; SLICES],
 }
 

@@ -127,7 +127,8 @@ extern "C" fn divide_throttled_wait(
     from_ns: u64,
     to_ns: u64,
 ) -> u32 {
-    let (Some(ledger), Some(blame)) = (element(&LEDGERS, slot), element(&BLAME, slot)) else {
+    let (Some(ledger), Some(here)) = (element(&LEDGERS, slot), element(&CPU_LOGS, this_cpu()))
+    else {
         return 0;
     };
     let Some(log) = element(&CPU_LOGS, ledger.cpu) else {
@@ -136,14 +137,14 @@ extern "C" fn divide_throttled_wait(
     // Of a wait that began before the cut, some of the throttle may be from then too.
     let throttled_ns = throttled_ns.saturating_sub(from_ns.saturating_sub(ledger.booked_ns));
     let unthrottled_ns = to_ns.saturating_sub(from_ns).saturating_sub(throttled_ns);
-    blame.throttled_wait = ThrottledWait::new(ledger.quota.queue, unthrottled_ns);
+    here.throttled_wait = ThrottledWait::new(ledger.quota.queue, unthrottled_ns);
     let mut credited = 0;
     for pass in [0, SECOND_PASS] {
         log.divide(from_ns, to_ns, |owner, tag, ns| {
             credited = credit_throttled_wait(slot, cut_ns, owner.0, pass | u64::from(tag), ns);
         });
     }
-    credited + credit_wait(slot, cut_ns, Owner::IDLE.0, blame.throttled_wait.left_ns)
+    credited + credit_wait(slot, cut_ns, Owner::IDLE.0, here.throttled_wait.left_ns)
 }
 
 /// It goes with the tag, since a function has at most five arguments.
@@ -152,9 +153,9 @@ const SECOND_PASS: u64 = 1 << 32;
 #[inline(never)]
 #[unsafe(no_mangle)]
 extern "C" fn credit_throttled_wait(slot: u32, cut_ns: u64, owner: u32, tag: u64, ns: u64) -> u32 {
-    let ns = element(&BLAME, slot).map_or(0, |blame| match tag & SECOND_PASS {
-        0 => blame.throttled_wait.own(tag as u32, ns),
-        _ => blame.throttled_wait.foreign(Owner(owner), tag as u32, ns),
+    let ns = element(&CPU_LOGS, this_cpu()).map_or(0, |here| match tag & SECOND_PASS {
+        0 => here.throttled_wait.own(tag as u32, ns),
+        _ => here.throttled_wait.foreign(Owner(owner), tag as u32, ns),
     });
     if ns == 0 {
         0

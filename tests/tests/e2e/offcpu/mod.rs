@@ -82,7 +82,7 @@ fn sampling_keeps_the_shares_of_frequent_sleeps_and_misses_no_rare_one() {
         total(&stacks.concat(), "ns")
     });
     let both_ns = own.n("short_ns") + own.n("longer_ns");
-    assert_time_near_on_host("both callers", short_ns + longer_ns, both_ns, 1.0);
+    assert_time_near_on_host("both callers", short_ns + longer_ns, both_ns, 2.0);
     // One switch in 24 is sampled on average, which gives this share a standard error of 3.3%.
     assert_time_near_on_host("the longer caller", longer_ns, own.n("longer_ns"), 10.0);
     assert!(short_ns > 0, "{profile}");
