@@ -58,7 +58,7 @@ fn a_worker_that_execs_leaves_one_process_under_the_new_name() {
     assert_eq!(rows.iter().filter(|row| row["exited"] == true).count(), 1);
 
     let threads = dumps.iter().flat_map(|dump| dump.rows("threads"));
-    for thread in dumps[0].rows("threads") {
+    for thread in threads.clone() {
         let mut last = threads.clone().filter(|row| row["tid"] == thread["tid"]);
         assert_eq!(last.next_back().unwrap()["exited"], true, "{thread}");
     }

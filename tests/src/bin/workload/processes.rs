@@ -18,7 +18,7 @@ pub enum Job {
     },
     /// Wait in vfork while the child sleeps
     Vfork { ms: u64 },
-    /// Have a worker thread exec a command
+    /// Have a worker thread sleep for half a second, and then exec a command
     WorkerExec { command: Vec<String> },
     /// Start a command, and don't wait for it
     Spawn { command: Vec<String> },
@@ -47,7 +47,11 @@ impl Job {
             Self::Vfork { ms } => drop(reap(clone(libc::CLONE_VFORK, || sleep(ms)))),
             Self::WorkerExec { command: ref words } => {
                 let mut command = command(words);
-                panic!("{}", thread::spawn(move || command.exec()).join().unwrap());
+                let worker = thread::spawn(move || {
+                    sleep(500);
+                    command.exec()
+                });
+                panic!("{}", worker.join().unwrap());
             }
             Self::Spawn { command: ref words } => {
                 return json!({"pid": command(words).spawn().map(|child| child.id()).unwrap()});
