@@ -108,11 +108,26 @@ fn at_debians_default_policy_the_true_remedy_is_named() {
         "{reason}"
     );
     as_nobody(two, "stat -d 1").assert_refused(1, "it takes CAP_SYS_ADMIN");
-    as_nobody(
-        two | CapabilitySet::DAC_READ_SEARCH,
-        "events -d 1 sched:sched_switch",
-    )
-    .assert_refused(1, "it takes CAP_SYS_ADMIN");
+    let events = || {
+        let reader = two | CapabilitySet::DAC_READ_SEARCH;
+        as_nobody(reader, "events -d 1 sched:sched_switch")
+    };
+    events().assert_refused(1, "have it mounted readable at /sys/kernel/tracing");
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            // SAFETY: only this thread, and what it starts, get the new mounts.
+            assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNS) }, 0);
+            let mount = ["-t", "tracefs", "none", "/sys/kernel/tracing"];
+            assert!(
+                Command::new("mount")
+                    .args(mount)
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+            events().assert_refused(1, "it takes CAP_SYS_ADMIN");
+        });
+    });
     let profile = as_nobody(two, "offcpu -U -o - -- sleep 0.5");
     if profile.stderr.contains("stacks need the BPF of") {
         return profile.assert_refused(1, "`tracer run --blame` works without them");
