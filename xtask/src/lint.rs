@@ -5,13 +5,14 @@ use std::process::Stdio;
 use anyhow::Result;
 
 use crate::shell::{self, Run, cargo, command};
-use crate::{ebpf, tools};
+use crate::{api, ebpf, tools};
 
 pub fn run() -> Result<()> {
     cargo("fmt --all --check").run()?;
     cargo("check --locked --workspace --all-targets").run()?;
     cargo("clippy --locked --workspace --all-targets -- -D warnings").run()?;
     ebpf::lint()?;
+    api::check()?;
     dependencies()
 }
 

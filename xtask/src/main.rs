@@ -1,5 +1,6 @@
 //! `cargo xtask`: builds, tests, measures and installs tracer.
 
+mod api;
 mod arch;
 mod bench;
 mod debian;
@@ -59,8 +60,10 @@ enum Task {
     },
     /// Build a .deb and a tarball for x86-64 and for arm64, in target/dist
     Dist,
-    /// Run rustfmt, clippy and cargo check on all the code, and cargo deny on its dependencies
+    /// Check all the code, its layers, its public API and its dependencies
     Lint,
+    /// List the library's public API
+    Api,
 }
 
 fn main() -> ExitCode {
@@ -89,6 +92,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Bench { names } => bench::run(&names),
         Task::Dist => dist::run(),
         Task::Lint => lint::run(),
+        Task::Api => api::list().map(|api| api.iter().for_each(|item| println!("{item}"))),
     }
 }
 

@@ -17,6 +17,7 @@ mod outputs;
 mod package;
 mod quotas;
 mod recordings;
+mod released;
 mod reports;
 mod selection;
 mod service;

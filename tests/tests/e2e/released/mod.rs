@@ -1,0 +1,3 @@
+//! What a release offered, this build offers too.
+
+mod host;
