@@ -6,14 +6,15 @@ use std::io::Write;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use crate::cli::events::output::{Encoder, Json, Perfetto, Text};
 use crate::model::{Field, Pid, Selection};
-use crate::output::events::{Encoder, Json, Perfetto, Text};
-use crate::source::perf::bytes::ByteOrder;
-use crate::source::perf::maps::Maps;
-use crate::source::perf::record::Record;
-use crate::source::perf::tasks::Tasks;
-use crate::source::perf::{Reader, ledger};
-use crate::tracepoint::Format;
+use crate::perf::Reader;
+use crate::perf::bytes::ByteOrder;
+use crate::perf::format::Format;
+use crate::perf::maps::Maps;
+use crate::perf::record::Record;
+use crate::perf::tasks::Tasks;
+use crate::source::recorded::ledger;
 
 /// Parses the bytes before the first NUL as a tracepoint's format, and decodes the rest with it.
 pub fn tracepoint_format(data: &[u8]) {
@@ -86,6 +87,6 @@ pub fn perf_data(data: &[u8]) {
 /// Parses the bytes as lines of `perf script`.
 pub fn perf_script(data: &[u8]) {
     for line in String::from_utf8_lossy(data).lines() {
-        black_box(crate::disasm::script_line::Line::parse(line));
+        black_box(crate::cli::disasm::script_line::Line::parse(line));
     }
 }

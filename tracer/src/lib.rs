@@ -7,26 +7,20 @@ mod analysis;
 #[doc(hidden)]
 pub mod cli;
 pub mod counter;
-mod disasm;
-mod events;
+mod dump;
 mod export;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod host;
+mod input;
 mod model;
-mod output;
+mod perf;
+mod render;
+mod sink;
 mod source;
-mod stat;
+mod stack;
 mod store;
-mod symbol;
 mod sys;
+mod text;
 pub mod tracepoint;
 mod tui;
-
-use std::io::Write;
-
-/// Writes a line to standard error, inert and in one piece. If nobody reads it, that is no failure.
-fn say(message: impl std::fmt::Display) {
-    let line = format!("{}\n", output::text::inert(&message.to_string()));
-    let _ = std::io::stderr().write_all(line.as_bytes());
-}

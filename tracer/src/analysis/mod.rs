@@ -12,8 +12,6 @@ mod order;
 mod party;
 mod select;
 mod summary;
-#[cfg(test)]
-mod tests;
 mod totals;
 mod tree;
 

@@ -7,11 +7,11 @@ use anyhow::Result;
 
 use crate::counter::Counters;
 use crate::model::{Field, Selection};
-use crate::output::destination::Destination;
-use crate::output::grid::Style;
-use crate::output::text::inert;
-use crate::output::units::{bytes, counted};
+use crate::sink::destination::Destination;
 use crate::source::live::{Live, Options, REQUIREMENTS};
+use crate::text::grid::Style;
+use crate::text::inert;
+use crate::text::units::{bytes, counted};
 
 /// What is there, or else why not and what to do.
 type Finding = Result<String, String>;

@@ -13,9 +13,8 @@ use super::out::{Out, Tabular};
 use super::when::When;
 use crate::analysis::{Diff, Digest};
 use crate::model::{By, Selection, SortKey};
-use crate::output::DEFAULT_TOP;
-use crate::output::diff;
-use crate::output::findings::caveats;
+use crate::render::findings::caveats;
+use crate::render::{DEFAULT_TOP, diff};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -99,7 +98,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             .digest(period, &selection, Digest::new(&selection))
             .context(name)?;
         for caveat in caveats(&report, &account) {
-            crate::say(format_args!("tracer: {name}: {caveat}"));
+            crate::text::say(format_args!("tracer: {name}: {caveat}"));
         }
         Ok((report.total, account.lacks_idle))
     };

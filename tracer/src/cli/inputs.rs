@@ -7,10 +7,10 @@ use anyhow::{Context, Result, bail, ensure};
 use super::when::When;
 use super::{Usage, recording};
 use crate::analysis::{Digest, Report};
-use crate::model::{By, Interval, Selection, Window};
-use crate::output::units::between;
-use crate::source::perf::{self, Reader};
-use crate::source::stored::{self, Account, Archive, Kind, Stored};
+use crate::model::{Account, By, Interval, Selection, Window};
+use crate::perf::Reader;
+use crate::source::stored::{self, Archive, Kind, Stored};
+use crate::text::units::between;
 
 /// Far more than a host has alive at once. Those that exit are folded long before this.
 const MAX_ROWS: usize = 640_000;
@@ -72,9 +72,9 @@ impl Inputs {
         };
         let report = digest.finish();
         if report.total.processes.is_empty() {
-            crate::say("tracer: warning: no process in it is selected");
+            crate::text::say("tracer: warning: no process in it is selected");
         } else if selection.wants_threads() && report.total.threads.is_empty() {
-            crate::say("tracer: warning: the dumps have no threads: record with -L");
+            crate::text::say("tracer: warning: the dumps have no threads: record with -L");
         }
         Ok((report, account))
     }
@@ -88,7 +88,7 @@ fn import(file: &mut Stored, selection: &Selection) -> Result<Interval> {
         }
         None => recording::open(path, false)?,
     };
-    let interval = perf::ledger::import(&mut reader, selection);
+    let interval = crate::source::recorded::ledger::import(&mut reader, selection);
     recording::close(reader, path);
     interval.with_context(|| path.display().to_string())
 }

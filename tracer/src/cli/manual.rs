@@ -8,8 +8,8 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::Command;
-use crate::output::destination::Destination;
-use crate::output::dump;
+use crate::dump;
+use crate::sink::destination::Destination;
 
 const EPILOGUE: &str = "\
 The exit status is 0, 1 for a failure, 2 for wrong usage, or that of a command that tracer started.

@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum, value_parser};
 
 use crate::export::{self, Exporter};
 use crate::model::{By, Selection};
-use crate::output::queue::Queue;
+use crate::sink::queue::Queue;
 use crate::store::Store;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -53,7 +53,7 @@ impl Metrics {
             store: store.map(|store| store.progress.clone()),
         };
         let (exporter, address) = Exporter::start(address, options)?;
-        crate::say(format_args!("Serving http://{address}/metrics"));
+        crate::text::say(format_args!("Serving http://{address}/metrics"));
         Queue::start(Box::new(exporter)).map(Some)
     }
 }

@@ -3,9 +3,9 @@
 mod check;
 mod child;
 mod diff;
-mod disasm;
+pub(crate) mod disasm;
 mod duration;
-mod events;
+pub(crate) mod events;
 mod flags;
 mod inputs;
 mod manual;
@@ -80,7 +80,7 @@ pub fn main() -> ExitCode {
     }
     // A verifier's log has many lines.
     for line in format!("tracer: {error:#}").lines() {
-        crate::say(line);
+        crate::text::say(line);
     }
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
 }

@@ -16,11 +16,11 @@ use super::out::{Format, Out};
 use super::sampler::{Sampler, Tuning};
 use super::{duration, recording};
 use crate::model::{Field, Interval, Profile, Selection};
-use crate::output::destination::Destination;
-use crate::output::{json, profile};
+use crate::render::profile;
+use crate::sink::destination::Destination;
 use crate::source::live::{Options, Schedule};
 use crate::source::offcpu::Recorder;
-use crate::source::perf;
+use crate::text::json;
 
 const DRAIN_EVERY: Duration = Duration::from_millis(5);
 
@@ -118,12 +118,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     if let Some(path) = &args.input {
         recording::refuse_cgroups(&selection)?;
         let mut reader = recording::open(path, false)?;
-        let options = perf::profile::Options {
+        let options = crate::source::recorded::profile::Options {
             min_ns: shortest.as_nanos() as u64,
             with_kernel: !args.user,
             with_user: !args.kernel,
         };
-        let profile = perf::profile::import(&mut reader, &selection, &options);
+        let profile = crate::source::recorded::profile::import(&mut reader, &selection, &options);
         recording::close(reader, path);
         args.write(profile?, format, &selection, args.out.open(false)?)?;
         return Ok(ExitCode::SUCCESS);
@@ -142,7 +142,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let mut sampler = Sampler::start(&options, &selection, schedule)?;
     let mut recorder = Recorder::start(&mut sampler.live, captured, shortest.as_nanos() as u64)?;
     let to = args.out.open(has_command)?;
-    crate::say(match has_command {
+    crate::text::say(match has_command {
         true => "Tracing the command's time off the CPU until it exits.",
         false => "Tracing time off the CPU. Ctrl-C ends.",
     });
@@ -195,13 +195,13 @@ impl Args {
         }
         let lost = profile.health.lost;
         if lost.stacks + lost.call_sites > 0 {
-            crate::say(format_args!(
+            crate::text::say(format_args!(
                 "tracer: warning: there was no room for {} stacks, so their time is under other stacks or under none: select fewer threads",
                 lost.stacks + lost.call_sites
             ));
         }
         for reason in profile.health.unavailable.values() {
-            crate::say(format_args!("tracer: warning: {reason}"));
+            crate::text::say(format_args!("tracer: warning: {reason}"));
         }
         let mut bytes = Vec::new();
         match format {

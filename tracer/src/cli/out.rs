@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 
 use super::Usage;
-use crate::output::destination::Destination;
+use crate::sink::destination::Destination;
 
 /// The formats that one command can write. Each has `table` and `json`, and the extension of a
 /// file names a format by its name or by an alias.

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Usage;
 use crate::model::Selection;
-use crate::source::perf::Reader;
+use crate::perf::Reader;
 
 /// A file that is read faster than this gets no progress bar.
 const QUIET_PERIOD: Duration = Duration::from_millis(500);
@@ -52,7 +52,7 @@ pub fn close(reader: Reader, path: &Path) {
     let warnings = reader.warnings();
     drop(reader);
     for warning in warnings {
-        crate::say(format_args!(
+        crate::text::say(format_args!(
             "tracer: warning: {}: {warning}",
             path.display()
         ));

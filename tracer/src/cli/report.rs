@@ -11,11 +11,12 @@ use super::flags::{Shape, Watch};
 use super::inputs::{Inputs, Period};
 use super::out::{Format, Out};
 use crate::analysis::{Digest, Summary};
-use crate::output::csv::Csv;
-use crate::output::findings::{Invocation, Verdict};
-use crate::output::table::{self, Span};
-use crate::output::text::quoted;
-use crate::output::{Output, dump, html, losses, timeline};
+use crate::render::csv::Csv;
+use crate::render::findings::{Invocation, Verdict};
+use crate::render::table::{self, Span};
+use crate::render::{html, losses, timeline};
+use crate::sink::Output;
+use crate::text::quoted;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Form {
@@ -84,12 +85,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let total = mem::take(&mut report.total);
     let selection = &report.selection;
     if matches!(format, Form::Json | Form::Csv) {
-        (verdict.caveats.iter()).for_each(|caveat| crate::say(format_args!("tracer: {caveat}")));
+        (verdict.caveats.iter())
+            .for_each(|caveat| crate::text::say(format_args!("tracer: {caveat}")));
     }
     // A table of totals says this in its header.
     if matches!(format, Form::Json | Form::Csv) || (args.timeline && format == Form::Table) {
         for loss in losses::phrases(&total, total.processes.iter().map(|row| &row.figures)) {
-            crate::say(format_args!("tracer: warning: {loss}"));
+            crate::text::say(format_args!("tracer: warning: {loss}"));
         }
     }
 
@@ -97,7 +99,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     match (format, args.timeline) {
         (Form::Json, true) => timeline::write_json(to, &report.moments)?,
         (Form::Csv, true) => timeline::write_csv(to, &report.moments)?,
-        (Form::Json, false) => dump::write_report(to, total, selection, &verdict)?,
+        (Form::Json, false) => crate::render::report::write_report(to, total, selection, &verdict)?,
         (Form::Csv, false) => {
             let mut csv = Csv::new(to, selection.clone());
             csv.write(total)?;

@@ -16,12 +16,14 @@ use super::storage::Storage;
 use crate::analysis;
 use crate::counter::EventList;
 use crate::model::Selection;
-use crate::output::csv::Csv;
-use crate::output::dump::Dumps;
-use crate::output::queue::Queue;
-use crate::output::table::Tables;
-use crate::output::{Output, findings, units};
+use crate::render::csv::Csv;
+use crate::render::dumps::Dumps;
+use crate::render::findings;
+use crate::render::table::Tables;
+use crate::sink::Output;
+use crate::sink::queue::Queue;
 use crate::source::live::Options;
+use crate::text::units;
 use tracer_common::abi::MAX_COUNTERS;
 
 #[derive(clap::Args)]
@@ -77,7 +79,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         Some(store) => Box::new(store),
         None => stream(&args, format, selection.clone())?,
     })?;
-    crate::say(banner(&selection, schedule.interval));
+    crate::text::say(banner(&selection, schedule.interval));
     let mut child = Child::start(&args.launch, args.out.claims_stdout())?;
 
     let mut has_hinted = false;
@@ -93,7 +95,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
                     }
                     queue.send(interval);
                     if !has_hinted && let Some(parent) = sampler.idle_parents.worst() {
-                        crate::say(format_args!("tracer: {}", findings::idle_parent(&parent)));
+                        crate::text::say(format_args!("tracer: {}", findings::idle_parent(&parent)));
                         has_hinted = true;
                     }
                 }

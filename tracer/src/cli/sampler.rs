@@ -9,7 +9,7 @@ use super::child::Child;
 use super::signals::Stop;
 use super::targets;
 use crate::analysis::{self, IdleParents, Lineage};
-use crate::counter::cpus::CpuList;
+use crate::host::cpus::CpuList;
 use crate::model::{Interval, Selection};
 use crate::source::live::{DEFAULT_MAX_THREADS, Live, Options, Schedule};
 
@@ -52,7 +52,7 @@ impl log::Log for KernelLog {
 
     fn log(&self, record: &log::Record) {
         if self.enabled(record.metadata()) {
-            crate::say(format_args!("kernel: {}", record.args()));
+            crate::text::say(format_args!("kernel: {}", record.args()));
         }
     }
 

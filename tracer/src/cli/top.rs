@@ -76,7 +76,7 @@ async fn watch(args: &Args, selection: Selection) -> Result<()> {
     };
     let mut sampler = Sampler::start(&options, &with_threads, args.timing.schedule())?;
     let mut no_child = Child::default();
-    crate::say("Tracing. Press ? for help, and q to end.");
+    crate::text::say("Tracing. Press ? for help, and q to end.");
     let mut app = App::new(Tape::live(), &selection, read_time);
     let mut console = Console::open()?;
     while !app.is_done {

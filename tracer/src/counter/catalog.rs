@@ -1,11 +1,11 @@
 //! The names that this machine knows: for listing them, and for correcting a typo.
 
-use std::fs::File;
-
 use super::event::EventList;
 use super::modifiers::Modifiers;
 use super::pmu::Pmus;
-use super::{Error, Inherit, Site, Start, Target, Unavailable, generic};
+use super::{Error, Inherit, Site, Start, Target, Unavailable};
+use crate::host::tracefs::Tracefs;
+use crate::perf::generic;
 use crate::sys::pfm::Pfm;
 
 /// A name that this machine knows, whether or not its event opens.
@@ -97,7 +97,7 @@ pub(super) fn unknown(text: &str, pmus: &Pmus) -> Error {
         nearest: nearest_event(text, pmus),
         libpfm_missing,
         tracefs_missing: may_be_tracepoint
-            && File::open("/sys/kernel/tracing/available_events").is_err(),
+            && (Tracefs::mounted().and_then(|tracefs| tracefs.open_list())).is_err(),
     }
 }
 

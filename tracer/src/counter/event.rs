@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use perf_event_open_sys::bindings::{PERF_TYPE_SOFTWARE, PERF_TYPE_TRACEPOINT};
 
-use super::generic::Generic;
 use super::modifiers::Modifiers;
 use super::pmu::{Pmus, Reach};
 use super::{Error, Unavailable, names, syntax};
+use crate::perf::generic::Generic;
 
 /// How to ask one PMU for an event.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -32,10 +32,9 @@
 pub(crate) mod catalog;
 mod count;
 mod counters;
-pub(crate) mod cpus;
+mod cpu_watch;
 mod error;
 pub(crate) mod event;
-pub(crate) mod generic;
 mod modifiers;
 mod names;
 mod pmu;
@@ -45,9 +44,9 @@ mod target;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub(crate) use count::Reading;
 pub use count::{Count, Counts};
 pub use counters::{Builder, Counters, Scope};
+pub(crate) use cpu_watch::CpuWatch;
 pub use error::{Error, Unavailable};
 pub(crate) use event::EventList;
 pub(crate) use site::Site;

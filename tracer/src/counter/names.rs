@@ -1,7 +1,5 @@
 //! Finds what a name means: in the generic tables, then in sysfs and tracefs, and last in libpfm4.
 
-use std::path::Path;
-
 use perf_event_open_sys::bindings::{
     PERF_TYPE_RAW, PERF_TYPE_SOFTWARE, PERF_TYPE_TRACEPOINT, perf_event_attr,
 };
@@ -9,10 +7,11 @@ use perf_event_open_sys::bindings::{
 use super::catalog::{nearest_event, unknown};
 use super::error::did_you_mean;
 use super::event::{Encoding, Event};
-use super::generic::Generic;
 use super::modifiers::Modifiers;
 use super::pmu::{self, Pmu, Pmus, Reach};
 use super::{Error, Unavailable};
+use crate::host::tracefs::Tracefs;
+use crate::perf::generic::Generic;
 use crate::sys::pfm::Pfm;
 
 /// Looks up one event, with its modifiers.
@@ -100,14 +99,10 @@ fn native(name: &str, pmus: &Pmus) -> Option<Event> {
             on_cores(&|pmu| pmu.raw(code))
         });
     }
-    if let Some((system, tracepoint)) = name.to_ascii_lowercase().split_once(':') {
-        let id = pmu::read(
-            &Path::new("/sys/kernel/tracing/events")
-                .join(system)
-                .join(tracepoint)
-                .join("id"),
-        )?;
-        return Some(alone(PERF_TYPE_TRACEPOINT, id.parse().ok()?));
+    if name.contains(':') {
+        let tracefs = Tracefs::mounted().ok()?;
+        let id = tracefs.read(&name.to_ascii_lowercase(), "id").ok()?;
+        return Some(alone(PERF_TYPE_TRACEPOINT, id.trim().parse().ok()?));
     }
     // A core's `cpu_cycles` must not be added to a memory controller's.
     [&pmus.cores, &pmus.all].into_iter().find_map(|candidates| {

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use perf_event_open_sys::bindings::{PERF_PMU_TYPE_SHIFT, PERF_TYPE_SOFTWARE};
 
 use super::catalog::nearest;
-use super::cpus::CpuList;
 use super::error::did_you_mean;
 use super::event::{Encoding, Unit};
-use super::generic::Generic;
+use crate::host::cpus::CpuList;
+use crate::perf::generic::Generic;
 
 /// A performance monitoring unit: a source of events.
 #[derive(Clone, Debug)]

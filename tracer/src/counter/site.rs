@@ -7,8 +7,9 @@ use rustix::io::Errno;
 use super::event::{Encoding, Event};
 use super::pmu::Reach;
 use super::target::Role;
-use super::{Counts, Error, EventList, Reading, Start, Target, Unavailable};
+use super::{Counts, Error, EventList, Start, Target, Unavailable};
 use crate::sys::perf;
+use crate::sys::reading::Reading;
 
 /// A lone event reads as its value and two times. A group reads as its size, two times, and the values.
 const HEADER_WORDS: usize = 3;

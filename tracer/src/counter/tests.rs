@@ -6,9 +6,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
-use super::cpus::CpuList;
 use super::pmu::Pmus;
-use super::{Error, EventList, Target, Unavailable, generic, site, syntax};
+use super::{Error, EventList, Target, Unavailable, site, syntax};
+use crate::host::cpus::CpuList;
+use crate::perf::generic;
 
 const PLAIN: &[(&str, &str)] = &[
     ("cpu/type", "4"),

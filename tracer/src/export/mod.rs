@@ -13,7 +13,7 @@ use hyper::body::Bytes;
 
 use self::totals::Totals;
 use crate::model::{By, Interval};
-use crate::output::Output;
+use crate::sink::Output;
 use crate::store::Progress;
 
 /// Slow clients hold on to the page that they began with. While they hold this many, no other is made.

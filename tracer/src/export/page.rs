@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::totals::{Series, Totals};
 use crate::model::{By, Cpu, Field, Placement, Unit};
-use crate::output::text::inert;
 use crate::store::Progress;
+use crate::text::inert;
 
 /// Every other bound of the dumps' histogram, from 4 µs to 4 s.
 const BOUNDS_LOG2_NS: [u32; 11] = [12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32];

@@ -6,7 +6,7 @@ use std::mem;
 
 use crate::analysis;
 use crate::model::{By, Counters, Field, Group, Histogram, Interval, add_counters};
-use crate::output::text::{inert, shorten};
+use crate::text::{inert, shorten};
 
 /// The label of every group that has no series of its own.
 const OTHER: &str = "other";

@@ -1,4 +1,8 @@
 //! What this machine's own files say of it.
 
 pub mod cgroup;
+pub mod clock;
+pub mod cpus;
 pub mod perf_policy;
+pub mod task;
+pub mod tracefs;

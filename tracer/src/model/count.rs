@@ -1,7 +1,7 @@
 //! A perf_event counter's figures in a row.
 
 use super::Name;
-use crate::counter::Reading;
+use crate::sys::reading::Reading;
 
 /// Counters by event name. `None` is one that is unavailable.
 pub type Counters = Vec<(Name, Option<Count>)>;

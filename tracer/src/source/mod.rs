@@ -1,8 +1,7 @@
 //! Where intervals come from. Each source yields the model.
 
-mod input;
 pub mod live;
 pub mod offcpu;
-pub mod perf;
+pub mod recorded;
 mod rows;
 pub mod stored;

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, bail};
 
 use super::clock_steps::ClockSteps;
 use super::{Frame, name, repair};
-use crate::output::destination::hand_to_sudo_user;
-use crate::output::units::{counted, duration};
-use crate::say;
+use crate::sink::destination::hand_to_sudo_user;
+use crate::text::say;
+use crate::text::units::{counted, duration};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {

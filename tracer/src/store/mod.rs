@@ -17,10 +17,10 @@ use zstd::bulk::Compressor;
 use self::directory::Directory;
 pub use self::directory::Limits;
 use crate::model::{Interval, Name, Selection};
-use crate::output::Output;
-use crate::output::dump::Encoder;
-use crate::output::units::counted;
-use crate::say;
+use crate::render::dumps::Encoder;
+use crate::sink::Output;
+use crate::text::say;
+use crate::text::units::counted;
 
 /// How much waits in memory for a disk that fails. Past it, the oldest intervals are dropped.
 const MAX_WAITING_BYTES: usize = 16 << 20;

@@ -6,5 +6,6 @@ pub(crate) mod heap;
 pub(crate) mod perf;
 pub(crate) mod pfm;
 pub(crate) mod readiness;
+pub(crate) mod reading;
 pub(crate) mod ring;
 pub(crate) mod shared;

@@ -9,12 +9,13 @@ use perf_event_open_sys::bindings as abi;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::ClockId;
 
-use super::{Error, Format, Patterns, Stream, Tracefs};
-use crate::source::live::clock;
-use crate::source::perf::attr::{self, Attr, Catalog};
-use crate::source::perf::bytes::ByteOrder;
-use crate::source::perf::queue::Queue;
-use crate::source::perf::record::{Loss, Record};
+use super::{Error, Patterns, Stream};
+use crate::host::tracefs::Tracefs;
+use crate::perf::attr::{self, Attr, Catalog};
+use crate::perf::bytes::ByteOrder;
+use crate::perf::format::{Format, FormatError};
+use crate::perf::queue::Queue;
+use crate::perf::record::{Loss, Record};
 use crate::sys::perf;
 use crate::sys::ring::Ring;
 
@@ -89,8 +90,8 @@ impl Options {
     }
 
     fn formats(&self) -> Result<Vec<Format>, Error> {
-        let tracefs = Tracefs::open()?;
-        let names = tracefs.names()?;
+        let tracefs = Tracefs::open().map_err(Error::Tracefs)?;
+        let names = tracefs.names().map_err(Error::Tracefs)?;
         let chosen = self
             .events
             .select(&names.iter().map(String::as_str).collect::<Vec<_>>());
@@ -101,10 +102,12 @@ impl Options {
                 event: absent[0].into(),
             });
         }
-        chosen?
-            .into_iter()
-            .map(|name| tracefs.format(name))
-            .collect()
+        let format = |name| {
+            let text = tracefs.read(name, "format").map_err(Error::Tracefs)?;
+            Format::native(name, &text)
+                .map_err(|FormatError { event, reason }| Error::Format { event, reason })
+        };
+        chosen?.into_iter().map(format).collect()
     }
 }
 
@@ -350,5 +353,5 @@ fn lost_count(event: &OwnedFd) -> u64 {
 }
 
 fn now() -> Duration {
-    Duration::from_nanos(clock::read_ns(ClockId::Monotonic))
+    Duration::from_nanos(crate::host::clock::read_ns(ClockId::Monotonic))
 }

@@ -14,19 +14,14 @@
 //! A live stream needs `CAP_PERFMON` and access to tracefs. [`Stream::read`] needs no privilege.
 
 mod error;
-mod format;
 mod live;
 mod pattern;
-mod print_format;
 mod stream;
-mod tracefs;
-mod value;
 
 pub use error::Error;
-pub(crate) use format::{Field, Format};
 pub(crate) use live::Live;
 pub use live::Options;
 pub(crate) use pattern::Patterns;
 pub use stream::{Event, Lost, Record, Stream};
-pub(crate) use tracefs::Tracefs;
-pub use value::{Array, TaskState, Value};
+
+pub use crate::perf::format::{Array, TaskState, Value};

@@ -4,9 +4,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Error, Format, Live, Value};
-use crate::source::perf::Reader;
-use crate::source::perf::record::{self, TaskId};
+use super::{Error, Live};
+use crate::perf::Reader;
+use crate::perf::format::{Format, Value};
+use crate::perf::record::{self, TaskId};
 
 /// Tracepoint events in time order, from [`Options::open`](super::Options::open) or [`Stream::read`].
 ///

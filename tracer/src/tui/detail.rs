@@ -5,10 +5,10 @@ use ratatui::text::Line;
 
 use super::rows::{self, Key, Row};
 use crate::model::{Field, Interval};
-use crate::output::party::named;
-use crate::output::table::blame::{Habits, waits, wakers};
-use crate::output::text::inert;
-use crate::output::units::duration;
+use crate::render::party::named;
+use crate::render::table::blame::{Habits, waits, wakers};
+use crate::text::inert;
+use crate::text::units::duration;
 
 pub fn lines(interval: &Interval, key: &Key) -> Vec<Line<'static>> {
     let Some(row) = rows::find(interval, key) else {

@@ -13,9 +13,10 @@ use super::detail;
 use super::rows::{self, Key, Row};
 use super::tape::HISTORY;
 use crate::model::{By, Field, Figures, SortKey};
-use crate::output::losses;
-use crate::output::text::{inert, shorten};
-use crate::output::units::{duration, figure, local, percent};
+use crate::render::figures::figure;
+use crate::render::losses;
+use crate::text::units::{duration, local, percent};
+use crate::text::{inert, shorten};
 
 /// Each state has its own glyph, so the bar reads without colour too.
 const STATES: [(Field, &str, Color); 5] = [

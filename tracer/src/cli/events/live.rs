@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use super::{Args, Format};
+use super::feed::Feed;
+use super::filter::Filter;
+use super::{Args, Format, bystanders, running};
 use crate::cli::child::Child;
-use crate::cli::signals::PATIENCE;
-use crate::cli::signals::Stop;
+use crate::cli::signals::{PATIENCE, Stop};
 use crate::cli::targets;
-use crate::events::{Feed, Filter, bystanders, running};
 use crate::model::Selection;
-use crate::output::units::counted;
-use crate::source::perf::attr::Catalog;
-use crate::source::perf::sched;
+use crate::perf::attr::Catalog;
+use crate::perf::sched;
 use crate::sys::descriptors;
+use crate::text::units::counted;
 use crate::tracepoint::{Live, Options};
 
 /// A process's last switch comes a moment after its parent can reap it.
@@ -52,8 +52,8 @@ pub async fn trace(args: &Args) -> Result<ExitCode> {
     let feed = args.feed(live.catalog(), filter, tasks)?;
     live.warnings()
         .iter()
-        .for_each(|warning| crate::say(format_args!("tracer: warning: {warning}")));
-    crate::say(banner);
+        .for_each(|warning| crate::text::say(format_args!("tracer: warning: {warning}")));
+    crate::text::say(banner);
 
     // On a thread of its own, so that a stuck reader can't keep signals from being heard.
     let is_over = Arc::new(AtomicBool::new(false));
@@ -130,7 +130,7 @@ fn pump(mut live: Live, mut feed: Feed, is_over: &AtomicBool) -> Result<()> {
     }
     if feed.lost() > 0 {
         let lost = counted(feed.lost(), "event");
-        crate::say(format_args!(
+        crate::text::say(format_args!(
             "tracer: warning: lost {lost}: narrow them with --filter, write to a file, or raise -m"
         ));
     }

@@ -1,6 +1,11 @@
 //! `tracer events`: tracepoints one by one, live or from a file.
 
+mod bystanders;
+mod feed;
+mod filter;
 mod live;
+pub(crate) mod output;
+mod running;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -10,18 +15,20 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{ValueEnum, value_parser};
 
+use self::feed::Feed;
+use self::filter::Filter;
+use self::output::{Encoder, Json, Perfetto, Text};
 use super::child::Launch;
 use super::flags::Watch;
 use super::out::{self, Out};
 use super::{duration, recording};
-use crate::events::{Feed, Filter};
-use crate::output::destination::Destination;
-use crate::output::events::{Encoder, Json, Perfetto, Text};
-use crate::output::text::inert;
-use crate::source::perf::attr::Catalog;
-use crate::source::perf::sched;
-use crate::source::perf::tasks::Tasks;
-use crate::tracepoint::{Patterns, Tracefs};
+use crate::host::tracefs::Tracefs;
+use crate::perf::attr::Catalog;
+use crate::perf::sched;
+use crate::perf::tasks::Tasks;
+use crate::sink::destination::Destination;
+use crate::text::inert;
+use crate::tracepoint::Patterns;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Format {
@@ -119,7 +126,8 @@ fn list(args: &Args, glob: &str) -> Result<()> {
             .iter()
             .map(|event| event.name.clone())
             .collect(),
-        None => Tracefs::open()?.names()?,
+        None => (Tracefs::open().and_then(|tracefs| tracefs.names()))
+            .map_err(crate::tracepoint::Error::Tracefs)?,
     };
     let wanted = if glob.is_empty() {
         args.events().unwrap_or("*".into())
@@ -146,7 +154,7 @@ fn replay(args: &Args, path: &Path) -> Result<()> {
     let mut reader = recording::open(path, args.out.output.is_none())?;
     let catalog = &reader.metadata().catalog;
     if format == Format::Perfetto && !catalog.has(sched::SWITCH) {
-        crate::say(format_args!(
+        crate::text::say(format_args!(
             "tracer: warning: {}",
             catalog.lack("no sched_switch to draw", "perf sched record -- sleep 10")
         ));

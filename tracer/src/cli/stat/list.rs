@@ -5,10 +5,11 @@ use std::io::Write;
 
 use anyhow::Result;
 
+use super::output;
 use crate::cli::out::{Out, TableOrJson};
 use crate::counter::catalog;
-use crate::output::{json, stat, units};
 use crate::sys::pfm::Pfm;
+use crate::text::{json, units};
 
 /// Lists the events that have `text` in a name. Those that don't open are summed up by reason.
 pub fn run(text: &str, out: &Out<TableOrJson>) -> Result<()> {
@@ -29,20 +30,20 @@ pub fn run(text: &str, out: &Out<TableOrJson>) -> Result<()> {
     let mut to = out.open(false)?;
     let mut bytes = Vec::new();
     match format {
-        TableOrJson::Table => bytes = stat::table::names(&opening, to.screen()).into(),
+        TableOrJson::Table => bytes = output::table::names(&opening, to.screen()).into(),
         TableOrJson::Json => opening
             .iter()
             .try_for_each(|known| json::write_line(&mut bytes, known))?,
     }
     to.write_all(&bytes)?;
     for (reason, count) in refused {
-        crate::say(format_args!(
+        crate::text::say(format_args!(
             "{} left out: {reason}",
             units::counted(count, "event")
         ));
     }
     if Pfm::lock().is_none() {
-        crate::say("Install libpfm4 for this processor's own names.");
+        crate::text::say("Install libpfm4 for this processor's own names.");
     }
     Ok(())
 }

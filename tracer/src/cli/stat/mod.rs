@@ -1,9 +1,15 @@
 //! `tracer stat`: the counters of a command, process, cgroup or CPU.
 
+mod descendants;
 mod ledger;
 mod list;
+mod metric;
+mod output;
 mod printer;
 mod run;
+mod subject;
+mod tally;
+mod threads;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -14,18 +20,19 @@ use tokio::time::Instant;
 use self::ledger::{ENDLESS, Ledger};
 use self::printer::Printer;
 use self::run::Run;
+use self::subject::Tasks;
+use self::tally::{Subject, Tally};
 use super::child::{Child, Launch};
 use super::flags::{Timing, Watch};
 use super::out::{Out, TableOrJson};
 use super::signals::Stop;
 use super::{Usage, targets};
-use crate::counter::cpus::CpuList;
 use crate::counter::{Counts, EventList, Unavailable};
+use crate::host::cpus::CpuList;
 use crate::model::Selection;
-use crate::output;
 use crate::source::live::{self, Schedule};
-use crate::stat::{Subject, Tally, Tasks};
 use crate::sys::descriptors;
+use crate::text;
 
 /// These follow the clock. Each ratio's two events are a group, so that they cover the same time.
 const DEFAULT_EVENTS: &str = "context-switches,cpu-migrations,page-faults,\
@@ -182,7 +189,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     // The first interval starts here, for all counters at once.
     tally.sample()?;
     let began = Instant::now();
-    crate::say(banner(&opened, has_command));
+    crate::text::say(banner(&opened, has_command));
     let child = Child::start(&args.launch, args.out.claims_stdout())?;
     descriptors::allow_many();
     child.pid().into_iter().for_each(|pid| tally.adopt(pid));
@@ -210,7 +217,7 @@ fn refuse_if_forbidden(counts: &Counts) -> Result<()> {
 }
 
 fn banner(counts: &Counts, has_command: bool) -> String {
-    let events = output::units::counted(counts.iter().len() as u64, "event");
+    let events = text::units::counted(counts.iter().len() as u64, "event");
     format!(
         "Tracing {events}{}",
         if has_command {

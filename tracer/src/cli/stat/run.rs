@@ -7,11 +7,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::ledger::Ledger;
 use super::printer::Printer;
+use super::tally::Tally;
 use crate::cli::child::Child;
-use crate::cli::signals::PATIENCE;
-use crate::cli::signals::Stop;
+use crate::cli::signals::{PATIENCE, Stop};
 use crate::source::live::Schedule;
-use crate::stat::Tally;
 
 pub struct Run {
     pub tally: Tally,

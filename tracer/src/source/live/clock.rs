@@ -4,12 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::ClockId;
 
-pub fn read_ns(clock: ClockId) -> u64 {
-    let time = clock_gettime(clock);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
+use crate::host::clock::read_ns;
 
 /// The kernel's monotonic clock. A time namespace shifts this process's view of it.
 #[derive(Clone, Copy)]

@@ -6,10 +6,10 @@ use anyhow::Result;
 use tracer_common::abi::CounterReading;
 
 use super::program::Program;
-use crate::counter::{Counts, EventList, Reading};
+use crate::counter::{Counts, CpuWatch, EventList};
 use crate::model::{Count, Interval, Name};
-use crate::stat::CpuWatch;
 use crate::sys::bpf::set_descriptor;
+use crate::sys::reading::Reading;
 use crate::sys::shared::SharedArray;
 
 pub struct ThreadCounters {

@@ -6,8 +6,8 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result};
 use rustix::time::ClockId;
 
-use super::clock::read_ns;
 use crate::counter::{Counts, EventList, Inherit, Site, Start, Target};
+use crate::host::clock::read_ns;
 use crate::model::{Count, Health, OwnCost};
 
 const EVENTS: &str = "cycles,instructions,task-clock,page-faults";

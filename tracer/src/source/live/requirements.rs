@@ -12,7 +12,7 @@ use tracer_common::blame::ThreadBlame;
 
 use super::layout::BTF_PATH;
 use crate::host::cgroup;
-use crate::output::units::bytes;
+use crate::text::units::bytes;
 
 const LOCKDOWN_PATH: &str = "/sys/kernel/security/lockdown";
 

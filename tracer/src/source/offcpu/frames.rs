@@ -11,7 +11,7 @@ use tracer_common::stacks::{MAX_FRAMES, PAGE_BYTES, STACK_PAGES, Sample, capture
 
 use super::mappings::Mappings;
 use crate::model::Name;
-use crate::symbol::{self, Modules, StackMemory, SymbolTable, Unwinder};
+use crate::stack::{self, Modules, StackMemory, SymbolTable, Unwinder};
 
 const MAX_DEPTH: usize = 2048;
 /// A thread that is already asleep can be read at leisure, so it may have a deeper stack.
@@ -197,11 +197,11 @@ fn open_jit_map(pid: u32) -> Option<File> {
         .find(|line| line.starts_with("NSpid:"))?
         .split('\t')
         .next_back()?;
-    let path = symbol::within(pid, format!("/tmp/perf-{own_pid}.map").as_ref());
+    let path = stack::within(pid, format!("/tmp/perf-{own_pid}.map").as_ref());
     path.symlink_metadata()
         .ok()
         .filter(|file| file.is_file())
-        .and_then(|_| symbol::open_regular(&path))
+        .and_then(|_| stack::open_regular(&path))
 }
 
 pub struct Namer {

@@ -11,14 +11,14 @@ use anyhow::{Context, Result};
 use perf_event_open_sys::bindings as abi;
 use rustix::time::ClockId;
 
-use crate::source::live::clock::read_ns;
-use crate::source::perf::attr::{Attr, Catalog, SAMPLE_TID, SAMPLE_TIME};
-use crate::source::perf::bytes::ByteOrder;
-use crate::source::perf::maps::Maps;
-use crate::source::perf::metadata::Metadata;
-use crate::source::perf::queue::Queue;
-use crate::source::perf::record::{Mmap, Record};
-use crate::symbol;
+use crate::host::clock::read_ns;
+use crate::perf::attr::{Attr, Catalog, SAMPLE_TID, SAMPLE_TIME};
+use crate::perf::bytes::ByteOrder;
+use crate::perf::maps::Maps;
+use crate::perf::metadata::Metadata;
+use crate::perf::queue::Queue;
+use crate::perf::record::{Mmap, Record};
+use crate::stack;
 use crate::sys::perf::perf_event_open;
 use crate::sys::ring::Ring;
 
@@ -155,10 +155,9 @@ impl Mappings {
                 .entry([device, b" ", inode].concat())
                 .or_insert_with(|| {
                     let mapped = format!("/proc/{pid}/map_files/{start:x}-{end:x}");
-                    let by_name = || {
-                        symbol::build_id(&symbol::within(pid, Path::new(OsStr::from_bytes(path))))
-                    };
-                    symbol::build_id(mapped.as_ref()).or_else(by_name)
+                    let by_name =
+                        || stack::build_id(&stack::within(pid, Path::new(OsStr::from_bytes(path))));
+                    stack::build_id(mapped.as_ref()).or_else(by_name)
                 });
             let (len, build_id) = (end - start, build_id.as_deref());
             self.maps.apply(&Record::Mmap(Mmap {

@@ -15,8 +15,7 @@ use tracer_common::stacks::{Absence, Return, Sample, Site, capture, kind};
 
 use self::frames::{Frame, Frames, Walker};
 use self::tally::{Sampled, Tally, ThreadKey, Waker};
-use super::live::Live;
-use super::live::comm_name;
+use super::live::{Live, comm_name};
 use crate::host::perf_policy;
 use crate::model::{Field, Interval, Profile, Tid};
 use crate::sys::shared::SharedArray;
@@ -117,7 +116,7 @@ impl Recorder {
         }
         self.walker
             .mappings
-            .advance(super::live::clock::read_ns(rustix::time::ClockId::Monotonic) - 20_000_000);
+            .advance(crate::host::clock::read_ns(rustix::time::ClockId::Monotonic) - 20_000_000);
     }
 
     /// `ledger` is the sum of the run's intervals, with thread rows. Only its threads are kept.

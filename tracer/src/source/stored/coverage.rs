@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::{SignedDuration, Timestamp};
 
 use super::head::Head;
-use crate::model::{Interval, Name};
+use crate::model::{Account, Interval, Name, Seam};
 
 /// Times are stored to the millisecond, and the wall clock is slewed.
 const SLACK: SignedDuration = SignedDuration::from_millis(5);
@@ -24,30 +24,6 @@ impl Stretch {
     fn meets(&self, next: &Self) -> bool {
         next.from.duration_since(self.to) < SignedDuration::from_secs(1)
     }
-}
-
-/// A time on one host that no interval covers, or that two runs cover.
-#[derive(Clone, Debug)]
-pub struct Seam {
-    pub host: Name,
-    pub from: Timestamp,
-    pub to: Timestamp,
-}
-
-/// What a reading left out, and what was wrong with the recording as a whole.
-#[derive(Clone, Debug, Default)]
-pub struct Account {
-    pub intervals: u64,
-    pub duplicates: u64,
-    pub damaged: u64,
-    /// Rows whose states don't add up to their time alive.
-    pub unbalanced: u64,
-    pub gaps: Vec<Seam>,
-    pub overlaps: Vec<Seam>,
-    /// The dumps have only this many rows each.
-    pub top: Option<u64>,
-    /// They have no rows for what only slept.
-    pub lacks_idle: bool,
 }
 
 /// Each run's stretches, by their first `seq`. Its size is that of the gaps, not of the intervals.

@@ -301,7 +301,8 @@ mod tests {
 
     use super::*;
     use crate::analysis::Digest;
-    use crate::output::{dump, json};
+    use crate::dump;
+    use crate::text::json;
 
     const SAMPLE: &str = include_str!("../../../../tests/data/schema-1.jsonl");
 

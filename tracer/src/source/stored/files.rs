@@ -11,8 +11,8 @@ use jiff::Timestamp;
 
 use super::head::Head;
 use super::records::{Records, bare};
+use crate::input::Input;
 use crate::model::Window;
-use crate::source::input::Input;
 
 /// A directory is searched this deep, which also ends a loop of links.
 const MAX_DEPTH: usize = 8;

@@ -16,13 +16,12 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
 use self::coverage::Coverage;
-pub use self::coverage::{Account, Seam};
 use self::dump::Decoder;
 pub use self::files::{Kind, Stored, find};
 use self::head::{Head, NewerSchema};
 use self::records::Records;
 pub use self::replay::Replay;
-use crate::model::{Interval, Window};
+use crate::model::{Account, Interval, Window};
 
 /// A file with more damaged lines in a row than this holds something other than dumps.
 const MAX_DAMAGED_IN_A_ROW: u64 = 20;
@@ -30,7 +29,7 @@ const MAX_DAMAGED_IN_A_ROW: u64 = 20;
 const MAX_WARNINGS: u64 = 5;
 
 fn warn(path: &Path, message: impl Display) {
-    crate::say(format_args!(
+    crate::text::say(format_args!(
         "tracer: warning: {}: {message}",
         path.display()
     ));

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::source::input::Input;
+use crate::input::Input;
 
 /// Room for some 400,000 rows.
 const MAX_RECORD_BYTES: usize = 256 << 20;

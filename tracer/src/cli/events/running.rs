@@ -1,0 +1,69 @@
+//! What `/proc` says of the threads that were there before a live stream began.
+
+use std::fs;
+
+use crate::host::task::{self, Task};
+use crate::model::Selection;
+use crate::perf::record::{Record, TaskId};
+use crate::perf::tasks::Tasks;
+
+/// Call this once the stream is open, so that a thread is either found here or seen being born.
+pub(crate) fn tasks(selection: &Selection) -> Tasks {
+    let own_tree = selection.command.then(std::process::id);
+    let mut tasks = Tasks::new(
+        selection
+            .tree
+            .map(|root| root.0)
+            .into_iter()
+            .chain(own_tree)
+            .collect(),
+    );
+    for process in task::pids().filter_map(|pid| Task::read(pid, pid)) {
+        let parent = TaskId {
+            pid: process.parent as u32,
+            tid: process.parent as u32,
+        };
+        for thread in Task::threads_of(process.pid) {
+            let task = TaskId {
+                pid: thread.pid as u32,
+                tid: thread.tid as u32,
+            };
+            tasks.apply(&Record::Fork {
+                child: task,
+                parent,
+                time_ns: None,
+            });
+            tasks.apply(&Record::Comm {
+                task,
+                name: thread.comm.as_bytes(),
+                is_exec: false,
+            });
+        }
+    }
+    tasks
+}
+
+/// A process's cgroup, in the hierarchy that has the cpu controller. One that is already gone is
+/// taken to have stayed in its parent's.
+pub(super) fn cgroup(pid: u32, tasks: &Tasks) -> Option<String> {
+    const MAX_GENERATIONS: usize = 64;
+    let lineage = std::iter::successors(Some(pid), |&pid| Some(tasks.get(pid)?.ppid));
+    let is_alive = |pid: &u32| tasks.get(*pid).is_none_or(|task| !task.exited);
+    let text = lineage
+        .take(MAX_GENERATIONS)
+        .filter(is_alive)
+        .find_map(|pid| {
+            let text = fs::read(format!("/proc/{pid}/cgroup")).ok()?;
+            // A zombie shows the root on cgroup v1.
+            Task::threads_of(pid as i32).next().map(|_| text)
+        })?;
+    let text = String::from_utf8_lossy(&text);
+    let path_in = |is_wanted: fn(&str) -> bool| {
+        text.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            is_wanted(controllers).then(|| path.to_owned())
+        })
+    };
+    path_in(|controllers| controllers.split(',').any(|name| name == "cpu"))
+        .or_else(|| path_in(str::is_empty))
+}

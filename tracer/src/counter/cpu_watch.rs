@@ -1,0 +1,112 @@
+//! Counts on CPUs, for everything or for cgroups, through hotplug.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use super::{Counts, Error, EventList, Site, Start, Target};
+use crate::host::cpus::{CpuList, incarnation};
+
+pub(crate) struct CpuWatch {
+    events: EventList,
+    /// By default, every CPU that is or comes online.
+    chosen: Option<CpuList>,
+    cgroup: Option<File>,
+    open: BTreeMap<u32, OpenCpu>,
+    /// What CPUs had counted when they went offline.
+    retired: Counts,
+}
+
+struct OpenCpu {
+    site: Site,
+    incarnation: Option<u64>,
+}
+
+impl CpuWatch {
+    pub(crate) fn open(
+        events: &EventList,
+        chosen: Option<CpuList>,
+        cgroup: Option<File>,
+    ) -> Result<CpuWatch> {
+        let present = cpu_list("present")?;
+        if let Some(cpu) = chosen
+            .as_ref()
+            .and_then(|chosen| chosen.0.difference(&present.0).next())
+        {
+            bail!("this machine has no CPU {cpu}");
+        }
+        let retired = Counts::empty(&events.events);
+        let mut watch = CpuWatch {
+            events: events.clone(),
+            chosen,
+            cgroup,
+            open: BTreeMap::new(),
+            retired,
+        };
+        watch.follow_hotplug()?;
+        if watch.open.is_empty() {
+            bail!("none of the chosen CPUs is online");
+        }
+        Ok(watch)
+    }
+
+    /// Retires the counters of CPUs that have been offline, and opens those of CPUs that have come online.
+    /// Returns whether it opened any.
+    pub(crate) fn follow_hotplug(&mut self) -> Result<bool> {
+        let online = cpu_list("online")?.0;
+        let is_over = |cpu: &u32, open: &mut OpenCpu| {
+            !online.contains(cpu) || incarnation(*cpu) != open.incarnation
+        };
+        for (_, mut ended) in self.open.extract_if(.., is_over) {
+            self.retired.merge(ended.site.read()?);
+        }
+        let kept = self.open.len();
+        for cpu in online {
+            if self.open.contains_key(&cpu)
+                || self
+                    .chosen
+                    .as_ref()
+                    .is_some_and(|chosen| !chosen.0.contains(&cpu))
+            {
+                continue;
+            }
+            // Taken first, so that a hotplug in between shows at the next look.
+            let incarnation = incarnation(cpu);
+            let target = Target::Cpu {
+                cpu,
+                cgroup: self.cgroup.as_ref().map(File::as_fd),
+            };
+            let site = match Site::open(&self.events, target, Start::Now) {
+                Err(Error::System { source, .. })
+                    if source.raw_os_error() == Some(libc::ENODEV) =>
+                {
+                    continue;
+                }
+                result => result?,
+            };
+
+            self.open.insert(cpu, OpenCpu { site, incarnation });
+        }
+        Ok(self.open.len() > kept)
+    }
+
+    pub(crate) fn sites(&self) -> impl Iterator<Item = (u32, &Site)> {
+        self.open.iter().map(|(&cpu, open)| (cpu, &open.site))
+    }
+
+    pub(crate) fn total(&mut self) -> Result<Counts> {
+        let mut total = self.retired.clone();
+        for cpu in self.open.values_mut() {
+            total.merge(cpu.site.read()?);
+        }
+        Ok(total)
+    }
+}
+
+fn cpu_list(name: &str) -> Result<CpuList> {
+    let path = format!("/sys/devices/system/cpu/{name}");
+    let text = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
+    text.parse().map_err(|problem| anyhow!("{path}: {problem}"))
+}

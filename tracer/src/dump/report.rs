@@ -1,0 +1,85 @@
+//! What a report has that a dump doesn't.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{Family, Quota};
+
+#[derive(Serialize, JsonSchema)]
+pub struct Conclusions<'a> {
+    /// What went wrong, the most harmful first. Only in a report.
+    pub findings: Vec<Finding<'a>>,
+    /// What the report was made of. Only in a report.
+    pub input: Input<'a>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Finding<'a> {
+    /// cpu_contention, quota_throttling, io_stall, blocking, stuck_thread, process_storm or burst.
+    pub kind: &'a str,
+    /// Findings with one cause at one time have one number, from 1.
+    pub incident: usize,
+    pub summary: &'a str,
+    pub evidence: String,
+    /// The command to run next. It reads the recording.
+    pub next: &'a str,
+    /// A command that looks at the machine, if the trouble had not ended when the recording did.
+    pub next_live: Option<&'a str>,
+    pub host: &'a str,
+    pub from: Option<String>,
+    pub to: Option<String>,
+    /// The victim, a storm's parent, or a burst's leader.
+    #[serde(flatten)]
+    pub subject: Processes<'a>,
+    pub tid: Option<u32>,
+    /// The cgroup that was throttled.
+    pub cgroup: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota: Option<Quota<'a>>,
+    /// The time lost. In a storm or a burst, the time spent running or held up.
+    pub ns: u64,
+    /// In a contention, who held the CPU: those that the summary names, and then the other main ones.
+    /// With `is_guess`, who ran meanwhile, or in an I/O stall who began to do I/O.
+    pub culprits: Vec<Culprit<'a>>,
+    /// Whether the `ns` of `culprits` is their own time, and not their share of the wait.
+    pub is_guess: bool,
+}
+
+/// One process, or several that belong together.
+#[derive(Serialize, JsonSchema)]
+pub struct Processes<'a> {
+    /// Null for several processes.
+    pub pid: Option<u32>,
+    pub comm: &'a str,
+    /// The first 32 of them.
+    pub pids: Vec<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub family: Option<Family<'a>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Culprit<'a> {
+    #[serde(flatten)]
+    pub processes: Processes<'a>,
+    pub ns: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Input<'a> {
+    pub intervals: u64,
+    /// Intervals that came again, and were not counted again.
+    pub duplicates: u64,
+    /// Lines that were skipped.
+    pub damaged: u64,
+    /// Times that no dump covers.
+    pub gaps: Vec<Seam<'a>>,
+    /// Times that two runs cover.
+    pub overlaps: Vec<Seam<'a>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Seam<'a> {
+    pub host: &'a str,
+    pub from: String,
+    pub to: String,
+}

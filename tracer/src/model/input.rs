@@ -1,0 +1,29 @@
+//! What was read to make a report, and what was missing from it.
+
+use jiff::Timestamp;
+
+use super::Name;
+
+/// A time on one host that no interval covers, or that two runs cover.
+#[derive(Clone, Debug)]
+pub struct Seam {
+    pub host: Name,
+    pub from: Timestamp,
+    pub to: Timestamp,
+}
+
+/// What a reading left out, and what was wrong with the recording as a whole.
+#[derive(Clone, Debug, Default)]
+pub struct Account {
+    pub intervals: u64,
+    pub duplicates: u64,
+    pub damaged: u64,
+    /// Rows whose states don't add up to their time alive.
+    pub unbalanced: u64,
+    pub gaps: Vec<Seam>,
+    pub overlaps: Vec<Seam>,
+    /// The dumps have only this many rows each.
+    pub top: Option<u64>,
+    /// They have no rows for what only slept.
+    pub lacks_idle: bool,
+}

@@ -1,0 +1,18 @@
+//! perf's records, from a ring or from a file that perf or simpleperf made.
+
+pub mod attr;
+pub mod bytes;
+pub mod format;
+pub mod generic;
+mod header;
+mod inflater;
+pub mod maps;
+pub mod metadata;
+pub mod queue;
+mod reader;
+pub mod record;
+pub mod same_boot;
+pub mod sched;
+pub mod tasks;
+
+pub(crate) use reader::Reader;

@@ -1,0 +1,126 @@
+//! A comparison, as a table, JSON or CSV.
+
+use std::io::Write;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::csv;
+use super::figures::{figure, heading};
+use crate::analysis::{Change, Diff, Moment};
+use crate::model::{Field, SortKey};
+use crate::text::grid::{self, Column, Screen, Style};
+use crate::text::units::duration;
+
+pub fn render(diff: &Diff, sort: SortKey, screen: Screen) -> String {
+    let name = |change: &Change| match &change.sides {
+        _ if diff.lacks_idle => change.key.to_string(),
+        [None, _] => format!("{} (new)", change.key),
+        [_, None] => format!("{} (gone)", change.key),
+        _ => change.key.to_string(),
+    };
+    let mut columns = vec![Column::text(
+        &diff.by.word().to_uppercase(),
+        100,
+        diff.changes.iter().map(name),
+    )];
+    let mut keys = Moment::STATES.map(SortKey::Field).to_vec();
+    keys.extend([
+        SortKey::Field(Field::Throttled),
+        SortKey::P99Wait,
+        SortKey::Switches,
+    ]);
+    keys.extend(Some(sort).filter(|key| *key != SortKey::Active && !keys.contains(key)));
+    for (key, importance) in keys.into_iter().zip((0..90).rev().step_by(2)) {
+        let growths: Vec<_> = diff
+            .changes
+            .iter()
+            .map(|change| diff.growth(change, key))
+            .collect();
+        if key != sort
+            && growths
+                .iter()
+                .all(|growth| growth.is_none_or(|growth| growth == 0.0))
+        {
+            continue;
+        }
+        let importance = if key == sort { 95 } else { importance };
+        let after = diff.changes.iter().map(|change| {
+            (
+                figure(key, diff.values(change, key)[1].map(|value| value as u64)),
+                Style::Plain,
+            )
+        });
+        let growths = growths.into_iter().map(|growth| match growth {
+            Some(growth) if growth.abs() >= 1.0 => (
+                format!(
+                    "{}{}",
+                    if growth > 0.0 { '+' } else { '-' },
+                    figure(key, Some(growth.abs() as u64))
+                ),
+                Style::Bold,
+            ),
+            _ => (String::new(), Style::Dim),
+        });
+        columns.push(Column::number(
+            &heading(key).to_uppercase(),
+            importance,
+            after,
+        ));
+        columns.push(Column::number("CHANGE", importance, growths));
+    }
+    let [before, after] = diff.lengths_ns.map(duration);
+    let title = format!(
+        "{before} before, {after} after. Each figure is the one after, per second and summed over threads, with its change."
+    );
+    screen.wrap(&title, Style::Bold) + &grid::render(columns, screen)
+}
+
+fn name(key: SortKey) -> String {
+    match key {
+        SortKey::Field(field) => field.name().into(),
+        latency => format!("{}_ns", latency.word()),
+    }
+}
+
+const SIDES: [&str; 3] = ["before", "after", "change"];
+
+fn sides(diff: &Diff, change: &Change, key: SortKey) -> [Option<f64>; 3] {
+    let [before, after] = diff.values(change, key);
+    [before, after, diff.growth(change, key)]
+}
+
+pub fn write_json(mut to: impl Write, diff: &Diff) -> Result<()> {
+    let row = |change: &Change| {
+        let mut row = json!({"key": &*change.key});
+        for (at, side) in SIDES.into_iter().enumerate() {
+            row[side] = Diff::keys()
+                .map(|key| (name(key), sides(diff, change, key)[at]))
+                .collect();
+        }
+        row
+    };
+    let whole = json!({"by": diff.by.word(), "before_ns": diff.lengths_ns[0], "after_ns": diff.lengths_ns[1], "changes": diff.changes.iter().map(row).collect::<Value>()});
+    let mut line = Vec::new();
+    crate::text::json::write_line(&mut line, &whole)?;
+    Ok(to.write_all(&line)?)
+}
+
+pub fn write_csv(to: impl Write, diff: &Diff) -> Result<()> {
+    let figures = Diff::keys().flat_map(|key| SIDES.map(|side| format!("{}_{side}", name(key))));
+    let headings = [diff.by.word().to_owned()]
+        .into_iter()
+        .chain(figures)
+        .collect();
+    let line = |change: &Change| {
+        let figures = Diff::keys().flat_map(|key| sides(diff, change, key).map(csv::cell));
+        [csv::text(&change.key)]
+            .into_iter()
+            .chain(figures)
+            .collect()
+    };
+    csv::write_lines(
+        to,
+        [headings].into_iter().chain(diff.changes.iter().map(line)),
+    )
+}

@@ -1,0 +1,24 @@
+//! A row's figures and their headings, as people read them.
+
+use crate::model::{SortKey, Unit};
+use crate::text::units::{count, duration};
+
+/// A row's figure in its own unit, with a dash for 0.
+pub fn figure(key: SortKey, value: Option<u64>) -> String {
+    match (key, value) {
+        (_, None) => "n/a".into(),
+        (_, Some(0)) => "-".into(),
+        (SortKey::Switches, Some(n)) => count(n),
+        (SortKey::Field(field), Some(n)) if field.unit() == Unit::Count => count(n),
+        (_, Some(ns)) => duration(ns),
+    }
+}
+
+/// What a column of a figure is called.
+pub fn heading(key: SortKey) -> String {
+    match key {
+        SortKey::MaxWait => "max CPU wait".into(),
+        SortKey::P99Wait => "p99 CPU wait".into(),
+        _ => key.word().replace('_', " "),
+    }
+}

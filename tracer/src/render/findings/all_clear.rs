@@ -1,0 +1,54 @@
+//! What to say when there are no findings. It claims only what the recording could have shown.
+
+use crate::analysis::Report;
+use crate::model::Field;
+use crate::render::party::named;
+use crate::text::units::percent;
+
+pub fn of(report: &Report) -> String {
+    let total = &report.total;
+    let lacks = |field: Field| total.health.unavailable.contains_key(field.name());
+    let verdict = match () {
+        () if total.processes.is_empty() => return "No findings: no process is selected.".into(),
+        () if lacks(Field::Runqueue) => {
+            "No findings, but the recording can't tell who waited for a CPU."
+        }
+        () if lacks(Field::Iowait) => {
+            "No findings: no program held another up for long. The recording can't tell of quotas or I/O."
+        }
+        () if lacks(Field::Throttled) => {
+            "No findings: nothing was held up for long by another program or by I/O. The recording can't tell of quotas."
+        }
+        () => "No findings: nothing was held up for long by another program, by a quota or by I/O.",
+    };
+    let grouped = total.grouped.map(|by| format!("The dumps were written with --by {}, so they can't show one of a group holding up another.", by.word()));
+    let remark = grouped.or_else(|| busy(report)).or_else(|| idle(report));
+    remark.map_or(verdict.into(), |remark| format!("{verdict} {remark}"))
+}
+
+fn busy(report: &Report) -> Option<String> {
+    let total = &report.total;
+    let (party, run_ns) = report.busiest.as_ref()?;
+    let busy_ns: f64 = total.cpus.iter().map(|cpu| cpu.busy_ns as f64).sum();
+    let busy = total
+        .busy_share()
+        .filter(|&busy| busy >= 0.5 && *run_ns as f64 >= busy_ns / 2.0)?;
+    Some(format!(
+        "The CPUs were {} busy, mostly with {}.",
+        percent(busy),
+        named(party)
+    ))
+}
+
+/// A recording of one process that did nothing may have been meant for its children.
+fn idle(report: &Report) -> Option<String> {
+    let [process] = &report.total.processes[..] else {
+        return None;
+    };
+    let is_idle = process.figures.active_ns() < report.total.length_ns / 50;
+    let may_have_children = report.total.grouped.is_none() && report.selection.tree.is_none();
+    (is_idle && may_have_children && report.idle_parent.is_none()).then(|| {
+        let (comm, pid) = (&process.comm, process.key.pid);
+        format!("{comm} ({pid}) did next to nothing. If it leaves the work to its children, record them with --tree {pid}.")
+    })
+}

@@ -1,0 +1,168 @@
+//! What a report concludes, as sentences. Names in them are not yet inert.
+
+mod all_clear;
+mod caveats;
+mod contention;
+mod next;
+mod sentences;
+
+pub use self::caveats::{caveats, idle_parent};
+pub use self::next::Invocation;
+use crate::analysis::Report;
+use crate::analysis::findings::{Evidence, Finding};
+use crate::model::Account;
+use crate::text::grid::{Screen, Style};
+use crate::text::inert;
+use crate::text::units::{between, duration};
+
+/// A finding in words.
+pub struct RenderedFinding {
+    pub finding: Finding,
+    pub summary: String,
+    /// The first sentence can stand alone.
+    pub evidence: Vec<String>,
+    pub when: String,
+    /// A command that reads more from the recording.
+    pub next: String,
+    /// One that looks at the machine, if the trouble had not ended.
+    pub next_live: Option<String>,
+}
+
+impl RenderedFinding {
+    /// Each command, with the words that go before it.
+    pub fn commands(&self) -> impl Iterator<Item = (&str, &String)> {
+        let live = self
+            .next_live
+            .iter()
+            .map(|command| ("If it is still going on:", command));
+        [("Next:", &self.next)].into_iter().chain(live)
+    }
+}
+
+/// The findings of an incident after its first, in brief. A burst adds nothing to a storm.
+pub fn others(incident: &[RenderedFinding]) -> impl Iterator<Item = String> {
+    let has_storm = (incident.iter()).any(|one| matches!(one.finding.evidence, Evidence::Storm(_)));
+    (incident[1..].iter())
+        .filter(move |other| !(has_storm && matches!(other.finding.evidence, Evidence::Burst(_))))
+        .map(|other| format!("Also: {} {}", other.summary, other.evidence[0]))
+}
+
+/// All that a report says besides its rows.
+pub struct Verdict<'a> {
+    /// The findings of each incident. None is empty.
+    pub incidents: Vec<Vec<RenderedFinding>>,
+    /// What to say if there are none.
+    pub all_clear: String,
+    pub account: &'a Account,
+    /// What the totals leave out or hold twice, and what the findings leave out.
+    pub caveats: Vec<String>,
+}
+
+impl<'a> Verdict<'a> {
+    pub fn new(report: &Report, account: &'a Account, invocation: &Invocation) -> Self {
+        let render = |finding: &Finding| {
+            let (summary, evidence) = sentences::of(finding);
+            RenderedFinding {
+                summary,
+                evidence,
+                when: when(finding, report.histories.len() > 1),
+                next: next::on_recording(finding, invocation, &report.selection),
+                next_live: next::on_machine(finding),
+                finding: finding.clone(),
+            }
+        };
+        let incidents = report.incidents.iter().map(|incident| {
+            let mut findings: Vec<_> = incident.findings.iter().map(render).collect();
+            findings[0].when.extend(whole_time(&incident.findings));
+            findings
+        });
+        let mut caveats = caveats(report, account);
+        caveats.extend(caveats::lesser_findings(report.lesser_findings));
+        Self {
+            incidents: incidents.collect(),
+            all_clear: all_clear::of(report),
+            account,
+            caveats,
+        }
+    }
+
+    pub fn render(&self, screen: Screen) -> String {
+        let indented = Screen {
+            width: screen.width.saturating_sub(3),
+            ..screen
+        };
+        let mut text = String::new();
+        for (number, incident) in (1..).zip(&self.incidents) {
+            let first = &incident[0];
+            let summary = indented.wrap(&first.summary, Style::Warning);
+            let paragraphs = [first.when.clone(), first.evidence.join(" ")]
+                .into_iter()
+                .chain(others(incident));
+            let body: String = paragraphs
+                .map(|words| indented.wrap(&words, Style::Plain))
+                .collect();
+            text += &format!(
+                "{number}. {}\n",
+                (summary + &body).trim_end().replace('\n', "\n   ")
+            );
+            // A command stays on one line, so that it can be copied.
+            text.extend(
+                first
+                    .commands()
+                    .map(|(label, command)| format!("   {label} {}\n", inert(command))),
+            );
+            text.push('\n');
+        }
+        if self.incidents.is_empty() {
+            text = screen.wrap(&self.all_clear, Style::Plain) + "\n";
+        }
+        text.extend(
+            self.caveats
+                .iter()
+                .map(|caveat| screen.wrap(caveat, Style::Warning)),
+        );
+        text
+    }
+}
+
+fn when(finding: &Finding, names_host: bool) -> String {
+    let time = match finding.span {
+        Some((from, to)) if finding.is_of_one_stretch() => {
+            format!("At some time from {}", between(from, to))
+        }
+        Some((from, to))
+            if to.duration_since(from).as_secs_f64() > finding.length_ns as f64 * 1.1e-9 =>
+        {
+            format!(
+                "For {} of the time from {}",
+                duration(finding.length_ns),
+                between(from, to)
+            )
+        }
+        Some((from, to)) => format!("From {}", between(from, to)),
+        None => format!("Within {}", duration(finding.length_ns)),
+    };
+    let host = if names_host {
+        format!(" on {}", finding.host)
+    } else {
+        String::new()
+    };
+    let end = if finding.is_ongoing && finding.span.is_some() {
+        ", when the recording ends"
+    } else {
+        ""
+    };
+    format!("{time}{host}{end}.")
+}
+
+/// The first victim may have been spared for a part of the incident.
+fn whole_time(findings: &[Finding]) -> Option<String> {
+    let spans = findings.iter().filter_map(|finding| finding.span);
+    let whole = spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
+    (findings[0].span != Some(whole)).then(|| {
+        format!(
+            " The whole incident lasted from {}.",
+            between(whole.0, whole.1)
+        )
+    })
+}

@@ -1,0 +1,101 @@
+//! The command to run after a finding.
+
+use jiff::SignedDuration;
+
+use crate::analysis::Party;
+use crate::analysis::findings::{Evidence, Finding};
+use crate::model::{By, Selection};
+use crate::text::quoted;
+
+/// How `report` was run.
+#[derive(Default)]
+pub struct Invocation {
+    /// The input, as a shell would take it.
+    pub files: String,
+    /// A perf.data file is one interval, so it has no timeline and can't be cut by time.
+    pub is_perf: bool,
+    pub is_timeline: bool,
+}
+
+/// The flag that selects a party.
+fn flag(party: &Party) -> String {
+    let pids: Vec<_> = party.pids.iter().map(ToString::to_string).collect();
+    let by_name = format!(
+        "--comm {}",
+        quoted(&format!("^{}$", regex_lite::escape(&party.comm)))
+    );
+    match &party.family {
+        _ if party.is_cgroup() => format!("-G {}", quoted(&party.comm)),
+        _ if party.pid().is_some() => format!("-p {}", pids[0]),
+        _ if party.count == Some(pids.len() as u64) && pids.len() <= 8 => {
+            format!("-p {}", pids.join(","))
+        }
+        Some(family) => format!("--tree {} {by_name}", family.pid),
+        None => by_name,
+    }
+}
+
+/// It reads the finding's own time from the recording, in another view than the one just given.
+pub fn on_recording(finding: &Finding, invocation: &Invocation, selection: &Selection) -> String {
+    // An interval is in a window by its end, which is stored to the millisecond.
+    let window = finding
+        .span
+        .filter(|_| !invocation.is_perf)
+        .map(|(from, to)| {
+            // Without some calm before it, a report could no longer tell the victim from the culprit.
+            let calm = match finding.evidence {
+                Evidence::Contention(_) | Evidence::IoStall(_) => {
+                    to.duration_since(from).min(SignedDuration::from_mins(1))
+                }
+                _ => SignedDuration::ZERO,
+            };
+            let since = from
+                .checked_add(SignedDuration::from_millis(2) - calm)
+                .unwrap_or(from);
+            format!(" --since {since:.3} --until {to:.3}")
+        });
+    let subject = &finding.subject;
+    let by = if subject.is_cgroup() {
+        By::Cgroup
+    } else {
+        By::Comm
+    };
+    let target = flag(subject);
+    let view = match (&finding.evidence, subject.pid()) {
+        (Evidence::Storm(_) | Evidence::Burst(_), Some(pid)) if selection.tree != Some(pid) => {
+            format!("--tree {pid} --by comm")
+        }
+        (Evidence::Storm(_) | Evidence::Burst(_), _)
+            if selection.by != Some(by) || subject.pids.is_empty() && !invocation.is_timeline =>
+        {
+            format!("--by {}", by.word())
+        }
+        _ if invocation.is_perf && !selection.threads => format!("{target} -L"),
+        _ if !invocation.is_perf && !invocation.is_timeline => format!("{target} --timeline"),
+        _ => "--sort run".into(),
+    };
+    format!(
+        "tracer report {}{} {view}",
+        invocation.files,
+        window.unwrap_or_default()
+    )
+}
+
+/// It gets what the recording lacks: the culprit, or the stack.
+pub fn on_machine(finding: &Finding) -> Option<String> {
+    let target = flag(&finding.subject);
+    let command = match (&finding.evidence, finding.subject.pid()) {
+        (Evidence::Contention(contention), _) if contention.holders.is_none() => {
+            format!("sudo tracer run --blame {target} -d 10")
+        }
+        (Evidence::Stuck(stuck), Some(pid)) => {
+            let tid = stuck.tid.map_or("*".into(), |tid| tid.to_string());
+            format!("sudo tail -n 50 /proc/{pid}/task/{tid}/stack")
+        }
+        (Evidence::IoStall(_) | Evidence::Blocking(_) | Evidence::Stuck(_), _) => {
+            format!("sudo tracer offcpu {target} -d 10")
+        }
+        _ => return None,
+    };
+    finding.is_ongoing.then_some(command)
+}

@@ -1,0 +1,188 @@
+//! Each kind of finding as a summary, and the sentences of evidence for it.
+
+use super::contention;
+use crate::analysis::Party;
+use crate::analysis::findings::blocking::Blocking;
+use crate::analysis::findings::burst::Burst;
+use crate::analysis::findings::io_stall::IoStall;
+use crate::analysis::findings::storm::Storm;
+use crate::analysis::findings::stuck::Stuck;
+use crate::analysis::findings::throttling::Throttling;
+use crate::analysis::findings::{Evidence, Finding, share};
+use crate::render::party::{listed, named};
+use crate::text::units::{cpus, duration, percent};
+
+pub type Sentences = (String, Vec<String>);
+
+pub fn of(finding: &Finding) -> Sentences {
+    let who = named(&finding.subject);
+    match &finding.evidence {
+        Evidence::Contention(evidence) => contention::sentences(finding, evidence),
+        Evidence::Throttling(evidence) => throttling(finding, evidence),
+        Evidence::IoStall(evidence) => io_stall(&who, evidence),
+        Evidence::Blocking(evidence) => blocking(&who, evidence),
+        Evidence::Stuck(evidence) => stuck(&who, evidence, finding.is_ongoing),
+        Evidence::Storm(evidence) => storm(&who, evidence, finding.length_ns),
+        Evidence::Burst(evidence) => burst(&finding.subject, evidence, finding.length_ns),
+    }
+}
+
+/// `how` is such as `waiting`.
+pub fn loss(lost_ns: u64, how: &str, run_ns: u64, usual_share: Option<f64>) -> String {
+    let running = match run_ns {
+        0 => "no running".into(),
+        ns => format!("{} running", duration(ns)),
+    };
+    let usual = match usual_share.filter(|&usual| usual < share(lost_ns, run_ns)) {
+        Some(..0.01) => ", against under 1% at calmer times".into(),
+        Some(usual) => format!(", against {} at calmer times", percent(usual)),
+        None => String::new(),
+    };
+    format!(
+        "It lost {} of its working time{usual}: {} {how} and {running}, summed over threads.",
+        percent(share(lost_ns, run_ns)),
+        duration(lost_ns)
+    )
+}
+
+fn throttling(
+    finding: &Finding,
+    Throttling {
+        cgroup,
+        quota,
+        times,
+    }: &Throttling,
+) -> Sentences {
+    let who = match cgroup.as_ref().filter(|_| !finding.subject.is_cgroup()) {
+        Some(path) => format!("{} in cgroup {path}", named(&finding.subject)),
+        None => named(&finding.subject),
+    };
+    let loss = loss(times.throttled_ns, "throttled", times.run_ns, None);
+    let Some(quota) = quota else {
+        let used = cpus(times.run_ns as f64 / finding.length_ns.max(1) as f64);
+        return (
+            format!("{who} was held back by a CPU quota."),
+            vec![
+                loss,
+                format!("The recording doesn't have the quota's value. It got {used}."),
+            ],
+        );
+    };
+    let place = match cgroup.as_ref() == Some(&quota.cgroup) {
+        true => "The quota".into(),
+        false => format!("The quota is set on cgroup {}, and", quota.cgroup),
+    };
+    let [allowed, period] = [quota.quota_ns, quota.period_ns].map(duration);
+    (
+        format!(
+            "{who} was held back by a CPU quota of {}.",
+            cpus(quota.cpus())
+        ),
+        vec![
+            loss,
+            format!("{place} allows {allowed} of CPU time in every {period}."),
+        ],
+    )
+}
+
+fn io_stall(who: &str, stall: &IoStall) -> Sentences {
+    let times = &stall.times;
+    let loss = loss(
+        times.held_ns(),
+        "waiting for I/O",
+        times.run_ns,
+        stall.usual_share,
+    );
+    if stall.newcomers.is_empty() {
+        return (
+            format!("{who} stalled on I/O."),
+            vec![
+                loss,
+                "The recording can't tell which file or device.".into(),
+            ],
+        );
+    }
+    let newcomers = listed(stall.newcomers.iter().map(|other| named(&other.party)));
+    (
+        format!("{who} stalled on I/O, most likely behind {newcomers}."),
+        vec![
+            loss,
+            format!(
+                "The culprit is a guess: {newcomers} began to do I/O at that time, but the recording can't tell on which device."
+            ),
+        ],
+    )
+}
+
+fn blocking(who: &str, Blocking { times }: &Blocking) -> Sentences {
+    (
+        format!("{who} was often blocked in the kernel (state D), and not by I/O."),
+        vec![loss(times.held_ns(), "blocked", times.run_ns, None)],
+    )
+}
+
+fn stuck(who: &str, stuck: &Stuck, is_ongoing: bool) -> Sentences {
+    let (time, cause) = (
+        duration(stuck.ns),
+        if stuck.is_io {
+            "for I/O"
+        } else {
+            "not for I/O"
+        },
+    );
+    let (summary, evidence) = match stuck.tid {
+        Some(tid) => (
+            format!("Thread {tid} of {who} was stuck in the kernel (state D)."),
+            format!("One wait, {cause}, lasted at least {time}."),
+        ),
+        None => (
+            format!("{who} had a thread stuck in the kernel (state D)."),
+            format!("It waited without waking, {cause}, for at least {time}, summed over threads."),
+        ),
+    };
+    let end = is_ongoing.then(|| "The wait had not ended.".into());
+    (summary, [evidence].into_iter().chain(end).collect())
+}
+
+fn storm(who: &str, Storm { times, programs }: &Storm, length_ns: u64) -> Sentences {
+    const LISTED: usize = 3;
+    let counts = programs.iter().take(LISTED).filter(|program| program.1 > 0);
+    let others: u64 = programs.iter().skip(LISTED).map(|program| program.1).sum();
+    let counts = counts.map(|(comm, count)| format!("{comm} ×{count}"));
+    let per_ns = |amount: u64| amount as f64 / length_ns.max(1) as f64;
+    (
+        format!("{who} started a storm of short-lived processes."),
+        vec![format!(
+            "It started {}: {:.0} a second, which used {}.",
+            listed(counts.chain((others > 0).then(|| format!("{others} more")))),
+            per_ns(times.exits) * 1e9,
+            cpus(per_ns(times.run_ns))
+        )],
+    )
+}
+
+fn burst(leader: &Party, burst: &Burst, length_ns: u64) -> Sentences {
+    let summary = match *leader == burst.leaders {
+        true => format!("{} led a burst of activity.", named(leader)),
+        false => format!(
+            "A burst of activity came from processes that {} started.",
+            named(leader)
+        ),
+    };
+    let per_ns = |ns: u64| ns as f64 / length_ns.max(1) as f64;
+    (
+        summary,
+        vec![
+            format!(
+                "{} used {} more than usual.",
+                named(&burst.leaders),
+                cpus(per_ns(burst.added_run_ns))
+            ),
+            format!(
+                "On average {:.1} threads were running or waiting to, against a usual {:.1}.",
+                per_ns(burst.active_ns),
+                per_ns(burst.usual_ns)
+            ),
+        ],
+    )
+}

@@ -1,0 +1,19 @@
+//! Turns the model into tables, sentences, JSON, CSV, HTML and flame graphs.
+
+pub mod csv;
+pub mod diff;
+pub mod dumps;
+pub mod figures;
+pub mod findings;
+pub mod html;
+pub mod losses;
+pub mod party;
+pub mod profile;
+pub mod report;
+pub mod table;
+#[cfg(test)]
+mod tests;
+pub mod timeline;
+
+/// How many rows a table has without `--top`.
+pub const DEFAULT_TOP: usize = 20;

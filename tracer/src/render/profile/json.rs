@@ -1,0 +1,34 @@
+//! A profile as one JSON object.
+
+use serde_json::{Value, json};
+
+use crate::model::Profile;
+
+pub fn of(profile: &Profile) -> Value {
+    let mut stacks: Vec<_> = profile.stacks.iter().collect();
+    stacks.sort_by_key(|stack| (std::cmp::Reverse(stack.spans.ns), stack.tid));
+    let stacks = stacks.into_iter().map(|stack| {
+        let mut row = json!({
+            "pid": stack.pid.0, "tid": stack.tid.0, "comm": stack.comm, "state": stack.state.word(),
+            "ns": stack.spans.ns, "count": stack.spans.count, "longest_ns": stack.spans.longest_ns,
+            "longest_estimated": stack.is_estimate, "frames": stack.frames,
+        });
+        if !stack.waker.is_empty() {
+            row["waker"] = json!(stack.waker);
+        }
+        row
+    });
+    let sleepers = profile.sleepers.iter().map(|sleeper| {
+        json!({
+            "pid": sleeper.pid.0, "tid": sleeper.tid.0, "comm": sleeper.comm, "state": sleeper.state.word(),
+            "state_ns": sleeper.age_ns, "state_estimated": sleeper.is_estimate,
+            "futex": sleeper.futex.map(|address| format!("{address:#x}")), "frames": sleeper.frames,
+        })
+    });
+    json!({
+        "interval_ns": profile.length_ns,
+        "stacks": stacks.collect::<Vec<_>>(),
+        "sleepers": sleepers.collect::<Vec<_>>(),
+        "health": crate::dump::Health::new(&profile.health),
+    })
+}

@@ -1,0 +1,142 @@
+//! A profile for people: the stacks with the most time, and the threads that are stuck.
+
+use std::collections::HashSet;
+
+use crate::model::{Field, Name, Profile, Sleeper, Spans, Stack};
+use crate::text::grid::{self, Column, Screen, Style};
+use crate::text::units::{counted, duration};
+use crate::text::{inert, shorten};
+
+/// With `hides_idle`, sleeps that did nothing are one line. A machine has thousands.
+pub fn render(profile: &Profile, top: usize, hides_idle: bool, screen: Screen) -> String {
+    let is_hidden = |stack: &Stack| hides_idle && stack.is_idle;
+    let merged = profile.merged(|stack| {
+        (
+            is_hidden(stack),
+            stack.state as usize,
+            &stack.frames,
+            &stack.waker,
+        )
+    });
+    let (idle, mut ranked): (Vec<_>, Vec<_>) =
+        merged.into_iter().partition(|sum| is_hidden(sum.1[0]));
+    let others = ranked.split_off(top.min(ranked.len()));
+
+    let heading = format!(
+        "Time off the CPU over {}, innermost frame first",
+        duration(profile.length_ns)
+    );
+    let mut text = screen.flow(&[(heading, Style::Bold)]);
+    if profile.stacks.is_empty() {
+        text += "Nothing that was selected spent such time.\n";
+    }
+    for (spans, stacks) in &ranked {
+        text += &format!("\n{}", block(*spans, stacks, screen));
+    }
+    for (sums, what) in [(others, "other stack"), (idle, "idle stack")] {
+        if !sums.is_empty() {
+            let ns = duration(sums.iter().map(|sum| sum.0.ns).sum());
+            let line = format!("{ns} in {}", counted(sums.len() as u64, what));
+            text += &format!("\n{}", screen.flow(&[(line, Style::Dim)]));
+        }
+    }
+    let is_stuck = |sleeper: &&Sleeper| {
+        sleeper.age_ns >= profile.length_ns / 2 && (!hides_idle || sleeper.state != Field::Sleep)
+    };
+    let stuck: Vec<_> = profile.sleepers.iter().filter(is_stuck).collect();
+    if !stuck.is_empty() {
+        let heading = format!(
+            "{} still waiting at the end",
+            counted(stuck.len() as u64, "thread")
+        );
+        text += &format!("\n{}", screen.flow(&[(heading, Style::Bold)]));
+        text += &sleepers(&stuck[..stuck.len().min(2 * top)], screen);
+    }
+    text
+}
+
+fn block(spans: Spans, stacks: &[&Stack], screen: Screen) -> String {
+    let first = stacks[0];
+    let threads: HashSet<_> = stacks.iter().map(|stack| stack.tid).collect();
+    let who = match threads.len() {
+        1 => format!("{} ({})", first.comm, first.tid),
+        count if stacks.iter().all(|stack| stack.comm == first.comm) => {
+            format!("{count} threads of {}", first.comm)
+        }
+        count => format!("{count} threads, such as {}", first.comm),
+    };
+    let mut phrases = vec![(
+        format!("{} {}", duration(spans.ns), first.state.word()),
+        Style::Bold,
+    )];
+    if spans.count > 0 {
+        let is_estimate = stacks
+            .iter()
+            .any(|s| s.is_estimate && s.spans.longest_ns == spans.longest_ns);
+        phrases.push((counted(spans.count, "time"), Style::Plain));
+        phrases.push((
+            format!("longest {}", age(spans.longest_ns, is_estimate)),
+            Style::Plain,
+        ));
+    }
+    phrases.push((who, Style::Plain));
+    let lines = |frames: &[Name]| -> String {
+        let line = |frame: &Name| {
+            format!(
+                "    {}\n",
+                shorten(&inert(frame), screen.width.saturating_sub(4))
+            )
+        };
+        frames.iter().rev().map(line).collect()
+    };
+    let mut text = screen.flow(&phrases) + &lines(&first.frames);
+    if let Some((waker, frames)) = first.waker.split_first() {
+        text += &format!("  woken by {}\n{}", inert(waker), lines(frames));
+    }
+    text
+}
+
+fn age(ns: u64, is_estimate: bool) -> String {
+    format!("{}{}", if is_estimate { "~" } else { "" }, duration(ns))
+}
+
+fn sleepers(sleepers: &[&Sleeper], screen: Screen) -> String {
+    let cells = |cell: fn(&Sleeper) -> String| sleepers.iter().map(move |sleeper| cell(sleeper));
+    let plain = |text| (text, Style::Plain);
+    let columns = vec![
+        Column::number("TID", 9, cells(|s| s.tid.to_string()).map(plain)),
+        Column::text("COMM", 5, cells(|s| s.comm.to_string())),
+        Column::text("STATE", 4, cells(|s| s.state.word().into())),
+        Column::number("FOR", 8, cells(|s| age(s.age_ns, s.is_estimate)).map(plain)),
+        Column::text(
+            "FUTEX",
+            7,
+            cells(|s| {
+                s.futex
+                    .map_or("-".into(), |address| format!("{address:#x}"))
+            }),
+        ),
+        Column::text("IN", 6, cells(own_code)),
+    ];
+    grid::render(columns, screen)
+}
+
+/// The innermost frames above the kernel's entry.
+fn own_code(sleeper: &Sleeper) -> String {
+    let is_entry = |frame: &Name| {
+        ["entry_SYSCALL", "el0t_64", "asm_"]
+            .iter()
+            .any(|start| frame.starts_with(start))
+    };
+    let user = sleeper.frames.iter().take_while(|frame| !is_entry(frame));
+    let named: Vec<&str> = user
+        .map(|frame| &**frame)
+        .filter(|frame| !frame.contains("+0x"))
+        .collect();
+    named
+        .into_iter()
+        .rev()
+        .take(3)
+        .collect::<Vec<_>>()
+        .join(" < ")
+}

@@ -1,0 +1,146 @@
+//! Writes a report as JSON.
+
+use std::io::{BufWriter, Write};
+
+use anyhow::Result;
+
+use super::findings::{RenderedFinding, Verdict};
+use crate::analysis::findings::Evidence;
+use crate::analysis::findings::contention::Behind;
+use crate::analysis::findings::suspect::Suspect;
+use crate::analysis::{self, Party};
+use crate::dump::report::{Conclusions, Culprit, Finding, Input, Processes, Seam};
+use crate::dump::{Dump, Family, Quota};
+use crate::model::{Interval, Selection};
+use crate::text::json;
+
+impl<'a> Finding<'a> {
+    fn new(incident: usize, rendered: &'a RenderedFinding) -> Self {
+        let finding = &rendered.finding;
+        let (culprits, is_guess) = culprits(&finding.evidence);
+        let throttling = match &finding.evidence {
+            Evidence::Throttling(throttling) => Some(throttling),
+            _ => None,
+        };
+        Self {
+            kind: finding.evidence.kind(),
+            incident,
+            summary: &rendered.summary,
+            evidence: rendered.evidence.join(" "),
+            next: &rendered.next,
+            next_live: rendered.next_live.as_deref(),
+            host: &finding.host,
+            from: finding.span.map(|span| format!("{:.3}", span.0)),
+            to: finding.span.map(|span| format!("{:.3}", span.1)),
+            subject: Processes::new(&finding.subject),
+            tid: match &finding.evidence {
+                Evidence::Stuck(stuck) => stuck.tid.map(|tid| tid.0),
+                _ => None,
+            },
+            cgroup: throttling.and_then(|throttling| throttling.cgroup.as_deref()),
+            quota: throttling.and_then(|throttling| throttling.quota.as_deref().map(Quota::new)),
+            ns: finding.evidence.ns(),
+            culprits,
+            is_guess,
+        }
+    }
+}
+
+impl<'a> Processes<'a> {
+    fn new(party: &'a Party) -> Self {
+        Self {
+            pid: party.pid().map(|pid| pid.0),
+            comm: &party.comm,
+            pids: party.pids.iter().map(|pid| pid.0).collect(),
+            family: party.family.as_ref().map(Family::new),
+        }
+    }
+}
+
+fn culprits<'a>(evidence: &'a Evidence) -> (Vec<Culprit<'a>>, bool) {
+    const LISTED: usize = 4;
+    let list = |suspects: Vec<&'a Suspect>, ns: fn(&Suspect) -> u64| {
+        let culprit = |suspect: &'a Suspect| Culprit {
+            processes: Processes::new(&suspect.party),
+            ns: ns(suspect),
+        };
+        suspects.into_iter().map(culprit).collect()
+    };
+    match evidence {
+        Evidence::Contention(contention) => {
+            let named: &[_] = match &contention.behind {
+                Behind::Guessed(guesses) => {
+                    return (
+                        list(guesses.iter().collect(), |guess| guess.times.run_ns),
+                        true,
+                    );
+                }
+                Behind::Known(culprits) | Behind::Partly(culprits) => culprits,
+                _ => &[],
+            };
+            let holders = contention.holders.iter().flatten();
+            let others =
+                holders.filter(|holder| !named.iter().any(|culprit| culprit.meets(holder)));
+            // A newcomer is worth listing however small its share.
+            let is_new = |holder: &Suspect| {
+                contention
+                    .behind
+                    .culprits()
+                    .iter()
+                    .any(|new| new.meets(holder))
+            };
+            let main = (0..)
+                .zip(named.iter().chain(others))
+                .filter(|&(at, one)| at < LISTED || is_new(one));
+            (
+                list(main.map(|(_, one)| one).collect(), |holder| holder.held_ns),
+                false,
+            )
+        }
+        Evidence::IoStall(stall) => (
+            list(stall.newcomers.iter().collect(), |guess| {
+                guess.times.iowait_ns
+            }),
+            !stall.newcomers.is_empty(),
+        ),
+        _ => (Vec::new(), false),
+    }
+}
+
+fn seams(seams: &[crate::model::Seam]) -> Vec<Seam<'_>> {
+    let stored = seams.iter().map(|seam| Seam {
+        host: &seam.host,
+        from: format!("{:.3}", seam.from),
+        to: format!("{:.3}", seam.to),
+    });
+    stored.collect()
+}
+
+pub fn write_report(
+    to: impl Write,
+    mut total: Interval,
+    selection: &Selection,
+    verdict: &Verdict,
+) -> Result<()> {
+    let groups = analysis::arrange(&mut total, selection);
+    let mut dump = Dump::new(&total, groups.as_deref(), selection);
+    let account = verdict.account;
+    dump.conclusions = Some(Conclusions {
+        findings: (1..)
+            .zip(&verdict.incidents)
+            .flat_map(|(number, findings)| {
+                findings.iter().map(move |one| Finding::new(number, one))
+            })
+            .collect(),
+        input: Input {
+            intervals: account.intervals,
+            duplicates: account.duplicates,
+            damaged: account.damaged,
+            gaps: seams(&account.gaps),
+            overlaps: seams(&account.overlaps),
+        },
+    });
+    let mut to = BufWriter::new(to);
+    json::write_line(&mut to, &dump)?;
+    Ok(to.flush()?)
+}

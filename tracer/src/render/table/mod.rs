@@ -1,0 +1,89 @@
+//! The ledger as a table for people: one for each interval, and a summary at the end.
+
+pub mod blame;
+mod columns;
+pub mod header;
+pub mod lines;
+
+use std::io::Write;
+
+use anyhow::Result;
+
+use crate::analysis::Summary;
+use crate::model::{By, Interval, Selection};
+use crate::sink::Output;
+use crate::sink::destination::Destination;
+use crate::text::grid::{self, Screen};
+
+/// Which span of time a table covers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Span {
+    Interval,
+    /// A whole run or recording. It has the average per second too.
+    Whole,
+}
+
+/// A header and its rows.
+pub fn render(summary: &Summary, selection: &Selection, span: Span, screen: Screen) -> String {
+    let lines = lines::of(summary, selection);
+    let columns = columns::of(&lines, summary.total.length_ns, selection, span);
+    let blame = blame::render(
+        blame::subjects(summary, &lines, selection),
+        &blame::Habits::of(&summary.total),
+        screen,
+    );
+    screen.flow(&header::of(summary, span)) + &grid::render(columns, screen) + &blame
+}
+
+pub struct Tables {
+    to: Destination,
+    selection: Selection,
+    shows_intervals: bool,
+    /// How many intervals have had a table of their own.
+    shown: u64,
+    summary: Option<Summary>,
+}
+
+impl Tables {
+    pub fn new(to: Destination, selection: Selection, shows_intervals: bool) -> Self {
+        Self {
+            to,
+            selection,
+            shows_intervals,
+            shown: 0,
+            summary: None,
+        }
+    }
+}
+
+impl Output for Tables {
+    fn write(&mut self, interval: Interval) -> Result<()> {
+        if self.shows_intervals {
+            let folded = Summary::new(interval.clone(), &self.selection);
+            let table = render(&folded, &self.selection, Span::Interval, self.to.screen());
+            self.to.write_all(format!("\n{table}").as_bytes())?;
+            self.shown += 1;
+        }
+        match &mut self.summary {
+            Some(summary) => summary.extend(interval),
+            None => self.summary = Some(Summary::new(interval, &self.selection)),
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        let selection = &mut self.selection;
+        // A build's pids mean nothing once it is over, but its programs do.
+        if selection.command && selection.by.is_none() && !selection.wants_threads() {
+            selection.by = Some(By::Comm);
+        } else if self.shown == 1 {
+            // The summary would say the same again.
+            return Ok(());
+        }
+        let Some(summary) = &self.summary else {
+            return Ok(());
+        };
+        let table = render(summary, selection, Span::Whole, self.to.screen());
+        Ok(self.to.write_all(format!("\n{table}").as_bytes())?)
+    }
+}

@@ -1,0 +1,227 @@
+//! One thread of a recording: its ledger, and what stands in for the kernel's knowledge of it.
+
+use std::cell::Cell;
+
+use bytemuck::Zeroable;
+use tracer_common::snapshot::Writer;
+use tracer_common::{Ledger, QuotaMark, State, Usage, Window, Witness};
+
+use crate::model::Name;
+use crate::perf::sched::Party;
+use crate::perf::tasks::{self, Tasks};
+
+/// A waker spins until its target is off the CPU, so a switch follows an early waking closely.
+const MAX_EARLY_WAKING_NS: u64 = 1_000_000;
+
+/// Answers the state machine from the events so far. A recording is one interval, with no quotas.
+#[derive(Clone, Copy)]
+struct Recorded<'a> {
+    usage: Usage,
+    is_on_cpu: bool,
+    missed: &'a Cell<u64>,
+}
+
+/// Its window has no end, so no copy is ever made.
+impl Writer<Ledger> for Recorded<'_> {
+    fn with_copy(self, _: impl FnOnce(&mut Ledger)) {}
+
+    fn stamp(self, _: u64, _: &Ledger) {}
+}
+
+impl Witness for Recorded<'_> {
+    fn window(self) -> Window {
+        Window {
+            start_ns: 0,
+            end_ns: u64::MAX,
+        }
+    }
+
+    fn usage(self) -> Usage {
+        self.usage
+    }
+
+    fn is_on_cpu(self) -> bool {
+        self.is_on_cpu
+    }
+
+    fn quota_mark(self) -> QuotaMark {
+        QuotaMark::default()
+    }
+
+    fn quota_clock_ns(self, _queue: u64) -> u64 {
+        0
+    }
+
+    fn count_missed(self) {
+        self.missed.set(self.missed.get() + 1);
+    }
+}
+
+/// A thread's process, as it stood when the thread died or the recording ended.
+#[derive(Clone, Default)]
+pub(super) struct Family {
+    pub pid: u32,
+    pub ppid: u32,
+    pub comm: Option<Name>,
+    pub in_tree: bool,
+}
+
+pub(super) struct Thread {
+    pub tid: u32,
+    /// When its ledger starts.
+    pub opened_ns: u64,
+    /// Whether that was its birth.
+    pub was_born: bool,
+    /// Whether it became its process's leader, by calling exec.
+    pub took_over: bool,
+    pub ledger: Ledger,
+    /// The totals that the kernel would have given the hooks.
+    pub usage: Usage,
+    pub missed: Cell<u64>,
+    /// Whether a sample has said which process it is in.
+    pub is_observed: bool,
+    pub family: Option<Family>,
+    /// Time that was booked as blocked, and then turned out to be for I/O.
+    pub iowait_ns: u64,
+    last_blocked_ns: u64,
+    /// A `sched_waking` that came while it was still on its CPU.
+    early_waking_ns: Option<u64>,
+    comm: [u8; 16],
+}
+
+macro_rules! witness {
+    ($thread:ident) => {
+        Recorded {
+            usage: $thread.usage,
+            is_on_cpu: $thread.ledger.state == State::RUN,
+            missed: &$thread.missed,
+        }
+    };
+}
+
+impl Thread {
+    pub fn new(tid: u32, opened_ns: u64, state: State) -> Self {
+        let mut thread = Self {
+            tid,
+            opened_ns,
+            was_born: false,
+            took_over: false,
+            ledger: Ledger::zeroed(),
+            usage: Usage::default(),
+            missed: Cell::new(0),
+            is_observed: false,
+            family: None,
+            iowait_ns: 0,
+            last_blocked_ns: 0,
+            early_waking_ns: None,
+            comm: [0; 16],
+        };
+        let witness = witness!(thread);
+        thread.ledger.open(witness, opened_ns, state);
+        thread
+    }
+
+    pub fn is_dead(&self) -> bool {
+        self.ledger.state == State::DEAD
+    }
+
+    /// Whether it is known to have had a CPU.
+    pub fn has_run(&self) -> bool {
+        self.usage
+            != Usage {
+                migrations: self.usage.migrations,
+                ..Usage::default()
+            }
+    }
+
+    #[inline(always)]
+    pub fn rename(&mut self, party: &Party) {
+        let comm = party.padded_comm();
+        self.comm = match comm.first_chunk() {
+            Some(whole) => *whole,
+            None => std::array::from_fn(|index| comm.get(index).copied().unwrap_or(0)),
+        };
+    }
+
+    pub fn comm(&self) -> Option<Name> {
+        (self.comm[0] != 0).then(|| tasks::name(&self.comm))
+    }
+
+    #[inline(always)]
+    pub fn wake(&mut self, now: u64, may_be_early: bool) {
+        self.early_waking_ns = (may_be_early && self.ledger.state == State::RUN).then_some(now);
+        if self.ledger.state == State::BLOCKED {
+            self.last_blocked_ns = now.saturating_sub(self.ledger.booked_ns);
+        }
+        if !self.is_dead() {
+            let witness = witness!(self);
+            self.ledger.wake(witness, now);
+        }
+    }
+
+    /// The uninterruptible wait that has just ended was for I/O.
+    pub fn waited_for_io(&mut self) {
+        self.iowait_ns += std::mem::take(&mut self.last_blocked_ns);
+    }
+
+    #[inline(always)]
+    pub fn switch_in(&mut self, now: u64, cpu: u32) {
+        // No other waking came, so the early one ended this sleep as it began.
+        if self.early_waking_ns.is_some() {
+            self.wake(self.ledger.entered_ns, false);
+        }
+        self.last_blocked_ns = 0;
+        let witness = witness!(self);
+        self.ledger.switch_in(witness, now, cpu);
+    }
+
+    #[inline(always)]
+    pub fn switch_out(&mut self, now: u64, state: State) {
+        let count = match state {
+            State::RUNQUEUE => &mut self.usage.involuntary_switches,
+            _ => &mut self.usage.voluntary_switches,
+        };
+        *count = count.wrapping_add(1);
+        self.early_waking_ns
+            .take_if(|woken| now.saturating_sub(*woken) > MAX_EARLY_WAKING_NS);
+        let witness = witness!(self);
+        self.ledger.switch_out(witness, now, state);
+    }
+
+    /// It is running on `cpu`, though no switch said so.
+    pub fn found_running(&mut self, now: u64, cpu: u32) {
+        let witness = witness!(self);
+        self.ledger.sample(witness, now, cpu);
+    }
+
+    /// Books the time since its last event as what its CPU time proves, and moves it to `state`.
+    pub fn resume(&mut self, now: u64, state: State) {
+        self.ledger.state = State::UNKNOWN;
+        let witness = witness!(self);
+        self.ledger.resume(witness, now, state);
+    }
+
+    /// Notes its process, before another thread can take its tid.
+    pub fn settle(&mut self, tasks: &Tasks) -> &Family {
+        self.family
+            .get_or_insert_with(|| match tasks.by_kernel_tid(self.tid) {
+                None => Family {
+                    pid: self.tid,
+                    ..Family::default()
+                },
+                Some((task, pid)) => {
+                    let parent = tasks.get(task.pid).unwrap_or(task).ppid;
+                    let (comm, in_tree) = (
+                        tasks.process_comm(task).cloned(),
+                        tasks.is_in_tree(task.pid),
+                    );
+                    Family {
+                        pid,
+                        ppid: tasks.kernel_tid(parent).unwrap_or(0),
+                        comm,
+                        in_tree,
+                    }
+                }
+            })
+    }
+}

@@ -1,0 +1,4 @@
+//! The model, from a recording that perf or simpleperf made.
+
+pub mod ledger;
+pub mod profile;
