@@ -7,9 +7,9 @@ use tracer_common::{CpuLedger, CpuState, Window};
 
 use crate::atomic::{add, increment, publish};
 use crate::config::config;
+use crate::kernel::task::Task;
 use crate::maps::{CPUS, LEDGERS, control, element};
 use crate::slot::find_or_open;
-use crate::task::Task;
 
 /// A CPU's ledger, brought past the last cut.
 #[inline(always)]

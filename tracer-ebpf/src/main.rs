@@ -5,20 +5,13 @@
 
 #[cfg_attr(feature = "old-kernels", path = "atomic_old.rs")]
 mod atomic;
-mod blame;
-mod cgroup;
 mod config;
-mod counters;
 mod cpu;
-mod lifecycle;
+mod features;
+mod hooks;
+mod kernel;
 mod maps;
-mod quota;
-mod requests;
-mod sample;
-mod scheduler;
 mod slot;
-mod stacks;
-mod task;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

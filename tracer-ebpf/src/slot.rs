@@ -3,14 +3,15 @@
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use tracer_common::abi::{ColdSlot, Control, Identity, NO_SLOT, mark, status};
+use tracer_common::blame::{Owner, SleepKind};
 use tracer_common::snapshot::Writer;
 use tracer_common::{Ledger, QuotaMark, State, Usage, Window, Witness};
 
 use crate::atomic::{increment, publish, take};
 use crate::config::{config, layout};
-use crate::maps::{COLD_SLOTS, DOORBELL, FREE_SLOTS, LEDGERS, OWNERS, control, element};
-use crate::task::{Task, peek, visible_id};
-use crate::{blame, cgroup, quota};
+use crate::kernel::task::{Task, peek, visible_id};
+use crate::kernel::{cgroup, quota, sleep};
+use crate::maps::{BLAME, COLD_SLOTS, DOORBELL, FREE_SLOTS, LEDGERS, OWNERS, control, element};
 
 const PF_FORKNOEXEC: u32 = 0x40;
 
@@ -59,6 +60,17 @@ impl Thread {
     pub fn at(task: Task, slot: u32) -> Option<(Self, &'static mut Ledger)> {
         let ledger = element(&LEDGERS, slot).filter(|ledger| ledger.task == task.address())?;
         Some((Self { task, slot }, ledger))
+    }
+
+    /// Notes what the thread is asleep on, or is about to be.
+    #[inline(always)]
+    pub fn note_sleep(self) {
+        let kind = sleep::kind(self.task);
+        if kind != SleepKind::AS_BEFORE
+            && let Some(ledger) = element(&LEDGERS, self.slot)
+        {
+            ledger.sleep_kind = kind.into();
+        }
     }
 
     /// Leaves a dead thread's slot for the reader to collect and free.
@@ -190,7 +202,10 @@ pub fn open(task: Task, now: u64, mark: u32) -> u32 {
     identity.opened_usage = unsafe { core::ptr::read_volatile(&ledger.totals.usage) };
     identify(slot, task.bare_address());
     if config!(blame) != 0 {
-        blame::open(Thread { task, slot }, identity);
+        if let Some(blame) = element(&BLAME, slot) {
+            blame.owner = Owner::of_process(identity.pid, identity.process_start_ns / 1000);
+        }
+        Thread { task, slot }.note_sleep();
     }
 
     let claimed = ledger.state != State::DEAD

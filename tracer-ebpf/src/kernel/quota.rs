@@ -3,8 +3,8 @@
 use tracer_common::QuotaMark;
 use tracer_common::abi::ABSENT;
 
+use super::task::{Task, peek};
 use crate::config::layout;
-use crate::task::{Task, peek};
 
 #[inline(always)]
 fn is_supported() -> bool {

@@ -8,13 +8,13 @@ use tracer_common::abi::mark;
 use tracer_common::blame::Owner;
 use tracer_common::stacks::{Absence, Return, Site, Spans, capture, kind};
 
+use super::sample::{QUIETLY, captures, emit};
 use crate::atomic::increment;
 use crate::config::{config, layout};
+use crate::kernel::context::CensusContext;
+use crate::kernel::task::Task;
 use crate::maps::{ABSENCES, SAMPLES, SITES, control, element};
-use crate::requests::CensusContext;
-use crate::sample::{QUIETLY, captures, emit};
 use crate::slot::{Thread, identity};
-use crate::task::Task;
 
 static BLANK: Site = Site {
     budget_ns: 0,

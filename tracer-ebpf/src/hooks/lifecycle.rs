@@ -8,11 +8,12 @@ use tracer_common::{CpuState, State};
 
 use crate::atomic::increment;
 use crate::config::{config, layout};
+use crate::cpu;
+use crate::kernel::cgroup;
+use crate::kernel::context::{argument, now};
+use crate::kernel::task::{Task, peek};
 use crate::maps::{LEDGERS, element, enabled};
-use crate::scheduler::{argument, now};
 use crate::slot::{self, Thread, identity, owned_by};
-use crate::task::{Task, peek};
-use crate::{cgroup, cpu};
 
 /// Every thread's first wakeup, io_uring workers included. The current task is its creator.
 #[btf_tracepoint(function = "sched_wakeup_new")]

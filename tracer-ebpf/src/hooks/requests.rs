@@ -7,11 +7,13 @@ use tracer_common::abi::NO_SLOT;
 
 use crate::atomic::increment;
 use crate::config::{config, layout};
+use crate::cpu;
+use crate::features::{blame, counters};
+use crate::kernel::context::{CensusContext, argument, now, this_cpu};
+use crate::kernel::quota;
+use crate::kernel::task::{Task, peek, pid_level, upid};
 use crate::maps::{control, enabled};
-use crate::scheduler::{argument, now, this_cpu};
 use crate::slot::{Thread, find_or_open};
-use crate::task::{Task, peek, pid_level, upid};
-use crate::{blame, counters, cpu, quota};
 
 /// Notes the caller's pid namespace, and answers with the hooks' clock.
 #[raw_tracepoint]
@@ -54,13 +56,6 @@ pub fn read_quota(context: RawTracePointContext) {
         };
         control.answer = [quota::clock_ns(queue), cpu.into()];
     }
-}
-
-/// The kernel's `bpf_iter__task`.
-#[repr(C)]
-pub struct CensusContext {
-    _meta: u64,
-    pub task: Task,
 }
 
 /// Gives a slot to every living thread that has none, and counts those for which there is no room.

@@ -3,54 +3,21 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use tracer_common::abi::{ABSENT, Identity, NO_SLOT};
+use tracer_common::abi::{ABSENT, NO_SLOT};
 use tracer_common::blame::{Owner, SleepKind, ThrottledWait};
 use tracer_common::stacks::capture;
 use tracer_common::{Ledger, State};
 
+use super::{sample, stacks};
 use crate::atomic::release;
-use crate::config::{CONFIG, layout};
+use crate::config::layout;
+use crate::kernel::context::{argument, now, this_cpu};
+use crate::kernel::task::{Task, peek};
 use crate::maps::{BLAME, CPU_LOGS, LEDGERS, control, element};
-use crate::scheduler::{argument, now, this_cpu};
 use crate::slot::Thread;
-use crate::task::{Task, peek};
-use crate::{sample, stacks};
 
 /// In `preempt_count`: a softirq is being served, or a hard interrupt or an NMI is.
 const IN_INTERRUPT: u32 = 0x7fff_0100;
-
-#[inline(always)]
-pub fn open(thread: Thread, identity: &Identity) {
-    if let Some(blame) = element(&BLAME, thread.slot) {
-        blame.owner = Owner::of_process(identity.pid, identity.process_start_ns / 1000);
-    }
-    note_sleep(thread);
-}
-
-#[inline(always)]
-pub fn note_sleep(thread: Thread) {
-    let kind = match thread.task.system_call() {
-        None => SleepKind::Other as u8,
-        Some(u32::MAX) => SleepKind::PageFault as u8,
-        // SAFETY: a reference is valid to read, and the compiler must not assume the table's contents.
-        Some(number) => (CONFIG.sleep_kinds.get(widened(number)))
-            .map_or(0, |kind| unsafe { core::ptr::read_volatile(kind) }),
-    };
-    if kind != SleepKind::AS_BEFORE
-        && let Some(ledger) = element(&LEDGERS, thread.slot)
-    {
-        ledger.sleep_kind = kind.into();
-    }
-}
-
-/// Hides that a number has 32 bits, since Linux 5.10's verifier loses a comparison that is made in those.
-#[inline(always)]
-fn widened(number: u32) -> usize {
-    let mut wide = number as usize;
-    // SAFETY: the block is empty.
-    unsafe { core::arch::asm!("/* {0} */", inout(reg) wide, options(pure, nomem, nostack)) };
-    wide
-}
 
 #[inline(always)]
 pub fn wake(task: Task, cut_ns: u64, now: u64) -> Option<()> {

@@ -1,37 +1,18 @@
 //! The two hot hooks. Both run under a run-queue lock, which serialises the events of each thread.
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use tracer_common::abi::{CpuSlot, NO_SLOT};
 use tracer_common::{CpuState, Ledger, State};
 
 use crate::config::{config, layout};
+use crate::cpu;
+use crate::features::{blame, counters, stacks};
+use crate::kernel::context::{argument, now, this_cpu};
+use crate::kernel::task::Task;
 use crate::maps::{CPUS, element, enabled};
 use crate::slot::Thread;
-use crate::task::Task;
-use crate::{blame, counters, cpu, stacks};
-
-/// A hook's argument. The read is volatile so that it is not hoisted past a check that it exists.
-#[inline(always)]
-pub fn argument<T>(context: &impl EbpfContext, index: usize) -> T {
-    let arguments = context.as_ptr().cast::<u64>();
-    // SAFETY: the verifier checks the index, and each argument is widened to 8 little-endian bytes.
-    unsafe { arguments.add(index).cast::<T>().read_volatile() }
-}
-
-#[inline(always)]
-pub fn now() -> u64 {
-    // SAFETY: the helper has no preconditions.
-    unsafe { bpf_ktime_get_ns() }
-}
-
-#[inline(always)]
-pub fn this_cpu() -> u32 {
-    // SAFETY: the helper has no preconditions.
-    unsafe { bpf_get_smp_processor_id() }
-}
 
 #[btf_tracepoint(function = "sched_wakeup")]
 pub fn sched_wakeup(context: BtfTracePointContext) {
@@ -73,10 +54,11 @@ pub fn sched_switch(context: BtfTracePointContext) {
     if here.state == CpuState::BUSY {
         let state = leaving_state(&context, prev);
         if config!(blame) != 0 && state.is_asleep() {
-            blame::note_sleep(Thread {
+            Thread {
                 task: prev,
                 slot: here.slot,
-            });
+            }
+            .note_sleep();
         }
         if config!(stacks) != 0 {
             stacks::leave(context.as_ptr(), prev, here.slot, state, now);

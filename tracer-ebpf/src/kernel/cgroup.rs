@@ -4,10 +4,10 @@ use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use tracer_common::abi::{ABSENT, CgroupName};
 
+use super::task::peek;
 use crate::atomic::publish;
 use crate::config::layout;
 use crate::maps::CGROUP_NAMES;
-use crate::task::peek;
 
 /// A cgroup below this depth has no path.
 const MAX_DEPTH: u32 = 32;

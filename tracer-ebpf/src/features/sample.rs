@@ -7,10 +7,10 @@ use tracer_common::stacks::{PAGE_BYTES, Registers, STACK_PAGES, Sample, capture,
 
 use crate::atomic::increment;
 use crate::config::{config, layout};
+use crate::kernel::context::now;
+use crate::kernel::task::peek;
 use crate::maps::{SAMPLES, control};
-use crate::scheduler::now;
 use crate::slot::{Thread, identity};
-use crate::task::peek;
 
 /// A wakeup from a scheduler hook would cause more scheduler events, so the reader polls.
 pub const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;

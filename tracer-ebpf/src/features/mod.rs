@@ -1,0 +1,6 @@
+//! What a flag turns on. Each has the functions that the hooks call, and any programs that only it needs.
+
+pub mod blame;
+pub mod counters;
+mod sample;
+pub mod stacks;

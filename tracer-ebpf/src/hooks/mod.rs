@@ -1,0 +1,5 @@
+//! The programs that are always loaded.
+
+mod lifecycle;
+mod requests;
+mod scheduler;

@@ -1,0 +1,7 @@
+//! Reads the kernel's structures. Nothing here knows of slots or ledgers.
+
+pub mod cgroup;
+pub mod context;
+pub mod quota;
+pub mod sleep;
+pub mod task;
