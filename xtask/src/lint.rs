@@ -5,10 +5,11 @@ use std::process::Stdio;
 use anyhow::Result;
 
 use crate::shell::{self, Run, cargo, command};
-use crate::{api, ebpf, tools};
+use crate::{api, ebpf, layers, tools};
 
 pub fn run() -> Result<()> {
     cargo("fmt --all --check").run()?;
+    layers::check()?;
     cargo("check --locked --workspace --all-targets").run()?;
     cargo("clippy --locked --workspace --all-targets -- -D warnings").run()?;
     ebpf::lint()?;

@@ -6,6 +6,7 @@ mod bench;
 mod debian;
 mod dist;
 mod ebpf;
+mod layers;
 mod lint;
 mod shell;
 mod suite;
