@@ -1,4 +1,9 @@
-//! The table of figures that every row has. Each output reads it, so a new figure is one entry here.
+//! The table of figures that every row has. An entry here brings a figure from the kernel's totals to
+//! dumps, CSV, metrics, `--sort`, tables and `top`.
+
+use tracer_common::{State, Totals, Usage};
+
+use super::Column;
 
 /// What a figure counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -8,7 +13,10 @@ pub enum Unit {
 }
 
 macro_rules! fields {
-    ($($variant:ident $name:literal $unit:ident $help:literal,)*) => {
+    (from $totals:pat => $(
+        #[doc = $help:literal]
+        $variant:ident($name:literal, $unit:ident, $column:expr) = $value:expr;
+    )*) => {
         /// A figure that adds up, over threads and over intervals.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Field {
@@ -35,31 +43,63 @@ macro_rules! fields {
             }
 
             pub fn help(self) -> &'static str {
-                [$($help),*][self as usize]
+                [$($help),*][self as usize].trim_start()
+            }
+
+            pub fn column(self) -> Column {
+                [$($column),*][self as usize]
+            }
+
+            /// Each field's value, in the order of [`Self::ALL`]. A total that no entry uses is an error.
+            #[deny(unused_variables)]
+            pub fn values(&$totals: &Totals) -> [u64; Self::ALL.len()] {
+                [$($value),*]
             }
         }
     };
 }
 
 fields! {
-    Alive "alive_ns" Nanoseconds "Time between birth and death, summed over threads",
-    Run "run_ns" Nanoseconds "Time on a CPU",
-    Runqueue "runqueue_ns" Nanoseconds "Time waiting for a CPU",
-    Sleep "sleep_ns" Nanoseconds "Time waiting interruptibly, or as an idle kernel thread",
-    Blocked "blocked_ns" Nanoseconds "Time waiting uninterruptibly, not for I/O",
-    Iowait "iowait_ns" Nanoseconds "Time waiting uninterruptibly for I/O",
-    Stopped "stopped_ns" Nanoseconds "Time stopped, traced or frozen",
-    Unknown "unknown_ns" Nanoseconds "Time whose state can't be told, because an event was missed",
-    Throttled "throttled_ns" Nanoseconds "The part of the run-queue time that a CPU quota caused",
-    Cpu "cpu_ns" Nanoseconds "CPU time by the scheduler's own clock, as top and getrusage report it",
-    VoluntarySwitches "voluntary_switches" Count "Times a thread left its CPU to wait",
-    InvoluntarySwitches "involuntary_switches" Count "Times a thread was preempted",
-    Migrations "migrations" Count "Times a thread moved to another CPU",
+    from Totals {
+        ns,
+        usage: Usage { cpu_ns, voluntary_switches, involuntary_switches, migrations },
+        throttled_ns,
+        // These two are the histogram's.
+        max_wait_ns: _,
+        waits: _,
+    } =>
+
+    /// Time between birth and death, summed over threads
+    Alive("alive_ns", Nanoseconds, Column::at(100)) = ns.iter().sum();
+    /// Time on a CPU
+    Run("run_ns", Nanoseconds, Column::at(10).always(90).in_top("RUN")) = ns[State::RUN.index()];
+    /// Time waiting for a CPU
+    Runqueue("runqueue_ns", Nanoseconds, Column::at(30).always(80).delay().in_top("RUNQ")) = ns[State::RUNQUEUE.index()];
+    /// Time waiting interruptibly, or as an idle kernel thread
+    Sleep("sleep_ns", Nanoseconds, Column::at(70).always(50)) = ns[State::SLEEP.index()];
+    /// Time waiting uninterruptibly, not for I/O
+    Blocked("blocked_ns", Nanoseconds, Column::at(50).always(70).delay().in_top("BLOCKED")) = ns[State::BLOCKED.index()];
+    /// Time waiting uninterruptibly for I/O
+    Iowait("iowait_ns", Nanoseconds, Column::at(60).always(70).delay().in_top("IOWAIT")) = ns[State::IOWAIT.index()];
+    /// Time stopped, traced or frozen
+    Stopped("stopped_ns", Nanoseconds, Column::at(80).unless_zero(55)) = ns[State::STOPPED.index()];
+    /// Time whose state can't be told, because an event was missed
+    Unknown("unknown_ns", Nanoseconds, Column::at(90).unless_zero(25)) = ns[State::UNKNOWN.index()];
+    /// The part of the run-queue time that a CPU quota caused
+    Throttled("throttled_ns", Nanoseconds, Column::at(40).unless_zero(75).delay()) = throttled_ns;
+    /// CPU time by the scheduler's own clock, as top and getrusage report it
+    Cpu("cpu_ns", Nanoseconds, Column::at(20).in_place_of_run(90)) = cpu_ns;
+    /// Times a thread left its CPU to wait
+    VoluntarySwitches("voluntary_switches", Count, Column::at(140)) = voluntary_switches.into();
+    /// Times a thread was preempted
+    InvoluntarySwitches("involuntary_switches", Count, Column::at(150)) = involuntary_switches.into();
+    /// Times a thread moved to another CPU
+    Migrations("migrations", Count, Column::at(160)) = migrations;
 }
 
 impl Field {
     /// The figures that add up to [`Self::Alive`], in the order of the state machine's totals.
-    pub const STATES: [Self; tracer_common::State::TIMED] = [
+    pub const STATES: [Self; State::TIMED] = [
         Self::Sleep,
         Self::Blocked,
         Self::Iowait,

@@ -6,11 +6,11 @@ use super::count::add_counters;
 use super::{Blame, By, Counters, Field, Histogram};
 
 /// A value for each [`Field`], and the latency histogram. It starts at zero.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Figures {
     values: [u64; Field::ALL.len()],
-    /// A bit for each field that could not be measured.
-    missing: u16,
+    /// The fields that could not be measured.
+    missing: [bool; Field::ALL.len()],
     /// It is missing when [`Field::Runqueue`] is.
     pub latency: Histogram,
     /// Empty without `-e`.
@@ -18,10 +18,22 @@ pub struct Figures {
     pub blame: Option<Box<Blame>>,
 }
 
+impl Default for Figures {
+    fn default() -> Self {
+        Self {
+            values: [0; _],
+            missing: [false; _],
+            latency: Histogram::default(),
+            counters: Counters::new(),
+            blame: None,
+        }
+    }
+}
+
 impl Figures {
     /// The figure, if it could be measured.
     pub fn get(&self, field: Field) -> Option<u64> {
-        (self.missing & (1 << field as u16) == 0).then(|| self.values[field as usize])
+        (!self.missing[field as usize]).then(|| self.values[field as usize])
     }
 
     /// The figure, with 0 for one that is missing. For ranking, never for showing.
@@ -36,7 +48,7 @@ impl Figures {
                 let total = &mut self.values[field as usize];
                 *total = total.saturating_add(value);
             }
-            None => self.missing |= 1 << field as u16,
+            None => self.missing[field as usize] = true,
         }
     }
 
@@ -60,20 +72,9 @@ impl Figures {
 
     /// Adds a thread's share of an interval, as the state machine's cursor gives it.
     pub fn add_totals(&mut self, totals: &Totals) {
-        let mut add = |field, value| self.add_to(field, Some(value));
-        for (field, ns) in Field::STATES.into_iter().zip(totals.ns) {
-            add(field, ns);
+        for (field, value) in Field::ALL.into_iter().zip(Field::values(totals)) {
+            self.add_to(field, Some(value));
         }
-        let usage = totals.usage;
-        add(Field::Alive, totals.ns.iter().sum());
-        add(Field::Throttled, totals.throttled_ns);
-        add(Field::Cpu, usage.cpu_ns);
-        add(Field::VoluntarySwitches, usage.voluntary_switches.into());
-        add(
-            Field::InvoluntarySwitches,
-            usage.involuntary_switches.into(),
-        );
-        add(Field::Migrations, usage.migrations);
         self.latency.add_waits(&totals.waits, totals.max_wait_ns);
     }
 

@@ -1,6 +1,7 @@
 //! The ledger in memory: intervals and their rows. No I/O.
 
 mod blame;
+mod column;
 mod count;
 mod family;
 mod field;
@@ -17,6 +18,7 @@ mod selection;
 mod window;
 
 pub use blame::{Blame, Cause, Reason, SLEEP_KINDS, Shares};
+pub use column::{Column, Shown};
 pub use count::{Count, Counters, add_counters};
 pub use family::{Family, Kin, Tie};
 pub use field::{Field, Unit};

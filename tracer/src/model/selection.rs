@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use regex_lite::Regex;
 
-use super::{Field, Figures, Pid, Tid};
+use super::{Column, Field, Figures, Pid, Tid};
 
 /// `pids`, `tids` and the tree add to one another. `cgroups` and `comm` narrow what they give.
 #[derive(Clone, Debug, Default)]
@@ -106,6 +106,30 @@ impl SortKey {
             Self::Pid => "pid",
             Self::Comm => "comm",
         }
+    }
+
+    pub fn column(self) -> Option<Column> {
+        match self {
+            Self::Field(field) => Some(field.column()),
+            Self::P99Wait => Some(Column::at(110).in_top("P99RUNQ")),
+            Self::MaxWait => Some(Column::at(120).always(40)),
+            Self::Switches => Some(Column::at(130).always(30)),
+            Self::Active | Self::Pid | Self::Comm => None,
+        }
+    }
+
+    /// Those that have a column, from left to right.
+    pub fn columns() -> Vec<(Self, Column)> {
+        let mut columns: Vec<_> =
+            (Self::all().filter_map(|key| Some((key, key.column()?)))).collect();
+        columns.sort_by_key(|(_, column)| column.place);
+        columns
+    }
+
+    /// `top`'s columns, with their headings.
+    pub fn top_columns() -> Vec<(Self, &'static str)> {
+        let columns = Self::columns().into_iter();
+        (columns.filter_map(|(key, column)| Some((key, column.top_heading?)))).collect()
     }
 
     /// The figure to rank by. Ids and names have none.

@@ -7,18 +7,8 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use super::Tape;
 use super::rows::{self, Key, Row};
 use crate::analysis;
-use crate::model::{By, Field, Selection, SortKey};
+use crate::model::{By, Selection, SortKey};
 
-const SORTS: [SortKey; 8] = [
-    SortKey::Active,
-    SortKey::Field(Field::Run),
-    SortKey::Field(Field::Runqueue),
-    SortKey::Field(Field::Blocked),
-    SortKey::Field(Field::Iowait),
-    SortKey::P99Wait,
-    SortKey::Pid,
-    SortKey::Comm,
-];
 const GROUPINGS: [By; 4] = [By::Process, By::Comm, By::Cgroup, By::Thread];
 const PAGE: isize = 15;
 
@@ -48,6 +38,13 @@ pub struct App {
     pub(super) complaint: Option<String>,
     top: Option<usize>,
     read_time: ReadTime,
+}
+
+/// What `s` goes through.
+fn sorts() -> Vec<SortKey> {
+    let figures = SortKey::top_columns().into_iter().map(|(key, _)| key);
+    let sorts = [SortKey::Active].into_iter().chain(figures);
+    sorts.chain([SortKey::Pid, SortKey::Comm]).collect()
 }
 
 fn after<T: Copy + PartialEq>(cycle: &[T], present: T, steps: usize) -> T {
@@ -148,8 +145,8 @@ impl App {
             Char('?' | 'h') => self.mode = Mode::Help,
             Char('/') => (self.mode, self.path) = (Mode::Filter, Vec::new()),
             Char('t') => self.mode = Mode::Jump(String::new()),
-            Char('s') => self.sort = after(&SORTS, self.sort, 1),
-            Char('S') => self.sort = after(&SORTS, self.sort, SORTS.len() - 1),
+            Char('s') => self.sort = after(&sorts(), self.sort, 1),
+            Char('S') => self.sort = after(&sorts(), self.sort, sorts().len() - 1),
             Char('g') => (self.by, self.path) = (after(&GROUPINGS, self.by, 1), Vec::new()),
             Char(' ' | 'p') => self.tape.toggle_pause()?,
             Left => self.paused().step(-1)?,

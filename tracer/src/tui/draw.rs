@@ -26,16 +26,12 @@ const STATES: [(Field, &str, Color); 5] = [
     (Field::Iowait, "░", Color::Blue),
     (Field::Stopped, "=", Color::Gray),
 ];
-const FIGURES: [(SortKey, &str); 5] = [
-    (SortKey::Field(Field::Run), "RUN"),
-    (SortKey::Field(Field::Runqueue), "RUNQ"),
-    (SortKey::Field(Field::Blocked), "BLOCKED"),
-    (SortKey::Field(Field::Iowait), "IOWAIT"),
-    (SortKey::P99Wait, "P99RUNQ"),
-];
 const LEVELS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
 /// The id and the figures, with the spaces between all columns.
-const FIXED_WIDTH: usize = 8 + 8 * FIGURES.len() + 2;
+fn fixed_width() -> usize {
+    8 + 8 * SortKey::top_columns().len() + 2
+}
 
 const HELP: &str = "\
 ↑ ↓ j k PgUp PgDn  move the cursor
@@ -159,7 +155,9 @@ fn table(app: &App, area: Rect) -> Vec<Line<'static>> {
     let skipped = cursor / room * room;
     let shown = &rows[skipped..rows.len().min(skipped + room)];
 
-    let spare = usize::from(area.width).saturating_sub(FIXED_WIDTH).max(12);
+    let spare = usize::from(area.width)
+        .saturating_sub(fixed_width())
+        .max(12);
     let history_width = (spare / 4).min(HISTORY);
     let bar_width = (spare * 3 / 10).min(40);
     let name_width = spare - history_width - bar_width;
@@ -169,7 +167,8 @@ fn table(app: &App, area: Rect) -> Vec<Line<'static>> {
         ("PROCS", "COMM"),
         ("PROCS", "CGROUP"),
     ][by as usize];
-    let headings: String = FIGURES
+    let columns = SortKey::top_columns();
+    let headings: String = columns
         .iter()
         .map(|column| format!("{:>8}", column.1))
         .collect();
@@ -196,7 +195,7 @@ fn table(app: &App, area: Rect) -> Vec<Line<'static>> {
         ]);
         line.extend(bar(&row.figures, interval.length_ns, bar_width));
         line.extend(
-            FIGURES.map(|(key, _)| {
+            columns.iter().map(|&(key, _)| {
                 Span::from(format!("{:>8}", figure(key, key.figure(&row.figures))))
             }),
         );

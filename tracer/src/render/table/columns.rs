@@ -2,46 +2,10 @@
 
 use super::Span;
 use super::lines::Line;
-use crate::model::{By, Field, Selection, SortKey};
+use crate::model::{By, Field, Selection, Shown, SortKey};
 use crate::render::figures::{self, figure};
 use crate::text::grid::{Column, Style};
 use crate::text::units::{count, duration, percent};
-
-/// When a column is worth its room.
-#[derive(PartialEq)]
-enum Shown {
-    Always,
-    UnlessZero,
-    /// Also when the source could tell nothing else.
-    WhenSorted,
-}
-
-const FIGURES: [(SortKey, u8, Shown); 16] = [
-    (SortKey::Field(Field::Run), 90, Shown::Always),
-    (SortKey::Field(Field::Cpu), 90, Shown::WhenSorted),
-    (SortKey::Field(Field::Runqueue), 80, Shown::Always),
-    (SortKey::Field(Field::Throttled), 75, Shown::UnlessZero),
-    (SortKey::Field(Field::Blocked), 70, Shown::Always),
-    (SortKey::Field(Field::Iowait), 70, Shown::Always),
-    (SortKey::Field(Field::Sleep), 50, Shown::Always),
-    (SortKey::Field(Field::Stopped), 55, Shown::UnlessZero),
-    (SortKey::Field(Field::Unknown), 25, Shown::UnlessZero),
-    (SortKey::Field(Field::Alive), 0, Shown::WhenSorted),
-    (SortKey::P99Wait, 0, Shown::WhenSorted),
-    (SortKey::MaxWait, 40, Shown::Always),
-    (SortKey::Switches, 30, Shown::Always),
-    (
-        SortKey::Field(Field::VoluntarySwitches),
-        0,
-        Shown::WhenSorted,
-    ),
-    (
-        SortKey::Field(Field::InvoluntarySwitches),
-        0,
-        Shown::WhenSorted,
-    ),
-    (SortKey::Field(Field::Migrations), 0, Shown::WhenSorted),
-];
 
 pub fn of(lines: &[Line], length_ns: u64, selection: &Selection, span: Span) -> Vec<Column> {
     let plain = |text: String| (text, Style::Plain);
@@ -70,20 +34,21 @@ pub fn of(lines: &[Line], length_ns: u64, selection: &Selection, span: Span) -> 
         .iter()
         .all(|line| line.figures.get(Field::Run).is_some());
     let run = SortKey::Field(if has_run { Field::Run } else { Field::Cpu });
-    for (key, importance, shown) in FIGURES {
+    for (key, column) in SortKey::columns() {
         let values: Vec<_> = lines.iter().map(|line| key.figure(&line.figures)).collect();
         let is_sorted = selection.sort == Some(key);
-        let is_shown = match shown {
+        let is_shown = match column.shown {
             Shown::Always => values.is_empty() || values.iter().any(Option::is_some),
             Shown::UnlessZero => values.iter().any(|&value| value > Some(0)),
-            Shown::WhenSorted => key == run,
+            Shown::InPlaceOfRun => !has_run,
+            Shown::WhenSorted => false,
         };
         if is_shown || is_sorted {
             let cells = std::iter::zip(lines, &values)
                 .map(|(line, &value)| (line.figure(key), cell(key, value, length_ns).1));
             columns.push(Column::number(
                 &figures::heading(key).to_uppercase(),
-                if is_sorted { 95 } else { importance },
+                if is_sorted { 95 } else { column.importance },
                 cells,
             ));
         }
@@ -121,14 +86,10 @@ pub fn of(lines: &[Line], length_ns: u64, selection: &Selection, span: Span) -> 
 }
 
 fn cell(key: SortKey, value: Option<u64>, length_ns: u64) -> (String, Style) {
-    use Field::{Blocked, Iowait, Runqueue, Throttled};
-    let style = match (key, value) {
-        (_, None | Some(0)) => Style::Dim,
-        (SortKey::Field(Runqueue | Throttled | Blocked | Iowait), Some(ns))
-            if ns > length_ns / 10 =>
-        {
-            Style::Warning
-        }
+    let is_delay = key.column().is_some_and(|column| column.is_delay);
+    let style = match value {
+        None | Some(0) => Style::Dim,
+        Some(ns) if is_delay && ns > length_ns / 10 => Style::Warning,
         _ => Style::Plain,
     };
     (figure(key, value), style)
