@@ -24,7 +24,7 @@ impl Diff {
     pub fn new(totals: [&Interval; 2], by: By, key: SortKey) -> Self {
         let mut sides: BTreeMap<Name, [Option<Figures>; 2]> = BTreeMap::new();
         for (side, total) in totals.into_iter().enumerate() {
-            for group in group(total.processes.iter().map(|p| (p, 1)), by).unwrap_or_default() {
+            for group in group(total, by).unwrap_or_default() {
                 sides.entry(group.key).or_default()[side]
                     .get_or_insert_default()
                     .add(&group.figures);

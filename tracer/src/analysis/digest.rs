@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use super::findings::{self, Incident, Watcher};
-use super::totals::Totals;
-use super::{History, IdleParent, IdleParents, Lineage, Moment, Party, Tree, narrow, select_ids};
+use super::{
+    Accumulator, Folding, History, IdleParent, IdleParents, Lineage, Moment, Party, Tree, narrow,
+    narrow_groups, select_ids,
+};
 use crate::model::{By, Interval, Name, Origin, Selection};
 
 #[derive(Default)]
 struct Host {
-    totals: Totals,
+    totals: Accumulator,
     lineage: Lineage,
     watcher: Watcher,
     moments: Vec<Moment>,
@@ -79,6 +81,7 @@ impl Digest {
         self.selection.by = self.selection.by.or(interval.grouped);
         let host = self.hosts.entry(interval.origin.host.clone());
         let host = host.or_insert_with(|| Host {
+            totals: Accumulator::new(Folding::Report),
             watcher: Watcher::new(self.keeps_moments),
             ..Host::default()
         });
@@ -87,12 +90,14 @@ impl Digest {
         self.tree.mark(&mut interval, self.selection.tree);
         let mut unselected = select_ids(&mut interval, &self.selection);
         unselected.extend(narrow(&mut interval, &self.selection));
+        let unselected_groups = narrow_groups(&mut interval, &self.selection);
 
         let boot_id = host.boot_id.get_or_insert(interval.origin.boot_id.clone());
         if *boot_id != interval.origin.boot_id {
             *boot_id = Name::default();
         }
-        host.watcher.watch(&interval, &unselected);
+        host.watcher
+            .watch(&interval, &unselected, &unselected_groups);
         if self.keeps_history {
             host.history.add(&interval);
         }
@@ -102,8 +107,8 @@ impl Digest {
         if !self.selection.wants_threads() {
             interval.threads.clear();
         }
-        host.totals
-            .add(interval, self.selection.by.unwrap_or_default());
+        host.totals.split_by(self.selection.by.unwrap_or_default());
+        host.totals.add_unordered(interval);
     }
 
     pub fn finish(self) -> Report {
@@ -120,8 +125,10 @@ impl Digest {
             host.moments.sort_by_key(|moment| moment.end);
             let moments = host.moments.into_iter().zip(diagnosis.victims);
             (report.moments).extend(moments.map(|(moment, victim)| Moment { victim, ..moment }));
-            report.has_folded |= host.totals.has_folded();
-            let total = host.totals.finish();
+            report.has_folded |= host.totals.summary().folds.len() > 0;
+            let mut total = host.totals.finish();
+            total.processes.sort_by_key(|process| process.key);
+            (total.threads).sort_by_key(|thread| (thread.process, thread.tid, thread.start_us));
             if is_one_host {
                 let origin = Origin {
                     host: name.clone(),
@@ -149,16 +156,55 @@ fn add_beside(total: &mut Interval, mut part: Interval, host: &Name) {
     for process in &mut part.processes {
         process.host = Some(host.clone());
     }
+    for group in &mut part.groups {
+        group.host = Some(host.clone());
+    }
     total
         .cpu_hosts
         .extend(part.cpus.iter().map(|_| host.clone()));
     total.cpus.append(&mut part.cpus);
     total.processes.append(&mut part.processes);
     total.threads.append(&mut part.threads);
-    // Another host's threads are all others.
-    part.health.lost.new_threads = part.health.lost.threads;
+    total.groups.append(&mut part.groups);
+    total.grouped = total.grouped.or(part.grouped);
+    part.health.count_lost_threads_as_new();
     total.health.add(part.health);
     total.has_families |= part.has_families;
     total.end = total.end.max(part.end);
     total.length_ns = total.length_ns.max(part.length_ns);
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::dump::Dump;
+
+    const SAMPLE: &str = include_str!("../../../tests/data/schema-1.jsonl");
+    const TEN_YEARS_NS: u64 = 10 * 365 * 86_400 * 1_000_000_000;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn numbers_of_any_size_are_refused_or_summed(seed: u64, every in 1..40_u64, huge in prop::sample::select(vec![0, u32::MAX.into(), u64::MAX])) {
+            let selection = Selection::default();
+            let mut digest = Digest::new(&selection);
+            let mut count = seed % every;
+            let number = regex_lite::Regex::new(r#"_ns":\d+"#).unwrap();
+            for line in SAMPLE.lines() {
+                let line = number.replace_all(line, |old: &regex_lite::Captures| {
+                    count += 1;
+                    if count % every == 0 { format!("_ns\":{huge}") } else { old[0].to_owned() }
+                });
+                let dump = serde_json::from_str::<Dump>(&line).ok();
+                if let Some(interval) = dump.and_then(|dump| dump.into_model(|_| 0).ok()) {
+                    digest.add(Interval { end: Some(jiff::Timestamp::UNIX_EPOCH), ..interval });
+                }
+            }
+            prop_assert!(digest.finish().total.length_ns <= TEN_YEARS_NS * SAMPLE.lines().count() as u64);
+        }
+    }
 }

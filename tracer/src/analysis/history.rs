@@ -44,11 +44,11 @@ impl History {
             return;
         };
         let mut figures = Figures::default();
-        for process in &interval.processes {
+        for row in interval.figures() {
             for state in Field::STATES {
-                figures.add_to(state, process.figures.get(state));
+                figures.add_to(state, row.get(state));
             }
-            figures.latency.add(&process.figures.latency);
+            figures.latency.add(&row.latency);
         }
         let slice = Slice {
             from,

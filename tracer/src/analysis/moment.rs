@@ -21,9 +21,9 @@ impl Moment {
 
     pub(super) fn new(interval: &Interval) -> Self {
         let sum = |state| {
-            (interval.processes.iter()).try_fold(0, |sum: u64, p| {
-                Some(sum.saturating_add(p.figures.get(state)?))
-            })
+            interval
+                .figures()
+                .try_fold(0, |sum: u64, row| Some(sum.saturating_add(row.get(state)?)))
         };
         Self {
             host: interval.origin.host.clone(),

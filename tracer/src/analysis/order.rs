@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
+use super::Folds;
 use super::select::drop_stray_threads;
 use crate::model::{By, Figures, Group, Interval, Name, Process, Selection, SortKey, Thread};
 
@@ -52,20 +53,23 @@ pub fn sort(rows: &mut [impl Ranked], key: SortKey) {
     });
 }
 
-/// Sums rows, each with the number of processes that it stands for, by name or by cgroup.
-/// `None` for a `by` that has no groups.
-pub fn group<'a>(rows: impl Iterator<Item = (&'a Process, u64)>, by: By) -> Option<Vec<Group>> {
-    let key = match by {
-        By::Comm => |process: &Process| process.comm.clone(),
-        By::Cgroup => |process: &Process| process.cgroup.clone().unwrap_or("unknown".into()),
-        By::Process | By::Thread => return None,
-    };
-    let mut groups: HashMap<(Name, Option<Name>), Group> = HashMap::new();
-    for (process, count) in rows {
-        groups
-            .entry((key(process), process.host.clone()))
-            .or_default()
-            .add(process, count, by);
+/// Sums an interval's rows by name or by cgroup. `None` for a `by` that has no groups.
+pub fn group(interval: &Interval, by: By) -> Option<Vec<Group>> {
+    group_with(interval, &Folds::default(), by)
+}
+
+/// As [`group`], with the processes that were folded out of the interval.
+pub fn group_with(interval: &Interval, folds: &Folds, by: By) -> Option<Vec<Group>> {
+    if matches!(by, By::Process | By::Thread) {
+        return None;
+    }
+    let stored = interval.groups.iter();
+    let mut groups: HashMap<_, _> =
+        (stored.map(|row| ((row.key.clone(), row.host.clone()), row.clone()))).collect();
+    let processes = interval.processes.iter().map(|process| (process, 1));
+    for (process, count) in processes.chain(folds.iter().map(|fold| (&fold.sum, fold.count))) {
+        let key = (process.group_key(by)?, process.host.clone());
+        groups.entry(key).or_default().add(process, count, by);
     }
     let named = groups
         .into_iter()
@@ -86,7 +90,7 @@ pub fn arrange(interval: &mut Interval, selection: &Selection) -> Option<Vec<Gro
     let top = selection.top.unwrap_or(usize::MAX);
     sort(&mut interval.threads, key);
     let by = selection.by.unwrap_or_default();
-    if let Some(mut groups) = group(interval.processes.iter().map(|p| (p, 1)), by) {
+    if let Some(mut groups) = group(interval, by) {
         sort(&mut groups, key);
         groups.truncate(top);
         return Some(groups);

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use crate::model::{Cause, Family, Kin, Name, Pid, Process, Tie};
+use crate::model::{By, Cause, Family, Group, Kin, Name, Pid, Process, Tie};
 
 /// Two processes of one name may well be a victim and its culprit. This many that behave alike are a pool.
 pub const LEAST_SIBLINGS: usize = 3;
@@ -28,14 +28,22 @@ pub struct Party {
 
 impl Party {
     pub fn of(process: &Process) -> Self {
-        let is_one = process.others == 0 && process.key.pid != Pid(0);
         Self {
             comm: process.comm.clone(),
             cgroup: process.cgroup.clone(),
-            pids: Vec::from_iter(is_one.then_some(process.key.pid)),
+            pids: Vec::from_iter((process.others == 0).then_some(process.key.pid)),
             count: Some(process.others.saturating_add(1)),
             family: process.family.clone(),
             is_mixed: false,
+        }
+    }
+
+    pub fn of_group(group: &Group, by: Option<By>) -> Self {
+        Self {
+            comm: group.key.clone(),
+            cgroup: group.cgroup(by).cloned(),
+            count: Some(group.process_count),
+            ..Self::default()
         }
     }
 

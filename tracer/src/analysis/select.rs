@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::model::{Figures, Interval, Process, ProcessKey, Selection};
+use crate::model::{Figures, Group, Interval, Process, ProcessKey, Selection};
 
 /// Applies `-p`, `-t` and the tree, and returns the processes that it took out.
 /// A process that only `-t` names is the sum of the named threads.
@@ -44,6 +44,13 @@ pub fn narrow(interval: &mut Interval, selection: &Selection) -> Vec<Process> {
         drop_stray_threads(interval);
     }
     others
+}
+
+/// Applies `--comm` or `-G` to stored groups, and returns those that it took out.
+pub fn narrow_groups(interval: &mut Interval, selection: &Selection) -> Vec<Group> {
+    let by = interval.grouped;
+    let is_out = |row: &mut Group| !selection.admits(&row.key, row.cgroup(by).map(|path| &**path));
+    interval.groups.extract_if(.., is_out).collect()
 }
 
 /// Applies `--skip-idle`. An exit is always kept.

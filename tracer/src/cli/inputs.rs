@@ -71,7 +71,7 @@ impl Inputs {
             }
         };
         let report = digest.finish();
-        if report.total.processes.is_empty() {
+        if !report.total.has_rows() {
             crate::text::say("tracer: warning: no process in it is selected");
         } else if selection.wants_threads() && report.total.threads.is_empty() {
             crate::text::say("tracer: warning: the dumps have no threads: record with -L");

@@ -15,7 +15,8 @@ use super::flags::Watch;
 use super::out::{Format, Out};
 use super::sampler::{Sampler, Tuning};
 use super::{duration, recording};
-use crate::model::{Field, Interval, Profile, Selection};
+use crate::analysis::Accumulator;
+use crate::model::{Field, Profile, Selection};
 use crate::render::profile;
 use crate::sink::destination::Destination;
 use crate::source::live::{Options, Schedule};
@@ -148,17 +149,17 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     });
     let mut child = Child::start(&args.launch, args.out.claims_stdout())?;
 
-    let mut ledger = Interval::default();
+    let mut ledger = Accumulator::default();
     loop {
         tokio::select! {
             interval = sampler.next(&mut child) => match interval? {
-                Some(interval) => ledger.extend(interval),
+                Some(interval) => ledger.add(interval),
                 None => break,
             },
             () = tokio::time::sleep(DRAIN_EVERY) => recorder.drain(),
         }
     }
-    let profile = recorder.finish(&mut sampler.live, ledger)?;
+    let profile = recorder.finish(&mut sampler.live, ledger.finish())?;
     args.write(profile, format, &selection, to)?;
     Ok(sampler.status())
 }

@@ -90,7 +90,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     // A table of totals says this in its header.
     if matches!(format, Form::Json | Form::Csv) || (args.timeline && format == Form::Table) {
-        for loss in losses::phrases(&total, total.processes.iter().map(|row| &row.figures)) {
+        for loss in losses::phrases(&total, total.figures()) {
             crate::text::say(format_args!("tracer: warning: {loss}"));
         }
     }

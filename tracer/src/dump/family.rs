@@ -1,27 +1,38 @@
 //! A family as a dump has it.
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::model;
+use super::text::Text;
+use crate::model::{self, Pid, Tie};
 
 /// The process that this one belongs with. It is left out for one that stands alone.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(bound(deserialize = "'de: 'a"))]
 pub struct Family<'a> {
     /// The head of the family: an ancestor that lasts.
     pid: u32,
-    comm: Option<&'a str>,
+    comm: Option<Text<'a>>,
     /// worker: the head forked it, and it has not called exec. short_lived: it lives under a second.
     /// sibling: the head started several of its name.
-    tie: &'a str,
+    tie: Text<'a>,
 }
 
 impl<'a> Family<'a> {
     pub fn new(family: &'a model::Family) -> Self {
         Self {
             pid: family.pid.0,
-            comm: family.comm.as_deref(),
-            tie: family.tie.word(),
+            comm: family.comm.as_ref().map(Text::from),
+            tie: family.tie.word().into(),
         }
+    }
+
+    /// A tie that a later release adds is no tie.
+    pub fn into_model(self) -> Option<model::Family> {
+        Some(model::Family {
+            pid: Pid(self.pid),
+            tie: Tie::ALL.into_iter().find(|tie| tie.word() == &*self.tie)?,
+            comm: self.comm.map(Text::into_name),
+        })
     }
 }

@@ -1,25 +1,22 @@
-//! A row's figures in a dump. Both their JSON and their schema come from the field table.
+//! A row's figures in a dump. Writing, reading and the schema all go by the field table.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde::de::{Error, MapAccess};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::blame::Blame;
+use super::latency::Latency;
+use super::text::Text;
 use crate::model::{self, Field};
 
-/// How long threads waited for a CPU. A wait counts in the interval in which it ends.
-#[derive(serde::Serialize, JsonSchema)]
-struct Latency<'a> {
-    count: u64,
-    /// The longest wait, exactly.
-    max_ns: u64,
-    /// `[exclusive upper bound in ns, count]` for each bucket that isn't empty. Not cumulative.
-    buckets: &'a [(u64, u64)],
-}
+const MAX_COUNTERS: usize = 256;
+const LATENCY: &str = "runqueue_latency";
 
-#[derive(serde::Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Count {
     /// Already scaled for multiplexing.
     value: u64,
@@ -27,8 +24,9 @@ pub struct Count {
     running_ns: u64,
 }
 
-/// Counters by name.
-pub fn counters(counters: &model::Counters) -> BTreeMap<&str, Option<Count>> {
+pub type Counters<'a> = BTreeMap<Text<'a>, Option<Count>>;
+
+pub fn counters(counters: &model::Counters) -> Counters<'_> {
     let stored = |count: model::Count| {
         (!count.never_ran()).then_some(Count {
             value: count.value,
@@ -38,32 +36,103 @@ pub fn counters(counters: &model::Counters) -> BTreeMap<&str, Option<Count>> {
     };
     let named = counters
         .iter()
-        .map(|(name, count)| (&**name, count.and_then(stored)));
+        .map(|(name, count)| (name.into(), count.and_then(stored)));
     named.collect()
 }
 
-#[derive(serde::Serialize, JsonSchema)]
+pub fn counters_into_model(counters: Counters) -> model::Counters {
+    let count = |count: Count| model::Count {
+        value: count.value,
+        enabled_ns: count.enabled_ns,
+        running_ns: count.running_ns,
+    };
+    let named = counters
+        .into_iter()
+        .map(|(name, stored)| (name.into_name(), stored.map(count)));
+    named.collect()
+}
+
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Figures<'a> {
     #[serde(flatten)]
     ledger: Ledger<'a>,
     /// With `-e`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    counters: BTreeMap<&'a str, Option<Count>>,
+    counters: Counters<'a>,
     #[serde(flatten)]
-    blame: Option<Blame<'a>>,
+    blame: Option<Box<Blame<'a>>>,
 }
 
 impl<'a> Figures<'a> {
     pub fn new(figures: &'a model::Figures) -> Self {
         Self {
-            ledger: Ledger(figures),
+            ledger: Ledger(Cow::Borrowed(figures)),
             counters: counters(&figures.counters),
-            blame: figures.blame.as_deref().map(Blame::new),
+            blame: figures.blame.as_deref().map(Blame::new).map(Box::new),
+        }
+    }
+
+    pub fn into_model(self) -> model::Figures {
+        self.ledger.0.into_owned()
+    }
+}
+
+/// Takes the figures from among a row's entries. One that is not there is missing.
+pub struct FiguresReader {
+    values: [Option<u64>; Field::ALL.len()],
+    details: model::Figures,
+}
+
+impl Default for FiguresReader {
+    fn default() -> Self {
+        Self {
+            values: [None; _],
+            details: model::Figures::default(),
         }
     }
 }
 
-struct Ledger<'a>(&'a model::Figures);
+impl FiguresReader {
+    /// Reads the next value if `key` is a figure's, and returns whether it is.
+    pub fn read<'de, A: MapAccess<'de>>(
+        &mut self,
+        key: &str,
+        map: &mut A,
+    ) -> Result<bool, A::Error> {
+        if let Some(field) = Field::named(key) {
+            self.values[field as usize] = map.next_value()?;
+            return Ok(true);
+        }
+        match key {
+            LATENCY => {
+                let latency: Option<Latency> = map.next_value()?;
+                self.details.latency = latency.map(Latency::into_model).unwrap_or_default();
+            }
+            "counters" => {
+                let counters = map.next_value::<Option<Counters>>()?.unwrap_or_default();
+                if counters.len() > MAX_COUNTERS {
+                    return Err(A::Error::custom(format!("over {MAX_COUNTERS} counters")));
+                }
+                self.details.counters = counters_into_model(counters);
+            }
+            _ => return Blame::read(key, map, &mut self.details.blame),
+        }
+        Ok(true)
+    }
+
+    pub fn finish<'a>(mut self) -> Figures<'a> {
+        for (field, value) in Field::ALL.into_iter().zip(self.values) {
+            self.details.add_to(field, value);
+        }
+        Figures {
+            ledger: Ledger(Cow::Owned(self.details)),
+            ..Figures::default()
+        }
+    }
+}
+
+#[derive(Default)]
+struct Ledger<'a>(Cow<'a, model::Figures>);
 
 impl Serialize for Ledger<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -72,12 +141,10 @@ impl Serialize for Ledger<'_> {
         for field in Field::ALL {
             map.serialize_entry(field.name(), &figures.get(field))?;
         }
-        let latency = figures.get(Field::Runqueue).map(|_| Latency {
-            count: figures.latency.count(),
-            max_ns: figures.latency.max_ns,
-            buckets: figures.latency.buckets(),
-        });
-        map.serialize_entry("runqueue_latency", &latency)?;
+        let latency = figures
+            .get(Field::Runqueue)
+            .map(|_| Latency::new(&figures.latency));
+        map.serialize_entry(LATENCY, &latency)?;
         map.end()
     }
 }
@@ -95,7 +162,7 @@ impl JsonSchema for Ledger<'_> {
             properties.insert(field.name().into(), schema.into());
         }
         let latency = generator.subschema_for::<Option<Latency>>();
-        properties.insert("runqueue_latency".into(), latency.into());
+        properties.insert(LATENCY.into(), latency.into());
         let required: Vec<_> = properties.keys().cloned().collect();
         json_schema!({"type": "object", "properties": properties, "required": required})
     }

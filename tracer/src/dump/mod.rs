@@ -3,11 +3,17 @@
 mod blame;
 mod family;
 mod figures;
+mod latency;
+mod list;
 pub mod report;
+mod rows;
 mod schema_1;
+mod text;
 
 pub use self::family::Family;
-pub use self::schema_1::{Dump, Health, Quota};
+pub use self::rows::Quota;
+pub use self::schema_1::{Dump, Health};
+pub use self::text::Text;
 
 /// The JSON Schema of a dump.
 pub fn schema() -> schemars::Schema {

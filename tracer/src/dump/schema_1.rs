@@ -1,54 +1,85 @@
 //! The file format. Fields may be added, but never renamed, removed or given another meaning.
+//!
+//! The same types write a dump, read it and give its JSON Schema. A reader skips the fields that it
+//! doesn't know and does without most, which `#[schemars(!default)]` keeps out of the schema.
 
 use std::collections::{BTreeMap, HashMap};
 
+use anyhow::{Result, ensure};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::family::Family;
-use super::figures::{Count, Figures, counters};
+use super::figures::{Counters, counters, counters_into_model};
+use super::list::Rows;
 use super::report::Conclusions;
-use crate::model::{self, By, Interval};
+use super::rows::{Group, Process, Thread};
+use super::text::Text;
+use crate::model::{self, By, Interval, Origin};
+
+/// Ten years, as for `--interval`.
+const LONGEST_NS: u64 = 10 * 365 * 86_400 * 1_000_000_000;
 
 /// One interval of tracer's ledger. Times are nanoseconds, and cover this interval alone.
 /// A figure that could not be measured is null, with its reason in `health.unavailable`.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(bound(deserialize = "'de: 'a"))]
 pub struct Dump<'a> {
     #[schemars(extend("const" = 1))]
+    #[serde(skip_deserializing)]
+    #[schemars(!skip_deserializing)]
     schema: u32,
-    host: &'a str,
-    boot_id: &'a str,
+    #[serde(default)]
+    #[schemars(!default)]
+    host: Text<'a>,
+    #[serde(default)]
+    #[schemars(!default)]
+    boot_id: Text<'a>,
     /// With `seq`, it identifies the interval.
-    run_id: &'a str,
+    #[serde(skip_deserializing)]
+    #[schemars(!skip_deserializing)]
+    run_id: Text<'a>,
+    #[serde(skip_deserializing)]
+    #[schemars(!skip_deserializing)]
     seq: u64,
     /// The interval's end, in UTC. Null for a perf.data file that has no wall clock.
     #[schemars(extend("format" = "date-time"))]
     time: Option<String>,
     interval_ns: u64,
-    selection: Selection<'a>,
+    #[serde(default)]
+    #[schemars(!default)]
+    pub selection: Selection<'a>,
     /// Whether every process that has a `family` says so. If not, a reader works them out from `ppid`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default)]
+    #[schemars(!default)]
     has_families: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    processes: Option<Vec<Process<'a>>>,
+    processes: Option<Rows<Process<'a>>>,
     /// In place of `processes`, with `--by comm` or `--by cgroup`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    groups: Option<Vec<Group<'a>>>,
+    groups: Option<Rows<Group<'a>>>,
     /// With `-L`, `-t` or `--by thread`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    threads: Option<Vec<Thread<'a>>>,
+    threads: Option<Rows<Thread<'a>>>,
+    #[serde(default)]
+    #[schemars(!default)]
     cpus: Vec<Cpu<'a>>,
     #[serde(rename = "self")]
     own_cost: Option<OwnCost<'a>>,
-    health: Health<'a>,
+    #[serde(default)]
+    #[schemars(!default)]
+    health: Health,
     /// Only in a report.
-    #[serde(flatten)]
+    #[serde(flatten, skip_deserializing)]
+    #[schemars(!skip_deserializing)]
     pub conclusions: Option<Conclusions<'a>>,
 }
 
 /// The flags that chose and shaped the rows. Empty when every process has a row.
-#[derive(Serialize, JsonSchema)]
-struct Selection<'a> {
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+#[schemars(!default)]
+pub struct Selection<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pids: Vec<u32>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -59,120 +90,27 @@ struct Selection<'a> {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     command: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    cgroups: Vec<&'a str>,
+    cgroups: Vec<Text<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    comm: Option<&'a str>,
+    comm: Option<Text<'a>>,
     /// Processes and threads that only slept have no rows, and are in no group.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    skip_idle: bool,
+    pub skip_idle: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    by: Option<&'a str>,
+    by: Option<Text<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    sort: Option<&'a str>,
+    sort: Option<Text<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    top: Option<usize>,
-}
-
-/// The sum of a process's threads, the dead ones included.
-#[derive(Serialize, JsonSchema)]
-struct Process<'a> {
-    /// Only in a report over several hosts.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    host: Option<&'a str>,
-    pid: u32,
-    /// The parent when the process was first seen, or when it last called exec.
-    ppid: u32,
-    /// Since boot. With `boot_id` and `pid`, it identifies the process.
-    start_us: u64,
-    /// The leader's name, with invalid UTF-8 replaced.
-    comm: &'a str,
-    /// The leader's cgroup, in the hierarchy that has the cpu controller.
-    cgroup: Option<&'a str>,
-    #[serde(flatten)]
-    placement: Placement<'a>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    family: Option<Family<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    quota: Option<Quota<'a>>,
-    exited: bool,
-    /// Threads alive at any time in the interval.
-    thread_count: u64,
-    /// Those of them that were born in it.
-    threads_started: u64,
-    /// Only in a report of very many processes, where one row sums those that exited under one name.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    process_count: Option<u64>,
-    #[serde(flatten)]
-    figures: Figures<'a>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Thread<'a> {
-    /// Only in a report over several hosts.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    host: Option<&'a str>,
-    tid: u32,
-    pid: u32,
-    start_us: u64,
-    comm: &'a str,
-    exited: bool,
-    /// At the interval's end: run, runqueue, sleep, blocked, iowait, stopped, unknown or exited.
-    state: &'a str,
-    /// How long the thread has been in that state, however many intervals that is.
-    state_ns: u64,
-    /// The state began before the tracing did, so `state_ns` is an estimate.
-    state_estimated: bool,
-    #[serde(flatten)]
-    figures: Figures<'a>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Group<'a> {
-    /// Only in a report over several hosts.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    host: Option<&'a str>,
-    /// A process name or a cgroup path.
-    key: &'a str,
-    #[serde(flatten)]
-    placement: Placement<'a>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    quota: Option<Quota<'a>>,
-    process_count: u64,
-    thread_count: u64,
-    #[serde(flatten)]
-    figures: Figures<'a>,
-}
-
-/// The CPU quota that throttled a row. It is left out if none did, or if its cgroup's files can't be read.
-#[derive(Serialize, JsonSchema)]
-pub struct Quota<'a> {
-    /// Where it is set: the row's own cgroup, or one above it.
-    cgroup: &'a str,
-    /// The CPU time that is allowed in each period.
-    quota_ns: u64,
-    period_ns: u64,
-}
-
-/// What the cgroup's path says. Each is left out where it says nothing.
-#[derive(Serialize, JsonSchema)]
-struct Placement<'a> {
-    /// The innermost systemd service or scope.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    unit: Option<&'a str>,
-    /// The 64 hex digits that Docker, containerd, CRI-O or Podman gave.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    container_id: Option<&'a str>,
-    /// Kubernetes's, with dashes.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pod_uid: Option<String>,
+    pub top: Option<usize>,
 }
 
 /// The three times add up to `interval_ns`.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(bound(deserialize = "'de: 'a"))]
 struct Cpu<'a> {
     /// Only in a report over several hosts.
     #[serde(skip_serializing_if = "Option::is_none")]
-    host: Option<&'a str>,
+    host: Option<Text<'a>>,
     cpu: u32,
     busy_ns: u64,
     idle_ns: u64,
@@ -181,26 +119,32 @@ struct Cpu<'a> {
 }
 
 /// What the loader itself used. The hooks' time is in the rows of the threads that they ran in.
-#[derive(Serialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+#[schemars(!default)]
 struct OwnCost<'a> {
     cpu_ns: u64,
     rss_bytes: u64,
     kernel_memory_bytes: u64,
-    counters: BTreeMap<&'a str, Option<Count>>,
+    counters: Counters<'a>,
 }
 
-#[derive(Serialize, JsonSchema)]
-pub struct Health<'a> {
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(!default)]
+pub struct Health {
     /// Whether every count in `lost` is 0.
     complete: bool,
     lost: Lost,
     /// Later intervals that were merged into this one, because the output was not keeping up.
     merged_intervals: u64,
     /// The reason for each figure that is null.
-    unavailable: &'a BTreeMap<String, String>,
+    unavailable: BTreeMap<String, String>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(!default)]
 struct Lost {
     /// Threads that had no slot for some of the interval. Raise `--max-threads`.
     threads: u64,
@@ -233,22 +177,17 @@ impl<'a> Dump<'a> {
     ) -> Self {
         let processes = || interval.processes.iter().map(Process::new).collect();
         let hosts: HashMap<_, _> = (interval.processes.iter())
-            .filter_map(|p| Some((p.key, p.host.as_deref()?)))
+            .filter_map(|p| Some((p.key, p.host.as_ref()?)))
             .collect();
         let thread = |row: &'a model::Thread| Thread::new(row, hosts.get(&row.process).copied());
         let threads = || interval.threads.iter().map(thread).collect();
         let group = |row| Group::new(row, selection.by);
-        let cpu = |(at, cpu)| {
-            Cpu::new(
-                cpu,
-                interval.cpu_hosts.get(at).map(|host: &model::Name| &**host),
-            )
-        };
+        let cpu = |(at, cpu)| Cpu::new(cpu, interval.cpu_hosts.get(at));
         Self {
             schema: 1,
-            host: &interval.origin.host,
-            boot_id: &interval.origin.boot_id,
-            run_id: &interval.origin.run_id,
+            host: Text::from(&interval.origin.host),
+            boot_id: Text::from(&interval.origin.boot_id),
+            run_id: Text::from(&interval.origin.run_id),
             seq: interval.seq,
             time: interval.end.map(|end| format!("{end:.3}")),
             interval_ns: interval.length_ns,
@@ -263,6 +202,65 @@ impl<'a> Dump<'a> {
             conclusions: None,
         }
     }
+
+    /// The interval, without the `run_id`, `seq` and `time` that a reader knows from the dump's head.
+    /// `boot` gives a number to a host and its boot id.
+    pub fn into_model(self, boot: impl FnOnce(&Origin) -> u32) -> Result<Interval> {
+        ensure!(
+            self.interval_ns <= LONGEST_NS,
+            "its interval is over 10 years"
+        );
+        ensure!(
+            self.processes.is_some() || self.groups.is_some(),
+            "it has neither `processes` nor `groups`"
+        );
+        let grouped = self
+            .processes
+            .is_none()
+            .then_some(match self.selection.by.as_deref() {
+                Some("cgroup") => By::Cgroup,
+                _ => By::Comm,
+            });
+        let processes = self.processes.map_or(Vec::new(), |rows| rows.0);
+        let groups = self
+            .groups
+            .filter(|_| grouped.is_some())
+            .map_or(Vec::new(), |rows| rows.0);
+        let has_hosts = processes.iter().any(|row| row.host.is_some())
+            || groups.iter().any(|row| row.host.is_some());
+        ensure!(
+            !has_hosts,
+            "it is a report over several hosts: give their dumps"
+        );
+
+        let origin = Origin {
+            host: self.host.into_name(),
+            boot_id: self.boot_id.into_name(),
+            ..Origin::default()
+        };
+        let boot = boot(&origin);
+        let processes: Vec<_> = processes
+            .into_iter()
+            .map(|row| row.into_model(boot))
+            .collect();
+        let mut cpus: Vec<_> = self.cpus.into_iter().map(Cpu::into_model).collect();
+        cpus.sort_by_key(|cpu| cpu.cpu);
+        Ok(Interval {
+            origin,
+            length_ns: self.interval_ns,
+            threads: self.threads.map_or(Vec::new(), |rows| {
+                Thread::into_models(rows.0, &processes, boot)
+            }),
+            processes,
+            groups: groups.into_iter().map(Group::into_model).collect(),
+            grouped,
+            cpus,
+            has_families: self.has_families,
+            own_cost: self.own_cost.map(OwnCost::into_model),
+            health: self.health.into_model(),
+            ..Interval::default()
+        })
+    }
 }
 
 impl<'a> Selection<'a> {
@@ -273,98 +271,35 @@ impl<'a> Selection<'a> {
             tids: selection.tids.iter().map(|tid| tid.0).collect(),
             tree: selection.tree.map(|pid| pid.0),
             command: selection.command,
-            cgroups: selection.cgroups.iter().map(path).collect(),
-            comm: selection.comm.as_ref().map(|regex| regex.as_str()),
+            cgroups: selection.cgroups.iter().map(path).map(Text::from).collect(),
+            comm: selection.comm.as_ref().map(|regex| regex.as_str().into()),
             skip_idle: selection.skip_idle,
-            by: selection.by.map(By::word),
-            sort: selection.sort.map(|key| key.word()),
+            by: selection.by.map(|by| by.word().into()),
+            sort: selection.sort.map(|key| key.word().into()),
             top: selection.top,
         }
     }
 }
 
-impl<'a> Process<'a> {
-    fn new(process: &'a model::Process) -> Self {
-        Self {
-            host: process.host.as_deref(),
-            pid: process.key.pid.0,
-            ppid: process.ppid.0,
-            start_us: process.key.start_us,
-            comm: &process.comm,
-            cgroup: process.cgroup.as_deref(),
-            placement: Placement::new(process.cgroup.as_deref()),
-            family: process.family.as_ref().map(Family::new),
-            quota: process.quota.as_deref().map(Quota::new),
-            exited: process.exited,
-            thread_count: process.thread_count,
-            threads_started: process.threads_started,
-            process_count: (process.others > 0).then_some(process.others + 1),
-            figures: Figures::new(&process.figures),
-        }
-    }
-}
-
-impl<'a> Thread<'a> {
-    fn new(thread: &'a model::Thread, host: Option<&'a str>) -> Self {
-        Self {
-            host,
-            tid: thread.tid.0,
-            pid: thread.process.pid.0,
-            start_us: thread.start_us,
-            comm: &thread.comm,
-            exited: thread.exited(),
-            state: thread.state.word(),
-            state_ns: thread.state.ns,
-            state_estimated: thread.state.is_estimate,
-            figures: Figures::new(&thread.figures),
-        }
-    }
-}
-
-impl<'a> Group<'a> {
-    fn new(group: &'a model::Group, by: Option<By>) -> Self {
-        Self {
-            host: group.host.as_deref(),
-            key: &group.key,
-            placement: Placement::new((by == Some(By::Cgroup)).then_some(&group.key)),
-            quota: group.quota.as_deref().map(Quota::new),
-            process_count: group.process_count,
-            thread_count: group.thread_count,
-            figures: Figures::new(&group.figures),
-        }
-    }
-}
-
-impl<'a> Quota<'a> {
-    pub fn new(quota: &'a model::Quota) -> Self {
-        Self {
-            cgroup: &quota.cgroup,
-            quota_ns: quota.quota_ns,
-            period_ns: quota.period_ns,
-        }
-    }
-}
-
-impl<'a> Placement<'a> {
-    fn new(cgroup: Option<&'a str>) -> Self {
-        let placement = model::Placement::of(cgroup);
-        Self {
-            unit: placement.unit,
-            container_id: placement.container_id,
-            pod_uid: placement.pod_uid,
-        }
-    }
-}
-
 impl<'a> Cpu<'a> {
-    fn new(cpu: &model::Cpu, host: Option<&'a str>) -> Self {
+    fn new(cpu: &model::Cpu, host: Option<&'a model::Name>) -> Self {
         Self {
-            host,
+            host: host.map(Text::from),
             cpu: cpu.cpu,
             busy_ns: cpu.busy_ns,
             idle_ns: cpu.idle_ns,
             offline_ns: cpu.offline_ns,
             switches: cpu.switches,
+        }
+    }
+
+    fn into_model(self) -> model::Cpu {
+        model::Cpu {
+            cpu: self.cpu,
+            busy_ns: self.busy_ns,
+            idle_ns: self.idle_ns,
+            offline_ns: self.offline_ns,
+            switches: self.switches,
         }
     }
 }
@@ -378,10 +313,19 @@ impl<'a> OwnCost<'a> {
             counters: counters(&cost.counters),
         }
     }
+
+    fn into_model(self) -> model::OwnCost {
+        model::OwnCost {
+            cpu_ns: self.cpu_ns,
+            rss_bytes: self.rss_bytes,
+            kernel_memory_bytes: self.kernel_memory_bytes,
+            counters: counters_into_model(self.counters),
+        }
+    }
 }
 
-impl<'a> Health<'a> {
-    pub fn new(health: &'a model::Health) -> Self {
+impl Health {
+    pub fn new(health: &model::Health) -> Self {
         Self {
             complete: health.is_complete(),
             lost: Lost {
@@ -394,7 +338,32 @@ impl<'a> Health<'a> {
                 recursion_misses: health.lost.recursion_misses,
             },
             merged_intervals: health.merged_intervals,
-            unavailable: &health.unavailable,
+            unavailable: health.unavailable.clone(),
+        }
+    }
+
+    fn into_model(self) -> model::Health {
+        let Lost {
+            threads,
+            new_threads,
+            exits,
+            transitions,
+            recursion_misses,
+            stacks,
+            call_sites,
+        } = self.lost;
+        model::Health {
+            lost: model::Lost {
+                threads,
+                new_threads,
+                exits,
+                transitions,
+                recursion_misses,
+                stacks,
+                call_sites,
+            },
+            merged_intervals: self.merged_intervals,
+            unavailable: self.unavailable,
         }
     }
 }

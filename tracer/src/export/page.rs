@@ -172,6 +172,7 @@ fn machine(page: &mut Page, totals: &Totals) {
     let sum = |figure: fn(&Cpu) -> u64| {
         totals
             .rest
+            .total()
             .cpus
             .iter()
             .map(figure)
@@ -187,9 +188,10 @@ fn machine(page: &mut Page, totals: &Totals) {
 }
 
 fn own(page: &mut Page, totals: &Totals) {
-    let (cost, lost) = (totals.rest.own_cost.as_ref(), totals.rest.health.lost);
+    let total = totals.rest.total();
+    let (cost, lost) = (total.own_cost.as_ref(), total.health.lost);
     page.counter("traced_seconds", "Time that the counters cover")
-        .only(Seconds(totals.rest.length_ns.into()));
+        .only(Seconds(total.length_ns.into()));
     page.counter("lost", "What tracer missed, as in a dump's health.lost");
     page.sample(label("kind", "threads"), lost.threads);
     page.sample(label("kind", "exits"), lost.exits);

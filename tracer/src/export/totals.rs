@@ -2,9 +2,8 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::mem;
 
-use crate::analysis;
+use crate::analysis::{self, Accumulator};
 use crate::model::{By, Counters, Field, Group, Histogram, Interval, add_counters};
 use crate::text::{inert, shorten};
 
@@ -62,7 +61,7 @@ pub struct Totals {
     /// When each label gave way. It stays away as long again, so that no scraper sees it fall.
     retired: BTreeMap<String, u64>,
     /// The sum of all that is not rows.
-    pub rest: Interval,
+    pub rest: Accumulator,
 }
 
 impl Totals {
@@ -72,7 +71,7 @@ impl Totals {
             max_groups,
             groups: [(OTHER.into(), Series::default())].into(),
             retired: BTreeMap::new(),
-            rest: Interval::default(),
+            rest: Accumulator::default(),
         }
     }
 
@@ -85,14 +84,13 @@ impl Totals {
         interval
             .figures_mut()
             .for_each(|figures| figures.blame = None);
-        interval.threads.clear();
-        let processes = mem::take(&mut interval.processes);
+        let groups = analysis::group(&interval, self.by);
+        interval.take_rows();
         // The counter must go on rising while any thread has no slot, or its alert would end.
-        interval.health.lost.new_threads = interval.health.lost.threads;
-        self.rest.extend(interval);
-        let now_ns = self.rest.length_ns;
+        interval.health.count_lost_threads_as_new();
+        self.rest.add(interval);
+        let now_ns = self.rest.total().length_ns;
 
-        let groups = analysis::group(processes.iter().map(|process| (process, 1)), self.by);
         // Names that differ only in what a label can't show share it.
         let label = |group: &Group| shorten(&inert(&group.key), MAX_LABEL_WIDTH).into_owned();
         let mut groups: Vec<_> = (groups.iter().flatten())

@@ -33,6 +33,11 @@ impl Health {
         self.lost == Lost::default()
     }
 
+    /// Makes a sum count each thread without a slot again, though it may be in the sum already.
+    pub fn count_lost_threads_as_new(&mut self) {
+        self.lost.new_threads = self.lost.threads;
+    }
+
     /// Adds a later interval's.
     pub fn add(&mut self, other: Self) {
         let threads = self.lost.threads.saturating_add(other.lost.new_threads);
@@ -44,6 +49,8 @@ impl Health {
             .lost
             .recursion_misses
             .saturating_add(other.lost.recursion_misses);
+        self.lost.stacks = self.lost.stacks.saturating_add(other.lost.stacks);
+        self.lost.call_sites = self.lost.call_sites.saturating_add(other.lost.call_sites);
         self.merged_intervals = self.merged_intervals.saturating_add(other.merged_intervals);
         self.unavailable.extend(other.unavailable);
     }

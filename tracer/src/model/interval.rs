@@ -1,13 +1,10 @@
-//! One interval of the ledger, and the sum of several.
+//! One interval of the ledger, or the sum of several.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::hash::Hash;
+use std::mem;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::count::add_counters;
-use super::{By, Counters, Figures, Health, Name, Process, Thread};
+use super::{By, Counters, Figures, Group, Health, Name, Process, Thread};
 
 /// Which run of tracer an interval comes from.
 #[derive(Clone, Debug, Default)]
@@ -30,7 +27,9 @@ pub struct Interval {
     pub cpus: Vec<Cpu>,
     /// The host of each of `cpus`, in a sum over several hosts. Otherwise it is empty.
     pub cpu_hosts: Vec<Name>,
-    /// Set when a dump had only groups. Each of `processes` is then one of those.
+    /// What dumps that were written with `--by comm` or `--by cgroup` have in place of processes.
+    pub groups: Vec<Group>,
+    /// Which of the two, if any dump was.
     pub grouped: Option<By>,
     /// Whether each process's `family` has been worked out.
     pub has_families: bool,
@@ -48,6 +47,15 @@ pub struct Cpu {
     pub switches: u64,
 }
 
+impl Cpu {
+    pub fn add(&mut self, other: Self) {
+        self.busy_ns = self.busy_ns.saturating_add(other.busy_ns);
+        self.idle_ns = self.idle_ns.saturating_add(other.idle_ns);
+        self.offline_ns = self.offline_ns.saturating_add(other.offline_ns);
+        self.switches = self.switches.saturating_add(other.switches);
+    }
+}
+
 /// What the loader itself used.
 #[derive(Clone, Debug, Default)]
 pub struct OwnCost {
@@ -58,52 +66,27 @@ pub struct OwnCost {
 }
 
 impl Interval {
-    /// Makes this interval longer by the one that follows it.
-    pub fn extend(&mut self, later: Self) {
-        merge(
-            &mut self.processes,
-            later.processes,
-            |p| p.key,
-            Process::extend,
-        );
-        let thread_key = |thread: &Thread| (thread.tid, thread.start_us);
-        merge(&mut self.threads, later.threads, thread_key, Thread::extend);
-
-        // A CPU has no row until it is first seen online.
-        let mut cpus = later.cpus;
-        for cpu in &mut cpus {
-            if self.cpus.binary_search_by_key(&cpu.cpu, |c| c.cpu).is_err() {
-                cpu.offline_ns = cpu.offline_ns.saturating_add(self.length_ns);
-            }
-        }
-        merge(
-            &mut self.cpus,
-            cpus,
-            |cpu| cpu.cpu,
-            |cpu, later| {
-                cpu.busy_ns = cpu.busy_ns.saturating_add(later.busy_ns);
-                cpu.idle_ns = cpu.idle_ns.saturating_add(later.idle_ns);
-                cpu.offline_ns = cpu.offline_ns.saturating_add(later.offline_ns);
-                cpu.switches = cpu.switches.saturating_add(later.switches);
-            },
-        );
-        self.cpus.sort_by_key(|cpu| cpu.cpu);
-
-        if let Some(later) = later.own_cost {
-            let cost = self.own_cost.get_or_insert_default();
-            cost.cpu_ns = cost.cpu_ns.saturating_add(later.cpu_ns);
-            cost.rss_bytes = later.rss_bytes;
-            cost.kernel_memory_bytes = later.kernel_memory_bytes;
-            add_counters(&mut cost.counters, &later.counters);
-        }
-        self.health.add(later.health);
-        self.end = later.end;
-        self.length_ns = self.length_ns.saturating_add(later.length_ns);
+    pub fn take_rows(&mut self) -> (Vec<Process>, Vec<Thread>, Vec<Group>) {
+        (
+            mem::take(&mut self.processes),
+            mem::take(&mut self.threads),
+            mem::take(&mut self.groups),
+        )
     }
 
     pub fn start(&self) -> Option<Timestamp> {
         let length = SignedDuration::from_nanos(self.length_ns.try_into().ok()?);
         self.end?.checked_sub(length).ok()
+    }
+
+    /// The figures of each process or group. Together they hold every thread's, once.
+    pub fn figures(&self) -> impl Iterator<Item = &Figures> + Clone {
+        let processes = self.processes.iter().map(|row| &row.figures);
+        processes.chain(self.groups.iter().map(|row| &row.figures))
+    }
+
+    pub fn has_rows(&self) -> bool {
+        self.figures().next().is_some()
     }
 
     /// The figures of every process and thread.
@@ -117,23 +100,5 @@ impl Interval {
         let sum = |ns: fn(&Cpu) -> u64| self.cpus.iter().map(|cpu| ns(cpu) as f64).sum::<f64>();
         let (busy, idle) = (sum(|cpu| cpu.busy_ns), sum(|cpu| cpu.idle_ns));
         (busy + idle > 0.0).then(|| busy / (busy + idle))
-    }
-}
-
-fn merge<T, K: Eq + Hash>(
-    rows: &mut Vec<T>,
-    later: Vec<T>,
-    key: impl Fn(&T) -> K,
-    extend: impl Fn(&mut T, T),
-) {
-    let mut places: HashMap<K, usize> = rows.iter().map(&key).zip(0..).collect();
-    for row in later {
-        match places.entry(key(&row)) {
-            Entry::Occupied(place) => extend(&mut rows[*place.get()], row),
-            Entry::Vacant(place) => {
-                place.insert(rows.len());
-                rows.push(row);
-            }
-        }
     }
 }

@@ -60,7 +60,7 @@ pub struct Process {
     pub thread_count: u64,
     /// Those of them that were born in it.
     pub threads_started: u64,
-    /// How many more processes the row stands for: it is a fold, or a group read from a dump.
+    /// How many more processes the row stands for: it is a fold of several that exited.
     pub others: u64,
     /// Only in a sum over several hosts.
     pub host: Option<Name>,
@@ -88,6 +88,15 @@ impl Process {
 
     pub fn kin(&self) -> Kin {
         Kin::new(self.key.pid, &self.comm, &self.cgroup, &self.family)
+    }
+
+    /// The key of its group, for a `by` that has groups.
+    pub fn group_key(&self, by: By) -> Option<Name> {
+        match by {
+            By::Comm => Some(self.comm.clone()),
+            By::Cgroup => Some(self.cgroup.clone().unwrap_or_else(|| "unknown".into())),
+            By::Process | By::Thread => None,
+        }
     }
 
     /// Adds the same process's row from a later interval.
@@ -161,6 +170,19 @@ pub struct Group {
 }
 
 impl Group {
+    /// Adds the same group's row from a later interval. Nothing tells which members the two share.
+    pub fn extend(&mut self, later: Self) {
+        self.process_count = self.process_count.max(later.process_count);
+        self.thread_count = self.thread_count.max(later.thread_count);
+        self.quota = later.quota.or(self.quota.take());
+        self.figures.add(&later.figures);
+    }
+
+    /// Its cgroup, if that is what it was grouped by.
+    pub fn cgroup(&self, by: Option<By>) -> Option<&Name> {
+        (by == Some(By::Cgroup)).then_some(&self.key)
+    }
+
     /// Adds a row that stands for `count` processes.
     pub fn add(&mut self, process: &Process, count: u64, by: By) {
         self.process_count += count + process.others;

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use tokio::sync::oneshot;
 
 use super::Output;
+use crate::analysis::Accumulator;
 use crate::model::Interval;
 
 /// A backlog keeps this many rows of each kind. Past it, rows that have exited are dropped and counted.
@@ -14,7 +15,7 @@ const MAX_BACKLOG_ROWS: usize = 100_000;
 
 #[derive(Default)]
 struct Mailbox {
-    backlog: Option<Interval>,
+    backlog: Option<Accumulator>,
     is_closed: bool,
 }
 
@@ -36,6 +37,7 @@ impl Shared {
             .unwrap_or_else(PoisonError::into_inner)
             .backlog
             .take()
+            .map(Accumulator::finish)
     }
 }
 
@@ -66,13 +68,14 @@ impl Queue {
 
     /// Never waits. If the last interval has not been taken yet, this one is merged into it.
     pub fn send(&self, interval: Interval) {
-        match &mut self.shared.lock().backlog {
-            Some(backlog) => {
-                backlog.extend(interval);
-                backlog.health.merged_intervals += 1;
-                shed(backlog);
-            }
-            empty => *empty = Some(interval),
+        let mut mailbox = self.shared.lock();
+        let backlog = mailbox.backlog.get_or_insert_default();
+        let is_merge = !backlog.is_empty();
+        backlog.add(interval);
+        if is_merge {
+            let total = backlog.total_mut();
+            total.health.merged_intervals += 1;
+            shed(total);
         }
         self.shared.changed.notify_one();
     }

@@ -147,7 +147,16 @@ impl App {
             Char('t') => self.mode = Mode::Jump(String::new()),
             Char('s') => self.sort = after(&sorts(), self.sort, 1),
             Char('S') => self.sort = after(&sorts(), self.sort, sorts().len() - 1),
-            Char('g') => (self.by, self.path) = (after(&GROUPINGS, self.by, 1), Vec::new()),
+            Char('g') => match self.tape.present().and_then(|interval| interval.grouped) {
+                Some(by) => {
+                    self.by = by;
+                    self.complaint = Some(format!(
+                        "This dump was written with --by {}, so it has no other rows.",
+                        by.word()
+                    ));
+                }
+                None => (self.by, self.path) = (after(&GROUPINGS, self.by, 1), Vec::new()),
+            },
             Char(' ' | 'p') => self.tape.toggle_pause()?,
             Left => self.paused().step(-1)?,
             Right => self.paused().step(1)?,

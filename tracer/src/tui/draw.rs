@@ -115,7 +115,7 @@ fn header(app: &App) -> Vec<Line<'static>> {
     }
     legend.push_span(format!("· by {} · sort {}", app.by.word(), app.sort.word()).bold());
     let losses = tape.present().map_or(Vec::new(), |interval| {
-        losses::phrases(interval, interval.processes.iter().map(|row| &row.figures))
+        losses::phrases(interval, interval.figures())
     });
     let losses = (!losses.is_empty()).then(|| losses.join(" · ").yellow().into());
     [status, legend].into_iter().chain(losses).collect()

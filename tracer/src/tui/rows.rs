@@ -21,10 +21,13 @@ pub enum Key {
 
 impl Key {
     pub fn of(process: &Process, by: By) -> Self {
+        (process.group_key(by)).map_or(Self::Process(process.key), |name| Self::of_group(&name, by))
+    }
+
+    fn of_group(name: &Name, by: By) -> Self {
         match by {
-            By::Comm => Self::Comm(process.comm.clone()),
-            By::Cgroup => Self::Cgroup(process.cgroup.clone().unwrap_or("unknown".into())),
-            By::Process | By::Thread => Self::Process(process.key),
+            By::Cgroup => Self::Cgroup(name.clone()),
+            _ => Self::Comm(name.clone()),
         }
     }
 
@@ -144,19 +147,14 @@ fn thread(thread: &Thread) -> Row {
 }
 
 pub fn all(interval: &Interval, by: By) -> Vec<Row> {
-    let Some(groups) = analysis::group(interval.processes.iter().map(|p| (p, 1)), by) else {
+    let Some(groups) = analysis::group(interval, by) else {
         return match by {
             By::Thread => interval.threads.iter().map(thread).collect(),
             _ => families(interval),
         };
     };
-    let key = if by == By::Comm {
-        Key::Comm
-    } else {
-        Key::Cgroup
-    };
     let rows = groups.into_iter().map(|group| Row {
-        key: key(group.key.clone()),
+        key: Key::of_group(&group.key, by),
         id: group.process_count as u32,
         name: group.key,
         cgroup: None,
@@ -209,7 +207,10 @@ pub fn activity<'a>(
     let processes = interval.processes.iter().flat_map(move |row| {
         [Key::of(row, by), Key::Family(row.kin())].map(|key| (key, row.figures.active_ns()))
     });
+    let groups = (interval.groups.iter())
+        .map(move |row| (Key::of_group(&row.key, by), row.figures.active_ns()));
     threads
         .chain(processes)
+        .chain(groups)
         .filter(|entry| keys.contains(&entry.0))
 }

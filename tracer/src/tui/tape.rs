@@ -139,6 +139,7 @@ impl Tape {
             tree.mark(interval, selection.tree);
             analysis::select_ids(interval, selection);
             analysis::narrow(interval, selection);
+            analysis::narrow_groups(interval, selection);
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ pub mod contention;
 mod contention_case;
 mod course;
 pub mod io_stall;
+mod loads;
 mod pools;
 mod rank;
 mod runaways;

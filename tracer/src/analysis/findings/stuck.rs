@@ -9,7 +9,7 @@ use super::spell::spells_where;
 use super::stretch::Stretch;
 use super::{Evidence, Finding, MS, Roles};
 use crate::analysis::Party;
-use crate::model::{Field, Interval, Process, ProcessKey, Thread, Tid};
+use crate::model::{Field, Figures, Interval, Process, ProcessKey, Thread, Tid};
 
 const LEAST_NS: u64 = 1000 * MS;
 
@@ -46,14 +46,14 @@ impl Stuck {
     }
 
     /// Without rows for threads, a wait that outlasts the interval shows as a whole multiple of its length.
-    pub(super) fn guess(process: &Process, length_ns: u64) -> Option<Box<Self>> {
+    pub(super) fn guess(party: &Party, figures: &Figures, length_ns: u64) -> Option<Box<Self>> {
         let [iowait_ns, blocked_ns] =
-            [Field::Iowait, Field::Blocked].map(|state| process.figures.or_zero(state));
+            [Field::Iowait, Field::Blocked].map(|state| figures.or_zero(state));
         let ns = iowait_ns.saturating_add(blocked_ns);
-        let never_woke = process.figures.get(Field::VoluntarySwitches) == Some(0);
+        let never_woke = figures.get(Field::VoluntarySwitches) == Some(0);
         (ns >= length_ns.max(1) && (never_woke || ns.is_multiple_of(length_ns))).then(|| {
             Box::new(Self {
-                process: Party::of(process),
+                process: party.clone(),
                 tid: None,
                 ns,
                 is_io: iowait_ns > blocked_ns,

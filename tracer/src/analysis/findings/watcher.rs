@@ -1,23 +1,12 @@
 //! Boils one host's intervals down to a bounded number of stretches.
 
-use std::cmp::Reverse;
-
-use foldhash::{HashMap, HashSet};
-
 use super::runaways::Runaways;
-use super::stretch::{Id, Load, Machine, Stretch, Times};
-use super::stuck::Stuck;
-use super::{Diagnosis, MS, storm};
-use crate::analysis::Party;
-use crate::model::{Field, Interval, Name, Pid, Process};
-use tracer_common::blame::SleepKind;
+use super::stretch::{Machine, Stretch};
+use super::{Diagnosis, loads};
+use crate::model::{Group, Interval, Name, Process};
 
 /// At this many stretches, a quarter of them are merged into the neighbours that they are most like.
 const MAX_STRETCHES: usize = 512;
-/// A stretch keeps only this many parties, the most active.
-const MAX_PARTIES: usize = 256;
-/// kthreadd, the parent of every kernel thread.
-const KTHREADD: Pid = Pid(2);
 
 #[derive(Default)]
 pub struct Watcher {
@@ -35,7 +24,12 @@ impl Watcher {
     }
 
     /// `unselected` are the rows that the selection took out of the interval. They can be culprits.
-    pub fn watch(&mut self, interval: &Interval, unselected: &[Process]) {
+    pub fn watch(
+        &mut self,
+        interval: &Interval,
+        unselected: &[Process],
+        unselected_groups: &[Group],
+    ) {
         let busy = interval.cpus.iter().filter(|cpu| cpu.offline_ns == 0);
         let busy = busy.map(|cpu| cpu.busy_ns);
         self.stretches.push(Stretch {
@@ -47,7 +41,7 @@ impl Watcher {
                 busiest_ns: busy.clone().max().unwrap_or(0),
                 idlest_ns: busy.min().unwrap_or(0),
             },
-            loads: loads(interval, unselected, &mut self.runaways).collect(),
+            loads: loads::of(interval, unselected, unselected_groups, &mut self.runaways),
         });
         if self.stretches.len() >= MAX_STRETCHES && !self.keeps_every_interval {
             self.merge_likest();
@@ -88,7 +82,7 @@ impl Watcher {
                 Some(previous) => {
                     previous.extend(&stretch);
                     let loads = std::mem::take(&mut previous.loads).into_iter();
-                    previous.loads = most_active(loads, previous.length_ns).collect();
+                    previous.loads = loads::most_active(loads, previous.length_ns);
                 }
                 None => self.stretches.push(stretch),
             }
@@ -115,136 +109,4 @@ fn difference(a: &Stretch, b: &Stretch) -> f64 {
         std::iter::zip(before, after).map(|(x, y)| (x - y).abs() / (x + y + 0.2))
     });
     changes.fold(0.0, f64::max)
-}
-
-fn loads(
-    interval: &Interval,
-    unselected: &[Process],
-    runaways: &mut Runaways,
-) -> impl Iterator<Item = (Id, Load)> + use<> {
-    let selected = interval.processes.iter().map(|row| (row, true));
-    let rows = selected.chain(unselected.iter().map(|row| (row, false)));
-    // In a pid namespace, pid 2 is a process like any other.
-    let has_kthreadd =
-        (rows.clone()).all(|(row, _)| row.key.pid != KTHREADD || &*row.comm == "kthreadd");
-    let parallel = storm::parallel_parents(interval);
-    let runaways = runaways.find(rows.clone().map(|(row, _)| row), interval.length_ns);
-    let stuck = Stuck::threads(interval);
-    let heads: HashSet<_> = (rows.clone())
-        .filter_map(|(row, _)| Some(row.family.as_ref()?.pid))
-        .collect();
-    let heads = rows.clone().filter(|(row, _)| heads.contains(&row.key.pid));
-    let starts_us: HashMap<_, _> = heads
-        .map(|(row, _)| (row.key.pid, row.key.start_us))
-        .collect();
-
-    // Many small processes may add up to a party that matters, but an idle one adds nothing.
-    let active =
-        rows.filter(|(row, _)| row.exited || row.figures.active_ns() > interval.length_ns / 5000);
-    let active = active.map(|(row, is_selected)| {
-        let mut times = times(row);
-        if parallel.contains(&(row.ppid, &row.comm)) {
-            times.parallel_exits = times.exits;
-        }
-        let id = Id {
-            kin: row.kin(),
-            is_runaway: runaways.contains(&row.key),
-            is_selected,
-        };
-        (row, id, times)
-    });
-    let active: Vec<_> = active.collect();
-    let ids: HashMap<_, _> = active
-        .iter()
-        .map(|(row, id, _)| (row.key.pid, id))
-        .collect();
-
-    let mut loads: HashMap<Id, Load> = HashMap::default();
-    for (row, id, times) in &active {
-        let load = Load {
-            party: Party::of(row),
-            times: *times,
-            holders: None,
-            quota: row.quota.clone(),
-            stuck: match interval.threads.is_empty() {
-                true => Stuck::guess(row, interval.length_ns),
-                false => stuck.get(&row.key).map(|thread| Stuck::of(thread, row)),
-            },
-            is_kernel: has_kthreadd && row.ppid == KTHREADD,
-            start_us: *starts_us.get(&id.kin.head).unwrap_or(&row.key.start_us),
-            is_new: row.is_new(),
-            has_exited: row.exited,
-        };
-        let sum = loads
-            .entry(id.clone())
-            .and_modify(|sum| sum.add(&load))
-            .or_insert(load);
-        if let Some(blame) = row.figures.blame.as_ref().filter(|_| id.is_selected) {
-            sum.holders.get_or_insert_default();
-            for (cause, ns) in blame.waited_for.ranked() {
-                let Some(party) = Party::of_cause(cause) else {
-                    continue;
-                };
-                let rowless = || Id {
-                    kin: party.kin(),
-                    is_runaway: false,
-                    is_selected: interval.grouped.is_some(),
-                };
-                let known = party.pid().and_then(|pid| ids.get(&pid));
-                sum.credit(&known.map_or_else(rowless, |&id| id.clone()), &party, ns);
-            }
-        }
-    }
-    most_active(loads.into_iter(), interval.length_ns)
-}
-
-fn most_active(
-    loads: impl Iterator<Item = (Id, Load)>,
-    length_ns: u64,
-) -> impl Iterator<Item = (Id, Load)> {
-    let matters = |load: &Load| {
-        load.times.active_ns() > length_ns / 200 || load.times.exits > length_ns / (100 * MS)
-    };
-    let mut loads: Vec<_> = loads.filter(|(_, load)| matters(load)).collect();
-    if loads.len() > MAX_PARTIES {
-        loads.sort_by_cached_key(|(id, load)| (Reverse(load.times.active_ns()), id.clone()));
-        loads.truncate(MAX_PARTIES);
-    }
-    for (_, load) in &mut loads {
-        if load.times.wait_ns <= length_ns / 200 {
-            load.holders.iter_mut().for_each(|holders| holders.clear());
-        }
-    }
-    loads.into_iter()
-}
-
-fn times(row: &Process) -> Times {
-    let figures = &row.figures;
-    let run_ns = figures
-        .get(Field::Run)
-        .unwrap_or(figures.or_zero(Field::Cpu));
-    // A bucket is an octave, so its average wait is about three quarters of its bound.
-    let short_waits = figures
-        .latency
-        .buckets()
-        .iter()
-        .filter(|bucket| bucket.0 < 2 * MS);
-    let short_ns = short_waits.map(|&(bound_ns, count)| count.saturating_mul(bound_ns * 3 / 4));
-    let is_trivial = row.exited && run_ns < storm::TRIVIAL_RUN_NS;
-    Times {
-        run_ns,
-        wait_ns: figures.contended_ns(),
-        long_wait_ns: short_ns.fold(figures.contended_ns(), u64::saturating_sub),
-        throttled_ns: figures.or_zero(Field::Throttled),
-        iowait_ns: figures.or_zero(Field::Iowait),
-        blocked_ns: figures.or_zero(Field::Blocked),
-        sync_ns: (figures.blame.as_ref())
-            .map_or(0, |blame| blame.slept_on[SleepKind::Sync as usize]),
-        sleeps: figures.or_zero(Field::VoluntarySwitches),
-        exits: row.exited.into(),
-        trivial_run_ns: if is_trivial { run_ns } else { 0 },
-        parallel_exits: 0,
-        longest_wait_ns: figures.latency.max_ns,
-        unended_wait_ns: figures.unended_wait_ns(row.thread_count).unwrap_or(0),
-    }
 }

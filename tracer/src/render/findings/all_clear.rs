@@ -9,7 +9,7 @@ pub fn of(report: &Report) -> String {
     let total = &report.total;
     let lacks = |field: Field| total.health.unavailable.contains_key(field.name());
     let verdict = match () {
-        () if total.processes.is_empty() => return "No findings: no process is selected.".into(),
+        () if !total.has_rows() => return "No findings: no process is selected.".into(),
         () if lacks(Field::Runqueue) => {
             "No findings, but the recording can't tell who waited for a CPU."
         }

@@ -27,11 +27,8 @@ pub fn of(summary: &Summary, span: Span) -> Vec<(String, Style)> {
     phrases.extend(cpus(total));
     phrases.push((processes, Style::Plain));
     phrases.push(("times are summed over threads".into(), Style::Plain));
-    let rows = total
-        .processes
-        .iter()
-        .chain(summary.folds.iter().map(|fold| &fold.sum));
-    let losses = losses::phrases(total, rows.map(|row| &row.figures));
+    let folds = summary.folds.iter().map(|fold| &fold.sum.figures);
+    let losses = losses::phrases(total, total.figures().chain(folds));
     phrases.extend(losses.into_iter().map(|phrase| (phrase, Style::Warning)));
     phrases.extend(total.own_cost.as_ref().map(|cost| {
         let cpu = percent(cost.cpu_ns as f64 / total.length_ns.max(1) as f64);

@@ -59,9 +59,7 @@ pub fn of(summary: &Summary, selection: &Selection) -> Vec<Line> {
         };
         return top(total.threads.iter().map(line).collect(), selection, "");
     }
-    let folds = summary.folds.iter();
-    let counted = total.processes.iter().map(|process| (process, 1));
-    if let Some(groups) = analysis::group(counted.chain(folds.map(|f| (&f.sum, f.count))), by) {
+    if let Some(groups) = analysis::group_with(total, &summary.folds, by) {
         return top(groups.into_iter().map(group).collect(), selection, "");
     }
 

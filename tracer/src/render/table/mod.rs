@@ -9,7 +9,7 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use crate::analysis::Summary;
+use crate::analysis::{Accumulator, Folding, Summary};
 use crate::model::{By, Interval, Selection};
 use crate::sink::Output;
 use crate::sink::destination::Destination;
@@ -41,17 +41,17 @@ pub struct Tables {
     shows_intervals: bool,
     /// How many intervals have had a table of their own.
     shown: u64,
-    summary: Option<Summary>,
+    sum: Accumulator,
 }
 
 impl Tables {
     pub fn new(to: Destination, selection: Selection, shows_intervals: bool) -> Self {
         Self {
             to,
+            sum: Accumulator::new(Folding::table(&selection)),
             selection,
             shows_intervals,
             shown: 0,
-            summary: None,
         }
     }
 }
@@ -64,10 +64,7 @@ impl Output for Tables {
             self.to.write_all(format!("\n{table}").as_bytes())?;
             self.shown += 1;
         }
-        match &mut self.summary {
-            Some(summary) => summary.extend(interval),
-            None => self.summary = Some(Summary::new(interval, &self.selection)),
-        }
+        self.sum.add(interval);
         Ok(())
     }
 
@@ -80,10 +77,10 @@ impl Output for Tables {
             // The summary would say the same again.
             return Ok(());
         }
-        let Some(summary) = &self.summary else {
+        if self.sum.is_empty() {
             return Ok(());
-        };
-        let table = render(summary, selection, Span::Whole, self.to.screen());
+        }
+        let table = render(self.sum.summary(), selection, Span::Whole, self.to.screen());
         Ok(self.to.write_all(format!("\n{table}").as_bytes())?)
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserializer;
 use serde::de::{Error, IgnoredAny, MapAccess, Visitor};
 
 use super::records::bare;
-use super::row::Text;
+use crate::dump::Text;
 
 const SCHEMA: u64 = 1;
 
@@ -46,7 +46,7 @@ impl<'de> Visitor<'de> for &mut Fields {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some(Text(key)) = map.next_key()? {
+        while let Some(key) = map.next_key::<Text>()? {
             match &*key {
                 "schema" => self.schema = map.next_value()?,
                 "run_id" => self.run = map.next_value()?,

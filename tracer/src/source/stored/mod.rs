@@ -1,12 +1,11 @@
 //! Dumps that `tracer run` wrote, in files, directories or a pipe.
 
 mod coverage;
-mod dump;
+mod decoder;
 mod files;
 mod head;
 mod records;
 mod replay;
-mod row;
 mod search;
 
 use std::fmt::Display;
@@ -16,7 +15,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
 use self::coverage::Coverage;
-use self::dump::Decoder;
+use self::decoder::Decoder;
 pub use self::files::{Kind, Stored, find};
 use self::head::{Head, NewerSchema};
 use self::records::Records;

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
 use super::Archive;
-use super::dump::Decoder;
+use super::decoder::Decoder;
 use super::head::{Head, NewerSchema};
 use crate::model::Interval;
 

@@ -1,0 +1,311 @@
+//! A dump's rows: processes, threads and groups.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+use tracer_common::State;
+
+use super::family::Family;
+use super::figures::Figures;
+use super::list::Row;
+use super::text::Text;
+use crate::model::{self, By, Pid, ProcessKey, ThreadState, Tid};
+
+/// The sum of a process's threads, the dead ones included.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+#[schemars(!default)]
+pub struct Process<'a> {
+    /// Only in a report over several hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<Text<'a>>,
+    pid: u32,
+    /// The parent when the process was first seen, or when it last called exec.
+    ppid: u32,
+    /// Since boot. With `boot_id` and `pid`, it identifies the process.
+    start_us: u64,
+    /// The leader's name, with invalid UTF-8 replaced.
+    comm: Text<'a>,
+    /// The leader's cgroup, in the hierarchy that has the cpu controller.
+    cgroup: Option<Text<'a>>,
+    #[serde(flatten, skip_deserializing)]
+    #[schemars(!skip_deserializing)]
+    placement: Placement<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    family: Option<Family<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    quota: Option<Quota<'a>>,
+    exited: bool,
+    /// Threads alive at any time in the interval.
+    #[serde(deserialize_with = "count")]
+    thread_count: u64,
+    /// Those of them that were born in it.
+    #[serde(deserialize_with = "count")]
+    threads_started: u64,
+    /// Only in a report of very many processes, where one row sums those that exited under one name.
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "some_count"
+    )]
+    process_count: Option<u64>,
+    #[serde(flatten, skip_deserializing)]
+    #[schemars(!skip_deserializing)]
+    figures: Figures<'a>,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+#[schemars(!default)]
+pub struct Thread<'a> {
+    /// Only in a report over several hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<Text<'a>>,
+    tid: u32,
+    pid: u32,
+    start_us: u64,
+    comm: Text<'a>,
+    exited: bool,
+    /// At the interval's end: run, runqueue, sleep, blocked, iowait, stopped, unknown or exited.
+    state: Text<'a>,
+    /// How long the thread has been in that state, however many intervals that is.
+    state_ns: u64,
+    /// The state began before the tracing did, so `state_ns` is an estimate.
+    state_estimated: bool,
+    #[serde(flatten, skip_deserializing)]
+    #[schemars(!skip_deserializing)]
+    figures: Figures<'a>,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+#[schemars(!default)]
+pub struct Group<'a> {
+    /// Only in a report over several hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<Text<'a>>,
+    /// A process name or a cgroup path.
+    key: Text<'a>,
+    #[serde(flatten, skip_deserializing)]
+    #[schemars(!skip_deserializing)]
+    placement: Placement<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    quota: Option<Quota<'a>>,
+    #[serde(deserialize_with = "count")]
+    process_count: u64,
+    #[serde(deserialize_with = "count")]
+    thread_count: u64,
+    #[serde(flatten, skip_deserializing)]
+    #[schemars(!skip_deserializing)]
+    figures: Figures<'a>,
+}
+
+/// The CPU quota that throttled a row. It is left out if none did, or if its cgroup's files can't be read.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(bound(deserialize = "'de: 'a"))]
+pub struct Quota<'a> {
+    /// Where it is set: the row's own cgroup, or one above it.
+    cgroup: Text<'a>,
+    /// The CPU time that is allowed in each period.
+    quota_ns: u64,
+    period_ns: u64,
+}
+
+/// What the cgroup's path says. Each is left out where it says nothing.
+#[derive(Default, Serialize, JsonSchema)]
+struct Placement<'a> {
+    /// The innermost systemd service or scope.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unit: Option<&'a str>,
+    /// The 64 hex digits that Docker, containerd, CRI-O or Podman gave.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    container_id: Option<&'a str>,
+    /// Kubernetes's, with dashes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pod_uid: Option<String>,
+}
+
+/// A count is read in 32 bits, so that no sum of counts overflows.
+fn count<'de, D: Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
+    u32::deserialize(from).map(u64::from)
+}
+
+fn some_count<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    count(from).map(Some)
+}
+
+impl<'a> Row<'a> for Process<'a> {
+    fn figures_mut(&mut self) -> &mut Figures<'a> {
+        &mut self.figures
+    }
+}
+
+impl<'a> Row<'a> for Thread<'a> {
+    fn figures_mut(&mut self) -> &mut Figures<'a> {
+        &mut self.figures
+    }
+}
+
+impl<'a> Row<'a> for Group<'a> {
+    fn figures_mut(&mut self) -> &mut Figures<'a> {
+        &mut self.figures
+    }
+}
+
+impl<'a> Process<'a> {
+    pub fn new(process: &'a model::Process) -> Self {
+        Self {
+            host: process.host.as_ref().map(Text::from),
+            pid: process.key.pid.0,
+            ppid: process.ppid.0,
+            start_us: process.key.start_us,
+            comm: Text::from(&process.comm),
+            cgroup: process.cgroup.as_ref().map(Text::from),
+            placement: Placement::new(process.cgroup.as_deref()),
+            family: process.family.as_ref().map(Family::new),
+            quota: process.quota.as_deref().map(Quota::new),
+            exited: process.exited,
+            thread_count: process.thread_count,
+            threads_started: process.threads_started,
+            process_count: (process.others > 0).then_some(process.others + 1),
+            figures: Figures::new(&process.figures),
+        }
+    }
+
+    pub fn into_model(self, boot: u32) -> model::Process {
+        model::Process {
+            key: ProcessKey {
+                pid: Pid(self.pid),
+                start_us: self.start_us,
+                boot,
+            },
+            ppid: Pid(self.ppid),
+            comm: self.comm.into_name(),
+            cgroup: self.cgroup.map(Text::into_name),
+            family: self.family.and_then(Family::into_model),
+            quota: self.quota.map(Quota::into_model),
+            exited: self.exited,
+            thread_count: self.thread_count,
+            threads_started: self.threads_started,
+            others: self.process_count.unwrap_or(0).saturating_sub(1),
+            figures: self.figures.into_model(),
+            ..model::Process::default()
+        }
+    }
+}
+
+impl<'a> Thread<'a> {
+    pub fn new(thread: &'a model::Thread, host: Option<&'a model::Name>) -> Self {
+        Self {
+            host: host.map(Text::from),
+            tid: thread.tid.0,
+            pid: thread.process.pid.0,
+            start_us: thread.start_us,
+            comm: Text::from(&thread.comm),
+            exited: thread.exited(),
+            state: thread.state.word().into(),
+            state_ns: thread.state.ns,
+            state_estimated: thread.state.is_estimate,
+            figures: Figures::new(&thread.figures),
+        }
+    }
+
+    pub fn into_models(
+        rows: Vec<Self>,
+        processes: &[model::Process],
+        boot: u32,
+    ) -> Vec<model::Thread> {
+        let mut keys: Vec<_> = processes.iter().map(|process| process.key).collect();
+        keys.sort_unstable();
+        let thread = |row: Self| {
+            // A pid may be used twice in an interval. The thread is of the last process to start before it.
+            let own = ProcessKey {
+                pid: Pid(row.pid),
+                start_us: row.start_us,
+                boot,
+            };
+            let after = keys.partition_point(|key| *key <= own);
+            let mut near = keys[after.saturating_sub(1)..].iter().take(2);
+            model::Thread {
+                tid: Tid(row.tid),
+                process: *near.find(|key| key.pid == own.pid).unwrap_or(&own),
+                start_us: row.start_us,
+                state: ThreadState {
+                    state: row.state(),
+                    ns: row.state_ns,
+                    is_estimate: row.state_estimated,
+                },
+                comm: row.comm.into_name(),
+                figures: row.figures.into_model(),
+            }
+        };
+        rows.into_iter().map(thread).collect()
+    }
+
+    fn state(&self) -> State {
+        match &*self.state {
+            _ if self.exited => State::DEAD,
+            "run" => State::RUN,
+            "runqueue" => State::RUNQUEUE,
+            "sleep" => State::SLEEP,
+            "blocked" => State::BLOCKED,
+            "iowait" => State::IOWAIT,
+            "stopped" => State::STOPPED,
+            _ => State::UNKNOWN,
+        }
+    }
+}
+
+impl<'a> Group<'a> {
+    pub fn new(group: &'a model::Group, by: Option<By>) -> Self {
+        Self {
+            host: group.host.as_ref().map(Text::from),
+            key: Text::from(&group.key),
+            placement: Placement::new(group.cgroup(by).map(|path| &**path)),
+            quota: group.quota.as_deref().map(Quota::new),
+            process_count: group.process_count,
+            thread_count: group.thread_count,
+            figures: Figures::new(&group.figures),
+        }
+    }
+
+    pub fn into_model(self) -> model::Group {
+        model::Group {
+            key: self.key.into_name(),
+            host: None,
+            process_count: self.process_count,
+            thread_count: self.thread_count,
+            quota: self.quota.map(Quota::into_model),
+            figures: self.figures.into_model(),
+        }
+    }
+}
+
+impl<'a> Quota<'a> {
+    pub fn new(quota: &'a model::Quota) -> Self {
+        Self {
+            cgroup: Text::from(&quota.cgroup),
+            quota_ns: quota.quota_ns,
+            period_ns: quota.period_ns,
+        }
+    }
+
+    fn into_model(self) -> Arc<model::Quota> {
+        Arc::new(model::Quota {
+            cgroup: self.cgroup.into_name(),
+            quota_ns: self.quota_ns,
+            period_ns: self.period_ns,
+        })
+    }
+}
+
+impl<'a> Placement<'a> {
+    fn new(cgroup: Option<&'a str>) -> Self {
+        let placement = model::Placement::of(cgroup);
+        Self {
+            unit: placement.unit,
+            container_id: placement.container_id,
+            pod_uid: placement.pod_uid,
+        }
+    }
+}

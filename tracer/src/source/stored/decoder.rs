@@ -1,0 +1,85 @@
+//! Turns the text of dumps into intervals, and notes what a report must say of them.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use super::head::Head;
+use super::records::bare;
+use crate::dump::Dump;
+use crate::model::{Interval, Name};
+
+#[derive(Default)]
+pub struct Decoder {
+    /// A number for each host and boot id.
+    boots: HashMap<(Name, Name), u32>,
+    /// The smallest `--top` that a dump was written with.
+    pub top: Option<u64>,
+    /// Whether any was written with `--skip-idle`.
+    pub lacks_idle: bool,
+    /// How many rows had states that don't add up.
+    pub unbalanced: u64,
+}
+
+impl Decoder {
+    pub fn decode(&mut self, text: &[u8], head: &Head) -> Result<Interval> {
+        let dump: Dump = serde_json::from_str(str::from_utf8(bare(text))?)?;
+        let (top, lacks_idle) = (dump.selection.top, dump.selection.skip_idle);
+        let mut interval = dump.into_model(|origin| {
+            let next = self.boots.len() as u32;
+            let boot = (origin.host.clone(), origin.boot_id.clone());
+            *self.boots.entry(boot).or_insert(next)
+        })?;
+        interval.origin.run_id = head.run.as_str().into();
+        (interval.seq, interval.end) = (head.seq, Some(head.end));
+        self.top = self.top.into_iter().chain(top.map(|top| top as u64)).min();
+        self.lacks_idle |= lacks_idle;
+        self.unbalanced += interval.figures().filter(|row| !row.adds_up()).count() as u64;
+        Ok(interval)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::model;
+    use crate::text::json;
+
+    const SAMPLE: &str = include_str!("../../../../tests/data/schema-1.jsonl");
+
+    fn decode(text: &[u8]) -> Result<Interval> {
+        Decoder::default().decode(text, &Head::parse(text)?)
+    }
+
+    #[test]
+    fn every_field_of_the_sample_is_read_as_it_was_written() {
+        let selection = model::Selection {
+            threads: true,
+            command: true,
+            ..Default::default()
+        };
+        for line in SAMPLE.lines() {
+            let mut again = Vec::new();
+            let interval = decode(line.as_bytes()).unwrap();
+            json::write_line(&mut again, &Dump::new(&interval, None, &selection)).unwrap();
+            let [old, new] = [line.as_bytes(), &again]
+                .map(|text| serde_json::from_slice::<serde_json::Value>(text).unwrap());
+            for (key, value) in old.as_object().unwrap() {
+                assert_eq!(&new[key], value, "{key}");
+            }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_dump_that_is_cut_short_is_never_taken_for_whole(at: prop::sample::Index) {
+            let line = SAMPLE.lines().next().unwrap().as_bytes();
+            prop_assert!(decode(&line[..at.index(line.len())]).is_err());
+        }
+    }
+}
