@@ -1,10 +1,9 @@
 //! Notices when `-p` names a process that leaves all the work to its descendants.
 
-use std::iter::successors;
-
 use foldhash::HashMap;
 
 use super::Party;
+use crate::model::tree::ancestors;
 use crate::model::{Interval, Pid, Selection};
 
 const MAX_GENERATIONS: usize = 32;
@@ -34,7 +33,7 @@ impl IdleParents {
         let parents: HashMap<_, _> = rows.clone().map(|row| (row.key.pid, row.ppid)).collect();
         for row in rows {
             let active_ns = row.figures.active_ns();
-            let line = successors(Some(row.key.pid), |pid| parents.get(pid).copied());
+            let line = ancestors(row.key.pid, |pid| parents.get(pid).copied());
             let mut line = line.take(if active_ns > 0 { MAX_GENERATIONS } else { 1 });
             let Some(pid) = line.find(|pid| selection.pids.contains(pid)) else {
                 continue;

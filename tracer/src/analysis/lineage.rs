@@ -1,10 +1,9 @@
 //! Works out each process's family, from who started whom and how long each lives.
 
-use std::iter::successors;
-
 use foldhash::{HashMap, HashSet};
 
 use super::party::LEAST_SIBLINGS;
+use crate::model::tree::ancestors;
 use crate::model::{Family, Interval, Name, Pid, Process, ProcessKey, Tie};
 
 /// Ancestors are followed this far. It also ends a loop in a damaged dump.
@@ -103,7 +102,7 @@ impl<'a> Pedigree<'a> {
     }
 
     fn climb(&self, at: usize, step: impl Fn(usize) -> Option<usize>) -> usize {
-        let line = successors(Some(at), |&at| step(at));
+        let line = ancestors(at, |&at| step(at));
         line.take(MAX_GENERATIONS).last().unwrap_or(at)
     }
 

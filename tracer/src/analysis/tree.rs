@@ -1,7 +1,8 @@
 //! Finds `--tree`'s descendants in stored intervals, which have only each process's parent.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
+use crate::model::tree::descendants;
 use crate::model::{Interval, Pid};
 
 /// The living members, by boot and pid.
@@ -14,19 +15,15 @@ impl Tree {
         let Some(root) = root else {
             return;
         };
-        let mut children: HashMap<Pid, Vec<usize>> = HashMap::new();
-        let mut found = Vec::new();
-        for (at, process) in interval.processes.iter().enumerate() {
-            let is_member = |pid| pid == root || self.0.contains(&(process.key.boot, pid));
-            match is_member(process.key.pid) || is_member(process.ppid) {
-                true => found.push(at),
-                false => children.entry(process.ppid).or_default().push(at),
-            }
-        }
-        while let Some(at) = found.pop() {
+        let rows = &interval.processes;
+        let (roots, others): (Vec<_>, Vec<_>) = (0..rows.len()).partition(|&at| {
+            let is_member = |pid| pid == root || self.0.contains(&(rows[at].key.boot, pid));
+            is_member(rows[at].key.pid) || is_member(rows[at].ppid)
+        });
+        let others = others.into_iter().map(|at| (rows[at].ppid, at));
+        for at in descendants(roots, others, |&at| rows[at].key.pid) {
             let process = &mut interval.processes[at];
             process.in_tree = true;
-            found.extend(children.remove(&process.key.pid).unwrap_or_default());
             let member = (process.key.boot, process.key.pid);
             match process.exited {
                 true => self.0.remove(&member),

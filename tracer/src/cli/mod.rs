@@ -21,6 +21,7 @@ mod stat;
 mod storage;
 mod targets;
 mod top;
+mod tuning;
 mod when;
 
 use std::io;

@@ -13,7 +13,8 @@ use tracer_common::stacks::capture;
 use super::child::{Child, Launch};
 use super::flags::Watch;
 use super::out::{Format, Out};
-use super::sampler::{Sampler, Tuning};
+use super::sampler::Sampler;
+use super::tuning::Tuning;
 use super::{duration, recording};
 use crate::analysis::Accumulator;
 use crate::model::{Field, Profile, Selection};
@@ -141,7 +142,11 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         duration: args.duration,
     };
     let mut sampler = Sampler::start(&options, &selection, schedule)?;
-    let mut recorder = Recorder::start(&mut sampler.live, captured, shortest.as_nanos() as u64)?;
+    let mut recorder = Recorder::start(
+        &mut sampler.source.live,
+        captured,
+        shortest.as_nanos() as u64,
+    )?;
     let to = args.out.open(has_command)?;
     crate::text::say(match has_command {
         true => "Tracing the command's time off the CPU until it exits.",
@@ -159,7 +164,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             () = tokio::time::sleep(DRAIN_EVERY) => recorder.drain(),
         }
     }
-    let profile = recorder.finish(&mut sampler.live, ledger.finish())?;
+    let profile = recorder.finish(&mut sampler.source.live, ledger.finish())?;
     args.write(profile, format, &selection, to)?;
     Ok(sampler.status())
 }

@@ -10,9 +10,10 @@ use super::child::{Child, Launch};
 use super::flags::{Shape, Timing, Watch};
 use super::metrics::Metrics;
 use super::out::{Out, Tabular};
-use super::sampler::{Sampler, Tuning};
+use super::sampler::Sampler;
 use super::signals::PATIENCE;
 use super::storage::Storage;
+use super::tuning::Tuning;
 use crate::analysis;
 use crate::counter::EventList;
 use crate::model::Selection;
@@ -94,7 +95,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
                         analysis::drop_idle(&mut interval);
                     }
                     queue.send(interval);
-                    if !has_hinted && let Some(parent) = sampler.idle_parents.worst() {
+                    if !has_hinted && let Some(parent) = sampler.source.idle_parents.worst() {
                         crate::text::say(format_args!("tracer: {}", findings::idle_parent(&parent)));
                         has_hinted = true;
                     }

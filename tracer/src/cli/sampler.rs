@@ -1,77 +1,102 @@
-//! Drives the live ledger for a command: one interval after another, until something ends the run.
+//! The sampling loop of every live command: one interval after another, until something ends the run.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Args, value_parser};
 
 use super::child::Child;
 use super::signals::Stop;
 use super::targets;
 use crate::analysis::{self, IdleParents, Lineage};
-use crate::host::cpus::CpuList;
-use crate::model::{Interval, Selection};
-use crate::source::live::{DEFAULT_MAX_THREADS, Live, Options, Schedule};
+use crate::model::{Interval, Pid, Selection};
+use crate::source::live::{Live, Options, Schedule};
 
-/// Settings of the kernel side.
-#[derive(Args, Debug)]
-#[command(next_help_heading = "Kernel side")]
-pub struct Tuning {
-    /// Room for this many threads, at about 700 bytes of kernel memory each
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_THREADS)]
-    #[arg(value_parser = value_parser!(u32).range(16..=4_194_304))]
-    max_threads: u32,
-    /// Don't interrupt these CPUs at each interval. A thread that never switches there gets no cpu_ns
-    #[arg(long, value_name = "LIST")]
-    spare_cpus: Option<CpuList>,
-    /// Show the kernel side's log messages, and each interval that --dir has stored
-    #[arg(short, long)]
-    pub verbose: bool,
+/// What is measured, an interval at a time.
+pub trait Source {
+    type Reading;
+
+    /// Waits for the interval's end, or until nothing is left to watch. It is safe to cancel.
+    async fn wait(&mut self, schedule: &Schedule) -> Result<()>;
+    /// Lets the hooks see the last of a command that has exited.
+    fn await_exit(&self, pid: Pid);
+    /// Ends the interval, and starts the next.
+    fn cut(&mut self, schedule: &Schedule) -> Result<Self::Reading>;
+    /// How long the intervals so far have taken.
+    fn elapsed(&self) -> Duration;
+    /// Whether all that was named has exited.
+    fn is_over(&self) -> bool;
 }
 
-impl Tuning {
-    pub fn options(&self) -> Options {
-        if self.verbose && log::set_logger(&KernelLog).is_ok() {
-            log::set_max_level(log::LevelFilter::Debug);
-        }
-        Options {
-            max_threads: self.max_threads,
-            spared_cpus: self.spare_cpus.clone().unwrap_or_default().0,
-            verbose: self.verbose,
-            ..Options::default()
-        }
-    }
-}
-
-struct KernelLog;
-
-impl log::Log for KernelLog {
-    fn enabled(&self, metadata: &log::Metadata) -> bool {
-        metadata.target().starts_with("tracer_ebpf")
-    }
-
-    fn log(&self, record: &log::Record) {
-        if self.enabled(record.metadata()) {
-            crate::text::say(format_args!("kernel: {}", record.args()));
-        }
-    }
-
-    fn flush(&self) {}
-}
-
-pub struct Sampler {
-    pub live: Live,
+pub struct Sampler<S> {
+    pub source: S,
     pub stop: Stop,
-    pub idle_parents: IdleParents,
-    lineage: Lineage,
-    selection: Selection,
     schedule: Schedule,
     intervals: u64,
     /// Set once the last interval has been given out.
     status: Option<ExitCode>,
 }
 
-impl Sampler {
+impl<S: Source> Sampler<S> {
+    pub fn new(source: S, stop: Stop, schedule: Schedule) -> Self {
+        Self {
+            source,
+            stop,
+            schedule,
+            intervals: 0,
+            status: None,
+        }
+    }
+
+    /// The next interval, or `None` after the last. It is safe to cancel.
+    pub async fn next(&mut self, child: &mut Child) -> Result<Option<S::Reading>> {
+        if self.status.is_some() {
+            return Ok(None);
+        }
+        self.status = self.wait(child).await?;
+        let reading = self.source.cut(&self.schedule)?;
+        self.intervals += 1;
+        if self.schedule.is_over(self.intervals, self.source.elapsed()) || self.source.is_over() {
+            self.status.get_or_insert(ExitCode::SUCCESS);
+        }
+        Ok(Some(reading))
+    }
+
+    /// Waits for the interval's end. If the run ends first, returns its exit status.
+    async fn wait(&mut self, child: &mut Child) -> Result<Option<ExitCode>> {
+        // A signal may have come while the last interval was being written.
+        if self.stop.was_requested {
+            return Ok(Some(ExitCode::SUCCESS));
+        }
+        // Ctrl-C reaches the command too, and then it is the signal that ends the run.
+        tokio::select! {
+            biased;
+            result = self.source.wait(&self.schedule) => result.map(|()| None),
+            () = self.stop.requested() => Ok(Some(ExitCode::SUCCESS)),
+            exit = child.exit() => {
+                let (pid, status) = exit?;
+                self.source.await_exit(pid);
+                Ok(Some(status))
+            }
+        }
+    }
+
+    /// What tracer should exit with.
+    pub fn status(&self) -> ExitCode {
+        self.status.unwrap_or(ExitCode::SUCCESS)
+    }
+}
+
+/// The selected rows of the live ledger.
+pub struct Rows {
+    pub live: Live,
+    pub idle_parents: IdleParents,
+    lineage: Lineage,
+    selection: Selection,
+    have_all_exited: bool,
+}
+
+impl Sampler<Rows> {
     /// Attaches the hooks, checks the selection against the machine, and starts the first interval.
     pub fn start(options: &Options, selection: &Selection, schedule: Schedule) -> Result<Self> {
         let stop = Stop::listen()?;
@@ -79,57 +104,44 @@ impl Sampler {
         targets::check_ids(selection, &live.living().collect())?;
         targets::check_cgroups(selection, &live.begin()?.processes)?;
         live.plan(&schedule)?;
-        Ok(Self {
+        let rows = Rows {
             live,
-            stop,
             idle_parents: IdleParents::default(),
             lineage: Lineage::default(),
             selection: selection.clone(),
-            schedule,
-            intervals: 0,
-            status: None,
-        })
+            have_all_exited: false,
+        };
+        Ok(Self::new(rows, stop, schedule))
+    }
+}
+
+impl Source for Rows {
+    type Reading = Interval;
+
+    async fn wait(&mut self, _: &Schedule) -> Result<()> {
+        self.live.wait().await
     }
 
-    /// The selected rows of the next interval, or `None` after the last. It is safe to cancel.
-    pub async fn next(&mut self, child: &mut Child) -> Result<Option<Interval>> {
-        if self.status.is_some() {
-            return Ok(None);
-        }
-        // Ctrl-C reaches the command too, and then it is the signal that ends the run.
-        self.status = tokio::select! {
-            biased;
-            result = self.live.wait() => result.map(|()| None)?,
-            () = self.stop.requested() => Some(ExitCode::SUCCESS),
-            exit = child.exit() => {
-                let (pid, status) = exit?;
-                self.live.await_exit(pid);
-                Some(status)
-            }
-        };
-        self.live.end_now()?;
-        let mut interval = self.live.collect()?;
-        self.live.plan(&self.schedule)?;
-        self.intervals += 1;
+    fn await_exit(&self, pid: Pid) {
+        self.live.await_exit(pid);
+    }
 
+    fn cut(&mut self, schedule: &Schedule) -> Result<Interval> {
+        let mut interval = self.live.cut(schedule)?;
         self.lineage.mark(&mut interval);
         self.idle_parents.add(&interval, &self.selection);
         analysis::select_ids(&mut interval, &self.selection);
-        let is_over = self.schedule.is_over(self.intervals, self.live.elapsed());
-        if is_over || self.all_have_exited(&interval) {
-            self.status.get_or_insert(ExitCode::SUCCESS);
-        }
-        analysis::narrow(&mut interval, &self.selection);
-        Ok(Some(interval))
-    }
-
-    /// What tracer should exit with.
-    pub fn status(&self) -> ExitCode {
-        self.status.unwrap_or(ExitCode::SUCCESS)
-    }
-
-    fn all_have_exited(&self, interval: &Interval) -> bool {
         let is_named = self.selection.has_ids() && !self.selection.command;
-        is_named && interval.processes.iter().all(|process| process.exited)
+        self.have_all_exited = is_named && interval.processes.iter().all(|process| process.exited);
+        analysis::narrow(&mut interval, &self.selection);
+        Ok(interval)
+    }
+
+    fn elapsed(&self) -> Duration {
+        self.live.elapsed()
+    }
+
+    fn is_over(&self) -> bool {
+        self.have_all_exited
     }
 }

@@ -1,9 +1,9 @@
 //! Lists of CPUs, and noticing that one has been offline.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::str::FromStr;
+use std::{fs, io};
 
 /// Eight times the most that a kernel can be built for.
 const CPU_BOUND: u32 = 65_536;
@@ -43,6 +43,11 @@ impl FromStr for CpuList {
         }
         Ok(CpuList(cpus))
     }
+}
+
+pub(crate) fn online() -> io::Result<BTreeSet<u32>> {
+    let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
+    Ok(list.parse::<CpuList>().map_err(io::Error::other)?.0)
 }
 
 /// A number that changes each time that a CPU comes back online.

@@ -15,6 +15,7 @@ mod profile;
 mod quota;
 mod row;
 mod selection;
+pub mod tree;
 mod window;
 
 pub use blame::{Blame, Cause, Reason, SLEEP_KINDS, Shares};

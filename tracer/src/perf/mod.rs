@@ -11,6 +11,7 @@ pub mod metadata;
 pub mod queue;
 mod reader;
 pub mod record;
+pub mod rings;
 pub mod same_boot;
 pub mod sched;
 pub mod tasks;

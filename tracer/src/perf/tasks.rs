@@ -6,11 +6,11 @@ use foldhash::HashMap;
 
 use super::bytes::{bounded_name, until_nul};
 use super::record::{Record, TaskId};
+use crate::model::tree::ancestors;
 use crate::model::{Name, Pid, Tid};
 
 /// A thread's last events come after the record of its exit, so it is forgotten only this many later.
 const KEPT_AFTER_EXIT: usize = 1 << 16;
-const MAX_TREE_DEPTH: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Task {
@@ -151,22 +151,16 @@ impl Tasks {
             .or(task.comm.as_ref())
     }
 
-    pub fn is_in_tree(&self, mut pid: u32) -> bool {
+    pub fn is_in_tree(&self, pid: u32) -> bool {
         if self.tree_roots.is_empty() {
             return false;
         }
-        for _ in 0..MAX_TREE_DEPTH {
-            match self.get(pid) {
-                _ if self.tree_roots.contains(&pid) => return true,
-                Some(Task {
-                    in_tree: Some(known),
-                    ..
-                }) => return *known,
-                Some(task) if task.ppid != 0 => pid = task.ppid,
-                _ => break,
-            }
-        }
-        false
+        let parent = |&pid: &u32| Some(self.get(pid)?.ppid).filter(|&ppid| ppid != 0);
+        let known = |pid| match self.tree_roots.contains(&pid) {
+            true => Some(true),
+            false => self.get(pid)?.in_tree,
+        };
+        ancestors(pid, parent).find_map(known).unwrap_or(false)
     }
 
     fn entry(&mut self, id: TaskId) -> &mut Task {

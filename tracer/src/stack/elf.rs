@@ -71,7 +71,11 @@ pub fn open_regular(path: &Path) -> Option<File> {
 }
 
 pub fn build_id(path: &Path) -> Option<Vec<u8>> {
-    let contents = ReadCache::new(open_regular(path)?);
+    build_id_of(&open_regular(path)?)
+}
+
+pub fn build_id_of(file: &File) -> Option<Vec<u8>> {
+    let contents = ReadCache::new(file);
     Some(
         object::File::parse(&contents)
             .ok()?

@@ -2,12 +2,18 @@
 
 mod demangle;
 mod elf;
+mod frame;
+mod locate;
 mod module;
+mod namer;
 mod table;
 mod unwind;
 
 pub use demangle::demangle;
 pub use elf::{Segments, build_id, open_regular, symbolizer, within};
-pub use module::Modules;
-pub use table::SymbolTable;
+pub use frame::{Frame, Frames};
+pub use locate::Locator;
+use module::Modules;
+pub use namer::Namer;
+use table::SymbolTable;
 pub use unwind::{StackMemory, Unwinder};

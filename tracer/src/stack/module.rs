@@ -4,14 +4,15 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::rc::Rc;
 
+use anyhow::Context;
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{Input, Symbolizer};
-use object::{Object, ReadCache};
+use object::ReadCache;
 
-use super::{Segments, Unwinder, demangle, open_regular, symbolizer, within};
+use super::elf::build_id_of;
+use super::{Locator, Segments, Unwinder, demangle, open_regular, symbolizer};
 use crate::model::Name;
 use crate::perf::maps::MappedFile;
 
@@ -46,29 +47,20 @@ impl Modules {
         if let Some(module) = self.opened.get(file) {
             return module.clone();
         }
-        let (path, index) = (file.path(), self.opened.len() as u64 + 1);
-        let candidates = [
-            within(pid, path),
-            path.into(),
-            format!("/proc/{pid}/exe").into(),
-        ];
-        // Only a build id can tell whether the program is the file that was deleted.
-        let candidates = &candidates[..if file.build_id.is_some() { 3 } else { 2 }];
-        let module = candidates
-            .iter()
-            .find_map(|candidate| self.read(file, candidate, index))
-            .map(Rc::new);
+        let index = self.opened.len() as u64 + 1;
+        let found = Locator::default().find(file, Some(pid), |path| {
+            let file = open_regular(path).context("not a regular file")?;
+            let build_id = build_id_of(&file);
+            Ok((file, build_id))
+        });
+        let module = (found.ok().and_then(|found| self.read(file, found, index))).map(Rc::new);
         self.opened.insert(file.clone(), module.clone());
         module
     }
 
-    fn read(&mut self, mapped: &MappedFile, path: &Path, index: u64) -> Option<Module> {
-        let file = open_regular(path)?;
+    fn read(&mut self, mapped: &MappedFile, file: File, index: u64) -> Option<Module> {
         let contents = ReadCache::new(&file);
         let elf = object::File::parse(&contents).ok()?;
-        if mapped.build_id.is_some() && !mapped.has_build_id(elf.build_id().ok()??) {
-            return None;
-        }
         self.unwinder.add(index, &elf);
         let segments = Segments::of(&elf);
         let identity = |file: fs::Metadata| (file.dev(), file.ino());

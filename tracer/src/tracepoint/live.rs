@@ -6,16 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use perf_event_open_sys::bindings as abi;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::ClockId;
 
 use super::{Error, Patterns, Stream};
+use crate::host::cpus;
 use crate::host::tracefs::Tracefs;
 use crate::perf::attr::{self, Attr, Catalog};
-use crate::perf::bytes::ByteOrder;
 use crate::perf::format::{Format, FormatError};
-use crate::perf::queue::Queue;
 use crate::perf::record::{Loss, Record};
+use crate::perf::rings::{CpuRing, Rings};
 use crate::sys::perf;
 use crate::sys::ring::Ring;
 
@@ -111,19 +110,8 @@ impl Options {
     }
 }
 
-/// One CPU's events, which all write to the first one's ring.
-struct Cpu {
-    number: u32,
-    ring: Ring,
-    events: Vec<OwnedFd>,
-    lost: u64,
-}
-
 pub(crate) struct Live {
-    catalog: Catalog,
-    queue: Queue,
-    cpus: Vec<Cpu>,
-    scratch: Vec<u8>,
+    rings: Rings,
     deadline: Option<Duration>,
     stopped: bool,
     /// Losses that came after the last record of a CPU, so that no record reported them.
@@ -146,18 +134,16 @@ impl Live {
                 .map_err(|error| Error::Buffer(io::Error::other(error)))?;
             catalog.add_format(Arc::new(format));
         }
-        let mut cpus = Vec::new();
-        for number in aya::util::online_cpus().map_err(|(_, error)| Error::Buffer(error))? {
-            cpus.push(Cpu::open(number, &mut catalog, options)?);
-        }
-        for event in cpus.iter().flat_map(|cpu| &cpu.events) {
+        let online = cpus::online().map_err(Error::Buffer)?.into_iter();
+        let cpus = online
+            .map(|cpu| open_cpu(cpu, &mut catalog, options))
+            .collect::<Result<_, _>>()?;
+        let rings = Rings::new(catalog, cpus);
+        for event in rings.events() {
             perf::enable(event.as_fd()).map_err(Error::Buffer)?;
         }
         Ok(Self {
-            catalog,
-            queue: Queue::new(ByteOrder::NATIVE),
-            cpus,
-            scratch: Vec::new(),
+            rings,
             deadline: options
                 .duration
                 .and_then(|duration| now().checked_add(duration)),
@@ -167,7 +153,7 @@ impl Live {
     }
 
     pub fn catalog(&self) -> &Catalog {
-        &self.catalog
+        &self.rings.catalog
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -175,7 +161,7 @@ impl Live {
         let are_off = schedstats.is_ok_and(|setting| setting.trim() == "0");
         let silent = NEED_SCHEDSTATS
             .iter()
-            .filter(|name| are_off && self.catalog.has(name));
+            .filter(|name| are_off && self.rings.catalog.has(name));
         silent
             .map(|name| {
                 format!(
@@ -188,27 +174,20 @@ impl Live {
     /// Waits a moment for events, which [`Live::pop`] then gives. `false` once the last has been given.
     pub fn advance(&mut self) -> Result<bool, Error> {
         if self.stopped {
-            return Ok(self.queue.has_released() || !self.closing_losses.is_empty());
+            return Ok(self.rings.has_released() || !self.closing_losses.is_empty());
         }
         let left = self
             .deadline
             .map_or(POLL_PERIOD, |deadline| deadline.saturating_sub(now()));
-        let timeout = Timespec::try_from(left.min(POLL_PERIOD)).ok();
-        let mut rings: Vec<_> = self
-            .cpus
-            .iter()
-            .map(|cpu| PollFd::new(&cpu.events[0], PollFlags::IN))
-            .collect();
-        match poll(&mut rings, timeout.as_ref()) {
-            Ok(_) | Err(rustix::io::Errno::INTR) => {}
-            Err(errno) => return Err(Error::Buffer(errno.into())),
-        }
+        self.rings
+            .wait(left.min(POLL_PERIOD))
+            .map_err(Error::Buffer)?;
         let now = now();
         if self.deadline.is_some_and(|deadline| now >= deadline) {
             self.stop()?;
         } else {
-            self.drain();
-            self.queue
+            self.rings.drain();
+            self.rings
                 .release(now.saturating_sub(HOLD).as_nanos() as u64);
         }
         Ok(true)
@@ -219,13 +198,13 @@ impl Live {
         if std::mem::replace(&mut self.stopped, true) {
             return Ok(());
         }
-        for event in self.cpus.iter().flat_map(|cpu| &cpu.events) {
+        for event in self.rings.events() {
             perf::disable(event.as_fd()).map_err(Error::Buffer)?;
         }
-        self.drain();
-        self.queue.release(u64::MAX);
+        self.rings.drain();
+        self.rings.release(u64::MAX);
         let time_ns = Some(now().as_nanos() as u64);
-        for cpu in &self.cpus {
+        for cpu in &self.rings.cpus {
             let count = cpu
                 .events
                 .iter()
@@ -236,7 +215,7 @@ impl Live {
                 self.closing_losses.push(Loss {
                     count,
                     time_ns,
-                    cpu: Some(cpu.number),
+                    cpu: Some(cpu.cpu),
                     is_total: false,
                 });
             }
@@ -246,71 +225,56 @@ impl Live {
 
     #[inline]
     pub fn pop(&mut self) -> Option<Record<'_>> {
-        self.queue
-            .pop(&self.catalog)
+        self.rings
+            .pop()
             .or_else(|| self.closing_losses.pop().map(Record::Lost))
-    }
-
-    fn drain(&mut self) {
-        self.queue.compact();
-        for cpu in &mut self.cpus {
-            cpu.ring.take(&mut self.scratch);
-            cpu.lost += self.queue.push_ring(&self.catalog, &self.scratch);
-        }
     }
 }
 
-impl Cpu {
-    fn open(number: u32, catalog: &mut Catalog, options: &Options) -> Result<Self, Error> {
-        let wanted = options
-            .buffer_bytes
-            .unwrap_or(DEFAULT_BUFFER_BYTES)
-            .min(MAX_BUFFER_BYTES);
-        let mut events = Vec::new();
-        for index in 0..catalog.types().len() {
-            let format = catalog.types()[index]
-                .format
-                .clone()
-                .expect("each was added with its format");
-            let refused = |source| Error::Open {
-                event: format.name().into(),
-                source,
-            };
-            let event = open_event(&format, number, index == 0, wanted).map_err(refused)?;
-            let id = perf::id(event.as_fd()).map_err(refused)?;
-            catalog
-                .add_id(index, id)
-                .map_err(|error| refused(io::Error::other(error)))?;
-            if let Some(filter) = &options.filter {
-                perf::set_filter(event.as_fd(), filter).map_err(|_| Error::Filter {
-                    event: format.name().into(),
-                    filter: filter.clone(),
-                    fields: format
-                        .fields()
-                        .iter()
-                        .map(|field| field.name.clone())
-                        .collect(),
-                })?;
-            }
-            events.push(event);
-        }
-        let ring = match Ring::new(events[0].as_fd(), wanted) {
-            Err(_) if options.buffer_bytes.is_none() => {
-                Ring::new(events[0].as_fd(), UNPRIVILEGED_BUFFER_BYTES)
-            }
-            ring => ring,
+fn open_cpu(number: u32, catalog: &mut Catalog, options: &Options) -> Result<CpuRing, Error> {
+    let wanted = options
+        .buffer_bytes
+        .unwrap_or(DEFAULT_BUFFER_BYTES)
+        .min(MAX_BUFFER_BYTES);
+    let mut events = Vec::new();
+    for index in 0..catalog.types().len() {
+        let format = catalog.types()[index]
+            .format
+            .clone()
+            .expect("each was added with its format");
+        let refused = |source| Error::Open {
+            event: format.name().into(),
+            source,
         };
-        let ring = ring.map_err(Error::Buffer)?;
-        for event in &events[1..] {
-            perf::set_output(event.as_fd(), events[0].as_fd()).map_err(Error::Buffer)?;
+        let event = open_event(&format, number, index == 0, wanted).map_err(refused)?;
+        let id = perf::id(event.as_fd()).map_err(refused)?;
+        catalog
+            .add_id(index, id)
+            .map_err(|error| refused(io::Error::other(error)))?;
+        if let Some(filter) = &options.filter {
+            perf::set_filter(event.as_fd(), filter).map_err(|_| Error::Filter {
+                event: format.name().into(),
+                filter: filter.clone(),
+                fields: format
+                    .fields()
+                    .iter()
+                    .map(|field| field.name.clone())
+                    .collect(),
+            })?;
         }
-        Ok(Self {
-            number,
-            ring,
-            events,
-            lost: 0,
-        })
+        events.push(event);
     }
+    let ring = match Ring::new(events[0].as_fd(), wanted) {
+        Err(_) if options.buffer_bytes.is_none() => {
+            Ring::new(events[0].as_fd(), UNPRIVILEGED_BUFFER_BYTES)
+        }
+        ring => ring,
+    };
+    let ring = ring.map_err(Error::Buffer)?;
+    for event in &events[1..] {
+        perf::set_output(event.as_fd(), events[0].as_fd()).map_err(Error::Buffer)?;
+    }
+    Ok(CpuRing::new(number, events, ring))
 }
 
 /// The first event of each CPU also reports births, renames and deaths.

@@ -12,10 +12,11 @@ use foldhash::HashMap;
 use super::binary::{Binary, Isa};
 use super::engine::Engine;
 use super::flow::Flow;
-use super::locate::Locator;
+use super::search;
 use super::source_lines::{SourceFiles, SourceLine};
 use super::span::Ending;
 use crate::perf::maps::{FileKind, MappedFile};
+use crate::stack::Locator;
 use crate::stack::{demangle, symbolizer};
 
 /// The cache is emptied when it holds this many instructions, which is about 60 MB.
@@ -109,7 +110,7 @@ impl Code {
             self.last_file = *self.file_indexes.entry(mapped.clone()).or_insert_with(|| {
                 self.files.push(CodeFile {
                     mapped: mapped.clone(),
-                    binary: self.locator.find(mapped),
+                    binary: search::find(&self.locator, mapped),
                     ranges: 0,
                 });
                 self.files.len() - 1

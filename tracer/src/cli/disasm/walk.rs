@@ -8,8 +8,8 @@ use anyhow::{Result, bail, ensure};
 use super::aux_trace::{Decoder, Step};
 use super::code::{Block, Code, Key, Outcome};
 use super::filter::Filter;
-use super::locate::{Locator, SearchPaths};
 use super::notes::{self, Omissions};
+use super::search::{self, SearchPaths};
 use super::span::{Ending, Origin, Span, Tally};
 use super::stacks;
 use super::summary::Summary;
@@ -85,7 +85,7 @@ impl Walk {
         }
         Ok(Self {
             code: Code::new(
-                Locator::new(options.paths)?,
+                options.paths.into_locator()?,
                 options.objdump,
                 options.with_source,
             ),
@@ -152,7 +152,7 @@ impl Walk {
             Ok(())
         })?;
         for file in everything.files() {
-            if let Ok(binary) = self.code.locator().find(file) {
+            if let Ok(binary) = search::find(self.code.locator(), file) {
                 // Two builds at one path can't both be linked. perf checks the build id of the one that is.
                 let _ = decoder.provide(file, &binary.path);
             }

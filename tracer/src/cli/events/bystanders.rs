@@ -7,6 +7,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use crate::host::task::{self, Task};
+use crate::model::tree::ancestors;
 
 #[derive(Default)]
 pub(crate) struct Bystanders {
@@ -26,10 +27,8 @@ pub(crate) fn find(with_readers: bool) -> Bystanders {
         Vec::new()
     };
     let with_pid = |pid| processes.iter().find(|process| process.pid == pid);
-    let ancestors: Vec<_> =
-        std::iter::successors(with_pid(own_pid), |child| with_pid(child.parent))
-            .take(processes.len())
-            .collect();
+    let line = |own| ancestors(own, |child: &&Task| with_pid(child.parent));
+    let ancestors: Vec<_> = with_pid(own_pid).into_iter().flat_map(line).collect();
 
     let mut readers: Vec<&Task> = Vec::new();
     let mut writers = vec![own_pid];

@@ -4,6 +4,7 @@ use std::fs;
 
 use crate::host::task::{self, Task};
 use crate::model::Selection;
+use crate::model::tree::ancestors;
 use crate::perf::record::{Record, TaskId};
 use crate::perf::tasks::Tasks;
 
@@ -47,7 +48,7 @@ pub(crate) fn tasks(selection: &Selection) -> Tasks {
 /// taken to have stayed in its parent's.
 pub(super) fn cgroup(pid: u32, tasks: &Tasks) -> Option<String> {
     const MAX_GENERATIONS: usize = 64;
-    let lineage = std::iter::successors(Some(pid), |&pid| Some(tasks.get(pid)?.ppid));
+    let lineage = ancestors(pid, |&pid| Some(tasks.get(pid)?.ppid));
     let is_alive = |pid: &u32| tasks.get(*pid).is_none_or(|task| !task.exited);
     let text = lineage
         .take(MAX_GENERATIONS)

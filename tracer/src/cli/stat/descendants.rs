@@ -1,8 +1,9 @@
 //! Follows a process's descendants through `/proc`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use crate::host::task::{Task, pids};
+use crate::model::tree::descendants;
 
 /// A process and its descendants.
 pub(super) struct Family {
@@ -23,21 +24,10 @@ impl Family {
 
     pub(super) fn refresh(&mut self) {
         let present: BTreeSet<_> = pids().collect();
-        let mut children: BTreeMap<i32, Vec<i32>> = BTreeMap::new();
-        for newcomer in present
-            .difference(&self.seen)
-            .filter_map(|&pid| Task::read(pid, pid))
-        {
-            children
-                .entry(newcomer.parent)
-                .or_default()
-                .push(newcomer.pid);
-        }
-        let mut unvisited: Vec<_> = self.members.iter().copied().collect();
-        while let Some(pid) = unvisited.pop() {
-            self.members.insert(pid);
-            unvisited.extend(children.remove(&pid).unwrap_or_default());
-        }
+        let newcomers = (present.difference(&self.seen))
+            .filter_map(|&pid| Some((Task::read(pid, pid)?.parent, pid)));
+        let found = descendants(self.members.iter().copied(), newcomers, |&pid| pid);
+        self.members.extend(found);
         self.members.retain(|pid| present.contains(pid));
         self.seen = present;
     }

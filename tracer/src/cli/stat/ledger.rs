@@ -64,9 +64,7 @@ impl Ledger {
             Ok(live) => live,
             Err(reason) => return Ok(Err(reason.clone())),
         };
-        live.end_now()?;
-        let mut interval = live.collect()?;
-        live.plan(&ENDLESS)?;
+        let mut interval = live.cut(&ENDLESS)?;
         analysis::select_ids(&mut interval, &self.selection);
         analysis::narrow(&mut interval, &self.selection);
         Ok(Ok(interval))

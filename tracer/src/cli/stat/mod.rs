@@ -6,7 +6,7 @@ mod list;
 mod metric;
 mod output;
 mod printer;
-mod run;
+mod source;
 mod subject;
 mod tally;
 mod threads;
@@ -19,13 +19,14 @@ use tokio::time::Instant;
 
 use self::ledger::{ENDLESS, Ledger};
 use self::printer::Printer;
-use self::run::Run;
+use self::source::Counting;
 use self::subject::Tasks;
 use self::tally::{Subject, Tally};
 use super::child::{Child, Launch};
 use super::flags::{Timing, Watch};
 use super::out::{Out, TableOrJson};
-use super::signals::Stop;
+use super::sampler::Sampler;
+use super::signals::{PATIENCE, Stop};
 use super::{Usage, targets};
 use crate::counter::{Counts, EventList, Unavailable};
 use crate::host::cpus::CpuList;
@@ -179,7 +180,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let mut tally = Tally::open(&events, subject, args.threads)?;
     let opened = tally.sample()?.counts;
     refuse_if_forbidden(&opened)?;
-    let printer = Printer {
+    let mut printer = Printer {
         origin: live::origin()?,
         to: args.out.open(has_command)?,
         format,
@@ -190,19 +191,25 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     tally.sample()?;
     let began = Instant::now();
     crate::text::say(banner(&opened, has_command));
-    let child = Child::start(&args.launch, args.out.claims_stdout())?;
+    let mut child = Child::start(&args.launch, args.out.claims_stdout())?;
     descriptors::allow_many();
     child.pid().into_iter().for_each(|pid| tally.adopt(pid));
 
-    Run {
-        tally,
-        ledger,
-        child,
-        stop,
-        began,
+    let mut sampler = Sampler::new(Counting::new(tally, ledger, began), stop, args.schedule());
+    for seq in 0.. {
+        let Some((sample, ledger)) = sampler.next(&mut child).await? else {
+            break;
+        };
+        // Counters only grow, so a slow reader makes the next interval longer and loses nothing.
+        let printing = tokio::task::spawn_blocking(move || {
+            printer.print(&sample, seq, ledger).map(|()| printer)
+        });
+        printer = tokio::select! {
+            printed = printing => printed??,
+            () = sampler.stop.patience(PATIENCE) => bail!("the output is not being read, so the last counts were not written"),
+        };
     }
-    .until_over(args.schedule(), printer)
-    .await
+    Ok(sampler.status())
 }
 
 /// Missing hardware is a finding, but a run that the user may not make is a failure.

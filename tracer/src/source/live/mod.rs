@@ -256,6 +256,14 @@ impl Live {
         snapshot::publish_cut(self, on_grid).map(drop)
     }
 
+    /// Ends the interval if it is not over yet, reads it, and sets the end of the next.
+    pub fn cut(&mut self, schedule: &Schedule) -> Result<Interval> {
+        self.end_now()?;
+        let interval = self.collect()?;
+        self.plan(schedule)?;
+        Ok(interval)
+    }
+
     /// Brings the end of the present interval forward to now.
     pub fn end_now(&mut self) -> Result<()> {
         let planned_ns = Some(self.window.end_ns).filter(|&ns| ns > self.window.start_ns);

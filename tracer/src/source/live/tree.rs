@@ -1,24 +1,20 @@
 //! Marks the threads of a process tree. From then on, the hooks pass the mark on at each birth.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use tracer_common::abi::mark;
 
 use super::slots::Slots;
+use crate::model::tree::descendants;
 use crate::model::{Pid, Selection, Tid};
 
 /// Marks `root` and its descendants. Returns whether any thread lacked the mark.
 pub fn mark_descendants(slots: &Slots, root: Pid) -> bool {
     let threads: Vec<_> = slots.living().collect();
-    let mut children: HashMap<u32, HashSet<u32>> = HashMap::new();
-    for (_, thread) in &threads {
-        children.entry(thread.ppid).or_default().insert(thread.pid);
-    }
-    let (mut members, mut unvisited) = (HashSet::new(), vec![root.0]);
-    while let Some(pid) = unvisited.pop() {
-        members.insert(pid);
-        unvisited.extend(children.remove(&pid).into_iter().flatten());
-    }
+    let processes = threads.iter().map(|(_, thread)| (thread.ppid, thread.pid));
+    let members: HashSet<_> = descendants([root.0], processes, |&pid| pid)
+        .into_iter()
+        .collect();
     let mut found_more = false;
     for (slot, thread) in threads {
         if members.contains(&thread.pid) && thread.mark != mark::MEMBER {

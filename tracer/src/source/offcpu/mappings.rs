@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{fs, io};
@@ -12,12 +12,12 @@ use perf_event_open_sys::bindings as abi;
 use rustix::time::ClockId;
 
 use crate::host::clock::read_ns;
+use crate::host::cpus;
 use crate::perf::attr::{Attr, Catalog, SAMPLE_TID, SAMPLE_TIME};
-use crate::perf::bytes::ByteOrder;
 use crate::perf::maps::Maps;
 use crate::perf::metadata::Metadata;
-use crate::perf::queue::Queue;
 use crate::perf::record::{Mmap, Record};
+use crate::perf::rings::{CpuRing, Rings};
 use crate::stack;
 use crate::sys::perf::perf_event_open;
 use crate::sys::ring::Ring;
@@ -27,9 +27,7 @@ const REREAD_NS: u64 = 50_000_000;
 
 pub struct Mappings {
     pub maps: Maps,
-    rings: Vec<(OwnedFd, Ring)>,
-    catalog: Catalog,
-    queue: Queue,
+    rings: Rings,
     drained_ns: u64,
     /// The processes whose mappings are all known.
     complete: HashSet<u32>,
@@ -59,9 +57,9 @@ impl Mappings {
         let open = |cpu: u32| -> Result<_> {
             let event = perf_event_open(&attr, -1, cpu as i32, None, 0)?;
             let ring = Ring::new(event.as_fd(), RING_BYTES)?;
-            Ok((event, ring))
+            Ok(CpuRing::new(cpu, vec![event], ring))
         };
-        let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
+        let cpus = cpus::online()?;
         let is_denial = |error: &anyhow::Error| {
             error
                 .downcast_ref::<io::Error>()
@@ -80,9 +78,7 @@ impl Mappings {
         })?;
         Ok(Self {
             maps: Maps::new(&Metadata::default()),
-            rings,
-            catalog,
-            queue: Queue::new(ByteOrder::NATIVE),
+            rings: Rings::new(catalog, rings),
             drained_ns: 0,
             complete: HashSet::new(),
             build_ids: HashMap::new(),
@@ -91,7 +87,7 @@ impl Mappings {
 
     /// Whether the kernel tells of each mapping. If not, `/proc` is read again and again.
     pub fn are_followed(&self) -> bool {
-        !self.rings.is_empty()
+        !self.rings.cpus.is_empty()
     }
 
     /// Applies what happened up to `time_ns`, and no later: an exec replaces every mapping.
@@ -105,15 +101,10 @@ impl Mappings {
         }
         if time_ns > self.drained_ns {
             self.drained_ns = read_ns(ClockId::Monotonic);
-            self.queue.compact();
-            let mut bytes = Vec::new();
-            for (_, ring) in &mut self.rings {
-                ring.take(&mut bytes);
-                self.queue.push_ring(&self.catalog, &bytes);
-            }
+            self.rings.drain();
         }
-        self.queue.release(time_ns);
-        while let Some(record) = self.queue.pop(&self.catalog) {
+        self.rings.release(time_ns);
+        while let Some(record) = self.rings.pop() {
             match record {
                 Record::Comm {
                     task,

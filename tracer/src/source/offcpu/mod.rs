@@ -1,9 +1,9 @@
 //! A live sleep profile: reads the hooks' samples, and joins each to the time that it stands for.
 
-mod frames;
 mod mappings;
 mod profile;
 mod tally;
+mod walker;
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,11 +13,12 @@ use tracer_common::Window;
 use tracer_common::blame::Owner;
 use tracer_common::stacks::{Absence, Return, Sample, Site, capture, kind};
 
-use self::frames::{Frame, Frames, Walker};
 use self::tally::{Sampled, Tally, ThreadKey, Waker};
+use self::walker::Walker;
 use super::live::{Live, comm_name};
 use crate::host::perf_policy;
 use crate::model::{Field, Interval, Profile, Tid};
+use crate::stack::{Frame, Frames};
 use crate::sys::shared::SharedArray;
 
 pub struct Recorder {
@@ -144,14 +145,14 @@ impl Recorder {
             .for_each(|(key, site)| self.tally.spread(key, site.rest));
 
         let are_mappings_followed = self.walker.mappings.are_followed();
-        let namer = self.walker.into_namer();
+        let namer = self.walker.namer;
         let mut profile = profile::assemble(self.tally, ledger, &namer);
         let losses = live.losses();
         profile.health.lost.stacks = losses.samples - self.retried;
         profile.health.lost.call_sites = losses.sites;
         let unavailable = &mut profile.health.unavailable;
         unavailable.clear();
-        if self.captured & capture::KERNEL != 0 && namer.kernel.is_empty() {
+        if self.captured & capture::KERNEL != 0 && namer.kernel().is_empty() {
             let reason = "kernel frames have no names without CAP_SYSLOG: use sudo";
             unavailable.insert("kernel_symbols".into(), reason.into());
         }

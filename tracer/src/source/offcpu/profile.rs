@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use super::frames::{Frames, Namer};
 use super::tally::{Entry, Sampled, Tally, ThreadKey};
 use crate::model::{Field, Interval, Name, Profile, Sleeper, Spans, Stack, Thread, no_stack};
+use crate::stack::{Frames, Namer};
 
 /// One thread's stacks in one state, by their frames and their waker's.
 type Stacks = HashMap<[Vec<Name>; 2], Stack>;

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use tracer_common::Window;
 use tracer_common::stacks::Absence;
 
-use super::frames::Frames;
 use crate::model::{Field, Name, Spans, Tid};
+use crate::stack::Frames;
 
 /// A thread's id and its start in microseconds.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

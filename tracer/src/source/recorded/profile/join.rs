@@ -10,23 +10,14 @@ use tracer_common::State;
 
 use crate::model::{Name, Pid, Tid};
 use crate::perf::Reader;
-use crate::perf::maps::{MappedFile, Maps};
+use crate::perf::maps::Maps;
 use crate::perf::record::{Record, Sample};
 use crate::perf::sched::{self, Decoder, Party, Sched, Wake};
 use crate::perf::tasks::{self, Tasks};
+use crate::stack::{Frame, Frames};
 
 /// The values from here up in a call chain say whose addresses follow.
 const FIRST_CONTEXT_MARKER: u64 = -4095_i64 as u64;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Frame {
-    pub address: u64,
-    /// The file that was mapped there, and the offset in it.
-    pub place: Option<(Rc<MappedFile>, u64)>,
-}
-
-/// Innermost frame first. Empty if the recording has no call chains.
-pub(super) type Stack = Rc<[Frame]>;
 
 /// The waits of one thread, in one state, at one stack.
 #[derive(Debug)]
@@ -37,8 +28,8 @@ pub(super) struct Waits {
     pub process_comm: Name,
     pub in_tree: bool,
     pub state: State,
-    /// `None` for waits that began before the recording.
-    pub stack: Option<Stack>,
+    /// `None` for waits that began before the recording, and empty if it has no call chains.
+    pub stack: Option<Frames>,
     pub ns: u64,
     pub count: u64,
     pub max_ns: u64,
@@ -55,7 +46,7 @@ type Key = (u32, [u8; 16], usize, Option<*const [Frame]>);
 
 /// A thread's last departure from a CPU.
 struct Departure {
-    stack: Stack,
+    stack: Frames,
     /// The wait that is going on, and since when. `None` once the thread is back, or a schedstats
     /// event has told of it.
     open: Option<(State, u64)>,
@@ -69,7 +60,7 @@ struct Join {
     has_wakeups: bool,
     tasks: Tasks,
     departures: HashMap<u32, Departure>,
-    stacks: foldhash::HashSet<Stack>,
+    stacks: foldhash::HashSet<Frames>,
     /// `sched_stat_blocked` repeats the `sched_stat_iowait` just before it.
     last_iowait: HashMap<u32, u64>,
     places: HashMap<Key, usize>,
@@ -167,24 +158,18 @@ fn comm(party: Party) -> [u8; 16] {
 
 fn stack(sample: &Sample, maps: &Maps) -> Vec<Frame> {
     let pid = sample.task.map_or(0, |task| task.pid);
-    let frame = |address| Frame {
-        address,
-        place: maps
-            .find(pid, address)
-            .map(|mapping| (mapping.file.clone(), mapping.offset_of(address))),
-    };
     sample
         .callchain
         .u64s()
         .filter(|&address| address < FIRST_CONTEXT_MARKER)
-        .map(frame)
+        .map(|address| Frame::at(maps, pid, address))
         .collect()
 }
 
 impl Join {
     fn depart(&mut self, tid: u32, frames: Vec<Frame>, state: State, now: u64) {
         let stack = self.stacks.get(&frames[..]).cloned().unwrap_or_else(|| {
-            let stack = Stack::from(frames);
+            let stack = Frames::from(frames);
             self.stacks.insert(stack.clone());
             stack
         });

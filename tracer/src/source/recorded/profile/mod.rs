@@ -4,11 +4,9 @@ mod join;
 
 use anyhow::Result;
 
-use self::join::Frame;
-use crate::model::{Field, Name, Profile, Selection, Spans, Stack, no_stack};
+use crate::model::{Field, Profile, Selection, Spans, Stack, no_stack};
 use crate::perf::Reader;
-use crate::perf::maps::FileKind;
-use crate::stack::{Modules, SymbolTable};
+use crate::stack::{Frame, Namer};
 
 pub(crate) struct Options {
     /// Only waits that are at least this long.
@@ -23,10 +21,7 @@ pub(crate) fn import(
     options: &Options,
 ) -> Result<Profile> {
     let joined = join::waits(reader, selection.tree, options.min_ns)?;
-    let mut namer = Namer {
-        modules: Modules::new(),
-        kernel: joined.is_from_this_boot.then(SymbolTable::of_kernel),
-    };
+    let mut namer = Namer::recorded(joined.is_from_this_boot);
     let mut profile = Profile {
         length_ns: joined.length_ns,
         ..Profile::default()
@@ -48,7 +43,10 @@ pub(crate) fn import(
         let frames = waits.stack.as_ref().map(|stack| {
             let wanted = stack.iter().rev().filter(is_wanted);
             wanted
-                .map(|frame| namer.name(frame, waits.pid.0))
+                .map(|frame| {
+                    let frame = namer.settle(frame.clone(), (waits.pid.0, 0));
+                    namer.name(&frame)
+                })
                 .collect::<Vec<_>>()
         });
         profile.stacks.push(Stack {
@@ -72,48 +70,4 @@ pub(crate) fn import(
         });
     }
     Ok(profile)
-}
-
-impl Frame {
-    fn is_in_kernel(&self) -> bool {
-        self.place
-            .as_ref()
-            .map_or(self.address >> 63 != 0, |(file, _)| {
-                file.kind != FileKind::User
-            })
-    }
-}
-
-struct Namer {
-    modules: Modules,
-    /// Only if the running kernel is the one that was recorded.
-    kernel: Option<SymbolTable>,
-}
-
-impl Namer {
-    /// A file on this machine names a frame only if a build id, or the boot, shows that it is the same.
-    fn name(&mut self, frame: &Frame, pid: u32) -> Name {
-        if frame.is_in_kernel()
-            && let Some(name) = self
-                .kernel
-                .as_ref()
-                .and_then(|table| table.name(frame.address.wrapping_sub(1)))
-        {
-            return name.into();
-        }
-        match &frame.place {
-            None => format!("[anonymous]+{:#x}", frame.address).into(),
-            Some((file, offset))
-                if file.kind == FileKind::User
-                    && (file.build_id.is_some() || self.kernel.is_some()) =>
-            {
-                self.modules.name(file, pid, offset.wrapping_sub(1))
-            }
-            Some((file, offset)) => format!(
-                "{}+{offset:#x}",
-                file.path().file_name().unwrap_or_default().display()
-            )
-            .into(),
-        }
-    }
 }
