@@ -1,8 +1,9 @@
 //! Checks the code and its dependencies.
 
+use std::collections::BTreeSet;
 use std::process::Stdio;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::shell::{self, Run, cargo, command};
 use crate::{api, ebpf, layers, tools};
@@ -12,9 +13,28 @@ pub fn run() -> Result<()> {
     layers::check()?;
     cargo("check --locked --workspace --all-targets").run()?;
     cargo("clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    light_library()?;
     ebpf::lint()?;
     api::check()?;
     dependencies()
+}
+
+/// `tracer::counter` and `tracer::tracepoint` build without the command, and from few crates.
+fn light_library() -> Result<()> {
+    const MAX_CRATES: usize = 40;
+    const LIBRARY: &str = "--locked --package tracer --no-default-features";
+    cargo(&format!("clippy {LIBRARY} -- -D warnings")).run()?;
+    let tree = cargo(&format!(
+        "tree {LIBRARY} --edges normal,build --prefix none"
+    ))
+    .read()?;
+    let crates: BTreeSet<_> = tree.lines().map(|line| line.split(" (").next()).collect();
+    ensure!(
+        crates.len() <= MAX_CRATES,
+        "the library takes {} crates, and may take {MAX_CRATES}",
+        crates.len()
+    );
+    Ok(())
 }
 
 fn dependencies() -> Result<()> {

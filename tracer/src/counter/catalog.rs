@@ -9,7 +9,7 @@ use crate::perf::generic;
 use crate::sys::pfm::Pfm;
 
 /// A name that this machine knows, whether or not its event opens.
-#[derive(serde::Serialize)]
+#[cfg_attr(feature = "cli", derive(serde::Serialize))]
 pub(crate) struct Known {
     pub name: String,
     /// `generic`, `sysfs` or `libpfm4`.

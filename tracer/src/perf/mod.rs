@@ -13,7 +13,9 @@ mod reader;
 pub mod record;
 pub mod rings;
 pub mod same_boot;
+#[cfg(feature = "cli")]
 pub mod sched;
+#[cfg(feature = "cli")]
 pub mod tasks;
 
 pub(crate) use reader::Reader;

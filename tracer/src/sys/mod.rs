@@ -5,6 +5,7 @@ pub(crate) mod descriptors;
 pub(crate) mod heap;
 pub(crate) mod perf;
 pub(crate) mod pfm;
+#[cfg(feature = "cli")]
 pub(crate) mod readiness;
 pub(crate) mod reading;
 pub(crate) mod ring;

@@ -1,8 +1,6 @@
-//! Makes untrusted text inert on a terminal, in a shell or in markup, and fits it to a width.
+//! Makes untrusted text inert on a terminal, in a shell or in markup.
 
 use std::borrow::Cow;
-
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// Spells out every character that doesn't simply print: controls, direction marks and the like.
 pub fn inert(text: &str) -> Cow<'_, str> {
@@ -19,24 +17,6 @@ pub fn inert(text: &str) -> Cow<'_, str> {
         }
     }
     safe.into()
-}
-
-/// Cuts the middle out of text that is wider than `width` columns. Both ends of a path matter.
-pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
-    if text.width() <= width {
-        return text.into();
-    }
-    let fitting = |chars: &mut dyn Iterator<Item = char>, mut room: usize| -> usize {
-        let fits = |c: &char| {
-            let rest = room.checked_sub(c.width().unwrap_or(0));
-            rest.inspect(|&rest| room = rest).is_some()
-        };
-        chars.take_while(fits).map(char::len_utf8).sum()
-    };
-    let room = width.saturating_sub(1);
-    let head = fitting(&mut text.chars(), room - room / 2);
-    let tail = fitting(&mut text.chars().rev(), room / 2);
-    format!("{}…{}", &text[..head], &text[text.len() - tail..]).into()
 }
 
 /// A word that a shell takes as it is.
@@ -75,11 +55,5 @@ mod tests {
             inert("a\x1b[2J\n\u{9b}\u{202e}é\""),
             r#"a\u{1b}[2J\n\u{9b}\u{202e}é""#
         );
-    }
-
-    #[test]
-    fn wide_characters_are_cut_by_their_width() {
-        assert_eq!(shorten("日本語のプロセス", 9), "日本…セス");
-        assert_eq!(shorten("short", 5), "short");
     }
 }
