@@ -56,7 +56,7 @@ impl SleepKind {
 /// The owners that have the most time.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Tally {
+pub struct TopOwners {
     pub owners: [Owner; CULPRITS],
     pub ns: [u64; CULPRITS],
     /// The time of the owners that each one pushed out. It counts when choosing who goes next, so
@@ -64,7 +64,7 @@ pub struct Tally {
     inherited_ns: [u64; CULPRITS],
 }
 
-impl Tally {
+impl TopOwners {
     #[inline(always)]
     pub fn credit(&mut self, owner: Owner, ns: u64) {
         for (known, total) in self.owners.iter().zip(&mut self.ns) {
@@ -92,8 +92,8 @@ impl Tally {
 #[repr(C)]
 pub struct Epoch {
     pub start_ns: u64,
-    pub waited_for: Tally,
-    pub woken_by: Tally,
+    pub waited_for: TopOwners,
+    pub woken_by: TopOwners,
     pub slept_on: [u64; SleepKind::COUNT],
 }
 

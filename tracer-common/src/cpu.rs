@@ -50,7 +50,7 @@ pub struct CpuLedger {
 impl CpuLedger {
     /// Books the present state up to the last cut.
     #[inline(always)]
-    pub fn catch_up(&mut self, window: Window, now: u64, writer: impl Writer<Self>) {
+    pub fn roll_over(&mut self, window: Window, now: u64, writer: impl Writer<Self>) {
         let cut_ns = window.last_cut(now);
         if self.booked_ns < cut_ns {
             snapshot::roll_over(self, writer, window, cut_ns, |ledger| ledger.book(cut_ns));

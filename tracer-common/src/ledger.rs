@@ -12,7 +12,7 @@ const SHORTEST_THROTTLE_NS: u64 = 10_000;
 /// What a transition may ask about the thread that it concerns, and where it leaves its results.
 ///
 /// The questions are asked only when needed, since most events need few of them.
-pub trait Witness: Writer<Ledger> {
+pub trait TaskContext: Writer<Ledger> {
     /// The interval being measured.
     fn window(self) -> Window;
     /// The kernel's totals for the thread, now.
@@ -65,7 +65,7 @@ const _: () = assert!(size_of::<Ledger>() == 256);
 impl Ledger {
     /// Starts a zeroed ledger for a thread that is in `state` at `now`.
     #[inline(always)]
-    pub fn open(&mut self, thread: impl Witness, now: u64, state: State) {
+    pub fn open(&mut self, thread: impl TaskContext, now: u64, state: State) {
         self.booked_ns = now;
         self.totals.usage = thread.usage();
         self.enter(thread, state, now);
@@ -73,11 +73,11 @@ impl Ledger {
 
     /// The thread was woken. The kernel also reports this of threads that are already runnable.
     #[inline(always)]
-    pub fn wake(&mut self, thread: impl Witness, now: u64) {
+    pub fn wake(&mut self, thread: impl TaskContext, now: u64) {
         if self.state == State::RUNQUEUE || (!self.state.is_asleep() && thread.is_on_cpu()) {
             return;
         }
-        let now = self.catch_up(thread, now);
+        let now = self.roll_over(thread, now);
         if !self.try_wake(thread, 0, now) {
             self.repair(thread, now);
             self.enter(thread, State::RUNQUEUE, now);
@@ -86,8 +86,8 @@ impl Ledger {
 
     /// The thread was given `cpu`.
     #[inline(always)]
-    pub fn switch_in(&mut self, thread: impl Witness, now: u64, cpu: u32) {
-        let now = self.catch_up(thread, now);
+    pub fn switch_in(&mut self, thread: impl TaskContext, now: u64, cpu: u32) {
+        let now = self.roll_over(thread, now);
         if !self.try_switch_in(thread, 0, now, cpu) {
             self.repair(thread, now);
             self.cpu = cpu;
@@ -97,8 +97,8 @@ impl Ledger {
 
     /// The thread left its CPU, for the run queue, a sleep or its death.
     #[inline(always)]
-    pub fn switch_out(&mut self, thread: impl Witness, now: u64, state: State) {
-        let now = self.catch_up(thread, now);
+    pub fn switch_out(&mut self, thread: impl TaskContext, now: u64, state: State) {
+        let now = self.roll_over(thread, now);
         if !self.try_switch_out(thread, 0, now, state) {
             self.repair_run(thread, now, 1);
             self.enter(thread, state, now);
@@ -107,8 +107,8 @@ impl Ledger {
 
     /// The thread was found running on `cpu`. This keeps up the totals of one that never switches.
     #[inline(always)]
-    pub fn sample(&mut self, thread: impl Witness, now: u64, cpu: u32) {
-        let now = self.catch_up(thread, now);
+    pub fn sample(&mut self, thread: impl TaskContext, now: u64, cpu: u32) {
+        let now = self.roll_over(thread, now);
         if !self.try_book_run(thread, 0, now, 0) {
             self.repair_run(thread, now, 0);
             self.cpu = cpu;
@@ -119,41 +119,47 @@ impl Ledger {
     /// [`Self::wake`] in the usual case, which is straight-line code: the state is the expected one,
     /// and the last cut, at `cut_ns`, is behind it. Otherwise this does nothing and returns false.
     #[inline(always)]
-    pub fn try_wake(&mut self, thread: impl Witness, cut_ns: u64, now: u64) -> bool {
-        let is_usual = self.state.is_asleep() && self.is_booked_between(cut_ns, now);
-        if is_usual {
+    pub fn try_wake(&mut self, thread: impl TaskContext, cut_ns: u64, now: u64) -> bool {
+        let is_fast_path = self.state.is_asleep() && self.is_booked_between(cut_ns, now);
+        if is_fast_path {
             self.book(self.state, now);
             self.enter(thread, State::RUNQUEUE, now);
         }
-        is_usual
+        is_fast_path
     }
 
     /// [`Self::switch_in`] in the usual case. See [`Self::try_wake`].
     #[inline(always)]
-    pub fn try_switch_in(&mut self, thread: impl Witness, cut_ns: u64, now: u64, cpu: u32) -> bool {
-        let is_usual = self.state == State::RUNQUEUE && self.is_booked_between(cut_ns, now);
-        if is_usual {
+    pub fn try_switch_in(
+        &mut self,
+        thread: impl TaskContext,
+        cut_ns: u64,
+        now: u64,
+        cpu: u32,
+    ) -> bool {
+        let is_fast_path = self.state == State::RUNQUEUE && self.is_booked_between(cut_ns, now);
+        if is_fast_path {
             self.end_wait(thread, now);
             self.cpu = cpu;
             self.enter(thread, State::RUN, now);
         }
-        is_usual
+        is_fast_path
     }
 
     /// [`Self::switch_out`] in the usual case. See [`Self::try_wake`].
     #[inline(always)]
     pub fn try_switch_out(
         &mut self,
-        thread: impl Witness,
+        thread: impl TaskContext,
         cut_ns: u64,
         now: u64,
         state: State,
     ) -> bool {
-        let is_usual = self.try_book_run(thread, cut_ns, now, 1);
-        if is_usual {
+        let is_fast_path = self.try_book_run(thread, cut_ns, now, 1);
+        if is_fast_path {
             self.enter(thread, state, now);
         }
-        is_usual
+        is_fast_path
     }
 
     /// Another thread was found on `cpu`, so this one left unseen. Returns whether that is news.
@@ -171,23 +177,23 @@ impl Ledger {
 
     /// The thread was found in `state`, and the events that led there were never delivered.
     #[inline(always)]
-    pub fn resume(&mut self, thread: impl Witness, now: u64, state: State) {
-        let now = self.catch_up(thread, now);
+    pub fn resume(&mut self, thread: impl TaskContext, now: u64, state: State) {
+        let now = self.roll_over(thread, now);
         self.repair(thread, now);
         self.enter(thread, state, now);
     }
 
     /// The waiting thread was moved to `cpu`'s queue.
     #[inline(always)]
-    pub fn requeue(&mut self, thread: impl Witness, now: u64, cpu: u32) {
-        let now = self.catch_up(thread, now);
+    pub fn requeue(&mut self, thread: impl TaskContext, now: u64, cpu: u32) {
+        let now = self.roll_over(thread, now);
         self.book(State::RUNQUEUE, now);
         self.cpu = cpu;
     }
 
     /// The throttled part of the open wait, by its queue's clock as it stands.
     #[inline(always)]
-    pub fn throttled_so_far_ns(&self, thread: impl Witness, now: u64) -> u64 {
+    pub fn throttled_so_far_ns(&self, thread: impl TaskContext, now: u64) -> u64 {
         if now.wrapping_sub(self.entered_ns) < SHORTEST_THROTTLE_NS {
             return 0;
         }
@@ -215,7 +221,7 @@ impl Ledger {
     }
 
     #[inline(always)]
-    fn enter(&mut self, thread: impl Witness, state: State, now: u64) {
+    fn enter(&mut self, thread: impl TaskContext, state: State, now: u64) {
         self.state = state;
         self.entered_ns = now;
         if state == State::RUNQUEUE {
@@ -233,7 +239,7 @@ impl Ledger {
     }
 
     #[inline(always)]
-    fn end_wait(&mut self, thread: impl Witness, now: u64) {
+    fn end_wait(&mut self, thread: impl TaskContext, now: u64) {
         self.book(State::RUNQUEUE, now);
         let wait_ns = now - self.entered_ns;
         let totals = &mut self.totals;
@@ -248,23 +254,29 @@ impl Ledger {
 
     /// Books a run, if the kernel has counted just `switches` switches since it was last booked.
     #[inline(always)]
-    fn try_book_run(&mut self, thread: impl Witness, cut_ns: u64, now: u64, switches: u32) -> bool {
+    fn try_book_run(
+        &mut self,
+        thread: impl TaskContext,
+        cut_ns: u64,
+        now: u64,
+        switches: u32,
+    ) -> bool {
         if self.state != State::RUN || !self.is_booked_between(cut_ns, now) {
             return false;
         }
         let usage = thread.usage();
-        let is_usual = usage.switches_since(&self.totals.usage) == switches;
-        if is_usual {
+        let is_fast_path = usage.switches_since(&self.totals.usage) == switches;
+        if is_fast_path {
             self.book(State::RUN, now);
             self.totals.usage = usage;
         }
-        is_usual
+        is_fast_path
     }
 
     /// Takes the ledger past the last cut, and returns the time to use for the event. Two CPUs'
     /// clocks can disagree, and a ledger never goes back.
     #[inline(never)]
-    fn catch_up(&mut self, thread: impl Witness, now: u64) -> u64 {
+    fn roll_over(&mut self, thread: impl TaskContext, now: u64) -> u64 {
         let window = thread.window();
         let cut_ns = window.last_cut(now);
         if self.booked_ns >= cut_ns {
@@ -280,7 +292,7 @@ impl Ledger {
 
     /// Books the time from the last event up to a cut. The next event has come at `now`.
     #[inline(never)]
-    fn book_to_cut(&mut self, thread: impl Witness, cut_ns: u64, now: u64) {
+    fn book_to_cut(&mut self, thread: impl TaskContext, cut_ns: u64, now: u64) {
         // A displaced thread ran before the cut. Any other may have run for all the time since.
         let since_ns = match self.state {
             State::UNKNOWN => 0,
@@ -308,7 +320,7 @@ impl Ledger {
 
     /// Books time with missed events in it, which ends in a run.
     #[inline(always)]
-    fn repair_run(&mut self, thread: impl Witness, now: u64, switches: u32) {
+    fn repair_run(&mut self, thread: impl TaskContext, now: u64, switches: u32) {
         let usage = thread.usage();
         if self.state == State::RUNQUEUE && usage.switches_since(&self.totals.usage) == switches {
             // Only the switch-in was missed, so the wait ended when the CPU time began to grow.
@@ -319,7 +331,7 @@ impl Ledger {
 
     /// Books time with missed events in it: as run what the kernel's totals prove, the rest as unknown.
     #[inline(never)]
-    fn repair(&mut self, thread: impl Witness, now: u64) {
+    fn repair(&mut self, thread: impl TaskContext, now: u64) {
         if self.state != State::UNKNOWN {
             thread.count_missed();
         }

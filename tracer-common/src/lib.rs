@@ -7,16 +7,16 @@
 pub mod abi;
 pub mod blame;
 mod cpu;
-mod cursor;
 mod ledger;
 pub mod snapshot;
 pub mod stacks;
 mod state;
 mod totals;
+mod tracker;
 
 pub use cpu::{CpuLedger, CpuState, CpuTotals};
-pub use cursor::{CpuCursor, Cursor};
-pub use ledger::{Ledger, QuotaMark, Witness};
+pub use ledger::{Ledger, QuotaMark, TaskContext};
 pub use snapshot::Window;
 pub use state::State;
 pub use totals::{BUCKETS, Totals, Usage, bucket_bound_ns, bucket_of};
+pub use tracker::{CpuDeltaTracker, DeltaTracker};

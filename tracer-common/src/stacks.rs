@@ -58,7 +58,7 @@ impl Spans {
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Site {
+pub struct CallSite {
     /// Runs ahead of the clock as the budget is spent.
     pub budget_ns: u64,
     pub over_budget: u64,
@@ -66,7 +66,7 @@ pub struct Site {
     pub rest: [Spans; 2],
 }
 
-impl Site {
+impl CallSite {
     /// How many switches this one stands for, if it is to be sampled.
     ///
     /// Past the budget the odds fall as the count grows, so samples grow only with its logarithm.
@@ -86,7 +86,7 @@ impl Site {
 /// One thread's time off the CPU: a sleep, which may be empty, and then a wait.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Absence {
+pub struct OffCpuSpan {
     /// 0 while the thread runs, or isn't watched.
     pub left_ns: u64,
     /// 0 while it sleeps.
@@ -104,8 +104,8 @@ pub mod kind {
     pub const FOUND: u64 = 2;
     /// A `Sample` of whoever is waking the thread that `id` names.
     pub const WAKER: u64 = 3;
-    /// A [`Return`](super::Return).
-    pub const RETURN: u64 = 4;
+    /// A [`SwitchIn`](super::SwitchIn).
+    pub const SWITCH_IN: u64 = 4;
 }
 
 /// A stack. With `USER_MEMORY`, a copy from the start of `sp`'s page follows, unless it is `FOUND`.
@@ -148,8 +148,8 @@ pub struct Registers {
 /// A sampled thread is back on a CPU.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Return {
+pub struct SwitchIn {
     pub kind: u64,
-    pub absence: Absence,
+    pub off_cpu: OffCpuSpan,
     pub back_ns: u64,
 }

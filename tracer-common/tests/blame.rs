@@ -32,7 +32,7 @@ proptest! {
 
     #[test]
     fn a_crowd_of_small_culprits_never_pushes_out_a_large_one(crowd in prop::collection::vec(2..1000_u32, 0..200)) {
-        let mut tally = Tally::zeroed();
+        let mut tally = TopOwners::zeroed();
         for &owner in &crowd {
             tally.credit(Owner(owner), 1);
             tally.credit(Owner(1), 1000);
@@ -44,7 +44,7 @@ proptest! {
 
 #[test]
 fn a_large_culprit_that_comes_late_gets_a_place() {
-    let mut tally = Tally::zeroed();
+    let mut tally = TopOwners::zeroed();
     (0..CULPRITS as u32).for_each(|early| tally.credit(Owner(100 + early), 50));
     for small in 1000..2000 {
         tally.credit(Owner(1), 10);

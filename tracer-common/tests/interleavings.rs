@@ -124,7 +124,7 @@ impl<T: Pod> Writer<T> for &Hook<T> {
     }
 }
 
-impl Witness for &Hook<Ledger> {
+impl TaskContext for &Hook<Ledger> {
     fn window(self) -> Window {
         WINDOW
     }
@@ -186,9 +186,10 @@ fn ledger_in(state: State) -> Ledger {
     ledger
 }
 
-/// The whole interval is in one state, and the cursor had nothing left over to hold back or to make up.
+/// The whole interval is in one state, and the tracker had nothing left over to hold back or to make up.
 fn is_whole(ledger: &Ledger, state: State) -> bool {
-    let totals = Cursor::new(WINDOW.start_ns, Usage::default()).advance(ledger, WINDOW.end_ns, 0);
+    let totals =
+        DeltaTracker::new(WINDOW.start_ns, Usage::default()).advance(ledger, WINDOW.end_ns, 0);
     ledger.state == state
         && ledger.totals.ns.iter().sum::<u64>() == ledger.booked_ns - WINDOW.start_ns
         && totals.ns[state.index()] == WINDOW.end_ns - WINDOW.start_ns
@@ -218,7 +219,7 @@ fn busy_cpu() -> CpuLedger {
 }
 
 fn is_busy_throughout(read: &CpuLedger) -> bool {
-    let totals = CpuCursor::default().advance(read, WINDOW.end_ns);
+    let totals = CpuDeltaTracker::default().advance(read, WINDOW.end_ns);
     read.totals.ns.iter().sum::<u64>() == read.booked_ns
         && totals.ns[CpuState::BUSY.index()] == WINDOW.end_ns - WINDOW.start_ns
 }
@@ -226,7 +227,7 @@ fn is_busy_throughout(read: &CpuLedger) -> bool {
 #[test]
 fn a_read_beside_a_cpus_switch_has_the_whole_of_its_busy_time() {
     let switch = |cpu: &mut CpuLedger, hook: &Hook<CpuLedger>| {
-        cpu.catch_up(WINDOW, EVENT_NS, hook);
+        cpu.roll_over(WINDOW, EVENT_NS, hook);
         cpu.enter(EVENT_NS, CpuState::IDLE, 0, 0);
     };
     assert!(explore(busy_cpu(), switch, is_busy_throughout));
@@ -236,7 +237,7 @@ fn a_read_beside_a_cpus_switch_has_the_whole_of_its_busy_time() {
 #[test]
 fn booking_before_the_copy_is_stamped_tears_a_read() {
     let switch = |cpu: &mut CpuLedger, hook: &Hook<CpuLedger>| {
-        cpu.catch_up(WINDOW, EVENT_NS, &Hook::new(None, *cpu));
+        cpu.roll_over(WINDOW, EVENT_NS, &Hook::new(None, *cpu));
         hook.with_copy(|copy| *copy = *cpu);
         hook.stamp(WINDOW.end_ns, cpu);
     };

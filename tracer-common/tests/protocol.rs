@@ -32,7 +32,7 @@ impl Writer<Ledger> for &Kernel {
     }
 }
 
-impl Witness for &Kernel {
+impl TaskContext for &Kernel {
     fn window(self) -> Window {
         self.window.get()
     }
@@ -103,7 +103,7 @@ fn steps(loss: f64, lateness: f64) -> impl Strategy<Value = Vec<Step>> {
 struct World {
     kernel: Kernel,
     ledger: Ledger,
-    cursor: Cursor,
+    tracker: DeltaTracker,
     now: u64,
     /// The truth: each state with its start, and the throttled time.
     timeline: Vec<(u64, State)>,
@@ -131,7 +131,7 @@ impl Publisher for World {
 
     fn recover(&mut self) -> Result<(), Self::Error> {
         if self.kernel.saved_at_ns.take() > self.kernel.window.get().start_ns {
-            self.cursor.keep_longest_wait(&self.kernel.saved.get());
+            self.tracker.keep_longest_wait(&self.kernel.saved.get());
         }
         Ok(())
     }
@@ -157,7 +157,7 @@ impl World {
         let mut world = Self {
             kernel,
             ledger,
-            cursor: Cursor::new(BORN_NS, Usage::default()),
+            tracker: DeltaTracker::new(BORN_NS, Usage::default()),
             now: BORN_NS,
             timeline: vec![(BORN_NS, State::RUNQUEUE)],
             throttled_ns: 0,
@@ -262,7 +262,7 @@ impl World {
             false => 0,
         };
         self.intervals
-            .push((window, self.cursor.advance(&ledger, end_ns, open_ns)));
+            .push((window, self.tracker.advance(&ledger, end_ns, open_ns)));
         // A negative time holds the reader up: before it stores the next cut, and again after.
         self.holdups = if next_in_ns < 0 { 2 } else { 0 };
         let ahead_ns = next_in_ns.unsigned_abs();

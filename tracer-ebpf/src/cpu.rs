@@ -15,7 +15,7 @@ use crate::slot::find_or_open;
 #[inline(always)]
 pub fn ledger(cpu: u32, window: Window, now: u64) -> Option<&'static mut CpuLedger> {
     let slot: &mut CpuSlot = element(&CPUS, cpu)?;
-    slot.ledger.catch_up(window, now, Copier(cpu));
+    slot.ledger.roll_over(window, now, Copier(cpu));
     Some(&mut slot.ledger)
 }
 
@@ -41,7 +41,7 @@ impl Writer<CpuLedger> for Copier {
 /// Brings a CPU's ledger past the last cut, and puts it right if it doesn't know that `task` is there.
 #[cold]
 #[inline(never)]
-pub fn catch_up(cpu: u32, task: Task, now: u64) {
+pub fn resync(cpu: u32, task: Task, now: u64) {
     let Some(control) = control() else { return };
     let Some(ledger) = ledger(cpu, control.window, now) else {
         return;

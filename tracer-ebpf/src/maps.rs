@@ -6,7 +6,7 @@ use aya_ebpf::maps::{Array, HashMap, PerfEventArray, RingBuf, Stack};
 use tracer_common::Ledger;
 use tracer_common::abi::{CgroupName, ColdSlot, Control, CounterReading, CpuSlot, MAX_COUNTERS};
 use tracer_common::blame::{CpuLog, ThreadBlame};
-use tracer_common::stacks::{Absence, Site};
+use tracer_common::stacks::{CallSite, OffCpuSpan};
 
 #[map]
 static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
@@ -72,10 +72,10 @@ pub static BLAME: Array<ThreadBlame> = Array::with_max_entries(1, BPF_F_MMAPABLE
 pub static CPU_LOGS: Array<CpuLog> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
-pub static ABSENCES: Array<Absence> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+pub static OFF_CPU_SPANS: Array<OffCpuSpan> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
-pub static SITES: HashMap<u64, Site> = HashMap::with_max_entries(1, 0);
+pub static SITES: HashMap<u64, CallSite> = HashMap::with_max_entries(1, 0);
 
 #[map]
 pub static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);

@@ -5,11 +5,11 @@ use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use tracer_common::abi::{ColdSlot, Control, Identity, NO_SLOT, mark, status};
 use tracer_common::blame::{Owner, SleepKind};
 use tracer_common::snapshot::Writer;
-use tracer_common::{Ledger, QuotaMark, State, Usage, Window, Witness};
+use tracer_common::{Ledger, QuotaMark, State, TaskContext, Usage, Window};
 
 use crate::atomic::{increment, publish, take};
 use crate::config::{config, layout};
-use crate::kernel::task::{Task, peek, visible_id};
+use crate::kernel::task::{Task, probe_read, visible_id};
 use crate::kernel::{cgroup, quota, sleep};
 use crate::maps::{BLAME, COLD_SLOTS, DOORBELL, FREE_SLOTS, LEDGERS, OWNERS, control, element};
 
@@ -107,7 +107,7 @@ impl Writer<Ledger> for Thread {
     }
 }
 
-impl Witness for Thread {
+impl TaskContext for Thread {
     #[inline(always)]
     fn window(self) -> Window {
         control().map_or(Window::default(), |control| control.window)
@@ -196,7 +196,7 @@ pub fn open(task: Task, now: u64, mark: u32) -> u32 {
     }
     let identity = &mut cold.identity;
     identity.mark = mark;
-    identity.start_ns = peek(task.address(), layout!(task_start_boottime));
+    identity.start_ns = probe_read(task.address(), layout!(task_start_boottime));
     identity.opened_ns = now;
     // SAFETY: a reference is valid to read. A plain copy would be made a byte at a time.
     identity.opened_usage = unsafe { core::ptr::read_volatile(&ledger.totals.usage) };
@@ -240,13 +240,13 @@ pub extern "C" fn identify(slot: u32, task: u64) -> u32 {
     let (Some(identity), Some(control)) = (identity(slot), control()) else {
         return 0;
     };
-    let leader = peek(task, layout!(task_group_leader));
-    let parent = peek(leader, layout!(task_real_parent));
+    let leader = probe_read(task, layout!(task_group_leader));
+    let parent = probe_read(leader, layout!(task_real_parent));
     identity.tid = visible_id(task, control);
     identity.pid = visible_id(leader, control);
-    identity.ppid = visible_id(peek(parent, layout!(task_group_leader)), control);
-    identity.is_forked = (peek::<u32>(leader, layout!(task_flags)) & PF_FORKNOEXEC).into();
-    identity.process_start_ns = peek(leader, layout!(task_start_boottime));
+    identity.ppid = visible_id(probe_read(parent, layout!(task_group_leader)), control);
+    identity.is_forked = (probe_read::<u32>(leader, layout!(task_flags)) & PF_FORKNOEXEC).into();
+    identity.process_start_ns = probe_read(leader, layout!(task_start_boottime));
     rename(identity, task + u64::from(layout!(task_comm)));
     identity.cgroup = cgroup::identify(task);
     identity.tid

@@ -13,7 +13,7 @@ pub(super) const MAX_SECTION_BYTES: u64 = 64 << 20;
 const WINDOW_BYTES: usize = 256 << 10;
 
 /// A buffered reader that can show a whole record before it is consumed.
-pub(super) struct Window<R> {
+pub(super) struct ReadBuffer<R> {
     pub source: R,
     buffer: Box<[u8]>,
     start: usize,
@@ -21,7 +21,7 @@ pub(super) struct Window<R> {
     was_cut: bool,
 }
 
-impl<R: Read> Window<R> {
+impl<R: Read> ReadBuffer<R> {
     pub fn new(source: R) -> Self {
         Self {
             source,
@@ -90,7 +90,7 @@ pub struct Input {
     /// The size on disk, unless it is a pipe.
     file_len: Option<u64>,
     compressed: bool,
-    window: Window<Box<dyn Read + Send>>,
+    window: ReadBuffer<Box<dyn Read + Send>>,
     position: u64,
 }
 
@@ -116,7 +116,7 @@ impl Input {
             file,
             file_len,
             compressed,
-            window: Window::new(source),
+            window: ReadBuffer::new(source),
             position: 0,
         })
     }
@@ -182,7 +182,7 @@ impl Input {
             .is_some_and(|gap| gap < WINDOW_BYTES as u64);
         if let (Some(len), false, false) = (self.file_len, self.compressed, is_near) {
             self.position = self.file.seek(SeekFrom::Start(offset.min(len)))?;
-            self.window = Window::new(Box::new(self.file.clone()));
+            self.window = ReadBuffer::new(Box::new(self.file.clone()));
             return Ok(());
         }
         if offset < self.position {

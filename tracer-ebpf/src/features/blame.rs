@@ -12,7 +12,7 @@ use super::{sample, stacks};
 use crate::atomic::release;
 use crate::config::layout;
 use crate::kernel::context::{argument, now, this_cpu};
-use crate::kernel::task::{Task, peek};
+use crate::kernel::task::{Task, probe_read};
 use crate::maps::{BLAME, CPU_LOGS, LEDGERS, control, element};
 use crate::slot::Thread;
 
@@ -176,7 +176,7 @@ fn waker() -> Owner {
         current.preempt_count()
     } else if layout!(rq_to_preempt_count) != ABSENT {
         let rq: u64 = current.cfs_rq().load(layout!(cfs_rq_rq));
-        peek(
+        probe_read(
             rq.wrapping_add(layout!(rq_to_preempt_count) as i32 as u64),
             0,
         )

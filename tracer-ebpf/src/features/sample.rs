@@ -8,7 +8,7 @@ use tracer_common::stacks::{PAGE_BYTES, Registers, STACK_PAGES, Sample, capture,
 use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::kernel::context::now;
-use crate::kernel::task::peek;
+use crate::kernel::task::probe_read;
 use crate::maps::{SAMPLES, control};
 use crate::slot::{Thread, identity};
 
@@ -90,7 +90,7 @@ fn describe(sample: &mut Sample, thread: Thread) -> bool {
     let Some(registers) = thread.task.user_registers() else {
         return false;
     };
-    let read = |offset| peek::<u64>(registers.address(), offset);
+    let read = |offset| probe_read::<u64>(registers.address(), offset);
     sample.registers = Registers {
         ip: read(layout!(pt_regs_ip)),
         sp: read(layout!(pt_regs_sp)),

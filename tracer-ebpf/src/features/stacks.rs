@@ -1,4 +1,4 @@
-//! `offcpu`: follows each watched thread's absences from the CPU, and samples their stacks.
+//! `offcpu`: follows each watched thread's spans off the CPU, and samples their stacks.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::cty::c_void;
@@ -6,17 +6,17 @@ use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
 use tracer_common::State;
 use tracer_common::abi::mark;
 use tracer_common::blame::Owner;
-use tracer_common::stacks::{Absence, Return, Site, Spans, capture, kind};
+use tracer_common::stacks::{CallSite, OffCpuSpan, Spans, SwitchIn, capture, kind};
 
 use super::sample::{QUIETLY, captures, emit};
 use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::kernel::context::CensusContext;
 use crate::kernel::task::Task;
-use crate::maps::{ABSENCES, SAMPLES, SITES, control, element};
+use crate::maps::{OFF_CPU_SPANS, SAMPLES, SITES, control, element};
 use crate::slot::{Thread, identity};
 
-static BLANK: Site = Site {
+static BLANK: CallSite = CallSite {
     budget_ns: 0,
     over_budget: 0,
     rest: [Spans {
@@ -35,7 +35,7 @@ fn is_watched(slot: u32) -> bool {
 }
 
 #[inline(always)]
-fn site(key: u64) -> Option<&'static mut Site> {
+fn site(key: u64) -> Option<&'static mut CallSite> {
     // SAFETY: the map is preallocated, and only the site's own thread has this key.
     SITES.get_ptr_mut(key).map(|site| unsafe { &mut *site })
 }
@@ -65,17 +65,18 @@ pub fn leave(context: *mut c_void, task: Task, slot: u32, state: State, now: u64
     if state == State::DEAD || !is_watched(slot) {
         return;
     }
-    let (Some(absence), Some(key)) = (element(&ABSENCES, slot), site_key(thread, state)) else {
+    let (Some(off_cpu), Some(key)) = (element(&OFF_CPU_SPANS, slot), site_key(thread, state))
+    else {
         return;
     };
     let woke_ns = if state == State::RUNQUEUE { now } else { 0 };
-    *absence = Absence {
+    *off_cpu = OffCpuSpan {
         left_ns: now,
         woke_ns,
         site: key,
         sample: 0,
     };
-    let blank: &Site = &BLANK;
+    let blank: &CallSite = &BLANK;
     let site = site(key).or_else(|| {
         SITES.insert(key, blank, BPF_NOEXIST.into()).ok()?;
         site(key)
@@ -88,7 +89,7 @@ pub fn leave(context: *mut c_void, task: Task, slot: u32, state: State, now: u64
     // SAFETY: the helper has no preconditions.
     let random = || unsafe { bpf_get_prandom_u32() };
     if let Some(weight) = site.and_then(|site| site.sample(now, random)) {
-        absence.sample = emit(context, thread, kind::LEFT, |sample| {
+        off_cpu.sample = emit(context, thread, kind::LEFT, |sample| {
             (sample.site, sample.weight, sample.state) = (key, weight, state.index() as u32);
         });
     }
@@ -97,31 +98,31 @@ pub fn leave(context: *mut c_void, task: Task, slot: u32, state: State, now: u64
 #[inline(always)]
 pub fn wake(task: Task, now: u64) {
     if let Some((thread, _)) = Thread::existing(task)
-        && let Some(absence) = element(&ABSENCES, thread.slot)
-        && absence.woke_ns == 0
+        && let Some(off_cpu) = element(&OFF_CPU_SPANS, thread.slot)
+        && off_cpu.woke_ns == 0
     {
-        absence.woke_ns = now;
+        off_cpu.woke_ns = now;
     }
 }
 
 /// The thread in `slot` is back on a CPU.
 #[inline(always)]
 pub fn arrive(slot: u32, now: u64) -> Option<()> {
-    let absence = element(&ABSENCES, slot).filter(|absence| absence.left_ns != 0)?;
-    if absence.woke_ns == 0 {
-        absence.woke_ns = now;
+    let off_cpu = element(&OFF_CPU_SPANS, slot).filter(|off_cpu| off_cpu.left_ns != 0)?;
+    if off_cpu.woke_ns == 0 {
+        off_cpu.woke_ns = now;
     }
-    let back = Return {
-        kind: kind::RETURN,
-        absence: *absence,
+    let back = SwitchIn {
+        kind: kind::SWITCH_IN,
+        off_cpu: *off_cpu,
         back_ns: now,
     };
-    if (absence.sample == 0 || SAMPLES.output::<Return>(&back, QUIETLY).is_err())
-        && let Some(site) = site(absence.site)
+    if (off_cpu.sample == 0 || SAMPLES.output::<SwitchIn>(&back, QUIETLY).is_err())
+        && let Some(site) = site(off_cpu.site)
     {
         let spans = [
-            absence.woke_ns.saturating_sub(absence.left_ns),
-            now.saturating_sub(absence.woke_ns),
+            off_cpu.woke_ns.saturating_sub(off_cpu.left_ns),
+            now.saturating_sub(off_cpu.woke_ns),
         ];
         for (rest, ns) in site.rest.iter_mut().zip(spans) {
             if ns > u64::from(config!(shortest_span_us)) * 1000 {
@@ -129,18 +130,18 @@ pub fn arrive(slot: u32, now: u64) -> Option<()> {
             }
         }
     }
-    absence.left_ns = 0;
+    off_cpu.left_ns = 0;
     Some(())
 }
 
 /// The current task, or an interrupt of it, is waking the thread in `slot`.
 #[inline(never)]
 pub fn note_waker(context: *mut c_void, slot: u32, waker: Owner) {
-    if let Some(absence) = element(&ABSENCES, slot)
-        && absence.left_ns != 0
-        && absence.sample != 0
+    if let Some(off_cpu) = element(&OFF_CPU_SPANS, slot)
+        && off_cpu.left_ns != 0
+        && off_cpu.sample != 0
     {
-        let (task, id) = (Task::current(), absence.sample);
+        let (task, id) = (Task::current(), off_cpu.sample);
         let is_process = waker != Owner::TIMER && waker != Owner::INTERRUPT;
         let own = Thread::existing(task).filter(|_| is_process);
         let slot = own.map_or(u32::MAX, |(thread, _)| thread.slot);
@@ -153,27 +154,27 @@ pub fn note_waker(context: *mut c_void, slot: u32, waker: Owner) {
 /// Samples each watched thread that is off its CPU, and was not sampled when it left.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
-pub fn find_absent(context: &CensusContext) -> i32 {
+pub fn find_off_cpu(context: &CensusContext) -> i32 {
     let task = context.task;
     if task.address() != 0
         && !task.is_on_cpu()
         && let Some((thread, ledger)) = Thread::existing(task)
-        && let Some(absence) = element(&ABSENCES, thread.slot)
-        && (absence.left_ns == 0 || absence.sample == 0)
+        && let Some(off_cpu) = element(&OFF_CPU_SPANS, thread.slot)
+        && (off_cpu.left_ns == 0 || off_cpu.sample == 0)
         && is_watched(thread.slot)
     {
         let state = ledger.state;
-        if absence.left_ns == 0 {
-            absence.woke_ns = if state == State::RUNQUEUE {
+        if off_cpu.left_ns == 0 {
+            off_cpu.woke_ns = if state == State::RUNQUEUE {
                 ledger.entered_ns
             } else {
                 0
             };
-            absence.site = site_key(thread, state).unwrap_or(0);
-            absence.left_ns = ledger.entered_ns.max(1);
+            off_cpu.site = site_key(thread, state).unwrap_or(0);
+            off_cpu.left_ns = ledger.entered_ns.max(1);
         }
-        let key = absence.site;
-        absence.sample = emit(core::ptr::null_mut(), thread, kind::FOUND, |sample| {
+        let key = off_cpu.site;
+        off_cpu.sample = emit(core::ptr::null_mut(), thread, kind::FOUND, |sample| {
             (sample.site, sample.weight, sample.state) = (key, 1, state.index() as u32);
         });
     }

@@ -11,7 +11,7 @@ use crate::config::{config, layout};
 use crate::cpu;
 use crate::kernel::cgroup;
 use crate::kernel::context::{argument, now};
-use crate::kernel::task::{Task, peek};
+use crate::kernel::task::{Task, probe_read};
 use crate::maps::{LEDGERS, element, enabled};
 use crate::slot::{self, Thread, identity, owned_by};
 
@@ -24,7 +24,7 @@ pub fn sched_wakeup_new(context: BtfTracePointContext) {
 #[inline(always)]
 fn birth(task: Task) -> Option<()> {
     let control = enabled()?;
-    let leads = peek::<u64>(task.address(), layout!(task_group_leader)) == task.address();
+    let leads = probe_read::<u64>(task.address(), layout!(task_group_leader)) == task.address();
     let mark = match identity(owned_by(Task::current().address())) {
         Some(creator) if creator.mark == mark::LAUNCHER && leads => mark::MEMBER,
         Some(creator) if creator.mark == mark::WATCHED && leads => mark::NONE,

@@ -11,7 +11,7 @@ use crate::cpu;
 use crate::features::{blame, counters};
 use crate::kernel::context::{CensusContext, argument, now, this_cpu};
 use crate::kernel::quota;
-use crate::kernel::task::{Task, peek, pid_level, upid};
+use crate::kernel::task::{Task, pid_level, probe_read, upid};
 use crate::maps::{control, enabled};
 use crate::slot::{Thread, find_or_open};
 
@@ -21,7 +21,7 @@ pub fn calibrate(_: RawTracePointContext) {
     if let Some(control) = control() {
         let reader = Task::current().address();
         control.pid_level = pid_level(reader);
-        control.pid_namespace = peek(upid(reader, control.pid_level), layout!(upid_ns));
+        control.pid_namespace = probe_read(upid(reader, control.pid_level), layout!(upid_ns));
         control.answer[0] = now();
     }
 }
@@ -31,7 +31,7 @@ pub fn calibrate(_: RawTracePointContext) {
 #[raw_tracepoint]
 pub fn flush(_: RawTracePointContext) {
     let (task, now, cpu) = (Task::current(), now(), this_cpu());
-    cpu::catch_up(cpu, task, now);
+    cpu::resync(cpu, task, now);
     let (mut slot, mut queue) = (NO_SLOT, 0);
     if task.kernel_tid() != 0
         && let Some((thread, ledger)) = Thread::find(task, now)
@@ -51,7 +51,7 @@ pub fn read_quota(context: RawTracePointContext) {
     let queue = argument(&context, 0);
     if let Some(control) = control() {
         let cpu = match quota::is_throttled(queue) {
-            true => peek(peek(queue, layout!(cfs_rq_rq)), layout!(rq_cpu)),
+            true => probe_read(probe_read(queue, layout!(cfs_rq_rq)), layout!(rq_cpu)),
             false => u32::MAX,
         };
         control.answer = [quota::clock_ns(queue), cpu.into()];

@@ -45,7 +45,7 @@ pub fn sched_switch(context: BtfTracePointContext) {
 
     let prev: Task = argument(&context, 1);
     if here.task != prev.address() || here.booked_ns < cut_ns {
-        cpu::catch_up(cpu, prev, now);
+        cpu::resync(cpu, prev, now);
     }
     here.totals.switches += 1;
     if config!(counters) != 0 {

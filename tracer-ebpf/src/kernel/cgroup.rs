@@ -4,7 +4,7 @@ use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use tracer_common::abi::{ABSENT, CgroupName};
 
-use super::task::peek;
+use super::task::probe_read;
 use crate::atomic::publish;
 use crate::config::layout;
 use crate::maps::CGROUP_NAMES;
@@ -25,10 +25,10 @@ pub fn identify(task: u64) -> u64 {
     if layout!(task_cgroups) == ABSENT {
         return 0;
     }
-    let set = peek(task, layout!(task_cgroups));
+    let set = probe_read(task, layout!(task_cgroups));
     let cgroup = match layout!(css_set_cpu) {
-        ABSENT => peek(set, layout!(css_set_dfl_cgrp)),
-        cpu => peek(peek(set, cpu), layout!(css_cgroup)),
+        ABSENT => probe_read(set, layout!(css_set_dfl_cgrp)),
+        cpu => probe_read(probe_read(set, cpu), layout!(css_cgroup)),
     };
     let mut ancestor = cgroup;
     for _ in 0..=MAX_DEPTH {
@@ -57,12 +57,15 @@ extern "C" fn record_name(cgroup: u64) -> u64 {
     };
     // SAFETY: this program made the entry, and the reader leaves it alone until it is ready.
     let entry = unsafe { &mut *entry };
-    let name: u64 = peek(peek(cgroup, layout!(cgroup_kn)), layout!(kernfs_node_name));
+    let name: u64 = probe_read(
+        probe_read(cgroup, layout!(cgroup_kn)),
+        layout!(kernfs_node_name),
+    );
     let size = entry.name.len() as u32;
     // SAFETY: the helper accepts any source address, and writes at most `size` bytes.
     unsafe { bpf_probe_read_kernel_str(entry.name.as_mut_ptr().cast(), size, name as *const _) };
     // The parent is given as a css, which is a cgroup's first member. The root's reads as id 0.
-    let parent = peek(cgroup, layout!(cgroup_parent));
+    let parent = probe_read(cgroup, layout!(cgroup_parent));
     entry.parent = id_of(parent);
     publish(&mut entry.ready, 1);
     parent
@@ -70,5 +73,8 @@ extern "C" fn record_name(cgroup: u64) -> u64 {
 
 #[inline(always)]
 fn id_of(cgroup: u64) -> u64 {
-    peek(peek(cgroup, layout!(cgroup_kn)), layout!(kernfs_node_id))
+    probe_read(
+        probe_read(cgroup, layout!(cgroup_kn)),
+        layout!(kernfs_node_id),
+    )
 }

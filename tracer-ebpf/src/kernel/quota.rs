@@ -3,7 +3,7 @@
 use tracer_common::QuotaMark;
 use tracer_common::abi::ABSENT;
 
-use super::task::{Task, peek};
+use super::task::{Task, probe_read};
 use crate::config::layout;
 
 #[inline(always)]
@@ -41,7 +41,7 @@ pub fn clock_since(task: Task, queue: u64) -> u64 {
 
 #[inline(always)]
 pub fn is_throttled(queue: u64) -> bool {
-    is_supported() && peek::<u32>(queue, layout!(cfs_rq_throttle_count)) != 0
+    is_supported() && probe_read::<u32>(queue, layout!(cfs_rq_throttle_count)) != 0
 }
 
 #[cold]
@@ -50,18 +50,18 @@ pub fn clock_ns(queue: u64) -> u64 {
     if !is_supported() {
         return 0;
     }
-    let total: u64 = peek(queue, layout!(cfs_rq_throttled_total));
+    let total: u64 = probe_read(queue, layout!(cfs_rq_throttled_total));
     if !is_throttled(queue) {
         return total;
     }
-    let since: u64 = peek(queue, layout!(cfs_rq_throttled_since));
+    let since: u64 = probe_read(queue, layout!(cfs_rq_throttled_since));
     if since == 0 {
         return total;
     }
-    let rq = peek(queue, layout!(cfs_rq_rq));
-    let mut now: u64 = peek(rq, layout!(rq_throttle_clock));
+    let rq = probe_read(queue, layout!(cfs_rq_rq));
+    let mut now: u64 = probe_read(rq, layout!(rq_throttle_clock));
     if layout!(rq_throttle_clock_lost) != ABSENT {
-        now -= peek::<u64>(rq, layout!(rq_throttle_clock_lost));
+        now -= probe_read::<u64>(rq, layout!(rq_throttle_clock_lost));
     }
     total + now.saturating_sub(since)
 }

@@ -41,7 +41,7 @@ impl Typed {
 
 /// Reads through a bare address, with a helper call. A fault reads as 0.
 #[inline(always)]
-pub fn peek<T: Into<u64>>(address: u64, offset: u32) -> T {
+pub fn probe_read<T: Into<u64>>(address: u64, offset: u32) -> T {
     // SAFETY: `T` is an integer.
     unsafe { probe((address + u64::from(offset)) as *const T) }
 }
@@ -94,7 +94,7 @@ impl Task {
     #[inline(always)]
     pub fn bare_address(self) -> u64 {
         let address = self.address();
-        peek((&raw const address) as u64, 0)
+        probe_read((&raw const address) as u64, 0)
     }
 
     /// The tid in the first pid namespace. It is 0 for a CPU's idle task.
@@ -201,10 +201,10 @@ impl Task {
         if layout!(cfs_rq_rq) == ABSENT {
             return 0;
         }
-        let rq = peek(self.cfs_rq().address(), layout!(cfs_rq_rq));
+        let rq = probe_read(self.cfs_rq().address(), layout!(cfs_rq_rq));
         match self.0.load(layout!(task_exec_start)) {
             0 => 0,
-            last_ran => peek::<u64>(rq, layout!(rq_clock_task)).saturating_sub(last_ran),
+            last_ran => probe_read::<u64>(rq, layout!(rq_clock_task)).saturating_sub(last_ran),
         }
     }
 
@@ -225,25 +225,25 @@ impl Task {
 /// The address of a task's `struct upid` for the pid namespace at `level`.
 #[inline(always)]
 pub fn upid(task: u64, level: u64) -> u64 {
-    let pid: u64 = peek(task, layout!(task_thread_pid));
+    let pid: u64 = probe_read(task, layout!(task_thread_pid));
     pid + u64::from(layout!(pid_numbers)) + level * u64::from(layout!(upid_size))
 }
 
 /// How deep a task's own pid namespace is.
 #[inline(always)]
 pub fn pid_level(task: u64) -> u64 {
-    let pid = peek(task, layout!(task_thread_pid));
-    peek::<u32>(pid, layout!(pid_level)).into()
+    let pid = probe_read(task, layout!(task_thread_pid));
+    probe_read::<u32>(pid, layout!(pid_level)).into()
 }
 
 /// A task's id in the reader's pid namespace, or 0 if it can't be seen from there.
 #[inline(never)]
 pub fn visible_id(task: u64, control: &Control) -> u32 {
     if control.pid_level == 0 {
-        return peek(task, layout!(task_pid));
+        return probe_read(task, layout!(task_pid));
     }
     let upid = upid(task, control.pid_level);
     let visible = pid_level(task) >= control.pid_level
-        && peek::<u64>(upid, layout!(upid_ns)) == control.pid_namespace;
-    if visible { peek(upid, 0) } else { 0 }
+        && probe_read::<u64>(upid, layout!(upid_ns)) == control.pid_namespace;
+    if visible { probe_read(upid, 0) } else { 0 }
 }

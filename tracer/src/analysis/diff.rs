@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Moment, group};
+use super::{TimelineEntry, group};
 use crate::model::{By, Field, Figures, Interval, Name, SortKey};
 
 pub struct Change {
@@ -40,7 +40,7 @@ impl Diff {
         let mut changes: Vec<_> = (sides.into_iter().map(|(key, sides)| Change { key, sides }))
             .map(|change| match key {
                 SortKey::Active => (
-                    Moment::STATES
+                    TimelineEntry::STATES
                         .map(|state| size(&change, SortKey::Field(state)))
                         .iter()
                         .sum(),

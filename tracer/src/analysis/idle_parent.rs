@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::Party;
+use super::ProcessRef;
 use crate::model::tree::ancestors;
 use crate::model::{Interval, Pid, Selection};
 
@@ -10,7 +10,7 @@ const MAX_GENERATIONS: usize = 32;
 
 #[derive(Clone, Debug, Default)]
 pub struct IdleParent {
-    pub party: Party,
+    pub party: ProcessRef,
     own_ns: u64,
     /// How long its descendants ran or were held up.
     pub descendants_ns: u64,
@@ -40,7 +40,7 @@ impl IdleParents {
             };
             let named = self.named.entry(pid).or_default();
             if pid == row.key.pid {
-                named.party = Party::of(row);
+                named.party = ProcessRef::of(row);
                 named.own_ns = named.own_ns.saturating_add(active_ns);
             } else {
                 named.descendants_ns = named.descendants_ns.saturating_add(active_ns);

@@ -13,7 +13,7 @@ pub const LIKENESS: u64 = 4;
 const KEPT_PIDS: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Party {
+pub struct ProcessRef {
     /// The name of the process, of the busiest of several, or of a group in dumps that have only groups.
     pub comm: Name,
     pub cgroup: Option<Name>,
@@ -26,7 +26,7 @@ pub struct Party {
     pub is_mixed: bool,
 }
 
-impl Party {
+impl ProcessRef {
     pub fn of(process: &Process) -> Self {
         Self {
             comm: process.comm.clone(),
@@ -124,7 +124,7 @@ pub struct Role {
 
 /// What is summed when parties are gathered.
 pub trait Part {
-    fn party(&mut self) -> &mut Party;
+    fn party(&mut self) -> &mut ProcessRef;
     fn size(&self) -> u64;
     /// Adds all but the party.
     fn add(&mut self, other: Self);
@@ -134,8 +134,8 @@ pub trait Part {
     }
 }
 
-impl Part for (Party, u64) {
-    fn party(&mut self) -> &mut Party {
+impl Part for (ProcessRef, u64) {
+    fn party(&mut self) -> &mut ProcessRef {
         &mut self.0
     }
 
@@ -189,7 +189,7 @@ pub fn gather<T: Part>(parts: impl IntoIterator<Item = T>) -> Vec<T> {
 
 /// Where a parent's batch jobs of one name often end young, the few that last are no different.
 fn join_short_lived<T: Part>(parts: &mut [T]) {
-    let kind = |party: &Party| Some((party.family.as_ref()?.pid, party.comm.clone()));
+    let kind = |party: &ProcessRef| Some((party.family.as_ref()?.pid, party.comm.clone()));
     let mut counts: HashMap<_, u64> = HashMap::default();
     for party in parts
         .iter_mut()

@@ -11,7 +11,7 @@ use super::flags::{Shape, Watch};
 use super::inputs::{Inputs, Period};
 use super::out::{Out, Tabular};
 use super::when::When;
-use crate::analysis::{Diff, Digest};
+use crate::analysis::{Diff, ReportBuilder};
 use crate::model::{By, Selection, SortKey};
 use crate::render::findings::caveats;
 use crate::render::{DEFAULT_TOP, diff};
@@ -94,13 +94,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ..args.watch.selection()
     };
     let side = |inputs: &mut Inputs, period, name| -> Result<_> {
-        let (report, account) = inputs
-            .digest(period, &selection, Digest::new(&selection))
+        let (report, stats) = inputs
+            .builder(period, &selection, ReportBuilder::new(&selection))
             .context(name)?;
-        for caveat in caveats(&report, &account) {
+        for caveat in caveats(&report, &stats) {
             crate::text::say(format_args!("tracer: {name}: {caveat}"));
         }
-        Ok((report.total, account.lacks_idle))
+        Ok((report.total, stats.lacks_idle))
     };
     let periods = args.periods();
     let mut inputs = Inputs::open(std::slice::from_ref(&args.a))?;

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::when::When;
 use super::{Usage, recording};
-use crate::analysis::{Digest, Report};
-use crate::model::{Account, By, Interval, Selection, Window};
+use crate::analysis::{Report, ReportBuilder};
+use crate::model::{By, InputStats, Interval, Selection, TimeFilter};
 use crate::perf::Reader;
 use crate::source::stored::{self, Archive, Kind, Stored};
 use crate::text::units::between;
@@ -45,15 +45,15 @@ impl Inputs {
         }
     }
 
-    /// Feeds the period's intervals to `digest`, which was made with `selection`.
-    pub fn digest(
+    /// Feeds the period's intervals to `builder`, which was made with `selection`.
+    pub fn builder(
         &mut self,
         period: &Period,
         selection: &Selection,
-        mut digest: Digest,
-    ) -> Result<(Report, Account)> {
-        let account = match self {
-            Self::Dumps(archive) => read_dumps(archive, period, selection, &mut digest)?,
+        mut builder: ReportBuilder,
+    ) -> Result<(Report, InputStats)> {
+        let stats = match self {
+            Self::Dumps(archive) => read_dumps(archive, period, selection, &mut builder)?,
             Self::Perf(_) if period.since.is_some() || period.until.is_some() => {
                 bail!(Usage(
                     "a perf.data file is one interval, so it can't be cut by time".into()
@@ -62,21 +62,21 @@ impl Inputs {
             Self::Perf(files) => {
                 recording::refuse_cgroups(selection)?;
                 for file in &mut *files {
-                    digest.add(import(file, selection)?);
+                    builder.add(import(file, selection)?);
                 }
-                Account {
+                InputStats {
                     intervals: files.len() as u64,
-                    ..Account::default()
+                    ..InputStats::default()
                 }
             }
         };
-        let report = digest.finish();
+        let report = builder.finish();
         if !report.total.has_rows() {
             crate::text::say("tracer: warning: no process in it is selected");
         } else if selection.wants_threads() && report.total.threads.is_empty() {
             crate::text::say("tracer: warning: the dumps have no threads: record with -L");
         }
-        Ok((report, account))
+        Ok((report, stats))
     }
 }
 
@@ -93,7 +93,7 @@ fn import(file: &mut Stored, selection: &Selection) -> Result<Interval> {
     interval.with_context(|| path.display().to_string())
 }
 
-fn window(archive: &mut Archive, period: &Period) -> Result<Window> {
+fn window(archive: &mut Archive, period: &Period) -> Result<TimeFilter> {
     let mut ends = period.since.iter().chain(&period.until);
     let span = match ends.any(|when| matches!(when, When::Clock(..))) {
         true => archive.span()?.context("the input has no whole dump")?,
@@ -109,24 +109,24 @@ fn window(archive: &mut Archive, period: &Period) -> Result<Window> {
             between(since, until)
         )));
     }
-    Ok(Window { since, until })
+    Ok(TimeFilter { since, until })
 }
 
 fn read_dumps(
     archive: &mut Archive,
     period: &Period,
     selection: &Selection,
-    digest: &mut Digest,
-) -> Result<Account> {
+    builder: &mut ReportBuilder,
+) -> Result<InputStats> {
     let window = window(archive, period)?;
-    let account = archive.read(window, |interval| {
+    let stats = archive.read(window, |interval| {
         if let Some(by) = interval.grouped {
             let narrows_by_other = if by == By::Comm {
                 !selection.cgroups.is_empty()
             } else {
                 selection.comm.is_some()
             };
-            let fits = digest.by().is_none_or(|wanted| wanted == by)
+            let fits = builder.by().is_none_or(|wanted| wanted == by)
                 && !selection.has_ids()
                 && !narrows_by_other;
             ensure!(
@@ -135,13 +135,13 @@ fn read_dumps(
                 by.word()
             );
         }
-        let rows = digest.row_count(&interval.origin.host);
+        let rows = builder.row_count(&interval.origin.host);
         ensure!(rows <= MAX_ROWS, "one host has over the limit of {MAX_ROWS} processes and threads: narrow the report with --since and --until");
-        digest.add(interval);
+        builder.add(interval);
         Ok(())
     })?;
-    if account.intervals > 0 {
-        return Ok(account);
+    if stats.intervals > 0 {
+        return Ok(stats);
     }
     // A pipe has been used up by now.
     match archive.span().ok().flatten() {

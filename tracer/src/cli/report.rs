@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::flags::{Shape, Watch};
 use super::inputs::{Inputs, Period};
 use super::out::{Format, Out};
-use crate::analysis::{Digest, Summary};
+use crate::analysis::{ReportBuilder, Summary};
 use crate::render::csv::Csv;
 use crate::render::findings::{Invocation, Verdict};
 use crate::render::table::{self, Span};
@@ -58,16 +58,16 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let format = args.out.format(false)?;
     let selection = args.shape.apply(args.watch.selection());
-    let mut digest = Digest::new(&selection);
+    let mut builder = ReportBuilder::new(&selection);
     if format == Form::Html {
-        digest.keep_history();
+        builder.keep_history();
     } else if args.timeline {
-        digest.keep_moments();
+        builder.keep_timeline();
     }
     let paths = [args.input, args.files].concat();
     args.out.spare(&paths)?;
     let mut inputs = Inputs::open(&paths)?;
-    let (mut report, account) = inputs.digest(&args.period, &selection, digest)?;
+    let (mut report, stats) = inputs.builder(&args.period, &selection, builder)?;
 
     // Standard input, or a pipe's name, can't be read again: the same must be piped in.
     let files = paths
@@ -81,7 +81,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         is_perf: matches!(inputs, Inputs::Perf(_)),
         is_timeline: args.timeline,
     };
-    let verdict = Verdict::new(&report, &account, &invocation);
+    let verdict = Verdict::new(&report, &stats, &invocation);
     let total = mem::take(&mut report.total);
     let selection = &report.selection;
     if matches!(format, Form::Json | Form::Csv) {
@@ -97,8 +97,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let mut to = args.out.open(false)?;
     match (format, args.timeline) {
-        (Form::Json, true) => timeline::write_json(to, &report.moments)?,
-        (Form::Csv, true) => timeline::write_csv(to, &report.moments)?,
+        (Form::Json, true) => timeline::write_json(to, &report.timeline)?,
+        (Form::Csv, true) => timeline::write_csv(to, &report.timeline)?,
         (Form::Json, false) => crate::render::report::write_report(to, total, selection, &verdict)?,
         (Form::Csv, false) => {
             let mut csv = Csv::new(to, selection.clone());
@@ -117,7 +117,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         (Form::Table, _) => {
             let screen = to.screen();
             let rows = match args.timeline {
-                true => timeline::render(&report.moments, screen),
+                true => timeline::render(&report.timeline, screen),
                 false => table::render(
                     &Summary::new(total, selection),
                     selection,

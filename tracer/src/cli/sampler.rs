@@ -88,7 +88,7 @@ impl<S: Source> Sampler<S> {
 }
 
 /// The selected rows of the live ledger.
-pub struct Rows {
+pub struct SelectedRows {
     pub live: Live,
     pub idle_parents: IdleParents,
     lineage: Lineage,
@@ -96,7 +96,7 @@ pub struct Rows {
     have_all_exited: bool,
 }
 
-impl Sampler<Rows> {
+impl Sampler<SelectedRows> {
     /// Attaches the hooks, checks the selection against the machine, and starts the first interval.
     pub fn start(options: &Options, selection: &Selection, schedule: Schedule) -> Result<Self> {
         let stop = Stop::listen()?;
@@ -104,7 +104,7 @@ impl Sampler<Rows> {
         targets::check_ids(selection, &live.living().collect())?;
         targets::check_cgroups(selection, &live.begin()?.processes)?;
         live.plan(&schedule)?;
-        let rows = Rows {
+        let rows = SelectedRows {
             live,
             idle_parents: IdleParents::default(),
             lineage: Lineage::default(),
@@ -115,7 +115,7 @@ impl Sampler<Rows> {
     }
 }
 
-impl Source for Rows {
+impl Source for SelectedRows {
     type Reading = Interval;
 
     async fn wait(&mut self, _: &Schedule) -> Result<()> {

@@ -18,7 +18,7 @@ use super::when::When;
 use crate::model::Selection;
 use crate::source::live::Options;
 use crate::source::stored::Replay;
-use crate::tui::{App, Console, Tape};
+use crate::tui::{App, Console, IntervalHistory};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("replay").multiple(true))]
@@ -78,13 +78,13 @@ async fn watch(args: &Args, selection: Selection) -> Result<()> {
     let mut sampler = Sampler::start(&options, &with_threads, args.timing.schedule())?;
     let mut no_child = Child::default();
     crate::text::say("Tracing. Press ? for help, and q to end.");
-    let mut app = App::new(Tape::live(), &selection, read_time);
+    let mut app = App::new(IntervalHistory::live(), &selection, read_time);
     let mut console = Console::open()?;
     while !app.is_done {
         console.draw(&app)?;
         tokio::select! {
             interval = sampler.next(&mut no_child) => match interval? {
-                Some(interval) => app.tape.append(interval),
+                Some(interval) => app.history.append(interval),
                 None => break,
             },
             key = console.key() => key?.map_or(Ok(()), |key| app.press(key))?,
@@ -97,11 +97,11 @@ async fn replay(args: &Args, paths: &[PathBuf], selection: Selection) -> Result<
     let Inputs::Dumps(archive) = Inputs::open(paths)? else {
         bail!("a perf.data file has no intervals to replay: use `tracer report`");
     };
-    let mut tape = Tape::stored(Replay::new(archive)?, selection.clone())?;
-    if let Some((since, span)) = args.since.as_ref().zip(tape.span()) {
-        tape.jump(since.within(span))?;
+    let mut history = IntervalHistory::stored(Replay::new(archive)?, selection.clone())?;
+    if let Some((since, span)) = args.since.as_ref().zip(history.span()) {
+        history.jump(since.within(span))?;
     }
-    let mut app = App::new(tape, &selection, read_time);
+    let mut app = App::new(history, &selection, read_time);
     let mut stop = Stop::listen()?;
     let mut ticks = tokio::time::interval(args.timing.schedule().interval);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -109,7 +109,7 @@ async fn replay(args: &Args, paths: &[PathBuf], selection: Selection) -> Result<
     while !app.is_done {
         console.draw(&app)?;
         tokio::select! {
-            _ = ticks.tick(), if !app.tape.is_paused => app.tape.step(1)?,
+            _ = ticks.tick(), if !app.history.is_paused => app.history.step(1)?,
             key = console.key() => key?.map_or(Ok(()), |key| app.press(key))?,
             () = stop.requested() => break,
         }

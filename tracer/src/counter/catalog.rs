@@ -3,7 +3,7 @@
 use super::event::EventList;
 use super::modifiers::Modifiers;
 use super::pmu::Pmus;
-use super::{Error, Inherit, Site, Start, Target, Unavailable};
+use super::{Error, EventSet, Inherit, Start, Target, Unavailable};
 use crate::host::tracefs::Tracefs;
 use crate::perf::generic;
 use crate::sys::pfm::Pfm;
@@ -80,7 +80,9 @@ pub(crate) fn survey(text: &str) -> Result<Vec<(Known, Option<Unavailable>)>, Er
         };
         surveyed.push((
             known,
-            Site::open(&list, target, Start::Later)?.failure(0).cloned(),
+            EventSet::open(&list, target, Start::Later)?
+                .failure(0)
+                .cloned(),
         ));
     }
     Ok(surveyed)

@@ -1,13 +1,13 @@
 //! Counters on the calling thread.
 
-use super::{Counts, Error, EventList, Inherit, Site, Start, Target};
+use super::{Counts, Error, EventList, EventSet, Inherit, Start, Target};
 
 /// A list of events, open on the thread that opened it. Any thread may control and read it.
 ///
 /// The counts add up over every span from [`start`](Self::start) to [`stop`](Self::stop).
 #[derive(Debug)]
 pub struct Counters {
-    site: Site,
+    event_set: EventSet,
 }
 
 impl Counters {
@@ -39,12 +39,12 @@ impl Counters {
 
     /// Starts or resumes counting.
     pub fn start(&self) -> Result<(), Error> {
-        self.site.start()
+        self.event_set.start()
     }
 
     /// Stops counting, and keeps the counts.
     pub fn stop(&self) -> Result<(), Error> {
-        self.site.stop()
+        self.event_set.stop()
     }
 
     /// Counts until the guard is dropped, whichever way its block is left.
@@ -67,12 +67,12 @@ impl Counters {
     /// and allocates nothing: clone the result to keep it.
     #[inline]
     pub fn read(&mut self) -> Result<&Counts, Error> {
-        self.site.read()
+        self.event_set.read()
     }
 
     /// Sets the counts and their times back to zero.
     pub fn reset(&mut self) -> Result<(), Error> {
-        self.site.reset()
+        self.event_set.reset()
     }
 }
 
@@ -122,8 +122,8 @@ impl Builder {
             tid: 0,
             inherit: self.inherit,
         };
-        let site = Site::open(&EventList::parse(&self.events)?, target, Start::Later)?;
-        Ok(Counters { site })
+        let event_set = EventSet::open(&EventList::parse(&self.events)?, target, Start::Later)?;
+        Ok(Counters { event_set })
     }
 }
 

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use super::{Counts, Error, EventList, Site, Start, Target};
+use super::{Counts, Error, EventList, EventSet, Start, Target};
 use crate::host::cpus::{CpuList, incarnation};
 
 pub(crate) struct CpuWatch {
@@ -20,7 +20,7 @@ pub(crate) struct CpuWatch {
 }
 
 struct OpenCpu {
-    site: Site,
+    event_set: EventSet,
     incarnation: Option<u64>,
 }
 
@@ -60,7 +60,7 @@ impl CpuWatch {
             !online.contains(cpu) || incarnation(*cpu) != open.incarnation
         };
         for (_, mut ended) in self.open.extract_if(.., is_over) {
-            self.retired.merge(ended.site.read()?);
+            self.retired.merge(ended.event_set.read()?);
         }
         let kept = self.open.len();
         for cpu in online {
@@ -78,7 +78,7 @@ impl CpuWatch {
                 cpu,
                 cgroup: self.cgroup.as_ref().map(File::as_fd),
             };
-            let site = match Site::open(&self.events, target, Start::Now) {
+            let event_set = match EventSet::open(&self.events, target, Start::Now) {
                 Err(Error::System { source, .. })
                     if source.raw_os_error() == Some(libc::ENODEV) =>
                 {
@@ -87,19 +87,25 @@ impl CpuWatch {
                 result => result?,
             };
 
-            self.open.insert(cpu, OpenCpu { site, incarnation });
+            self.open.insert(
+                cpu,
+                OpenCpu {
+                    event_set,
+                    incarnation,
+                },
+            );
         }
         Ok(self.open.len() > kept)
     }
 
-    pub(crate) fn sites(&self) -> impl Iterator<Item = (u32, &Site)> {
-        self.open.iter().map(|(&cpu, open)| (cpu, &open.site))
+    pub(crate) fn event_sets(&self) -> impl Iterator<Item = (u32, &EventSet)> {
+        self.open.iter().map(|(&cpu, open)| (cpu, &open.event_set))
     }
 
     pub(crate) fn total(&mut self) -> Result<Counts> {
         let mut total = self.retired.clone();
         for cpu in self.open.values_mut() {
-            total.merge(cpu.site.read()?);
+            total.merge(cpu.event_set.read()?);
         }
         Ok(total)
     }

@@ -35,10 +35,10 @@ mod counters;
 mod cpu_watch;
 mod error;
 pub(crate) mod event;
+mod event_set;
 mod modifiers;
 mod names;
 mod pmu;
-mod site;
 mod syntax;
 mod target;
 #[cfg(test)]
@@ -49,5 +49,5 @@ pub use counters::{Builder, Counters, Scope};
 pub(crate) use cpu_watch::CpuWatch;
 pub use error::{Error, Unavailable};
 pub(crate) use event::EventList;
-pub(crate) use site::Site;
+pub(crate) use event_set::EventSet;
 pub(crate) use target::{Inherit, Start, Target};

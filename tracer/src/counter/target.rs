@@ -38,7 +38,7 @@ pub(crate) enum Inherit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Start {
     Now,
-    /// At [`Site::start`](super::Site::start).
+    /// At [`EventSet::start`](super::Site::start).
     Later,
     /// When the thread next calls exec.
     AtExec,

@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
 use super::pmu::Pmus;
-use super::{Error, EventList, Target, Unavailable, site, syntax};
+use super::{Error, EventList, Target, Unavailable, event_set, syntax};
 use crate::host::cpus::CpuList;
 use crate::perf::generic;
 
@@ -220,7 +220,7 @@ fn a_hybrid_processor_opens_an_event_on_each_kind_of_core() {
         .collect();
     let members_on = |cpu| -> Vec<Vec<usize>> {
         let target = Target::Cpu { cpu, cgroup: None };
-        let plans = site::plan(&events)
+        let plans = event_set::plan(&events)
             .into_iter()
             .filter(|plan| target.check_reach(&plan[0].1.reach).is_ok());
         plans

@@ -17,18 +17,19 @@ const MAX_COUNTERS: usize = 256;
 const LATENCY: &str = "runqueue_latency";
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Count {
+#[schemars(rename = "Count")]
+pub struct ScaledCount {
     /// Already scaled for multiplexing.
     value: u64,
     enabled_ns: u64,
     running_ns: u64,
 }
 
-pub type Counters<'a> = BTreeMap<Text<'a>, Option<Count>>;
+pub type Counters<'a> = BTreeMap<Text<'a>, Option<ScaledCount>>;
 
 pub fn counters(counters: &model::Counters) -> Counters<'_> {
-    let stored = |count: model::Count| {
-        (!count.never_ran()).then_some(Count {
+    let stored = |count: model::ScaledCount| {
+        (!count.never_ran()).then_some(ScaledCount {
             value: count.value,
             enabled_ns: count.enabled_ns,
             running_ns: count.running_ns,
@@ -41,7 +42,7 @@ pub fn counters(counters: &model::Counters) -> Counters<'_> {
 }
 
 pub fn counters_into_model(counters: Counters) -> model::Counters {
-    let count = |count: Count| model::Count {
+    let count = |count: ScaledCount| model::ScaledCount {
         value: count.value,
         enabled_ns: count.enabled_ns,
         running_ns: count.running_ns,
@@ -55,7 +56,7 @@ pub fn counters_into_model(counters: Counters) -> model::Counters {
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Figures<'a> {
     #[serde(flatten)]
-    ledger: Ledger<'a>,
+    ledger: Fields<'a>,
     /// With `-e`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     counters: Counters<'a>,
@@ -66,7 +67,7 @@ pub struct Figures<'a> {
 impl<'a> Figures<'a> {
     pub fn new(figures: &'a model::Figures) -> Self {
         Self {
-            ledger: Ledger(Cow::Borrowed(figures)),
+            ledger: Fields(Cow::Borrowed(figures)),
             counters: counters(&figures.counters),
             blame: figures.blame.as_deref().map(Blame::new).map(Box::new),
         }
@@ -125,16 +126,16 @@ impl FiguresReader {
             self.details.add_to(field, value);
         }
         Figures {
-            ledger: Ledger(Cow::Owned(self.details)),
+            ledger: Fields(Cow::Owned(self.details)),
             ..Figures::default()
         }
     }
 }
 
 #[derive(Default)]
-struct Ledger<'a>(Cow<'a, model::Figures>);
+struct Fields<'a>(Cow<'a, model::Figures>);
 
-impl Serialize for Ledger<'_> {
+impl Serialize for Fields<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self(figures) = self;
         let mut map = serializer.serialize_map(None)?;
@@ -149,7 +150,7 @@ impl Serialize for Ledger<'_> {
     }
 }
 
-impl JsonSchema for Ledger<'_> {
+impl JsonSchema for Fields<'_> {
     fn schema_name() -> Cow<'static, str> {
         "Ledger".into()
     }

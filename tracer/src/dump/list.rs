@@ -22,21 +22,21 @@ pub trait Row<'a> {
 #[derive(Serialize, JsonSchema)]
 #[serde(transparent)]
 #[schemars(inline)]
-pub struct Rows<T>(pub Vec<T>);
+pub struct RowList<T>(pub Vec<T>);
 
-impl<T> FromIterator<T> for Rows<T> {
+impl<T> FromIterator<T> for RowList<T> {
     fn from_iter<I: IntoIterator<Item = T>>(rows: I) -> Self {
         Self(rows.into_iter().collect())
     }
 }
 
-impl<'de, 'a, T: Row<'a> + Deserialize<'de>> Deserialize<'de> for Rows<T> {
+impl<'de, 'a, T: Row<'a> + Deserialize<'de>> Deserialize<'de> for RowList<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_seq(Self(Vec::new()))
     }
 }
 
-impl<'de, 'a, T: Row<'a> + Deserialize<'de>> Visitor<'de> for Rows<T> {
+impl<'de, 'a, T: Row<'a> + Deserialize<'de>> Visitor<'de> for RowList<T> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -72,13 +72,14 @@ pub struct Input<'a> {
     /// Lines that were skipped.
     pub damaged: u64,
     /// Times that no dump covers.
-    pub gaps: Vec<Seam<'a>>,
+    pub gaps: Vec<TimeRange<'a>>,
     /// Times that two runs cover.
-    pub overlaps: Vec<Seam<'a>>,
+    pub overlaps: Vec<TimeRange<'a>>,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct Seam<'a> {
+#[schemars(rename = "Seam")]
+pub struct TimeRange<'a> {
     pub host: &'a str,
     pub from: String,
     pub to: String,

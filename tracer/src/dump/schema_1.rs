@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::figures::{Counters, counters, counters_into_model};
-use super::list::Rows;
+use super::list::RowList;
 use super::report::Conclusions;
 use super::rows::{Group, Process, Thread};
 use super::text::Text;
@@ -54,13 +54,13 @@ pub struct Dump<'a> {
     #[schemars(!default)]
     has_families: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    processes: Option<Rows<Process<'a>>>,
+    processes: Option<RowList<Process<'a>>>,
     /// In place of `processes`, with `--by comm` or `--by cgroup`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    groups: Option<Rows<Group<'a>>>,
+    groups: Option<RowList<Group<'a>>>,
     /// With `-L`, `-t` or `--by thread`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    threads: Option<Rows<Thread<'a>>>,
+    threads: Option<RowList<Thread<'a>>>,
     #[serde(default)]
     #[schemars(!default)]
     cpus: Vec<Cpu<'a>>,

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use hyper::body::Bytes;
 
-use self::totals::Totals;
+use self::totals::MetricSums;
 use crate::model::{By, Interval};
 use crate::sink::Output;
 use crate::store::Progress;
@@ -28,7 +28,7 @@ pub struct Options {
 }
 
 struct State {
-    totals: Totals,
+    totals: MetricSums,
     store: Option<Arc<Progress>>,
     /// Those that clients are still being sent, and last the newest.
     pages: Vec<Bytes>,
@@ -49,7 +49,7 @@ impl Exporter {
             TcpListener::bind(address).with_context(|| format!("can't listen on {address}"))?;
         let address = listener.local_addr()?;
         let exporter = Self(Arc::new(Mutex::new(State {
-            totals: Totals::new(options.by, options.max_groups),
+            totals: MetricSums::new(options.by, options.max_groups),
             store: options.store,
             pages: Vec::new(),
             is_page_stale: true,

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Write};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::totals::{Series, Totals};
+use super::totals::{MetricSums, Series};
 use crate::model::{By, Cpu, Field, Placement, Unit};
 use crate::store::Progress;
 use crate::text::inert;
@@ -68,7 +68,7 @@ impl Page {
     }
 }
 
-pub fn render(totals: &Totals, store: Option<&Progress>) -> String {
+pub fn render(totals: &MetricSums, store: Option<&Progress>) -> String {
     let mut page = Page::default();
     let groups: Vec<_> = (totals.groups.iter())
         .map(|(key, series)| (label(totals.by.word(), key), series))
@@ -155,7 +155,7 @@ fn latency(page: &mut Page, groups: &[(String, &Series)]) {
     }
 }
 
-fn placements(page: &mut Page, totals: &Totals) {
+fn placements(page: &mut Page, totals: &MetricSums) {
     page.gauge(
         "cgroup_info",
         "The unit, container and pod that a cgroup's path names",
@@ -168,7 +168,7 @@ fn placements(page: &mut Page, totals: &Totals) {
     }
 }
 
-fn machine(page: &mut Page, totals: &Totals) {
+fn machine(page: &mut Page, totals: &MetricSums) {
     let sum = |figure: fn(&Cpu) -> u64| {
         totals
             .rest
@@ -187,7 +187,7 @@ fn machine(page: &mut Page, totals: &Totals) {
         .only(sum(|cpu| cpu.switches));
 }
 
-fn own(page: &mut Page, totals: &Totals) {
+fn own(page: &mut Page, totals: &MetricSums) {
     let total = totals.rest.total();
     let (cost, lost) = (total.own_cost.as_ref(), total.health.lost);
     page.counter("traced_seconds", "Time that the counters cover")

@@ -53,7 +53,7 @@ impl Series {
     }
 }
 
-pub struct Totals {
+pub struct MetricSums {
     pub by: By,
     pub max_groups: usize,
     /// By label, with [`OTHER`] always among them.
@@ -64,7 +64,7 @@ pub struct Totals {
     pub rest: Accumulator,
 }
 
-impl Totals {
+impl MetricSums {
     pub fn new(by: By, max_groups: usize) -> Self {
         Self {
             by,
@@ -166,7 +166,7 @@ mod tests {
         }
     }
 
-    fn run_times(totals: &Totals) -> BTreeMap<String, u64> {
+    fn run_times(totals: &MetricSums) -> BTreeMap<String, u64> {
         let run_ns = |series: &Series| series.sums[Field::Run as usize].unwrap() as u64;
         totals
             .groups
@@ -177,7 +177,7 @@ mod tests {
 
     #[test]
     fn a_group_gives_way_only_after_a_long_rest() {
-        let mut totals = Totals::new(By::Comm, 2);
+        let mut totals = MetricSums::new(By::Comm, 2);
         totals.add(interval(1, &[("least", 1), ("gone", 5), ("busy", 9)]));
         totals.add(interval(RETIRING_NS - 1, &[("new", 2), ("busy", 1)]));
         let before = [("busy".into(), 10), ("gone".into(), 5), ("other".into(), 3)];
@@ -196,7 +196,7 @@ mod tests {
 
     #[test]
     fn sums_go_past_64_bits() {
-        let mut totals = Totals::new(By::Comm, 1);
+        let mut totals = MetricSums::new(By::Comm, 1);
         (0..3).for_each(|_| totals.add(interval(1, &[("big", u64::MAX)])));
         assert_eq!(
             totals.groups["big"].sums[Field::Run as usize],
@@ -212,7 +212,7 @@ mod tests {
             intervals in prop::collection::vec(prop::collection::vec(("[a-f]|other|\\\\n|\n", 0..9_u64), 0..8), 1..12),
             max_groups in 0..5_usize,
         ) {
-            let (mut totals, mut sum_ns) = (Totals::new(By::Comm, max_groups), 0);
+            let (mut totals, mut sum_ns) = (MetricSums::new(By::Comm, max_groups), 0);
             for rows in intervals {
                 let rows: Vec<_> = rows.iter().map(|(comm, ns)| (comm.as_str(), *ns)).collect();
                 sum_ns += rows.iter().map(|row| row.1).sum::<u64>();

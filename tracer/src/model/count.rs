@@ -4,17 +4,17 @@ use super::Name;
 use crate::sys::reading::Reading;
 
 /// Counters by event name. `None` is one that is unavailable.
-pub type Counters = Vec<(Name, Option<Count>)>;
+pub type Counters = Vec<(Name, Option<ScaledCount>)>;
 
 /// A counter's growth, already scaled for multiplexing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Count {
+pub struct ScaledCount {
     pub value: u64,
     pub enabled_ns: u64,
     pub running_ns: u64,
 }
 
-impl Count {
+impl ScaledCount {
     pub fn of(reading: Reading) -> Self {
         Self {
             value: reading.scaled().unwrap_or(0),

@@ -70,7 +70,7 @@ impl Figures {
         }
     }
 
-    /// Adds a thread's share of an interval, as the state machine's cursor gives it.
+    /// Adds a thread's share of an interval, as its `DeltaTracker` gives it.
     pub fn add_totals(&mut self, totals: &Totals) {
         for (field, value) in Field::ALL.into_iter().zip(Field::values(totals)) {
             self.add_to(field, Some(value));

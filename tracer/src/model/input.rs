@@ -6,7 +6,7 @@ use super::Name;
 
 /// A time on one host that no interval covers, or that two runs cover.
 #[derive(Clone, Debug)]
-pub struct Seam {
+pub struct TimeRange {
     pub host: Name,
     pub from: Timestamp,
     pub to: Timestamp,
@@ -14,14 +14,14 @@ pub struct Seam {
 
 /// What a reading left out, and what was wrong with the recording as a whole.
 #[derive(Clone, Debug, Default)]
-pub struct Account {
+pub struct InputStats {
     pub intervals: u64,
     pub duplicates: u64,
     pub damaged: u64,
     /// Rows whose states don't add up to their time alive.
     pub unbalanced: u64,
-    pub gaps: Vec<Seam>,
-    pub overlaps: Vec<Seam>,
+    pub gaps: Vec<TimeRange>,
+    pub overlaps: Vec<TimeRange>,
     /// The dumps have only this many rows each.
     pub top: Option<u64>,
     /// They have no rows for what only slept.

@@ -4,12 +4,12 @@ use jiff::Timestamp;
 
 /// An interval is in a window if its end is, so windows that touch share no interval.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Window {
+pub struct TimeFilter {
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
 }
 
-impl Window {
+impl TimeFilter {
     pub fn is_whole(self) -> bool {
         self == Self::default()
     }

@@ -24,7 +24,7 @@ struct Arena {
 }
 
 /// Holds records until the caller knows that no older one can come.
-pub(crate) struct Queue {
+pub(crate) struct ReorderQueue {
     order: ByteOrder,
     arena: Arena,
     /// Those before `next` have been handed out, and those before `released` may be.
@@ -41,7 +41,7 @@ pub(crate) struct Queue {
     pub late: u64,
 }
 
-impl Queue {
+impl ReorderQueue {
     pub fn new(order: ByteOrder) -> Self {
         Self {
             order,
@@ -177,7 +177,7 @@ impl Queue {
         })
     }
 
-    /// Visits the released samples, up to a record that [`Queue::pop`] has to deal with.
+    /// Visits the released samples, up to a record that [`ReorderQueue::pop`] has to deal with.
     #[inline(always)]
     pub fn pop_samples<E>(
         &mut self,

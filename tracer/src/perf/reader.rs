@@ -13,10 +13,10 @@ use super::bytes::{ByteOrder, Bytes, until_nul};
 use super::header::{self, Opened};
 use super::inflater::Inflater;
 use super::metadata::{AuxTrace, Metadata};
-use super::queue::Queue;
+use super::queue::ReorderQueue;
 use super::record::{Header, Record};
 use super::same_boot;
-use crate::input::{Input, MAX_SECTION_BYTES, Window};
+use crate::input::{Input, MAX_SECTION_BYTES, ReadBuffer};
 
 // The records that perf adds to the kernel's.
 const ATTR: u32 = 64;
@@ -51,7 +51,7 @@ pub(crate) type Progress = Box<dyn FnMut(u64, u64) + Send>;
 pub(crate) struct Reader {
     input: Input,
     data_end: Option<u64>,
-    inflated: Option<Window<Inflater>>,
+    inflated: Option<ReadBuffer<Inflater>>,
     contents: Contents,
     max_round_bytes: usize,
     /// The newest time when the last round ended. No record after this round can be older.
@@ -64,7 +64,7 @@ pub(crate) struct Reader {
 struct Contents {
     order: ByteOrder,
     metadata: Metadata,
-    queue: Queue,
+    queue: ReorderQueue,
     round_bytes: usize,
     /// The pieces of a record that simpleperf had to split.
     split: Vec<u8>,
@@ -102,7 +102,7 @@ impl Reader {
             is_simpleperf,
             warnings,
         } = header::open(input)?;
-        let queue = Queue::new(order);
+        let queue = ReorderQueue::new(order);
         let mut reader = Self {
             input,
             data_end,
@@ -331,7 +331,7 @@ impl Reader {
                 }
                 let inflated = match &mut self.inflated {
                     Some(inflated) => inflated,
-                    none => none.insert(Window::new(Inflater::new()?)),
+                    none => none.insert(ReadBuffer::new(Inflater::new()?)),
                 };
                 inflated.source.feed(body.rest);
             }

@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::attr::Catalog;
 use super::bytes::ByteOrder;
-use super::queue::Queue;
+use super::queue::ReorderQueue;
 use super::record::Record;
 use crate::sys::ring::Ring;
 
@@ -35,7 +35,7 @@ impl CpuRing {
 pub struct Rings {
     pub catalog: Catalog,
     pub cpus: Vec<CpuRing>,
-    queue: Queue,
+    queue: ReorderQueue,
     scratch: Vec<u8>,
 }
 
@@ -44,7 +44,7 @@ impl Rings {
         Self {
             catalog,
             cpus,
-            queue: Queue::new(ByteOrder::NATIVE),
+            queue: ReorderQueue::new(ByteOrder::NATIVE),
             scratch: Vec::new(),
         }
     }

@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use super::attr::{Catalog, NO_FORMATS};
 use super::format::Format;
-use super::queue::Queue;
+use super::queue::ReorderQueue;
 use super::record::{Record, TaskId};
 use crate::host::tracefs::Tracefs;
 
 /// Fills in what it can, and returns a warning that says how it went.
-pub(super) fn borrow_formats(catalog: &mut Catalog, first_records: &Queue) -> &'static str {
+pub(super) fn borrow_formats(catalog: &mut Catalog, first_records: &ReorderQueue) -> &'static str {
     if first_records
         .held(catalog)
         .any(|record| maps_running_kernel(&record))

@@ -20,14 +20,14 @@ const FORK: &str = "sched:sched_process_fork";
 
 /// A thread that an event names.
 #[derive(Clone, Copy)]
-pub(crate) struct Party<'a> {
+pub(crate) struct SchedTask<'a> {
     /// In the first pid namespace, whichever one the recorder was in.
     pub tid: u32,
     fields: &'a PartyFields,
     raw: &'a [u8],
 }
 
-impl<'a> Party<'a> {
+impl<'a> SchedTask<'a> {
     /// Its name, and any padding after the NUL.
     #[inline(always)]
     pub fn padded_comm(&self) -> &'a [u8] {
@@ -52,30 +52,30 @@ pub(crate) enum Wake {
 #[derive(Clone, Copy)]
 pub(crate) enum Sched<'a> {
     Switch {
-        prev: Party<'a>,
+        prev: SchedTask<'a>,
         state: TaskState<'a>,
-        next: Party<'a>,
+        next: SchedTask<'a>,
     },
     Wake {
-        task: Party<'a>,
+        task: SchedTask<'a>,
         stage: Wake,
         target_cpu: Option<u64>,
     },
     Runtime {
-        task: Party<'a>,
+        task: SchedTask<'a>,
         ns: u64,
     },
     /// One of the schedstats events: the thread has just spent `ns` in `state`.
     Delay {
-        task: Party<'a>,
+        task: SchedTask<'a>,
         state: State,
         ns: u64,
     },
     Migrate {
-        task: Party<'a>,
+        task: SchedTask<'a>,
     },
     Fork {
-        child: Party<'a>,
+        child: SchedTask<'a>,
     },
 }
 
@@ -96,8 +96,8 @@ impl PartyFields {
     }
 
     #[inline(always)]
-    fn read<'a>(&'a self, raw: &'a [u8]) -> Option<Party<'a>> {
-        Some(Party {
+    fn read<'a>(&'a self, raw: &'a [u8]) -> Option<SchedTask<'a>> {
+        Some(SchedTask {
             tid: self.tid.uint(raw)? as u32,
             fields: self,
             raw,

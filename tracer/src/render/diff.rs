@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::csv;
 use super::figures::{figure, heading};
-use crate::analysis::{Change, Diff, Moment};
+use crate::analysis::{Change, Diff, TimelineEntry};
 use crate::model::{Field, SortKey};
 use crate::text::grid::{self, Column, Screen, Style};
 use crate::text::units::duration;
@@ -24,7 +24,7 @@ pub fn render(diff: &Diff, sort: SortKey, screen: Screen) -> String {
         100,
         diff.changes.iter().map(name),
     )];
-    let mut keys = Moment::STATES.map(SortKey::Field).to_vec();
+    let mut keys = TimelineEntry::STATES.map(SortKey::Field).to_vec();
     keys.extend([
         SortKey::Field(Field::Throttled),
         SortKey::P99Wait,

@@ -1,13 +1,13 @@
 //! How a sentence names a party. The names are not yet inert.
 
-use crate::analysis::Party;
+use crate::analysis::ProcessRef;
 use crate::model::Tie;
 
 /// Up to this many processes that last are named by their pids.
 const LISTED_PIDS: u64 = 4;
 
 /// Such as `redis (812)`, `yes ×2 (14, 15)` or `gzip ×33 (started by backup.sh 7)`.
-pub fn named(party: &Party) -> String {
+pub fn named(party: &ProcessRef) -> String {
     let comm = &party.comm;
     if party.is_cgroup() {
         return format!("cgroup {comm}");
@@ -35,14 +35,14 @@ pub fn named(party: &Party) -> String {
 }
 
 /// A shorter name, for a party that the same paragraph has named in full.
-pub fn named_again(party: &Party) -> String {
+pub fn named_again(party: &ProcessRef) -> String {
     match party.pid() {
         Some(_) => named(party),
         None => counted(party),
     }
 }
 
-fn counted(party: &Party) -> String {
+fn counted(party: &ProcessRef) -> String {
     let comm = &party.comm;
     match party.count {
         _ if party.is_mixed => format!("{comm} and other programs"),

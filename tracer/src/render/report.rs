@@ -8,8 +8,8 @@ use super::findings::{RenderedFinding, Verdict};
 use crate::analysis::findings::Evidence;
 use crate::analysis::findings::contention::Behind;
 use crate::analysis::findings::suspect::Suspect;
-use crate::analysis::{self, Party};
-use crate::dump::report::{Conclusions, Culprit, Finding, Input, Processes, Seam};
+use crate::analysis::{self, ProcessRef};
+use crate::dump::report::{Conclusions, Culprit, Finding, Input, Processes, TimeRange};
 use crate::dump::{Dump, Family, Quota};
 use crate::model::{Interval, Selection};
 use crate::text::json;
@@ -47,7 +47,7 @@ impl<'a> Finding<'a> {
 }
 
 impl<'a> Processes<'a> {
-    fn new(party: &'a Party) -> Self {
+    fn new(party: &'a ProcessRef) -> Self {
         Self {
             pid: party.pid().map(|pid| pid.0),
             comm: &party.comm,
@@ -107,8 +107,8 @@ fn culprits<'a>(evidence: &'a Evidence) -> (Vec<Culprit<'a>>, bool) {
     }
 }
 
-fn seams(seams: &[crate::model::Seam]) -> Vec<Seam<'_>> {
-    let stored = seams.iter().map(|seam| Seam {
+fn seams(seams: &[crate::model::TimeRange]) -> Vec<TimeRange<'_>> {
+    let stored = seams.iter().map(|seam| TimeRange {
         host: &seam.host,
         from: format!("{:.3}", seam.from),
         to: format!("{:.3}", seam.to),
@@ -124,7 +124,7 @@ pub fn write_report(
 ) -> Result<()> {
     let groups = analysis::arrange(&mut total, selection);
     let mut dump = Dump::new(&total, groups.as_deref(), selection);
-    let account = verdict.account;
+    let stats = verdict.stats;
     dump.conclusions = Some(Conclusions {
         findings: (1..)
             .zip(&verdict.incidents)
@@ -133,11 +133,11 @@ pub fn write_report(
             })
             .collect(),
         input: Input {
-            intervals: account.intervals,
-            duplicates: account.duplicates,
-            damaged: account.damaged,
-            gaps: seams(&account.gaps),
-            overlaps: seams(&account.overlaps),
+            intervals: stats.intervals,
+            duplicates: stats.duplicates,
+            damaged: stats.damaged,
+            gaps: seams(&stats.gaps),
+            overlaps: seams(&stats.overlaps),
         },
     });
     let mut to = BufWriter::new(to);

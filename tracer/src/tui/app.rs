@@ -4,7 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::Tape;
+use super::IntervalHistory;
 use super::rows::{self, Key, Row};
 use crate::analysis;
 use crate::model::{By, Selection, SortKey};
@@ -24,7 +24,7 @@ pub enum Mode {
 }
 
 pub struct App {
-    pub tape: Tape,
+    pub history: IntervalHistory,
     pub is_done: bool,
     pub(super) mode: Mode,
     pub(super) by: By,
@@ -53,15 +53,15 @@ fn after<T: Copy + PartialEq>(cycle: &[T], present: T, steps: usize) -> T {
 }
 
 impl App {
-    pub fn new(tape: Tape, selection: &Selection, read_time: ReadTime) -> Self {
-        let grouped = tape.present().and_then(|interval| interval.grouped);
+    pub fn new(history: IntervalHistory, selection: &Selection, read_time: ReadTime) -> Self {
+        let grouped = history.present().and_then(|interval| interval.grouped);
         Self {
             by: grouped.or(selection.by).unwrap_or(if selection.threads {
                 By::Thread
             } else {
                 By::Process
             }),
-            tape,
+            history,
             is_done: false,
             mode: Mode::Rows,
             sort: selection.sort.unwrap_or_default(),
@@ -76,7 +76,7 @@ impl App {
 
     /// The rows in order, and the cursor's place among them.
     pub(super) fn rows(&self) -> (Vec<Row>, usize) {
-        let mut rows = match (self.tape.present(), self.path.last()) {
+        let mut rows = match (self.history.present(), self.path.last()) {
             (None, _) => Vec::new(),
             (Some(interval), Some(whole)) => rows::parts(interval, whole),
             (Some(interval), None) => rows::all(interval, self.by),
@@ -115,13 +115,13 @@ impl App {
     }
 
     fn jump(&mut self, text: &str) -> Result<()> {
-        let Some((first, last)) = self.tape.span() else {
+        let Some((first, last)) = self.history.span() else {
             return Ok(());
         };
         match (self.read_time)(text, (first, last)) {
             Ok(time) => {
                 self.paused().jump(time)?;
-                let start = self.tape.present().and_then(|interval| interval.start());
+                let start = self.history.present().and_then(|interval| interval.start());
                 let is_outside = time > last || start.is_some_and(|start| time < start);
                 self.complaint =
                     is_outside.then(|| "No interval has that time. This is the nearest.".into());
@@ -131,9 +131,9 @@ impl App {
         Ok(())
     }
 
-    fn paused(&mut self) -> &mut Tape {
-        self.tape.is_paused = true;
-        &mut self.tape
+    fn paused(&mut self) -> &mut IntervalHistory {
+        self.history.is_paused = true;
+        &mut self.history
     }
 
     fn command(&mut self, code: KeyCode) -> Result<()> {
@@ -147,7 +147,7 @@ impl App {
             Char('t') => self.mode = Mode::Jump(String::new()),
             Char('s') => self.sort = after(&sorts(), self.sort, 1),
             Char('S') => self.sort = after(&sorts(), self.sort, sorts().len() - 1),
-            Char('g') => match self.tape.present().and_then(|interval| interval.grouped) {
+            Char('g') => match self.history.present().and_then(|interval| interval.grouped) {
                 Some(by) => {
                     self.by = by;
                     self.complaint = Some(format!(
@@ -157,7 +157,7 @@ impl App {
                 }
                 None => (self.by, self.path) = (after(&GROUPINGS, self.by, 1), Vec::new()),
             },
-            Char(' ' | 'p') => self.tape.toggle_pause()?,
+            Char(' ' | 'p') => self.history.toggle_pause()?,
             Left => self.paused().step(-1)?,
             Right => self.paused().step(1)?,
             Home => self.paused().go(0)?,

@@ -10,8 +10,8 @@ use ratatui::widgets::{Paragraph, Wrap};
 
 use super::app::{App, Mode};
 use super::detail;
+use super::history::HISTORY;
 use super::rows::{self, Key, Row};
-use super::tape::HISTORY;
 use crate::model::{By, Field, Figures, SortKey};
 use crate::render::figures::figure;
 use crate::render::losses;
@@ -57,7 +57,7 @@ pub fn draw(frame: &mut Frame, app: &App) {
     let detail = app
         .path
         .last()
-        .zip(app.tape.present())
+        .zip(app.history.present())
         .map_or(Vec::new(), |(key, interval)| detail::lines(interval, key));
     let header = header(app);
     let heights = [
@@ -80,19 +80,19 @@ pub fn draw(frame: &mut Frame, app: &App) {
 }
 
 fn header(app: &App) -> Vec<Line<'static>> {
-    let tape = &app.tape;
-    let state = match (tape.is_live(), tape.is_paused) {
+    let history = &app.history;
+    let state = match (history.is_live(), history.is_paused) {
         (true, false) => "live".into(),
         (true, true) => "paused".into(),
         (false, is_paused) => format!(
             "{} {}/{}",
             if is_paused { "paused" } else { "playing" },
-            tape.number + 1,
-            tape.len()
+            history.number + 1,
+            history.len()
         ),
     };
     let mut status = Line::from(format!(" {state} ").reversed());
-    match tape.present() {
+    match history.present() {
         None => status.push_span(" waiting for the first interval"),
         Some(interval) => {
             let time = interval
@@ -114,7 +114,7 @@ fn header(app: &App) -> Vec<Line<'static>> {
         legend.extend([glyph.fg(color), format!("{} ", state.word()).into()]);
     }
     legend.push_span(format!("· by {} · sort {}", app.by.word(), app.sort.word()).bold());
-    let losses = tape.present().map_or(Vec::new(), |interval| {
+    let losses = history.present().map_or(Vec::new(), |interval| {
         losses::phrases(interval, interval.figures())
     });
     let losses = (!losses.is_empty()).then(|| losses.join(" · ").yellow().into());
@@ -137,14 +137,14 @@ fn footer(app: &App) -> Line<'static> {
 
 fn table(app: &App, area: Rect) -> Vec<Line<'static>> {
     let (rows, cursor) = app.rows();
-    let (Some(interval), Some(first)) = (app.tape.present(), rows.first()) else {
+    let (Some(interval), Some(first)) = (app.history.present(), rows.first()) else {
         let lacks_threads = app
-            .tape
+            .history
             .present()
             .is_some_and(|interval| interval.threads.is_empty());
         return match app.by {
             _ if !app.path.is_empty() => Vec::new(),
-            By::Thread if lacks_threads && !app.tape.is_live() => {
+            By::Thread if lacks_threads && !app.history.is_live() => {
                 vec!["There are no threads: record with -L, or press g.".into()]
             }
             _ => vec!["No rows.".dim().into()],
@@ -226,7 +226,7 @@ fn histories(app: &App, rows: &[Row], by: By, width: usize) -> HashMap<Key, Vec<
         .iter()
         .map(|key| (key.clone(), vec![0.0; width]))
         .collect();
-    let recent: Vec<_> = app.tape.recent().collect();
+    let recent: Vec<_> = app.history.recent().collect();
     for (at, interval) in (0..width).rev().zip(recent.into_iter().rev()) {
         for (key, ns) in rows::activity(interval, &keys, by) {
             histories

@@ -3,8 +3,8 @@
 mod app;
 mod detail;
 mod draw;
+mod history;
 mod rows;
-mod tape;
 
 use std::{io, thread};
 
@@ -14,7 +14,7 @@ use ratatui::crossterm::event::{self, Event, KeyEvent};
 use tokio::sync::mpsc::{self, Receiver};
 
 pub use self::app::App;
-pub use self::tape::Tape;
+pub use self::history::IntervalHistory;
 
 /// The terminal, which is put back as it was when this is dropped. After a panic, ratatui's hook does that first.
 pub struct Console {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use crate::analysis::{self, Party, Ranked};
+use crate::analysis::{self, ProcessRef, Ranked};
 use crate::model::{
     By, Figures, Interval, Kin, Name, Process, ProcessKey, Quota, Thread, ThreadState, Tid,
 };
@@ -57,7 +57,7 @@ pub struct Row {
     pub name: Name,
     pub cgroup: Option<Name>,
     /// The processes that the row stands for. A thread or a group has none.
-    pub party: Party,
+    pub party: ProcessRef,
     pub quota: Option<Arc<Quota>>,
     pub state: Option<ThreadState>,
     pub figures: Figures,
@@ -90,7 +90,7 @@ fn process(process: &Process) -> Row {
         id: process.key.pid.0,
         name: process.comm.clone(),
         cgroup: process.cgroup.clone(),
-        party: Party::of(process),
+        party: ProcessRef::of(process),
         quota: process.quota.clone(),
         state: None,
         figures: process.figures.clone(),
@@ -106,7 +106,7 @@ fn families(interval: &Interval) -> Vec<Row> {
     let row = |(kin, members): (Kin, Vec<&Process>)| {
         let mut row = process(members[0]);
         for member in &members[1..] {
-            row.party.include(&Party::of(member));
+            row.party.include(&ProcessRef::of(member));
             row.figures.add(&member.figures);
             row.quota = row.quota.or(member.quota.clone());
         }
@@ -139,7 +139,7 @@ fn thread(thread: &Thread) -> Row {
         id: thread.tid.0,
         name: thread.comm.clone(),
         cgroup: None,
-        party: Party::default(),
+        party: ProcessRef::default(),
         quota: None,
         state: Some(thread.state),
         figures: thread.figures.clone(),
@@ -158,7 +158,7 @@ pub fn all(interval: &Interval, by: By) -> Vec<Row> {
         id: group.process_count as u32,
         name: group.key,
         cgroup: None,
-        party: Party::default(),
+        party: ProcessRef::default(),
         quota: group.quota,
         state: None,
         figures: group.figures,

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::spell::{Spell, spells};
 use super::stretch::{Id, Stretch};
 use super::{Evidence, Finding, MS, Roles};
-use crate::analysis::{Part, Party, gather};
+use crate::analysis::{Part, ProcessRef, gather};
 
 #[derive(Clone, Debug)]
 pub struct Burst {
@@ -13,7 +13,7 @@ pub struct Burst {
     pub active_ns: u64,
     pub usual_ns: u64,
     /// The processes whose run time grew most, and by how much.
-    pub leaders: Party,
+    pub leaders: ProcessRef,
     pub added_run_ns: u64,
     /// Whether it is worth telling even if it held nobody up: it filled a quiet machine.
     pub(super) stands_alone: bool,
@@ -29,14 +29,14 @@ struct Usual<'a> {
 
 /// Processes that ran more than usual.
 struct Rise {
-    party: Party,
+    party: ProcessRef,
     ids: Vec<Id>,
     added_run_ns: u64,
     active_ns: u64,
 }
 
 impl Part for Rise {
-    fn party(&mut self) -> &mut Party {
+    fn party(&mut self) -> &mut ProcessRef {
         &mut self.party
     }
 
@@ -167,7 +167,7 @@ fn finding(spell: &Spell, usual: &Usual) -> Option<Finding> {
         .family
         .as_ref()
         .filter(|_| burst.leaders.pid().is_none());
-    let subject = family.map_or(burst.leaders.clone(), Party::head_of);
+    let subject = family.map_or(burst.leaders.clone(), ProcessRef::head_of);
     let roles = Roles {
         culprits: leaders.ids,
         harm: burst.added_run_ns.min(now.length_ns) as f64 / 20.0,

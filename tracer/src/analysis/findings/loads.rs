@@ -10,7 +10,7 @@ use super::runaways::Runaways;
 use super::stretch::{Id, Load, Times};
 use super::stuck::Stuck;
 use super::{MS, storm};
-use crate::analysis::Party;
+use crate::analysis::ProcessRef;
 use crate::model::{Field, Figures, Group, Interval, Pid, Process};
 
 /// A stretch keeps only this many parties, the most active.
@@ -74,7 +74,7 @@ fn processes<'a>(
             is_runaway: runaways.contains(&row.key),
             is_selected,
         };
-        let party = Party::of(row);
+        let party = ProcessRef::of(row);
         let load = Load {
             times,
             holders: None,
@@ -104,7 +104,7 @@ fn groups<'a>(interval: &'a Interval, unselected: &'a [Group]) -> impl Iterator<
     let rows = selected.chain(unselected.iter().map(|row| (row, false)));
     let active = rows.filter(|(row, _)| is_active(&row.figures, interval));
     active.map(|(row, is_selected)| {
-        let party = Party::of_group(row, interval.grouped);
+        let party = ProcessRef::of_group(row, interval.grouped);
         let id = Id {
             kin: party.kin(),
             is_runaway: false,
@@ -146,7 +146,7 @@ fn sum(active: &[Active], interval: &Interval) -> HashMap<Id, Load> {
         if let Some(blame) = figures.blame.as_ref().filter(|_| id.is_selected) {
             sum.holders.get_or_insert_default();
             for (cause, ns) in blame.waited_for.ranked() {
-                let Some(party) = Party::of_cause(cause) else {
+                let Some(party) = ProcessRef::of_cause(cause) else {
                     continue;
                 };
                 let rowless = || Id {

@@ -33,7 +33,7 @@ pub use self::stretch::Times;
 use self::stretch::{Id, Stretch};
 pub use self::victims::Victim;
 pub use self::watcher::Watcher;
-use super::Party;
+use super::ProcessRef;
 use crate::model::Name;
 
 const MS: u64 = 1_000_000;
@@ -80,7 +80,7 @@ impl Evidence {
 pub struct Finding {
     pub host: Name,
     /// The victim. In a storm it is the parent, and in a burst the leader.
-    pub subject: Party,
+    pub subject: ProcessRef,
     /// Missing if the recording has no wall clock.
     pub span: Option<(Timestamp, Timestamp)>,
     /// The length of the intervals that showed it.
@@ -114,7 +114,7 @@ impl Finding {
         self.places.start() == self.places.end()
     }
 
-    fn new(subject: Party, spell: &Spell, evidence: Evidence, roles: Roles) -> Self {
+    fn new(subject: ProcessRef, spell: &Spell, evidence: Evidence, roles: Roles) -> Self {
         let load = |id| spell.sum.loads.get(id);
         let have_left = |ids: &[Id]| {
             !ids.is_empty()
@@ -157,7 +157,7 @@ pub fn share(lost_ns: u64, run_ns: u64) -> f64 {
 pub struct Diagnosis {
     pub incidents: Vec<Incident>,
     /// Who ran most, and for how long.
-    pub busiest: Option<(Party, u64)>,
+    pub busiest: Option<(ProcessRef, u64)>,
     /// The worst victim of each interval in the order of time, if the watcher kept them all.
     pub victims: Vec<Option<Victim>>,
 }
@@ -194,7 +194,7 @@ impl Diagnosis {
     }
 }
 
-fn busiest(stretches: &[Stretch]) -> Option<(Party, u64)> {
+fn busiest(stretches: &[Stretch]) -> Option<(ProcessRef, u64)> {
     let mut whole = Stretch::default();
     stretches.iter().for_each(|stretch| whole.extend(stretch));
     let runners = (whole.selected()).map(|(_, load)| (load.party.clone(), load.times.run_ns));

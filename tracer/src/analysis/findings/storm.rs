@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 use super::spell::{Spell, spells_where};
 use super::stretch::{Id, Load, Stretch, Times};
 use super::{Evidence, Finding, MS, Roles};
-use crate::analysis::Party;
+use crate::analysis::ProcessRef;
 use crate::model::{Interval, Name, Pid, Tie};
 
 /// A process that ran for less than this did little more than start and exit.
@@ -107,7 +107,7 @@ fn finding(spell: &Spell, head: Pid) -> Option<Finding> {
         ..Roles::default()
     };
     Some(Finding::new(
-        Party::head_of(family),
+        ProcessRef::head_of(family),
         spell,
         Evidence::Storm(storm),
         roles,

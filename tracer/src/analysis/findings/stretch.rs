@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::stuck::Stuck;
-use crate::analysis::{Party, is_batch};
+use crate::analysis::{ProcessRef, is_batch};
 use crate::model::{Kin, Quota, Tie};
 
 /// What follows a party from one stretch to the next.
@@ -76,10 +76,10 @@ impl Times {
 /// One party's part in a stretch.
 #[derive(Clone, Debug, Default)]
 pub struct Load {
-    pub party: Party,
+    pub party: ProcessRef,
     pub times: Times,
     /// Who held the CPU while it waited. Missing without blame.
-    pub holders: Option<BTreeMap<Id, (Party, u64)>>,
+    pub holders: Option<BTreeMap<Id, (ProcessRef, u64)>>,
     pub quota: Option<Arc<Quota>>,
     pub stuck: Option<Box<Stuck>>,
     pub is_kernel: bool,
@@ -114,7 +114,7 @@ impl Load {
         (self.is_new, self.has_exited) = (is_new, later.has_exited);
     }
 
-    pub fn credit(&mut self, holder: &Id, party: &Party, ns: u64) {
+    pub fn credit(&mut self, holder: &Id, party: &ProcessRef, ns: u64) {
         let holders = self.holders.get_or_insert_default();
         match holders.get_mut(holder) {
             Some(sum) => {

@@ -8,14 +8,14 @@ use tracer_common::State;
 use super::spell::spells_where;
 use super::stretch::Stretch;
 use super::{Evidence, Finding, MS, Roles};
-use crate::analysis::Party;
+use crate::analysis::ProcessRef;
 use crate::model::{Field, Figures, Interval, Process, ProcessKey, Thread, Tid};
 
 const LEAST_NS: u64 = 1000 * MS;
 
 #[derive(Clone, Debug)]
 pub struct Stuck {
-    process: Party,
+    process: ProcessRef,
     /// Known if the dumps have threads.
     pub tid: Option<Tid>,
     /// With a thread, the whole of its wait so far. Without, the time in state D, summed over threads.
@@ -38,7 +38,7 @@ impl Stuck {
 
     pub(super) fn of(thread: &Thread, process: &Process) -> Box<Self> {
         Box::new(Self {
-            process: Party::of(process),
+            process: ProcessRef::of(process),
             tid: Some(thread.tid),
             ns: thread.state.ns,
             is_io: thread.state.state == State::IOWAIT,
@@ -46,7 +46,11 @@ impl Stuck {
     }
 
     /// Without rows for threads, a wait that outlasts the interval shows as a whole multiple of its length.
-    pub(super) fn guess(party: &Party, figures: &Figures, length_ns: u64) -> Option<Box<Self>> {
+    pub(super) fn guess(
+        party: &ProcessRef,
+        figures: &Figures,
+        length_ns: u64,
+    ) -> Option<Box<Self>> {
         let [iowait_ns, blocked_ns] =
             [Field::Iowait, Field::Blocked].map(|state| figures.or_zero(state));
         let ns = iowait_ns.saturating_add(blocked_ns);

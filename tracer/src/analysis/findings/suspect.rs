@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::course::{Calm, GROWTH};
 use super::stretch::{Id, Load, Stretch, Times};
-use crate::analysis::{Part, Party, Role, gather};
+use crate::analysis::{Part, ProcessRef, Role, gather};
 use crate::model::Tie;
 
 /// Besides those that blame names, this many of a stretch's most active parties are suspects.
@@ -13,7 +13,7 @@ const MAX_SUSPECTS: usize = 24;
 
 #[derive(Clone, Debug)]
 pub struct Suspect {
-    pub party: Party,
+    pub party: ProcessRef,
     /// How long it held a CPU that the victim was waiting for. Only with blame.
     pub held_ns: u64,
     /// All 0 if it has no row.
@@ -31,7 +31,7 @@ pub struct Suspect {
 }
 
 impl Part for Suspect {
-    fn party(&mut self) -> &mut Party {
+    fn party(&mut self) -> &mut ProcessRef {
         &mut self.party
     }
 
@@ -149,8 +149,8 @@ pub(super) fn ids(suspects: &[Suspect]) -> Vec<Id> {
 }
 
 /// A parent that waits behind the processes it started has no neighbour to blame, and nor have they.
-fn is_own((victim, load): (&Id, &Load), (other, party): (&Id, &Party)) -> bool {
-    let starter = |party: &Party| {
+fn is_own((victim, load): (&Id, &Load), (other, party): (&Id, &ProcessRef)) -> bool {
+    let starter = |party: &ProcessRef| {
         let family = party.family.as_ref();
         family
             .filter(|family| family.tie != Tie::Worker)

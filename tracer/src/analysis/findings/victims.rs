@@ -3,16 +3,16 @@
 use super::contention::Behind;
 use super::stretch::{Id, Load, Stretch};
 use super::{Evidence, Finding, Incident};
-use crate::analysis::{Party, gather};
+use crate::analysis::{ProcessRef, gather};
 use crate::model::Field;
 
 #[derive(Clone, Debug)]
 pub struct Victim {
-    pub party: Party,
+    pub party: ProcessRef,
     /// Runqueue, throttled, iowait or blocked.
     pub state: Field,
     pub lost_ns: u64,
-    pub culprit: Option<Party>,
+    pub culprit: Option<ProcessRef>,
     /// Whether the culprit is only who was busy meanwhile.
     pub is_guess: bool,
 }
@@ -75,10 +75,10 @@ impl Victim {
                     .filter(|holder| holder.1 >= lost_ns / 3)
                     .map(|holder| holder.0)
             }
-            Field::Throttled => load.party.cgroup.clone().map(|path| Party {
+            Field::Throttled => load.party.cgroup.clone().map(|path| ProcessRef {
                 comm: path.clone(),
                 cgroup: Some(path),
-                ..Party::default()
+                ..ProcessRef::default()
             }),
             _ => None,
         };

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use super::impatient::Impatient;
 use super::script_line::{Branch, Line};
-use super::span::{Ending, Origin, Span, Tally};
+use super::span::{Ending, Origin, RecordingStats, Span};
 use crate::perf::maps::{FileKind, MappedFile};
 use crate::perf::metadata::AuxTrace;
 
@@ -82,7 +82,7 @@ impl Decoder {
     pub fn run(
         &mut self,
         trace: AuxTrace,
-        tally: &mut Tally,
+        stats: &mut RecordingStats,
         mut visit: impl FnMut(Step) -> Result<()>,
     ) -> Result<()> {
         // perf refuses a field that the trace lacks, and only perf knows which those are.
@@ -97,7 +97,7 @@ impl Decoder {
         loop {
             let mut stitcher = Stitcher::new(trace);
             if self.script(itrace, &fields.join(","), |line| {
-                stitcher.add(line, tally, &mut visit)
+                stitcher.add(line, stats, &mut visit)
             })? {
                 return stitcher
                     .unclosed
@@ -111,7 +111,7 @@ impl Decoder {
             match fields[2..4]
                 .iter()
                 .position(is_refused)
-                .filter(|_| tally.decoded_branches == 0)
+                .filter(|_| stats.decoded_branches == 0)
             {
                 Some(index) => fields.remove(2 + index),
                 None => bail!(
@@ -189,7 +189,7 @@ impl Stitcher {
     fn add(
         &mut self,
         line: Line,
-        tally: &mut Tally,
+        stats: &mut RecordingStats,
         visit: &mut impl FnMut(Step) -> Result<()>,
     ) -> Result<()> {
         let Branch {
@@ -221,14 +221,14 @@ impl Stitcher {
                 return Ok(());
             }
             Line::Error { cpu } => {
-                tally.decoding_errors += 1;
+                stats.decoding_errors += 1;
                 self.open.retain(|&(open_cpu, _), _| {
                     cpu.is_some() && open_cpu.is_some() && open_cpu != cpu
                 });
                 return Ok(());
             }
         };
-        tally.decoded_branches += 1;
+        stats.decoded_branches += 1;
         let trace = trace_of(origin);
         self.unclosed.remove(&trace);
         let first = if ends_trace || to == 0 {
@@ -272,7 +272,7 @@ mod tests {
                 Ok(())
             };
             stitcher
-                .add(Line::parse(line), &mut Tally::default(), &mut keep)
+                .add(Line::parse(line), &mut RecordingStats::default(), &mut keep)
                 .unwrap();
         }
         spans

@@ -1,7 +1,7 @@
 //! What the user is told after the ranges: the files that were missing, and what was left out.
 
 use super::code::Code;
-use super::span::Tally;
+use super::span::RecordingStats;
 use crate::text::units::counted;
 
 /// Spans that could not be shown.
@@ -15,7 +15,7 @@ pub(super) struct Omissions {
 pub(super) fn of(
     code: &Code,
     omissions: &Omissions,
-    tally: &Tally,
+    stats: &RecordingStats,
     shown: u64,
     is_aux_trace: bool,
 ) -> Vec<String> {
@@ -64,7 +64,7 @@ pub(super) fn of(
             "ranges left out, not decodable (try --objdump)",
         ),
         (
-            tally.decoding_errors,
+            stats.decoding_errors,
             "places where the decoder lost the trace",
         ),
     ];
@@ -74,13 +74,13 @@ pub(super) fn of(
             .filter(|(count, _)| *count > 0)
             .map(|(count, what)| format!("{what}: {count}")),
     );
-    let Tally {
+    let RecordingStats {
         samples,
         entries,
         non_empty_entries,
         decoded_branches,
         ..
-    } = tally;
+    } = stats;
     let source = match is_aux_trace {
         true => format!("{decoded_branches} decoded branches"),
         false => format!(

@@ -33,7 +33,7 @@ pub(super) struct Span {
 
 /// What a recording held.
 #[derive(Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct RecordingStats {
     pub samples: u64,
     pub entries: u64,
     pub non_empty_entries: u64,

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use perf_event_open_sys::bindings as abi;
 
-use super::span::{Ending, Origin, Span, Tally};
+use super::span::{Ending, Origin, RecordingStats, Span};
 use crate::perf::attr::{Attr, SAMPLE_BRANCH_STACK};
 use crate::perf::maps::{FileKind, Maps};
 use crate::perf::record::{BranchEntry, Sample};
@@ -20,13 +20,13 @@ pub(super) fn records_every_branch(attr: &Attr) -> bool {
 pub(super) fn spans(
     sample: &Sample,
     maps: &Maps,
-    tally: &mut Tally,
+    stats: &mut RecordingStats,
     mut visit: impl FnMut(Span) -> Result<()>,
 ) -> Result<()> {
     if !records_every_branch(&sample.event.attr) {
         return Ok(());
     }
-    tally.samples += 1;
+    stats.samples += 1;
     let (pid, tid) = sample.task.map(|task| (task.pid, task.tid)).unzip();
     let origin = Origin {
         pid,
@@ -37,8 +37,8 @@ pub(super) fn spans(
     // A half that the recorder may not see is 0, and so is an entry that was never filled.
     let mut first = 0;
     for entry in sample.branches() {
-        tally.entries += 1;
-        tally.non_empty_entries += u64::from(entry.from != 0 || entry.to != 0);
+        stats.entries += 1;
+        stats.non_empty_entries += u64::from(entry.from != 0 || entry.to != 0);
         if first != 0 && entry.from != 0 {
             let ending = ending(&entry, maps, pid.unwrap_or(0));
             visit(Span {

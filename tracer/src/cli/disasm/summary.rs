@@ -19,9 +19,9 @@ struct Entry {
 
 /// Holds counts and no instructions, so it stays small.
 #[derive(Default)]
-pub(super) struct Summary(HashMap<(usize, [u64; 2]), Entry>);
+pub(super) struct SpanCounts(HashMap<(usize, [u64; 2]), Entry>);
 
-impl Summary {
+impl SpanCounts {
     pub fn add(&mut self, key: Key, range: &Range) {
         let new = Entry {
             key,

@@ -10,9 +10,9 @@ use super::code::{Block, Code, Key, Outcome};
 use super::filter::Filter;
 use super::notes::{self, Omissions};
 use super::search::{self, SearchPaths};
-use super::span::{Ending, Origin, Span, Tally};
+use super::span::{Ending, Origin, RecordingStats, Span};
 use super::stacks;
-use super::summary::Summary;
+use super::summary::SpanCounts;
 use crate::perf::Reader;
 use crate::perf::attr::SAMPLE_BRANCH_STACK;
 use crate::perf::maps::Maps;
@@ -47,7 +47,7 @@ pub(crate) struct Walk {
     code: Code,
     filter: Filter,
     /// With how many ranges it is to give.
-    summary: Option<(Summary, usize)>,
+    summary: Option<(SpanCounts, usize)>,
     aux_trace: Option<AuxTrace>,
     omissions: Omissions,
     shown: u64,
@@ -90,7 +90,7 @@ impl Walk {
                 options.with_source,
             ),
             filter: options.filter,
-            summary: options.summary.map(|top| (Summary::default(), top)),
+            summary: options.summary.map(|top| (SpanCounts::default(), top)),
             aux_trace: *aux_trace,
             omissions: Omissions::default(),
             shown: 0,
@@ -99,18 +99,18 @@ impl Walk {
 
     /// Visits each range in order or, for a summary, by rank. Returns what the user should be told.
     pub fn run(mut self, reader: &mut Reader, path: &Path, visit: Visit) -> Result<Vec<String>> {
-        let mut tally = Tally::default();
+        let mut stats = RecordingStats::default();
         match self.aux_trace {
             // Standard input is a plain file here, and perf's own is something else.
             Some(trace) if path == Path::new("-") => self.aux_trace(
                 reader,
                 &std::fs::canonicalize("/dev/stdin")?,
                 trace,
-                &mut tally,
+                &mut stats,
                 visit,
             )?,
-            Some(trace) => self.aux_trace(reader, path, trace, &mut tally, visit)?,
-            None => self.stacks(reader, &mut tally, visit)?,
+            Some(trace) => self.aux_trace(reader, path, trace, &mut stats, visit)?,
+            None => self.stacks(reader, &mut stats, visit)?,
         }
         if let Some((summary, top)) = self.summary {
             summary.rank(top, &mut self.code, visit)?;
@@ -118,19 +118,24 @@ impl Walk {
         Ok(notes::of(
             &self.code,
             &self.omissions,
-            &tally,
+            &stats,
             self.shown,
             self.aux_trace.is_some(),
         ))
     }
 
-    fn stacks(&mut self, reader: &mut Reader, tally: &mut Tally, visit: Visit) -> Result<()> {
+    fn stacks(
+        &mut self,
+        reader: &mut Reader,
+        stats: &mut RecordingStats,
+        visit: Visit,
+    ) -> Result<()> {
         let mut maps = Maps::new(reader.metadata());
         reader.try_for_each(|record| {
             maps.apply(&record);
             match record {
                 Record::Sample(sample) => {
-                    stacks::spans(&sample, &maps, tally, |span| self.span(&maps, span, visit))
+                    stacks::spans(&sample, &maps, stats, |span| self.span(&maps, span, visit))
                 }
                 _ => Ok(()),
             }
@@ -142,7 +147,7 @@ impl Walk {
         reader: &mut Reader,
         path: &Path,
         trace: AuxTrace,
-        tally: &mut Tally,
+        stats: &mut RecordingStats,
         visit: Visit,
     ) -> Result<()> {
         let mut decoder = Decoder::new(path)?;
@@ -159,7 +164,7 @@ impl Walk {
         }
 
         let mut maps = Maps::new(reader.metadata());
-        decoder.run(trace, tally, |step| {
+        decoder.run(trace, stats, |step| {
             let (Step::Span(Span { origin, .. }) | Step::Entry(origin, _)) = step;
             // A trace without times is decoded against the last mappings, here as in perf.
             while reader.advance() && reader.next_time_ns() <= origin.time_ns.or(Some(u64::MAX)) {

@@ -6,15 +6,15 @@ use crate::host::task::{Task, pids};
 use crate::model::tree::descendants;
 
 /// A process and its descendants.
-pub(super) struct Family {
+pub(super) struct Descendants {
     pub members: BTreeSet<i32>,
     /// Every process at the last look, so that only newcomers are read.
     seen: BTreeSet<i32>,
 }
 
-impl Family {
-    pub(super) fn of(root: i32) -> Family {
-        let mut family = Family {
+impl Descendants {
+    pub(super) fn of(root: i32) -> Descendants {
+        let mut family = Descendants {
             members: [root].into(),
             seen: [root].into(),
         };

@@ -15,13 +15,13 @@ pub const ENDLESS: Schedule = Schedule {
     duration: None,
 };
 
-pub struct Ledger {
+pub struct OptionalLedger {
     /// The hooks, or why they are not attached.
     live: Result<Live, String>,
     selection: Selection,
 }
 
-impl Ledger {
+impl OptionalLedger {
     /// Counters need no BPF, so a failure is only a reason.
     pub fn attach(selection: &Selection, objection: Option<&str>) -> Self {
         let live = match objection {

@@ -1,5 +1,6 @@
 //! `tracer stat`: the counters of a command, process, cgroup or CPU.
 
+mod counters;
 mod descendants;
 mod ledger;
 mod list;
@@ -8,7 +9,6 @@ mod output;
 mod printer;
 mod source;
 mod subject;
-mod tally;
 mod threads;
 
 use std::path::PathBuf;
@@ -17,11 +17,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use tokio::time::Instant;
 
-use self::ledger::{ENDLESS, Ledger};
+use self::counters::{StatCounters, Subject};
+use self::ledger::{ENDLESS, OptionalLedger};
 use self::printer::Printer;
 use self::source::Counting;
 use self::subject::Tasks;
-use self::tally::{Subject, Tally};
 use super::child::{Child, Launch};
 use super::flags::{Timing, Watch};
 use super::out::{Out, TableOrJson};
@@ -176,9 +176,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     if !selection.command || !selection.pids.is_empty() || selection.tree.is_some() {
         descriptors::allow_many();
     }
-    let mut ledger = Ledger::attach(&selection, args.objection_to_ledger());
-    let mut tally = Tally::open(&events, subject, args.threads)?;
-    let opened = tally.sample()?.counts;
+    let mut ledger = OptionalLedger::attach(&selection, args.objection_to_ledger());
+    let mut counters = StatCounters::open(&events, subject, args.threads)?;
+    let opened = counters.sample()?.counts;
     refuse_if_forbidden(&opened)?;
     let mut printer = Printer {
         origin: live::origin()?,
@@ -188,14 +188,18 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     };
     ledger.begin()?;
     // The first interval starts here, for all counters at once.
-    tally.sample()?;
+    counters.sample()?;
     let began = Instant::now();
     crate::text::say(banner(&opened, has_command));
     let mut child = Child::start(&args.launch, args.out.claims_stdout())?;
     descriptors::allow_many();
-    child.pid().into_iter().for_each(|pid| tally.adopt(pid));
+    child.pid().into_iter().for_each(|pid| counters.adopt(pid));
 
-    let mut sampler = Sampler::new(Counting::new(tally, ledger, began), stop, args.schedule());
+    let mut sampler = Sampler::new(
+        Counting::new(counters, ledger, began),
+        stop,
+        args.schedule(),
+    );
     for seq in 0.. {
         let Some((sample, ledger)) = sampler.next(&mut child).await? else {
             break;

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use anyhow::Result;
 
+use super::counters::Measurement;
 use super::output;
-use super::tally::Sample;
 use crate::analysis::{self, Summary};
 use crate::cli::out::TableOrJson;
 use crate::dump::Dump;
@@ -25,7 +25,7 @@ impl Printer {
     /// `ledger` is the same interval's, or the reason why there is none.
     pub fn print(
         &mut self,
-        sample: &Sample,
+        sample: &Measurement,
         seq: u64,
         ledger: Result<Interval, String>,
     ) -> Result<()> {
@@ -36,7 +36,7 @@ impl Printer {
         Ok(self.to.write_all(&bytes)?)
     }
 
-    fn table(&self, sample: &Sample, ledger: Option<Interval>) -> String {
+    fn table(&self, sample: &Measurement, ledger: Option<Interval>) -> String {
         let screen = self.to.screen();
         let mut text = format!("\n{}", output::table::render(sample, screen));
         if let Some(interval) = ledger {
@@ -57,7 +57,7 @@ impl Printer {
 
     fn json(
         &self,
-        sample: &Sample,
+        sample: &Measurement,
         seq: u64,
         mut ledger: Result<Interval, String>,
     ) -> Result<Vec<u8>> {

@@ -5,15 +5,15 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::{Instant, sleep_until};
 
-use super::ledger::Ledger;
-use super::tally::{Sample, Tally};
+use super::counters::{Measurement, StatCounters};
+use super::ledger::OptionalLedger;
 use crate::cli::sampler::Source;
 use crate::model::{Interval, Pid};
 use crate::source::live::Schedule;
 
 pub struct Counting {
-    tally: Tally,
-    ledger: Ledger,
+    counters: StatCounters,
+    ledger: OptionalLedger,
     began: Instant,
     /// From `began` to the last cut.
     elapsed: Duration,
@@ -21,9 +21,9 @@ pub struct Counting {
 }
 
 impl Counting {
-    pub fn new(tally: Tally, ledger: Ledger, began: Instant) -> Self {
+    pub fn new(counters: StatCounters, ledger: OptionalLedger, began: Instant) -> Self {
         Self {
-            tally,
+            counters,
             ledger,
             began,
             elapsed: Duration::ZERO,
@@ -34,13 +34,13 @@ impl Counting {
 
 impl Source for Counting {
     /// The counts, and the ledger's interval or the reason why there is none.
-    type Reading = (Sample, Result<Interval, String>);
+    type Reading = (Measurement, Result<Interval, String>);
 
     async fn wait(&mut self, schedule: &Schedule) -> Result<()> {
         let end = self.began + schedule.next_end(self.began.elapsed());
         loop {
-            let next_look = Instant::now() + self.tally.look()?;
-            self.is_over = self.tally.is_over();
+            let next_look = Instant::now() + self.counters.look()?;
+            self.is_over = self.counters.is_over();
             if self.is_over {
                 return Ok(());
             }
@@ -59,7 +59,7 @@ impl Source for Counting {
 
     fn cut(&mut self, _: &Schedule) -> Result<Self::Reading> {
         self.elapsed = self.began.elapsed();
-        Ok((self.tally.sample()?, self.ledger.cut()?))
+        Ok((self.counters.sample()?, self.ledger.cut()?))
     }
 
     fn elapsed(&self) -> Duration {

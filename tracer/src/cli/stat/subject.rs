@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::descendants::Family;
+use super::descendants::Descendants;
 use crate::counter::Inherit;
 use crate::host::task::{self, Task};
 use crate::model::{Pid, Selection, Tid};
@@ -15,7 +15,7 @@ use crate::model::{Pid, Selection, Tid};
 pub struct Tasks {
     processes: BTreeSet<i32>,
     threads: Vec<Task>,
-    families: Vec<Family>,
+    families: Vec<Descendants>,
     pub(super) expects_command: bool,
 }
 
@@ -77,14 +77,14 @@ impl Tasks {
     }
 
     pub(super) fn adopt(&mut self, root: Pid) {
-        self.families.push(Family::of(root.0.cast_signed()));
+        self.families.push(Descendants::of(root.0.cast_signed()));
     }
 
     /// Forgets what has ended, since its id may go to a stranger, and learns of new descendants.
     fn refresh(&mut self) {
         self.processes.retain(|&pid| is_alive(pid));
         self.threads = self.threads.iter().filter_map(Task::again).collect();
-        self.families.iter_mut().for_each(Family::refresh);
+        self.families.iter_mut().for_each(Descendants::refresh);
     }
 
     pub(super) fn have_exited(&mut self) -> bool {

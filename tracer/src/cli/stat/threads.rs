@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use crate::counter::{Counts, Error, EventList, Inherit, Site, Start, Target};
+use crate::counter::{Counts, Error, EventList, EventSet, Inherit, Start, Target};
 use crate::host::task::Task;
 
 /// What one thread counted in an interval.
@@ -28,14 +28,14 @@ pub(super) struct ThreadRows {
 
 struct Row {
     task: Task,
-    site: Site,
+    event_set: EventSet,
     reported: Counts,
     partial: bool,
 }
 
 impl Row {
     fn take(&mut self, exited: bool) -> Result<ThreadCounts> {
-        let total = self.site.read()?;
+        let total = self.event_set.read()?;
         let counts = total.since(&self.reported);
         self.reported.clone_from(total);
         Ok(ThreadCounts {
@@ -81,10 +81,10 @@ impl ThreadRows {
         match self.living.entry(task.identity()) {
             Entry::Occupied(mut row) => row.get_mut().task = task,
             Entry::Vacant(place) => {
-                if let Some(site) = open_on(&task, &self.events, Inherit::Nothing)? {
+                if let Some(event_set) = open_on(&task, &self.events, Inherit::Nothing)? {
                     place.insert(Row {
                         task,
-                        site,
+                        event_set,
                         reported: Counts::empty(&self.events.events),
                         partial,
                     });
@@ -112,8 +112,12 @@ impl ThreadRows {
 }
 
 /// Opens events on a thread, unless it has just ended.
-pub(super) fn open_on(task: &Task, events: &EventList, inherit: Inherit) -> Result<Option<Site>> {
-    match Site::open(
+pub(super) fn open_on(
+    task: &Task,
+    events: &EventList,
+    inherit: Inherit,
+) -> Result<Option<EventSet>> {
+    match EventSet::open(
         events,
         Target::Thread {
             tid: task.tid,

@@ -1,16 +1,17 @@
 //! What a report's reader must know before trusting it.
 
 use crate::analysis::{IdleParent, Report};
-use crate::model::{Account, Seam};
+use crate::model::{InputStats, TimeRange};
 use crate::render::party::named;
 use crate::text::units::{between, counted, duration};
 
 /// Gaps past this many are only counted.
 const LISTED_SEAMS: usize = 3;
 
-pub fn caveats(report: &Report, account: &Account) -> Vec<String> {
-    let seams = |seams: &[Seam], noun: &str, meaning: &str| {
-        let length_ns = |seam: &Seam| seam.to.duration_since(seam.from).as_nanos().max(0) as u64;
+pub fn caveats(report: &Report, stats: &InputStats) -> Vec<String> {
+    let seams = |seams: &[TimeRange], noun: &str, meaning: &str| {
+        let length_ns =
+            |seam: &TimeRange| seam.to.duration_since(seam.from).as_nanos().max(0) as u64;
         let mut longest: Vec<_> = seams.iter().collect();
         longest.sort_by_key(|seam| std::cmp::Reverse(length_ns(seam)));
         let listed = longest
@@ -32,23 +33,23 @@ pub fn caveats(report: &Report, account: &Account) -> Vec<String> {
         })
     };
     let caveats = [
-        seams(&account.gaps, "gap", "with no dumps"),
-        seams(&account.overlaps, "overlap", "where two runs both count"),
-        (account.damaged > 0)
-            .then(|| format!("Skipped {}.", counted(account.damaged, "damaged line"))),
-        (account.unbalanced > 0).then(|| {
-            format!("In {} the states don't add up to the time alive: the dumps were changed or damaged.", counted(account.unbalanced, "row"))
+        seams(&stats.gaps, "gap", "with no dumps"),
+        seams(&stats.overlaps, "overlap", "where two runs both count"),
+        (stats.damaged > 0)
+            .then(|| format!("Skipped {}.", counted(stats.damaged, "damaged line"))),
+        (stats.unbalanced > 0).then(|| {
+            format!("In {} the states don't add up to the time alive: the dumps were changed or damaged.", counted(stats.unbalanced, "row"))
         }),
-        (account.duplicates > 0).then(|| {
+        (stats.duplicates > 0).then(|| {
             format!(
                 "{} came twice, and counted once.",
-                counted(account.duplicates, "interval")
+                counted(stats.duplicates, "interval")
             )
         }),
-        account.top.map(|top| {
+        stats.top.map(|top| {
             format!("The dumps were written with --top {top}, so totals lack the other rows.")
         }),
-        account.lacks_idle.then(|| {
+        stats.lacks_idle.then(|| {
             "The dumps were written with --skip-idle, so sleep and alive times lack the intervals that a row slept through, and --tree can't follow a parent that only slept.".into()
         }),
         report.idle_parent.as_ref().map(idle_parent),

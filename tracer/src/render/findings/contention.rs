@@ -1,7 +1,7 @@
 //! The sentences of a contention, which say no more of the culprit than is known.
 
 use super::sentences::{Sentences, loss};
-use crate::analysis::Party;
+use crate::analysis::ProcessRef;
 use crate::analysis::findings::contention::{Behind, Contention};
 use crate::analysis::findings::suspect::Suspect;
 use crate::analysis::findings::{Finding, Times, share};
@@ -76,7 +76,7 @@ pub fn sentences(finding: &Finding, contention: &Contention) -> Sentences {
     )
 }
 
-fn own(victim: &Party) -> &'static str {
+fn own(victim: &ProcessRef) -> &'static str {
     match victim.pid() {
         Some(_) => "its own threads",
         None => "its own processes",
@@ -102,7 +102,7 @@ fn longest_wait(times: &Times) -> Option<String> {
 }
 
 /// Whole percentages that add up to 100.
-fn shares(victim: &Party, holders: &[Suspect], wait_ns: u64) -> Option<String> {
+fn shares(victim: &ProcessRef, holders: &[Suspect], wait_ns: u64) -> Option<String> {
     let whole_ns = holders
         .iter()
         .map(|holder| holder.held_ns as f64)

@@ -10,7 +10,7 @@ pub use self::caveats::{caveats, idle_parent};
 pub use self::next::Invocation;
 use crate::analysis::Report;
 use crate::analysis::findings::{Evidence, Finding};
-use crate::model::Account;
+use crate::model::InputStats;
 use crate::text::grid::{Screen, Style};
 use crate::text::inert;
 use crate::text::units::{between, duration};
@@ -53,13 +53,13 @@ pub struct Verdict<'a> {
     pub incidents: Vec<Vec<RenderedFinding>>,
     /// What to say if there are none.
     pub all_clear: String,
-    pub account: &'a Account,
+    pub stats: &'a InputStats,
     /// What the totals leave out or hold twice, and what the findings leave out.
     pub caveats: Vec<String>,
 }
 
 impl<'a> Verdict<'a> {
-    pub fn new(report: &Report, account: &'a Account, invocation: &Invocation) -> Self {
+    pub fn new(report: &Report, stats: &'a InputStats, invocation: &Invocation) -> Self {
         let render = |finding: &Finding| {
             let (summary, evidence) = sentences::of(finding);
             RenderedFinding {
@@ -76,12 +76,12 @@ impl<'a> Verdict<'a> {
             findings[0].when.extend(whole_time(&incident.findings));
             findings
         });
-        let mut caveats = caveats(report, account);
+        let mut caveats = caveats(report, stats);
         caveats.extend(caveats::lesser_findings(report.lesser_findings));
         Self {
             incidents: incidents.collect(),
             all_clear: all_clear::of(report),
-            account,
+            stats,
             caveats,
         }
     }

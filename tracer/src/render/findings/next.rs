@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use crate::analysis::Party;
+use crate::analysis::ProcessRef;
 use crate::analysis::findings::{Evidence, Finding};
 use crate::model::{By, Selection};
 use crate::text::quoted;
@@ -18,7 +18,7 @@ pub struct Invocation {
 }
 
 /// The flag that selects a party.
-fn flag(party: &Party) -> String {
+fn flag(party: &ProcessRef) -> String {
     let pids: Vec<_> = party.pids.iter().map(ToString::to_string).collect();
     let by_name = format!(
         "--comm {}",

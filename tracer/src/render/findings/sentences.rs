@@ -1,7 +1,7 @@
 //! Each kind of finding as a summary, and the sentences of evidence for it.
 
 use super::contention;
-use crate::analysis::Party;
+use crate::analysis::ProcessRef;
 use crate::analysis::findings::blocking::Blocking;
 use crate::analysis::findings::burst::Burst;
 use crate::analysis::findings::io_stall::IoStall;
@@ -161,7 +161,7 @@ fn storm(who: &str, Storm { times, programs }: &Storm, length_ns: u64) -> Senten
     )
 }
 
-fn burst(leader: &Party, burst: &Burst, length_ns: u64) -> Sentences {
+fn burst(leader: &ProcessRef, burst: &Burst, length_ns: u64) -> Sentences {
     let summary = match *leader == burst.leaders {
         true => format!("{} led a burst of activity.", named(leader)),
         false => format!(

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use super::lines::Line;
-use crate::analysis::{Part, Party, Role, Summary, gather, is_batch};
+use crate::analysis::{Part, ProcessRef, Role, Summary, gather, is_batch};
 use crate::model::{
     By, Cause, Field, Figures, Interval, Pid, Quota, Reason, Selection, Shares, Tie,
 };
@@ -18,13 +18,13 @@ const CAUSES: usize = 4;
 /// A row, or the sum of those that belong together.
 pub struct Subject {
     pub name: String,
-    party: Party,
+    party: ProcessRef,
     pub figures: Figures,
     quota: Option<Quota>,
 }
 
 impl Part for Subject {
-    fn party(&mut self) -> &mut Party {
+    fn party(&mut self) -> &mut ProcessRef {
         &mut self.party
     }
 
@@ -68,13 +68,13 @@ impl Habits {
 }
 
 struct Share {
-    party: Party,
+    party: ProcessRef,
     role: Role,
     ns: u64,
 }
 
 impl Part for Share {
-    fn party(&mut self) -> &mut Party {
+    fn party(&mut self) -> &mut ProcessRef {
         &mut self.party
     }
 
@@ -92,7 +92,7 @@ impl Part for Share {
 }
 
 impl Share {
-    fn new(mut party: Party, ns: u64, own: &Party, habits: &Habits) -> Self {
+    fn new(mut party: ProcessRef, ns: u64, own: &ProcessRef, habits: &Habits) -> Self {
         let habit = party.pid().and_then(|pid| habits.0.get(&pid).copied());
         let has_every_pid = own.count == Some(own.pids.len() as u64);
         let is_own = match party.pid() {
@@ -153,7 +153,7 @@ fn of_line(line: &Line, selection: &Selection) -> Subject {
     };
     Subject {
         name: on_host(name, line.host.as_deref()),
-        party: Party::default(),
+        party: ProcessRef::default(),
         figures: line.figures.clone(),
         quota: line.quota.as_deref().cloned(),
     }
@@ -173,9 +173,9 @@ fn families(summary: &Summary) -> Vec<Subject> {
                 .or_default()
                 .push(Subject {
                     name: String::new(),
-                    party: Party {
+                    party: ProcessRef {
                         count: Some(count),
-                        ..Party::of(process)
+                        ..ProcessRef::of(process)
                     },
                     figures: process.figures.clone(),
                     quota: process.quota.as_deref().cloned(),
@@ -217,7 +217,7 @@ pub fn render(mut subjects: Vec<Subject>, habits: &Habits, screen: Screen) -> St
     }
 }
 
-pub fn waits(shares: &Shares, own: &Party, habits: &Habits, quota: Option<&Quota>) -> String {
+pub fn waits(shares: &Shares, own: &ProcessRef, habits: &Habits, quota: Option<&Quota>) -> String {
     let throttled = quota.map_or("throttled by a quota".into(), |quota| {
         format!("throttled by a quota of {}", cpus(quota.cpus()))
     });
@@ -230,7 +230,7 @@ pub fn waits(shares: &Shares, own: &Party, habits: &Habits, quota: Option<&Quota
 }
 
 /// Who ended the sleeps that ended. One that goes on is idle, as far as blame can tell.
-pub fn wakers(shares: &Shares, own: &Party, habits: &Habits) -> String {
+pub fn wakers(shares: &Shares, own: &ProcessRef, habits: &Habits) -> String {
     let mut ended = shares.ranked();
     ended.retain(|share| *share.0 != Cause::Reason(Reason::StillAsleep));
     let reason = |reason| match reason {
@@ -245,7 +245,7 @@ pub fn wakers(shares: &Shares, own: &Party, habits: &Habits) -> String {
 fn parts(
     shares: Vec<(&Cause, u64)>,
     preposition: &str,
-    own: &Party,
+    own: &ProcessRef,
     habits: &Habits,
     reason: impl Fn(Reason) -> Option<String>,
 ) -> String {
@@ -253,11 +253,9 @@ fn parts(
         .iter()
         .map(|share| share.1)
         .fold(0, u64::saturating_add);
-    let culprits = gather(
-        shares
-            .iter()
-            .filter_map(|&(cause, ns)| Some(Share::new(Party::of_cause(cause)?, ns, own, habits))),
-    );
+    let culprits = gather(shares.iter().filter_map(|&(cause, ns)| {
+        Some(Share::new(ProcessRef::of_cause(cause)?, ns, own, habits))
+    }));
     let culprits = culprits.into_iter().map(
         |Share {
              mut party,

@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 
 use super::scene::{Scene, row, server};
-use crate::model::{Account, Field, Seam};
+use crate::model::{Field, InputStats, TimeRange};
 use crate::render::findings::caveats;
 
 const CLEAR: &str =
@@ -145,12 +145,12 @@ fn a_loss_is_told_by_the_time_that_it_hid_and_only_if_that_matters() {
 
 #[test]
 fn what_is_wrong_with_the_input_is_said() {
-    let seam = |from, to| Seam {
+    let seam = |from, to| TimeRange {
         host: "db1".into(),
         from: Timestamp::from_second(from).unwrap(),
         to: Timestamp::from_second(to).unwrap(),
     };
-    let account = Account {
+    let stats = InputStats {
         intervals: 5,
         duplicates: 2,
         damaged: 1,
@@ -160,9 +160,9 @@ fn what_is_wrong_with_the_input_is_said() {
         top: Some(3),
         lacks_idle: true,
     };
-    let mut report = healthy().digest(false);
+    let mut report = healthy().builder(false);
     report.has_folded = true;
-    let said = caveats(&report, &account);
+    let said = caveats(&report, &stats);
     assert!(
         said[0].starts_with("4 gaps of 40.0 s in all, with no dumps: ")
             && said[0].ends_with(" on db1, and shorter ones.")

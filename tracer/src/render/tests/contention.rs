@@ -286,9 +286,9 @@ fn a_wait_that_has_not_ended_has_no_length_and_an_unrecorded_culprit_no_name() {
 
 #[test]
 fn the_timeline_agrees_with_the_findings() {
-    let moments = noisy_neighbour().without_blame().digest(true).moments;
-    assert!(moments[4].victim.is_none());
-    let victim = moments[5].victim.as_ref().unwrap();
+    let timeline = noisy_neighbour().without_blame().builder(true).timeline;
+    assert!(timeline[4].victim.is_none());
+    let victim = timeline[5].victim.as_ref().unwrap();
     assert_eq!(
         [&*victim.party.comm, &*victim.culprit.as_ref().unwrap().comm],
         ["api", "ffmpeg"]

@@ -154,7 +154,7 @@ proptest! {
             if is_brief { row.born().exits().time(Field::Alive, 500) } else { row }
         };
         let scene = seconds.iter().fold(Scene::default(), |scene, rows| scene.then(1, &rows.iter().map(row).collect::<Vec<_>>()));
-        prop_assert_eq!(scene.digest(true).moments.len(), seconds.len());
+        prop_assert_eq!(scene.builder(true).timeline.len(), seconds.len());
         prop_assert!(!scene.table().is_empty());
         for summary in scene.summaries() {
             let (victim, rest) = summary.split_once(") ").unwrap_or((&summary, ""));

@@ -30,7 +30,7 @@ fn an_incident_that_keeps_coming_back_is_shown_twice_and_then_counted() {
     let scene = (20..25).fold(Scene::default(), |scene, pid| {
         then_calm(scene, 10).then(2, &trouble(pid))
     });
-    assert_eq!(scene.digest(false).incidents.len(), 2);
+    assert_eq!(scene.builder(false).incidents.len(), 2);
     let text = scene.text();
     assert!(text.ends_with("Left out: 6 lesser findings. Narrow the report with --since and --until, or with -p, to see more."), "{text}");
 }

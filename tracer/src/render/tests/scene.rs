@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::analysis::{Digest, Report, Summary};
+use crate::analysis::{Report, ReportBuilder, Summary};
 use crate::model::{
-    Account, Cause, Cpu, Field, Interval, Pid, Process, ProcessKey, Quota, Reason, Selection,
+    Cause, Cpu, Field, InputStats, Interval, Pid, Process, ProcessKey, Quota, Reason, Selection,
 };
 use crate::render::findings::{Invocation, RenderedFinding, Verdict};
 use crate::render::table::{self, Span};
@@ -237,21 +237,21 @@ impl Scene {
         self
     }
 
-    pub fn digest(&self, keeps_moments: bool) -> Report {
-        let mut digest = Digest::new(&self.selection);
-        if keeps_moments {
-            digest.keep_moments();
+    pub fn builder(&self, keeps_timeline: bool) -> Report {
+        let mut builder = ReportBuilder::new(&self.selection);
+        if keeps_timeline {
+            builder.keep_timeline();
         }
         self.intervals
             .iter()
-            .for_each(|interval| digest.add(interval.clone()));
-        digest.finish()
+            .for_each(|interval| builder.add(interval.clone()));
+        builder.finish()
     }
 
     pub fn verdict<T>(&self, invocation: &Invocation, read: impl FnOnce(Verdict) -> T) -> T {
         read(Verdict::new(
-            &self.digest(false),
-            &Account::default(),
+            &self.builder(false),
+            &InputStats::default(),
             invocation,
         ))
     }
@@ -294,7 +294,7 @@ impl Scene {
     }
 
     pub fn table(&self) -> String {
-        let report = self.digest(false);
+        let report = self.builder(false);
         let summary = Summary::new(report.total, &report.selection);
         table::render(&summary, &report.selection, Span::Whole, SCREEN)
     }

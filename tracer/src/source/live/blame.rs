@@ -6,7 +6,7 @@ use std::mem::offset_of;
 use anyhow::Result;
 use bytemuck::Zeroable;
 use tracer_common::blame::{
-    CpuLog, Epoch, Owner, SYSCALLS, SleepKind, Tally, ThreadBlame, ThrottledWait,
+    CpuLog, Epoch, Owner, SYSCALLS, SleepKind, ThreadBlame, ThrottledWait, TopOwners,
 };
 use tracer_common::{Ledger, State, Totals, Window};
 
@@ -130,7 +130,7 @@ impl Budget {
         self.shares.credit(cause, ns);
     }
 
-    fn spend_all(&mut self, tally: &Tally) {
+    fn spend_all(&mut self, tally: &TopOwners) {
         for (owner, ns) in tally.owners.into_iter().zip(tally.ns) {
             self.spend(cause(owner), ns);
         }

@@ -7,7 +7,7 @@ use tracer_common::abi::CounterReading;
 
 use super::program::Program;
 use crate::counter::{Counts, CpuWatch, EventList};
-use crate::model::{Count, Interval, Name};
+use crate::model::{Interval, Name, ScaledCount};
 use crate::sys::bpf::set_descriptor;
 use crate::sys::reading::Reading;
 use crate::sys::shared::SharedArray;
@@ -52,7 +52,7 @@ impl ThreadCounters {
     }
 
     fn install(&self) -> Result<()> {
-        for (cpu, site) in self.watch.sites() {
+        for (cpu, site) in self.watch.event_sets() {
             for (event, name) in self.names.iter().enumerate() {
                 // A CPU has only one of a hybrid processor's PMUs.
                 let Some(counter) = site.descriptors(event).next() else {
@@ -67,7 +67,7 @@ impl ThreadCounters {
     }
 
     /// What a thread has been credited since the last call. `run_ns` is its time on a CPU meanwhile.
-    pub fn read(&mut self, slot: usize, run_ns: u64) -> Vec<(Name, Option<Count>)> {
+    pub fn read(&mut self, slot: usize, run_ns: u64) -> Vec<(Name, Option<ScaledCount>)> {
         let first = slot * self.names.len();
         let needed = self.reported.len().max(first + self.names.len());
         self.reported.resize(needed, Reading::default());
@@ -86,7 +86,7 @@ impl ThreadCounters {
             if !self.has_times {
                 (growth.enabled_ns, growth.running_ns) = (run_ns, run_ns);
             }
-            (name.clone(), Some(Count::of(growth)))
+            (name.clone(), Some(ScaledCount::of(growth)))
         };
         self.names.iter().zip(first..).map(count).collect()
     }
@@ -114,7 +114,7 @@ impl ThreadCounters {
                     // The machine's share of the time stands in for the thread's.
                     count.value = (count.value as f64 / whole.share()) as u64;
                     count.running_ns = (count.enabled_ns as f64 * whole.share()) as u64;
-                } else if count.is_some_and(Count::never_ran) {
+                } else if count.is_some_and(ScaledCount::never_ran) {
                     reason =
                         Some("some threads ran only while other events had the counters".into());
                 }

@@ -2,20 +2,20 @@
 
 use tracer_common::abi::CpuSlot;
 use tracer_common::snapshot::{self, Reader};
-use tracer_common::{CpuCursor, CpuLedger, CpuState};
+use tracer_common::{CpuDeltaTracker, CpuLedger, CpuState};
 
 use crate::model::Cpu;
 use crate::sys::shared::{SharedArray, place};
 
 pub struct Cpus {
     slots: SharedArray<CpuSlot>,
-    cursors: Vec<CpuCursor>,
+    trackers: Vec<CpuDeltaTracker>,
 }
 
 impl Cpus {
     pub fn new(slots: SharedArray<CpuSlot>) -> Self {
-        let cursors = vec![CpuCursor::default(); slots.len()];
-        Self { slots, cursors }
+        let trackers = vec![CpuDeltaTracker::default(); slots.len()];
+        Self { slots, trackers }
     }
 
     /// Every CPU that could be online.
@@ -40,7 +40,7 @@ impl Cpus {
         let possible = self.possible();
         let row = |cpu: u32| {
             let ledger = self.ledger(cpu as usize, end_ns);
-            let totals = self.cursors[cpu as usize].advance(&ledger, end_ns);
+            let totals = self.trackers[cpu as usize].advance(&ledger, end_ns);
             (ledger.entered_ns != 0).then(|| Cpu {
                 cpu,
                 busy_ns: totals.ns[CpuState::BUSY.index()],

@@ -6,14 +6,14 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result};
 use rustix::time::ClockId;
 
-use crate::counter::{Counts, EventList, Inherit, Site, Start, Target};
+use crate::counter::{Counts, EventList, EventSet, Inherit, Start, Target};
 use crate::host::clock::read_ns;
-use crate::model::{Count, Health, OwnCost};
+use crate::model::{Health, OwnCost, ScaledCount};
 
 const EVENTS: &str = "cycles,instructions,task-clock,page-faults";
 
 pub struct Meter {
-    site: Site,
+    site: EventSet,
     counts: Counts,
     cpu_ns: u64,
     statm: File,
@@ -30,7 +30,7 @@ impl Meter {
             tid: 0,
             inherit: Inherit::Threads,
         };
-        let mut site = Site::open(&EventList::parse(EVENTS)?, target, Start::Later)?;
+        let mut site = EventSet::open(&EventList::parse(EVENTS)?, target, Start::Later)?;
         site.start()?;
         Ok(Self {
             counts: site.read()?.clone(),
@@ -52,7 +52,7 @@ impl Meter {
             let value = count.value().inspect_err(|reason| {
                 (health.unavailable).insert(count.name().into(), reason.to_string());
             });
-            let measured = value.ok().map(|_| Count::of(count.reading()));
+            let measured = value.ok().map(|_| ScaledCount::of(count.reading()));
             (count.name().into(), measured)
         });
         let before_ns = std::mem::replace(&mut self.cpu_ns, read_ns(ClockId::ProcessCPUTime));

@@ -120,7 +120,7 @@ impl Program {
             ),
             (&["LAST_READINGS"], cpus * config.counters),
             (&["THREAD_COUNTS"], config.slots * config.counters),
-            (&["ABSENCES"], config.slots * config.stacks.min(1)),
+            (&["OFF_CPU_SPANS"], config.slots * config.stacks.min(1)),
             (&["SITES"], MAX_SITES * config.stacks.min(1)),
             (&["SAMPLES"], SAMPLE_RING_BYTES * config.stacks.min(1)),
             (&["CPU_LOGS"], cpus * config.blame),
@@ -164,7 +164,7 @@ impl Program {
             .chain(REQUESTS);
         for name in names
             .chain(["census"])
-            .chain((config.stacks != 0).then_some("find_absent"))
+            .chain((config.stacks != 0).then_some("find_off_cpu"))
         {
             (program.load(name, &btf)).with_context(|| format!("the kernel refused `{name}`"))?;
         }

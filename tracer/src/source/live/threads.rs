@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use anyhow::Result;
 use tracer_common::abi::{Identity, mark, status};
-use tracer_common::{Cursor, Ledger, Window};
+use tracer_common::{DeltaTracker, Ledger, Window};
 
 use super::cgroups::Cgroups;
 
@@ -15,7 +15,7 @@ use crate::source::rows::{Rows, Share};
 
 /// What the reader remembers of a slot's thread.
 struct Known {
-    cursor: Cursor,
+    tracker: DeltaTracker,
     raw_comm: [u8; 16],
     comm: Name,
     cgroup_id: u64,
@@ -89,7 +89,7 @@ impl Threads {
             if let Some(copy) = self.slots.discard_copy(slot, start_ns) {
                 let identity = self.slots.identity(slot);
                 Known::of(&mut self.known, slot, &identity)
-                    .cursor
+                    .tracker
                     .keep_longest_wait(&copy);
             }
             (self.extras.blamer.iter()).for_each(|blamer| blamer.discard_after(slot, start_ns));
@@ -112,7 +112,7 @@ impl Threads {
             return Ok(());
         }
         let totals = known
-            .cursor
+            .tracker
             .advance(ledger, window.end_ns, open_throttled_ns);
         let extras = self.extras.read(slot, ledger, &totals, window);
         if identity.tid != 0 && !known.has_ended {
@@ -174,7 +174,7 @@ impl Known {
 
     fn new(identity: &Identity) -> Self {
         Self {
-            cursor: Cursor::new(identity.opened_ns, identity.opened_usage),
+            tracker: DeltaTracker::new(identity.opened_ns, identity.opened_usage),
             raw_comm: [0; 16],
             comm: Name::default(),
             cgroup_id: 0,

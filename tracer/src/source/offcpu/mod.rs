@@ -2,7 +2,7 @@
 
 mod mappings;
 mod profile;
-mod tally;
+mod stack_times;
 mod walker;
 
 use std::collections::{HashMap, HashSet};
@@ -11,9 +11,9 @@ use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use tracer_common::Window;
 use tracer_common::blame::Owner;
-use tracer_common::stacks::{Absence, Return, Sample, Site, capture, kind};
+use tracer_common::stacks::{CallSite, OffCpuSpan, Sample, SwitchIn, capture, kind};
 
-use self::tally::{Sampled, Tally, ThreadKey, Waker};
+use self::stack_times::{Sampled, StackTimes, ThreadKey, Waker};
 use self::walker::Walker;
 use super::live::{Live, comm_name};
 use crate::host::perf_policy;
@@ -24,13 +24,13 @@ use crate::sys::shared::SharedArray;
 pub struct Recorder {
     captured: u32,
     ring: RingBuf<MapData>,
-    sites: aya::maps::HashMap<MapData, u64, [u8; size_of::<Site>()]>,
-    absences: SharedArray<Absence>,
+    sites: aya::maps::HashMap<MapData, u64, [u8; size_of::<CallSite>()]>,
+    off_cpu_spans: SharedArray<OffCpuSpan>,
     walker: Walker,
     stacks: HashSet<Frames>,
     /// The samples of threads that are still off their CPUs, by id.
     pending: HashMap<u64, Sampled>,
-    tally: Tally,
+    stack_times: StackTimes,
     /// Samples that the ring had no room for, but that were taken again.
     retried: u64,
 }
@@ -46,25 +46,25 @@ impl Recorder {
             captured,
             ring: live.program.take("SAMPLES")?,
             sites: live.program.take("SITES")?,
-            absences: live.program.share("ABSENCES")?,
+            off_cpu_spans: live.program.share("OFF_CPU_SPANS")?,
             walker: Walker::new(captured)?,
             stacks: HashSet::new(),
             pending: HashMap::new(),
-            tally: Tally::new(window, shortest_ns),
+            stack_times: StackTimes::new(window, shortest_ns),
             retried: 0,
         };
-        recorder.find_absent(live)?;
+        recorder.find_off_cpu(live)?;
         Ok(recorder)
     }
 
     /// Samples the threads that are off their CPUs, in as many rounds as the ring needs.
-    fn find_absent(&mut self, live: &mut Live) -> Result<()> {
+    fn find_off_cpu(&mut self, live: &mut Live) -> Result<()> {
         const MAX_ROUNDS: usize = 16;
         let mut missed = 0;
         for _ in 0..MAX_ROUNDS {
             self.retried += missed;
             let before = live.losses().samples;
-            live.program.iterate("find_absent")?;
+            live.program.iterate("find_off_cpu")?;
             missed = live.losses().samples - before;
             self.drain();
             if missed == 0 {
@@ -81,10 +81,10 @@ impl Recorder {
             let Some(record) = self.ring.next() else {
                 break;
             };
-            if record.starts_with(&kind::RETURN.to_ne_bytes()) {
-                let back: Return = bytemuck::pod_read_unaligned(&record);
-                if let Some(sampled) = self.pending.remove(&back.absence.sample) {
-                    self.tally.add(&sampled, &back.absence, back.back_ns);
+            if record.starts_with(&kind::SWITCH_IN.to_ne_bytes()) {
+                let back: SwitchIn = bytemuck::pod_read_unaligned(&record);
+                if let Some(sampled) = self.pending.remove(&back.off_cpu.sample) {
+                    self.stack_times.add(&sampled, &back.off_cpu, back.back_ns);
                 }
                 continue;
             }
@@ -122,31 +122,31 @@ impl Recorder {
 
     /// `ledger` is the sum of the run's intervals, with thread rows. Only its threads are kept.
     pub fn finish(mut self, live: &mut Live, ledger: Interval) -> Result<Profile> {
-        self.tally.window.end_ns = live.began_ns() + ledger.length_ns;
-        self.find_absent(live)?;
-        let absences: Vec<_> = live
+        self.stack_times.window.end_ns = live.began_ns() + ledger.length_ns;
+        self.find_off_cpu(live)?;
+        let off_cpu_spans: Vec<_> = live
             .used_slots()
-            .map(|slot| self.absences.read(slot))
+            .map(|slot| self.off_cpu_spans.read(slot))
             .collect();
         let sites = self
             .sites
             .iter()
             .flatten()
             .map(|(key, site)| (key, bytemuck::cast(site)));
-        let sites: Vec<(u64, Site)> = sites.collect();
+        let sites: Vec<(u64, CallSite)> = sites.collect();
         self.drain();
-        for absence in absences.iter().filter(|absence| absence.left_ns != 0) {
-            if let Some(sampled) = self.pending.remove(&absence.sample) {
-                self.tally.add(&sampled, absence, u64::MAX);
+        for off_cpu in off_cpu_spans.iter().filter(|off_cpu| off_cpu.left_ns != 0) {
+            if let Some(sampled) = self.pending.remove(&off_cpu.sample) {
+                self.stack_times.add(&sampled, off_cpu, u64::MAX);
             }
         }
         sites
             .into_iter()
-            .for_each(|(key, site)| self.tally.spread(key, site.rest));
+            .for_each(|(key, site)| self.stack_times.spread(key, site.rest));
 
         let are_mappings_followed = self.walker.mappings.are_followed();
         let namer = self.walker.namer;
-        let mut profile = profile::assemble(self.tally, ledger, &namer);
+        let mut profile = profile::assemble(self.stack_times, ledger, &namer);
         let losses = live.losses();
         profile.health.lost.stacks = losses.samples - self.retried;
         profile.health.lost.call_sites = losses.sites;

@@ -1,9 +1,9 @@
-//! Names a tally's stacks, and makes each thread's add up to its times in the ledger.
+//! Names the sampled stacks, and makes each thread's add up to its times in the ledger.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use super::tally::{Entry, Sampled, Tally, ThreadKey};
+use super::stack_times::{Entry, Sampled, StackTimes, ThreadKey};
 use crate::model::{Field, Interval, Name, Profile, Sleeper, Spans, Stack, Thread, no_stack};
 use crate::stack::{Frames, Namer};
 
@@ -11,9 +11,9 @@ use crate::stack::{Frames, Namer};
 type Stacks = HashMap<[Vec<Name>; 2], Stack>;
 
 /// Only the ledger's threads are kept.
-pub fn assemble(tally: Tally, ledger: Interval, namer: &Namer) -> Profile {
-    let (window, shortest_ns) = (tally.window, tally.shortest_ns);
-    let (entries, open) = tally.into_parts();
+pub fn assemble(stack_times: StackTimes, ledger: Interval, namer: &Namer) -> Profile {
+    let (window, shortest_ns) = (stack_times.window, stack_times.shortest_ns);
+    let (entries, open) = stack_times.into_parts();
     let key = |thread: &Thread| ThreadKey(thread.tid, thread.start_us);
     let threads: HashMap<_, _> = ledger
         .threads

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::{SignedDuration, Timestamp};
 
 use super::head::Head;
-use crate::model::{Account, Interval, Name, Seam};
+use crate::model::{InputStats, Interval, Name, TimeRange};
 
 /// Times are stored to the millisecond, and the wall clock is slewed.
 const SLACK: SignedDuration = SignedDuration::from_millis(5);
@@ -71,22 +71,22 @@ impl Coverage {
     }
 
     /// Lists the gaps and the overlaps.
-    pub fn settle(&self, account: &mut Account) {
+    pub fn settle(&self, stats: &mut InputStats) {
         let mut stretches: Vec<_> = self.0.values().flat_map(BTreeMap::values).collect();
         stretches.sort_by_key(|stretch| (&stretch.host, stretch.from));
         for of_host in stretches.chunk_by(|a, b| a.host == b.host) {
             let mut reached = of_host[0].to;
             for next in &of_host[1..] {
-                let seam = |from, to| Seam {
+                let seam = |from, to| TimeRange {
                     host: next.host.clone(),
                     from,
                     to,
                 };
                 let apart = next.from.duration_since(reached);
                 if apart > SLACK {
-                    account.gaps.push(seam(reached, next.from));
+                    stats.gaps.push(seam(reached, next.from));
                 } else if apart < -SLACK {
-                    account.overlaps.push(seam(next.from, reached.min(next.to)));
+                    stats.overlaps.push(seam(next.from, reached.min(next.to)));
                 }
                 reached = reached.max(next.to);
             }

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use super::head::Head;
 use super::records::{Records, bare};
 use crate::input::Input;
-use crate::model::Window;
+use crate::model::TimeFilter;
 
 /// A directory is searched this deep, which also ends a loop of links.
 const MAX_DEPTH: usize = 8;
@@ -182,7 +182,7 @@ impl Stored {
     /// That spares decompressing it. `before` and `after` are the first dumps of its neighbours.
     pub(super) fn is_outside(
         &self,
-        window: Window,
+        window: TimeFilter,
         before: Option<&Head>,
         after: Option<&Head>,
     ) -> bool {

@@ -20,7 +20,7 @@ pub use self::files::{Kind, Stored, find};
 use self::head::{Head, NewerSchema};
 use self::records::Records;
 pub use self::replay::Replay;
-use crate::model::{Account, Interval, Window};
+use crate::model::{InputStats, Interval, TimeFilter};
 
 /// A file with more damaged lines in a row than this holds something other than dumps.
 const MAX_DAMAGED_IN_A_ROW: u64 = 20;
@@ -82,12 +82,12 @@ impl Archive {
     /// Gives each interval in the window to `take`, once.
     pub fn read(
         &mut self,
-        window: Window,
+        window: TimeFilter,
         mut take: impl FnMut(Interval) -> Result<()>,
-    ) -> Result<Account> {
-        let mut reading = Reading {
+    ) -> Result<InputStats> {
+        let mut pass = Pass {
             window,
-            ..Reading::default()
+            ..Pass::default()
         };
         for at in 0..self.0.len() {
             if !window.is_whole() {
@@ -97,16 +97,16 @@ impl Archive {
                 }
             }
             let file = &mut self.0[at];
-            if !file.read(|records, path| reading.read(records, path, &mut take))? {
+            if !file.read(|records, path| pass.read(records, path, &mut take))? {
                 warn(&file.path, "skipped: it has been deleted");
             }
         }
-        reading.coverage.settle(&mut reading.account);
-        Ok(Account {
-            top: reading.decoder.top,
-            unbalanced: reading.decoder.unbalanced,
-            lacks_idle: reading.decoder.lacks_idle,
-            ..reading.account
+        pass.coverage.settle(&mut pass.stats);
+        Ok(InputStats {
+            top: pass.decoder.top,
+            unbalanced: pass.decoder.unbalanced,
+            lacks_idle: pass.decoder.lacks_idle,
+            ..pass.stats
         })
     }
 
@@ -128,14 +128,14 @@ impl Archive {
 }
 
 #[derive(Default)]
-struct Reading {
-    window: Window,
+struct Pass {
+    window: TimeFilter,
     decoder: Decoder,
     coverage: Coverage,
-    account: Account,
+    stats: InputStats,
 }
 
-impl Reading {
+impl Pass {
     fn read(
         &mut self,
         records: &mut Records,
@@ -176,7 +176,7 @@ impl Reading {
             interval.map_or(Ok(()), &mut *take)?;
         }
         if records.input.was_cut() && damaged_in_a_row == 0 {
-            self.account.damaged += 1;
+            self.stats.damaged += 1;
             warn(
                 path,
                 "a compressed frame is cut short or damaged, so the dumps from there on are missing",
@@ -192,18 +192,18 @@ impl Reading {
             return Ok((head.end, None));
         }
         if self.coverage.has(&head) && records::bare(text).ends_with(b"}") {
-            self.account.duplicates += 1;
+            self.stats.duplicates += 1;
             return Ok((head.end, None));
         }
         let interval = self.decoder.decode(text, &head)?;
         self.coverage.add(&head, &interval);
-        self.account.intervals += 1;
+        self.stats.intervals += 1;
         Ok((head.end, Some(interval)))
     }
 
     fn skip(&mut self, path: &Path, place: &str, error: &anyhow::Error) {
-        self.account.damaged += 1;
-        if self.account.damaged > MAX_WARNINGS {
+        self.stats.damaged += 1;
+        if self.stats.damaged > MAX_WARNINGS {
             return;
         }
         match error.downcast_ref::<serde_json::Error>() {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::head::Head;
 use super::records::Records;
-use crate::model::Window;
+use crate::model::TimeFilter;
 
 /// Reading this much costs less than searching it.
 const NEAR_BYTES: u64 = 1 << 20;
@@ -54,7 +54,7 @@ pub fn survey(records: &mut Records) -> Result<Option<(u64, Head)>> {
 }
 
 /// Moves to a dump shortly before the window, in a file of which [`survey`] gave the length.
-pub fn skip_to(records: &mut Records, len: u64, window: Window) -> Result<()> {
+pub fn skip_to(records: &mut Records, len: u64, window: TimeFilter) -> Result<()> {
     let (mut low, mut high) = (0, len);
     while high.saturating_sub(low) > NEAR_BYTES {
         let middle = low.midpoint(high);

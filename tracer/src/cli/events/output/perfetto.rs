@@ -16,7 +16,7 @@ use crate::perf::attr::Catalog;
 use crate::perf::bytes::until_nul;
 use crate::perf::format::TaskState;
 use crate::perf::record::{Loss, Sample};
-use crate::perf::sched::{self, Decoder, Party, Sched, Wake};
+use crate::perf::sched::{self, Decoder, Sched, SchedTask, Wake};
 use crate::perf::tasks::Tasks;
 
 const EVENTS_PER_FLUSH: usize = 4096;
@@ -100,7 +100,7 @@ impl Perfetto {
         match self.decoder.decode(sample) {
             Some(Sched::Switch { prev, state, next }) => {
                 // Only some of an unselected thread's switches are here. Drawn, it would seem to run on.
-                let mut drawn = |party: Party| match party.tid != 0 && is_selected(party.tid) {
+                let mut drawn = |party: SchedTask| match party.tid != 0 && is_selected(party.tid) {
                     true => named(party),
                     false => ("swapper".into(), 0, IDLE_PRIO),
                 };
@@ -207,7 +207,7 @@ impl Encoder for Perfetto {
     }
 }
 
-fn named(party: Party) -> (String, i32, i32) {
+fn named(party: SchedTask) -> (String, i32, i32) {
     let comm = String::from_utf8_lossy(until_nul(party.padded_comm())).into_owned();
     (
         comm,

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::cli::stat::counters::Measurement;
 use crate::cli::stat::metric;
 use crate::cli::stat::metric::Metric;
-use crate::cli::stat::tally::Sample;
 use crate::cli::stat::threads::ThreadCounts;
 use crate::counter::Counts;
 use crate::dump::Dump;
@@ -32,13 +32,13 @@ pub struct Line<'a> {
 
 #[derive(Serialize)]
 struct Figures<'a> {
-    counters: BTreeMap<&'a str, Option<Count>>,
+    counters: BTreeMap<&'a str, Option<StoredCount>>,
     derived: BTreeMap<&'a str, Metric>,
 }
 
 /// A dump's count, with the marks that only `stat` needs.
 #[derive(Serialize)]
-struct Count {
+struct StoredCount {
     value: u64,
     enabled_ns: u64,
     running_ns: u64,
@@ -65,7 +65,7 @@ struct Health<'a> {
 impl<'a> Line<'a> {
     /// `ledger` is the same interval's dump, or the reason why there is none.
     pub fn new(
-        sample: &'a Sample,
+        sample: &'a Measurement,
         origin: &'a Origin,
         seq: u64,
         ledger: Result<Dump<'a>, &str>,
@@ -111,7 +111,7 @@ impl<'a> Line<'a> {
 impl<'a> Figures<'a> {
     fn new(counts: &'a Counts, length: Duration) -> Self {
         let counters = counts.iter().map(|count| {
-            let measured = count.value().ok().map(|value| Count {
+            let measured = count.value().ok().map(|value| StoredCount {
                 value,
                 enabled_ns: count.reading().enabled_ns,
                 running_ns: count.reading().running_ns,

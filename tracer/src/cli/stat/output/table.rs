@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use jiff::tz::TimeZone;
 
+use crate::cli::stat::counters::Measurement;
 use crate::cli::stat::metric;
 use crate::cli::stat::metric::Metric;
-use crate::cli::stat::tally::Sample;
 use crate::cli::stat::threads::ThreadCounts;
 use crate::counter::catalog::Known;
 use crate::counter::{Count, Counts};
@@ -15,7 +15,7 @@ use crate::text::grid::{self, Column, Screen, Style};
 use crate::text::{inert, units};
 
 /// The totals, then why some are missing, then the threads.
-pub fn render(sample: &Sample, screen: Screen) -> String {
+pub fn render(sample: &Measurement, screen: Screen) -> String {
     let end = sample
         .end
         .to_zoned_datetime(TimeZone::system())

@@ -9,7 +9,7 @@ use super::thread::Thread;
 use crate::model::Pid;
 use crate::perf::attr::Catalog;
 use crate::perf::record::{Record, Sample};
-use crate::perf::sched::{self, Decoder, Party, Sched, Wake};
+use crate::perf::sched::{self, Decoder, Sched, SchedTask, Wake};
 use crate::perf::tasks::Tasks;
 
 /// The idle task of every CPU.
@@ -168,9 +168,9 @@ impl Replay {
         sample: &Sample,
         cpu: Option<u32>,
         now: u64,
-        prev: Party,
+        prev: SchedTask,
         state: State,
-        next: Party,
+        next: SchedTask,
     ) {
         // Without its CPU, no switch can be matched with the one before it.
         let number = cpu.unwrap_or_else(|| {
@@ -202,7 +202,7 @@ impl Replay {
 
     /// The slot of a task that has been on `number` at least since `since_ns`.
     #[inline(always)]
-    fn on_cpu(&mut self, number: u32, task: Party, since_ns: u64) -> u32 {
+    fn on_cpu(&mut self, number: u32, task: SchedTask, since_ns: u64) -> u32 {
         match self.cpus.get(number as usize) {
             Some(cpu)
                 if cpu.task == u64::from(task.tid)
@@ -224,7 +224,7 @@ impl Replay {
 
     /// No switch said that the task is here: it has been since the start, or events were missed.
     #[cold]
-    fn found_on_cpu(&mut self, number: u32, task: Party, mut since_ns: u64) -> u32 {
+    fn found_on_cpu(&mut self, number: u32, task: SchedTask, mut since_ns: u64) -> u32 {
         if self.cpus.len() <= number as usize {
             let mut unseen = CpuLedger::zeroed();
             (unseen.slot, unseen.booked_ns) = (NO_SLOT, self.start_ns());
@@ -320,14 +320,14 @@ impl Replay {
     }
 
     #[inline(always)]
-    fn thread(&mut self, task: Party) -> &mut Thread {
+    fn thread(&mut self, task: SchedTask) -> &mut Thread {
         let slot = self.slot(task);
         &mut self.threads[slot as usize]
     }
 
     /// What a thread did before its first event is unknown.
     #[inline(always)]
-    fn slot(&mut self, task: Party) -> u32 {
+    fn slot(&mut self, task: SchedTask) -> u32 {
         match self.slots.get(&task.tid) {
             Some(&slot) => slot,
             None => self.open_unknown(task, self.start_ns()),
@@ -336,7 +336,7 @@ impl Replay {
 
     /// For a task that is on a CPU, and so can't be the dead thread that had its tid.
     #[inline(always)]
-    fn living_slot(&mut self, task: Party, now: u64) -> u32 {
+    fn living_slot(&mut self, task: SchedTask, now: u64) -> u32 {
         let slot = self.slot(task);
         if self.threads[slot as usize].is_dead() {
             self.open_unknown(task, now)
@@ -345,7 +345,7 @@ impl Replay {
         }
     }
 
-    fn open_unknown(&mut self, task: Party, since_ns: u64) -> u32 {
+    fn open_unknown(&mut self, task: SchedTask, since_ns: u64) -> u32 {
         let mut thread = Thread::new(task.tid, since_ns.max(self.start_ns()), State::UNKNOWN);
         thread.rename(&task);
         self.open(thread)

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use jiff::Timestamp;
-use tracer_common::{CpuLedger, CpuState, Cursor, State, Totals, Usage, Window};
+use tracer_common::{CpuLedger, CpuState, DeltaTracker, State, Totals, Usage, Window};
 
 use super::coverage::Coverage;
 use super::replay::Replay;
@@ -152,8 +152,11 @@ fn totals(thread: &mut Thread, window: Window, coverage: &Coverage) -> Totals {
         thread.resume(window.end_ns, State::UNKNOWN);
     }
     thread.ledger.totals.usage = thread.usage;
-    let mut totals =
-        Cursor::new(thread.opened_ns, Usage::default()).advance(&thread.ledger, window.end_ns, 0);
+    let mut totals = DeltaTracker::new(thread.opened_ns, Usage::default()).advance(
+        &thread.ledger,
+        window.end_ns,
+        0,
+    );
     let mut shift = |from: usize, to: State, most_ns: u64| {
         let ns = totals.ns[from].min(most_ns);
         totals.ns[from] -= ns;

@@ -4,10 +4,10 @@ use std::cell::Cell;
 
 use bytemuck::Zeroable;
 use tracer_common::snapshot::Writer;
-use tracer_common::{Ledger, QuotaMark, State, Usage, Window, Witness};
+use tracer_common::{Ledger, QuotaMark, State, TaskContext, Usage, Window};
 
 use crate::model::Name;
-use crate::perf::sched::Party;
+use crate::perf::sched::SchedTask;
 use crate::perf::tasks::{self, Tasks};
 
 /// A waker spins until its target is off the CPU, so a switch follows an early waking closely.
@@ -28,7 +28,7 @@ impl Writer<Ledger> for Recorded<'_> {
     fn stamp(self, _: u64, _: &Ledger) {}
 }
 
-impl Witness for Recorded<'_> {
+impl TaskContext for Recorded<'_> {
     fn window(self) -> Window {
         Window {
             start_ns: 0,
@@ -59,7 +59,7 @@ impl Witness for Recorded<'_> {
 
 /// A thread's process, as it stood when the thread died or the recording ended.
 #[derive(Clone, Default)]
-pub(super) struct Family {
+pub(super) struct OwningProcess {
     pub pid: u32,
     pub ppid: u32,
     pub comm: Option<Name>,
@@ -80,7 +80,7 @@ pub(super) struct Thread {
     pub missed: Cell<u64>,
     /// Whether a sample has said which process it is in.
     pub is_observed: bool,
-    pub family: Option<Family>,
+    pub family: Option<OwningProcess>,
     /// Time that was booked as blocked, and then turned out to be for I/O.
     pub iowait_ns: u64,
     last_blocked_ns: u64,
@@ -89,7 +89,7 @@ pub(super) struct Thread {
     comm: [u8; 16],
 }
 
-macro_rules! witness {
+macro_rules! context {
     ($thread:ident) => {
         Recorded {
             usage: $thread.usage,
@@ -116,8 +116,8 @@ impl Thread {
             early_waking_ns: None,
             comm: [0; 16],
         };
-        let witness = witness!(thread);
-        thread.ledger.open(witness, opened_ns, state);
+        let context = context!(thread);
+        thread.ledger.open(context, opened_ns, state);
         thread
     }
 
@@ -135,7 +135,7 @@ impl Thread {
     }
 
     #[inline(always)]
-    pub fn rename(&mut self, party: &Party) {
+    pub fn rename(&mut self, party: &SchedTask) {
         let comm = party.padded_comm();
         self.comm = match comm.first_chunk() {
             Some(whole) => *whole,
@@ -154,8 +154,8 @@ impl Thread {
             self.last_blocked_ns = now.saturating_sub(self.ledger.booked_ns);
         }
         if !self.is_dead() {
-            let witness = witness!(self);
-            self.ledger.wake(witness, now);
+            let context = context!(self);
+            self.ledger.wake(context, now);
         }
     }
 
@@ -171,8 +171,8 @@ impl Thread {
             self.wake(self.ledger.entered_ns, false);
         }
         self.last_blocked_ns = 0;
-        let witness = witness!(self);
-        self.ledger.switch_in(witness, now, cpu);
+        let context = context!(self);
+        self.ledger.switch_in(context, now, cpu);
     }
 
     #[inline(always)]
@@ -184,30 +184,30 @@ impl Thread {
         *count = count.wrapping_add(1);
         self.early_waking_ns
             .take_if(|woken| now.saturating_sub(*woken) > MAX_EARLY_WAKING_NS);
-        let witness = witness!(self);
-        self.ledger.switch_out(witness, now, state);
+        let context = context!(self);
+        self.ledger.switch_out(context, now, state);
     }
 
     /// It is running on `cpu`, though no switch said so.
     pub fn found_running(&mut self, now: u64, cpu: u32) {
-        let witness = witness!(self);
-        self.ledger.sample(witness, now, cpu);
+        let context = context!(self);
+        self.ledger.sample(context, now, cpu);
     }
 
     /// Books the time since its last event as what its CPU time proves, and moves it to `state`.
     pub fn resume(&mut self, now: u64, state: State) {
         self.ledger.state = State::UNKNOWN;
-        let witness = witness!(self);
-        self.ledger.resume(witness, now, state);
+        let context = context!(self);
+        self.ledger.resume(context, now, state);
     }
 
     /// Notes its process, before another thread can take its tid.
-    pub fn settle(&mut self, tasks: &Tasks) -> &Family {
+    pub fn settle(&mut self, tasks: &Tasks) -> &OwningProcess {
         self.family
             .get_or_insert_with(|| match tasks.by_kernel_tid(self.tid) {
-                None => Family {
+                None => OwningProcess {
                     pid: self.tid,
-                    ..Family::default()
+                    ..OwningProcess::default()
                 },
                 Some((task, pid)) => {
                     let parent = tasks.get(task.pid).unwrap_or(task).ppid;
@@ -215,7 +215,7 @@ impl Thread {
                         tasks.process_comm(task).cloned(),
                         tasks.is_in_tree(task.pid),
                     );
-                    Family {
+                    OwningProcess {
                         pid,
                         ppid: tasks.kernel_tid(parent).unwrap_or(0),
                         comm,

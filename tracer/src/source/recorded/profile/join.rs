@@ -12,7 +12,7 @@ use crate::model::{Name, Pid, Tid};
 use crate::perf::Reader;
 use crate::perf::maps::Maps;
 use crate::perf::record::{Record, Sample};
-use crate::perf::sched::{self, Decoder, Party, Sched, Wake};
+use crate::perf::sched::{self, Decoder, Sched, SchedTask, Wake};
 use crate::perf::tasks::{self, Tasks};
 use crate::stack::{Frame, Frames};
 
@@ -151,7 +151,7 @@ pub(super) fn waits(reader: &mut Reader, tree_root: Option<Pid>, min_ns: u64) ->
     })
 }
 
-fn comm(party: Party) -> [u8; 16] {
+fn comm(party: SchedTask) -> [u8; 16] {
     let name = crate::perf::bytes::until_nul(party.padded_comm());
     std::array::from_fn(|index| name.get(index).copied().unwrap_or(0))
 }
@@ -193,7 +193,7 @@ impl Join {
         }
     }
 
-    fn delay(&mut self, task: Party, state: State, ns: u64) {
+    fn delay(&mut self, task: SchedTask, state: State, ns: u64) {
         let is_repeat = self.last_iowait.remove(&task.tid) == Some(ns) && state == State::BLOCKED;
         if state == State::IOWAIT {
             self.last_iowait.insert(task.tid, ns);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::findings::{self, Incident, Watcher};
 use super::{
-    Accumulator, Folding, History, IdleParent, IdleParents, Lineage, Moment, Party, Tree, narrow,
-    narrow_groups, select_ids,
+    Accumulator, Folding, History, IdleParent, IdleParents, Lineage, ProcessRef, TimelineEntry,
+    Tree, narrow, narrow_groups, select_ids,
 };
 use crate::model::{By, Interval, Name, Origin, Selection};
 
@@ -14,18 +14,18 @@ struct Host {
     totals: Accumulator,
     lineage: Lineage,
     watcher: Watcher,
-    moments: Vec<Moment>,
+    timeline: Vec<TimelineEntry>,
     history: History,
     boot_id: Option<Name>,
 }
 
 #[derive(Default)]
-pub struct Digest {
+pub struct ReportBuilder {
     selection: Selection,
     tree: Tree,
     hosts: BTreeMap<Name, Host>,
     keeps_history: bool,
-    keeps_moments: bool,
+    keeps_timeline: bool,
     idle_parents: IdleParents,
 }
 
@@ -39,16 +39,16 @@ pub struct Report {
     /// How many findings were too minor for `incidents`.
     pub lesser_findings: u64,
     /// Who ran most, and for how long.
-    pub busiest: Option<(Party, u64)>,
+    pub busiest: Option<(ProcessRef, u64)>,
     pub idle_parent: Option<IdleParent>,
-    /// One for each host. They are empty unless they were asked for, as `moments` is.
+    /// One for each host. They are empty unless they were asked for, as `timeline` is.
     pub histories: Vec<(Name, History)>,
-    pub moments: Vec<Moment>,
+    pub timeline: Vec<TimelineEntry>,
     /// Whether processes that exited were too many to keep their own rows.
     pub has_folded: bool,
 }
 
-impl Digest {
+impl ReportBuilder {
     pub fn new(selection: &Selection) -> Self {
         Self {
             selection: selection.clone(),
@@ -60,8 +60,8 @@ impl Digest {
         self.keeps_history = true;
     }
 
-    pub fn keep_moments(&mut self) {
-        self.keeps_moments = true;
+    pub fn keep_timeline(&mut self) {
+        self.keeps_timeline = true;
     }
 
     /// How many rows the totals of a host have so far.
@@ -82,7 +82,7 @@ impl Digest {
         let host = self.hosts.entry(interval.origin.host.clone());
         let host = host.or_insert_with(|| Host {
             totals: Accumulator::new(Folding::Report),
-            watcher: Watcher::new(self.keeps_moments),
+            watcher: Watcher::new(self.keeps_timeline),
             ..Host::default()
         });
         host.lineage.mark(&mut interval);
@@ -101,8 +101,8 @@ impl Digest {
         if self.keeps_history {
             host.history.add(&interval);
         }
-        if self.keeps_moments {
-            host.moments.push(Moment::new(&interval));
+        if self.keeps_timeline {
+            host.timeline.push(TimelineEntry::new(&interval));
         }
         if !self.selection.wants_threads() {
             interval.threads.clear();
@@ -122,9 +122,10 @@ impl Digest {
             let diagnosis = host.watcher.finish(&name);
             report.incidents.extend(diagnosis.incidents);
             report.busiest = diagnosis.busiest.filter(|_| is_one_host);
-            host.moments.sort_by_key(|moment| moment.end);
-            let moments = host.moments.into_iter().zip(diagnosis.victims);
-            (report.moments).extend(moments.map(|(moment, victim)| Moment { victim, ..moment }));
+            host.timeline.sort_by_key(|entry| entry.end);
+            let timeline = host.timeline.into_iter().zip(diagnosis.victims);
+            (report.timeline)
+                .extend(timeline.map(|(entry, victim)| TimelineEntry { victim, ..entry }));
             report.has_folded |= host.totals.summary().folds.len() > 0;
             let mut total = host.totals.finish();
             total.processes.sort_by_key(|process| process.key);
@@ -145,7 +146,7 @@ impl Digest {
             }
             report.histories.push((name, host.history));
         }
-        report.moments.sort_by_key(|moment| moment.end);
+        report.timeline.sort_by_key(|entry| entry.end);
         report.lesser_findings = findings::shortlist(&mut report.incidents);
         report
     }
@@ -191,7 +192,7 @@ mod tests {
         #[test]
         fn numbers_of_any_size_are_refused_or_summed(seed: u64, every in 1..40_u64, huge in prop::sample::select(vec![0, u32::MAX.into(), u64::MAX])) {
             let selection = Selection::default();
-            let mut digest = Digest::new(&selection);
+            let mut builder = ReportBuilder::new(&selection);
             let mut count = seed % every;
             let number = regex_lite::Regex::new(r#"_ns":\d+"#).unwrap();
             for line in SAMPLE.lines() {
@@ -201,10 +202,10 @@ mod tests {
                 });
                 let dump = serde_json::from_str::<Dump>(&line).ok();
                 if let Some(interval) = dump.and_then(|dump| dump.into_model(|_| 0).ok()) {
-                    digest.add(Interval { end: Some(jiff::Timestamp::UNIX_EPOCH), ..interval });
+                    builder.add(Interval { end: Some(jiff::Timestamp::UNIX_EPOCH), ..interval });
                 }
             }
-            prop_assert!(digest.finish().total.length_ns <= TEN_YEARS_NS * SAMPLE.lines().count() as u64);
+            prop_assert!(builder.finish().total.length_ns <= TEN_YEARS_NS * SAMPLE.lines().count() as u64);
         }
     }
 }

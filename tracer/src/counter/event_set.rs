@@ -17,7 +17,7 @@ const HEADER_WORDS: usize = 3;
 const MAX_READ_TRIES: u32 = 10_000;
 
 #[derive(Debug)]
-pub(crate) struct Site {
+pub(crate) struct EventSet {
     groups: Vec<KernelGroup>,
     counts: Counts,
     buffer: Vec<u64>,
@@ -39,10 +39,14 @@ struct Member {
     fd: OwnedFd,
 }
 
-impl Site {
+impl EventSet {
     /// Opens what it can. An event that doesn't open has a [`failure`](Self::failure).
-    pub(crate) fn open(list: &EventList, target: Target<'_>, start: Start) -> Result<Site, Error> {
-        let mut site = Site {
+    pub(crate) fn open(
+        list: &EventList,
+        target: Target<'_>,
+        start: Start,
+    ) -> Result<EventSet, Error> {
+        let mut event_set = EventSet {
             groups: Vec::new(),
             counts: Counts::empty(&list.events),
             buffer: vec![0; HEADER_WORDS + list.events.len()],
@@ -53,13 +57,13 @@ impl Site {
                 .map(|index| (index, &*list.events[index]))
                 .collect();
             for plan in plan(&events) {
-                site.open_group(list, &plan, target, start)?;
+                event_set.open_group(list, &plan, target, start)?;
             }
         }
         if start == Start::Now {
-            site.start()?;
+            event_set.start()?;
         }
-        Ok(site)
+        Ok(event_set)
     }
 
     fn open_group(

@@ -4,13 +4,13 @@ use crate::{CpuLedger, CpuTotals, Ledger, State, Totals, Usage};
 
 /// How much of a thread's ledger the earlier intervals have reported.
 #[derive(Clone, Debug)]
-pub struct Cursor {
+pub struct DeltaTracker {
     until_ns: u64,
     /// Its `max_wait_ns` is what [`Self::keep_longest_wait`] has kept.
     reported: Totals,
 }
 
-impl Cursor {
+impl DeltaTracker {
     /// For a ledger that was opened at `born_ns`, when the kernel's totals stood at `usage`.
     pub fn new(born_ns: u64, usage: Usage) -> Self {
         let reported = Totals {
@@ -88,13 +88,13 @@ impl Cursor {
 
 /// How much of a CPU's ledger the earlier intervals have reported.
 #[derive(Clone, Debug, Default)]
-pub struct CpuCursor {
+pub struct CpuDeltaTracker {
     until_ns: u64,
     reported: CpuTotals,
 }
 
-impl CpuCursor {
-    /// The totals from the last call up to `end_ns`, as [`Cursor::advance`] gives a thread's.
+impl CpuDeltaTracker {
+    /// The totals from the last call up to `end_ns`, as [`DeltaTracker::advance`] gives a thread's.
     pub fn advance(&mut self, ledger: &CpuLedger, end_ns: u64) -> CpuTotals {
         let open = (
             ledger.state.index(),

@@ -15,7 +15,7 @@ pub const HISTORY: usize = 30;
 const KEPT: usize = 60;
 
 #[derive(Default)]
-pub struct Tape {
+pub struct IntervalHistory {
     /// By number. Of a recording, those near the present one.
     intervals: BTreeMap<usize, Interval>,
     pub number: usize,
@@ -23,19 +23,19 @@ pub struct Tape {
     stored: Option<(Replay, Selection, Tree)>,
 }
 
-impl Tape {
+impl IntervalHistory {
     pub fn live() -> Self {
         Self::default()
     }
 
     pub fn stored(replay: Replay, selection: Selection) -> Result<Self> {
-        let mut tape = Self {
+        let mut history = Self {
             stored: Some((replay, selection, Tree::default())),
             is_paused: true,
             ..Self::default()
         };
-        tape.go(0)?;
-        Ok(tape)
+        history.go(0)?;
+        Ok(history)
     }
 
     pub fn is_live(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tracer_common::Window;
-use tracer_common::stacks::Absence;
+use tracer_common::stacks::OffCpuSpan;
 
 use crate::model::{Field, Name, Spans, Tid};
 use crate::stack::Frames;
@@ -43,7 +43,7 @@ pub struct Entry {
 /// A site's sleeps, and its run-queue waits.
 type Entries = [HashMap<(Frames, Option<Waker>), Entry>; 2];
 
-pub struct Tally {
+pub struct StackTimes {
     pub window: Window,
     pub shortest_ns: u64,
     sites: HashMap<u64, Entries>,
@@ -51,7 +51,7 @@ pub struct Tally {
     open: Vec<(Sampled, u64)>,
 }
 
-impl Tally {
+impl StackTimes {
     pub fn new(window: Window, shortest_ns: u64) -> Self {
         Self {
             window,
@@ -61,24 +61,24 @@ impl Tally {
         }
     }
 
-    /// Books a sampled absence. `back_ns` is past the window if it has not ended.
-    pub fn add(&mut self, sampled: &Sampled, absence: &Absence, back_ns: u64) {
+    /// Books a sampled span off the CPU. `back_ns` is past the window if it has not ended.
+    pub fn add(&mut self, sampled: &Sampled, off_cpu: &OffCpuSpan, back_ns: u64) {
         let Window { start_ns, end_ns } = self.window;
-        let woke_ns = if absence.woke_ns == 0 {
+        let woke_ns = if off_cpu.woke_ns == 0 {
             back_ns
         } else {
-            absence.woke_ns
+            off_cpu.woke_ns
         };
-        if absence.left_ns < end_ns && woke_ns >= end_ns {
-            self.open.push((sampled.clone(), absence.left_ns));
+        if off_cpu.left_ns < end_ns && woke_ns >= end_ns {
+            self.open.push((sampled.clone(), off_cpu.left_ns));
         }
         let parts = [
-            (sampled.state, absence.left_ns, woke_ns),
+            (sampled.state, off_cpu.left_ns, woke_ns),
             (Field::Runqueue, woke_ns, back_ns),
         ];
         for (entries, (state, from_ns, to_ns)) in self
             .sites
-            .entry(absence.site)
+            .entry(off_cpu.site)
             .or_default()
             .iter_mut()
             .zip(parts)

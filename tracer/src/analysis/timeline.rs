@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::findings::Victim;
 use crate::model::{Field, Interval, Name};
 
-pub struct Moment {
+pub struct TimelineEntry {
     pub host: Name,
     pub end: Option<Timestamp>,
     pub length_ns: u64,
@@ -16,7 +16,7 @@ pub struct Moment {
     pub victim: Option<Victim>,
 }
 
-impl Moment {
+impl TimelineEntry {
     pub const STATES: [Field; 4] = [Field::Run, Field::Runqueue, Field::Blocked, Field::Iowait];
 
     pub(super) fn new(interval: &Interval) -> Self {

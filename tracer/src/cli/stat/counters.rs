@@ -11,7 +11,7 @@ use super::subject::{self, Tasks};
 use super::threads::ThreadRows;
 use super::threads::{self, ThreadCounts};
 use crate::counter::CpuWatch;
-use crate::counter::{Counts, EventList, Inherit, Site, Start, Target};
+use crate::counter::{Counts, EventList, EventSet, Inherit, Start, Target};
 use crate::host::cpus::CpuList;
 use crate::host::task::{self, Task};
 use crate::model::Pid;
@@ -42,7 +42,7 @@ impl Subject {
 }
 
 /// What was counted in one interval.
-pub struct Sample {
+pub struct Measurement {
     pub end: Timestamp,
     pub length: Duration,
     pub counts: Counts,
@@ -50,9 +50,9 @@ pub struct Sample {
 }
 
 /// The running counters of a subject.
-pub struct Tally {
+pub struct StatCounters {
     subject: Subject,
-    on_threads: Vec<Site>,
+    on_threads: Vec<EventSet>,
     on_cpus: Vec<CpuWatch>,
     rows: Option<ThreadRows>,
     nothing: Counts,
@@ -60,7 +60,7 @@ pub struct Tally {
     reported_at: Instant,
 }
 
-impl Tally {
+impl StatCounters {
     pub fn open(events: &EventList, mut subject: Subject, has_thread_rows: bool) -> Result<Self> {
         let (mut on_threads, mut on_cpus) = (Vec::new(), Vec::new());
         match &mut subject {
@@ -75,7 +75,7 @@ impl Tally {
                         tid: 0,
                         inherit: Inherit::Descendants,
                     };
-                    on_threads.push(Site::open(events, target, Start::AtExec)?);
+                    on_threads.push(EventSet::open(events, target, Start::AtExec)?);
                 }
             }
             Subject::Cpus { cpus, cgroups } if cgroups.is_empty() => {
@@ -133,18 +133,18 @@ impl Tally {
     }
 
     /// Ends an interval, and starts the next.
-    pub fn sample(&mut self) -> Result<Sample> {
+    pub fn sample(&mut self) -> Result<Measurement> {
         let (now, end) = (Instant::now(), Timestamp::now());
         let mut total = self.nothing.clone();
-        for site in &mut self.on_threads {
-            total.merge(site.read()?);
+        for event_set in &mut self.on_threads {
+            total.merge(event_set.read()?);
         }
         for cpus in &mut self.on_cpus {
             total.merge(&cpus.total()?);
         }
         let counts = total.since(&self.reported);
         self.reported = total;
-        Ok(Sample {
+        Ok(Measurement {
             end,
             length: now - std::mem::replace(&mut self.reported_at, now),
             counts,
