@@ -7,6 +7,6 @@ pub fn remedy() -> String {
         Ok(level @ 3..) => format!(
             "kernel.perf_event_paranoid is {level}, at which it takes CAP_SYS_ADMIN: use sudo, or set that to 2"
         ),
-        _ => "grant CAP_PERFMON, or lower kernel.perf_event_paranoid".into(),
+        _ => "run as root, grant CAP_PERFMON, or lower kernel.perf_event_paranoid".into(),
     }
 }

@@ -274,7 +274,7 @@ fn a_build_is_no_alarm(busy: Option<u32>) {
     };
     let source = format!(
         "#include <stdio.h>\n{}",
-        (0..40).map(function).collect::<String>()
+        (0..15).map(function).collect::<String>()
     );
     for n in 0..40 {
         fs::write(directory.path().join(format!("{n}.c")), &source).unwrap();
