@@ -31,7 +31,7 @@ pub struct Config {
     pub blame: u32,
     /// Whether this architecture keeps stores in order by itself, as x86 does.
     pub orders_stores: u32,
-    /// What `offcpu` captures, as bits of `stacks::capture`, and the longest span that it leaves out.
+    /// What a profile captures, as bits of `stacks::capture`, and the longest span that it leaves out.
     pub stacks: u32,
     pub shortest_span_us: u32,
     /// The `SleepKind` of each system call.
@@ -78,8 +78,11 @@ pub struct Layout {
     pub pt_regs_first_argument: u32,
     pub pt_regs_ip: u32,
     pub pt_regs_sp: u32,
-    pub pt_regs_fp: u32,
-    pub pt_regs_link: u32,
+    /// The user's TLS register: `fsbase` or `tp_value`.
+    pub task_thread_pointer: u32,
+    pub task_mm: u32,
+    pub mm_start_stack: u32,
+    pub mm_start_code: u32,
     /// arm64 keeps `preempt_count` in the task. x86 keeps it per CPU, this far (signed) from the run queue.
     pub task_preempt_count: u32,
     pub rq_to_preempt_count: u32,

@@ -8,6 +8,7 @@ pub mod abi;
 pub mod blame;
 mod cpu;
 mod ledger;
+pub mod python;
 pub mod snapshot;
 pub mod stacks;
 mod state;

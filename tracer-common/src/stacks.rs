@@ -1,4 +1,4 @@
-//! What `offcpu` shares with its hooks, and how they choose which stacks to copy.
+//! What `profile` and `offcpu` share with their hooks, and how they choose which stacks to copy.
 //!
 //! A *site* is one thread leaving its CPU at one instruction, stack depth and state. Each site has its
 //! own budget of samples, so a busy one can't crowd out a rare one. The time of what is not sampled
@@ -27,6 +27,9 @@ pub mod capture {
     pub const WAKERS: u32 = 8;
     /// Without this, only marked threads.
     pub const EVERY_THREAD: u32 = 16;
+    /// A sample at switches, and one at each tick of a timer.
+    pub const OFF_CPU: u32 = 32;
+    pub const ON_CPU: u32 = 64;
 }
 
 /// Spans of time that share a stack.
@@ -50,7 +53,7 @@ impl Spans {
 
     #[inline(always)]
     pub fn add(&mut self, other: Self) {
-        self.ns += other.ns;
+        self.ns = self.ns.saturating_add(other.ns);
         self.count += other.count;
         self.longest_ns = self.longest_ns.max(other.longest_ns);
     }
@@ -106,6 +109,10 @@ pub mod kind {
     pub const WAKER: u64 = 3;
     /// A [`SwitchIn`](super::SwitchIn).
     pub const SWITCH_IN: u64 = 4;
+    /// A `Sample` of a thread that the timer interrupted.
+    pub const RUNNING: u64 = 5;
+    /// A [`python::Stack`](crate::python::Stack).
+    pub const PYTHON: u64 = 6;
 }
 
 /// A stack. With `USER_MEMORY`, a copy from the start of `sp`'s page follows, unless it is `FOUND`.
@@ -124,11 +131,14 @@ pub struct Sample {
     pub comm: [u8; 16],
     pub state: u32,
     pub waker: Owner,
-    /// All 0 for a thread with no 64-bit user side.
+    pub slot: u64,
+    /// Equal for a process and those that it forks, until one calls exec.
+    pub image: u64,
+    pub thread_pointer: u64,
+    /// `ip` is 0 for a thread with no 64-bit user side, and the rest is then not set.
     pub registers: Registers,
     pub kernel_depth: u32,
     pub user_depth: u32,
-    pub memory_bytes: u64,
     /// Return addresses, innermost first.
     pub kernel: [u64; MAX_FRAMES],
     pub user: [u64; MAX_FRAMES],
@@ -139,10 +149,10 @@ pub struct Sample {
 pub struct Registers {
     pub ip: u64,
     pub sp: u64,
-    pub fp: u64,
-    pub link: u64,
     pub system_call: u64,
     pub first_argument: u64,
+    /// The start of `pt_regs`, up to `ip` and `sp`.
+    pub saved: [u64; 34],
 }
 
 /// A sampled thread is back on a CPU.

@@ -6,6 +6,7 @@ use aya_ebpf::maps::{Array, HashMap, PerfEventArray, RingBuf, Stack};
 use tracer_common::Ledger;
 use tracer_common::abi::{CgroupName, ColdSlot, Control, CounterReading, CpuSlot, MAX_COUNTERS};
 use tracer_common::blame::{CpuLog, ThreadBlame};
+use tracer_common::python::Interpreter;
 use tracer_common::stacks::{CallSite, OffCpuSpan};
 
 #[map]
@@ -77,6 +78,12 @@ pub static OFF_CPU_SPANS: Array<OffCpuSpan> = Array::with_max_entries(1, BPF_F_M
 #[map]
 pub static SITES: HashMap<u64, CallSite> = HashMap::with_max_entries(1, 0);
 
+/// By `Sample::image`. The reader adds each interpreter that it meets in a stack.
+#[map]
+pub static PYTHONS: HashMap<u64, Interpreter> = HashMap::with_max_entries(1, 0);
+/// By slot: the thread's `PyThreadState`, or how far the search for it has got.
+#[map]
+pub static PYTHON_THREADS: Array<u64> = Array::with_max_entries(1, 0);
 #[map]
 pub static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
 

@@ -40,7 +40,7 @@ fn decode(format: &Format, record: &[u8]) {
 fn open(data: &[u8]) -> Option<Reader> {
     let mut file = File::from(memfd_create("fuzz", MemfdFlags::CLOEXEC).expect("a file in memory"));
     file.write_all(data).expect("room in memory");
-    Reader::new(file).ok()
+    Reader::of(crate::input::Input::new(file).ok()?, "-".as_ref()).ok()
 }
 
 /// Reads the bytes as a recording, in each way that a command would.

@@ -2,5 +2,6 @@
 
 pub mod blame;
 pub mod counters;
+mod python;
 mod sample;
 pub mod stacks;

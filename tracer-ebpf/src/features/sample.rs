@@ -2,9 +2,12 @@
 
 use aya_ebpf::bindings::{BPF_F_USER_STACK, BPF_RB_NO_WAKEUP};
 use aya_ebpf::cty::c_void;
-use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_get_task_stack, bpf_probe_read_user};
-use tracer_common::stacks::{PAGE_BYTES, Registers, STACK_PAGES, Sample, capture, kind};
+use aya_ebpf::helpers::generated::{
+    bpf_get_stack, bpf_get_task_stack, bpf_probe_read_kernel, bpf_probe_read_user,
+};
+use tracer_common::stacks::{PAGE_BYTES, STACK_PAGES, Sample, capture, kind};
 
+use super::python::emit_python;
 use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::kernel::context::now;
@@ -14,7 +17,6 @@ use crate::slot::{Thread, identity};
 
 /// A wakeup from a scheduler hook would cause more scheduler events, so the reader polls.
 pub const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;
-const MEMORY_BYTES: usize = STACK_PAGES * PAGE_BYTES;
 
 #[inline(always)]
 pub fn captures(what: u32) -> bool {
@@ -30,47 +32,71 @@ pub fn emit(
     kind: u64,
     finish: impl FnOnce(&mut Sample),
 ) -> u64 {
-    let is_current = kind != kind::FOUND;
-    let has_memory = is_current && captures(capture::USER_MEMORY);
     let Some(control) = control() else { return 0 };
-    let size = size_of::<Sample>() + if has_memory { MEMORY_BYTES } else { 0 };
-    let Some(mut record) = SAMPLES.reserve_bytes(size, 0) else {
+    let (is_current, time_ns) = (kind != kind::FOUND, now());
+    let user = User::of(thread);
+    let mut pages = 0;
+    if let Some(user) = &user
+        && is_current
+        && captures(capture::USER_MEMORY | capture::USER_FRAME_POINTERS)
+    {
+        // The result is kept, or LLVM would drop it and the verifier would miss it.
+        core::hint::black_box(emit_python(
+            thread.slot,
+            user.tid,
+            user.image,
+            user.thread_pointer,
+            time_ns,
+        ));
+        if captures(capture::USER_MEMORY) {
+            pages = user.stack_pages();
+        }
+    }
+    let Some(mut record) = SAMPLES.reserve_bytes(size_of::<Sample>() + pages * PAGE_BYTES, 0)
+    else {
         increment(&mut control.losses.samples);
         return 0;
     };
     let start = record.as_mut_ptr();
     // SAFETY: the record is aligned and large enough, and any bytes are a valid sample.
     let sample = unsafe { &mut *start.cast::<Sample>() };
+    if let Some(user) = &user {
+        for page in 0..pages {
+            let from = user.first_page() + (page * PAGE_BYTES) as u64;
+            // SAFETY: the page is within the record. One of locals that was never touched reads as zeros.
+            unsafe {
+                let to = start.add(size_of::<Sample>() + page * PAGE_BYTES);
+                bpf_probe_read_user(to.cast(), PAGE_BYTES as u32, from as *const _);
+            }
+        }
+    }
     let id = increment(&mut control.samples) + 1;
-    (sample.kind, sample.id, sample.time_ns) = (kind, id, now());
-    (sample.pid, sample.registers.ip, sample.memory_bytes) = (0, 0, 0);
+    (sample.kind, sample.id, sample.time_ns) = (kind, id, time_ns);
+    (sample.pid, sample.registers.ip, sample.user_depth) = (0, 0, 0);
+    if let Some(who) = identity(thread.slot) {
+        (sample.tid, sample.pid, sample.comm) = (who.tid, who.pid, who.comm);
+        (sample.start_ns, sample.process_start_ns) = (who.start_ns, who.process_start_ns);
+        sample.slot = thread.slot.into();
+    }
     let depth = |bytes: i64| bytes.max(0) as u32 / 8;
     let (kernel, room) = (
         sample.kernel.as_mut_ptr().cast(),
         size_of_val(&sample.kernel) as u32,
     );
-    // SAFETY: each helper writes at most `room` bytes, or one page within the record.
+    // SAFETY: each helper writes at most `room` bytes.
     unsafe {
         sample.kernel_depth = match captures(capture::KERNEL) {
             false => 0,
             true if is_current => depth(bpf_get_stack(context, kernel, room, 0)),
             true => depth(bpf_get_task_stack(thread.task.as_ptr(), kernel, room, 0)),
         };
-        sample.user_depth = 0;
-        if describe(sample, thread) && is_current {
-            if captures(capture::USER_FRAME_POINTERS) {
-                let user = sample.user.as_mut_ptr().cast();
+        if let Some(user) = &user {
+            user.describe(sample);
+            // Even with a copy: only frame pointers lead from one of Go's stacks to another.
+            if is_current && captures(capture::USER_MEMORY | capture::USER_FRAME_POINTERS) {
+                let to = sample.user.as_mut_ptr().cast();
                 sample.user_depth =
-                    depth(bpf_get_stack(context, user, room, BPF_F_USER_STACK.into()));
-            }
-            let mut from = sample.registers.sp & !(PAGE_BYTES as u64 - 1);
-            for page in (0..STACK_PAGES).take_while(|_| has_memory) {
-                let to = start.add(size_of::<Sample>() + page * PAGE_BYTES);
-                // A page of locals that was never touched can't be read, but those above it can.
-                if bpf_probe_read_user(to.cast(), PAGE_BYTES as u32, from as *const _) == 0 {
-                    sample.memory_bytes = ((page + 1) * PAGE_BYTES) as u64;
-                }
-                from += PAGE_BYTES as u64;
+                    depth(bpf_get_stack(context, to, room, BPF_F_USER_STACK.into()));
             }
         }
     }
@@ -79,25 +105,70 @@ pub fn emit(
     id
 }
 
-/// Says who the thread is. Returns whether it has a user side.
-#[inline(always)]
-fn describe(sample: &mut Sample, thread: Thread) -> bool {
-    let Some(who) = identity(thread.slot) else {
-        return false;
-    };
-    (sample.tid, sample.pid, sample.comm) = (who.tid, who.pid, who.comm);
-    (sample.start_ns, sample.process_start_ns) = (who.start_ns, who.process_start_ns);
-    let Some(registers) = thread.task.user_registers() else {
-        return false;
-    };
-    let read = |offset| probe_read::<u64>(registers.address(), offset);
-    sample.registers = Registers {
-        ip: read(layout!(pt_regs_ip)),
-        sp: read(layout!(pt_regs_sp)),
-        fp: read(layout!(pt_regs_fp)),
-        link: read(layout!(pt_regs_link)),
-        system_call: read(layout!(pt_regs_system_call)),
-        first_argument: read(layout!(pt_regs_first_argument)),
-    };
-    true
+/// A thread's side in user space.
+struct User {
+    tid: u32,
+    /// The address of its `pt_regs`.
+    registers: u64,
+    sp: u64,
+    thread_pointer: u64,
+    /// The top of the first thread's stack.
+    start_stack: u64,
+    image: u64,
+}
+
+impl User {
+    #[inline(always)]
+    fn of(thread: Thread) -> Option<Self> {
+        let tid = identity(thread.slot)?.tid;
+        let (task, registers) = (
+            thread.task.address(),
+            thread.task.user_registers()?.address(),
+        );
+        let mm = probe_read(task, layout!(task_mm));
+        let start_stack = probe_read::<u64>(mm, layout!(mm_start_stack));
+        Some(Self {
+            tid,
+            registers,
+            sp: probe_read(registers, layout!(pt_regs_sp)),
+            thread_pointer: probe_read(task, layout!(task_thread_pointer)),
+            start_stack,
+            image: start_stack ^ probe_read::<u64>(mm, layout!(mm_start_code)).rotate_left(24),
+        })
+    }
+
+    #[inline(always)]
+    fn first_page(&self) -> u64 {
+        self.sp & !(PAGE_BYTES as u64 - 1)
+    }
+
+    /// How many pages reach the top of its stack, above which a libc puts each later thread's TLS.
+    #[inline(always)]
+    fn stack_pages(&self) -> usize {
+        let to = |top: u64| top.wrapping_sub(self.first_page());
+        let bytes = to(self.start_stack).min(to(self.thread_pointer));
+        // A record's size must be a constant on each of the verifier's paths, so no arithmetic may replace this loop.
+        (1..STACK_PAGES)
+            .find(|pages| core::hint::black_box(bytes) < (pages * PAGE_BYTES) as u64)
+            .unwrap_or(STACK_PAGES)
+    }
+
+    #[inline(always)]
+    fn describe(&self, sample: &mut Sample) {
+        (sample.image, sample.thread_pointer) = (self.image, self.thread_pointer);
+        let read = |offset| probe_read::<u64>(self.registers, offset);
+        let registers = &mut sample.registers;
+        (registers.ip, registers.sp) = (read(layout!(pt_regs_ip)), self.sp);
+        registers.system_call = read(layout!(pt_regs_system_call));
+        registers.first_argument = read(layout!(pt_regs_first_argument));
+        let size = layout!(pt_regs_ip).max(layout!(pt_regs_sp)) + 8;
+        // SAFETY: the size is a constant to the verifier, which checks it against the record.
+        unsafe {
+            bpf_probe_read_kernel(
+                registers.saved.as_mut_ptr().cast(),
+                size,
+                self.registers as *const _,
+            )
+        };
+    }
 }

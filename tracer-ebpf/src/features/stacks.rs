@@ -1,8 +1,11 @@
-//! `offcpu`: follows each watched thread's spans off the CPU, and samples their stacks.
+//! `profile` and `offcpu`: samples each watched thread's stacks, as it leaves its CPU and on a timer.
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::cty::c_void;
 use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
+use aya_ebpf::macros::perf_event;
+use aya_ebpf::programs::PerfEventContext;
 use tracer_common::State;
 use tracer_common::abi::mark;
 use tracer_common::blame::Owner;
@@ -46,8 +49,8 @@ fn site_key(thread: Thread, state: State) -> Option<u64> {
         |hash: u64, word: u64| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let who = identity(thread.slot)?;
     let mut key = mix(mix(who.start_ns, who.tid.into()), state.index() as u64);
-    // A thread can be preempted anywhere, so all its preemptions are one site.
-    if state != State::RUNQUEUE
+    // A thread can be preempted anywhere, so all its preemptions are one site, as are all its ticks.
+    if state.is_asleep()
         && let Some(registers) = thread.task.user_registers()
     {
         key = mix(
@@ -62,7 +65,7 @@ fn site_key(thread: Thread, state: State) -> Option<u64> {
 #[inline(never)]
 pub fn leave(context: *mut c_void, task: Task, slot: u32, state: State, now: u64) {
     let thread = Thread { task, slot };
-    if state == State::DEAD || !is_watched(slot) {
+    if !captures(capture::OFF_CPU) || state == State::DEAD || !is_watched(slot) {
         return;
     }
     let (Some(off_cpu), Some(key)) = (element(&OFF_CPU_SPANS, slot), site_key(thread, state))
@@ -149,6 +152,20 @@ pub fn note_waker(context: *mut c_void, slot: u32, waker: Owner) {
             (sample.id, sample.waker) = (id, waker)
         });
     }
+}
+
+/// The timer has interrupted the current thread.
+#[perf_event]
+pub fn sample_running(context: PerfEventContext) -> u32 {
+    if let Some((thread, _)) = Thread::existing(Task::current())
+        && is_watched(thread.slot)
+        && let Some(key) = site_key(thread, State::RUN)
+    {
+        emit(context.as_ptr(), thread, kind::RUNNING, |sample| {
+            (sample.site, sample.weight, sample.state) = (key, 1, State::RUN.index() as u32);
+        });
+    }
+    0
 }
 
 /// Samples each watched thread that is off its CPU, and was not sampled when it left.

@@ -44,6 +44,25 @@ impl Accumulator {
         self.insert(later, false);
     }
 
+    /// Adds an interval's threads alone, while the total has fewer than `max`. The others count as lost.
+    pub fn add_threads(&mut self, mut later: Interval, max: usize) {
+        later.processes.clear();
+        let mut room = max.saturating_sub(self.total().threads.len());
+        if room < later.threads.len() {
+            self.threads.index(&self.sum.total.threads, thread_key);
+            let lost = &mut later.health.lost;
+            later.threads.retain(|thread| {
+                let is_known = self.threads.0.contains_key(&thread_key(thread));
+                let is_kept = is_known || room > 0;
+                room -= usize::from(is_kept && !is_known);
+                lost.threads += u64::from(!is_kept);
+                lost.new_threads += u64::from(!is_kept && thread.exited());
+                is_kept
+            });
+        }
+        self.add(later);
+    }
+
     /// Adds an interval from any time. Names and states stay those of the one that ends last.
     pub fn add_unordered(&mut self, interval: Interval) {
         let is_earlier = interval.end < self.sum.total.end;
@@ -56,7 +75,6 @@ impl Accumulator {
         let (total, by) = (&mut self.sum.total, self.by);
         if mem::replace(&mut self.has_begun, true) {
             let process_key = |row: &Process| (row.key, row.group_key(by));
-            let thread_key = |row: &Thread| (row.process, row.tid, row.start_us);
             let group_key = |row: &Group| row.key.clone();
             let (processes, threads, groups) = part.take_rows();
             self.processes.merge(
@@ -127,6 +145,10 @@ impl Accumulator {
     }
 }
 
+fn thread_key(row: &Thread) -> (ProcessKey, Tid, u64) {
+    (row.process, row.tid, row.start_us)
+}
+
 /// Where each row is in a list. While it is empty, it has yet to be worked out.
 struct Places<K>(HashMap<K, usize>);
 
@@ -137,6 +159,12 @@ impl<K> Default for Places<K> {
 }
 
 impl<K: Eq + Hash> Places<K> {
+    fn index<T>(&mut self, sums: &[T], key: impl Fn(&T) -> K) {
+        if self.0.is_empty() {
+            self.0.extend(sums.iter().map(key).zip(0..));
+        }
+    }
+
     fn merge<T>(
         &mut self,
         sums: &mut Vec<T>,
@@ -144,9 +172,7 @@ impl<K: Eq + Hash> Places<K> {
         key: impl Fn(&T) -> K,
         extend: impl Fn(&mut T, T),
     ) {
-        if self.0.is_empty() {
-            self.0.extend(sums.iter().map(&key).zip(0..));
-        }
+        self.index(sums, &key);
         for part in parts {
             match self.0.entry(key(&part)) {
                 Entry::Occupied(place) => extend(&mut sums[*place.get()], part),

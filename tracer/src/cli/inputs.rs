@@ -84,7 +84,7 @@ fn import(file: &mut Stored, selection: &Selection) -> Result<Interval> {
     let path: &Path = &file.path;
     let mut reader = match file.stream.take() {
         Some(input) => {
-            Reader::of(input).with_context(|| format!("cannot read {}", path.display()))?
+            Reader::of(input, path).with_context(|| format!("cannot read {}", path.display()))?
         }
         None => recording::open(path, false)?,
     };

@@ -10,8 +10,8 @@ mod flags;
 mod inputs;
 mod manual;
 mod metrics;
-mod offcpu;
 mod out;
+mod profile;
 mod recording;
 mod report;
 mod run;
@@ -39,8 +39,10 @@ enum Command {
     Run(Box<run::Args>),
     /// Count hardware and software events of a command, process, cgroup or CPU
     Stat(stat::Args),
+    /// Profile all of a thread's time by stack: which code ran, and which waited
+    Profile(profile::ProfileArgs),
     /// Profile time off the CPU by stack: which code waited, and for how long
-    Offcpu(offcpu::Args),
+    Offcpu(profile::OffCpuArgs),
     /// Show scheduler events or any other tracepoint one by one, live or from perf.data
     Events(events::Args),
     /// Total dumps or perf.data files, and say what went wrong in them
@@ -99,7 +101,8 @@ fn execute(command: Command) -> Result<ExitCode> {
             runtime.shutdown_background();
             status
         }
-        Command::Offcpu(args) => runtime.block_on(offcpu::run(args)),
+        Command::Profile(args) => runtime.block_on(args.run()),
+        Command::Offcpu(args) => runtime.block_on(args.run()),
         Command::Events(args) => runtime.block_on(events::run(args)),
         Command::Report(args) => report::run(args),
         Command::Diff(args) => diff::run(args),

@@ -1,7 +1,7 @@
 //! Opening a `perf.data` file for a command.
 
 use std::io::{self, IsTerminal};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -67,4 +67,10 @@ pub fn refuse_cgroups(selection: &Selection) -> Result<()> {
         "a perf.data file doesn't say which cgroup a thread is in: choose by pid or name".into(),
     )
     .into())
+}
+
+/// Where perf keeps a copy of each file that it has recorded.
+pub fn build_id_cache() -> Option<PathBuf> {
+    let chosen = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from);
+    chosen.or(std::env::home_dir().map(|home| home.join(".debug")))
 }

@@ -4,5 +4,7 @@ pub mod cgroup;
 pub mod clock;
 pub mod cpus;
 pub mod perf_policy;
+#[cfg(feature = "cli")]
+pub mod process;
 pub mod task;
 pub mod tracefs;

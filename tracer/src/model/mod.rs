@@ -29,7 +29,7 @@ pub use histogram::Histogram;
 pub use input::{InputStats, TimeRange};
 pub use interval::{Cpu, Interval, Origin, OwnCost};
 pub use placement::Placement;
-pub use profile::{Profile, Sleeper, Spans, Stack, no_stack};
+pub use profile::{Legend, Profile, Sleeper, Spans, Stack, UnnamedFile, no_stack, scale};
 pub use quota::Quota;
 pub use row::{Group, Name, Pid, Process, ProcessKey, Thread, ThreadState, Tid};
 pub use selection::{By, Selection, SortKey};

@@ -1,6 +1,6 @@
-//! Time off the CPU, by stack.
+//! Time on and off the CPU, by stack.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::Hash;
 
 pub use tracer_common::stacks::Spans;
@@ -14,6 +14,28 @@ pub struct Profile {
     /// The threads that were asleep at the end, the longest first.
     pub sleepers: Vec<Sleeper>,
     pub health: Health,
+    /// Those that were asked for.
+    pub states: Vec<Field>,
+    pub legend: Legend,
+}
+
+/// What is known of frames besides their names.
+#[derive(Clone, Debug, Default)]
+pub struct Legend {
+    /// Functions that were only seen inlined in others.
+    pub inlined: HashSet<Name>,
+    /// For each Python frame, its function: the same without the line.
+    pub python_functions: HashMap<Name, Name>,
+    /// By path.
+    pub unnamed_files: BTreeMap<String, UnnamedFile>,
+}
+
+/// A file with frames that have no name.
+#[derive(Clone, Debug)]
+pub struct UnnamedFile {
+    pub reason: String,
+    pub frames: usize,
+    pub has_some_names: bool,
 }
 
 /// One thread's time in one state, under one stack.
@@ -24,7 +46,10 @@ pub struct Stack {
     pub comm: Name,
     /// One of [`Field::STATES`].
     pub state: Field,
+    /// For `run`, the count is of samples, and there is no longest.
     pub spans: Spans,
+    /// How many samples the time rests on.
+    pub samples: u64,
     /// The longest span began before the profile did, and its age is an estimate.
     pub is_estimate: bool,
     /// Outermost first. Time with no stack has one frame, from [`no_stack`].
@@ -77,6 +102,22 @@ impl Profile {
 }
 
 impl Stack {
+    /// With no time yet.
+    pub fn new((pid, tid, comm): (Pid, Tid, Name), state: Field, frames: Vec<Name>) -> Self {
+        Self {
+            pid,
+            tid,
+            comm,
+            state,
+            spans: Spans::default(),
+            samples: 0,
+            is_estimate: false,
+            frames,
+            waker: Vec::new(),
+            is_idle: false,
+        }
+    }
+
     /// The whole path for a flame graph: the name, the state, the frames, and the waker's going back out.
     pub fn path(&self) -> Vec<&str> {
         let mut path = vec![&*self.comm, self.state.word()];
@@ -84,5 +125,16 @@ impl Stack {
         path.extend((!self.waker.is_empty()).then_some("--"));
         path.extend(self.waker.iter().rev().map(|frame| &**frame));
         path
+    }
+}
+
+/// Shares a total among spans in proportion to their times, to the nanosecond.
+pub fn scale<'a>(all: impl Iterator<Item = &'a mut Spans>, mut total_ns: u64) {
+    let all: Vec<_> = all.collect();
+    let mut sum_ns: u128 = all.iter().map(|spans| u128::from(spans.ns)).sum();
+    for spans in all {
+        let share_ns = (u128::from(spans.ns) * u128::from(total_ns) / sum_ns.max(1)) as u64;
+        (sum_ns, total_ns, spans.ns) =
+            (sum_ns - u128::from(spans.ns), total_ns - share_ns, share_ns);
     }
 }

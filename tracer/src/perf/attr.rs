@@ -29,6 +29,8 @@ pub(crate) const SAMPLE_PERIOD: u64 = abi::PERF_SAMPLE_PERIOD as u64;
 pub(crate) const SAMPLE_STREAM_ID: u64 = abi::PERF_SAMPLE_STREAM_ID as u64;
 pub(crate) const SAMPLE_RAW: u64 = abi::PERF_SAMPLE_RAW as u64;
 pub(crate) const SAMPLE_BRANCH_STACK: u64 = abi::PERF_SAMPLE_BRANCH_STACK as u64;
+pub(crate) const SAMPLE_REGS_USER: u64 = abi::PERF_SAMPLE_REGS_USER as u64;
+pub(crate) const SAMPLE_STACK_USER: u64 = abi::PERF_SAMPLE_STACK_USER as u64;
 pub(crate) const SAMPLE_IDENTIFIER: u64 = abi::PERF_SAMPLE_IDENTIFIER as u64;
 
 /// The parts of `perf_event_attr` that reading needs.
@@ -39,6 +41,12 @@ pub(crate) struct Attr {
     pub sample_type: u64,
     pub read_format: u64,
     pub branch_sample_type: u64,
+    /// For samples that don't give their own. With a frequency, they all do.
+    pub period: u64,
+    /// A bit for each register in a sample.
+    pub user_registers: u64,
+    /// Whether there is a record of each switch.
+    pub context_switch: bool,
     /// Whether records other than samples end with a thread, time, CPU and id too.
     pub sample_id_all: bool,
     /// Whether it was opened on a command alone, and so saw no other task.
@@ -50,6 +58,7 @@ impl Attr {
     pub fn parse(bytes: &mut Bytes) -> Option<Self> {
         const ENABLE_ON_EXEC_BIT: u32 = 12;
         const SAMPLE_ID_ALL_BIT: u32 = 18;
+        const CONTEXT_SWITCH_BIT: u32 = 26;
         let size = bytes.at(4)?.u32()?.max(abi::PERF_ATTR_SIZE_VER0);
         let attr = bytes.take(size)?;
         let word = |offset| attr.at(offset)?.u64();
@@ -60,7 +69,10 @@ impl Attr {
             read_format: word(32)?,
             sample_id_all: attr.order.bit_fields(word(40)?) >> SAMPLE_ID_ALL_BIT & 1 != 0,
             enable_on_exec: attr.order.bit_fields(word(40)?) >> ENABLE_ON_EXEC_BIT & 1 != 0,
+            context_switch: attr.order.bit_fields(word(40)?) >> CONTEXT_SWITCH_BIT & 1 != 0,
+            period: word(16)?,
             branch_sample_type: word(72).unwrap_or(0),
+            user_registers: word(80).unwrap_or(0),
         })
     }
 

@@ -20,6 +20,8 @@ pub(super) struct Opened {
     /// Where the records end. Unknown in pipe mode, and if the recorder was killed.
     pub data_end: Option<u64>,
     pub is_simpleperf: bool,
+    /// `perf record --threads` puts the samples in files beside this one.
+    pub has_parts: bool,
     pub warnings: BTreeSet<String>,
 }
 
@@ -98,6 +100,7 @@ pub(super) fn open(mut input: Input) -> Result<Opened> {
         metadata: Metadata::default(),
         data_end: None,
         is_simpleperf: false,
+        has_parts: false,
         warnings: BTreeSet::new(),
     };
     if header_size == PIPE_HEADER_SIZE as u64 {
@@ -108,10 +111,7 @@ pub(super) fn open(mut input: Input) -> Result<Opened> {
     opened.input = opened.input.into_seekable()?;
     let header =
         FileHeader::parse(order.bytes(opened.input.peek(FILE_HEADER_SIZE)?)).context(CUT_SHORT)?;
-    ensure!(
-        !header.features.contains(&metadata::DIRECTORY),
-        "`perf record --threads` spread it over several files; join them with `perf inject -i DIRECTORY -o - > perf.data`"
-    );
+    opened.has_parts = header.features.contains(&metadata::DIRECTORY);
     opened.is_simpleperf = header.features.contains(&metadata::SIMPLEPERF_INFO);
     opened.read_attrs(&header)?;
     // perf fills in the size of the data, and writes the features, only as it exits.

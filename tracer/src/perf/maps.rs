@@ -18,6 +18,7 @@ const KERNEL: &[u8] = b"[kernel.kallsyms]";
 pub(crate) struct MappedFile {
     path: Vec<u8>,
     pub build_id: Option<Vec<u8>>,
+    pub inode: Option<u64>,
     pub kind: FileKind,
 }
 
@@ -37,6 +38,28 @@ impl MappedFile {
         Path::new(OsStr::from_bytes(&self.path))
     }
 
+    /// Without the kernel's mark of a deleted file.
+    pub fn last_path(&self) -> &Path {
+        let path = self.path.strip_suffix(b" (deleted)").unwrap_or(&self.path);
+        Path::new(OsStr::from_bytes(path))
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        let starts: [&[u8]; 6] = [
+            b"//anon",
+            b"[anon",
+            b"[heap",
+            b"[stack",
+            b"/dev/zero",
+            b"/anon_hugepage",
+        ];
+        self.path.is_empty() || starts.iter().any(|start| self.path.starts_with(start))
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        self.path.starts_with(b"/memfd:")
+    }
+
     /// Whether a file's build id is the recorded one, which may be padded or cut to 20 bytes.
     pub fn has_build_id(&self, actual: &[u8]) -> bool {
         let padded = |id: &[u8]| -> [u8; 20] {
@@ -48,18 +71,17 @@ impl MappedFile {
     }
 
     pub fn build_id_hex(&self) -> Option<String> {
-        Some(
-            self.build_id
-                .as_ref()?
-                .iter()
-                .map(|byte| format!("{byte:02x}"))
-                .collect(),
-        )
+        self.build_id.as_deref().map(hex)
     }
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Mapping {
+    pub start: u64,
     pub end: u64,
     /// What to add to an address for its offset in the file.
     bias: u64,
@@ -154,7 +176,7 @@ impl Maps {
                     .insert(task.tid),
             ),
             Record::Exit { task, .. } => self.exit(task),
-            Record::Sample(_) | Record::Lost(_) => {}
+            _ => {}
         }
     }
 
@@ -167,6 +189,13 @@ impl Maps {
             .chain([&self.kernel]);
         let mut below = spaces.filter_map(|space| Some(space.range(..=address).next_back()?.1));
         below.find(|mapping| address < mapping.end)
+    }
+
+    pub fn of(&self, pid: u32) -> impl Iterator<Item = &Mapping> {
+        let process = self.processes.get(&pid);
+        process
+            .into_iter()
+            .flat_map(|process| process.space.values())
     }
 
     fn exit(&mut self, task: TaskId) {
@@ -214,6 +243,7 @@ impl Maps {
         let file = Rc::new(MappedFile {
             path: path.to_vec(),
             build_id,
+            inode: mmap.inode,
             kind,
         });
         let file = self.files.get(&file).cloned().unwrap_or(file);
@@ -223,13 +253,22 @@ impl Maps {
             pid => Rc::make_mut(&mut self.processes.entry(pid).or_default().space),
         };
         if start < end {
-            overlay(space, start, Mapping { end, bias, file });
+            overlay(
+                space,
+                Mapping {
+                    start,
+                    end,
+                    bias,
+                    file,
+                },
+            );
         }
     }
 }
 
 /// Puts a mapping over whatever was there, as `MAP_FIXED` does.
-fn overlay(space: &mut Space, start: u64, new: Mapping) {
+fn overlay(space: &mut Space, new: Mapping) {
+    let start = new.start;
     while let Some((&old_start, old)) = space.range(..new.end).next_back()
         && old.end > start
     {
@@ -245,7 +284,13 @@ fn overlay(space: &mut Space, start: u64, new: Mapping) {
             );
         }
         if old.end > new.end {
-            space.insert(new.end, old);
+            space.insert(
+                new.end,
+                Mapping {
+                    start: new.end,
+                    ..old
+                },
+            );
         }
     }
     space.insert(start, new);
@@ -267,7 +312,7 @@ mod tests {
         ) {
             let mut maps = Maps::new(&Metadata::default());
             for &(start, len, offset) in &mmaps {
-                maps.apply(&Record::Mmap(Mmap { pid: 1, start, len, offset, path: b"/a", build_id: None }));
+                maps.apply(&Record::Mmap(Mmap { pid: 1, start, len, offset, path: b"/a", build_id: None, inode: None }));
             }
             for address in 0..100 {
                 let last = mmaps.iter().rfind(|&&(start, len, _)| (start..start + len).contains(&address));

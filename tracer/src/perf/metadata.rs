@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use super::attr::Catalog;
+use super::attr::{Catalog, EventType};
 use super::bytes::{ByteOrder, Bytes, bounded_name, until_nul};
 use super::format::Format;
 use super::record::Header;
@@ -63,6 +63,8 @@ pub(crate) struct Metadata {
     /// What to add to a sample's time for nanoseconds since 1970.
     pub wall_clock_offset_ns: Option<i128>,
     pub aux_trace: Option<AuxTrace>,
+    /// The events that were opened on some threads, and not on whole CPUs, by their place in the catalog.
+    per_thread: HashSet<usize>,
     tracing_data_bytes: u64,
 }
 
@@ -87,6 +89,21 @@ impl Metadata {
             }
             SIMPLEPERF_INFO => self.add_simpleperf_info(bytes),
             _ => {}
+        }
+        Some(())
+    }
+
+    /// Whether an event was recorded for some threads alone, as it is without `-a`.
+    pub fn is_per_thread(&self, event: &EventType) -> bool {
+        event.attr.enable_on_exec || self.per_thread.contains(&event.index)
+    }
+
+    /// For each id: its buffer, its CPU and its thread, which is -1 for a whole CPU.
+    pub(super) fn add_id_index(&mut self, mut body: Bytes) -> Option<()> {
+        for _ in 0..body.u64()? {
+            let (id, _, thread) = (body.u64()?, body.words(2)?, body.u64()?);
+            self.per_thread
+                .extend(self.catalog.index_of(id).filter(|_| thread as i32 != -1));
         }
         Some(())
     }

@@ -8,6 +8,7 @@ mod header;
 mod inflater;
 pub mod maps;
 pub mod metadata;
+mod part;
 pub mod queue;
 mod reader;
 pub mod record;

@@ -32,6 +32,8 @@ pub(crate) struct ReorderQueue {
     next: usize,
     released: usize,
     newest_ns: u64,
+    /// The time of the record that came last.
+    pub last_ns: u64,
     handed_out_ns: u64,
     lost_reported: u64,
     lost_in_totals: u64,
@@ -50,6 +52,7 @@ impl ReorderQueue {
             next: 0,
             released: 0,
             newest_ns: 0,
+            last_ns: 0,
             handed_out_ns: 0,
             lost_reported: 0,
             lost_in_totals: 0,
@@ -127,7 +130,7 @@ impl ReorderQueue {
             .filter(|&time| time != 0 && time != u64::MAX)
             .unwrap_or(self.newest_ns);
         let is_sample = header.kind == abi::PERF_RECORD_SAMPLE;
-        self.newest_ns = self.newest_ns.max(time_ns);
+        (self.newest_ns, self.last_ns) = (self.newest_ns.max(time_ns), time_ns);
         self.late += u64::from(is_sample && time_ns < self.handed_out_ns);
         let position = self.arena.end() + offset as u64;
         self.entries.push(Entry {

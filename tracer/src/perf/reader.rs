@@ -1,6 +1,5 @@
 //! Streams the records of a `perf.data` file in time order, in bounded memory.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
@@ -8,50 +7,28 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::attr::Attr;
-use super::bytes::{ByteOrder, Bytes, until_nul};
 use super::header::{self, Opened};
-use super::inflater::Inflater;
-use super::metadata::{AuxTrace, Metadata};
+use super::metadata::Metadata;
+use super::part::{Contents, Part, Step};
 use super::queue::ReorderQueue;
-use super::record::{Header, Record};
+use super::record::Record;
 use super::same_boot;
-use crate::input::{Input, MAX_SECTION_BYTES, ReadBuffer};
-
-// The records that perf adds to the kernel's.
-const ATTR: u32 = 64;
-const TRACING_DATA: u32 = 66;
-const BUILD_ID: u32 = 67;
-const FINISHED_ROUND: u32 = 68;
-const AUXTRACE_INFO: u32 = 70;
-const AUXTRACE: u32 = 71;
-const EVENT_UPDATE: u32 = 78;
-const FEATURE: u32 = 80;
-const COMPRESSED: u32 = 81;
-const COMPRESSED2: u32 = 83;
-/// Well past the last type that perf has given out. Anything higher is not a record.
-const LAST_PERF_KIND: u32 = 255;
-
-// simpleperf's own, which keep the upper half of their size in `misc`.
-const SIMPLEPERF_KINDS: std::ops::Range<u32> = 32769..33024;
-const SPLIT: u32 = 32772;
-const SPLIT_END: u32 = 32773;
-const EVENT_IDS: u32 = 32774;
-const SIMPLEPERF_TRACING_DATA: u32 = 32777;
+use crate::input::Input;
 
 /// perf ends a round each time that it has emptied every CPU's buffer. One that goes on for longer
 /// than this is ended here, so that memory is bounded.
 const MAX_ROUND_BYTES: usize = 256 << 20;
 /// simpleperf marks no rounds, but merges the buffers as it writes.
 const SIMPLEPERF_ROUND_BYTES: usize = 4 << 20;
+/// Nor does `perf record --threads`, but each of its files is one buffer's, in order.
+const ROUND_BYTES_OF_A_PART: usize = 256 << 10;
+const MAX_PARTS: usize = 1000;
 
 /// Told the bytes read so far, and the size of the file.
 pub(crate) type Progress = Box<dyn FnMut(u64, u64) + Send>;
 
 pub(crate) struct Reader {
-    input: Input,
-    data_end: Option<u64>,
-    inflated: Option<ReadBuffer<Inflater>>,
+    parts: Vec<Part>,
     contents: Contents,
     max_round_bytes: usize,
     /// The newest time when the last round ended. No record after this round can be older.
@@ -60,53 +37,43 @@ pub(crate) struct Reader {
     progress: Option<Progress>,
 }
 
-/// What has been read so far.
-struct Contents {
-    order: ByteOrder,
-    metadata: Metadata,
-    queue: ReorderQueue,
-    round_bytes: usize,
-    /// The pieces of a record that simpleperf had to split.
-    split: Vec<u8>,
-    warnings: BTreeSet<String>,
-}
-
-enum Step {
-    More,
-    EndOfRound,
-    End,
-}
-
 impl Reader {
-    /// Opens a file, a directory that `perf record --kcore` made, or standard input for `-`.
+    /// Opens a file, a directory that `perf record` made, or standard input for `-`.
     pub fn open(path: &Path) -> Result<Self> {
-        let file = match path {
-            _ if path == Path::new("-") => io::stdin().as_fd().try_clone_to_owned().map(File::from),
-            _ if path.join("data").is_file() => File::open(path.join("data")),
-            _ => File::open(path),
+        let data = Some(path.join("data")).filter(|data| data.is_file());
+        let data = data.as_deref().unwrap_or(path);
+        let file = match path == Path::new("-") {
+            true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+            false => File::open(data),
         };
-        let reader = file.map_err(Into::into).and_then(Self::new);
+        let reader = file.and_then(Input::new).map_err(Into::into);
+        let reader = reader.and_then(|input| Self::of(input, data));
         reader.with_context(|| format!("cannot read {}", path.display()))
     }
 
-    pub fn new(file: File) -> Result<Self> {
-        Self::of(Input::new(file)?)
-    }
-
-    pub fn of(input: Input) -> Result<Self> {
+    /// Any other parts of the recording are beside `path`.
+    pub fn of(input: Input, path: &Path) -> Result<Self> {
         let Opened {
             input,
             order,
             metadata,
             data_end,
             is_simpleperf,
+            has_parts,
             warnings,
         } = header::open(input)?;
         let queue = ReorderQueue::new(order);
+        let mut parts = vec![Part::new(input, data_end)];
+        if has_parts {
+            parts.extend(parts_beside(path)?);
+        }
+        let max_round_bytes = match (is_simpleperf, has_parts) {
+            (true, _) => SIMPLEPERF_ROUND_BYTES,
+            (_, true) => ROUND_BYTES_OF_A_PART * parts.len(),
+            _ => MAX_ROUND_BYTES,
+        };
         let mut reader = Self {
-            input,
-            data_end,
-            inflated: None,
+            parts,
             contents: Contents {
                 order,
                 metadata,
@@ -115,11 +82,7 @@ impl Reader {
                 split: Vec::new(),
                 warnings,
             },
-            max_round_bytes: if is_simpleperf {
-                SIMPLEPERF_ROUND_BYTES
-            } else {
-                MAX_ROUND_BYTES
-            },
+            max_round_bytes,
             safe_ns: 0,
             at_end: false,
             progress: None,
@@ -154,7 +117,7 @@ impl Reader {
     }
 
     pub fn is_plain_file(&self) -> bool {
-        self.input.is_plain_file()
+        self.parts[0].input.is_plain_file()
     }
 
     /// Reads on until [`Reader::pop`] has records to give. `false` at the end of the recording.
@@ -224,202 +187,68 @@ impl Reader {
         self.contents.queue.compact();
         self.contents.round_bytes = 0;
         while self.contents.round_bytes < self.max_round_bytes && !self.at_end {
-            match self.step() {
+            let Some(part) = self
+                .parts
+                .iter_mut()
+                .filter(|part| !part.at_end)
+                .min_by_key(|part| part.reached_ns)
+            else {
+                self.at_end = true;
+                break;
+            };
+            self.contents.queue.last_ns = part.reached_ns;
+            let step = part.step(&mut self.contents);
+            part.reached_ns = self.contents.queue.last_ns;
+            match step {
                 Ok(Step::More) => {}
                 Ok(Step::EndOfRound) => break,
-                Ok(Step::End) => self.at_end = true,
+                Ok(Step::End) => part.at_end = true,
                 Err(error) => {
-                    let position = self.input.position();
+                    let position = part.input.position();
                     self.contents
                         .warnings
                         .insert(format!("reading stopped at byte {position}: {error:#}"));
-                    self.at_end = true;
+                    part.at_end = true;
                 }
             }
         }
         let queue = &mut self.contents.queue;
         queue.release(if self.at_end { u64::MAX } else { self.safe_ns });
-        self.safe_ns = queue.newest_ns();
+        let unfinished = self.parts.iter().filter(|part| !part.at_end);
+        let behind_ns = unfinished.map(|part| part.reached_ns).min();
+        self.safe_ns = behind_ns
+            .filter(|_| self.parts.len() > 1)
+            .unwrap_or(queue.newest_ns());
+        let sum = |(done, total), (more_done, more)| (done + more_done, total + more);
         if let Some(progress) = &mut self.progress
-            && let Some((done, total)) = self.input.progress()
+            && let Some((done, total)) = self
+                .parts
+                .iter()
+                .filter_map(|part| part.input.progress())
+                .reduce(sum)
         {
             progress(done, total);
         }
     }
-
-    /// Reads the samples that are next in the buffer, and then one record of any kind.
-    #[inline]
-    fn step(&mut self) -> Result<Step> {
-        const TRUNCATED: &str = "the recording is truncated";
-        let order = self.contents.order;
-        let mut is_inside_compressed = false;
-        if let Some(inflated) = &mut self.inflated {
-            inflated.consume(self.contents.add_samples(inflated.buffered()));
-            let start = inflated.peek(Header::SIZE)?;
-            is_inside_compressed = !start.is_empty();
-            if let Some(header) = Header::parse(&mut order.bytes(start)) {
-                ensure!(
-                    header.size >= Header::SIZE,
-                    "a compressed record is damaged"
-                );
-                let record = inflated.peek(header.size)?;
-                if record.len() == header.size {
-                    let step = self.contents.add(header, record);
-                    inflated.consume(header.size);
-                    return step;
-                }
-            }
-        }
-
-        let left = self
-            .data_end
-            .map_or(u64::MAX, |end| end.saturating_sub(self.input.position()));
-        let buffered = self.input.buffered();
-        self.input.consume(
-            self.contents
-                .add_samples(buffered.get(..left as usize).unwrap_or(buffered)),
-        );
-
-        let at_data_end = self
-            .data_end
-            .is_some_and(|end| self.input.position() >= end);
-        let start = self.input.peek(Header::SIZE)?;
-        if at_data_end || (start.is_empty() && self.data_end.is_none()) {
-            ensure!(!is_inside_compressed, TRUNCATED);
-            return Ok(Step::End);
-        }
-        let header = Header::parse(&mut order.bytes(start)).context(TRUNCATED)?;
-        if SIMPLEPERF_KINDS.contains(&header.kind) {
-            let size = u64::from(header.misc) << 16 | header.size as u64;
-            ensure!(size >= Header::SIZE as u64, "what follows is not a record");
-            let record = self.input.read_section(size)?.context(TRUNCATED)?;
-            return self.contents.add(header, &record);
-        }
-        ensure!(
-            header.size >= Header::SIZE && header.kind <= LAST_PERF_KIND,
-            "what follows is not a record"
-        );
-        let record = self.input.peek(header.size)?;
-        ensure!(record.len() == header.size, TRUNCATED);
-
-        // Two kinds of record are followed by data that their size leaves out.
-        let mut body = order.bytes(&record[Header::SIZE..]);
-        let mut step = Step::More;
-        match header.kind {
-            TRACING_DATA if header.size <= 16 => {
-                let len = body.u32().context(TRUNCATED)?;
-                self.input.consume(header.size);
-                let data = self.input.read_section(len.into())?.context(TRUNCATED)?;
-                self.contents.queue.malformed +=
-                    u64::from(self.contents.metadata.add_tracing_data(&data).is_none());
-                return Ok(step);
-            }
-            AUXTRACE => {
-                let len = body.u64().context(TRUNCATED)?;
-                self.input.consume(header.size);
-                let end = self.input.position().saturating_add(len);
-                self.input.seek(end)?;
-                ensure!(self.input.position() == end, TRUNCATED);
-                return Ok(step);
-            }
-            COMPRESSED | COMPRESSED2 => {
-                if header.kind == COMPRESSED2 {
-                    body = body
-                        .u64()
-                        .and_then(|len| body.take(len))
-                        .context("a compressed record is damaged")?;
-                }
-                let inflated = match &mut self.inflated {
-                    Some(inflated) => inflated,
-                    none => none.insert(ReadBuffer::new(Inflater::new()?)),
-                };
-                inflated.source.feed(body.rest);
-            }
-            _ => step = self.contents.add(header, record)?,
-        }
-        self.input.consume(header.size);
-        Ok(step)
-    }
 }
 
-impl Contents {
-    fn add_samples(&mut self, bytes: &[u8]) -> usize {
-        let taken = self.queue.push_samples(&self.metadata.catalog, bytes);
-        self.round_bytes += taken;
-        taken
-    }
-
-    #[inline]
-    fn add(&mut self, header: Header, record: &[u8]) -> Result<Step> {
-        match header.kind {
-            ..ATTR => {
-                // With the queue's own entry, so that a flood of tiny records is bounded too.
-                self.round_bytes += record.len() + 24;
-                self.queue.push(&self.metadata.catalog, header, record);
-            }
-            FINISHED_ROUND => return Ok(Step::EndOfRound),
-            _ => self.add_metadata(header, self.order.bytes(&record[Header::SIZE..]))?,
-        }
-        Ok(Step::More)
-    }
-
-    fn add_metadata(&mut self, header: Header, mut body: Bytes) -> Result<()> {
-        const UPDATE_NAME: u64 = 2;
-        let catalog = &mut self.metadata.catalog;
-        let mut is_sound = true;
-        match header.kind {
-            ATTR => {
-                let index = catalog
-                    .add(Attr::parse(&mut body).context("an event's description is damaged")?)?;
-                body.u64s().try_for_each(|id| catalog.add_id(index, id))?;
-            }
-            EVENT_IDS => {
-                let _count = body.u64();
-                while let (Some(index), Some(id)) = (body.u64(), body.u64()) {
-                    catalog.add_id(index as usize, id)?;
-                }
-            }
-            EVENT_UPDATE => {
-                if let (Some(UPDATE_NAME), Some(index)) =
-                    (body.u64(), body.u64().and_then(|id| catalog.index_of(id)))
-                {
-                    catalog.rename(index, until_nul(body.rest));
-                }
-            }
-            FEATURE => {
-                is_sound = body
-                    .u64()
-                    .and_then(|feature| self.metadata.add_feature(feature, body))
-                    .is_some()
-            }
-            BUILD_ID => is_sound = self.metadata.add_build_id(header, body).is_some(),
-            AUXTRACE_INFO => self.metadata.aux_trace = body.u32().and_then(AuxTrace::of_type),
-            // simpleperf keeps the data inside the record, after its length.
-            TRACING_DATA | SIMPLEPERF_TRACING_DATA => {
-                is_sound = body
-                    .at(4)
-                    .and_then(|data| self.metadata.add_tracing_data(data.rest))
-                    .is_some();
-            }
-            SPLIT => {
-                self.split.extend_from_slice(body.rest);
-                ensure!(
-                    self.split.len() as u64 <= MAX_SECTION_BYTES,
-                    "a split record is too large"
-                );
-            }
-            SPLIT_END => {
-                let whole = std::mem::take(&mut self.split);
-                let mut whole = self.order.bytes(&whole);
-                if let Some(header) = Header::parse(&mut whole)
-                    .filter(|header| !matches!(header.kind, SPLIT | SPLIT_END))
-                {
-                    self.add_metadata(header, whole)?;
-                }
-            }
-            _ => {}
-        }
-        self.queue.malformed += u64::from(!is_sound);
-        Ok(())
-    }
+/// The files `data.0`, `data.1` and so on.
+fn parts_beside(data: &Path) -> Result<Vec<Part>> {
+    let paths = (0..).map(|number| data.with_file_name(format!("data.{number}")));
+    let paths: Vec<_> = paths
+        .take_while(|path| path.is_file())
+        .take(MAX_PARTS + 1)
+        .collect();
+    ensure!(
+        !paths.is_empty(),
+        "`perf record --threads` put its samples in files beside it: name their directory"
+    );
+    ensure!(
+        paths.len() <= MAX_PARTS,
+        "it has more than {MAX_PARTS} parts"
+    );
+    let open = |path: &Path| io::Result::Ok(Part::new(Input::new(File::open(path)?)?, None));
+    (paths.iter())
+        .map(|path| open(path).with_context(|| path.display().to_string()))
+        .collect()
 }

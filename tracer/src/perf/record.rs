@@ -56,6 +56,11 @@ impl TaskId {
             tid: bytes.u32()?,
         })
     }
+
+    fn of_trailer(attr: &Attr, body: Bytes) -> Option<Self> {
+        let (_, mut trailer) = attr.split_trailer(body).filter(|_| attr.has(SAMPLE_TID))?;
+        Self::parse(&mut trailer)
+    }
 }
 
 #[derive(Debug)]
@@ -78,6 +83,24 @@ pub(crate) enum Record<'a> {
     },
     Mmap(Mmap<'a>),
     Lost(Loss),
+    Switch(Switch),
+    /// The user part of the call chains that end in this cookie, taken as the thread left the kernel.
+    DeferredChain {
+        task: TaskId,
+        cookie: u64,
+        chain: Bytes<'a>,
+    },
+}
+
+const DEFERRED_CHAIN: u32 = 22;
+
+/// From `perf record --switch-events`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Switch {
+    pub task: TaskId,
+    pub time_ns: u64,
+    pub is_out: bool,
+    pub is_preempted: bool,
 }
 
 #[derive(Debug)]
@@ -88,6 +111,7 @@ pub(crate) struct Mmap<'a> {
     pub offset: u64,
     pub path: &'a [u8],
     pub build_id: Option<&'a [u8]>,
+    pub inode: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -113,6 +137,26 @@ pub(crate) struct Sample<'a> {
     /// A tracepoint's fields.
     pub raw: &'a [u8],
     branches: Bytes<'a>,
+    /// The fields after those, which only a profile reads.
+    rest: Bytes<'a>,
+}
+
+/// What `perf record --call-graph dwarf` copied of a 64-bit thread.
+pub(crate) struct UserState<'a> {
+    mask: u64,
+    registers: Bytes<'a>,
+    /// From the stack pointer up.
+    pub stack: &'a [u8],
+}
+
+impl UserState<'_> {
+    /// By perf's number for it.
+    pub fn register(&self, number: u8) -> Option<u64> {
+        let bit = Some(1 << number).filter(|bit| self.mask & bit != 0)?;
+        self.registers
+            .at(8 * (self.mask & (bit - 1)).count_ones() as usize)?
+            .u64()
+    }
 }
 
 /// An entry of a branch stack.
@@ -191,6 +235,22 @@ impl<'a> Sample<'a> {
             callchain: callchain.unwrap_or(empty),
             raw: raw.unwrap_or(empty).rest,
             branches: branches.unwrap_or(empty),
+            rest: body,
+        })
+    }
+
+    pub fn user_state(&self) -> Option<UserState<'a>> {
+        let (attr, mut rest) = (&self.event.attr, self.rest);
+        let is_there = attr.has(SAMPLE_REGS_USER) && attr.has(SAMPLE_STACK_USER);
+        (is_there && rest.u64()? == u64::from(abi::PERF_SAMPLE_REGS_ABI_64)).then_some(())?;
+        let registers = rest.words(attr.user_registers.count_ones().into())?;
+        let room = rest.u64()?;
+        let stack = rest.take(room)?.rest;
+        let used = rest.u64().filter(|_| room > 0).unwrap_or(0);
+        Some(UserState {
+            mask: attr.user_registers,
+            registers,
+            stack: stack.get(..used as usize)?,
         })
     }
 
@@ -219,7 +279,14 @@ fn take_branches<'a>(body: &mut Bytes<'a>, branch_sample_type: u64) -> Option<By
     if branch_sample_type & u64::from(abi::PERF_SAMPLE_BRANCH_HW_INDEX) != 0 {
         body.u64()?;
     }
-    body.words(count.checked_mul(3)?)
+    let branches = body.words(count.checked_mul(3)?)?;
+    const HAS_COUNTERS: u64 = 1 << 19;
+    body.words(if branch_sample_type & HAS_COUNTERS != 0 {
+        count
+    } else {
+        0
+    })?;
+    Some(branches)
 }
 
 impl BranchEntry {
@@ -255,7 +322,10 @@ impl<'a> Record<'a> {
             abi::PERF_RECORD_COMM
             | abi::PERF_RECORD_FORK
             | abi::PERF_RECORD_EXIT
-            | abi::PERF_RECORD_LOST => true,
+            | abi::PERF_RECORD_LOST
+            | abi::PERF_RECORD_SWITCH
+            | abi::PERF_RECORD_SWITCH_CPU_WIDE
+            | DEFERRED_CHAIN => true,
             abi::PERF_RECORD_MMAP | abi::PERF_RECORD_MMAP2 => !header.is_from_guest(),
             abi::PERF_RECORD_LOST_SAMPLES => !header.has(FILTERED),
             _ => false,
@@ -301,6 +371,17 @@ impl<'a> Record<'a> {
                     },
                 }
             }
+            abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE => Self::Switch(Switch {
+                task: TaskId::of_trailer(attr, body)?,
+                time_ns: attr.trailer_time(body)?,
+                is_out: header.has(abi::PERF_RECORD_MISC_SWITCH_OUT),
+                is_preempted: header.has(abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT),
+            }),
+            DEFERRED_CHAIN => Self::DeferredChain {
+                task: TaskId::of_trailer(attr, body)?,
+                cookie: body.u64()?,
+                chain: body.u64().and_then(|depth| body.words(depth))?,
+            },
             abi::PERF_RECORD_MMAP | abi::PERF_RECORD_MMAP2 => {
                 Self::Mmap(Mmap::parse(header, body)?)
             }
@@ -316,7 +397,7 @@ impl<'a> Mmap<'a> {
     fn parse(header: Header, mut body: Bytes<'a>) -> Option<Self> {
         let pid = TaskId::parse(&mut body)?.pid;
         let (start, len, offset) = (body.u64()?, body.u64()?, body.u64()?);
-        let mut build_id = None;
+        let (mut build_id, mut inode) = (None, None);
         if header.kind == abi::PERF_RECORD_MMAP2 {
             // Either device and inode, or a build id after its length; then protection and flags.
             let identity = body.words(4)?.rest;
@@ -324,6 +405,12 @@ impl<'a> Mmap<'a> {
                 build_id = identity[4..24]
                     .get(..identity[0].into())
                     .filter(|id| !id.is_empty());
+            } else {
+                inode = body
+                    .order
+                    .bytes(&identity[8..])
+                    .u64()
+                    .filter(|&inode| inode != 0);
             }
         }
         Some(Self {
@@ -333,6 +420,7 @@ impl<'a> Mmap<'a> {
             offset,
             path: until_nul(body.rest),
             build_id,
+            inode,
         })
     }
 }

@@ -23,7 +23,7 @@ const FORK: &str = "sched:sched_process_fork";
 pub(crate) struct SchedTask<'a> {
     /// In the first pid namespace, whichever one the recorder was in.
     pub tid: u32,
-    fields: &'a PartyFields,
+    fields: &'a TaskFields,
     raw: &'a [u8],
 }
 
@@ -79,13 +79,13 @@ pub(crate) enum Sched<'a> {
     },
 }
 
-struct PartyFields {
+struct TaskFields {
     tid: Field,
     comm: Field,
     prio: Option<Field>,
 }
 
-impl PartyFields {
+impl TaskFields {
     fn new(format: &Format, prefix: &str) -> Option<Self> {
         let field = |name| format.field(&format!("{prefix}{name}")).cloned();
         Some(Self {
@@ -105,12 +105,9 @@ impl PartyFields {
     }
 }
 
-/// The fields of an event, beside those of its first party.
+/// The fields of an event, beside those of its first task.
 enum Layout {
-    Switch {
-        state: Field,
-        next: Box<PartyFields>,
-    },
+    Switch { state: Field, next: Box<TaskFields> },
     Wake(Wake, Option<Field>),
     Runtime(Field),
     Delay(State, Field),
@@ -119,14 +116,14 @@ enum Layout {
 }
 
 impl Layout {
-    fn new(format: &Format) -> Option<(PartyFields, Self)> {
+    fn new(format: &Format) -> Option<(TaskFields, Self)> {
         let field = |name| format.field(name).cloned();
         let (prefix, layout) = match format.name() {
             SWITCH => (
                 "prev_",
                 Self::Switch {
                     state: field("prev_state")?,
-                    next: PartyFields::new(format, "next_")?.into(),
+                    next: TaskFields::new(format, "next_")?.into(),
                 },
             ),
             WAKING => ("", Self::Wake(Wake::Begun, field("target_cpu"))),
@@ -141,13 +138,13 @@ impl Layout {
             FORK => ("child_", Self::Fork),
             _ => return None,
         };
-        Some((PartyFields::new(format, prefix)?, layout))
+        Some((TaskFields::new(format, prefix)?, layout))
     }
 }
 
 /// Finds each field once, so that decoding an event looks up no name.
 pub(crate) struct Decoder {
-    layouts: Vec<Option<(PartyFields, Layout)>>,
+    layouts: Vec<Option<(TaskFields, Layout)>>,
     current: Vec<Option<Field>>,
 }
 

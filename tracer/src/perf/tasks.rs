@@ -97,7 +97,7 @@ impl Tasks {
                 self.exited.push_back(task.tid);
                 self.forget_oldest();
             }
-            Record::Sample(_) | Record::Mmap(_) | Record::Lost(_) => {}
+            _ => {}
         }
     }
 

@@ -1,11 +1,14 @@
-//! Opening ELF files, and going between their offsets, addresses and symbols.
+//! Reads the parts of an ELF file, and goes between its offsets and addresses.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
 
-use blazesym::symbolize::Symbolizer;
-use object::{Object, ObjectSegment, ReadCache};
+use object::{Object, ObjectSection, ObjectSegment, ReadCache};
+
+/// A larger section is left unread.
+const MAX_SECTION_BYTES: u64 = 256 << 20;
+
+/// It reads only the parts that are asked for.
+pub type Elf<'a> = object::File<'a, &'a ReadCache<&'a File>>;
 
 struct Segment {
     address: u64,
@@ -48,39 +51,20 @@ impl Segments {
     }
 }
 
-/// It names the function that holds an address, and none that was inlined there.
-pub fn symbolizer(with_source_lines: bool) -> Symbolizer {
-    Symbolizer::builder()
-        .enable_code_info(with_source_lines)
-        .enable_inlined_fns(false)
-        .enable_auto_reload(false)
-        .build()
+/// `None` if the file is not ELF.
+pub fn read<T>(file: &File, read: impl for<'a> FnOnce(&Elf<'a>) -> Option<T>) -> Option<T> {
+    read(&object::File::parse(&ReadCache::new(file)).ok()?)
 }
 
-/// A path as another process sees it, in its own mount namespace.
-pub fn within(pid: u32, path: &Path) -> PathBuf {
-    Path::new(&format!("/proc/{pid}/root")).join(path.strip_prefix("/").unwrap_or(path))
+/// A section's contents, decompressed.
+pub fn section_bytes(elf: &Elf, name: &str) -> Option<Vec<u8>> {
+    let section = elf.section_by_name(name)?;
+    let range = section.compressed_file_range().ok()?;
+    let fits = range.compressed_size.max(range.uncompressed_size) <= MAX_SECTION_BYTES;
+    fits.then(|| section.uncompressed_data().ok())?
+        .map(Into::into)
 }
 
-/// The path is another process's choice, and opening a FIFO or a device could block, or worse.
-pub fn open_regular(path: &Path) -> Option<File> {
-    use rustix::fs::{Mode, OFlags, open};
-    let place = File::from(open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?);
-    let is_regular = place.metadata().ok()?.is_file();
-    is_regular.then(|| File::open(format!("/proc/self/fd/{}", place.as_raw_fd())).ok())?
-}
-
-pub fn build_id(path: &Path) -> Option<Vec<u8>> {
-    build_id_of(&open_regular(path)?)
-}
-
-pub fn build_id_of(file: &File) -> Option<Vec<u8>> {
-    let contents = ReadCache::new(file);
-    Some(
-        object::File::parse(&contents)
-            .ok()?
-            .build_id()
-            .ok()??
-            .to_vec(),
-    )
+pub fn build_id(elf: &Elf) -> Option<Vec<u8>> {
+    Some(elf.build_id().ok()??.to_vec())
 }

@@ -3,57 +3,54 @@
 use std::rc::Rc;
 
 use crate::model::Name;
-use crate::perf::maps::{FileKind, MappedFile, Maps};
+use crate::perf::maps::MappedFile;
 
 /// A mapped file, and an offset in it.
 pub type Place = (Rc<MappedFile>, u64);
-/// A pid, and when the process started.
-pub type ProcessId = (u32, u64);
 
+/// The thread whose stack is walked.
+#[derive(Clone, Copy, Debug)]
+pub struct Owner {
+    pub pid: u32,
+    /// Its files are reached through this, since the leader may have exited.
+    pub tid: u32,
+    /// When its process started, since boot, or 0 in a recording.
+    pub start_ns: u64,
+}
+
+/// `is_return` marks a return address. The call is the instruction before it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Frame {
     Named(Name),
     Kernel {
         address: u64,
         place: Option<Place>,
+        is_return: bool,
     },
-    User {
-        address: u64,
-        place: Option<Place>,
+    File {
+        place: Place,
+        is_return: bool,
     },
-    /// In memory that no file backs. Its name is looked up at the end, when the JIT's map is whole.
+    /// In memory that no file backs. `map` is its process's place in the list of JIT maps.
     Jit {
-        process: ProcessId,
+        map: Option<u32>,
         address: u64,
+        is_return: bool,
+    },
+    Python {
+        function: Rc<PythonFunction>,
+        line: u32,
     },
 }
 
-/// Innermost first.
-pub type Frames = Rc<[Frame]>;
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct PythonFunction {
+    pub name: String,
+    pub file: String,
+}
 
 impl Frame {
-    pub fn user(maps: &Maps, pid: u32, address: u64) -> Self {
-        Self::User {
-            address,
-            place: place(maps, pid, address),
-        }
-    }
-
-    /// For an address from a call chain, which may be the kernel's.
-    pub fn at(maps: &Maps, pid: u32, address: u64) -> Self {
-        let place = place(maps, pid, address);
-        match (place.as_ref()).map_or(address >> 63 != 0, |(file, _)| file.kind != FileKind::User) {
-            true => Self::Kernel { address, place },
-            false => Self::User { address, place },
-        }
-    }
-
     pub fn is_in_kernel(&self) -> bool {
         matches!(self, Self::Kernel { .. })
     }
-}
-
-fn place(maps: &Maps, pid: u32, address: u64) -> Option<Place> {
-    let mapping = maps.find(pid, address)?;
-    Some((mapping.file.clone(), mapping.offset_of(address)))
 }

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 
-use super::within;
 use crate::perf::maps::{FileKind, MappedFile};
 
 /// Where to look, besides the path that was mapped.
@@ -23,16 +22,14 @@ pub type Rejection = (PathBuf, anyhow::Error);
 
 impl Locator {
     /// The first candidate that `read` takes, and whose build id, which `read` also gives, is the mapped one's.
-    /// With `pid`, the file is first looked for as that process sees it.
     pub fn find<T>(
         &self,
         file: &MappedFile,
-        pid: Option<u32>,
         read: impl Fn(&Path) -> Result<(T, Option<Vec<u8>>)>,
     ) -> Result<T, Option<Rejection>> {
         let mut rejection = None;
         for path in self
-            .candidates(file, pid)
+            .candidates(file)
             .into_iter()
             .filter(|path| path.exists())
         {
@@ -49,18 +46,14 @@ impl Locator {
 
     /// The `--binary` files that fit none of `files`, by build id or by name.
     pub fn misfits<'a>(&self, files: impl Iterator<Item = &'a MappedFile>) -> Vec<&PathBuf> {
-        let tried: Vec<_> = files.flat_map(|file| self.candidates(file, None)).collect();
+        let tried: Vec<_> = files.flat_map(|file| self.candidates(file)).collect();
         let binaries = self.binaries.iter().map(|(path, _)| path);
         binaries.filter(|path| !tried.contains(path)).collect()
     }
 
-    fn candidates(&self, file: &MappedFile, pid: Option<u32>) -> Vec<PathBuf> {
+    fn candidates(&self, file: &MappedFile) -> Vec<PathBuf> {
         let is_kernel = file.kind != FileKind::User;
-        let path = file
-            .path()
-            .to_str()
-            .and_then(|path| path.strip_suffix(" (deleted)"))
-            .map_or(file.path(), Path::new);
+        let path = file.last_path();
         let mut candidates: Vec<_> = self.vmlinux.iter().filter(|_| is_kernel).cloned().collect();
         for (binary, id) in &self.binaries {
             if binary.file_name() == path.file_name()
@@ -89,18 +82,7 @@ impl Locator {
                 candidates.extend(entry.is_file().then_some(entry));
             }
         }
-        // Without a build id, nothing shows that what is at a deleted file's path is that file.
-        let path = if pid.is_some() && file.build_id.is_none() {
-            file.path()
-        } else {
-            path
-        };
-        if path.is_absolute() {
-            candidates.extend(pid.map(|pid| within(pid, path)));
-            candidates.push(path.to_owned());
-        }
-        let program = pid.filter(|_| file.build_id.is_some());
-        candidates.extend(program.map(|pid| format!("/proc/{pid}/exe").into()));
+        candidates.extend(path.is_absolute().then(|| path.to_owned()));
         candidates
     }
 }

@@ -1,19 +1,34 @@
 //! Turns addresses into stacks and names. An address with no symbol never gets the nearest name.
+//!
+//! A [`Walker`] makes frames while their process lives, [`Stacks`] keeps them, and [`Names`] names them at the end.
 
+mod call_frames;
+mod debug_file;
 mod demangle;
 mod elf;
 mod frame;
+mod go;
+mod jit;
+mod kernel;
 mod locate;
 mod module;
-mod namer;
-mod table;
-mod unwind;
+mod modules;
+mod names;
+pub mod python;
+mod registers;
+mod rule;
+mod runtime;
+mod stacks;
+mod symbols;
+mod walker;
 
 pub use demangle::demangle;
-pub use elf::{Segments, build_id, open_regular, symbolizer, within};
-pub use frame::{Frame, Frames};
+pub use elf::Segments;
+pub use frame::{Frame, Owner};
 pub use locate::Locator;
-use module::Modules;
-pub use namer::Namer;
-use table::SymbolTable;
-pub use unwind::{StackMemory, Unwinder};
+pub use modules::Origin;
+pub use names::{Names, Trim};
+pub use registers::{Arch, Registers};
+pub use stacks::{StackId, Stacks};
+pub use symbols::symbolizer;
+pub use walker::{StackCopy, Walk, Walker};

@@ -1,114 +1,144 @@
-//! The ELF files that processes have mapped. Each is read while a process that has it is still there.
+//! One ELF file that is open, and how each of its instructions is unwound.
 
-use std::collections::HashMap;
-use std::fs::{self, File};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
-use std::rc::Rc;
+use std::cell::OnceCell;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
 
-use anyhow::Context;
-use blazesym::symbolize::source::{Elf, Source};
-use blazesym::symbolize::{Input, Symbolizer};
-use object::ReadCache;
+use object::{Object, ObjectSection};
 
-use super::elf::build_id_of;
-use super::{Locator, Segments, Unwinder, demangle, open_regular, symbolizer};
-use crate::model::Name;
-use crate::perf::maps::MappedFile;
+use super::call_frames::{CallFrames, Section};
+use super::debug_file::DebugFile;
+use super::elf::{self, Segments, section_bytes};
+use super::go::GoTable;
+use super::rule::Rule;
+use super::runtime::Runtime;
+use crate::host::process::Root;
+
+/// The ways in which each architecture calls `rt_sigreturn`.
+const SIGNAL_RETURNS: [&[u8]; 3] = [
+    b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05",
+    b"\xb8\x0f\0\0\0\x0f\x05",
+    b"\x68\x11\x80\xd2\x01\0\0\xd4",
+];
+
+/// Tells a file from any other, and from itself after it was written to.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Stamp([i64; 5]);
+
+impl Stamp {
+    pub fn of(file: &File) -> Option<Self> {
+        let status = file.metadata().ok()?;
+        Some(Self([
+            status.dev() as i64,
+            status.ino() as i64,
+            status.size() as i64,
+            status.mtime(),
+            status.mtime_nsec(),
+        ]))
+    }
+}
 
 pub struct Module {
-    /// Its place in the unwinder.
-    pub index: u64,
+    pub file: File,
+    stamp: Option<Stamp>,
     pub segments: Segments,
-    source: Source<'static>,
-    /// Holds open a file that has no path here: one in a container, or one that was deleted.
-    _file: Option<File>,
+    pub debug_file: DebugFile,
+    pub runtime: Option<Runtime>,
+    pub go: Option<GoTable>,
+    /// The stubs through which it calls other files.
+    stubs: Vec<Range<u64>>,
+    /// Its `.eh_frame`, its `.debug_frame`, and that of its debug file. Each is read when those before it fail.
+    tables: [OnceCell<Option<CallFrames>>; 3],
 }
 
-pub struct Modules {
-    opened: HashMap<Rc<MappedFile>, Option<Rc<Module>>>,
-    names: HashMap<(*const MappedFile, u64), Name>,
-    symbolizer: Symbolizer,
-    pub unwinder: Unwinder,
-}
-
-impl Modules {
-    pub fn new() -> Self {
-        Self {
-            opened: HashMap::new(),
-            names: HashMap::new(),
-            symbolizer: symbolizer(false),
-            unwinder: Unwinder::default(),
-        }
-    }
-
-    /// The file as process `pid` sees it, or else as this one does. Its build id must be the mapped one's.
-    pub fn open(&mut self, file: &Rc<MappedFile>, pid: u32) -> Option<Rc<Module>> {
-        if let Some(module) = self.opened.get(file) {
-            return module.clone();
-        }
-        let index = self.opened.len() as u64 + 1;
-        let found = Locator::default().find(file, Some(pid), |path| {
-            let file = open_regular(path).context("not a regular file")?;
-            let build_id = build_id_of(&file);
-            Ok((file, build_id))
-        });
-        let module = (found.ok().and_then(|found| self.read(file, found, index))).map(Rc::new);
-        self.opened.insert(file.clone(), module.clone());
-        module
-    }
-
-    fn read(&mut self, mapped: &MappedFile, file: File, index: u64) -> Option<Module> {
-        let contents = ReadCache::new(&file);
-        let elf = object::File::parse(&contents).ok()?;
-        self.unwinder.add(index, &elf);
-        let segments = Segments::of(&elf);
-        let identity = |file: fs::Metadata| (file.dev(), file.ino());
-        let is_here =
-            fs::metadata(mapped.path()).ok().map(identity) == file.metadata().ok().map(identity);
-        // Separate debug files are looked for beside the path, so the real one is better.
-        let path = match is_here {
-            true => mapped.path().to_owned(),
-            false => format!("/proc/self/fd/{}", file.as_raw_fd()).into(),
-        };
-        drop(elf);
-        drop(contents);
-        Some(Module {
-            index,
+impl Module {
+    /// `None` if it is not ELF. Its debug file is looked for in `roots`.
+    pub fn new(file: File, path: &Path, roots: &[&Root]) -> Option<Self> {
+        let (segments, debug_file, runtime, go, stubs) = elf::read(&file, |elf| {
+            let stubs = [".plt", ".plt.got", ".plt.sec"].iter().filter_map(|name| {
+                let section = elf.section_by_name(name)?;
+                Some(section.address()..section.address().checked_add(section.size())?)
+            });
+            Some((
+                Segments::of(elf),
+                DebugFile::find(elf, path, roots),
+                Runtime::of(elf),
+                GoTable::of(elf),
+                stubs.collect(),
+            ))
+        })?;
+        Some(Self {
+            stamp: Stamp::of(&file),
+            file,
             segments,
-            source: Source::Elf(Elf::new(path)),
-            _file: (!is_here).then_some(file),
+            debug_file,
+            runtime,
+            go,
+            stubs,
+            tables: Default::default(),
         })
     }
 
-    /// The function at an offset in a file, or else the file's name with the address.
-    pub fn name(&mut self, file: &Rc<MappedFile>, pid: u32, offset: u64) -> Name {
-        let key = (Rc::as_ptr(file), offset);
-        if let Some(name) = self.names.get(&key) {
-            return name.clone();
-        }
-        let module = self.open(file, pid);
-        let address = module
-            .as_ref()
-            .and_then(|module| module.segments.address_of(offset));
-        let symbol = module.as_ref().zip(address).and_then(|(module, address)| {
-            let found = self
-                .symbolizer
-                .symbolize_single(&module.source, Input::VirtOffset(address));
-            // A symbol with no size would match whatever follows it.
-            found
-                .ok()?
-                .into_sym()
-                .filter(|symbol| symbol.size.is_some() || symbol.offset == 0)
-        });
-        let name: Name = match symbol {
-            Some(symbol) => demangle(&symbol.name).into(),
-            None => {
-                let file = file.path().file_name().unwrap_or_default().display();
-                format!("{file}+{:#x}", address.unwrap_or(offset)).into()
-            }
+    pub fn was_overwritten(&self) -> bool {
+        Stamp::of(&self.file) != self.stamp
+    }
+
+    pub fn is_stub(&self, address: u64) -> bool {
+        self.stubs.iter().any(|stubs| stubs.contains(&address))
+    }
+
+    fn tables(&self) -> impl Iterator<Item = &CallFrames> {
+        let read = |index| {
+            let section = if index == 0 {
+                Section::EhFrame
+            } else {
+                Section::DebugFrame
+            };
+            let file = if index == 2 {
+                self.debug_file.get()?
+            } else {
+                &self.file
+            };
+            elf::read(file, |elf| {
+                let address = elf.section_by_name(section.name())?.address();
+                Some(CallFrames::new(
+                    section,
+                    address,
+                    section_bytes(elf, section.name())?,
+                ))
+            })
         };
-        self.names.insert(key, name.clone());
-        name
+        (0..self.tables.len())
+            .filter_map(move |index| self.tables[index].get_or_init(|| read(index)).as_ref())
+    }
+
+    pub fn function_start(&self, address: u64) -> Option<u64> {
+        self.tables()
+            .find_map(|table| table.function_start(address))
+    }
+
+    /// For a frame whose instruction pointer is `address`.
+    pub fn rule(&self, address: u64, is_return: bool) -> Rule {
+        if self.returns_from_signal(address) {
+            return Rule::Signal;
+        }
+        let address = address.wrapping_sub(is_return.into());
+        (self.go.as_ref().and_then(|go| go.rule(address)))
+            .or_else(|| self.tables().find_map(|table| table.rule(address)))
+            .unwrap_or(if self.is_stub(address) {
+                Rule::Sized(0)
+            } else {
+                Rule::FramePointer
+            })
+    }
+
+    /// Only glibc on x86-64 has a table for this code.
+    fn returns_from_signal(&self, address: u64) -> bool {
+        let mut code = [0; 9];
+        let place = self.segments.place_of(address);
+        place.is_some_and(|(offset, _)| self.file.read_at(&mut code, offset).is_ok())
+            && SIGNAL_RETURNS.iter().any(|call| code.starts_with(call))
     }
 }

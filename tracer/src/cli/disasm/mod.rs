@@ -109,15 +109,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     } else {
         usize::MAX
     });
-    let cache = std::env::var_os("PERF_BUILDID_DIR")
-        .map(PathBuf::from)
-        .or(std::env::home_dir().map(|home| home.join(".debug")));
     let options = Options {
         paths: SearchPaths {
             binaries: args.binary,
             symfs: args.symfs,
             vmlinux: args.vmlinux,
-            cache,
+            cache: super::recording::build_id_cache(),
         },
         objdump: args.objdump,
         with_source: args.source,

@@ -50,7 +50,7 @@ pub(super) fn find(locator: &Locator, file: &MappedFile) -> Result<Binary, Strin
         FileKind::Kernel { anchor } => (anchor.as_deref(), "name its vmlinux with -k"),
         FileKind::User => (None, "name it with --binary or --symfs"),
     };
-    let found = locator.find(file, None, |path| {
+    let found = locator.find(file, |path| {
         let binary = Binary::open(path, anchor)?;
         let build_id = binary.build_id.clone();
         Ok((binary, build_id))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use crate::model::{Profile, Stack};
-use crate::text::units::{duration, percent};
+use crate::text::units::{counted, duration, percent};
 use crate::text::{escaped, inert, shorten};
 
 const SCRIPT: &str = include_str!("flame_graph.js");
@@ -18,6 +18,7 @@ struct Frame<'a> {
     name: &'a str,
     before_ns: u64,
     ns: u64,
+    samples: u64,
     depth: usize,
     state: &'a str,
 }
@@ -25,18 +26,19 @@ struct Frame<'a> {
 pub fn render(profile: &Profile) -> String {
     let merged = profile.merged(Stack::path).into_iter();
     let paths: BTreeMap<_, _> = merged
-        .map(|(spans, stacks)| (stacks[0].path(), spans.ns))
+        .map(|(spans, stacks)| (stacks[0].path(), (spans.ns, super::samples(&stacks))))
         .collect();
     let mut frames = vec![Frame {
         name: "all",
         before_ns: 0,
         ns: 0,
+        samples: 0,
         depth: 0,
         state: "",
     }];
     // In sorted order, each path shares its first boxes with the one before.
     let mut open = vec![0];
-    for (path, ns) in &paths {
+    for (path, (ns, samples)) in &paths {
         let shared = open[1..]
             .iter()
             .zip(path)
@@ -50,11 +52,15 @@ pub fn render(profile: &Profile) -> String {
                 name,
                 before_ns: frames[0].ns,
                 ns: 0,
+                samples: 0,
                 depth,
                 state,
             });
         }
-        open.iter().for_each(|&at| frames[at].ns += ns);
+        for &at in &open {
+            frames[at].ns = frames[at].ns.saturating_add(*ns);
+            frames[at].samples += samples;
+        }
     }
     let whole_ns = frames[0].ns.max(1) as f64;
     frames.retain(|frame| frame.ns as f64 / whole_ns >= LEAST_SHARE);
@@ -68,11 +74,11 @@ pub fn render(profile: &Profile) -> String {
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="100%" height="{}" font-family="monospace" font-size="12">
 <style>.frame {{ cursor: pointer }} .frame rect {{ stroke: white }} .found rect {{ fill: #e879f9 }}</style>
 <rect width="100%" height="100%" fill="white"/>
-<text x="8" y="20" font-size="16">Time off the CPU over {}</text>
+<text x="8" y="20" font-size="16">{}</text>
 <text x="8" y="39" id="status" fill="dimgray">Click a frame to zoom, and the bottom one to go back. Press / to search.</text>
 "#,
         TOP + rows * ROW + 4,
-        duration(profile.length_ns),
+        super::title(profile),
     );
     for frame in &frames {
         let (x, width) = (
@@ -85,11 +91,12 @@ pub fn render(profile: &Profile) -> String {
         );
         let _ = writeln!(
             svg,
-            r#"<svg class="frame" x="{:.4}%" y="{y}" width="{:.4}%" height="{ROW}" data-x="{x}" data-width="{width}"><title>{name}: {}, {}</title><rect width="100%" height="100%" fill="{}"/><text x="3" y="12">{name}</text></svg>"#,
+            r#"<svg class="frame" x="{:.4}%" y="{y}" width="{:.4}%" height="{ROW}" data-x="{x}" data-width="{width}"><title>{name}: {}, {}, {}</title><rect width="100%" height="100%" fill="{}"/><text x="3" y="12">{name}</text></svg>"#,
             x * 100.0,
             width * 100.0,
             duration(frame.ns),
             percent(width),
+            counted(frame.samples, "sample"),
             color(frame),
         );
     }
@@ -99,6 +106,7 @@ pub fn render(profile: &Profile) -> String {
 /// The hue tells the state, and the shade tells neighbours apart.
 fn color(frame: &Frame) -> String {
     let (hue, saturation) = match frame.state {
+        "run" => (130, 50),
         "sleep" => (210, 70),
         "runqueue" => (35, 90),
         "blocked" => (0, 75),

@@ -11,7 +11,7 @@ pub fn of(profile: &Profile) -> Value {
         let mut row = json!({
             "pid": stack.pid.0, "tid": stack.tid.0, "comm": stack.comm, "state": stack.state.word(),
             "ns": stack.spans.ns, "count": stack.spans.count, "longest_ns": stack.spans.longest_ns,
-            "longest_estimated": stack.is_estimate, "frames": stack.frames,
+            "longest_estimated": stack.is_estimate, "samples": stack.samples, "frames": stack.frames,
         });
         if !stack.waker.is_empty() {
             row["waker"] = json!(stack.waker);
@@ -25,10 +25,14 @@ pub fn of(profile: &Profile) -> Value {
             "futex": sleeper.futex.map(|address| format!("{address:#x}")), "frames": sleeper.frames,
         })
     });
+    let unnamed = profile.legend.unnamed_files.iter();
+    let unnamed = unnamed
+        .map(|(path, file)| json!({"path": path, "frames": file.frames, "reason": file.reason}));
     json!({
         "interval_ns": profile.length_ns,
         "stacks": stacks.collect::<Vec<_>>(),
         "sleepers": sleepers.collect::<Vec<_>>(),
+        "unnamed_files": unnamed.collect::<Vec<_>>(),
         "health": crate::dump::Health::new(&profile.health),
     })
 }

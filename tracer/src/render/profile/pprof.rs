@@ -7,7 +7,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::encoding::{bytes, uint64};
 
-use crate::model::{Profile, Stack};
+use crate::model::{Field, Profile, Stack};
 use crate::text::inert;
 
 /// A message whose fields are numbers, given with their tags.
@@ -44,7 +44,13 @@ pub fn write(profile: &Profile, to: impl Write) -> io::Result<()> {
         })
     };
     intern("", &mut out);
-    for [kind, unit] in [["waits", "count"], ["off_cpu", "nanoseconds"]] {
+    let has_run = profile.states.contains(&Field::Run);
+    let [counted, timed] = if has_run {
+        ["samples", "wall"]
+    } else {
+        ["waits", "off_cpu"]
+    };
+    for [kind, unit] in [[counted, "count"], [timed, "nanoseconds"]] {
         let value_type = numbers(&[(1, intern(kind, &mut out)), (2, intern(unit, &mut out))]);
         bytes::encode(SAMPLE_TYPE, &value_type, &mut out);
     }
@@ -55,7 +61,12 @@ pub fn write(profile: &Profile, to: impl Write) -> io::Result<()> {
             .rev()
             .filter(|frame| !frame.is_empty());
         let mut fields: Vec<_> = path.map(|frame| (1, intern(frame, &mut out))).collect();
-        fields.extend([(2, spans.count), (2, spans.ns)]);
+        let count = if has_run {
+            super::samples(&stacks)
+        } else {
+            spans.count
+        };
+        fields.extend([(2, count), (2, spans.ns)]);
         bytes::encode(SAMPLE, &numbers(&fields), &mut out);
     }
     let mut gzip = GzEncoder::new(to, Compression::default());

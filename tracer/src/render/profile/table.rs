@@ -1,14 +1,51 @@
-//! A profile for people: the stacks with the most time, and the threads that are stuck.
+//! A profile for people: the hot functions, the stacks that waited most, and the threads that are stuck.
 
 use std::collections::HashSet;
 
 use crate::model::{Field, Name, Profile, Sleeper, Spans, Stack};
 use crate::text::grid::{self, Column, Screen, Style};
-use crate::text::units::{counted, duration};
+use crate::text::units::{counted, duration, percent};
 use crate::text::{inert, shorten};
 
 /// With `hides_idle`, sleeps that did nothing are one line. A machine has thousands.
 pub fn render(profile: &Profile, top: usize, hides_idle: bool, screen: Screen) -> String {
+    const ORDER: &str = "innermost frame first";
+    let has_run = profile.states.contains(&Field::Run);
+    let heading = |text: String| screen.flow(&[(text, Style::Bold)]);
+    let mut text = match has_run {
+        true => heading(super::title(profile)) + &screen.flow(&shares(profile)),
+        false => heading(format!("{}, {ORDER}", super::title(profile))),
+    };
+    if profile.stacks.is_empty() {
+        text += "Nothing that was selected spent such time.\n";
+    }
+    text += &super::functions::render(profile, top, screen);
+    if has_run && profile.stacks.iter().any(|stack| stack.state != Field::Run) {
+        text += &format!("\n{}", heading(format!("Off the CPU, {ORDER}")));
+    }
+    text + &waits(profile, top, hides_idle, screen) + &stuck(profile, top, hides_idle, screen)
+}
+
+/// The time in each state, summed over threads.
+fn shares(profile: &Profile) -> Vec<(String, Style)> {
+    let states = profile.merged(|stack| stack.state as usize);
+    let whole_ns: f64 = states.iter().map(|(spans, _)| spans.ns as f64).sum();
+    let share = |(spans, stacks): &(Spans, Vec<&Stack>)| {
+        let (word, share) = (stacks[0].state.word(), percent(spans.ns as f64 / whole_ns));
+        (
+            format!("{} {word} ({share})", duration(spans.ns)),
+            Style::Plain,
+        )
+    };
+    let threads: HashSet<_> = profile.stacks.iter().map(|stack| stack.tid).collect();
+    let threads = (counted(threads.len() as u64, "thread"), Style::Plain);
+    [threads]
+        .into_iter()
+        .chain(states.iter().map(share))
+        .collect()
+}
+
+fn waits(profile: &Profile, top: usize, hides_idle: bool, screen: Screen) -> String {
     let is_hidden = |stack: &Stack| hides_idle && stack.is_idle;
     let merged = profile.merged(|stack| {
         (
@@ -18,18 +55,13 @@ pub fn render(profile: &Profile, top: usize, hides_idle: bool, screen: Screen) -
             &stack.waker,
         )
     });
-    let (idle, mut ranked): (Vec<_>, Vec<_>) =
-        merged.into_iter().partition(|sum| is_hidden(sum.1[0]));
+    let (idle, mut ranked): (Vec<_>, Vec<_>) = merged
+        .into_iter()
+        .filter(|sum| sum.1[0].state != Field::Run)
+        .partition(|sum| is_hidden(sum.1[0]));
     let others = ranked.split_off(top.min(ranked.len()));
 
-    let heading = format!(
-        "Time off the CPU over {}, innermost frame first",
-        duration(profile.length_ns)
-    );
-    let mut text = screen.flow(&[(heading, Style::Bold)]);
-    if profile.stacks.is_empty() {
-        text += "Nothing that was selected spent such time.\n";
-    }
+    let mut text = String::new();
     for (spans, stacks) in &ranked {
         text += &format!("\n{}", block(*spans, stacks, screen));
     }
@@ -40,6 +72,11 @@ pub fn render(profile: &Profile, top: usize, hides_idle: bool, screen: Screen) -
             text += &format!("\n{}", screen.flow(&[(line, Style::Dim)]));
         }
     }
+    text
+}
+
+fn stuck(profile: &Profile, top: usize, hides_idle: bool, screen: Screen) -> String {
+    let mut text = String::new();
     let is_stuck = |sleeper: &&Sleeper| {
         sleeper.age_ns >= profile.length_ns / 2 && (!hides_idle || sleeper.state != Field::Sleep)
     };
@@ -50,7 +87,7 @@ pub fn render(profile: &Profile, top: usize, hides_idle: bool, screen: Screen) -
             counted(stuck.len() as u64, "thread")
         );
         text += &format!("\n{}", screen.flow(&[(heading, Style::Bold)]));
-        text += &sleepers(&stuck[..stuck.len().min(2 * top)], screen);
+        text += &sleepers(profile, &stuck[..stuck.len().min(2 * top)], screen);
     }
     text
 }
@@ -79,6 +116,11 @@ fn block(spans: Spans, stacks: &[&Stack], screen: Screen) -> String {
             Style::Plain,
         ));
     }
+    let samples = super::samples(stacks);
+    phrases.extend(
+        (samples < spans.count)
+            .then(|| (format!("from {}", counted(samples, "sample")), Style::Plain)),
+    );
     phrases.push((who, Style::Plain));
     let lines = |frames: &[Name]| -> String {
         let line = |frame: &Name| {
@@ -100,7 +142,7 @@ fn age(ns: u64, is_estimate: bool) -> String {
     format!("{}{}", if is_estimate { "~" } else { "" }, duration(ns))
 }
 
-fn sleepers(sleepers: &[&Sleeper], screen: Screen) -> String {
+fn sleepers(profile: &Profile, sleepers: &[&Sleeper], screen: Screen) -> String {
     let cells = |cell: fn(&Sleeper) -> String| sleepers.iter().map(move |sleeper| cell(sleeper));
     let plain = |text| (text, Style::Plain);
     let columns = vec![
@@ -116,20 +158,27 @@ fn sleepers(sleepers: &[&Sleeper], screen: Screen) -> String {
                     .map_or("-".into(), |address| format!("{address:#x}"))
             }),
         ),
-        Column::text("IN", 6, cells(own_code)),
+        Column::text(
+            "IN",
+            6,
+            sleepers.iter().map(|sleeper| own_code(profile, sleeper)),
+        ),
     ];
     grid::render(columns, screen)
 }
 
-/// The innermost frames above the kernel's entry.
-fn own_code(sleeper: &Sleeper) -> String {
+/// The innermost frames above the kernel's entry, and only Python's if it has any.
+fn own_code(profile: &Profile, sleeper: &Sleeper) -> String {
     let is_entry = |frame: &Name| {
         ["entry_SYSCALL", "el0t_64", "asm_"]
             .iter()
             .any(|start| frame.starts_with(start))
     };
     let user = sleeper.frames.iter().take_while(|frame| !is_entry(frame));
+    let is_python = |frame: &Name| profile.legend.python_functions.contains_key(frame);
+    let has_python = sleeper.frames.iter().any(is_python);
     let named: Vec<&str> = user
+        .filter(|frame| !has_python || is_python(frame))
         .map(|frame| &**frame)
         .filter(|frame| !frame.contains("+0x"))
         .collect();

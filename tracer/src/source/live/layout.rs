@@ -86,9 +86,8 @@ fn layout(btf: &Btf, cpu_is_on_v1: bool) -> Result<Layout> {
         }
     };
 
-    let register = |[x86, arm64]: [&str; 2], arm64_index: u32| match IS_X86 {
-        true => required(&format!("pt_regs.{x86}")),
-        false => Ok(required(&format!("pt_regs.{arm64}"))? + 8 * arm64_index),
+    let register = |[x86, arm64]: [&str; 2]| {
+        required(&format!("pt_regs.{}", if IS_X86 { x86 } else { arm64 }))
     };
     let flag = |(path, bit): (&str, u32)| Bit {
         offset: find(path).map_or(ABSENT, |offset| offset + bit / 8),
@@ -169,12 +168,18 @@ fn layout(btf: &Btf, cpu_is_on_v1: bool) -> Result<Layout> {
         task_stack: task("stack")?,
         stack_pt_regs: stack_bytes - btf.size_of("pt_regs").with_context(|| missing("pt_regs"))?,
         task_is_compat: flag(COMPAT_FLAG),
-        pt_regs_system_call: register(["orig_ax", "syscallno"], 0)?,
-        pt_regs_first_argument: register(["di", "orig_x0"], 0)?,
-        pt_regs_ip: register(["ip", "pc"], 0)?,
-        pt_regs_sp: register(["sp", "sp"], 0)?,
-        pt_regs_fp: register(["bp", "regs"], 29)?,
-        pt_regs_link: register(["ip", "regs"], 30)?,
+        pt_regs_system_call: register(["orig_ax", "syscallno"])?,
+        pt_regs_first_argument: register(["di", "orig_x0"])?,
+        pt_regs_ip: register(["ip", "pc"])?,
+        pt_regs_sp: register(["sp", "sp"])?,
+        task_thread_pointer: task(if IS_X86 {
+            "thread.fsbase"
+        } else {
+            "thread.uw.tp_value"
+        })?,
+        task_mm: task("mm")?,
+        mm_start_stack: required("mm_struct.start_stack")?,
+        mm_start_code: required("mm_struct.start_code")?,
         task_preempt_count: optional("task_struct.thread_info.preempt_count"),
         rq_to_preempt_count: rq_to_preempt_count(btf).unwrap_or(ABSENT),
 

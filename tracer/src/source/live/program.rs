@@ -4,19 +4,24 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Map, MapData};
+use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::programs::{
-    BtfTracePoint, Iter, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun,
+    BtfTracePoint, Iter, PerfEvent, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun,
 };
 use aya::{Btf, Ebpf, EbpfLoader};
 use bytemuck::Pod;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use tracer_common::abi::{ABSENT, Config};
+use tracer_common::stacks::capture;
 
 use super::layout::Kernel;
 use super::requirements;
+use crate::host::{cpus, perf_policy};
+use crate::stack::python::MAX_INTERPRETERS;
 use crate::sys::shared::SharedArray;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/tracer.bpf.o");
@@ -50,7 +55,6 @@ const INTERRUPT_HOOKS: [&str; 4] = [
     "softirq_exit",
 ];
 const MAX_SITES: u32 = 1 << 17;
-const SAMPLE_RING_BYTES: u32 = 64 << 20;
 const REQUESTS: [&str; 3] = ["calibrate", "flush", "read_quota"];
 
 /// Nothing is pinned, so however this process ends, the kernel drops all of it.
@@ -112,7 +116,7 @@ impl Program {
         // The object has no relocations, and this frees the loader's own copy of the BTF.
         loader.btf(None);
         loader.override_global("CONFIG", bytemuck::bytes_of(config), true);
-        let sizes: [(&[&str], u32); 9] = [
+        let sizes: [(&[&str], u32); 10] = [
             (&["CPUS"], cpus),
             (
                 &["LEDGERS", "COLD_SLOTS", "OWNERS", "FREE_SLOTS"],
@@ -120,9 +124,16 @@ impl Program {
             ),
             (&["LAST_READINGS"], cpus * config.counters),
             (&["THREAD_COUNTS"], config.slots * config.counters),
-            (&["OFF_CPU_SPANS"], config.slots * config.stacks.min(1)),
+            (&["PYTHONS"], MAX_INTERPRETERS * config.stacks.min(1)),
+            (
+                &["OFF_CPU_SPANS", "PYTHON_THREADS"],
+                config.slots * config.stacks.min(1),
+            ),
             (&["SITES"], MAX_SITES * config.stacks.min(1)),
-            (&["SAMPLES"], SAMPLE_RING_BYTES * config.stacks.min(1)),
+            (
+                &["SAMPLES"],
+                sample_ring_bytes(config, cpus) * config.stacks.min(1),
+            ),
             (&["CPU_LOGS"], cpus * config.blame),
             (&["BLAME"], config.slots * config.blame),
         ];
@@ -165,6 +176,7 @@ impl Program {
         for name in names
             .chain(["census"])
             .chain((config.stacks != 0).then_some("find_off_cpu"))
+            .chain((config.stacks & capture::ON_CPU != 0).then_some("sample_running"))
         {
             (program.load(name, &btf)).with_context(|| format!("the kernel refused `{name}`"))?;
         }
@@ -183,10 +195,46 @@ impl Program {
                 .extend(File::open(info_path(hook.fd()?.as_fd())));
         } else if let Ok(iterator) = <&mut Iter>::try_from(&mut *program) {
             iterator.load("task", btf)?;
+        } else if let Ok(sampler) = <&mut PerfEvent>::try_from(&mut *program) {
+            sampler.load()?;
         } else {
             <&mut RawTracePoint>::try_from(&mut *program)?.load()?;
         }
         self.memory_bytes += memory_bytes(program.fd()?.as_fd());
+        Ok(())
+    }
+
+    /// Samples whoever runs on each CPU, by a timer that needs no PMU.
+    pub fn start_timers(&mut self, period: Duration) -> Result<()> {
+        let program = self
+            .ebpf
+            .program_mut("sample_running")
+            .context("no such program")?;
+        let sampler: &mut PerfEvent = program.try_into()?;
+        for cpu in cpus::online()? {
+            let (event, scope) = (
+                PerfEventConfig::Software(SoftwareEvent::CpuClock),
+                PerfEventScope::AllProcessesOneCpu { cpu },
+            );
+            match sampler.attach(
+                event,
+                scope,
+                SamplePolicy::Period(period.as_nanos() as u64),
+                false,
+            ) {
+                Err(ProgramError::SyscallError(e))
+                    if e.io_error.kind() == io::ErrorKind::PermissionDenied =>
+                {
+                    bail!(
+                        "can't start the timer that samples CPUs: {}",
+                        perf_policy::remedy()
+                    )
+                }
+                result => {
+                    _ = result.with_context(|| format!("can't start a timer on CPU {cpu}"))?
+                }
+            }
+        }
         Ok(())
     }
 
@@ -256,6 +304,14 @@ impl Program {
             info_value(&text[..length], "recursion_misses:")
         });
         misses.sum()
+    }
+}
+
+/// A power of two. The reader maps it twice, and all of that counts as resident.
+fn sample_ring_bytes(config: &Config, cpus: u32) -> u32 {
+    match config.stacks & capture::EVERY_THREAD {
+        0 => cpus.clamp(16, 64).next_power_of_two() << 20,
+        _ => 64 << 20,
     }
 }
 

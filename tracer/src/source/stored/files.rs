@@ -65,7 +65,7 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<Stored>> {
 }
 
 fn search(directory: &Path, depth: usize, files: &mut Vec<Stored>) -> Result<()> {
-    // `perf record --kcore` makes a directory that is one recording.
+    // `perf record --kcore` or `--threads` makes a directory that is one recording.
     if let Ok(data) = Stored::open(&directory.join("data"))
         && data.kind == Kind::Perf
     {

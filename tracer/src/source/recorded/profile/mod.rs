@@ -1,18 +1,47 @@
-//! A recording's time off the CPU, by stack.
+//! A recording's time on and off the CPU, by stack.
 
-mod join;
+mod events;
+mod replay;
+mod running;
+mod sums;
+mod traces;
+mod waits;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::SystemTime;
 
 use anyhow::Result;
 
-use crate::model::{Field, Profile, Selection, Spans, Stack, no_stack};
+use self::events::Events;
+use self::replay::Replay;
+use self::sums::{Key, Process};
+use crate::model::{Field, Health, Profile, Selection, Spans, Stack, Tid, no_stack, scale};
 use crate::perf::Reader;
-use crate::stack::{Frame, Namer};
+use crate::perf::tasks::{self, Tasks};
+use crate::stack::{Names, StackId, Trim};
+use crate::text::units::counted;
 
 pub(crate) struct Options {
-    /// Only waits that are at least this long.
+    pub states: Vec<Field>,
+    /// Only waits that are longer than this.
     pub min_ns: u64,
     pub with_kernel: bool,
     pub with_user: bool,
+    /// perf's build-id cache.
+    pub cache: Option<PathBuf>,
+    /// When the recording was last written to, if it is a file.
+    pub written: Option<SystemTime>,
+}
+
+impl Options {
+    fn wants_run(&self) -> bool {
+        self.states.contains(&Field::Run)
+    }
+
+    fn wants_waits(&self) -> bool {
+        self.states.iter().any(|&state| state != Field::Run)
+    }
 }
 
 pub(crate) fn import(
@@ -20,54 +49,149 @@ pub(crate) fn import(
     selection: &Selection,
     options: &Options,
 ) -> Result<Profile> {
-    let joined = join::waits(reader, selection.tree, options.min_ns)?;
-    let mut namer = Namer::recorded(joined.is_from_this_boot);
+    let events = Events::of(
+        reader.metadata(),
+        options.wants_run(),
+        options.wants_waits(),
+    )?;
+    let tasks = Tasks::new(selection.tree.iter().map(|root| root.0).collect());
+    let mut replay = Replay::new(reader.metadata(), events, tasks, options);
+    reader.try_for_each(|record| {
+        replay.apply(&record);
+        Ok(())
+    })?;
+    let (start_ns, end_ns) = replay.span_ns.unwrap_or_default();
+    replay.waits.finish(end_ns, &mut replay.sums);
+    replay.running.finish(end_ns, &mut replay.sums);
+
+    let mut sums = replay.sums.take();
+    let is_selected = |key: &Key| {
+        let Process { pid, comm, in_tree } = &replay.sums.processes[&key.thread];
+        let is_named = selection.names_process(*pid, *in_tree)
+            || selection.tids.contains(&Tid(key.thread.tid));
+        is_named
+            && selection.admits(comm, None)
+            && options.states.contains(&Field::STATES[key.state])
+    };
+    let used = sums
+        .iter()
+        .filter(|(key, _)| is_selected(key))
+        .filter_map(|(key, _)| key.stack);
+    let names = Names::new(&replay.traces.walker, &replay.traces.stacks, used);
     let mut profile = Profile {
-        length_ns: joined.length_ns,
+        length_ns: end_ns - start_ns,
+        health: health(&replay, reader.lost(), options),
+        states: options.states.clone(),
         ..Profile::default()
     };
-    profile.health.lost.transitions = reader.lost();
-    for waits in joined.waits {
-        let is_named = selection.names_process(waits.pid, waits.in_tree)
-            || selection.tids.contains(&waits.tid);
-        if !is_named || !selection.admits(&waits.process_comm, None) {
-            continue;
+    for sums in
+        sums.chunk_by_mut(|(a, _), (b, _)| (a.thread.tid, a.state) == (b.thread.tid, b.state))
+    {
+        if Field::STATES[sums[0].0.state] == Field::Run {
+            share_run(sums, replay.running.uncovered_ns(sums[0].0.thread.tid));
         }
-        let is_wanted = |frame: &&Frame| {
-            if frame.is_in_kernel() {
-                options.with_kernel
-            } else {
-                options.with_user
-            }
-        };
-        let frames = waits.stack.as_ref().map(|stack| {
-            let wanted = stack.iter().rev().filter(is_wanted);
-            wanted
-                .map(|frame| {
-                    let frame = namer.settle(frame.clone(), (waits.pid.0, 0));
-                    namer.name(&frame)
-                })
-                .collect::<Vec<_>>()
-        });
-        profile.stacks.push(Stack {
-            pid: waits.pid,
-            tid: waits.tid,
-            comm: waits.comm,
-            state: Field::STATES[waits.state.index()],
-            spans: Spans {
-                ns: waits.ns,
-                count: waits.count,
-                longest_ns: waits.max_ns,
-            },
-            is_estimate: false,
-            frames: match frames {
-                None => no_stack("began before the recording"),
-                Some(frames) if frames.is_empty() => no_stack("not recorded"),
-                Some(frames) => frames,
-            },
-            waker: Vec::new(),
-            is_idle: false,
+        let mut stacks: HashMap<_, Stack> = HashMap::new();
+        for (key, spans) in sums.iter().filter(|(key, _)| is_selected(key)) {
+            let stack = stack_of(key, &replay.sums.processes[&key.thread], &names);
+            let stack = stacks
+                .entry((key.thread, stack.frames.clone()))
+                .or_insert(stack);
+            stack.spans.add(*spans);
+            stack.samples +=
+                spans.count * u64::from(key.stack.is_some_and(|stack| stack != StackId::default()));
+        }
+        let is_empty = |stack: &Stack| stack.state == Field::Run && stack.spans.ns == 0;
+        profile
+            .stacks
+            .extend(stacks.into_values().filter(|stack| !is_empty(stack)));
+    }
+    names.explain(&mut profile);
+    Ok(profile)
+}
+
+/// Shares one thread's time on a CPU among its samples, by their periods.
+fn share_run(sums: &mut [(Key, Spans)], mut total_ns: u64) {
+    let has_samples = sums.iter().any(|(key, _)| key.stack.is_some());
+    for (key, spans) in sums.iter_mut() {
+        spans.longest_ns = 0;
+        if key.stack.is_none() {
+            total_ns = total_ns.saturating_add(spans.ns);
+            spans.count = 0;
+            spans.ns *= u64::from(!has_samples);
+        }
+    }
+    if has_samples {
+        scale(sums.iter_mut().map(|(_, spans)| spans), total_ns);
+    }
+}
+
+fn stack_of(key: &Key, process: &Process, names: &Names) -> Stack {
+    let state = Field::STATES[key.state];
+    let frames = match key.stack {
+        None if state == Field::Run => no_stack("no sample"),
+        None => no_stack("began before the recording"),
+        Some(stack) if stack == StackId::default() => no_stack("not recorded"),
+        Some(stack) => names.of(stack, Trim::Nothing),
+    };
+    Stack::new(
+        (
+            process.pid,
+            Tid(key.thread.tid),
+            tasks::name(&key.thread.comm),
+        ),
+        state,
+        frames,
+    )
+}
+
+fn health(replay: &Replay, lost: u64, options: &Options) -> Health {
+    let mut health = Health {
+        unavailable: replay
+            .events
+            .gaps(options.wants_run(), options.wants_waits()),
+        ..Health::default()
+    };
+    let unended = if options.wants_waits() {
+        replay.waits.unended
+    } else {
+        0
+    };
+    (health.lost.transitions, health.lost.stacks) = (lost.max(unended), replay.traces.dropped);
+    let mut say = |name: &str, reason: String| health.unavailable.insert(name.into(), reason);
+    if unended > 0 {
+        say(
+            "sleeps",
+            format!(
+                "left out, since the recording doesn't say when they ended: {}",
+                counted(unended, "sleep")
+            ),
+        );
+    }
+    if !replay.left_out.is_empty() {
+        let parts = replay
+            .left_out
+            .iter()
+            .take(20)
+            .map(|(what, count)| format!("{} of {what}", counted(*count, "sample")));
+        say(
+            "samples",
+            format!(
+                "left out, since they are not a measure of any thread's time: {}",
+                parts.collect::<Vec<_>>().join(", ")
+            ),
+        );
+    }
+    if replay.traces.foreign > 0 {
+        say(
+            "user_stacks",
+            "copies of stacks are unwound only for x86-64 and arm64".into(),
+        );
+    }
+    if replay.running.counts_cycles && replay.running.has_uncovered() {
+        say("run_ns", match replay.running.ns_per_period() {
+            Some(ns) => format!("the recording counts cycles, so time on a CPU is an estimate, at {:.2} GHz: add --switch-events", 1.0 / ns),
+            None => "the recording has too few samples of cycles to tell time from: add --switch-events".into(),
         });
     }
-    Ok(profile)
+    health
 }

@@ -1,12 +1,14 @@
 //! Adds up time by site and stack, the unsampled time included.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use tracer_common::Window;
 use tracer_common::stacks::OffCpuSpan;
 
 use crate::model::{Field, Name, Spans, Tid};
-use crate::stack::Frames;
+use crate::stack::StackId;
+
+/// How many pairs of a site and a stack are kept.
+const MAX_ENTRIES: usize = 1 << 18;
 
 /// A thread's id and its start in microseconds.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -14,7 +16,8 @@ pub struct ThreadKey(pub Tid, pub u64);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Waker {
-    pub frames: Frames,
+    pub who: Name,
+    pub stack: StackId,
     pub is_interrupt: bool,
 }
 
@@ -27,7 +30,7 @@ pub struct Sampled {
     pub weight: u64,
     pub is_kernel_thread: bool,
     pub futex: Option<u64>,
-    pub frames: Frames,
+    pub stack: StackId,
     pub waker: Option<Waker>,
 }
 
@@ -35,18 +38,22 @@ pub struct Sampled {
 pub struct Entry {
     pub sampled: Sampled,
     pub spans: Spans,
+    pub samples: u64,
     pub is_estimate: bool,
     /// The time that its samples stand for, besides their own.
     claim: u128,
 }
 
-/// A site's sleeps, and its run-queue waits.
-type Entries = [HashMap<(Frames, Option<Waker>), Entry>; 2];
+/// A site's sleeps or its time on the CPU, and its run-queue waits.
+type Entries = [HashMap<(StackId, Option<Waker>), Entry>; 2];
 
 pub struct StackTimes {
     pub window: Window,
     pub shortest_ns: u64,
     sites: HashMap<u64, Entries>,
+    entries: usize,
+    /// Samples that there was no room for.
+    pub dropped: u64,
     /// The sleeps that outlasted the window, each with its start.
     open: Vec<(Sampled, u64)>,
 }
@@ -56,7 +63,9 @@ impl StackTimes {
         Self {
             window,
             shortest_ns,
-            sites: HashMap::new(),
+            sites: HashMap::default(),
+            entries: 0,
+            dropped: 0,
             open: Vec::new(),
         }
     }
@@ -76,31 +85,15 @@ impl StackTimes {
             (sampled.state, off_cpu.left_ns, woke_ns),
             (Field::Runqueue, woke_ns, back_ns),
         ];
-        for (entries, (state, from_ns, to_ns)) in self
-            .sites
-            .entry(off_cpu.site)
-            .or_default()
-            .iter_mut()
-            .zip(parts)
-        {
+        for (state, from_ns, to_ns) in parts {
             let age_ns = to_ns.min(end_ns).saturating_sub(from_ns);
             let ns = to_ns.min(end_ns).saturating_sub(from_ns.max(start_ns));
             if ns == 0 || age_ns <= self.shortest_ns {
                 continue;
             }
-            let waker = sampled.waker.clone().filter(|_| state != Field::Runqueue);
-            let entry = entries
-                .entry((sampled.frames.clone(), waker.clone()))
-                .or_insert_with(|| Entry {
-                    sampled: Sampled {
-                        state,
-                        waker,
-                        ..sampled.clone()
-                    },
-                    spans: Spans::default(),
-                    is_estimate: false,
-                    claim: 0,
-                });
+            let Some(entry) = self.entry(off_cpu.site, sampled, state) else {
+                continue;
+            };
             if age_ns > entry.spans.longest_ns {
                 entry.is_estimate = from_ns < start_ns;
             }
@@ -111,6 +104,52 @@ impl StackTimes {
             });
             entry.claim += u128::from(ns) * u128::from(sampled.weight - 1);
         }
+    }
+
+    /// Books a tick of the timer. Its time is known only at the end, so each counts as a nanosecond.
+    pub fn add_running(&mut self, site: u64, sampled: &Sampled) {
+        if let Some(entry) = self.entry(site, sampled, Field::Run) {
+            entry.spans.add(Spans {
+                ns: 1,
+                count: 1,
+                longest_ns: 0,
+            });
+        }
+    }
+
+    /// Counts one more sample of a stack.
+    fn entry(&mut self, site: u64, sampled: &Sampled, state: Field) -> Option<&mut Entry> {
+        let waker = sampled.waker.clone().filter(|_| state != Field::Runqueue);
+        let (part, key) = (
+            usize::from(state == Field::Runqueue),
+            (sampled.stack, waker.clone()),
+        );
+        if !self
+            .sites
+            .get(&site)
+            .is_some_and(|entries| entries[part].contains_key(&key))
+        {
+            if self.entries == MAX_ENTRIES {
+                self.dropped += 1;
+                return None;
+            }
+            self.entries += 1;
+        }
+        let entry = self.sites.entry(site).or_default()[part]
+            .entry(key)
+            .or_insert_with(|| Entry {
+                sampled: Sampled {
+                    state,
+                    waker,
+                    ..sampled.clone()
+                },
+                spans: Spans::default(),
+                samples: 0,
+                is_estimate: false,
+                claim: 0,
+            });
+        entry.samples += 1;
+        Some(entry)
     }
 
     /// Shares a site's unsampled time among its stacks.

@@ -1,11 +1,9 @@
 //! Follows what live processes map, so that a stack has names even if its process is gone by the report.
 
-use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
+use std::collections::HashSet;
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-use std::{fs, io};
 
 use anyhow::{Context, Result};
 use perf_event_open_sys::bindings as abi;
@@ -13,12 +11,13 @@ use rustix::time::ClockId;
 
 use crate::host::clock::read_ns;
 use crate::host::cpus;
+use crate::host::process::Code;
 use crate::perf::attr::{Attr, Catalog, SAMPLE_TID, SAMPLE_TIME};
 use crate::perf::maps::Maps;
 use crate::perf::metadata::Metadata;
 use crate::perf::record::{Mmap, Record};
 use crate::perf::rings::{CpuRing, Rings};
-use crate::stack;
+use crate::stack::Owner;
 use crate::sys::perf::perf_event_open;
 use crate::sys::ring::Ring;
 
@@ -31,8 +30,6 @@ pub struct Mappings {
     drained_ns: u64,
     /// The processes whose mappings are all known.
     complete: HashSet<u32>,
-    /// By device and inode, as `/proc/PID/maps` spells them.
-    build_ids: HashMap<Vec<u8>, Option<Vec<u8>>>,
 }
 
 impl Mappings {
@@ -81,7 +78,6 @@ impl Mappings {
             rings: Rings::new(catalog, rings),
             drained_ns: 0,
             complete: HashSet::new(),
-            build_ids: HashMap::new(),
         })
     }
 
@@ -123,41 +119,21 @@ impl Mappings {
     }
 
     /// Adds what a process mapped before it was followed.
-    pub fn complete(&mut self, pid: u32) {
-        if !self.complete.insert(pid) {
+    pub fn complete(&mut self, Owner { pid, tid, .. }: Owner) {
+        if self.complete.contains(&pid) {
             return;
         }
-        let listing = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-        for line in listing.split(|&byte| byte == b'\n') {
-            let fields: Vec<_> = line.splitn(6, |&byte| byte == b' ').collect();
-            let [range, [_, _, b'x', _], offset, device, inode, path] = fields[..] else {
-                continue;
-            };
-            let hex = |word: &[u8]| u64::from_str_radix(str::from_utf8(word).ok()?, 16).ok();
-            let mut ends = range.split(|&byte| byte == b'-').map(hex);
-            let (Some(Some(start)), Some(Some(end)), Some(offset)) =
-                (ends.next(), ends.next(), hex(offset))
-            else {
-                continue;
-            };
-            let path = path.trim_ascii_start();
-            let build_id = self
-                .build_ids
-                .entry([device, b" ", inode].concat())
-                .or_insert_with(|| {
-                    let mapped = format!("/proc/{pid}/map_files/{start:x}-{end:x}");
-                    let by_name =
-                        || stack::build_id(&stack::within(pid, Path::new(OsStr::from_bytes(path))));
-                    stack::build_id(mapped.as_ref()).or_else(by_name)
-                });
-            let (len, build_id) = (end - start, build_id.as_deref());
+        // The list is empty if this thread has gone, and another may still give it.
+        for code in Code::of(tid) {
+            self.complete.insert(pid);
             self.maps.apply(&Record::Mmap(Mmap {
                 pid,
-                start,
-                len,
-                offset,
-                path,
-                build_id,
+                start: code.range.start,
+                len: code.range.end - code.range.start,
+                offset: code.offset,
+                path: code.path.as_os_str().as_bytes(),
+                build_id: None,
+                inode: Some(code.inode).filter(|&inode| inode != 0),
             }));
         }
     }

@@ -1,0 +1,61 @@
+//! Sends the current thread's Python frames to the reader.
+
+use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use tracer_common::python::{Memory, Stack};
+use tracer_common::stacks::kind;
+
+use crate::config::config;
+use crate::maps::{PYTHON_THREADS, PYTHONS, SAMPLES, element};
+
+/// With more threads than this, the search goes on at the next sample.
+const SEARCH_STEPS: usize = 128;
+
+struct UserMemory;
+
+impl Memory for UserMemory {
+    #[inline(always)]
+    fn word(&self, address: u64) -> u64 {
+        let mut word = core::mem::MaybeUninit::<u64>::uninit();
+        // SAFETY: the helper accepts any address, and always fills `word`.
+        unsafe {
+            bpf_probe_read_user(word.as_mut_ptr().cast(), 8, address as *const _);
+            word.assume_init()
+        }
+    }
+}
+
+/// Exported, so that the verifier walks its loops once.
+#[inline(never)]
+#[unsafe(no_mangle)]
+pub extern "C" fn emit_python(
+    slot: u32,
+    tid: u32,
+    image: u64,
+    thread_pointer: u64,
+    time_ns: u64,
+) -> u32 {
+    // Before 6.8 the verifier walks an exported function even if nothing calls it.
+    if config!(stacks) == 0 {
+        return 0;
+    }
+    // SAFETY: the map is preallocated, so even a deleted value stays readable.
+    let (Some(interpreter), Some(state)) = (
+        unsafe { PYTHONS.get(image) },
+        element(&PYTHON_THREADS, slot),
+    ) else {
+        return 0;
+    };
+    if !interpreter.find_thread(&UserMemory, thread_pointer, state, SEARCH_STEPS) {
+        return 0;
+    }
+    let Some(mut record) = SAMPLES.reserve_bytes(size_of::<Stack>(), 0) else {
+        return 0;
+    };
+    // SAFETY: the record is aligned and large enough, and any bytes are a valid stack.
+    let stack = unsafe { &mut *record.as_mut_ptr().cast::<Stack>() };
+    (stack.kind, stack.time_ns, stack.tid) = (kind::PYTHON, time_ns, tid.into());
+    interpreter.walk(&UserMemory, *state, stack);
+    record.submit(BPF_RB_NO_WAKEUP.into());
+    1
+}

@@ -1,0 +1,170 @@
+//! Another process's files and memory, reached through one of its threads.
+
+use std::cell::RefCell;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use foldhash::HashMap;
+use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
+
+const PLACE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const PAGE_BYTES: u64 = 4096;
+
+/// A directory that paths and their links can't lead out of.
+pub struct Root(File);
+
+impl Root {
+    pub fn at(path: impl AsRef<Path>) -> io::Result<Self> {
+        Ok(Self(open(path.as_ref(), PLACE, Mode::empty())?.into()))
+    }
+
+    pub fn of(tid: u32) -> io::Result<Self> {
+        Self::at(format!("/proc/{tid}/root"))
+    }
+
+    /// Anything in it, unopened.
+    pub fn below(&self, path: &Path) -> io::Result<Self> {
+        let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        Ok(Self(
+            openat2(&self.0, path, PLACE, Mode::empty(), inside)?.into(),
+        ))
+    }
+
+    pub fn open(&self, path: &Path) -> io::Result<File> {
+        self.below(path)?.into_regular()
+    }
+
+    /// The path is another process's choice, and opening a FIFO or a device could block, or worse.
+    fn into_regular(self) -> io::Result<File> {
+        match self.0.metadata()?.is_file() {
+            true => File::open(path_of(&self.0)),
+            false => Err(io::Error::other("it is not a regular file")),
+        }
+    }
+}
+
+pub fn open_regular(path: impl AsRef<Path>) -> io::Result<File> {
+    Root::at(path)?.into_regular()
+}
+
+/// A path that leads to an open file, whatever has become of its own.
+pub fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// The pid that a thread's process has in its own namespace.
+pub fn own_pid(tid: u32) -> Option<u32> {
+    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let pids = status
+        .lines()
+        .rev()
+        .find(|line| line.starts_with("NStgid:"))?;
+    pids.split('\t').next_back()?.parse().ok()
+}
+
+/// A line of `/proc/PID/maps` that is executable.
+#[derive(Debug, PartialEq)]
+pub struct Code {
+    pub range: Range<u64>,
+    pub offset: u64,
+    pub inode: u64,
+    pub path: PathBuf,
+}
+
+impl Code {
+    /// `task` is a thread's id, or `self`.
+    pub fn of(task: impl std::fmt::Display) -> Vec<Self> {
+        let listing = fs::read(format!("/proc/{task}/maps")).unwrap_or_default();
+        listing
+            .split(|&byte| byte == b'\n')
+            .filter_map(Self::parse)
+            .collect()
+    }
+
+    fn parse(line: &[u8]) -> Option<Self> {
+        let fields: Vec<_> = line.splitn(6, |&byte| byte == b' ').collect();
+        let [range, [_, _, b'x', _], offset, _device, inode, path] = fields[..] else {
+            return None;
+        };
+        let number = |word, radix| u64::from_str_radix(str::from_utf8(word).ok()?, radix).ok();
+        let mut ends = range.split(|&byte| byte == b'-');
+        Some(Self {
+            range: number(ends.next()?, 16)?..number(ends.next()?, 16)?,
+            offset: number(offset, 16)?,
+            inode: number(inode, 10)?,
+            path: OsStr::from_bytes(path.trim_ascii_start()).into(),
+        })
+    }
+}
+
+/// A process's memory, read without stopping it. A page is read once, so this is for one look.
+pub struct Memory {
+    file: File,
+    pages: RefCell<HashMap<u64, Option<Vec<u8>>>>,
+}
+
+impl Memory {
+    pub fn of(task: impl std::fmt::Display) -> io::Result<Self> {
+        Ok(Self {
+            file: File::open(format!("/proc/{task}/mem"))?,
+            pages: RefCell::default(),
+        })
+    }
+
+    pub fn bytes(&self, address: u64, len: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; len];
+        self.file.read_exact_at(&mut bytes, address).ok()?;
+        Some(bytes)
+    }
+
+    pub fn word(&self, address: u64) -> Option<u64> {
+        let (start, into) = (address - address % PAGE_BYTES, address % PAGE_BYTES);
+        let mut pages = self.pages.borrow_mut();
+        let page = pages
+            .entry(start)
+            .or_insert_with(|| self.bytes(start, PAGE_BYTES as usize));
+        let word = match page.as_ref()?[into as usize..].first_chunk() {
+            Some(word) => *word,
+            None => *self.bytes(address, 8)?.first_chunk()?,
+        };
+        Some(u64::from_ne_bytes(word))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_line_of_maps_keeps_any_path(start: u32, offset: u64, inode: u64, name in prop::collection::vec(11..=255_u8, 0..40)) {
+            let (range, path) = (start.into()..u64::from(start) + 4096, [b"/", &name[..]].concat());
+            let line = |access| [format!("{:x}-{:x} {access} {offset:08x} fe:01 {inode}    ", range.start, range.end).as_bytes(), &path].concat();
+            prop_assert_eq!(Code::parse(&line("rw-p")), None);
+            prop_assert_eq!(Code::parse(&line("r-xp")), Some(Code { range: range.clone(), offset, inode, path: OsStr::from_bytes(&path).into() }));
+        }
+    }
+
+    #[test]
+    fn a_link_does_not_lead_out_of_a_root() {
+        let directory = tempfile::tempdir().unwrap();
+        std::os::unix::fs::symlink("/proc/version", directory.path().join("link")).unwrap();
+        let error = Root::at(directory.path())
+            .unwrap()
+            .open("/link".as_ref())
+            .unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::NotFound);
+    }
+}

@@ -1,0 +1,162 @@
+//! What a recording's events can tell a profile, and what to say of the rest.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use perf_event_open_sys::bindings as abi;
+
+use crate::perf::attr::EventType;
+use crate::perf::metadata::Metadata;
+use crate::perf::sched;
+
+const DELAYS: [&str; 4] = [
+    sched::STAT_SLEEP,
+    sched::STAT_WAIT,
+    sched::STAT_IOWAIT,
+    sched::STAT_BLOCKED,
+];
+const FOR_WAITS: &str = "perf record -a -g -e sched:sched_switch,sched:sched_waking -- sleep 10";
+const FOR_ALL: &str = "perf record -g --switch-events -e cpu-clock -e cs/period=1/ -- COMMAND";
+
+/// What an event's samples are used for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// Time on a CPU. Its periods are nanoseconds if it is a clock, and else cycles.
+    Running {
+        is_clock: bool,
+    },
+    /// The stack at the switch that is about to be recorded.
+    Leaving,
+    Scheduler,
+    LeftOut,
+}
+
+pub struct Events {
+    roles: Vec<Role>,
+    pub has_wakeups: bool,
+    /// Those of `--switch-events`.
+    pub has_switch_records: bool,
+    /// Without `-a`, what other tasks do to these is not seen.
+    pub is_per_thread: bool,
+    pub tells_waits: bool,
+    has_delays: bool,
+    has_switch_samples: bool,
+}
+
+impl Events {
+    /// Fails if they can't give what is wanted.
+    pub fn of(metadata: &Metadata, wants_run: bool, wants_waits: bool) -> Result<Self> {
+        let (catalog, types) = (&metadata.catalog, metadata.catalog.types());
+        let mut roles: Vec<_> = types.iter().map(role).collect();
+        // Two measures of the same time would count it twice. A hybrid CPU has an event for each kind of core.
+        let clock = roles
+            .iter()
+            .position(|role| *role == Role::Running { is_clock: true });
+        for (event, role) in types.iter().zip(&mut roles) {
+            let is_twin = || match clock {
+                Some(clock) => clock != event.index,
+                None => types[..event.index]
+                    .iter()
+                    .take(64)
+                    .any(|earlier| earlier.name == event.name),
+            };
+            if matches!(role, Role::Running { .. }) && is_twin() {
+                *role = Role::LeftOut;
+            }
+        }
+        let has_wakeups = catalog.has(sched::WAKEUP) || catalog.has(sched::WAKING);
+        let has_delays = DELAYS.iter().any(|name| catalog.has(name));
+        let has_switch_records = types.iter().any(|event| event.attr.context_switch);
+        let switch = types.iter().find(|event| event.name == sched::SWITCH);
+        let events = Self {
+            has_wakeups,
+            has_delays,
+            has_switch_records,
+            is_per_thread: switch.is_some_and(|event| metadata.is_per_thread(event)),
+            tells_waits: has_switch_records || (switch.is_some() && (has_wakeups || has_delays)),
+            has_switch_samples: switch.is_some() || roles.contains(&Role::Leaving),
+            roles,
+        };
+        match wants_run {
+            false => ensure!(
+                events.tells_waits,
+                catalog.lack(
+                    "no switches with wakeups or sched_stat_sleep, and no --switch-events",
+                    FOR_WAITS
+                )
+            ),
+            true => ensure!(
+                events.samples_run() || (wants_waits && events.tells_waits),
+                catalog.lack("no samples of time on a CPU", FOR_ALL)
+            ),
+        }
+        Ok(events)
+    }
+
+    pub fn role(&self, event: &EventType) -> Role {
+        self.roles
+            .get(event.index)
+            .copied()
+            .unwrap_or(Role::LeftOut)
+    }
+
+    fn samples_run(&self) -> bool {
+        self.roles
+            .iter()
+            .any(|role| matches!(role, Role::Running { .. }))
+    }
+
+    /// What the profile lacks, and why, by a name for each.
+    pub fn gaps(&self, wants_run: bool, wants_waits: bool) -> BTreeMap<String, String> {
+        let has_waits = wants_waits && self.tells_waits;
+        let gaps = [
+            (
+                wants_run && !self.samples_run(),
+                "run_stacks",
+                "the recording has no samples of time on a CPU, so that time has no stacks: add `-e cpu-clock`",
+            ),
+            (
+                wants_waits && !self.tells_waits,
+                "waits",
+                "the recording can't tell how long threads waited, so this is time on a CPU alone: add `--switch-events -e cpu-clock -e cs/period=1/`",
+            ),
+            (
+                has_waits && !self.has_switch_samples,
+                "wait_stacks",
+                "the recording has no samples at switches, so waits have no stacks: add `-e cs/period=1/`",
+            ),
+            (
+                has_waits && self.has_switch_records && (!self.has_wakeups || self.is_per_thread),
+                "wakeups",
+                "the recording lacks wakeups, so a sleep includes the wait for a CPU after it",
+            ),
+            (
+                has_waits && self.is_per_thread && !self.has_switch_records && !self.has_delays,
+                "arrivals",
+                "the recording is of some threads alone, and doesn't say when they got a CPU: record with -a or --switch-events",
+            ),
+        ];
+        let gaps = gaps.into_iter().filter(|gap| gap.0);
+        gaps.map(|(_, name, reason)| (name.into(), reason.into()))
+            .collect()
+    }
+}
+
+fn role(event: &EventType) -> Role {
+    let counts_cycles = || {
+        (event.name.split(['/', ':', ',']))
+            .any(|word| ["cycles", "cpu-cycles", "cpu_cycles"].contains(&word))
+    };
+    match (event.attr.pmu, event.attr.config as u32) {
+        (abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CPU_CLOCK | abi::PERF_COUNT_SW_TASK_CLOCK) => {
+            Role::Running { is_clock: true }
+        }
+        (abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CONTEXT_SWITCHES) => Role::Leaving,
+        (abi::PERF_TYPE_HARDWARE, abi::PERF_COUNT_HW_CPU_CYCLES) => {
+            Role::Running { is_clock: false }
+        }
+        (abi::PERF_TYPE_TRACEPOINT, _) if event.name.starts_with("sched:") => Role::Scheduler,
+        _ if counts_cycles() => Role::Running { is_clock: false },
+        _ => Role::LeftOut,
+    }
+}

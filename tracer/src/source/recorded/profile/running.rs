@@ -1,0 +1,102 @@
+//! A recording's time on a CPU: from the switches where it has them, and else from the samples' periods.
+
+use foldhash::HashMap;
+use tracer_common::State;
+
+use super::sums::{Sums, Thread};
+use super::traces::Trace;
+use crate::perf::record::Sample;
+
+/// How many gaps between samples the speed of the CPU is taken from.
+const MAX_GAPS: usize = 1 << 16;
+
+#[derive(Default)]
+struct OnCpu {
+    /// Its name, and when it got the CPU that it has.
+    arrival: Option<(Thread, u64)>,
+    /// The periods of its samples that no recorded arrival covers.
+    uncovered: u64,
+    last_sample_ns: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Running {
+    threads: HashMap<u32, OnCpu>,
+    pub counts_cycles: bool,
+    /// Nanoseconds for each cycle, between one thread's adjacent samples.
+    gaps: Vec<f64>,
+}
+
+impl Running {
+    pub fn arrive(&mut self, thread: Thread, now: u64) {
+        self.threads
+            .entry(thread.tid)
+            .or_default()
+            .arrival
+            .get_or_insert((thread, now));
+    }
+
+    pub fn depart(&mut self, thread: Thread, now: u64, sums: &mut Sums) {
+        if let Some((_, since_ns)) =
+            (self.threads.get_mut(&thread.tid)).and_then(|on_cpu| on_cpu.arrival.take())
+        {
+            sums.add(thread, State::RUN, None, now.saturating_sub(since_ns));
+        }
+    }
+
+    /// Books a sample with its period for a time, which [`Running::uncovered_ns`] later helps to scale.
+    pub fn sample(
+        &mut self,
+        thread: Thread,
+        sample: &Sample,
+        is_clock: bool,
+        trace: Trace,
+        sums: &mut Sums,
+    ) {
+        let (on_cpu, period) = (
+            self.threads.entry(thread.tid).or_default(),
+            sample.period.unwrap_or(sample.event.attr.period).max(1),
+        );
+        if on_cpu.arrival.is_none() {
+            on_cpu.uncovered = on_cpu.uncovered.saturating_add(period);
+        }
+        self.counts_cycles |= !is_clock;
+        if let Some((last_ns, now)) =
+            std::mem::replace(&mut on_cpu.last_sample_ns, sample.time_ns).zip(sample.time_ns)
+            && !is_clock
+            && self.gaps.len() < MAX_GAPS
+        {
+            self.gaps
+                .push(now.saturating_sub(last_ns) as f64 / period as f64);
+        }
+        sums.add(thread, State::RUN, Some(trace), period);
+    }
+
+    pub fn finish(&mut self, end_ns: u64, sums: &mut Sums) {
+        let arrivals = self.threads.values().filter_map(|on_cpu| on_cpu.arrival);
+        for (thread, since_ns) in arrivals {
+            sums.add(thread, State::RUN, None, end_ns.saturating_sub(since_ns));
+        }
+        self.gaps.sort_by(f64::total_cmp);
+    }
+
+    /// Whether any time is from periods.
+    pub fn has_uncovered(&self) -> bool {
+        self.threads.values().any(|on_cpu| on_cpu.uncovered > 0)
+    }
+
+    /// `None` for cycles, if no thread has two samples. A gap may hold a sleep, so a short one is taken.
+    pub fn ns_per_period(&self) -> Option<f64> {
+        if self.counts_cycles {
+            self.gaps.get(self.gaps.len() / 4).copied()
+        } else {
+            Some(1.0)
+        }
+    }
+
+    /// A thread's time on a CPU that the switches don't give.
+    pub fn uncovered_ns(&self, tid: u32) -> u64 {
+        let periods = self.threads.get(&tid).map_or(0, |on_cpu| on_cpu.uncovered);
+        (periods as f64 * self.ns_per_period().unwrap_or(0.0)) as u64
+    }
+}

@@ -1,0 +1,101 @@
+//! A recording's time, summed by thread, state and stack.
+
+use foldhash::HashMap;
+use tracer_common::State;
+
+use super::traces::{Cookie, Trace, Traces};
+use crate::model::{Name, Pid, Spans};
+use crate::perf::bytes::until_nul;
+use crate::perf::tasks::{self, Tasks};
+use crate::stack::StackId;
+
+/// A thread, by the kernel's own id, with the name that it had.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Thread {
+    pub tid: u32,
+    pub comm: [u8; 16],
+}
+
+impl Thread {
+    pub fn new(tid: u32, padded_comm: &[u8]) -> Self {
+        let name = until_nul(padded_comm);
+        Self {
+            tid,
+            comm: std::array::from_fn(|index| name.get(index).copied().unwrap_or(0)),
+        }
+    }
+}
+
+/// A thread's process, as it was when the thread was first seen.
+pub struct Process {
+    pub pid: Pid,
+    pub comm: Name,
+    pub in_tree: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Key {
+    pub thread: Thread,
+    /// Its index.
+    pub state: usize,
+    /// `None` for a wait that began before the recording, or for time on a CPU as the switches give it.
+    pub stack: Option<StackId>,
+}
+
+#[derive(Default)]
+pub struct Sums {
+    pub tasks: Tasks,
+    pub processes: HashMap<Thread, Process>,
+    sums: HashMap<Key, Spans>,
+    /// Those whose user stack is yet to come.
+    awaiting: HashMap<Cookie, HashMap<Key, Spans>>,
+}
+
+impl Sums {
+    pub fn new(tasks: Tasks) -> Self {
+        Self {
+            tasks,
+            ..Self::default()
+        }
+    }
+
+    pub fn add(&mut self, thread: Thread, state: State, trace: Option<Trace>, ns: u64) {
+        self.processes.entry(thread).or_insert_with(|| {
+            let known = self.tasks.by_kernel_tid(thread.tid);
+            let comm = known.and_then(|(task, _)| self.tasks.process_comm(task).cloned());
+            Process {
+                pid: Pid(known.map_or(thread.tid, |(_, pid)| pid)),
+                comm: comm.unwrap_or(tasks::name(&thread.comm)),
+                in_tree: known.is_some_and(|(task, _)| self.tasks.is_in_tree(task.pid)),
+            }
+        });
+        let sums = match trace.and_then(|trace| trace.awaits) {
+            Some(cookie) => self.awaiting.entry(cookie).or_default(),
+            None => &mut self.sums,
+        };
+        let key = Key {
+            thread,
+            state: state.index(),
+            stack: trace.map(|trace| trace.stack),
+        };
+        sums.entry(key).or_default().add_one(ns);
+    }
+
+    pub fn deliver(&mut self, cookie: Cookie, user: StackId, traces: &mut Traces) {
+        for (key, spans) in self.awaiting.remove(&cookie).unwrap_or_default() {
+            let stack = key.stack.map(|kernel| traces.join(user, kernel));
+            self.sums
+                .entry(Key { stack, ..key })
+                .or_default()
+                .add(spans);
+        }
+    }
+
+    /// By thread, and then by state. A stack whose user part never came has its kernel part alone.
+    pub fn take(&mut self) -> Vec<(Key, Spans)> {
+        let awaiting = self.awaiting.drain().flat_map(|(_, sums)| sums);
+        let mut sums: Vec<_> = self.sums.drain().chain(awaiting).collect();
+        sums.sort_by_key(|(key, _)| (key.thread.tid, key.state, *key));
+        sums
+    }
+}

@@ -1,0 +1,296 @@
+//! Go's own table of functions, `pclntab`, from Go 1.18 on. Stripping leaves it, since the runtime needs it.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use object::{Object, ObjectSection};
+
+use super::Segments;
+use super::elf::{Elf, section_bytes};
+use super::rule::Rule;
+use crate::perf::bytes::{ByteOrder, Bytes, until_nul};
+
+const TABLE_SECTIONS: [&str; 3] = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"];
+const MODULE_SECTIONS: [&str; 2] = [".go.module", ".noptrdata"];
+const MAX_INLINED: usize = 64;
+
+/// Bits of a function's flags.
+const TOP_FRAME: u8 = 1;
+const WRITES_SP: u8 = 2;
+
+/// What moved in Go 1.20. All are byte offsets or sizes.
+struct Layout {
+    magic: u8,
+    /// In `moduledata`: the address that each function's data count from.
+    module_function_data: usize,
+    function_size: usize,
+    inlined_size: u64,
+    /// The caller's instruction follows it.
+    inlined_name: usize,
+}
+
+static LAYOUTS: [Layout; 2] = [
+    Layout {
+        magic: 0xf0,
+        module_function_data: 38 * 8,
+        function_size: 40,
+        inlined_size: 20,
+        inlined_name: 12,
+    },
+    Layout {
+        magic: 0xf1,
+        module_function_data: 40 * 8,
+        function_size: 44,
+        inlined_size: 16,
+        inlined_name: 4,
+    },
+];
+
+pub struct GoTable {
+    layout: &'static Layout,
+    bytes: Vec<u8>,
+    /// The addresses that functions and their data count from.
+    text: u64,
+    function_data: Option<u64>,
+}
+
+/// Fields of the table's header.
+#[derive(Clone, Copy)]
+enum Header {
+    Functions = 8,
+    Text = 24,
+    Names = 32,
+    Values = 56,
+    Index = 64,
+}
+
+struct Function<'a> {
+    table: &'a GoTable,
+    record: Bytes<'a>,
+    /// Of the address that was looked up, from the function's start.
+    offset: u64,
+}
+
+impl GoTable {
+    pub fn of(elf: &Elf) -> Option<Self> {
+        elf.section_by_name(".go.buildinfo")?;
+        let (address, mut table) = TABLE_SECTIONS.iter().find_map(|name| {
+            let address = elf.section_by_name(name)?.address();
+            let (start, table) = Self::find(section_bytes(elf, name)?)?;
+            Some((address.wrapping_add(start as u64), table))
+        })?;
+        // `moduledata` starts with the addresses of the table and of its names.
+        let names = address.wrapping_add(table.header(Header::Names)?);
+        let start = [address.to_le_bytes(), names.to_le_bytes()].concat();
+        let from_module = MODULE_SECTIONS.iter().find_map(|name| {
+            let section = section_bytes(elf, name)?;
+            let module =
+                ByteOrder::Little.bytes(&section[memchr::memmem::find(&section, &start)?..]);
+            Some((
+                module.at(22 * 8)?.u64()?,
+                module.at(table.layout.module_function_data)?.u64(),
+            ))
+        });
+        (table.text, table.function_data) = from_module.unwrap_or((table.text, None));
+        (table.text != 0).then_some(table)
+    }
+
+    /// The table in a section, and where it starts.
+    fn find(mut bytes: Vec<u8>) -> Option<(usize, Self)> {
+        let (start, layout) = (0..bytes.len()).step_by(8).find_map(|start| {
+            let [magic, 0xff, 0xff, 0xff, 0, 0, 1 | 4, 8] = *bytes[start..].first_chunk()? else {
+                return None;
+            };
+            Some((start, LAYOUTS.iter().find(|layout| layout.magic == magic)?))
+        })?;
+        bytes.drain(..start);
+        let mut table = Self {
+            layout,
+            bytes,
+            text: 0,
+            function_data: None,
+        };
+        table.text = table.header(Header::Text)?;
+        Some((start, table))
+    }
+
+    fn header(&self, field: Header) -> Option<u64> {
+        ByteOrder::Little
+            .bytes(&self.bytes)
+            .at(field as usize)?
+            .u64()
+    }
+
+    /// The part of the table that a field of the header points to.
+    fn part(&self, field: Header) -> Option<Bytes<'_>> {
+        ByteOrder::Little
+            .bytes(&self.bytes)
+            .at(self.header(field)? as usize)
+    }
+
+    fn function(&self, address: u64) -> Option<Function<'_>> {
+        let (index, offset) = (self.part(Header::Index)?, address.checked_sub(self.text)?);
+        // Pairs of a function's start and its record's place. One more holds the end of the last.
+        let count = self.header(Header::Functions)?;
+        let entries = { index }
+            .words(count.checked_add(1)?)?
+            .rest
+            .as_chunks::<8>()
+            .0;
+        let start = |entry: &[u8; 8]| u64::from_le_bytes(*entry) & u64::from(u32::MAX);
+        let at = entries
+            .partition_point(|entry| start(entry) <= offset)
+            .checked_sub(1)?;
+        let entry = entries.get(at).filter(|_| (at as u64) < count)?;
+        Some(Function {
+            table: self,
+            record: index.at((u64::from_le_bytes(*entry) >> 32) as usize)?,
+            offset: offset.checked_sub(start(entry))?,
+        })
+    }
+
+    fn name(&self, offset: u32) -> Option<String> {
+        let (before, name) = self
+            .part(Header::Names)?
+            .rest
+            .split_at_checked(offset as usize)?;
+        // An offset into the middle of a name shows a layout that is not this one.
+        let is_start = before.last().is_none_or(|&byte| byte == 0);
+        is_start.then(|| String::from_utf8_lossy(until_nul(name)).into_owned())
+    }
+
+    pub fn rule(&self, address: u64) -> Option<Rule> {
+        let function = self.function(address)?;
+        let frame_bytes = function.value(function.field(16)?, function.offset)?;
+        let flags = function.record.at(self.layout.function_size - 3)?.u8()?;
+        // The scheduler runs on from `mcall` for no goroutine, and never returns.
+        Some(
+            if flags & TOP_FRAME != 0 || function.name()? == "runtime.mcall" {
+                Rule::Outermost
+            } else if flags & WRITES_SP != 0 {
+                Rule::StackSwitch
+            } else {
+                Rule::Sized(frame_bytes.try_into().ok()?)
+            },
+        )
+    }
+
+    /// The function at an address, and then each that was inlined in the one before.
+    pub fn names(&self, address: u64, file: &File, segments: &Segments) -> Option<Vec<String>> {
+        let function = self.function(address)?;
+        // Code that is not Go's may lie between its functions, and has no frame sizes.
+        function.value(function.field(16)?, function.offset)?;
+        let inlined_call = |offset| {
+            let (indexes, calls) = function.inline_tree()?;
+            let index = u64::try_from(function.value(indexes, offset)?).ok()?;
+            let address = self
+                .function_data?
+                .checked_add(u64::from(calls) + index * self.layout.inlined_size)?;
+            let mut fields = [0; 8];
+            let place = segments
+                .place_of(address)?
+                .0
+                .checked_add(self.layout.inlined_name as u64)?;
+            file.read_exact_at(&mut fields, place).ok()?;
+            let mut fields = ByteOrder::Little.bytes(&fields);
+            Some((self.name(fields.u32()?)?, u64::from(fields.u32()?)))
+        };
+        let calls = std::iter::successors(inlined_call(function.offset), |(_, caller)| {
+            inlined_call(*caller)
+        });
+        let mut names: Vec<_> = calls.take(MAX_INLINED).map(|(name, _)| name).collect();
+        names.push(function.name()?);
+        names.reverse();
+        Some(names)
+    }
+}
+
+impl Function<'_> {
+    fn field(&self, offset: usize) -> Option<u32> {
+        self.record.at(offset)?.u32()
+    }
+
+    fn name(&self) -> Option<String> {
+        self.table.name(self.field(4)?)
+    }
+
+    /// The place of the values that index its inlined calls, and of the calls.
+    fn inline_tree(&self) -> Option<(u32, u32)> {
+        const INDEXES: usize = 2;
+        const CALLS: usize = 3;
+        let size = self.table.layout.function_size;
+        let (value_lists, data) = (self.field(28)? as usize, self.record.at(size - 1)?.u8()?);
+        (value_lists > INDEXES && usize::from(data) > CALLS).then_some(())?;
+        let calls = self
+            .field(size + 4 * (value_lists + CALLS))
+            .filter(|&calls| calls != u32::MAX)?;
+        Some((self.field(size + 4 * INDEXES)?, calls))
+    }
+
+    /// Looks up an instruction in a list of pairs: a change of value, and for how many instructions it holds.
+    fn value(&self, list: u32, offset: u64) -> Option<i32> {
+        let mut pairs = self
+            .table
+            .part(Header::Values)?
+            .at(list as usize)
+            .filter(|_| list != 0)?;
+        let instruction_bytes = u64::from(self.table.bytes[6]);
+        let (mut value, mut end) = (-1_i32, 0);
+        while end <= offset {
+            let change = varint(&mut pairs).filter(|&change| change != 0 || end == 0)?;
+            value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
+            end += u64::from(varint(&mut pairs)?) * instruction_bytes;
+        }
+        Some(value)
+    }
+}
+
+fn varint(bytes: &mut Bytes) -> Option<u32> {
+    prost::encoding::decode_varint(&mut bytes.rest)
+        .ok()?
+        .try_into()
+        .ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// One function of 16 bytes at 0x1000, whose frame is 24 bytes after its first four.
+    fn table() -> Vec<u8> {
+        let header = [0x0801_0000_ffff_fff1, 1, 0, 0x1000, 72, 0, 0, 80, 88].map(u64::to_le_bytes);
+        let function = [0, 16, 16, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0].map(u32::to_le_bytes);
+        [
+            header.as_flattened(),
+            b"main.f\0\0",
+            &[0, 2, 4, 48, 12, 0, 0, 0],
+            function.as_flattened(),
+        ]
+        .concat()
+    }
+
+    #[test]
+    fn a_function_has_its_frame_sizes_and_no_more_than_its_addresses() {
+        let (_, table) = GoTable::find(table()).unwrap();
+        let sized = |bytes| Some(Rule::Sized(bytes));
+        let rules = [0xfff, 0x1003, 0x1004, 0x100f, 0x1010].map(|address| table.rule(address));
+        assert_eq!(rules, [None, sized(0), sized(24), sized(24), None]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
+
+        #[test]
+        fn damage_to_all_but_the_index_never_gives_an_address_outside_it_a_rule(at in 32..148_usize, byte: u8) {
+            let mut bytes = table();
+            bytes[at] = byte;
+            let (_, table) = GoTable::find(bytes).unwrap();
+            let rules = [0xfff, 0x1008, 0x1010].map(|address| table.rule(address));
+            prop_assert_eq!(&rules[0], &None);
+            prop_assert!(rules[2].is_none() || (64..104).contains(&at));
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Where each version of CPython keeps its frames, on 64-bit Linux.
+
+use std::os::unix::fs::FileExt;
+
+use tracer_common::abi::ABSENT;
+use tracer_common::python::Interpreter;
+
+use crate::stack::module::Module;
+use crate::stack::runtime::PythonSymbols;
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// The `y` of 3.y.
+    pub minor: u8,
+    /// Its `main` counts from `_PyRuntime`.
+    pub interpreter: Interpreter,
+    pub code_lines: u32,
+    pub code_instructions: u32,
+}
+
+const V3_10: Layout = Layout {
+    minor: 10,
+    interpreter: Interpreter {
+        main: 40,
+        interpreter_threads: 8,
+        thread_next: 8,
+        thread_id: 176,
+        thread_frame_holder: ABSENT,
+        current_frame: 24,
+        thread_c_frame: 48,
+        c_frame_previous: 8,
+        frame_previous: 24,
+        frame_code: 32,
+        frame_instruction: 96,
+        frame_marker: 0,
+        code_name: 112,
+        code_file: 104,
+        code_first_line: 40,
+    },
+    code_lines: 120,
+    code_instructions: 0,
+};
+
+const V3_11: Layout = Layout {
+    minor: 11,
+    interpreter: Interpreter {
+        main: 48,
+        interpreter_threads: 16,
+        thread_next: 8,
+        thread_id: 152,
+        thread_frame_holder: 56,
+        current_frame: 8,
+        thread_c_frame: 56,
+        c_frame_previous: 16,
+        frame_previous: 48,
+        frame_code: 32,
+        frame_instruction: 56,
+        frame_marker: 68,
+        code_name: 120,
+        code_file: 112,
+        code_first_line: 72,
+    },
+    code_lines: 136,
+    code_instructions: 184,
+};
+
+const V3_12: Layout = Layout {
+    minor: 12,
+    interpreter: Interpreter {
+        interpreter_threads: 72,
+        thread_id: 136,
+        current_frame: 0,
+        thread_c_frame: ABSENT,
+        frame_previous: 8,
+        frame_code: 0,
+        frame_marker: 70,
+        code_first_line: 68,
+        ..V3_11.interpreter
+    },
+    code_lines: 136,
+    code_instructions: 192,
+};
+
+impl Layout {
+    /// Fails with the name of a Python that is not known.
+    pub fn of(module: &Module, symbols: PythonSymbols) -> Result<Self, String> {
+        let word = |address: u64| {
+            let (mut word, (offset, _)) = ([0; 8], module.segments.place_of(address)?);
+            module.file.read_exact_at(&mut word, offset).ok()?;
+            Some(u64::from_le_bytes(word))
+        };
+        let [major, minor] = match symbols.version.and_then(word) {
+            Some(version) => [(version >> 24) as u8, (version >> 16) as u8],
+            None if symbols.is_from_3_10 => [3, 10],
+            None => return Err("a Python older than 3.10".into()),
+        };
+        let name = format!("Python {major}.{minor}");
+        let Some(state) = symbols.state.filter(|_| major == 3) else {
+            return Err(name);
+        };
+        let published = |place: u64| word(state.wrapping_add(place));
+        match minor {
+            10..=12 if symbols.traces_references => Err(format!("a debugging build of {name}")),
+            10 => Ok(V3_10),
+            11 => Ok(V3_11),
+            12 => Ok(V3_12),
+            13 | 14 if published(16) != Some(0) => Err(format!("a free-threaded {name}")),
+            13 | 14 => Self::published(minor, published).ok_or(name),
+            _ => Err(name),
+        }
+    }
+
+    /// From 3.13, `_PyRuntime` starts with a table of offsets. The places in that table still vary.
+    fn published(minor: u8, word: impl Fn(u64) -> Option<u64>) -> Option<Self> {
+        word(0).filter(|cookie| &cookie.to_le_bytes() == b"xdebugpy")?;
+        let offset = |places: [u64; 2]| u32::try_from(word(places[usize::from(minor - 13)])?).ok();
+        Some(Self {
+            minor,
+            interpreter: Interpreter {
+                // It follows the head of the list.
+                main: u64::from(offset([40, 40])?) + 8,
+                interpreter_threads: offset([72, 72])?,
+                thread_next: offset([168, 192])?,
+                thread_id: offset([192, 216])?,
+                thread_frame_holder: ABSENT,
+                current_frame: offset([184, 208])?,
+                thread_c_frame: ABSENT,
+                c_frame_previous: 0,
+                frame_previous: offset([232, 256])?,
+                frame_code: offset([240, 264])?,
+                frame_instruction: offset([248, 272])?,
+                frame_marker: offset([264, 288])?,
+                code_name: offset([288, 328])?,
+                code_file: offset([280, 320])?,
+                code_first_line: offset([312, 352])?,
+            },
+            code_lines: offset([304, 344])?,
+            code_instructions: offset([344, 384])?,
+        })
+    }
+}
