@@ -23,6 +23,13 @@ const NEEDS: &[Need] = &[
     Need("redis-server", "redis-server"),
     Need("make", "make"),
     Need("jq", "jq"),
+    Need("gdb", "gdb"),
+    Need("xz", "xz-utils"),
+    Need("musl-gcc", "musl-tools"),
+    Need("/usr/bin/go", "golang-go"),
+    Need("/usr/bin/python3", "python3"),
+    Need("node", "nodejs"),
+    Need("jcmd", "default-jdk-headless"),
     Need("mkfs.ext4", "e2fsprogs"),
     Need("script", "bsdutils"),
     Need("tmux", "tmux"),
@@ -64,6 +71,7 @@ pub fn build(cargo: &mut Command) -> Result<Vec<Built>> {
 pub fn run(args: &[String]) -> Result<()> {
     shell::install(NEEDS)?;
     tools::install_duckdb()?;
+    tools::install_runtimes()?;
     let path = format!(
         "PATH={}",
         shell::path_with([tools::prometheus()?])?.display()

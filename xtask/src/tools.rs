@@ -39,25 +39,38 @@ pub fn prometheus() -> Result<PathBuf> {
         .join("usr/bin"))
 }
 
+/// Installs a package from conda-forge, and returns its directory. `None` if micromamba is not here.
+fn from_conda(name: &str, version: &str) -> Result<Option<PathBuf>> {
+    let root = shell::target().join(format!("tools/{name}@{version}"));
+    if !root.join("bin").exists() {
+        let Some(micromamba) = which("micromamba") else {
+            return Ok(None);
+        };
+        eprintln!("Installing from conda-forge, under target/: {name} {version}");
+        let package = format!("{name}={version}");
+        let mut create = command(micromamba, ["create", "-qy", "-c", "conda-forge", &package, "-p"]);
+        create.arg(&root).run()?;
+    }
+    Ok(Some(root))
+}
+
+/// What the tests of profiles run, and their oracle. Without micromamba, some of those tests are skipped.
+pub fn install_runtimes() -> Result<()> {
+    from_pypi("py-spy", &["py-spy==0.4.2"])?;
+    from_conda("go-nocgo", "1.26")?;
+    for version in ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"] {
+        from_conda("python", version)?;
+    }
+    Ok(())
+}
+
 /// conda-forge's build if micromamba is here, since compiling it takes minutes.
 pub fn cargo_deny() -> Result<PathBuf> {
     let root = shell::target().join(format!("tools/cargo-deny@{DENY_VERSION}"));
-    let program = root.join("bin/cargo-deny");
-    if !program.exists() {
+    if from_conda("cargo-deny", DENY_VERSION)?.is_none() {
         eprintln!("Installing under target/: cargo-deny {DENY_VERSION}");
-        let mut install = match which("micromamba") {
-            Some(micromamba) => {
-                let package = format!("cargo-deny={DENY_VERSION}");
-                command(
-                    micromamba,
-                    ["create", "-qy", "-c", "conda-forge", &package, "-p"],
-                )
-            }
-            None => cargo(&format!(
-                "install cargo-deny@{DENY_VERSION} --locked --debug --root"
-            )),
-        };
-        install.arg(root).run()?;
+        let install = format!("install cargo-deny@{DENY_VERSION} --locked --debug --root");
+        cargo(&install).arg(&root).run()?;
     }
-    Ok(program)
+    Ok(root.join("bin/cargo-deny"))
 }

@@ -23,6 +23,9 @@ const SIGNAL_RETURNS: [&[u8]; 3] = [
     b"\x68\x11\x80\xd2\x01\0\0\xd4",
 ];
 
+/// The first instructions of a process may have no table.
+const START_BYTES: u64 = 32;
+
 /// Tells a file from any other, and from itself after it was written to.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Stamp([i64; 5]);
@@ -47,6 +50,7 @@ pub struct Module {
     pub debug_file: DebugFile,
     pub runtime: Option<Runtime>,
     pub go: Option<GoTable>,
+    entry: u64,
     /// The stubs through which it calls other files.
     stubs: Vec<Range<u64>>,
     /// Its `.eh_frame`, its `.debug_frame`, and that of its debug file. Each is read when those before it fail.
@@ -56,7 +60,7 @@ pub struct Module {
 impl Module {
     /// `None` if it is not ELF. Its debug file is looked for in `roots`.
     pub fn new(file: File, path: &Path, roots: &[&Root]) -> Option<Self> {
-        let (segments, debug_file, runtime, go, stubs) = elf::read(&file, |elf| {
+        let (segments, debug_file, runtime, go, entry, stubs) = elf::read(&file, |elf| {
             let stubs = [".plt", ".plt.got", ".plt.sec"].iter().filter_map(|name| {
                 let section = elf.section_by_name(name)?;
                 Some(section.address()..section.address().checked_add(section.size())?)
@@ -65,7 +69,7 @@ impl Module {
                 Segments::of(elf),
                 DebugFile::find(elf, path, roots),
                 Runtime::of(elf),
-                GoTable::of(elf),
+                GoTable::of(elf), elf.entry(),
                 stubs.collect(),
             ))
         })?;
@@ -76,6 +80,7 @@ impl Module {
             debug_file,
             runtime,
             go,
+            entry,
             stubs,
             tables: Default::default(),
         })
@@ -127,10 +132,10 @@ impl Module {
         let address = address.wrapping_sub(is_return.into());
         (self.go.as_ref().and_then(|go| go.rule(address)))
             .or_else(|| self.tables().find_map(|table| table.rule(address)))
-            .unwrap_or(if self.is_stub(address) {
-                Rule::Sized(0)
-            } else {
-                Rule::FramePointer
+            .unwrap_or(match address.wrapping_sub(self.entry) {
+                _ if self.is_stub(address) => Rule::Sized(0),
+                ..START_BYTES if self.entry != 0 => Rule::Outermost,
+                _ => Rule::FramePointer,
             })
     }
 

@@ -69,8 +69,7 @@ pub fn render(profile: &Profile, top: usize, screen: Screen) -> String {
             "LINE",
         );
     }
-    // Of the callers that all have one time, such as those above `main`, the innermost says the most.
-    let pass_through = pass_through(stacks(), python, &functions);
+    let pass_through = pass_through(profile, stacks(), &functions);
     functions.retain(|(name, _)| !pass_through.contains(name));
     functions.sort_by_key(|(name, row)| (Reverse(row.total.ns), *name));
     text + &table(
@@ -101,25 +100,22 @@ fn rank<'a>(
     rows
 }
 
-/// The functions that have no time of their own, and only ever call one other.
-fn pass_through<'a>(
-    stacks: impl Iterator<Item = &'a Stack>,
-    python: &'a std::collections::HashMap<Name, Name>,
-    functions: &[(&'a Name, Row)],
-) -> HashSet<&'a Name> {
-    let mut callees: HashMap<&Name, HashSet<&Name>> = HashMap::default();
-    for pair in stacks.flat_map(|stack| stack.frames.windows(2)) {
-        let [caller, callee] = [&pair[0], &pair[1]].map(|frame| python.get(frame).unwrap_or(frame));
-        callees.entry(caller).or_default().insert(callee);
+/// The functions whose row would only repeat a callee's, such as those above `main`.
+fn pass_through<'a>(profile: &'a Profile, stacks: impl Iterator<Item = &'a Stack>, functions: &[(&'a Name, Row)]) -> HashSet<&'a Name> {
+    const NEARLY_ALL: f64 = 0.95;
+    let function = |frame| profile.legend.python_functions.get(frame).unwrap_or(frame);
+    let mut calls: HashMap<[&Name; 2], Amount> = HashMap::default();
+    for stack in stacks {
+        // Each function's innermost call alone, so that two that call each other don't hide each other.
+        let mut seen = HashSet::default();
+        let functions = stack.frames.iter().rev().map(function).filter(|name| seen.insert(*name));
+        for pair in functions.collect::<Vec<_>>().windows(2) {
+            calls.entry([pair[1], pair[0]]).or_default().add(stack);
+        }
     }
-    let only_leads = |(name, row): &&(&Name, Row)| {
-        row.own.ns == 0 && callees.get(name).is_some_and(|callees| callees.len() == 1)
-    };
-    functions
-        .iter()
-        .filter(only_leads)
-        .map(|(name, _)| *name)
-        .collect()
+    let totals: HashMap<_, _> = functions.iter().map(|(name, row)| (*name, row.total.ns)).collect();
+    let is_nearly_all = |(pair, call): &([&Name; 2], Amount)| pair.iter().all(|name| call.ns as f64 >= NEARLY_ALL * totals[name] as f64);
+    calls.into_iter().filter(is_nearly_all).map(|([caller, _], _)| caller).collect()
 }
 
 fn columns(profile: &Profile, rows: &[(&Name, Row)], whole: Amount, noun: &str) -> Vec<Column> {
