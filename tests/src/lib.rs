@@ -9,6 +9,7 @@ mod invariants;
 pub mod machine;
 pub mod oracle;
 pub mod postgres;
+pub mod profile;
 pub mod prometheus;
 pub mod recording;
 pub mod redis;

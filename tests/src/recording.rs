@@ -165,6 +165,13 @@ impl Recording {
         self.sideband(2, 0, body)
     }
 
+    /// The user part of the call chains that ended in this cookie.
+    pub fn deferred_chain(&mut self, cookie: u64, chain: &[u64]) -> &mut Self {
+        let mut body = self.out();
+        body.words(&[cookie, chain.len() as u64]).words(chain);
+        self.sideband(22, USER, body)
+    }
+
     /// Says that every CPU's buffer has been emptied once more.
     pub fn end_round(&mut self) -> &mut Self {
         self.data.record(68, 0, &self.out());

@@ -30,10 +30,25 @@ pub fn perf(args: &str) -> Command {
     command
 }
 
-/// DuckDB's shell, where `cargo xtask` puts it, set to answer a query in JSON.
+/// A program that `cargo xtask` keeps under `target/tools`.
+pub fn kept(path: &str) -> PathBuf {
+    crate::machine::binary("tracer")
+        .with_file_name("../tools")
+        .join(path)
+}
+
+/// One from conda-forge, or `None` after saying that the test is skipped.
+pub fn from_conda(path: &str) -> Option<PathBuf> {
+    let program = Some(kept(path)).filter(|program| program.exists());
+    if program.is_none() {
+        skip(&format!("{path} is installed only with micromamba"));
+    }
+    program
+}
+
+/// DuckDB's shell, set to answer a query in JSON.
 pub fn duckdb(query: &str) -> Command {
-    let tools = crate::machine::binary("tracer").with_file_name("../tools");
-    let mut command = Command::new(tools.join("duckdb/duckdb_cli/duckdb"));
+    let mut command = Command::new(kept("duckdb/duckdb_cli/duckdb"));
     command.args(["-init", "/dev/null", "-json", "-c", query]);
     command
 }

@@ -48,7 +48,10 @@ fn from_conda(name: &str, version: &str) -> Result<Option<PathBuf>> {
         };
         eprintln!("Installing from conda-forge, under target/: {name} {version}");
         let package = format!("{name}={version}");
-        let mut create = command(micromamba, ["create", "-qy", "-c", "conda-forge", &package, "-p"]);
+        let mut create = command(
+            micromamba,
+            ["create", "-qy", "-c", "conda-forge", &package, "-p"],
+        );
         create.arg(&root).run()?;
     }
     Ok(Some(root))

@@ -15,6 +15,7 @@ mod identity;
 mod offcpu;
 mod outputs;
 mod package;
+mod profile;
 mod quotas;
 mod recordings;
 mod released;

@@ -69,7 +69,8 @@ impl Module {
                 Segments::of(elf),
                 DebugFile::find(elf, path, roots),
                 Runtime::of(elf),
-                GoTable::of(elf), elf.entry(),
+                GoTable::of(elf),
+                elf.entry(),
                 stubs.collect(),
             ))
         })?;

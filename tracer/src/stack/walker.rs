@@ -8,6 +8,7 @@ use super::jit::JitMap;
 use super::module::Module;
 use super::modules::Modules;
 use super::rule::{Rule, Step, Word};
+use super::runtime::Runtime;
 use super::{Frame, Locator, Origin, Owner, Registers};
 use crate::perf::maps::{FileKind, Maps};
 
@@ -137,6 +138,18 @@ impl Walker {
                 true => Some(Step::Outermost),
                 false => rule.apply(&registers, is_return, word),
             };
+            // Unlike a JIT's, a file's function may keep no frame pointer, and then it was an outer one's.
+            let is_in_doubt = |call: &Call| {
+                call.code
+                    .as_ref()
+                    .is_some_and(|code| code.0.runtime != Some(Runtime::Node))
+            };
+            if came_by_pointer && !is_by_pointer && walk.calls.last().is_some_and(is_in_doubt) {
+                walk.calls.push(Call {
+                    sp: call.sp,
+                    ..Call::of(Frame::Named("[frames may be missing]".into()))
+                });
+            }
             if is_signal {
                 call.frame = Frame::Named("[signal]".into());
             }

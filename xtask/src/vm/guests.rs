@@ -39,7 +39,7 @@ const OLDEST: Guest = Guest {
     name: "5.10",
     series: "5.10",
     suite: "bullseye",
-    test_args: "--test-threads 1 --include-ignored --skip host:: --skip pmu:: --skip recordings:: --skip package:: --skip lockdown:: --skip offcpu::",
+    test_args: "--test-threads 1 --include-ignored --skip host:: --skip pmu:: --skip recordings:: --skip package:: --skip lockdown:: --skip offcpu:: --skip profile::",
     ..ORDINARY
 };
 

@@ -4,6 +4,7 @@ mod day;
 mod loader;
 mod memory;
 mod postgres;
+mod profile;
 mod recordings;
 mod report;
 mod storage;
@@ -24,6 +25,8 @@ enum Benchmark {
     Bytes,
     /// The slowdown of a database
     Pgbench,
+    /// Profiling a busy program
+    Profile,
     /// Reading a million scheduler events
     Recordings,
     /// Reporting a day of dumps
@@ -59,6 +62,7 @@ fn main() {
             Benchmark::Start => loader::first_dump(),
             Benchmark::Bytes => loader::bytes_written(),
             Benchmark::Pgbench => postgres::slowdown(),
+            Benchmark::Profile => profile::run(),
             Benchmark::Recordings => recordings::scheduler(),
             Benchmark::Report => day::run(),
             Benchmark::Disasm => recordings::disasm(),

@@ -8,31 +8,11 @@ use tracer_tests::tools::{Listed, code_segments, listing, output_of};
 use tracer_tests::workload;
 
 use crate::report::{compare, digits, median, state};
-use crate::tool::command;
+use crate::tool::{command, cpu_ms, peak_mib};
 
 const ROUNDS: usize = 5;
 const RANGES: usize = 100_000;
 const DISTINCT_RANGES: usize = 2000;
-
-/// User and system time of the children that have been waited for.
-fn children_cpu_ms() -> f64 {
-    // SAFETY: all zeros is a valid `rusage`, and the call writes only within it.
-    let usage = unsafe {
-        let mut usage = std::mem::zeroed();
-        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
-        usage
-    };
-    [usage.ru_utime, usage.ru_stime]
-        .iter()
-        .map(|time| time.tv_sec as f64 * 1e3 + time.tv_usec as f64 / 1e3)
-        .sum()
-}
-
-fn cpu_ms(line: &str) -> f64 {
-    let before = children_cpu_ms();
-    output_of(command(line).stdout(Stdio::null()));
-    children_cpu_ms() - before
-}
 
 /// The median CPU time of each command, run in turns.
 fn race<const N: usize>(lines: [String; N]) -> [f64; N] {
@@ -42,27 +22,8 @@ fn race<const N: usize>(lines: [String; N]) -> [f64; N] {
 
 /// A row with the peak memory of `tracer ARGS` on each of two files.
 fn memory_row(measure: &str, args: &str, files: [&Path; 2]) {
-    let [small, large] = files.map(|file| {
-        let tracer = command(&format!("tracer {args} {}", file.display()));
-        let mut time = Command::new("time");
-        let output = time
-            .args(["-f", "%M"])
-            .arg(tracer.get_program())
-            .args(tracer.get_args())
-            .stdout(Stdio::null())
-            .output()
-            .unwrap();
-        assert!(output.status.success());
-        digits(
-            String::from_utf8_lossy(&output.stderr)
-                .lines()
-                .last()
-                .unwrap()
-                .parse::<f64>()
-                .unwrap()
-                / 1024.0,
-        )
-    });
+    let [small, large] =
+        files.map(|file| digits(peak_mib(&format!("tracer {args} {}", file.display()))));
     state(
         &format!("peak memory of {measure}, and at ten times the size"),
         &format!("{small} MiB, {large} MiB"),

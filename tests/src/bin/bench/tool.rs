@@ -1,4 +1,4 @@
-//! Keeps tracer or a peer running while something is measured.
+//! Runs tracer or a peer: while something is measured, or to measure it.
 
 use std::process::{Child, Command, Stdio};
 use std::thread;
@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 use tracer_tests::machine::binary;
+use tracer_tests::tools::output_of;
 use tracer_tests::tracer::signal;
 
 /// A program that gets Ctrl-C when this is dropped.
@@ -59,4 +60,35 @@ pub fn command(line: &str) -> Command {
     }
     command.args(args.split_whitespace());
     command
+}
+
+/// User and system time of the children that have been waited for.
+fn children_cpu_ms() -> f64 {
+    // SAFETY: all zeros is a valid `rusage`, and the call writes only within it.
+    let usage = unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    [usage.ru_utime, usage.ru_stime]
+        .iter()
+        .map(|time| time.tv_sec as f64 * 1e3 + time.tv_usec as f64 / 1e3)
+        .sum()
+}
+
+pub fn cpu_ms(line: &str) -> f64 {
+    let before = children_cpu_ms();
+    output_of(command(line).stdout(Stdio::null()));
+    children_cpu_ms() - before
+}
+
+pub fn peak_mib(line: &str) -> f64 {
+    let (measured, mut time) = (command(line), Command::new("time"));
+    time.args(["-f", "%M"])
+        .arg(measured.get_program())
+        .args(measured.get_args());
+    let output = time.stdout(Stdio::null()).output().unwrap();
+    assert!(output.status.success());
+    let said = String::from_utf8_lossy(&output.stderr);
+    said.lines().last().unwrap().parse::<f64>().unwrap() / 1024.0
 }

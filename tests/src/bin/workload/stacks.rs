@@ -1,4 +1,4 @@
-//! Jobs that sleep under known stacks.
+//! Jobs that run and sleep under known stacks.
 
 use std::hint::black_box;
 use std::sync::{Barrier, Mutex};
@@ -14,6 +14,12 @@ pub enum Job {
     Deep { frames: u32, ms: u64 },
     /// Nap very briefly and very often from two callers, and once for long from a third
     Naps { rounds: u32 },
+    /// Spend 1/2 and 1/6 of the time in two functions, and 1/3 asleep
+    Trio { rounds: u32 },
+    /// Sleep in the handler of a signal
+    Handler,
+    /// Have two threads work under a deep stack, and report how long that took
+    Crunch { rounds: u64 },
     /// Have two threads each hold the lock that the other wants
     Deadlock,
     /// Sleep under generated code that is named in a perf map. It must be pid 1 of its own namespaces
@@ -32,6 +38,20 @@ impl Job {
                 }
                 descend(0, 200);
                 return json!({"short_ns": ns[0], "longer_ns": ns[1]});
+            }
+            Self::Trio { rounds } => {
+                let round = |_| [heavy(), light(), nap(200_000)];
+                let rounds: Vec<_> = (0..rounds).map(round).collect();
+                return json!([0, 1, 2].map(|part| rounds.iter().map(|ns| ns[part]).sum::<u64>()));
+            }
+            Self::Handler => interrupted(),
+            Self::Crunch { rounds } => {
+                let start = Instant::now();
+                thread::scope(|scope| {
+                    scope.spawn(|| crunch(30, rounds));
+                    crunch(30, rounds);
+                });
+                return json!(start.elapsed().as_nanos() as u64);
             }
             Self::Deadlock => return deadlock(),
             Self::Jit => run_generated_code(),
@@ -65,6 +85,47 @@ fn descend(frames: u32, ms: u64) {
         _ => descend(frames - 1, ms),
     }
     black_box(&mut room);
+}
+
+#[inline(never)]
+fn churn(ms: u64) -> u64 {
+    let start = Instant::now();
+    while start.elapsed() < Duration::from_millis(ms) {
+        crunch(0, 10);
+    }
+    start.elapsed().as_nanos() as u64
+}
+
+#[inline(never)]
+fn heavy() -> u64 {
+    black_box(churn(300))
+}
+
+#[inline(never)]
+fn light() -> u64 {
+    black_box(churn(100))
+}
+
+#[inline(never)]
+fn crunch(frames: u32, rounds: u64) {
+    let mut room = [0_u64; 25];
+    match frames {
+        0 => (0..rounds * 1000).for_each(|i| room[0] = black_box(room[0].wrapping_mul(31) ^ i)),
+        _ => crunch(frames - 1, rounds),
+    }
+    black_box(&mut room);
+}
+
+#[inline(never)]
+fn interrupted() {
+    extern "C" fn handler(_: libc::c_int) {
+        black_box(nap(300_000));
+    }
+    // SAFETY: the handler only sleeps.
+    unsafe {
+        libc::signal(libc::SIGUSR1, handler as *const () as libc::sighandler_t);
+        black_box(libc::raise(libc::SIGUSR1));
+    }
 }
 
 fn deadlock() -> Value {

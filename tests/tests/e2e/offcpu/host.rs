@@ -110,7 +110,7 @@ fn dropped_stacks_and_a_full_map_of_call_sites_reach_health() {
     tracer.signal(Signal::STOP);
     climber.work();
     tracer.signal(Signal::CONT);
-    let profile = super::stop(&mut tracer);
+    let profile = profile::stop(&mut tracer);
     assert_eq!(profile["health"]["complete"], false);
     assert!(profile.n("health.lost.stacks") > MAP_ENTRIES / 2);
     assert_near(

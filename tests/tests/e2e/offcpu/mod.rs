@@ -2,17 +2,10 @@
 
 mod host;
 
-use std::io::Read;
-
-use rustix::process::Signal;
 use serde_json::Value;
-use tracer_tests::tracer::{Finished, command, finished};
+use tracer_tests::profile::{frames_with, profile_of, stop, under};
+use tracer_tests::tracer::{command, finished};
 use tracer_tests::*;
-
-fn profile_of(run: &Finished) -> Value {
-    assert_eq!(run.code, Some(0), "{}", run.stderr);
-    serde_json::from_str(&run.stdout).unwrap()
-}
 
 fn profile_job(flags: &str, job: &str) -> Value {
     profile_of(&finished(&format!(
@@ -25,28 +18,6 @@ fn profile_job(flags: &str, job: &str) -> Value {
 fn watch(flags: &str, worker: &mut Workload) -> (Value, Value) {
     let mut tracer = Tracer::start(&mut command(&format!("offcpu {flags} -p {}", worker.pid)));
     (worker.work(), stop(&mut tracer))
-}
-
-fn stop(tracer: &mut Tracer) -> Value {
-    tracer.signal(Signal::INT);
-    let mut text = String::new();
-    tracer.stdout.read_to_string(&mut text).unwrap();
-    serde_json::from_str(&text).unwrap()
-}
-
-/// How many of a row's frames have a word in them.
-fn frames_with(row: &Value, word: &str) -> usize {
-    row.rows("frames")
-        .iter()
-        .filter(|frame| frame.as_str().unwrap().contains(word))
-        .count()
-}
-
-fn under<'a>(profile: &'a Value, state: &str, word: &str) -> Vec<&'a Value> {
-    let stacks = profile.rows("stacks").iter();
-    stacks
-        .filter(|stack| stack["state"] == state && frames_with(stack, word) > 0)
-        .collect()
 }
 
 #[test]

@@ -101,21 +101,40 @@ fn rank<'a>(
 }
 
 /// The functions whose row would only repeat a callee's, such as those above `main`.
-fn pass_through<'a>(profile: &'a Profile, stacks: impl Iterator<Item = &'a Stack>, functions: &[(&'a Name, Row)]) -> HashSet<&'a Name> {
+fn pass_through<'a>(
+    profile: &'a Profile,
+    stacks: impl Iterator<Item = &'a Stack>,
+    functions: &[(&'a Name, Row)],
+) -> HashSet<&'a Name> {
     const NEARLY_ALL: f64 = 0.95;
     let function = |frame| profile.legend.python_functions.get(frame).unwrap_or(frame);
     let mut calls: HashMap<[&Name; 2], Amount> = HashMap::default();
     for stack in stacks {
         // Each function's innermost call alone, so that two that call each other don't hide each other.
         let mut seen = HashSet::default();
-        let functions = stack.frames.iter().rev().map(function).filter(|name| seen.insert(*name));
+        let functions = stack
+            .frames
+            .iter()
+            .rev()
+            .map(function)
+            .filter(|name| seen.insert(*name));
         for pair in functions.collect::<Vec<_>>().windows(2) {
             calls.entry([pair[1], pair[0]]).or_default().add(stack);
         }
     }
-    let totals: HashMap<_, _> = functions.iter().map(|(name, row)| (*name, row.total.ns)).collect();
-    let is_nearly_all = |(pair, call): &([&Name; 2], Amount)| pair.iter().all(|name| call.ns as f64 >= NEARLY_ALL * totals[name] as f64);
-    calls.into_iter().filter(is_nearly_all).map(|([caller, _], _)| caller).collect()
+    let totals: HashMap<_, _> = functions
+        .iter()
+        .map(|(name, row)| (*name, row.total.ns))
+        .collect();
+    let is_nearly_all = |(pair, call): &([&Name; 2], Amount)| {
+        pair.iter()
+            .all(|name| call.ns as f64 >= NEARLY_ALL * totals[name] as f64)
+    };
+    calls
+        .into_iter()
+        .filter(is_nearly_all)
+        .map(|([caller, _], _)| caller)
+        .collect()
 }
 
 fn columns(profile: &Profile, rows: &[(&Name, Row)], whole: Amount, noun: &str) -> Vec<Column> {

@@ -61,7 +61,12 @@ fn waits(profile: &Profile, top: usize, hides_idle: bool, screen: Screen) -> Str
         .partition(|sum| is_hidden(sum.1[0]));
     // Beside time on a CPU, a wait of under a hundredth of the whole is not worth its stack.
     let least_ns: u64 = match profile.states.contains(&Field::Run) {
-        true => profile.stacks.iter().filter(|stack| !is_hidden(stack)).map(|stack| stack.spans.ns / 100).fold(0, u64::saturating_add),
+        true => profile
+            .stacks
+            .iter()
+            .filter(|stack| !is_hidden(stack))
+            .map(|stack| stack.spans.ns / 100)
+            .fold(0, u64::saturating_add),
         false => 0,
     };
     let notable = ranked.partition_point(|sum| sum.0.ns >= least_ns);

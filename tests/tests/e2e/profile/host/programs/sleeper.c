@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <time.h>
 #include <unistd.h>
@@ -11,7 +12,16 @@ static volatile int is_done;
 static const char *way;
 
 static __attribute__((noipa)) void nap(int ms) {
-    nanosleep(&(struct timespec){.tv_nsec = ms * 1000000L}, NULL);
+    struct timespec length = {.tv_nsec = ms * 1000000L};
+#if defined(WITHOUT_LIBC) && defined(__x86_64__)
+    long number = SYS_nanosleep;
+    __asm__ volatile("syscall" : "+a"(number) : "D"(&length), "S"(0L) : "rcx", "r11", "memory");
+#elif defined(WITHOUT_LIBC)
+    register long number __asm__("x8") = SYS_nanosleep, first __asm__("x0") = (long)&length, second __asm__("x1") = 0;
+    __asm__ volatile("svc 0" : "+r"(first) : "r"(number), "r"(second) : "memory");
+#else
+    nanosleep(&length, NULL);
+#endif
     is_done = 1;
 }
 
