@@ -1,7 +1,6 @@
 //! Reading recordings: `report` and `events -i` beside perf, and `disasm` beside objdump.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 use tracer_tests::recording::Recording;
 use tracer_tests::tools::{Listed, code_segments, listing, output_of};

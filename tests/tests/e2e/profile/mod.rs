@@ -35,7 +35,7 @@ fn a_threads_stacks_add_up_to_its_life_and_have_their_shares() {
         total(profile.rows("stacks"), "ns"),
         profile.n("interval_ns")
     );
-    assert_eq!(profile.n("health.lost.stacks"), 0);
+    assert_eq!(profile["health"]["lost"].get("stacks"), None);
 
     let parts = ["::heavy", "::light", "::nap"].map(|name| {
         ["run", "runqueue", "sleep"]
