@@ -60,7 +60,10 @@ pub struct Ledger {
     pub totals: Totals,
 }
 
-const _: () = assert!(size_of::<Ledger>() == 256);
+const _: () = assert!(
+    size_of::<Ledger>() == 256,
+    "a fifth cache line slows every switch"
+);
 
 impl Ledger {
     /// Starts a zeroed ledger for a thread that is in `state` at `now`.
@@ -293,7 +296,7 @@ impl Ledger {
     /// Books the time from the last event up to a cut. The next event has come at `now`.
     #[inline(never)]
     fn book_to_cut(&mut self, thread: impl TaskContext, cut_ns: u64, now: u64) {
-        // A displaced thread ran before the cut. Any other may have run for all the time since.
+        // A thread whose switch-out was missed ran before the cut. Any other may have run for all the time since.
         let since_ns = match self.state {
             State::UNKNOWN => 0,
             _ => now - cut_ns,
@@ -336,7 +339,7 @@ impl Ledger {
             thread.count_missed();
         }
         let usage = thread.usage();
-        // The kernel's total can include time from before the cut, so the CPUs must vouch for it.
+        // The kernel's total can include time from before the cut, so it is limited by the CPUs' own ledgers.
         let ran_ns = match self.ran_ns(&usage, now) {
             ns if self.state == State::RUN => ns,
             ns => thread.claim_unseen_run(ns),

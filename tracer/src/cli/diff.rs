@@ -95,7 +95,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let side = |inputs: &mut Inputs, period, name| -> Result<_> {
         let (report, stats) = inputs
-            .builder(period, &selection, ReportBuilder::new(&selection))
+            .report(period, &selection, ReportBuilder::new(&selection))
             .context(name)?;
         for caveat in caveats(&report, &stats) {
             crate::text::say(format_args!("tracer: {name}: {caveat}"));

@@ -46,7 +46,7 @@ impl Inputs {
     }
 
     /// Feeds the period's intervals to `builder`, which was made with `selection`.
-    pub fn builder(
+    pub fn report(
         &mut self,
         period: &Period,
         selection: &Selection,

@@ -67,7 +67,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let paths = [args.input, args.files].concat();
     args.out.spare(&paths)?;
     let mut inputs = Inputs::open(&paths)?;
-    let (mut report, stats) = inputs.builder(&args.period, &selection, builder)?;
+    let (mut report, stats) = inputs.report(&args.period, &selection, builder)?;
 
     // Standard input, or a pipe's name, can't be read again: the same must be piped in.
     let files = paths

@@ -12,6 +12,7 @@ use super::metadata::Metadata;
 use super::record::{Mmap, Record, TaskId};
 
 const KERNEL: &[u8] = b"[kernel.kallsyms]";
+const UNSWEPT_FILES: usize = 1 << 16;
 
 /// A mapped file, as the recording names it. Equal ones are shared, so the pointer identifies it.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -107,6 +108,7 @@ struct Process {
 pub(crate) struct Maps {
     build_ids: HashMap<Vec<u8>, Vec<u8>>,
     files: HashSet<Rc<MappedFile>>,
+    files_to_sweep_at: usize,
     kernel: Space,
     processes: HashMap<u32, Process>,
     /// A process runs on for a moment after its exit is recorded, so it is forgotten only later.
@@ -118,6 +120,7 @@ impl Maps {
         Self {
             build_ids: metadata.build_ids.clone(),
             files: HashSet::default(),
+            files_to_sweep_at: UNSWEPT_FILES,
             kernel: Space::new(),
             processes: HashMap::default(),
             exited: Default::default(),
@@ -247,6 +250,11 @@ impl Maps {
             kind,
         });
         let file = self.files.get(&file).cloned().unwrap_or(file);
+        // Before the set grows large, it drops the files that nothing maps or has sampled.
+        if self.files.len() >= self.files_to_sweep_at {
+            self.files.retain(|file| Rc::strong_count(file) > 1);
+            self.files_to_sweep_at = UNSWEPT_FILES.max(2 * self.files.len());
+        }
         self.files.insert(file.clone());
         let space = match mmap.pid {
             TaskId::NONE => &mut self.kernel,

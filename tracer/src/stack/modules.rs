@@ -17,6 +17,8 @@ use crate::host::process::{Code, Memory, Root, open_regular};
 use crate::perf::maps::{MappedFile, Mapping};
 
 const MAX_MODULES: usize = 8192;
+/// With those that could not be opened.
+const MAX_MAPPED_FILES: usize = 8 * MAX_MODULES;
 const VDSO: &str = "[vdso]";
 
 /// Where stacks come from, which decides what on this machine may name them.
@@ -72,6 +74,7 @@ impl Modules {
             Some(Err(failure)) if failure.pid == owner.pid || self.origin != Origin::Live => {
                 return None;
             }
+            None if self.by_mapping.len() == MAX_MAPPED_FILES => return None,
             _ => {}
         }
         let opened = self.load(mapping, owner).map_err(|error| Failure {
@@ -90,7 +93,7 @@ impl Modules {
                 Err("it was overwritten during the profile")
             }
             Some(opened) => opened.as_ref().map_err(|failure| &*failure.reason),
-            None => Err("it was not opened"),
+            None => Err("too many files were mapped"),
         }
     }
 

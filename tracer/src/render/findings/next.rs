@@ -95,6 +95,7 @@ pub fn on_machine(finding: &Finding) -> Option<String> {
         (Evidence::IoStall(_) | Evidence::Blocking(_) | Evidence::Stuck(_), _) => {
             format!("sudo tracer offcpu {target} -d 10")
         }
+        (Evidence::Burst(_), _) => format!("sudo tracer profile {target} -d 10"),
         _ => return None,
     };
     finding.is_ongoing.then_some(command)

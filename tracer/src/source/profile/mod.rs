@@ -40,6 +40,8 @@ pub struct Recorder {
     stacks: Stacks,
     /// The samples of threads that are still off their CPUs, by id.
     pending: HashMap<u64, Sampled>,
+    /// The id of each slot's last one. A new one replaces it, in case its end was lost.
+    last_pending: HashMap<u64, u64>,
     stack_times: StackTimes,
     /// Samples that the ring had no room for, but that were taken again.
     retried: u64,
@@ -67,6 +69,7 @@ impl Recorder {
             frames: Frames::new(live, captured)?,
             stacks: Stacks::default(),
             pending: HashMap::default(),
+            last_pending: HashMap::default(),
             stack_times: StackTimes::new(window, shortest_ns),
             retried: 0,
             busy_until_ns: read_ns(ClockId::Boottime) + BUSY_NS,
@@ -162,7 +165,12 @@ impl Recorder {
                     sleeper.waker = Some(waker(sample, stack));
                 }
             }
-            _ => drop(self.pending.insert(sample.id, sampled(sample, stack))),
+            _ => {
+                if let Some(last) = self.last_pending.insert(sample.slot, sample.id) {
+                    self.pending.remove(&last);
+                }
+                self.pending.insert(sample.id, sampled(sample, stack));
+            }
         }
     }
 
