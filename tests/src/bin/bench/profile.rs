@@ -2,64 +2,56 @@
 
 use tracer_tests::Workload;
 
-use crate::report::{compare, digits, mean_and_margin, median, state};
+use crate::report::{compare, digits, mean_and_margin, state};
 use crate::tool::{Tool, cpu_ms, peak_mib};
 
-const PAIRS: usize = 40;
+const TURNS: usize = 20;
 const SECONDS: u32 = 10;
 
 pub fn run() {
-    slowdown();
+    let slowdown = in_turns("crunch 300000", |bare, traced| traced / bare - 1.0);
+    state("`profile`, slowdown of 2 busy threads", &slowdown, "");
+    let taken = in_turns("gaps 1000", |bare, traced| traced - bare);
+    state("`profile`, time taken from 2 busy threads", &taken, "");
+
     let busy = Workload::start(&format!("crunch {}", u32::MAX));
     let directory = tempfile::tempdir().unwrap();
     let [svg, data] =
         ["x.svg", "perf.data"].map(|name| directory.path().join(name).display().to_string());
     let own = |seconds| format!("tracer profile -d {seconds} -o {svg} -p {}", busy.pid);
-    let record = format!(
-        "perf record -F 99 --call-graph dwarf -o {data} -p {} -- sleep {SECONDS}",
-        busy.pid
-    );
-    let rounds = [(); 3].map(|()| {
-        [
-            cpu_ms(&own(SECONDS)),
-            cpu_ms(&record) + cpu_ms(&format!("perf script -i {data}")),
-        ]
-    });
-    let [own_ms, peers_ms] =
-        [0, 1].map(|which| median(rounds.iter().map(|round| round[which]).collect()));
-    let measure =
-        format!("`profile`, CPU from start to flame graph, {SECONDS} s of 2 busy threads");
-    compare(
-        &measure,
-        "ms",
-        own_ms,
-        "perf record -F 99 --call-graph dwarf, perf script",
-        peers_ms,
-    );
+    for (seconds, rate) in [(SECONDS, ""), (SECONDS, " -F 99"), (10 * SECONDS, " -F 99")] {
+        let peer = format!("perf record --call-graph dwarf{rate}");
+        let record = format!("{peer} -o {data} -p {} -- sleep {seconds}", busy.pid);
+        let peers_ms = cpu_ms(&record) + cpu_ms(&format!("perf script -i {data}"));
+        let measure = format!("`profile`, CPU from start to flame graph, {seconds} s");
+        compare(
+            &measure,
+            "ms",
+            cpu_ms(&own(seconds)),
+            &format!("{peer}, perf script"),
+            peers_ms,
+        );
+    }
     let [short, long] = [SECONDS, 10 * SECONDS].map(|seconds| digits(peak_mib(&own(seconds))));
     state(
-        "peak memory of that, and at ten times the duration",
+        &format!("`profile`, peak memory at {SECONDS} s and at ten times that"),
         &format!("{short} MiB, {long} MiB"),
         "",
     );
 }
 
-/// The same work is timed without tracer and with it, in turns.
-fn slowdown() {
-    let mut worker = Workload::ready("crunch 300000");
+/// Sets a job's figure under tracer against those without it on either side. `share` compares two.
+fn in_turns(job: &str, share: impl Fn(f64, f64) -> f64) -> String {
+    let mut worker = Workload::ready(job);
     let line = format!("tracer profile -o /dev/null -p {}", worker.pid);
-    let pair = |_| {
-        let mut time = || worker.work().as_f64().unwrap();
-        let before = time();
+    let turn = |_| {
+        let mut figure = || worker.work().as_f64().unwrap();
+        let before = figure();
         let tracer = Tool::start(&line);
-        let traced = time();
+        let traced = figure();
         drop(tracer);
-        (2.0 * traced / (before + time()) - 1.0) * 100.0
+        100.0 * share((before + figure()) / 2.0, traced)
     };
-    let (mean, margin) = mean_and_margin(&(0..PAIRS).map(pair).collect::<Vec<_>>());
-    state(
-        "`profile` at 99 Hz, slowdown of 2 busy threads",
-        &format!("{mean:.2} ± {margin:.2}%"),
-        "",
-    );
+    let (mean, margin) = mean_and_margin(&(0..TURNS).map(turn).collect::<Vec<_>>());
+    format!("{mean:.2} ± {margin:.2}%")
 }

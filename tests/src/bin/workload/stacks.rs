@@ -20,6 +20,8 @@ pub enum Job {
     Handler,
     /// Have two threads work under a deep stack, and report how long that took
     Crunch { rounds: u64 },
+    /// Have two threads watch the clock, and report the share of the time in which they were kept from it
+    Gaps { ms: u64 },
     /// Have two threads each hold the lock that the other wants
     Deadlock,
     /// Sleep under generated code that is named in a perf map. It must be pid 1 of its own namespaces
@@ -52,6 +54,10 @@ impl Job {
                     crunch(30, rounds);
                 });
                 return json!(start.elapsed().as_nanos() as u64);
+            }
+            Self::Gaps { ms } => {
+                let other = thread::spawn(move || share_in_gaps(ms));
+                return json!((share_in_gaps(ms) + other.join().unwrap()) / 2.0);
             }
             Self::Deadlock => return deadlock(),
             Self::Jit => run_generated_code(),
@@ -114,6 +120,19 @@ fn crunch(frames: u32, rounds: u64) {
         _ => crunch(frames - 1, rounds),
     }
     black_box(&mut room);
+}
+
+fn share_in_gaps(ms: u64) -> f64 {
+    let (start, length) = (Instant::now(), Duration::from_millis(ms));
+    let (mut last, mut gaps) = (Duration::ZERO, Duration::ZERO);
+    while last < length {
+        let now = start.elapsed();
+        if now - last > Duration::from_micros(1) {
+            gaps += now - last;
+        }
+        last = now;
+    }
+    gaps.div_duration_f64(last)
 }
 
 #[inline(never)]

@@ -86,5 +86,10 @@ fn a_service_that_fills_a_quiet_machine_is_a_burst_and_one_at_half_load_is_not()
         ]
     );
     assert_eq!(scene(1900).spans(), [[6, 8]]);
+    assert!(
+        scene(1900)
+            .text()
+            .ends_with("going on: sudo tracer profile -p 10 -d 10")
+    );
     assert!(scene(1000).summaries().is_empty());
 }
