@@ -2,7 +2,7 @@
 
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
-use tracer_common::python::{Memory, Stack};
+use tracer_common::python::{Interpreter, Memory, Stack};
 use tracer_common::stacks::kind;
 
 use crate::config::config;
@@ -25,37 +25,45 @@ impl Memory for UserMemory {
     }
 }
 
-/// Exported, so that the verifier walks its loops once.
-#[inline(never)]
-#[unsafe(no_mangle)]
-pub extern "C" fn emit_python(
-    slot: u32,
-    tid: u32,
-    image: u64,
-    thread_pointer: u64,
-    time_ns: u64,
-) -> u32 {
-    // Before 6.8 the verifier walks an exported function even if nothing calls it.
+/// Before 6.8 the verifier walks an exported function even if nothing calls it, so each starts here.
+#[inline(always)]
+fn interpreter(image: u64) -> Option<&'static Interpreter> {
     if config!(stacks) == 0 {
-        return 0;
+        return None;
     }
     // SAFETY: the map is preallocated, so even a deleted value stays readable.
-    let (Some(interpreter), Some(state)) = (
-        unsafe { PYTHONS.get(image) },
-        element(&PYTHON_THREADS, slot),
-    ) else {
+    unsafe { PYTHONS.get(image) }
+}
+
+/// The address of the current thread's state, or 0.
+///
+/// Exported, as is `emit_python`, so that the verifier walks each alone. In one function,
+/// 6.1 walks the second loop again for each way out of the first, and gives up.
+#[inline(never)]
+#[unsafe(no_mangle)]
+pub extern "C" fn find_python_thread(slot: u32, image: u64, thread_pointer: u64) -> u64 {
+    if let Some(interpreter) = interpreter(image)
+        && let Some(state) = element(&PYTHON_THREADS, slot)
+        && interpreter.find_thread(&UserMemory, thread_pointer, state, SEARCH_STEPS)
+    {
+        return *state;
+    }
+    0
+}
+
+#[inline(never)]
+#[unsafe(no_mangle)]
+pub extern "C" fn emit_python(tid: u32, image: u64, state: u64, time_ns: u64) -> u32 {
+    let Some(interpreter) = interpreter(image).filter(|_| state != 0) else {
         return 0;
     };
-    if !interpreter.find_thread(&UserMemory, thread_pointer, state, SEARCH_STEPS) {
-        return 0;
-    }
     let Some(mut record) = SAMPLES.reserve_bytes(size_of::<Stack>(), 0) else {
         return 0;
     };
     // SAFETY: the record is aligned and large enough, and any bytes are a valid stack.
     let stack = unsafe { &mut *record.as_mut_ptr().cast::<Stack>() };
     (stack.kind, stack.time_ns, stack.tid) = (kind::PYTHON, time_ns, tid.into());
-    interpreter.walk(&UserMemory, *state, stack);
+    interpreter.walk(&UserMemory, state, stack);
     record.submit(BPF_RB_NO_WAKEUP.into());
     1
 }

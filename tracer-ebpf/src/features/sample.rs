@@ -7,7 +7,7 @@ use aya_ebpf::helpers::generated::{
 };
 use tracer_common::stacks::{PAGE_BYTES, STACK_PAGES, Sample, capture, kind};
 
-use super::python::emit_python;
+use super::python::{emit_python, find_python_thread};
 use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::kernel::context::now;
@@ -40,14 +40,9 @@ pub fn emit(
         && is_current
         && captures(capture::USER_MEMORY | capture::USER_FRAME_POINTERS)
     {
+        let state = find_python_thread(thread.slot, user.image, user.thread_pointer);
         // The result is kept, or LLVM would drop it and the verifier would miss it.
-        core::hint::black_box(emit_python(
-            thread.slot,
-            user.tid,
-            user.image,
-            user.thread_pointer,
-            time_ns,
-        ));
+        core::hint::black_box(emit_python(user.tid, user.image, state, time_ns));
         if captures(capture::USER_MEMORY) {
             pages = user.stack_pages();
         }
