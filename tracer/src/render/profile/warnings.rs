@@ -9,8 +9,8 @@ pub fn of(profile: &Profile) -> Vec<String> {
     let (lost, mut warnings) = (profile.health.lost, Vec::new());
     if lost.stacks + lost.call_sites > 0 {
         warnings.push(format!(
-            "there was no room for {} stacks, so their time is under other stacks or under none: select fewer threads",
-            lost.stacks + lost.call_sites
+            "there was no room for {}, so their time is under other stacks or under none: select fewer threads",
+            counted(lost.stacks + lost.call_sites, "stack")
         ));
     }
     if lost.threads > 0 {
