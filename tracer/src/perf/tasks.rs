@@ -68,11 +68,7 @@ impl Tasks {
                 child,
                 parent,
                 time_ns: None,
-            } => {
-                if child.pid != parent.pid {
-                    self.entry(child).ppid = parent.pid;
-                }
-            }
+            } if child.pid != parent.pid => self.entry(child).ppid = parent.pid,
             Record::Fork {
                 child,
                 parent,

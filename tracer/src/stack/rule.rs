@@ -39,6 +39,10 @@ pub enum Saved {
     Is(Formula),
 }
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would allocate for every frame"
+)]
 pub enum Step {
     Caller(Registers),
     Outermost,
