@@ -11,6 +11,15 @@ pub fn is_guest() -> bool {
     env::var_os("TRACER_GUEST").is_some()
 }
 
+/// Whether the kernel's version is below this one.
+pub fn is_kernel_before(major: u32, minor: u32) -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let numbers = release.split(['.', '-']).take(2);
+    numbers
+        .map(|part| part.parse::<u32>().unwrap())
+        .lt([major, minor])
+}
+
 /// Guards a test that changes the whole machine. Mark it `#[ignore = "needs a guest"]` too.
 pub fn require_guest() {
     assert!(

@@ -82,6 +82,14 @@ pub fn keyed_number(file: impl AsRef<Path>, key: &str) -> u64 {
     rest.split_whitespace().next().unwrap().parse().unwrap()
 }
 
+/// A process's resident bytes, without the mappings whose names hold `name`.
+pub fn resident_bytes_besides(pid: u32, name: &str) -> u64 {
+    let smaps = fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap();
+    let others = smaps.split("VmFlags:").filter(|area| !area.contains(name));
+    let sizes = others.filter_map(|area| area.split_once("\nRss:")?.1.split_whitespace().next());
+    sizes.map(|kib| kib.parse::<u64>().unwrap() << 10).sum()
+}
+
 /// The bytes in a file, or in a directory's files.
 pub fn size_of_files(path: &Path) -> u64 {
     match fs::read_dir(path) {

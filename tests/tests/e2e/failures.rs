@@ -110,7 +110,7 @@ fn at_debians_default_policy_the_true_remedy_is_named() {
     as_nobody(two, "stat -d 1").assert_refused(1, "it takes CAP_SYS_ADMIN");
     let events = || {
         let reader = two | CapabilitySet::DAC_READ_SEARCH;
-        as_nobody(reader, "events -d 1 sched:sched_switch")
+        as_nobody(reader, "events -d 1 -e sched:sched_switch")
     };
     events().assert_refused(1, "have it mounted readable at /sys/kernel/tracing");
     std::thread::scope(|scope| {

@@ -158,13 +158,18 @@ fn self_has_the_loaders_own_cost() {
     let mut tracer = Tracer::run("--interval 100ms");
     tracer.skip_dumps(6);
     let pid = tracer.child.id();
-    let rss_bytes = oracle::keyed_number(format!("/proc/{pid}/status"), "VmRSS:") << 10;
+    // Some kernels count the maps' pages in VmRSS, and others don't.
+    let rss_bytes = oracle::resident_bytes_besides(pid, "bpf-map");
     let dumps = tracer.stop();
     assert_near("rss_bytes", dumps[5].n("self.rss_bytes"), rss_bytes, 25.0);
     // A row ends at the cut, and `self` after the work that follows it.
     let cpu_ns = total(&rows_of(&dumps, pid), "cpu_ns");
     assert_time_near_on_host("cpu_ns", total(&dumps, "self.cpu_ns"), cpu_ns, 50.0);
-    assert!(total(&dumps, "self.counters.task-clock.value") > 0);
-    assert!(total(&dumps, "self.counters.page-faults.value") > 0);
+    for event in ["task-clock", "page-faults"] {
+        match machine::is_kernel_before(5, 13) {
+            true => assert!(dumps[0]["health"]["unavailable"][event].is_string()),
+            false => assert!(total(&dumps, &format!("self.counters.{event}.value")) > 0),
+        }
+    }
     assert!((16 << 20..32 << 20).contains(&dumps[0].n("self.kernel_memory_bytes")));
 }

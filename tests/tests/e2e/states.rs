@@ -154,7 +154,8 @@ fn two_spinners_on_one_cpu_each_wait_half_the_time() {
     for (i, spinner) in spinners.iter().enumerate() {
         let (rows, truth) = (rows_of(&dumps, spinner.pid), after[i].since(before[i]));
         assert_counts_match(&rows, truth);
-        assert_time_near(
+        // An emulated CPU can be paused for milliseconds between the scheduler's clock and the hook's.
+        assert_time_near_on_host(
             "runqueue_ns",
             total(&rows, "runqueue_ns"),
             truth.run_delay_ns,

@@ -107,4 +107,7 @@ pub enum Unavailable {
     /// The kernel refused it with this `errno`.
     #[error("the kernel refused it: {}", io::Error::from_raw_os_error(*.0))]
     Refused(i32),
+    /// The kernel can follow a process's new threads only together with its child processes.
+    #[error("counting a process without its children needs Linux 5.13")]
+    OnlyWithChildren,
 }

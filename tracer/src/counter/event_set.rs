@@ -186,7 +186,8 @@ impl KernelGroup {
                 });
                 break;
             };
-            let values = if self.reads_as_group { values } else { &[head] };
+            let is_group = self.reads_as_group && unread.len() == self.members.len();
+            let values = if is_group { values } else { &[head] };
             for (member, &raw) in unread.iter().zip(values) {
                 let reading = Reading {
                     raw,

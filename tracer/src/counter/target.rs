@@ -116,6 +116,13 @@ impl Target<'_> {
         {
             return Err(Error::system("open", error));
         }
+        if let (libc::EINVAL, Target::Thread { tid, inherit }) = (errno, self)
+            && inherit == Inherit::Threads
+        {
+            let inherit = Inherit::Descendants;
+            let wider = Target::Thread { tid, inherit }.open(event, encoding, role, start)?;
+            return Ok(wider.and(Err(Unavailable::OnlyWithChildren)));
+        }
         if matches!(role, Role::Member { .. })
             && self.open(event, encoding, Role::Alone, start)?.is_ok()
         {
@@ -162,10 +169,10 @@ impl Target<'_> {
 }
 
 fn attributes(event: &Event, encoding: &Encoding, role: Role<'_>, start: Start) -> perf_event_attr {
-    let group_format = if matches!(role, Role::Alone) {
-        0
-    } else {
-        PERF_FORMAT_GROUP
+    // A member that the kernel has cut loose would, as a group, read its old leader's count.
+    let group_format = match role {
+        Role::Leader => PERF_FORMAT_GROUP,
+        Role::Alone | Role::Member { .. } => 0,
     };
     let mut attr = perf_event_attr::default();
     attr.type_ = encoding.kind;

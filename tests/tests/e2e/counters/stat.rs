@@ -53,7 +53,14 @@ fn a_process_takes_in_its_new_threads_and_a_thread_does_not() {
     worker.work();
     let truth = faults_of(worker.pid) - before;
     worker.exit();
-    assert_near("the process", process.finish().n(FAULTS), truth, 1.0);
+    let process = process.finish();
+    match machine::is_kernel_before(5, 13) {
+        true => assert_eq!(
+            process["health"]["unavailable"]["faults"],
+            "counting a process without its children needs Linux 5.13"
+        ),
+        false => assert_near("the process", process.n(FAULTS), truth, 1.0),
+    }
     assert_near("the tree", tree.finish().n(FAULTS), truth, 1.0);
     assert!(thread.finish().n(FAULTS) < 100);
 }
@@ -61,7 +68,10 @@ fn a_process_takes_in_its_new_threads_and_a_thread_does_not() {
 #[test]
 fn intervals_and_thread_rows_add_up() {
     let mut worker = Workload::ready(&format!("--sleepers 2 --name 1b5b324a29 touch {PAGES}"));
-    let mut stat = Stat::start(&format!("-e faults -L --interval 50ms -p {}", worker.pid));
+    let mut stat = Stat::start(&format!(
+        "-e faults -L --interval 50ms --tree {}",
+        worker.pid
+    ));
     let mut seen = vec![stat.next()];
     worker.work();
     while total(&seen, FAULTS) < PAGES {

@@ -64,7 +64,11 @@ fn a_ping_pong_has_exactly_the_switches_that_proc_counts() {
         truth.voluntary_switches + truth.involuntary_switches,
         "{messages}"
     );
-    assert_eq!(preempted as u64, truth.involuntary_switches);
+    // An older tracepoint reads the state late, and shows a sleeper that is already being woken as R.
+    match machine::is_kernel_before(5, 18) {
+        true => assert!(preempted as u64 >= truth.involuntary_switches),
+        false => assert_eq!(preempted as u64, truth.involuntary_switches),
+    }
     let arrivals = events
         .iter()
         .filter(|event| event["fields"]["next_comm"] == "workload")

@@ -64,7 +64,7 @@ impl Meter {
         })
     }
 
-    /// Without the maps, which are counted as kernel memory. From Linux 6.17 they are in the RSS too.
+    /// Without the maps, which are counted as kernel memory. Newer kernels have them in the RSS too.
     fn rss_bytes(&mut self) -> Result<u64> {
         let mut text = [0; 256];
         let length = self.statm.read_at(&mut text, 0)?;
