@@ -1,6 +1,7 @@
 //! A list of events, open on one thread or one CPU.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::io::Errno;
 
@@ -13,8 +14,10 @@ use crate::sys::reading::Reading;
 
 /// A lone event reads as its value and two times. A group reads as its size, two times, and the values.
 const HEADER_WORDS: usize = 3;
-/// A group can't be read while a child that inherits it is half made or half gone.
+/// A group can't be read while a child that inherits it is half made or half gone. That lasts
+/// as long as the child is kept off its CPU, so the reader sleeps, for a second or more in all.
 const MAX_READ_TRIES: u32 = 10_000;
+const READ_PAUSE: Duration = Duration::from_micros(100);
 
 #[derive(Debug)]
 pub(crate) struct EventSet {
@@ -211,7 +214,7 @@ impl KernelGroup {
 fn read_words<'a>(fd: BorrowedFd<'_>, buffer: &'a mut [u64]) -> Result<&'a [u64], Errno> {
     for _ in 0..MAX_READ_TRIES {
         match rustix::io::read(fd, bytemuck::cast_slice_mut::<u64, u8>(buffer)) {
-            Err(Errno::CHILD) => std::thread::yield_now(),
+            Err(Errno::CHILD) => std::thread::sleep(READ_PAUSE),
             result => return Ok(&buffer[..result? / size_of::<u64>()]),
         }
     }
