@@ -128,8 +128,10 @@ pub struct Control {
     /// The reader's pid namespace, and its depth.
     pub pid_namespace: u64,
     pub pid_level: u64,
+    /// `find_off_cpu` passes over threads that left their CPUs after this.
+    pub find_until_ns: u64,
     /// Keeps what every hook reads off the cache line that births and deaths write.
-    _padding: [u64; 4],
+    _padding: [u64; 3],
     /// How many slot ids were asked for that no thread had used before.
     pub fresh_slots: u64,
     pub deaths: u64,

@@ -2,7 +2,7 @@
 //!
 //! A *site* is one thread leaving its CPU at one instruction, stack depth and state. Each site has its
 //! own budget of samples, so a busy one can't crowd out a rare one. The time of what is not sampled
-//! is summed by site in the kernel, and the reader shares it among that site's samples.
+//! is summed by site, and the reader shares it among that site's samples of a like length.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -18,6 +18,9 @@ pub const STACK_PAGES: usize = 16;
 const GAP_NS: u64 = 20_000_000;
 const BURST: u64 = 100;
 const MAX_WEIGHT: u64 = 4096;
+
+/// The kernel sums the unsampled spans that are shorter than this, and reports the others one by one.
+pub const BRIEF_NS: u64 = 4_000_000;
 
 /// Bits of `Config::stacks`.
 pub mod capture {
@@ -65,7 +68,7 @@ pub struct CallSite {
     /// Runs ahead of the clock as the budget is spent.
     pub budget_ns: u64,
     pub over_budget: u64,
-    /// What was not sampled: the sleeps, and the run-queue waits.
+    /// What was brief and not sampled: the sleeps, and the run-queue waits.
     pub rest: [Spans; 2],
 }
 
@@ -155,7 +158,7 @@ pub struct Registers {
     pub saved: [u64; 34],
 }
 
-/// A sampled thread is back on a CPU.
+/// A thread is back on a CPU, from a span that was sampled or was not brief.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct SwitchIn {

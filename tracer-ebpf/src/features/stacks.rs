@@ -9,7 +9,7 @@ use aya_ebpf::programs::PerfEventContext;
 use tracer_common::State;
 use tracer_common::abi::mark;
 use tracer_common::blame::Owner;
-use tracer_common::stacks::{CallSite, OffCpuSpan, Spans, SwitchIn, capture, kind};
+use tracer_common::stacks::{BRIEF_NS, CallSite, OffCpuSpan, Spans, SwitchIn, capture, kind};
 
 use super::sample::{QUIETLY, captures, emit};
 use crate::atomic::increment;
@@ -120,7 +120,11 @@ pub fn arrive(slot: u32, now: u64) -> Option<()> {
         off_cpu: *off_cpu,
         back_ns: now,
     };
-    if (off_cpu.sample == 0 || SAMPLES.output::<SwitchIn>(&back, QUIETLY).is_err())
+    let is_brief = now.saturating_sub(off_cpu.left_ns) < BRIEF_NS;
+    let is_reported =
+        (off_cpu.sample != 0 || !is_brief) && SAMPLES.output::<SwitchIn>(&back, QUIETLY).is_ok();
+    if !is_reported
+        && is_brief
         && let Some(site) = site(off_cpu.site)
     {
         let spans = [
@@ -178,6 +182,7 @@ pub fn find_off_cpu(context: &CensusContext) -> i32 {
         && let Some((thread, ledger)) = Thread::existing(task)
         && let Some(off_cpu) = element(&OFF_CPU_SPANS, thread.slot)
         && (off_cpu.left_ns == 0 || off_cpu.sample == 0)
+        && control().is_some_and(|control| ledger.entered_ns <= control.find_until_ns)
         && is_watched(thread.slot)
     {
         let state = ledger.state;
@@ -190,10 +195,15 @@ pub fn find_off_cpu(context: &CensusContext) -> i32 {
             off_cpu.site = site_key(thread, state).unwrap_or(0);
             off_cpu.left_ns = ledger.entered_ns.max(1);
         }
-        let key = off_cpu.site;
-        off_cpu.sample = emit(core::ptr::null_mut(), thread, kind::FOUND, |sample| {
+        let (key, left_ns) = (off_cpu.site, off_cpu.left_ns);
+        let id = emit(core::ptr::null_mut(), thread, kind::FOUND, |sample| {
             (sample.site, sample.weight, sample.state) = (key, 1, state.index() as u32);
         });
+        // The thread may have run meanwhile, and the sample must not name its next span.
+        // SAFETY: the reference is valid.
+        if unsafe { core::ptr::read_volatile(&off_cpu.left_ns) } == left_ns {
+            off_cpu.sample = id;
+        }
     }
     0
 }

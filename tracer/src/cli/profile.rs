@@ -217,7 +217,7 @@ impl Args {
 
         let mut ledger = Accumulator::default();
         loop {
-            let pause = recorder.drain();
+            let pause = recorder.poll(&mut sampler.source.live)?;
             tokio::select! {
                 interval = sampler.next(&mut child) => match interval? {
                     Some(interval) => ledger.add_threads(interval, MAX_THREADS),

@@ -5,14 +5,16 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::rc::Rc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use foldhash::HashMap;
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::time::ClockId;
 
 use super::module::{Module, Stamp};
 use super::{Locator, Owner, elf};
+use crate::host::clock::read_ns;
 use crate::host::process::{Code, Memory, Root, open_regular};
 use crate::perf::maps::{MappedFile, Mapping};
 
@@ -29,6 +31,8 @@ pub enum Origin {
         is_from_this_boot: bool,
         /// When the recording was last written to, if it is a file.
         written: Option<SystemTime>,
+        /// The time of the sample in hand, on perf's clock.
+        now_ns: u64,
     },
 }
 
@@ -41,6 +45,23 @@ impl Origin {
                 ..
             }
         )
+    }
+
+    /// A time by which a mapped file must have been written. A copy of a recording is younger than
+    /// its samples, so on this boot they tell too: perf's clock is within a second and 0.01% of the monotonic one.
+    fn mapped_by(self) -> Option<SystemTime> {
+        let Self::Recorded {
+            is_from_this_boot,
+            written,
+            now_ns,
+        } = self
+        else {
+            return None;
+        };
+        let latest_ns = now_ns.saturating_add(1_000_000_000 + now_ns / 10_000);
+        let age = Duration::from_nanos(read_ns(ClockId::Monotonic).saturating_sub(latest_ns));
+        let sampled = (is_from_this_boot && now_ns > 0).then(|| SystemTime::now() - age);
+        written.into_iter().chain(sampled).min()
     }
 }
 
@@ -179,12 +200,9 @@ impl Modules {
                 "the recording has no build id for it"
             ),
         }
-        if let Origin::Recorded {
-            written: Some(written),
-            ..
-        } = self.origin
+        if let Some(mapped_by) = self.origin.mapped_by()
             && mapped.path().is_absolute()
-            && status.modified()? > written
+            && status.modified()? > mapped_by
         {
             bail!("it has changed since the recording");
         }

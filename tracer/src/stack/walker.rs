@@ -95,6 +95,13 @@ impl Walker {
         }
     }
 
+    /// A recording has reached this time.
+    pub fn know_time(&mut self, time_ns: u64) {
+        if let Origin::Recorded { now_ns, .. } = &mut self.modules.origin {
+            *now_ns = time_ns;
+        }
+    }
+
     /// From an instruction pointer and the return addresses above it, which may be the kernel's.
     pub fn follow(&mut self, maps: &Maps, owner: Owner, chain: impl Iterator<Item = u64>) -> Walk {
         let calls = chain

@@ -235,6 +235,12 @@ impl Live {
         self.threads.slots.used()
     }
 
+    /// Samples the threads that have been off their CPUs since `until_ns`, and have no sample.
+    pub(super) fn find_off_cpu(&mut self, until_ns: u64) -> Result<()> {
+        (self.control).set(0, place!(Control, find_until_ns), until_ns);
+        self.program.iterate("find_off_cpu")
+    }
+
     pub(super) fn losses(&self) -> Losses {
         self.control.get(0, place!(Control, losses))
     }

@@ -29,6 +29,8 @@ pub fn assemble(
     let is_kept = |sampled: &Sampled| {
         threads.contains_key(&sampled.thread) && states.contains(&sampled.state)
     };
+    // Without a shortest span, the ledger tells all the time that has no sample.
+    let entries = entries.filter(|entry| entry.samples > 0 || shortest_ns > 0);
     let entries: Vec<_> = entries.filter(|entry| is_kept(&entry.sampled)).collect();
     open.retain(|(sampled, _)| is_kept(sampled));
     let kept = (entries.iter().map(|entry| &entry.sampled)).chain(open.iter().map(|open| &open.0));
@@ -120,7 +122,10 @@ fn add(named: &mut Named, entry: Entry, thread: &Thread, length_ns: u64, names: 
     } else {
         Trim::Hook
     };
-    let frames = frames(names, sampled.stack, trim);
+    let frames = match samples {
+        0 => no_stack("no sample"),
+        _ => frames(names, sampled.stack, trim),
+    };
     let stack = named
         .entry([frames.clone(), waker.clone()])
         .or_insert_with(|| Stack {

@@ -45,12 +45,13 @@ impl Frames {
 
     /// Innermost first. `copy` is what follows the sample in its record.
     /// `has_not_run` says whether the thread is still where the sample found it.
+    /// There are none if they had to be read from the stack of a thread that has moved on.
     pub fn of(
         &mut self,
         sample: &Sample,
         copy: &[u8],
         has_not_run: impl Fn() -> bool,
-    ) -> Vec<Frame> {
+    ) -> Option<Vec<Frame>> {
         let kernel = sample
             .kernel
             .iter()
@@ -63,7 +64,7 @@ impl Frames {
         });
         let wants_user = self.captured & (capture::USER_MEMORY | capture::USER_FRAME_POINTERS) != 0;
         if !wants_user || sample.pid == 0 || sample.registers.ip == 0 {
-            return kernel.collect();
+            return Some(kernel.collect());
         }
         let owner = Owner {
             pid: sample.pid,
@@ -73,8 +74,9 @@ impl Frames {
         self.mappings.advance(sample.time_ns);
         self.mappings.complete(owner);
         let mut walk = self.native(sample, owner, copy);
-        self.add_python(sample, owner, &mut walk, has_not_run);
-        kernel.chain(walk.into_frames()).collect()
+        self.add_python(sample, owner, &mut walk, &has_not_run);
+        let is_sound = sample.kind != kind::FOUND || has_not_run();
+        is_sound.then(|| kernel.chain(walk.into_frames()).collect())
     }
 
     fn native(&mut self, sample: &Sample, owner: Owner, copy: &[u8]) -> Walk {

@@ -30,6 +30,8 @@ const QUIET_PAUSE: Duration = Duration::from_millis(25);
 /// It is busy for this long after a sample of a process this young, or after many samples at once.
 const BUSY_NS: u64 = 500_000_000;
 const MANY_SAMPLES: usize = 64;
+/// A span that was not sampled as it began is sampled once it is this old.
+const LONG_NS: u64 = 20_000_000;
 
 pub struct Recorder {
     captured: u32,
@@ -47,6 +49,8 @@ pub struct Recorder {
     retried: u64,
     /// On the clock that counts from boot.
     busy_until_ns: u64,
+    /// When to look for long spans again, on the hooks' clock.
+    next_look_ns: u64,
 }
 
 impl Recorder {
@@ -73,6 +77,7 @@ impl Recorder {
             stack_times: StackTimes::new(window, shortest_ns),
             retried: 0,
             busy_until_ns: read_ns(ClockId::Boottime) + BUSY_NS,
+            next_look_ns: 0,
         };
         if captured & capture::ON_CPU != 0 {
             live.program.start_timers(period)?;
@@ -91,7 +96,7 @@ impl Recorder {
         for _ in 0..MAX_ROUNDS {
             self.retried += missed;
             let before = live.losses().samples;
-            live.program.iterate("find_off_cpu")?;
+            live.find_off_cpu(u64::MAX)?;
             missed = live.losses().samples - before;
             self.drain();
             if missed == 0 {
@@ -101,8 +106,30 @@ impl Recorder {
         Ok(())
     }
 
+    /// Catches up with the hooks, and returns how soon to do so again.
+    pub fn poll(&mut self, live: &mut Live) -> Result<Duration> {
+        self.find_long_spans(live)?;
+        Ok(self.drain())
+    }
+
+    /// A busy site passes over most of its spans, and a long one among them may have another caller.
+    fn find_long_spans(&mut self, live: &mut Live) -> Result<()> {
+        let now_ns = read_ns(ClockId::Monotonic);
+        if self.captured & capture::OFF_CPU == 0 || now_ns < self.next_look_ns {
+            return Ok(());
+        }
+        let until_ns = now_ns - LONG_NS;
+        let mut spans = live.used_slots().map(|slot| self.off_cpu_spans.read(slot));
+        if spans.any(|span| span.sample == 0 && (1..until_ns).contains(&span.left_ns)) {
+            live.find_off_cpu(until_ns)?;
+        }
+        // On a large machine, looking takes no more than a twentieth of one CPU.
+        self.next_look_ns = now_ns + (read_ns(ClockId::Monotonic) - now_ns) * 20;
+        Ok(())
+    }
+
     /// Reads the samples that have come, and returns how soon to do so again.
-    pub fn drain(&mut self) -> Duration {
+    fn drain(&mut self) -> Duration {
         // A bound keeps a ring that fills as fast as it is read from starving the caller.
         let records = (0..1 << 15).take_while(|_| self.read_record()).count();
         self.frames
@@ -127,9 +154,8 @@ impl Recorder {
         let kind: u64 = bytemuck::pod_read_unaligned(&record[..8]);
         if kind == kind::SWITCH_IN {
             let back: SwitchIn = bytemuck::pod_read_unaligned(&record);
-            if let Some(sampled) = self.pending.remove(&back.off_cpu.sample) {
-                self.stack_times.add(&sampled, &back.off_cpu, back.back_ns);
-            }
+            let sampled = self.pending.remove(&back.off_cpu.sample);
+            (self.stack_times).add(sampled.as_ref(), &back.off_cpu, back.back_ns);
         } else if kind == kind::PYTHON {
             self.frames
                 .hold(Box::new(bytemuck::pod_read_unaligned(&record)));
@@ -141,9 +167,11 @@ impl Recorder {
                     .then(|| self.off_cpu_spans.read(sample.slot as usize));
                 off_cpu.is_some_and(|off_cpu| off_cpu.sample == sample.id && off_cpu.left_ns != 0)
             };
-            let stack = self.stacks.add(&self.frames.of(&sample, copy, has_not_run));
+            let Some(frames) = self.frames.of(&sample, copy, has_not_run) else {
+                return true;
+            };
             drop(record);
-            match stack {
+            match self.stacks.add(&frames) {
                 Some(stack) => self.book(&sample, stack),
                 None => self.stack_times.dropped += 1,
             }
@@ -196,12 +224,12 @@ impl Recorder {
         self.drain();
         for off_cpu in off_cpu_spans.iter().filter(|off_cpu| off_cpu.left_ns != 0) {
             if let Some(sampled) = self.pending.remove(&off_cpu.sample) {
-                self.stack_times.add(&sampled, off_cpu, u64::MAX);
+                self.stack_times.add(Some(&sampled), off_cpu, u64::MAX);
             }
         }
         sites
             .into_iter()
-            .for_each(|(key, site)| self.stack_times.spread(key, site.rest));
+            .for_each(|(key, site)| self.stack_times.add_brief(key, site.rest));
 
         let (losses, dropped) = (live.losses(), self.stack_times.dropped);
         let Frames {

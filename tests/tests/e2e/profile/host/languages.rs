@@ -169,3 +169,17 @@ fn every_format_has_time_on_the_cpu() {
         "{top}"
     );
 }
+
+#[test]
+fn one_long_sleep_at_a_busy_site_keeps_its_own_caller() {
+    let _alone = exclusive();
+    let scene = Scene::new("cc -O2 stall.c -o stall");
+    for flags in ["-U", "-U --min 100ms"] {
+        let profile = scene.profile(flags, "./stall");
+        let once = under(&profile, "sleep", "once");
+        assert_eq!(total(&once, "count"), 1, "{profile}");
+        assert_time_near("the long sleep", total(&once, "ns"), 400 * MS, 1.0);
+        let often = under(&profile, "sleep", "often");
+        assert!(often.iter().all(|stack| stack.n("longest_ns") < 400 * MS));
+    }
+}

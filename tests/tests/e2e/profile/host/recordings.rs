@@ -156,3 +156,23 @@ fn a_program_that_was_built_again_gives_no_names() {
         "{run:?}"
     );
 }
+
+#[test]
+fn a_later_copy_of_a_recording_does_not_vouch_for_a_program_that_was_built_again() {
+    let _alone = exclusive();
+    let scene = Scene::new(
+        "cc -O2 -Wl,--build-id=none trio.c -o trio; cc -O2 -Wl,--build-id=none -Dheavy=other trio.c -o next",
+    );
+    record(&scene, "-e cpu-clock", "./trio 1");
+    scene.run("cp perf.data early.data");
+    let early = scene.tracer("profile -i early.data");
+    assert!(early.stdout.contains("heavy"), "{early:?}");
+    scene.run("cp next trio; cp perf.data late.data");
+    scene.run("touch -d '1 hour' trio; touch -d '2 hours' late.data");
+    let late = scene.tracer("profile -i late.data");
+    assert!(
+        late.stderr.contains("it has changed since the recording")
+            && !late.stdout.contains("other"),
+        "{late:?}"
+    );
+}

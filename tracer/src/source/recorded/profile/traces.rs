@@ -42,6 +42,7 @@ impl Traces {
         let origin = Origin::Recorded {
             is_from_this_boot: false,
             written: options.written,
+            now_ns: 0,
         };
         Self {
             maps: Maps::new(metadata),
@@ -67,6 +68,7 @@ impl Traces {
     /// `ip` stands in if the sample has no call chain.
     pub fn of(&mut self, sample: &Sample, ip: Option<u64>) -> Trace {
         let task = sample.task.unwrap_or(TaskId { pid: 0, tid: 0 });
+        self.walker.know_time(sample.time_ns.unwrap_or(0));
         let chain: Vec<_> = sample.callchain.u64s().collect();
         let mut halves = chain.splitn(2, |&address| address == USER_DEFERRED);
         let mut frames = self.follow(task, halves.next().unwrap_or_default());
