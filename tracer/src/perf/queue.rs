@@ -203,7 +203,7 @@ impl ReorderQueue {
     }
 
     /// The oldest record that was released.
-    #[inline]
+    #[inline(always)]
     pub fn pop<'a>(&'a mut self, catalog: &'a Catalog) -> Option<Record<'a>> {
         while self.next < self.released {
             let entry = &self.entries[self.next];

@@ -55,7 +55,7 @@ impl Feed {
         std::mem::take(&mut self.saw_exit) && self.filter.names_only_the_dead(&self.tasks)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, record: &Record) -> io::Result<()> {
         match record {
             _ if self.is_full() => {}
