@@ -1,4 +1,4 @@
-//! Incidents staged with real programs, none of them pinned. Each runs alone, and beside a busy program.
+//! Incidents staged with real programs, on whichever CPUs the scheduler gives them. Each runs alone, and beside a busy program.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -150,7 +150,7 @@ fn postgres_is_the_victim_of_hogs(_: Option<u32>) {
 }
 
 /// Incident 3.
-fn hogs_and_then_dd_are_two_spells(_: Option<u32>) {
+fn hogs_and_then_dd_are_two_spells(busy: Option<u32>) {
     let (_redis, directory) = (
         Redis::start(),
         tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
@@ -161,8 +161,13 @@ fn hogs_and_then_dd_are_two_spells(_: Option<u32>) {
     tracer.skip_dumps(6);
     drop(hogs);
     tracer.skip_dumps(3);
+    // On the busy program's CPU, dd may spend its time waiting out time slices, and leave the disk idle.
+    let [own_cpu, other_cpu] = machine::two_cpus();
+    let apart = busy.map_or(String::new(), |busy| {
+        format!("taskset -pc {own_cpu} $$; taskset -pc {other_cpu} {busy};")
+    });
     let dd = Background::script(&format!(
-        "while dd if=/dev/zero of={}/file bs=4k count=100 oflag=dsync; do :; done",
+        "{apart} while dd if=/dev/zero of={}/file bs=4k count=100 oflag=dsync; do :; done",
         directory.path().display()
     ));
     tracer.skip_dumps(4);
