@@ -253,27 +253,24 @@ fn parts(
         .iter()
         .map(|share| share.1)
         .fold(0, u64::saturating_add);
-    let culprits = gather(shares.iter().filter_map(|&(cause, ns)| {
-        Some(Share::new(ProcessRef::of_cause(cause)?, ns, own, habits))
-    }));
-    let culprits = culprits.into_iter().map(
-        |Share {
-             mut party,
-             role,
-             ns,
-         }| {
-            // Blame keeps only the largest of very many, so counting them would mislead.
-            if party.tie() == Some(Tie::ShortLived) && party.pid().is_none() {
-                party.count = None;
-            }
-            let name = match own.pid() {
-                Some(_) if role.is_own => "its own threads".into(),
-                None if role.is_own => "its own processes".into(),
-                _ => named(&party),
-            };
-            (format!("{preposition} {name}"), ns)
-        },
-    );
+    let culprits = shares
+        .iter()
+        .filter_map(|&(cause, ns)| Some(Share::new(ProcessRef::of_cause(cause)?, ns, own, habits)));
+    let (its_own, others): (Vec<_>, _) = culprits.partition(|share| share.role.is_own);
+    let own_ns = (its_own.iter().map(|share| share.ns)).fold(0, u64::saturating_add);
+    let own_name = match own.pid() {
+        Some(_) => "its own threads",
+        None => "its own processes",
+    };
+    let others = gather(others).into_iter().map(|mut share| {
+        // Blame keeps only the largest of very many, so counting them would mislead.
+        if share.party.tie() == Some(Tie::ShortLived) && share.party.pid().is_none() {
+            share.party.count = None;
+        }
+        (named(&share.party), share.ns)
+    });
+    let culprits = ([(own_name.into(), own_ns)].into_iter().chain(others))
+        .map(|(name, ns)| (format!("{preposition} {name}"), ns));
     let reasons = shares.iter().filter_map(|&(cause, ns)| match cause {
         Cause::Reason(cause) => Some((reason(*cause)?, ns)),
         Cause::Culprit { .. } => None,

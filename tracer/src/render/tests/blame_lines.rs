@@ -52,7 +52,7 @@ fn workers_wait_for_one_another_and_namesakes_stay_apart() {
     assert_eq!(
         lines(&Scene::of(1, &rows)),
         [
-            "java ×2 (11, 12) waited 600 ms for a CPU: 300 ms for java (20), 300 ms for its own processes.",
+            "java ×2 (11, 12) waited 600 ms for a CPU: 300 ms for its own processes, 300 ms for java (20).",
             "java (20) waited 150 ms for a CPU: 100 ms for its own threads, 50.0 ms for an idle CPU to wake.",
         ]
     );
@@ -112,5 +112,20 @@ fn hogs_are_not_the_own_processes_of_their_namesake_siblings() {
         [
             "python ×3 (11, 12, 13) waited 900 ms for a CPU: 450 ms for its own processes, 450 ms for python ×3 (21, 22, 23)."
         ]
+    );
+}
+
+#[test]
+fn siblings_that_wait_for_one_another_unevenly_have_one_share_for_that() {
+    let hogs = [21, 22, 23].map(|pid| row(pid, "hog").parent(5).runs(500));
+    let [a, b, c] = hogs.clone();
+    let rows = [
+        a.behind(&hogs[1], 300),
+        b.behind(&hogs[0], 200),
+        c.behind(&hogs[1], 200),
+    ];
+    assert_eq!(
+        lines(&Scene::of(1, &rows)),
+        ["hog ×3 (21, 22, 23) waited 700 ms for a CPU: 700 ms for its own processes."]
     );
 }
