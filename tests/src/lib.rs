@@ -13,10 +13,12 @@ pub mod profile;
 pub mod prometheus;
 pub mod recording;
 pub mod redis;
+pub mod scene;
 pub mod terminal;
 mod timing;
 pub mod tools;
 pub mod tracer;
+pub mod why;
 pub mod workload;
 
 pub use dump::{Row, assert_near, rows_of, total};

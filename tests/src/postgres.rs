@@ -1,4 +1,4 @@
-//! A PostgreSQL server of the test's own, from Debian's package, on a Unix socket in a scratch folder.
+//! A PostgreSQL server of the test's own, from Debian's package, in a scratch folder that has its Unix socket.
 
 use std::fs;
 use std::os::unix::fs::chown;
@@ -23,10 +23,27 @@ pub struct Postgres {
 impl Postgres {
     /// Returns once it holds pgbench's tables.
     pub fn start() -> Self {
+        Self::with("-c listen_addresses=", 5432)
+    }
+
+    /// It listens on loopback too.
+    pub fn on_port(port: u16) -> Self {
+        Self::with(
+            "-c listen_addresses=127.0.0.1 -c synchronous_commit=off",
+            port,
+        )
+    }
+
+    fn with(settings: &str, port: u16) -> Self {
         let directory = tempfile::tempdir().unwrap();
         chown(&directory, Some(NOBODY), Some(NOBODY)).unwrap();
+        let program = |directory, line: &str| {
+            let mut command = program(directory, line);
+            command.env("PGPORT", port.to_string());
+            command
+        };
         succeed(program(&directory, "initdb --no-sync --auth=trust"));
-        let mut server = program(&directory, "postgres -c listen_addresses= -k");
+        let mut server = program(&directory, &format!("postgres {settings} -k"));
         let server = server
             .arg(directory.path())
             .stderr(Stdio::null())

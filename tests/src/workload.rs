@@ -24,7 +24,11 @@ impl Workload {
     /// Returns once the workload is set up, and is waiting for [`Self::go`].
     pub fn ready(args: &str) -> Self {
         let mut command = Command::new(path());
-        command.arg("--steered").args(args.split_whitespace());
+        Self::of(command.arg("--steered").args(args.split_whitespace()))
+    }
+
+    /// Starts any program that is steered as the workloads are.
+    pub fn of(command: &mut Command) -> Self {
         let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

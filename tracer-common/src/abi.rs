@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::blame::SYSCALLS;
+use crate::call::SYSCALLS;
 use crate::{CpuLedger, Ledger, Usage, Window};
 
 /// Stands for a field that the running kernel doesn't have.
@@ -34,8 +34,10 @@ pub struct Config {
     /// What a profile captures, as bits of `stacks::capture`, and the longest span that it leaves out.
     pub stacks: u32,
     pub shortest_span_us: u32,
-    /// The `SleepKind` of each system call.
-    pub sleep_kinds: [u8; SYSCALLS],
+    /// How many records each CPU's ring in the event log has: a power of two, or 0 for no log.
+    pub log_records: u32,
+    /// The `Call` of each system call.
+    pub calls: [u8; SYSCALLS],
 }
 
 /// One bit of a kernel structure.
@@ -76,6 +78,8 @@ pub struct Layout {
     pub task_is_compat: Bit,
     pub pt_regs_system_call: u32,
     pub pt_regs_first_argument: u32,
+    pub pt_regs_second_argument: u32,
+    pub pt_regs_third_argument: u32,
     pub pt_regs_ip: u32,
     pub pt_regs_sp: u32,
     /// The user's TLS register: `fsbase` or `tp_value`.
@@ -117,6 +121,60 @@ pub struct Layout {
     pub switch_has_prev_state: u32,
     /// `CPUHP_TEARDOWN_CPU`: the hotplug step that stops a CPU.
     pub cpuhp_teardown: u32,
+
+    pub files: FileLayout,
+    pub sockets: SocketLayout,
+}
+
+/// The way from a descriptor to a path.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct FileLayout {
+    pub task_files: u32,
+    pub files_table: u32,
+    pub table_size: u32,
+    pub table_files: u32,
+    pub file_inode: u32,
+    pub file_dentry: u32,
+    pub file_vfsmount: u32,
+    pub file_private_data: u32,
+    pub inode_mode: u32,
+    pub inode_number: u32,
+    pub dentry_parent: u32,
+    pub dentry_name: u32,
+    pub dentry_name_hash: u32,
+    pub mount_vfsmount: u32,
+    pub mount_parent: u32,
+    pub mount_point: u32,
+    pub vfsmount_root: u32,
+}
+
+/// An address is IPv4's, and then IPv6's.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct SocketLayout {
+    pub socket_sock: u32,
+    pub sock_family: u32,
+    pub sock_protocol: u32,
+    pub sock_state: u32,
+    pub sock_backlog: u32,
+    pub sock_port: u32,
+    pub sock_peer_port: u32,
+    pub sock_address: u32,
+    pub sock_peer_address: u32,
+    pub sock_address6: u32,
+    pub sock_peer_address6: u32,
+    pub tcp_sent_us: u32,
+    pub tcp_sent_jiffies: u32,
+    pub tcp_received_jiffies: u32,
+    pub tcp_segments_out: u32,
+    pub tcp_segments_in: u32,
+    pub unix_peer: u32,
+    pub unix_address: u32,
+    pub unix_address_length: u32,
+    pub unix_address_name: u32,
+    /// Whether the kernel has the tracepoint `sk_data_ready`.
+    pub has_data_ready: u32,
 }
 
 /// The one mapped element through which the reader steers the hooks, and they report trouble.
@@ -190,7 +248,9 @@ pub struct Identity {
     /// One of [`mark`]'s values.
     pub mark: u32,
     /// Not 0 if the process has not called exec since it was forked.
-    pub is_forked: u64,
+    pub is_forked: u32,
+    /// One more than the slot of the thread that was seen to make this one, or 0. Only with the event log.
+    pub creator: u32,
     pub comm: [u8; 16],
     pub cgroup: u64,
     /// When the thread and its process started, on the boot clock.
@@ -210,6 +270,8 @@ pub mod mark {
     pub const LAUNCHER: u32 = 2;
     /// Not in the tree, but `offcpu` samples it, and the threads that it starts.
     pub const WATCHED: u32 = 3;
+    /// Not selected, but a marked thread has waited for it, so `why` samples it and all that it starts.
+    pub const INVOLVED: u32 = 4;
 }
 
 /// One CPU's element. Its size keeps neighbours off each other's cache lines.
@@ -217,10 +279,30 @@ pub mod mark {
 #[repr(C)]
 pub struct CpuSlot {
     pub ledger: CpuLedger,
+    /// How many records this CPU has written to the event log.
+    pub logged: u64,
+    pub context: WakeContext,
     pub saved_at_ns: u64,
     /// The ledger as of `saved_at_ns`. See [`crate::snapshot`].
     pub saved: CpuLedger,
-    _padding: [u64; 15],
+    _padding: [u64; 11],
+}
+
+/// What a CPU is in the middle of, which tells who is behind a wakeup that it makes.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct WakeContext {
+    /// The `struct sock` that something is being delivered to, or 0.
+    pub socket: u64,
+    /// Tells the system call that the current thread was in then from its later ones.
+    pub socket_call: u64,
+    /// Whether that delivery is of data.
+    pub has_data: u16,
+    /// Whether a timer's function is running.
+    pub in_timer: u16,
+    /// Whether an interrupt's handler is, and a softirq's. Only where `preempt_count` can't be found.
+    pub in_irq: u16,
+    pub in_softirq: u16,
 }
 
 const _: () = assert!(size_of::<CpuSlot>() == 256);

@@ -2,12 +2,12 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::call::SleepKind;
+
 /// How many culprits a thread keeps in one interval. A new one pushes out the least.
 pub const CULPRITS: usize = 10;
 /// How many changes of owner a CPU remembers. What a wait had before them goes unexplained.
 pub const SLICES: usize = 256;
-/// System call numbers below this have a kind.
-pub const SYSCALLS: usize = 512;
 
 /// A process, or a cause that isn't one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -31,26 +31,6 @@ impl Owner {
             _ => Self(pid | (start_us as u32) << Self::PID_BITS),
         }
     }
-}
-
-/// What a sleep waits on, going by the system call that it is in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum SleepKind {
-    Other,
-    Futex,
-    Poll,
-    Timer,
-    ReadWrite,
-    Sync,
-    Child,
-    PageFault,
-}
-
-impl SleepKind {
-    pub const COUNT: usize = 8;
-    /// In a table of system calls, marks the one that resumes an interrupted sleep of any kind.
-    pub const AS_BEFORE: u8 = u8::MAX;
 }
 
 /// The owners that have the most time.
@@ -151,14 +131,9 @@ struct Slice {
 pub struct CpuLog {
     /// Stored after the slice that it points to.
     pub newest: u64,
-    /// Whether a timer's function is running.
-    pub in_timer: u64,
-    /// Whether an interrupt's handler is, and a softirq's. Only where `preempt_count` can't be found.
-    pub in_irq: u64,
-    pub in_softirq: u64,
     /// The working space of this CPU's hooks while they divide a wait.
     pub throttled_wait: ThrottledWait,
-    _padding: [u64; 2],
+    _padding: [u64; 5],
     slices: [Slice; SLICES],
 }
 

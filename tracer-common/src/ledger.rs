@@ -52,7 +52,7 @@ pub struct Ledger {
     /// The instant up to which time is in `totals`.
     pub booked_ns: u64,
     pub state: State,
-    /// With blame on, the `SleepKind` of the present sleep, or of the last.
+    /// With blame on, the `Call` of the present sleep, or of the last.
     pub sleep_kind: u16,
     /// The CPU that the thread last ran on. With blame on, a waiting thread has the one it waits for.
     pub cpu: u32,

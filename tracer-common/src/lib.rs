@@ -6,7 +6,9 @@
 
 pub mod abi;
 pub mod blame;
+pub mod call;
 mod cpu;
+pub mod event_log;
 mod ledger;
 pub mod python;
 pub mod snapshot;

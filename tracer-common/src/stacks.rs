@@ -116,6 +116,10 @@ pub mod kind {
     pub const RUNNING: u64 = 5;
     /// A [`python::Stack`](crate::python::Stack).
     pub const PYTHON: u64 = 6;
+    /// An [`event_log::Found`](crate::event_log::Found).
+    pub const STATE: u64 = 7;
+    /// An [`event_log::ObjectName`](crate::event_log::ObjectName).
+    pub const OBJECT_NAME: u64 = 8;
 }
 
 /// A stack. With `USER_MEMORY`, a copy from the start of `sp`'s page follows, unless it is `FOUND`.

@@ -10,7 +10,7 @@ const TASK_RTLOCK_WAIT: u32 = 0x1000;
 const TASK_FROZEN: u32 = 0x8000;
 
 /// What a thread is doing. Not an enum, because it is read from memory shared with the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct State(u16);
 
@@ -59,6 +59,11 @@ impl State {
     #[inline(always)]
     pub fn is_asleep(self) -> bool {
         self.0 <= Self::STOPPED.0
+    }
+
+    /// The inverse of [`Self::index`].
+    pub const fn at(index: u8) -> Self {
+        Self(index as u16 & 7)
     }
 
     /// This state's place in [`Totals::ns`](crate::Totals::ns).

@@ -6,6 +6,7 @@ use aya_ebpf::maps::{Array, HashMap, PerfEventArray, RingBuf, Stack};
 use tracer_common::Ledger;
 use tracer_common::abi::{CgroupName, ColdSlot, Control, CounterReading, CpuSlot, MAX_COUNTERS};
 use tracer_common::blame::{CpuLog, ThreadBlame};
+use tracer_common::event_log::Record;
 use tracer_common::python::Interpreter;
 use tracer_common::stacks::{CallSite, OffCpuSpan};
 
@@ -86,6 +87,10 @@ pub static PYTHONS: HashMap<u64, Interpreter> = HashMap::with_max_entries(1, 0);
 pub static PYTHON_THREADS: Array<u64> = Array::with_max_entries(1, 0);
 #[map]
 pub static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
+
+/// Each CPU's ring, one after another.
+#[map]
+pub static EVENT_LOG: Array<Record> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// An element of an array.
 #[inline(always)]

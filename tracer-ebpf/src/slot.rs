@@ -3,7 +3,8 @@
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use tracer_common::abi::{ColdSlot, Control, Identity, NO_SLOT, mark, status};
-use tracer_common::blame::{Owner, SleepKind};
+use tracer_common::blame::Owner;
+use tracer_common::call::Call;
 use tracer_common::snapshot::Writer;
 use tracer_common::{Ledger, QuotaMark, State, TaskContext, Usage, Window};
 
@@ -65,11 +66,11 @@ impl Thread {
     /// Notes what the thread is asleep on, or is about to be.
     #[inline(always)]
     pub fn note_sleep(self) {
-        let kind = sleep::kind(self.task);
-        if kind != SleepKind::AS_BEFORE
+        let call = sleep::call(self.task);
+        if !call.has(Call::RESUMES)
             && let Some(ledger) = element(&LEDGERS, self.slot)
         {
-            ledger.sleep_kind = kind.into();
+            ledger.sleep_kind = call.0.into();
         }
     }
 
@@ -245,7 +246,7 @@ pub extern "C" fn identify(slot: u32, task: u64) -> u32 {
     identity.tid = visible_id(task, control);
     identity.pid = visible_id(leader, control);
     identity.ppid = visible_id(probe_read(parent, layout!(task_group_leader)), control);
-    identity.is_forked = (probe_read::<u32>(leader, layout!(task_flags)) & PF_FORKNOEXEC).into();
+    identity.is_forked = probe_read::<u32>(leader, layout!(task_flags)) & PF_FORKNOEXEC;
     identity.process_start_ns = probe_read(leader, layout!(task_start_boottime));
     rename(identity, task + u64::from(layout!(task_comm)));
     identity.cgroup = cgroup::identify(task);

@@ -21,6 +21,13 @@ const NEEDS: &[Need] = &[
     Need("protoc", "protobuf-compiler"),
     Need("zstd", "zstd"),
     Need("redis-server", "redis-server"),
+    Need("wrk", "wrk"),
+    Need("gunicorn", "gunicorn"),
+    Need(
+        "/usr/share/doc/python3-psycopg2/copyright",
+        "python3-psycopg2",
+    ),
+    Need("ip", "iproute2"),
     Need("make", "make"),
     Need("jq", "jq"),
     Need("gdb", "gdb"),
@@ -74,7 +81,7 @@ pub fn run(args: &[String]) -> Result<()> {
     tools::install_runtimes()?;
     let path = format!(
         "PATH={}",
-        shell::path_with([tools::prometheus()?])?.display()
+        shell::path_with([tools::prometheus()?, tools::nginx()?])?.display()
     );
     let mut tally = Tally::default();
     for test in build(&mut cargo(BUILD))?

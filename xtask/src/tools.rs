@@ -39,6 +39,13 @@ pub fn prometheus() -> Result<PathBuf> {
         .join("usr/bin"))
 }
 
+/// The directory of `nginx`.
+pub fn nginx() -> Result<PathBuf> {
+    Ok(Archive::open(Arch::native())?
+        .package("nginx")?
+        .join("usr/sbin"))
+}
+
 /// Installs a package from conda-forge, and returns its directory. `None` if micromamba is not here.
 fn from_conda(name: &str, version: &str) -> Result<Option<PathBuf>> {
     let root = shell::target().join(format!("tools/{name}@{version}"));

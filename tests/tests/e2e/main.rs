@@ -23,3 +23,4 @@ mod reports;
 mod selection;
 mod service;
 mod states;
+mod why;

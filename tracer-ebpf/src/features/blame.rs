@@ -1,23 +1,19 @@
 //! `run --blame`. Each function here runs just before the ledger's transition for the same event.
 
-use aya_ebpf::EbpfContext;
-use aya_ebpf::macros::btf_tracepoint;
-use aya_ebpf::programs::BtfTracePointContext;
-use tracer_common::abi::{ABSENT, NO_SLOT};
-use tracer_common::blame::{Owner, SleepKind, ThrottledWait};
+use aya_ebpf::cty::c_void;
+use tracer_common::abi::NO_SLOT;
+use tracer_common::blame::{Owner, ThrottledWait};
+use tracer_common::call::SleepKind;
 use tracer_common::stacks::capture;
 use tracer_common::{Ledger, State};
 
+use super::waker::Waker;
 use super::{sample, stacks};
 use crate::atomic::release;
-use crate::config::layout;
-use crate::kernel::context::{argument, now, this_cpu};
-use crate::kernel::task::{Task, probe_read};
+use crate::kernel::context::this_cpu;
+use crate::kernel::task::Task;
 use crate::maps::{BLAME, CPU_LOGS, LEDGERS, control, element};
 use crate::slot::Thread;
-
-/// In `preempt_count`: a softirq is being served, or a hard interrupt or an NMI is.
-const IN_INTERRUPT: u32 = 0x7fff_0100;
 
 #[inline(always)]
 pub fn wake(task: Task, cut_ns: u64, now: u64) -> Option<()> {
@@ -55,7 +51,6 @@ pub fn hold(slot: u32, queue: u64, is_idle: bool, cpu: u32, now: u64) {
     if let Some(log) = element(&CPU_LOGS, cpu) {
         let owner = element(&BLAME, slot).map_or(nobody, |blame| blame.owner);
         log.hand_to(owner, queue, now, release);
-        log.in_timer = 0;
     }
 }
 
@@ -140,77 +135,30 @@ extern "C" fn credit_wait(slot: u32, cut_ns: u64, owner: u32, ns: u64) -> u32 {
     })
 }
 
-/// A waiting thread is moved to another CPU's queue, under the old queue's lock.
-#[btf_tracepoint(function = "sched_migrate_task")]
-pub fn sched_migrate_task(context: BtfTracePointContext) {
-    if let Some((thread, ledger)) = Thread::existing(argument(&context, 0))
+/// A thread is moved to `cpu`. If it is waiting, that happens under its old queue's lock.
+#[inline(always)]
+pub fn migrate(task: Task, cpu: u32, now: u64) {
+    if let Some((thread, ledger)) = Thread::existing(task)
         && ledger.state == State::RUNQUEUE
         && let Some(control) = control()
     {
-        let now = now();
         settle_wait(thread, ledger, control.window.last_cut(now), now);
-        ledger.requeue(thread, now, argument::<u64>(&context, 1) as u32);
+        ledger.requeue(thread, now, cpu);
     }
 }
 
-/// Only here is the current task the waker. No run-queue lock is held, so this writes one word.
-#[btf_tracepoint(function = "sched_waking")]
-pub fn sched_waking(context: BtfTracePointContext) {
-    if let Some((thread, _)) = Thread::existing(argument(&context, 0))
-        && let Some(blame) = element(&BLAME, thread.slot)
-    {
-        blame.waker = waker();
-        if sample::captures(capture::WAKERS) {
-            stacks::note_waker(context.as_ptr(), thread.slot, blame.waker);
-        }
-    }
-}
-
+/// No run-queue lock is held, so this writes one word.
 #[inline(always)]
-fn waker() -> Owner {
-    let Some(log) = element(&CPU_LOGS, this_cpu()) else {
-        return Owner::UNKNOWN;
+pub fn note_waker(context: *mut c_void, slot: u32, waker: Waker) {
+    let (Some(blame), Some(log)) = (element(&BLAME, slot), element(&CPU_LOGS, this_cpu())) else {
+        return;
     };
-    let current = Task::current();
-    let preempt_count: u32 = if layout!(task_preempt_count) != ABSENT {
-        current.preempt_count()
-    } else if layout!(rq_to_preempt_count) != ABSENT {
-        let rq: u64 = current.cfs_rq().load(layout!(cfs_rq_rq));
-        probe_read(
-            rq.wrapping_add(layout!(rq_to_preempt_count) as i32 as u64),
-            0,
-        )
-    } else if log.in_irq | log.in_softirq != 0 {
-        IN_INTERRUPT
-    } else {
-        0
+    blame.waker = match waker {
+        Waker::Timer => Owner::TIMER,
+        Waker::Current if log.holder() != Owner::IDLE => log.holder(),
+        _ => Owner::INTERRUPT,
     };
-    match log.holder() {
-        _ if log.in_timer != 0 => Owner::TIMER,
-        _ if preempt_count & IN_INTERRUPT != 0 => Owner::INTERRUPT,
-        Owner::IDLE => Owner::INTERRUPT,
-        holder => holder,
+    if sample::captures(capture::WAKERS) {
+        stacks::note_waker(context, slot, blame.waker);
     }
-}
-
-macro_rules! flag_hooks {
-    ($($name:ident: $flag:ident = $value:literal,)*) => {$(
-        #[btf_tracepoint]
-        pub fn $name(_: BtfTracePointContext) {
-            if let Some(log) = element(&CPU_LOGS, this_cpu()) {
-                log.$flag = $value;
-            }
-        }
-    )*};
-}
-
-flag_hooks! {
-    hrtimer_expire_entry: in_timer = 1,
-    hrtimer_expire_exit: in_timer = 0,
-    timer_expire_entry: in_timer = 1,
-    timer_expire_exit: in_timer = 0,
-    irq_handler_entry: in_irq = 1,
-    irq_handler_exit: in_irq = 0,
-    softirq_entry: in_softirq = 1,
-    softirq_exit: in_softirq = 0,
 }

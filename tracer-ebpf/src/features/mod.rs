@@ -2,6 +2,9 @@
 
 pub mod blame;
 pub mod counters;
+pub mod event_log;
+mod objects;
 mod python;
 mod sample;
 pub mod stacks;
+pub mod waker;

@@ -23,6 +23,14 @@ pub fn captures(what: u32) -> bool {
     config!(stacks) & what != 0
 }
 
+/// Adds a word to a hash. The low half of the result depends on all of it.
+#[inline(always)]
+pub fn mix(hash: u64, word: u64) -> u64 {
+    (hash ^ word)
+        .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        .rotate_left(32)
+}
+
 /// Sends a thread's stacks to the reader. Returns the sample's id, or 0 if the ring is full.
 /// A thread with no slot gives its kernel stack alone.
 #[inline(always)]

@@ -11,7 +11,7 @@ use tracer_common::abi::mark;
 use tracer_common::blame::Owner;
 use tracer_common::stacks::{BRIEF_NS, CallSite, OffCpuSpan, Spans, SwitchIn, capture, kind};
 
-use super::sample::{QUIETLY, captures, emit};
+use super::sample::{QUIETLY, captures, emit, mix};
 use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::kernel::context::CensusContext;
@@ -30,9 +30,9 @@ static BLANK: CallSite = CallSite {
 };
 
 #[inline(always)]
-fn is_watched(slot: u32) -> bool {
+pub fn is_watched(slot: u32) -> bool {
     identity(slot).is_some_and(|who| {
-        let is_marked = who.mark == mark::MEMBER || who.mark == mark::WATCHED;
+        let is_marked = who.mark != mark::NONE && who.mark != mark::LAUNCHER;
         who.tid != 0 && (is_marked || captures(capture::EVERY_THREAD))
     })
 }
@@ -44,9 +44,7 @@ fn site(key: u64) -> Option<&'static mut CallSite> {
 }
 
 #[inline(always)]
-fn site_key(thread: Thread, state: State) -> Option<u64> {
-    let mix =
-        |hash: u64, word: u64| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+pub fn site_key(thread: Thread, state: State) -> Option<u64> {
     let who = identity(thread.slot)?;
     let mut key = mix(mix(who.start_ns, who.tid.into()), state.index() as u64);
     // A thread can be preempted anywhere, so all its preemptions are one site, as are all its ticks.
@@ -112,6 +110,11 @@ pub fn wake(task: Task, now: u64) {
 #[inline(always)]
 pub fn arrive(slot: u32, now: u64) -> Option<()> {
     let off_cpu = element(&OFF_CPU_SPANS, slot).filter(|off_cpu| off_cpu.left_ns != 0)?;
+    // The event log has every span.
+    if config!(log_records) != 0 {
+        off_cpu.left_ns = 0;
+        return None;
+    }
     if off_cpu.woke_ns == 0 {
         off_cpu.woke_ns = now;
     }

@@ -9,6 +9,7 @@ use tracer_common::{CpuState, State};
 use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::cpu;
+use crate::features::event_log;
 use crate::kernel::cgroup;
 use crate::kernel::context::{argument, now};
 use crate::kernel::task::{Task, probe_read};
@@ -25,13 +26,18 @@ pub fn sched_wakeup_new(context: BtfTracePointContext) {
 fn birth(task: Task) -> Option<()> {
     let control = enabled()?;
     let leads = probe_read::<u64>(task.address(), layout!(task_group_leader)) == task.address();
-    let mark = match identity(owned_by(Task::current().address())) {
-        Some(creator) if creator.mark == mark::LAUNCHER && leads => mark::MEMBER,
-        Some(creator) if creator.mark == mark::WATCHED && leads => mark::NONE,
-        Some(creator) => creator.mark,
-        None => mark::NONE,
+    let (creator, now) = (owned_by(Task::current().address()), now());
+    let has_log = config!(log_records) != 0;
+    let mark = match identity(creator).map_or(mark::NONE, |creator| creator.mark) {
+        mark::LAUNCHER if leads => mark::MEMBER,
+        mark::WATCHED if leads && has_log => mark::INVOLVED,
+        mark::WATCHED if leads => mark::NONE,
+        mark => mark,
     };
-    let slot = slot::open(task, now(), mark);
+    let slot = slot::open(task, now, mark);
+    if has_log {
+        event_log::birth(Thread { task, slot }, creator, now);
+    }
     if slot != NO_SLOT {
         slot::hint_at(task, slot);
     } else if increment(&mut control.losses.refused_births) == 0 && config!(verbose) != 0 {

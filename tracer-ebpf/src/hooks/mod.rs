@@ -1,5 +1,6 @@
-//! The programs that are always loaded.
+//! The programs that are always loaded, and those that several features share.
 
 mod lifecycle;
 mod requests;
 mod scheduler;
+mod wakeups;

@@ -3,12 +3,12 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use tracer_common::abi::{CpuSlot, NO_SLOT};
+use tracer_common::abi::NO_SLOT;
 use tracer_common::{CpuState, Ledger, State};
 
 use crate::config::{config, layout};
 use crate::cpu;
-use crate::features::{blame, counters, stacks};
+use crate::features::{blame, counters, event_log, stacks, waker};
 use crate::kernel::context::{argument, now, this_cpu};
 use crate::kernel::task::Task;
 use crate::maps::{CPUS, element, enabled};
@@ -22,7 +22,7 @@ pub fn sched_wakeup(context: BtfTracePointContext) {
     if config!(blame) != 0 {
         blame::wake(task, cut_ns, now);
     }
-    if config!(stacks) != 0 {
+    if config!(stacks) != 0 && config!(log_records) == 0 {
         stacks::wake(task, now);
     }
     let found = Thread::hinted(task, task.kernel_tid());
@@ -39,9 +39,13 @@ pub fn sched_switch(context: BtfTracePointContext) {
     let Some(control) = enabled() else { return };
     let (now, cpu) = (now(), this_cpu());
     let cut_ns = control.window.last_cut(now);
-    let Some(CpuSlot { ledger: here, .. }) = element(&CPUS, cpu) else {
+    let Some(cpu_slot) = element(&CPUS, cpu) else {
         return;
     };
+    if config!(blame) | config!(log_records) != 0 {
+        waker::forget(&mut cpu_slot.context);
+    }
+    let here = &mut cpu_slot.ledger;
 
     let prev: Task = argument(&context, 1);
     if here.task != prev.address() || here.booked_ns < cut_ns {
@@ -60,6 +64,9 @@ pub fn sched_switch(context: BtfTracePointContext) {
             }
             .note_sleep();
         }
+        if config!(log_records) != 0 {
+            event_log::leave(prev, here.slot, state, cpu);
+        }
         if config!(stacks) != 0 {
             stacks::leave(context.as_ptr(), prev, here.slot, state, now);
         }
@@ -75,7 +82,11 @@ pub fn sched_switch(context: BtfTracePointContext) {
         blame::hand_over(next, cpu, cut_ns, now);
     }
     let kernel_tid = next.kernel_tid();
+    let was_busy = here.state == CpuState::BUSY;
     if kernel_tid == 0 {
+        if config!(log_records) != 0 {
+            event_log::switch(was_busy, next, NO_SLOT, cpu, now);
+        }
         return here.enter(now, CpuState::IDLE, next.address(), NO_SLOT);
     }
     let slot = if let Some((thread, ledger)) = Thread::hinted(next, kernel_tid)
@@ -85,6 +96,9 @@ pub fn sched_switch(context: BtfTracePointContext) {
     } else {
         switch_in(next, now, cpu)
     };
+    if config!(log_records) != 0 {
+        event_log::switch(was_busy, next, slot, cpu, now);
+    }
     if config!(stacks) != 0 {
         stacks::arrive(slot, now);
     }

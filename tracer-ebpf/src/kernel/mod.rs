@@ -2,6 +2,8 @@
 
 pub mod cgroup;
 pub mod context;
+pub mod file;
 pub mod quota;
 pub mod sleep;
+pub mod socket;
 pub mod task;

@@ -1,19 +1,26 @@
 //! What a thread sleeps on, from the system call that it is in.
 
-use tracer_common::blame::SleepKind;
+use tracer_common::call::{Call, SleepKind};
 
-use super::task::Task;
-use crate::config::CONFIG;
+use super::task::{Task, Typed};
+use crate::config::{CONFIG, layout};
 
-/// A `SleepKind`, or `SleepKind::AS_BEFORE`.
 #[inline(always)]
-pub fn kind(task: Task) -> u8 {
-    match task.system_call() {
-        None => SleepKind::Other as u8,
-        Some(u32::MAX) => SleepKind::PageFault as u8,
+pub fn call(task: Task) -> Call {
+    task.user_registers().map_or(Call::default(), call_in)
+}
+
+/// `registers` are those that a thread had in user space.
+#[inline(always)]
+pub fn call_in(registers: Typed) -> Call {
+    match registers.load(layout!(pt_regs_system_call)) {
+        // A fault or an interrupt brought it into the kernel.
+        u32::MAX => Call::new(SleepKind::PageFault, 0),
         // SAFETY: a reference is valid to read, and the compiler must not assume the table's contents.
-        Some(number) => (CONFIG.sleep_kinds.get(widened(number)))
-            .map_or(0, |kind| unsafe { core::ptr::read_volatile(kind) }),
+        number => Call(
+            (CONFIG.calls.get(widened(number)))
+                .map_or(0, |call| unsafe { core::ptr::read_volatile(call) }),
+        ),
     }
 }
 
@@ -21,7 +28,7 @@ pub fn kind(task: Task) -> u8 {
 #[inline(always)]
 fn widened(number: u32) -> usize {
     let mut wide = number as usize;
-    // SAFETY: the block is empty.
-    unsafe { core::arch::asm!("/* {0} */", inout(reg) wide, options(pure, nomem, nostack)) };
+    // SAFETY: the instruction does nothing. An empty block would get a line number, which the kernel refuses.
+    unsafe { core::arch::asm!("{0} = {0}", inout(reg) wide, options(pure, nomem, nostack)) };
     wide
 }

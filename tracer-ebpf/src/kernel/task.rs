@@ -184,10 +184,15 @@ impl Task {
         })
     }
 
-    /// The system call that the thread is in, or `u32::MAX` if a fault or an interrupt brought it in.
     #[inline(always)]
-    pub fn system_call(self) -> Option<u32> {
-        Some(self.user_registers()?.load(layout!(pt_regs_system_call)))
+    pub fn is_kernel_thread(self) -> bool {
+        self.0.load::<u32>(layout!(task_flags)) & NEVER_IN_USER_SPACE != 0
+    }
+
+    /// The address of its `files_struct`.
+    #[inline(always)]
+    pub fn files(self) -> Typed {
+        self.0.load(layout!(files.task_files))
     }
 
     #[inline(always)]

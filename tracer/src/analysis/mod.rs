@@ -14,6 +14,7 @@ mod select;
 mod summary;
 mod timeline;
 mod tree;
+pub mod why;
 
 pub use accumulator::Accumulator;
 pub use builder::{Report, ReportBuilder};

@@ -23,6 +23,7 @@ mod targets;
 mod top;
 mod tuning;
 mod when;
+mod why;
 
 use std::io;
 use std::path::PathBuf;
@@ -37,6 +38,8 @@ use clap::Parser;
 enum Command {
     /// Account for every process's time: running, waiting for a CPU, asleep, blocked
     Run(Box<run::Args>),
+    /// Say why a process is slow: follow its waits to the code, file or neighbour that took the time
+    Why(why::Args),
     /// Count hardware and software events of a command, process, cgroup or CPU
     Stat(stat::Args),
     /// Profile all of a thread's time by stack: which code ran, and which waited
@@ -101,6 +104,7 @@ fn execute(command: Command) -> Result<ExitCode> {
             runtime.shutdown_background();
             status
         }
+        Command::Why(args) => runtime.block_on(args.run()),
         Command::Profile(args) => runtime.block_on(args.run()),
         Command::Offcpu(args) => runtime.block_on(args.run()),
         Command::Events(args) => runtime.block_on(events::run(args)),

@@ -183,9 +183,8 @@ impl Args {
             self.write(&profile, format, &selection, self.out.open(false)?)?;
             return Ok(ExitCode::SUCCESS);
         }
-        let captured = self.captured(&selection, &states);
         let options = Options {
-            stacks: captured,
+            stacks: self.captured(&selection, &states),
             shortest_span: self.min.unwrap_or_default(),
             blame: self.wakers,
             ..self.tuning.options()
@@ -200,8 +199,7 @@ impl Args {
             descriptors::allow_many();
         }
         let mut sampler = Sampler::start(&options, &selection, schedule)?;
-        let mut recorder =
-            Recorder::start(&mut sampler.source.live, captured, self.min_ns(), period)?;
+        let mut recorder = Recorder::start(&mut sampler.source.live, self.min_ns(), period)?;
         let to = self.out.open(has_command)?;
         let time = if states.contains(&Field::Run) {
             "time"

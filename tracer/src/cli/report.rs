@@ -116,6 +116,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         (Form::Table, _) => {
             let screen = to.screen();
+            let blind_spot =
+                (!args.timeline && total.has_rows()).then(|| verdict.blind_spot(screen));
             let rows = match args.timeline {
                 true => timeline::render(&report.timeline, screen),
                 false => table::render(
@@ -125,7 +127,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
                     screen,
                 ),
             };
-            to.write_all((verdict.render(screen) + &rows).as_bytes())?;
+            to.write_all(
+                (verdict.render(screen) + &rows + &blind_spot.unwrap_or_default()).as_bytes(),
+            )?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -100,18 +100,42 @@ impl Sampler<SelectedRows> {
     /// Attaches the hooks, checks the selection against the machine, and starts the first interval.
     pub fn start(options: &Options, selection: &Selection, schedule: Schedule) -> Result<Self> {
         let stop = Stop::listen()?;
-        let mut live = Live::attach(options, selection)?;
+        let mut rows = SelectedRows::attach(options, selection)?;
+        rows.begin(&schedule)?;
+        Ok(Self::new(rows, stop, schedule))
+    }
+}
+
+impl SelectedRows {
+    pub fn attach(options: &Options, selection: &Selection) -> Result<Self> {
+        let live = Live::attach(options, selection)?;
         targets::check_ids(selection, &live.living().collect())?;
-        targets::check_cgroups(selection, &live.begin()?.processes)?;
-        live.plan(&schedule)?;
-        let rows = SelectedRows {
+        Ok(Self {
             live,
             idle_parents: IdleParents::default(),
             lineage: Lineage::default(),
             selection: selection.clone(),
             have_all_exited: false,
-        };
-        Ok(Self::new(rows, stop, schedule))
+        })
+    }
+
+    /// Starts the first interval. What it returns tells who is there, selected or not.
+    pub fn begin(&mut self, schedule: &Schedule) -> Result<Interval> {
+        let present = self.live.begin()?;
+        targets::check_cgroups(&self.selection, &present.processes)?;
+        self.live.plan(schedule)?;
+        Ok(present)
+    }
+
+    /// Keeps the selected rows of an interval that has just been cut.
+    pub fn select(&mut self, mut interval: Interval) -> Interval {
+        self.lineage.mark(&mut interval);
+        self.idle_parents.add(&interval, &self.selection);
+        analysis::select_ids(&mut interval, &self.selection);
+        let is_named = self.selection.has_ids() && !self.selection.command;
+        self.have_all_exited = is_named && interval.processes.iter().all(|process| process.exited);
+        analysis::narrow(&mut interval, &self.selection);
+        interval
     }
 }
 
@@ -127,14 +151,8 @@ impl Source for SelectedRows {
     }
 
     fn cut(&mut self, schedule: &Schedule) -> Result<Interval> {
-        let mut interval = self.live.cut(schedule)?;
-        self.lineage.mark(&mut interval);
-        self.idle_parents.add(&interval, &self.selection);
-        analysis::select_ids(&mut interval, &self.selection);
-        let is_named = self.selection.has_ids() && !self.selection.command;
-        self.have_all_exited = is_named && interval.processes.iter().all(|process| process.exited);
-        analysis::narrow(&mut interval, &self.selection);
-        Ok(interval)
+        let interval = self.live.cut(schedule)?;
+        Ok(self.select(interval))
     }
 
     fn elapsed(&self) -> Duration {

@@ -60,13 +60,19 @@ pub fn path_of(file: &File) -> PathBuf {
 
 /// The pid that a thread's process has in its own namespace.
 pub fn own_pid(tid: u32) -> Option<u32> {
+    innermost_id(tid, "NStgid:")
+}
+
+/// The tid that a thread has in its own namespace.
+pub fn own_tid(tid: u32) -> Option<u32> {
+    innermost_id(tid, "NSpid:")
+}
+
+fn innermost_id(tid: u32, key: &str) -> Option<u32> {
     let status = fs::read(format!("/proc/{tid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
-    let pids = status
-        .lines()
-        .rev()
-        .find(|line| line.starts_with("NStgid:"))?;
-    pids.split('\t').next_back()?.parse().ok()
+    let ids = status.lines().rev().find(|line| line.starts_with(key))?;
+    ids.split('\t').next_back()?.parse().ok()
 }
 
 /// A line of `/proc/PID/maps` that is executable.

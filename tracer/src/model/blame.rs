@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use tracer_common::blame::SleepKind;
+use tracer_common::call::SleepKind;
 
 use super::{By, Family, Name, Pid, Tie};
 

@@ -3,6 +3,8 @@
 mod blame;
 mod column;
 mod count;
+pub mod event;
+pub mod explanation;
 mod family;
 mod field;
 mod figures;
@@ -29,7 +31,9 @@ pub use histogram::Histogram;
 pub use input::{InputStats, TimeRange};
 pub use interval::{Cpu, Interval, Origin, OwnCost};
 pub use placement::Placement;
-pub use profile::{Legend, Profile, Sleeper, Spans, Stack, UnnamedFile, no_stack, scale};
+pub use profile::{
+    Layer, Legend, Profile, Sleeper, Spans, Stack, StackId, UnnamedFile, no_stack, scale,
+};
 pub use quota::Quota;
 pub use row::{Group, Name, Pid, Process, ProcessKey, Thread, ThreadState, Tid};
 pub use selection::{By, Selection, SortKey};

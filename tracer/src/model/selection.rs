@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use regex_lite::Regex;
 
-use super::{Column, Field, Figures, Pid, Tid};
+use super::{Column, Field, Figures, Pid, Process, Tid};
 
 /// `pids`, `tids` and the tree add to one another. `cgroups` and `comm` narrow what they give.
 #[derive(Clone, Debug, Default)]
@@ -38,6 +38,12 @@ impl Selection {
     /// Whether the ids take in the whole of a process.
     pub fn names_process(&self, pid: Pid, in_tree: bool) -> bool {
         !self.has_ids() || in_tree || self.pids.contains(&pid)
+    }
+
+    /// Whether a thread is selected, given its process.
+    pub fn takes(&self, tid: Tid, process: &Process) -> bool {
+        (self.names_process(process.key.pid, process.in_tree) || self.tids.contains(&tid))
+            && self.admits(&process.comm, process.cgroup.as_deref())
     }
 
     /// Whether a process passes `--comm` and `-G`.

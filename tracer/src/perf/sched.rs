@@ -73,6 +73,7 @@ pub(crate) enum Sched<'a> {
     },
     Migrate {
         task: SchedTask<'a>,
+        target_cpu: Option<u64>,
     },
     Fork {
         child: SchedTask<'a>,
@@ -111,7 +112,7 @@ enum Layout {
     Wake(Wake, Option<Field>),
     Runtime(Field),
     Delay(State, Field),
-    Migrate,
+    Migrate(Option<Field>),
     Fork,
 }
 
@@ -134,7 +135,7 @@ impl Layout {
             STAT_BLOCKED => ("", Self::Delay(State::BLOCKED, field("delay")?)),
             STAT_IOWAIT => ("", Self::Delay(State::IOWAIT, field("delay")?)),
             STAT_WAIT => ("", Self::Delay(State::RUNQUEUE, field("delay")?)),
-            MIGRATE => ("", Self::Migrate),
+            MIGRATE => ("", Self::Migrate(field("dest_cpu"))),
             FORK => ("child_", Self::Fork),
             _ => return None,
         };
@@ -146,17 +147,31 @@ impl Layout {
 pub(crate) struct Decoder {
     layouts: Vec<Option<(TaskFields, Layout)>>,
     current: Vec<Option<Field>>,
+    flags: Vec<Option<Field>>,
 }
 
 impl Decoder {
     pub fn new(catalog: &Catalog) -> Self {
         let formats = || catalog.types().iter().map(|event| event.format.as_deref());
+        let common = |name| {
+            formats()
+                .map(|format| format?.field(name).cloned())
+                .collect()
+        };
         Self {
             layouts: formats().map(|format| Layout::new(format?)).collect(),
-            current: formats()
-                .map(|format| format?.field("common_pid").cloned())
-                .collect(),
+            current: common("common_pid"),
+            flags: common("common_flags"),
         }
+    }
+
+    /// Whether the event came from an interrupt or a softirq, and so not from the thread that was running.
+    pub fn is_in_interrupt(&self, sample: &Sample) -> bool {
+        /// `TRACE_FLAG_HARDIRQ`, `TRACE_FLAG_SOFTIRQ` and `TRACE_FLAG_NMI`.
+        const INTERRUPTS: u64 = 0x58;
+        let field = self.flags.get(sample.event.index).and_then(Option::as_ref);
+        let flags = field.and_then(|field| field.uint(sample.raw));
+        flags.is_none_or(|flags| flags & INTERRUPTS != 0)
     }
 
     /// The thread that was running, numbered as parties are. Any tracepoint has it.
@@ -195,7 +210,10 @@ impl Decoder {
                 state: *state,
                 ns: ns.uint(raw)?,
             },
-            Layout::Migrate => Sched::Migrate { task },
+            Layout::Migrate(cpu) => Sched::Migrate {
+                task,
+                target_cpu: cpu.as_ref().and_then(|cpu| cpu.uint(raw)),
+            },
             Layout::Fork => Sched::Fork { child: task },
         })
     }

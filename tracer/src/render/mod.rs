@@ -14,6 +14,7 @@ pub mod table;
 #[cfg(test)]
 mod tests;
 pub mod timeline;
+pub mod why;
 
 /// How many rows a table has without `--top`.
 pub const DEFAULT_TOP: usize = 20;

@@ -1,5 +1,6 @@
 //! Where intervals come from. Each source yields the model.
 
+pub mod event_log;
 pub mod live;
 pub mod profile;
 pub mod recorded;

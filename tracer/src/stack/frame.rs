@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::model::Name;
+use crate::model::{Layer, Name};
 use crate::perf::maps::MappedFile;
 
 /// A mapped file, and an offset in it.
@@ -47,10 +47,29 @@ pub enum Frame {
 pub struct PythonFunction {
     pub name: String,
     pub file: String,
+    pub layer: Layer,
 }
 
 impl Frame {
     pub fn is_in_kernel(&self) -> bool {
         matches!(self, Self::Kernel { .. })
+    }
+
+    pub fn layer(&self) -> Layer {
+        const SYSTEM_FILES: [&str; 6] =
+            ["libc.", "libc-", "ld-", "libpthread", "libstdc++", "[vdso"];
+        match self {
+            Self::Kernel { .. } => Layer::Kernel,
+            Self::Python { function, .. } => function.layer,
+            Self::File { place, .. } => {
+                let name = place.0.last_path().file_name().unwrap_or_default();
+                let is_named = |start: &&str| name.as_encoded_bytes().starts_with(start.as_bytes());
+                match SYSTEM_FILES.iter().any(is_named) {
+                    true => Layer::System,
+                    false => Layer::Program,
+                }
+            }
+            Self::Named(_) | Self::Jit { .. } => Layer::Program,
+        }
     }
 }

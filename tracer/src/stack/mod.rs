@@ -29,6 +29,8 @@ pub use locate::Locator;
 pub use modules::Origin;
 pub use names::{Names, Trim};
 pub use registers::{Arch, Registers};
-pub use stacks::{StackId, Stacks};
+pub use stacks::Stacks;
 pub use symbols::symbolizer;
 pub use walker::{StackCopy, Walk, Walker};
+
+pub use crate::model::StackId;

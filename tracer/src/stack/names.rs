@@ -11,7 +11,7 @@ use super::runtime::Runtime;
 use super::stacks::FrameId;
 use super::symbols::Symbols;
 use super::{Frame, Origin, StackId, Stacks, Walker, kernel};
-use crate::model::{Legend, Name, Profile, UnnamedFile};
+use crate::model::{Layer, Legend, Name, Profile, UnnamedFile};
 use crate::perf::maps::MappedFile;
 
 /// Each of tracer's own frames starts with one of these.
@@ -32,6 +32,11 @@ const INTERRUPT_ENTRIES: [&str; 6] = [
     "__do_softirq",
 ];
 
+/// How the names start in the libraries that Rust, C++ and Go link into a program itself.
+const STANDARD_LIBRARIES: [&str; 7] = [
+    "std::", "core::", "<std::", "<core::", "<alloc::", "runtime.", "syscall.",
+];
+
 /// Which of a stack's kernel frames are not its thread's.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Trim {
@@ -50,7 +55,8 @@ pub struct Names<'a> {
     legend: Legend,
     /// The names that are known as functions in their own right.
     outlined: HashSet<Name>,
-    remedies: BTreeMap<String, String>,
+    /// What would give more frames their names.
+    pub remedies: BTreeMap<String, String>,
 }
 
 /// A frame, its address or offset, and that of the instruction that it stands for.
@@ -292,12 +298,26 @@ impl<'a> Names<'a> {
         names
     }
 
+    /// What is known of the frames, besides their names.
+    pub fn legend(&self) -> Legend {
+        let mut legend = self.legend.clone();
+        legend.inlined.retain(|name| !self.outlined.contains(name));
+        for (&id, names) in &self.by_frame {
+            let layer = self.stacks.frame(id).layer();
+            for name in names {
+                let is_standard = STANDARD_LIBRARIES
+                    .iter()
+                    .any(|start| name.starts_with(start));
+                let layer = if is_standard { Layer::System } else { layer };
+                (legend.layers).extend((layer != Layer::Program).then(|| (name.clone(), layer)));
+            }
+        }
+        legend
+    }
+
     /// Gives a profile what is known of its frames, and what would name the rest.
-    pub fn explain(mut self, profile: &mut Profile) {
-        self.legend
-            .inlined
-            .retain(|name| !self.outlined.contains(name));
-        profile.legend = self.legend;
+    pub fn explain(self, profile: &mut Profile) {
+        profile.legend = self.legend();
         profile.health.unavailable.extend(self.remedies);
     }
 }

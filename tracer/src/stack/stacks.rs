@@ -5,13 +5,10 @@ use std::rc::Rc;
 use foldhash::{HashMap, HashSet};
 
 use super::Frame;
+use crate::model::StackId;
 
 const MAX_NODES: usize = 1 << 20;
 const MAX_FRAMES: usize = 1 << 18;
-
-/// The default is the empty stack.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct StackId(u32);
 
 pub(super) type FrameId = u32;
 

@@ -10,6 +10,7 @@ use super::modules::Modules;
 use super::rule::{Rule, Step, Word};
 use super::runtime::Runtime;
 use super::{Frame, Locator, Origin, Owner, Registers};
+use crate::model::Layer;
 use crate::perf::maps::{FileKind, Maps};
 
 const MAX_DEPTH: usize = 2048;
@@ -60,6 +61,22 @@ pub struct Walk {
 }
 
 impl Walk {
+    /// Moves frames to their functions' starts where the instruction tells nothing: in the C library, and below
+    /// Python's lines. A compiler may make several calls of one, and then one wait would have several stacks.
+    pub fn blur(&mut self) {
+        let has_python = (self.calls.iter()).any(|call| matches!(call.frame, Frame::Python { .. }));
+        let is_plumbing = |call: &&mut Call| has_python || call.frame.layer() == Layer::System;
+        for call in self.calls.iter_mut().filter(is_plumbing) {
+            if let (Frame::File { place, is_return }, Some((module, address))) =
+                (&mut call.frame, &call.code)
+                && let Some(start) =
+                    module.function_start(address.wrapping_sub((*is_return).into()))
+            {
+                (place.1, *is_return) = (place.1.wrapping_sub(address.wrapping_sub(start)), false);
+            }
+        }
+    }
+
     pub fn into_frames(self) -> impl Iterator<Item = Frame> {
         let end = self
             .is_truncated

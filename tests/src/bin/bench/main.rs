@@ -10,6 +10,7 @@ mod report;
 mod storage;
 mod switches;
 mod tool;
+mod why;
 
 use clap::{Parser, ValueEnum};
 
@@ -27,6 +28,8 @@ enum Benchmark {
     Pgbench,
     /// Profiling a busy program
     Profile,
+    /// Following waits on a machine that switches fast
+    Why,
     /// Reading a million scheduler events
     Recordings,
     /// Reporting a day of dumps
@@ -63,6 +66,7 @@ fn main() {
             Benchmark::Bytes => loader::bytes_written(),
             Benchmark::Pgbench => postgres::slowdown(),
             Benchmark::Profile => profile::run(),
+            Benchmark::Why => why::run(),
             Benchmark::Recordings => recordings::scheduler(),
             Benchmark::Report => day::run(),
             Benchmark::Disasm => recordings::disasm(),

@@ -1,5 +1,6 @@
 //! Small programs whose behaviour is known, and which time themselves.
 
+mod chains;
 mod counted;
 mod cpu;
 mod processes;
@@ -37,6 +38,8 @@ enum Job {
     /// Do nothing
     Rest,
     #[command(flatten)]
+    Chains(chains::Job),
+    #[command(flatten)]
     Counted(counted::Job),
     #[command(flatten)]
     Cpu(cpu::Job),
@@ -69,6 +72,7 @@ fn main() {
 
     let work = || match &args.job {
         Job::Rest => Value::Null,
+        Job::Chains(job) => job.run(),
         Job::Counted(job) => job.run(),
         Job::Cpu(job) => job.run(),
         Job::Processes(job) => job.run(),

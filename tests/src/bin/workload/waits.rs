@@ -28,6 +28,8 @@ pub enum Job {
     Fsync { ms: u64, file: PathBuf },
     /// Pass a byte round a ring of threads. Each hand-off is one wakeup and one switch
     Ring { threads: usize, laps: usize },
+    /// Keep a ring going for good, at so many switches a second
+    PacedRing { threads: usize, rate: u32 },
     /// Sleep once at each of this many stack depths
     Ladder { steps: usize },
     /// Keep a ring, a spinner and a short sleeper going at once. Their threads live on
@@ -71,6 +73,14 @@ impl Job {
                 let start = Instant::now();
                 (0..laps).for_each(|_| lap(ring));
                 return json!({"ns": start.elapsed().as_nanos() as u64});
+            }
+            Self::PacedRing { threads, rate } => {
+                set_policy(libc::SCHED_BATCH, 0);
+                let (ring, each_lap) = (ring(threads), Duration::from_secs(threads as u64) / rate);
+                for laps in (0..).step_by(100) {
+                    (0..100).for_each(|_| lap(ring));
+                    thread::sleep((each_lap * laps).saturating_sub(start.elapsed()));
+                }
             }
             Self::Ladder { steps } => {
                 set_policy(libc::SCHED_BATCH, 0);

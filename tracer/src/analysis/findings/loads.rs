@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
-use tracer_common::blame::SleepKind;
+use tracer_common::call::SleepKind;
 
 use super::runaways::Runaways;
 use super::stretch::{Id, Load, Times};

@@ -105,7 +105,7 @@ impl Filter {
             | Sched::Wake { task, .. }
             | Sched::Runtime { task, .. }
             | Sched::Delay { task, .. }
-            | Sched::Migrate { task }
+            | Sched::Migrate { task, .. }
             | Sched::Fork { child: task } => task.tid,
         });
         let busy = [current, named.and_then(|tid| tasks.local_tid(tid))]

@@ -86,6 +86,15 @@ impl<'a> Verdict<'a> {
         }
     }
 
+    /// What an all-clear can't rule out, and what can.
+    pub fn blind_spot(&self, screen: Screen) -> String {
+        const WORDS: &str = "A wait for a lock or a reply looks idle here. If a process is slow all the same: sudo tracer why -p PID";
+        match self.incidents.is_empty() {
+            true => format!("\n{}", screen.wrap(WORDS, Style::Dim)),
+            false => String::new(),
+        }
+    }
+
     pub fn render(&self, screen: Screen) -> String {
         let indented = Screen {
             width: screen.width.saturating_sub(3),

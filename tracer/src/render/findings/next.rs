@@ -81,7 +81,7 @@ pub fn on_recording(finding: &Finding, invocation: &Invocation, selection: &Sele
     )
 }
 
-/// It gets what the recording lacks: the culprit, or the stack.
+/// It gets what the recording lacks: the culprit, the stack or the chain of waits.
 pub fn on_machine(finding: &Finding) -> Option<String> {
     let target = flag(&finding.subject);
     let command = match (&finding.evidence, finding.subject.pid()) {
@@ -93,7 +93,7 @@ pub fn on_machine(finding: &Finding) -> Option<String> {
             format!("sudo tail -n 50 /proc/{pid}/task/{tid}/stack")
         }
         (Evidence::IoStall(_) | Evidence::Blocking(_) | Evidence::Stuck(_), _) => {
-            format!("sudo tracer offcpu {target} -d 10")
+            format!("sudo tracer why {target}")
         }
         (Evidence::Burst(_), _) => format!("sudo tracer profile {target} -d 10"),
         _ => return None,

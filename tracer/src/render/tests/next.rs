@@ -43,14 +43,14 @@ fn a_live_command_is_offered_only_for_what_had_not_ended() {
             .map(|scene| scene.findings().remove(0).next_live.unwrap()),
         [
             "sudo tracer run --blame -p 10 -d 10",
-            "sudo tracer offcpu -p 10 -d 10",
+            "sudo tracer why -p 10",
             "sudo tail -n 50 /proc/10/task/*/stack"
         ]
     );
     assert!(
         scenes[1]
             .text()
-            .ends_with("\n   If it is still going on: sudo tracer offcpu -p 10 -d 10")
+            .ends_with("\n   If it is still going on: sudo tracer why -p 10")
     );
     assert!(
         scenes[1].findings()[0]

@@ -5,9 +5,8 @@ use std::mem::offset_of;
 
 use anyhow::Result;
 use bytemuck::Zeroable;
-use tracer_common::blame::{
-    CpuLog, Epoch, Owner, SYSCALLS, SleepKind, ThreadBlame, ThrottledWait, TopOwners,
-};
+use tracer_common::blame::{CpuLog, Epoch, Owner, ThreadBlame, ThrottledWait, TopOwners};
+use tracer_common::call::SleepKind;
 use tracer_common::{Ledger, State, Totals, Window};
 
 use super::program::Program;
@@ -184,85 +183,4 @@ pub fn name_culprits(interval: &mut Interval) {
         let unnamed = std::mem::take(&mut **blame);
         blame.add(&unnamed, name);
     }
-}
-
-/// The [`SleepKind`] of each system call of this architecture.
-pub fn sleep_kinds() -> [u8; SYSCALLS] {
-    use libc::*;
-    let kinds: &[(SleepKind, &[c_long])] = &[
-        // The last is futex_wait, which has one number everywhere and no name in libc yet.
-        (SleepKind::Futex, &[SYS_futex, SYS_futex_waitv, 455]),
-        (
-            SleepKind::Poll,
-            &[
-                SYS_ppoll,
-                SYS_pselect6,
-                SYS_epoll_pwait,
-                SYS_epoll_pwait2,
-                SYS_io_uring_enter,
-            ],
-        ),
-        (
-            SleepKind::Poll,
-            &[SYS_io_getevents, SYS_accept, SYS_accept4],
-        ),
-        (SleepKind::Timer, &[SYS_nanosleep, SYS_clock_nanosleep]),
-        (
-            SleepKind::ReadWrite,
-            &[SYS_read, SYS_readv, SYS_pread64, SYS_preadv, SYS_preadv2],
-        ),
-        (
-            SleepKind::ReadWrite,
-            &[
-                SYS_write,
-                SYS_writev,
-                SYS_pwrite64,
-                SYS_pwritev,
-                SYS_pwritev2,
-            ],
-        ),
-        (
-            SleepKind::ReadWrite,
-            &[
-                SYS_recvfrom,
-                SYS_recvmsg,
-                SYS_recvmmsg,
-                SYS_sendto,
-                SYS_sendmsg,
-            ],
-        ),
-        (
-            SleepKind::ReadWrite,
-            &[SYS_sendmmsg, SYS_splice, SYS_copy_file_range],
-        ),
-        (
-            SleepKind::Sync,
-            &[SYS_fsync, SYS_fdatasync, SYS_sync, SYS_syncfs, SYS_msync],
-        ),
-        (
-            SleepKind::Child,
-            &[SYS_wait4, SYS_waitid, SYS_clone, SYS_clone3],
-        ),
-        #[cfg(target_arch = "x86_64")]
-        (SleepKind::Poll, &[SYS_poll, SYS_select, SYS_epoll_wait]),
-        #[cfg(target_arch = "x86_64")]
-        (SleepKind::ReadWrite, &[SYS_sendfile]),
-        #[cfg(target_arch = "x86_64")]
-        (SleepKind::Sync, &[SYS_sync_file_range]),
-        #[cfg(target_arch = "x86_64")]
-        (SleepKind::Child, &[SYS_vfork]),
-        // sendfile and sync_file_range, which libc doesn't name here.
-        #[cfg(target_arch = "aarch64")]
-        (SleepKind::ReadWrite, &[71]),
-        #[cfg(target_arch = "aarch64")]
-        (SleepKind::Sync, &[84]),
-    ];
-    let mut table = [SleepKind::Other as u8; SYSCALLS];
-    for &(kind, numbers) in kinds {
-        for &number in numbers {
-            table[number as usize] = kind as u8;
-        }
-    }
-    table[SYS_restart_syscall as usize] = SleepKind::AS_BEFORE;
-    table
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use anyhow::{Context, Result};
-use tracer_common::abi::{ABSENT, Bit, Layout};
+use tracer_common::abi::{ABSENT, Bit, FileLayout, Layout, SocketLayout};
 
 use super::btf::Btf;
 use crate::model::Field;
@@ -24,6 +24,7 @@ pub struct Kernel {
     /// The reason for each figure that this kernel can't give, by the figure's name.
     pub unavailable: BTreeMap<String, String>,
     pub has_hotplug: bool,
+    pub has_tcp_probe: bool,
     /// Whether it has `bpf_task_pt_regs`, the newest helper that the usual object calls.
     pub has_typed_helpers: bool,
 }
@@ -50,6 +51,7 @@ impl Kernel {
                 .enum_value("bpf_func_id", "BPF_FUNC_task_pt_regs")
                 .is_some(),
             has_hotplug: btf.argument_count("cpuhp_exit").is_some(),
+            has_tcp_probe: btf.argument_count("tcp_probe").is_some(),
         })
     }
 }
@@ -88,6 +90,10 @@ fn layout(btf: &Btf, cpu_is_on_v1: bool) -> Result<Layout> {
 
     let register = |[x86, arm64]: [&str; 2]| {
         required(&format!("pt_regs.{}", if IS_X86 { x86 } else { arm64 }))
+    };
+    let argument = |x86: &str, index: u32| match IS_X86 {
+        true => required(&format!("pt_regs.{x86}")),
+        false => required("pt_regs.regs").map(|first| first + 8 * index),
     };
     let flag = |(path, bit): (&str, u32)| Bit {
         offset: find(path).map_or(ABSENT, |offset| offset + bit / 8),
@@ -170,6 +176,8 @@ fn layout(btf: &Btf, cpu_is_on_v1: bool) -> Result<Layout> {
         task_is_compat: flag(COMPAT_FLAG),
         pt_regs_system_call: register(["orig_ax", "syscallno"])?,
         pt_regs_first_argument: register(["di", "orig_x0"])?,
+        pt_regs_second_argument: argument("si", 1)?,
+        pt_regs_third_argument: argument("dx", 2)?,
         pt_regs_ip: register(["ip", "pc"])?,
         pt_regs_sp: register(["sp", "sp"])?,
         task_thread_pointer: task(if IS_X86 {
@@ -208,5 +216,58 @@ fn layout(btf: &Btf, cpu_is_on_v1: bool) -> Result<Layout> {
         switch_has_prev_state: (switch_arguments.with_context(|| missing("sched_switch"))? > 3)
             .into(),
         cpuhp_teardown: (btf.enum_value("cpuhp_state", "CPUHP_TEARDOWN_CPU")).unwrap_or(ABSENT),
+
+        files: files(required)?,
+        sockets: sockets(optional, btf.argument_count("sk_data_ready").is_some()),
     })
+}
+
+fn files(at: impl Fn(&str) -> Result<u32>) -> Result<FileLayout> {
+    Ok(FileLayout {
+        task_files: at("task_struct.files")?,
+        files_table: at("files_struct.fdt")?,
+        table_size: at("fdtable.max_fds")?,
+        table_files: at("fdtable.fd")?,
+        file_inode: at("file.f_inode")?,
+        file_dentry: at("file.f_path.dentry")?,
+        file_vfsmount: at("file.f_path.mnt")?,
+        file_private_data: at("file.private_data")?,
+        inode_mode: at("inode.i_mode")?,
+        inode_number: at("inode.i_ino")?,
+        dentry_parent: at("dentry.d_parent")?,
+        dentry_name: at("dentry.d_name.name")?,
+        dentry_name_hash: at("dentry.d_name.hash_len")?,
+        mount_vfsmount: at("mount.mnt")?,
+        mount_parent: at("mount.mnt_parent")?,
+        mount_point: at("mount.mnt_mountpoint")?,
+        vfsmount_root: at("vfsmount.mnt_root")?,
+    })
+}
+
+/// A kernel may have no network, no IPv6, or Unix sockets only as a module.
+fn sockets(at: impl Fn(&str) -> u32, has_data_ready: bool) -> SocketLayout {
+    let common = |member: &str| at(&format!("sock.__sk_common.skc_{member}"));
+    SocketLayout {
+        socket_sock: at("socket.sk"),
+        sock_family: common("family"),
+        sock_protocol: at("sock.sk_protocol"),
+        sock_state: common("state"),
+        sock_backlog: at("sock.sk_max_ack_backlog"),
+        sock_port: common("num"),
+        sock_peer_port: common("dport"),
+        sock_address: common("rcv_saddr"),
+        sock_peer_address: common("daddr"),
+        sock_address6: common("v6_rcv_saddr"),
+        sock_peer_address6: common("v6_daddr"),
+        tcp_sent_us: at("tcp_sock.first_tx_mstamp"),
+        tcp_sent_jiffies: at("tcp_sock.lsndtime"),
+        tcp_received_jiffies: at("tcp_sock.inet_conn.icsk_ack.lrcvtime"),
+        tcp_segments_out: at("tcp_sock.data_segs_out"),
+        tcp_segments_in: at("tcp_sock.data_segs_in"),
+        unix_peer: at("unix_sock.peer"),
+        unix_address: at("unix_sock.addr"),
+        unix_address_length: at("unix_address.len"),
+        unix_address_name: at("unix_address.name"),
+        has_data_ready: has_data_ready.into(),
+    }
 }

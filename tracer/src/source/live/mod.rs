@@ -2,6 +2,7 @@
 
 mod blame;
 mod btf;
+mod calls;
 mod cgroups;
 pub mod clock;
 mod counters;
@@ -30,6 +31,7 @@ use tokio::io::unix::AsyncFd;
 use tracer_common::Window;
 use tracer_common::abi::{Config, Control, Losses};
 use tracer_common::snapshot::{self, NOTICE_NS, OPEN_END_NS, Publisher};
+use tracer_common::stacks::capture;
 
 use self::blame::Blamer;
 use self::cgroups::Cgroups;
@@ -54,6 +56,8 @@ use crate::sys::shared::{SharedArray, place};
 use crate::sys::{heap, readiness};
 
 pub const DEFAULT_MAX_THREADS: u32 = 40_000;
+/// The size of the event log, which is shared out among the CPUs.
+const LOG_RECORDS: u32 = 1 << 21;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -65,6 +69,8 @@ pub struct Options {
     /// At most `MAX_COUNTERS`.
     pub counters: Option<EventList>,
     pub blame: bool,
+    /// Whether the hooks log each switch and wakeup. If the kernel can't take `stacks`, that goes on without them.
+    pub event_log: bool,
     /// Bits of `stacks::capture`.
     pub stacks: u32,
     pub shortest_span: Duration,
@@ -78,6 +84,7 @@ impl Default for Options {
             verbose: false,
             counters: None,
             blame: false,
+            event_log: false,
             stacks: 0,
             shortest_span: Duration::ZERO,
         }
@@ -87,11 +94,13 @@ impl Default for Options {
 /// The attached hooks. It needs a tokio runtime.
 pub struct Live {
     pub(super) program: Program,
+    /// As the kernel took it.
+    pub(super) config: Config,
     control: SharedArray<Control>,
     doorbell: RingBuf<MapData>,
     ringing: AsyncFd<OwnedFd>,
     logger: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
-    clock: Clock,
+    pub(super) clock: Clock,
     window: Window,
     cpus: Cpus,
     spared_cpus: BTreeSet<u32>,
@@ -113,6 +122,8 @@ impl Live {
             requirement()?;
         }
         let kernel = Kernel::inspect()?;
+        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error);
+        let cpus = cpus.context("can't count the CPUs: mount /sys")? as u32;
         let mut config = Config {
             layout: kernel.layout,
             slots: options.max_threads,
@@ -131,12 +142,14 @@ impl Live {
                 .as_micros()
                 .try_into()
                 .unwrap_or(u32::MAX),
-            sleep_kinds: blame::sleep_kinds(),
+            log_records: match options.event_log {
+                true => (LOG_RECORDS / cpus.next_power_of_two()).clamp(1 << 14, 1 << 17),
+                false => 0,
+            },
+            calls: calls::table(),
         };
         requirements::fits_in_memory(&config)?;
-        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error);
-        let cpus = cpus.context("can't count the CPUs: mount /sys")?;
-        let mut program = Program::attach(&kernel, &mut config, cpus as u32)?;
+        let mut program = Program::attach(&kernel, &mut config, cpus)?;
         heap::trim();
 
         let control: SharedArray<Control> = program.share("CONTROL")?;
@@ -167,6 +180,7 @@ impl Live {
             origin: origin()?,
             unavailable: kernel.unavailable,
             program,
+            config,
             control,
             clock,
         };
@@ -176,10 +190,18 @@ impl Live {
         live.losses.take_census(&mut live.program, &live.control)?;
         live.mark_tree(selection)?;
         // Only stacks are taken for some threads and not for others.
-        while options.stacks != 0 && tree::mark_named(&live.threads.slots, selection) {
-            live.flush()?;
+        if options.stacks != 0 {
+            live.watch(selection)?;
         }
         Ok(live)
+    }
+
+    /// Has stacks taken of the threads that a selection names by their ids.
+    pub fn watch(&self, selection: &Selection) -> Result<()> {
+        while tree::mark_named(&self.threads.slots, selection) {
+            self.flush()?;
+        }
+        Ok(())
     }
 
     fn mark_tree(&self, selection: &Selection) -> Result<()> {
@@ -239,6 +261,14 @@ impl Live {
     pub(super) fn find_off_cpu(&mut self, until_ns: u64) -> Result<()> {
         (self.control).set(0, place!(Control, find_until_ns), until_ns);
         self.program.iterate("find_off_cpu")
+    }
+
+    /// Starts sampling running threads, if that was asked for.
+    pub(super) fn start_timers(&mut self, period: Duration) -> Result<()> {
+        match self.config.stacks & capture::ON_CPU {
+            0 => Ok(()),
+            _ => self.program.start_timers(period),
+        }
     }
 
     pub(super) fn losses(&self) -> Losses {

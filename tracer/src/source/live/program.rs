@@ -39,21 +39,21 @@ const HOOKS: [&str; 8] = [
     "cgroup_attach_task",
     "cpuhp_exit",
 ];
-const BLAME_HOOKS: [&str; 6] = [
+/// For blame and the event log: they tell who wakes a thread.
+const WAKEUP_HOOKS: [&str; 9] = [
     "sched_waking",
     "sched_migrate_task",
     "hrtimer_expire_entry",
     "hrtimer_expire_exit",
     "timer_expire_entry",
     "timer_expire_exit",
-];
-/// For blame, where the BTF doesn't say where `preempt_count` is.
-const INTERRUPT_HOOKS: [&str; 4] = [
-    "irq_handler_entry",
-    "irq_handler_exit",
-    "softirq_entry",
     "softirq_exit",
+    "sk_data_ready",
+    "tcp_probe",
 ];
+/// For the same, where the BTF doesn't say where `preempt_count` is.
+const INTERRUPT_HOOKS: [&str; 3] = ["irq_handler_entry", "irq_handler_exit", "softirq_entry"];
+pub const NO_STACKS: &str = "stacks need the BPF of Linux 5.15, or on arm64 of 5.18";
 const MAX_SITES: u32 = 1 << 17;
 const REQUESTS: [&str; 3] = ["calibrate", "flush", "read_quota"];
 
@@ -85,7 +85,9 @@ impl Program {
             .into_iter()
             .filter(|&is_old| is_old || kernel.has_typed_helpers)
         {
-            if is_old && config.stacks != 0 {
+            if is_old && config.log_records != 0 {
+                config.stacks = 0;
+            } else if is_old && config.stacks != 0 {
                 break;
             }
             let mut first_error = None;
@@ -104,7 +106,7 @@ impl Program {
             }
             refusal = refusal.or(first_error);
         }
-        let no_stacks = "stacks need the BPF of Linux 5.15, or on arm64 of 5.18. `tracer run --blame` works without them";
+        let no_stacks = format!("{NO_STACKS}. `tracer run --blame` works without them");
         Err(match refusal.map(requirements::explain) {
             Some(error) if config.stacks != 0 => error.context(no_stacks),
             refusal => refusal.unwrap_or(anyhow!(no_stacks)),
@@ -116,7 +118,7 @@ impl Program {
         // The object has no relocations, and this frees the loader's own copy of the BTF.
         loader.btf(None);
         loader.override_global("CONFIG", bytemuck::bytes_of(config), true);
-        let sizes: [(&[&str], u32); 10] = [
+        let sizes: [(&[&str], u32); 11] = [
             (&["CPUS"], cpus),
             (
                 &["LEDGERS", "COLD_SLOTS", "OWNERS", "FREE_SLOTS"],
@@ -132,9 +134,10 @@ impl Program {
             (&["SITES"], MAX_SITES * config.stacks.min(1)),
             (
                 &["SAMPLES"],
-                sample_ring_bytes(config, cpus) * config.stacks.min(1),
+                sample_ring_bytes(config, cpus) * (config.stacks | config.log_records).min(1),
             ),
             (&["CPU_LOGS"], cpus * config.blame),
+            (&["EVENT_LOG"], cpus * config.log_records),
             (&["BLAME"], config.slots * config.blame),
         ];
         for (names, size) in sizes {
@@ -157,6 +160,8 @@ impl Program {
         let exists = |hook: &&str| match *hook {
             "cgroup_attach_task" => kernel.layout.task_cgroups != ABSENT,
             "cpuhp_exit" => kernel.has_hotplug,
+            "sk_data_ready" => kernel.layout.sockets.has_data_ready != 0,
+            "tcp_probe" => kernel.has_tcp_probe,
             _ => true,
         };
         let lacks_preempt_count = [
@@ -164,17 +169,14 @@ impl Program {
             kernel.layout.rq_to_preempt_count,
         ] == [ABSENT; 2];
         let interrupts = INTERRUPT_HOOKS.into_iter().filter(|_| lacks_preempt_count);
-        let blame = BLAME_HOOKS
+        let wakeups = WAKEUP_HOOKS
             .into_iter()
             .chain(interrupts)
-            .filter(|_| config.blame != 0);
-        let names = HOOKS
-            .into_iter()
-            .filter(exists)
-            .chain(blame)
-            .chain(REQUESTS);
+            .filter(|_| config.blame | config.log_records != 0);
+        let names = (HOOKS.into_iter().chain(wakeups).filter(exists)).chain(REQUESTS);
         for name in names
             .chain(["census"])
+            .chain((config.log_records != 0).then_some("find_states"))
             .chain((config.stacks != 0).then_some("find_off_cpu"))
             .chain((config.stacks & capture::ON_CPU != 0).then_some("sample_running"))
         {

@@ -13,6 +13,8 @@ use crate::stack::{Frame, Locator, Origin, Owner, Registers, StackCopy, Walk, Wa
 
 pub struct Frames {
     captured: u32,
+    /// Whether stacks are to tell waits apart, and not instructions.
+    is_blurred: bool,
     pub mappings: Mappings,
     pub walker: Walker,
     pub pythons: Pythons,
@@ -26,7 +28,8 @@ impl Frames {
     pub fn new(live: &mut Live, captured: u32) -> Result<Self> {
         Ok(Self {
             captured,
-            mappings: Mappings::follow()?,
+            is_blurred: live.config.log_records != 0,
+            mappings: Mappings::follow(captured != 0)?,
             walker: Walker::new(Origin::Live, Locator::default()),
             pythons: Pythons::default(),
             interpreters: live.program.take("PYTHONS")?,
@@ -75,6 +78,9 @@ impl Frames {
         self.mappings.complete(owner);
         let mut walk = self.native(sample, owner, copy);
         self.add_python(sample, owner, &mut walk, &has_not_run);
+        if self.is_blurred {
+            walk.blur();
+        }
         let is_sound = sample.kind != kind::FOUND || has_not_run();
         is_sound.then(|| kernel.chain(walk.into_frames()).collect())
     }

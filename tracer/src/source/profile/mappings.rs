@@ -33,7 +33,8 @@ pub struct Mappings {
 }
 
 impl Mappings {
-    pub fn follow() -> Result<Self> {
+    /// Unless `is_needed`, it opens nothing.
+    pub fn follow(is_needed: bool) -> Result<Self> {
         let mut attr = abi::perf_event_attr::default();
         attr.type_ = abi::PERF_TYPE_SOFTWARE;
         attr.config = abi::PERF_COUNT_SW_DUMMY.into();
@@ -62,7 +63,7 @@ impl Mappings {
                 .downcast_ref::<io::Error>()
                 .is_some_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
         };
-        let rings = match cpus.into_iter().map(open).collect() {
+        let rings = match cpus.into_iter().filter(|_| is_needed).map(open).collect() {
             Err(error) if is_denial(&error) => Vec::new(),
             rings => rings.context("can't follow mappings")?,
         };

@@ -1,4 +1,5 @@
 //! The model, from a recording that perf or simpleperf made.
 
+pub mod events;
 pub mod ledger;
 pub mod profile;

@@ -8,6 +8,7 @@ use tracer_common::python;
 use super::layout::Layout;
 use super::lines;
 use crate::host::process::{Memory, Root};
+use crate::model::Layer;
 use crate::stack::Frame;
 use crate::stack::frame::PythonFunction;
 
@@ -45,6 +46,7 @@ impl Code {
             function: Rc::new(PythonFunction {
                 name,
                 file: within_package(tid, &file).into(),
+                layer: layer(&file),
             }),
             first_line: field(offsets.code_first_line)? as u32,
             lines: memory.bytes(table + 32, len as usize)?,
@@ -97,6 +99,16 @@ fn string(memory: &Memory, object: u64, minor: u8) -> Option<String> {
         char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER)
     };
     Some(bytes.chunks(width).map(character).collect())
+}
+
+fn layer(file: &str) -> Layer {
+    let is_standard =
+        ["/lib/python3", "/lib64/python3", "<frozen "].map(|part| file.contains(part));
+    match () {
+        () if file.contains("-packages/") => Layer::Package,
+        () if is_standard.contains(&true) => Layer::System,
+        () => Layer::Program,
+    }
 }
 
 /// A file's path from its top package on, which tells one `base.py` from another.

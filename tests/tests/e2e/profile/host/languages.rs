@@ -100,7 +100,7 @@ fn assert_jit(scene: &Scene, [bare, mapped]: [&str; 2], advice: &str) {
         Finished::of(
             command("profile --state run -o - -- unshare -m sh -c")
                 .arg(script)
-                .current_dir(&scene.0)
+                .current_dir(scene.path(""))
                 .stdin(std::fs::File::open(scene.path("hot.js")).unwrap()),
         )
     };

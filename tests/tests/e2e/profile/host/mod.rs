@@ -6,52 +6,31 @@ mod python;
 mod recordings;
 
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::ops::Deref;
 use std::process::{Child, Command, Stdio};
 
-use tempfile::TempDir;
 use tracer_tests::tools::output_of;
 use tracer_tests::tracer::Finished;
 
 use super::*;
 
-/// A directory with a copy of the programs, in which shell lines are run.
-struct Scene(TempDir);
+/// A copy of this directory's programs.
+struct Scene(tracer_tests::scene::Scene);
+
+impl Deref for Scene {
+    type Target = tracer_tests::scene::Scene;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
 
 impl Scene {
     fn new(script: &str) -> Self {
-        let scene = Self(TempDir::new().unwrap());
-        let programs = concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/tests/e2e/profile/host/programs"
-        );
-        scene.run(&format!("cp '{programs}'/* . && {script}"));
-        scene
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn shell(&self, script: &str) -> Command {
-        let mut shell = Command::new("bash");
-        shell
-            .args(["-ec", script])
-            .current_dir(&self.0)
-            .env("HOME", self.0.path());
-        shell
-    }
-
-    fn run(&self, script: &str) -> String {
-        output_of(&mut self.shell(script))
-    }
-
-    fn tracer(&self, args: &str) -> Finished {
-        Finished::of(
-            command(args)
-                .current_dir(&self.0)
-                .env("HOME", self.0.path()),
-        )
+        Self(tracer_tests::scene::Scene::of(
+            "profile/host/programs",
+            script,
+        ))
     }
 
     fn profile(&self, flags: &str, job: &str) -> Value {

@@ -9,7 +9,7 @@ const BUILD: &str =
 
 fn record(scene: &Scene, flags: &str, job: &str) {
     let mut perf = perf(&format!("record -o perf.data {flags} -- {job}"));
-    output_of(perf.current_dir(&scene.0).env("HOME", scene.0.path()));
+    output_of(perf.current_dir(scene.path("")).env("HOME", scene.path("")));
 }
 
 /// How many samples of an event perf reads.

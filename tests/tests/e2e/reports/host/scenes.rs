@@ -325,5 +325,10 @@ fn healthy_servers_get_an_all_clear(_: Option<u32>) {
                 .text
                 .starts_with("No findings: nothing was held up for long")
         );
+        assert!(
+            report
+                .text
+                .ends_with("slow all the same: sudo tracer why -p PID")
+        );
     }
 }

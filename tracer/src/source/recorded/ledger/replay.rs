@@ -157,7 +157,9 @@ impl Replay {
                     self.thread(task).waited_for_io();
                 }
             }
-            Sched::Migrate { task } if task.tid != IDLE => self.thread(task).usage.migrations += 1,
+            Sched::Migrate { task, .. } if task.tid != IDLE => {
+                self.thread(task).usage.migrations += 1
+            }
             _ => {}
         }
     }

@@ -1,0 +1,45 @@
+// Workers append to a journal under a mutex, which a flusher holds while it syncs the file.
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static pthread_mutex_t journal = PTHREAD_MUTEX_INITIALIZER;
+static long entries;
+
+static void append(void) {
+    pthread_mutex_lock(&journal);
+    entries++;
+    pthread_mutex_unlock(&journal);
+}
+
+static void *worker(void *unused) {
+    for (;;) {
+        usleep(5000);
+        append();
+    }
+    return unused;
+}
+
+static void flush_journal(int file) {
+    pthread_mutex_lock(&journal);
+    fsync(file);
+    pthread_mutex_unlock(&journal);
+}
+
+int main(int argc, char **argv) {
+    static char block[4096] = {1};
+    int file = open(argv[argc - 1], O_WRONLY | O_CREAT, 0600);
+    pthread_t thread;
+    for (int i = 0; i < 16; i++)
+        pthread_create(&thread, NULL, worker, NULL);
+    setlinebuf(stdout);
+    puts("\"ready\"");
+    while (getchar() != EOF) {
+        // Scattered blocks take a disk long, though they are few bytes.
+        for (long i = 0; i < 4000; i++)
+            pwrite(file, block, sizeof block, i * 2 * sizeof block);
+        flush_journal(file);
+        puts("null");
+    }
+}

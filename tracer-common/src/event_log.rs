@@ -1,0 +1,129 @@
+//! The log of switches and wakeups that `why` follows.
+//!
+//! Each CPU has a ring of [`Record`]s, which it writes with interrupts off, and overwrites when it is full.
+//! It stores `CpuSlot::logged` after each record. The reader copies records, and then reads that count again
+//! to learn which of them may have been overwritten meanwhile.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::State;
+use crate::call::Call;
+
+/// As a tid: a CPU's idle task.
+pub const IDLE: u32 = 0;
+/// As a tid: a thread that the reader's pid namespace can't see.
+pub const OUTSIDE: u32 = u32::MAX;
+
+/// What a [`Record`] tells, and what its fields then hold.
+pub mod event {
+    /// `tid` leaves its CPU in `state`, and `other` takes it. `ns` is `other`'s throttled time so far.
+    pub const SWITCH: u8 = 1;
+    /// The thread `other` wakes `tid`. If that is by a TCP socket, `ns` is when the socket last sent data.
+    pub const WOKEN_BY_THREAD: u8 = 2;
+    pub const WOKEN_BY_KERNEL_THREAD: u8 = 3;
+    pub const WOKEN_BY_TIMER: u8 = 4;
+    pub const WOKEN_BY_INTERRUPT: u8 = 5;
+    /// `other` has made `tid`, which waits for the CPU numbered `ns`.
+    pub const BIRTH: u8 = 6;
+    /// `tid` moves to the CPU numbered `other`.
+    pub const MIGRATION: u8 = 7;
+    /// `tid` has been in `state` since `ns`, on the CPU numbered `other`. This comes by the ring of samples.
+    pub const FOUND: u8 = 8;
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Record {
+    pub time_ns: u64,
+    pub ns: u64,
+    /// A futex's address, or the key of an [`ObjectName`].
+    pub key: u64,
+    pub tid: u32,
+    pub other: u32,
+    /// The low half of `Sample::site`.
+    pub site: u32,
+    pub event: u8,
+    state: u8,
+    pub call: Call,
+    pub object: Object,
+}
+
+impl Record {
+    pub fn state(&self) -> State {
+        State::at(self.state)
+    }
+
+    #[inline(always)]
+    pub fn set_state(&mut self, state: State) {
+        self.state = state.index() as u8;
+    }
+}
+
+/// A [`Record`] in the ring of samples.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Found {
+    pub kind: u64,
+    pub record: Record,
+}
+
+/// What kind of thing a thread sleeps on, or is woken through.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Object(pub u8);
+
+impl Object {
+    pub const NONE: Self = Self(0);
+    pub const FILE: Self = Self(1);
+    pub const PIPE: Self = Self(2);
+    /// A socket that is none of those below.
+    pub const SOCKET: Self = Self(3);
+    /// A socket that this side connected, and on which a reply has come or is due.
+    pub const SERVER: Self = Self(4);
+    /// A socket that this side accepted.
+    pub const CLIENT: Self = Self(5);
+    /// The same, when what came was not data: most often the connection's end.
+    pub const QUIET_CLIENT: Self = Self(6);
+    pub const LISTENER: Self = Self(7);
+
+    pub fn is_socket(self) -> bool {
+        self.0 >= Self::SOCKET.0
+    }
+
+    /// Whether it is a socket by which work arrives.
+    pub fn is_served(self) -> bool {
+        self.0 >= Self::CLIENT.0
+    }
+}
+
+/// The room for a path. Its last component may run on into `ObjectName::bytes`' spare end.
+pub const PATH_BYTES: usize = 512;
+pub const COMPONENT_BYTES: usize = 256;
+
+/// The forms of [`ObjectName::bytes`].
+pub mod form {
+    /// Components, the last first, each ending in a NUL.
+    pub const PATH: u32 = 1;
+    /// The same, where the first components didn't fit.
+    pub const PATH_END: u32 = 2;
+    /// No bytes: `number` is a pipe's inode.
+    pub const PIPE: u32 = 3;
+    /// The server's address, with its port in `number`.
+    pub const IPV4: u32 = 4;
+    pub const IPV6: u32 = 5;
+    /// A `sun_path`, which is empty for a pair of sockets.
+    pub const UNIX: u32 = 6;
+}
+
+/// The name of a file, a pipe or a socket. It goes by the ring of samples, when its key is first used.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct ObjectName {
+    pub kind: u64,
+    /// It is made from kernel addresses, and must never reach an output.
+    pub key: u64,
+    pub number: u64,
+    pub form: u32,
+    pub length: u32,
+    pub bytes: [u8; PATH_BYTES + COMPONENT_BYTES],
+}

@@ -1,0 +1,203 @@
+//! `why`: writes each switch and wakeup to this CPU's ring. Every caller has interrupts off.
+
+use tracer_common::State;
+use tracer_common::abi::{NO_SLOT, mark};
+use tracer_common::call::{Call, SleepKind, futex};
+use tracer_common::event_log::{Found, IDLE, OUTSIDE, Object, Record, event};
+use tracer_common::stacks::kind;
+
+use super::objects::{Keyed, key_of_file, key_of_socket};
+use super::sample::QUIETLY;
+use super::stacks::{is_watched, site_key};
+use super::waker::{Waker, Wakeup};
+use crate::atomic::{increment, release};
+use crate::config::{config, layout};
+use crate::kernel::context::{CensusContext, now, this_cpu};
+use crate::kernel::file::File;
+use crate::kernel::sleep;
+use crate::kernel::task::Task;
+use crate::maps::{CPUS, EVENT_LOG, LEDGERS, SAMPLES, control, element};
+use crate::slot::{Thread, identity};
+
+const LOCALS_BYTES: u64 = 512;
+
+/// The record that `cpu` is to publish next.
+#[inline(always)]
+fn next_record(cpu: u32) -> Option<&'static mut Record> {
+    let (logged, records) = (element(&CPUS, cpu)?.logged as u32, config!(log_records));
+    element(&EVENT_LOG, cpu * records + (logged & (records - 1)))
+}
+
+#[inline(always)]
+fn write(cpu: u32, event: u8, now: u64, fill: impl FnOnce(&mut Record)) -> Option<()> {
+    let record = next_record(cpu)?;
+    (record.event, record.time_ns) = (event, now);
+    fill(record);
+    let logged = &mut element(&CPUS, cpu)?.logged;
+    release(logged, *logged + 1);
+    Some(())
+}
+
+/// A thread's id in the reader's pid namespace.
+#[inline(always)]
+fn tid(Thread { task, slot }: Thread) -> u32 {
+    match task.kernel_tid() {
+        IDLE => IDLE,
+        tid if control().is_some_and(|control| control.pid_level == 0) => tid,
+        _ => match identity(slot).map_or(0, |who| who.tid) {
+            0 => OUTSIDE,
+            tid => tid,
+        },
+    }
+}
+
+/// Notes who is off its CPU in `state`, where, and what it waits on.
+#[inline(always)]
+fn describe(record: &mut Record, thread: Thread, state: State) {
+    (record.tid, record.key) = (tid(thread), 0);
+    (record.call, record.object) = (Call::default(), Object::NONE);
+    record.site = site_key(thread, state).unwrap_or(0) as u32;
+    record.set_state(state);
+    let Some(registers) = thread.task.user_registers().filter(|_| state.is_asleep()) else {
+        return;
+    };
+    let call = sleep::call_in(registers);
+    let first: u64 = registers.load(layout!(pt_regs_first_argument));
+    record.call = call;
+    if call.is(SleepKind::Futex) {
+        record.key = first;
+        let operation = registers.load(layout!(pt_regs_second_argument));
+        // musl's condition variables wait as a mutex does, but for a word on the waiter's own stack.
+        let is_local = first.wrapping_sub(registers.load(layout!(pt_regs_sp))) < LOCALS_BYTES;
+        if !is_local
+            && futex::is_for_mutex(operation, registers.load(layout!(pt_regs_third_argument)))
+        {
+            record.call = call.with(Call::LOCKS);
+        }
+    } else if call.has(Call::ON_DESCRIPTOR) && (state != State::SLEEP || is_watched(thread.slot)) {
+        let keyed = Keyed(key_of_file(File::of(thread.task, first as u32).0));
+        (record.key, record.object) = (keyed.key(), keyed.object());
+        if call == Call::READ && first as u32 == 0 {
+            record.call = call.with(Call::READS_INPUT);
+        }
+    }
+}
+
+/// Begins the record of a switch from a thread.
+#[inline(never)]
+pub fn leave(task: Task, slot: u32, state: State, cpu: u32) {
+    if let Some(record) = next_record(cpu) {
+        describe(record, Thread { task, slot }, state);
+    }
+}
+
+/// Ends the record of a switch to `task`. Unless the CPU was busy, [`leave`] has not begun it.
+#[inline(always)]
+pub fn switch(was_busy: bool, task: Task, slot: u32, cpu: u32, now: u64) {
+    write(cpu, event::SWITCH, now, |record| {
+        if !was_busy {
+            record.tid = IDLE;
+        }
+        record.other = tid(Thread { task, slot });
+        record.ns = element(&LEDGERS, slot).map_or(0, |ledger| ledger.totals.throttled_ns);
+    });
+}
+
+#[inline(always)]
+pub fn waking(sleeper: Thread, wakeup: Wakeup) {
+    let (task, cpu) = (Task::current(), this_cpu());
+    // That ends no sleep, and is the one wakeup for which interrupts may be on.
+    if task.address() == sleeper.task.address() {
+        return;
+    }
+    let event = match wakeup.waker {
+        Waker::Current if task.is_kernel_thread() => event::WOKEN_BY_KERNEL_THREAD,
+        Waker::Current => event::WOKEN_BY_THREAD,
+        Waker::Timer => event::WOKEN_BY_TIMER,
+        Waker::Interrupt => event::WOKEN_BY_INTERRUPT,
+    };
+    let slot = Thread::existing(task).map_or(NO_SLOT, |(waker, _)| waker.slot);
+    if event == event::WOKEN_BY_THREAD && is_watched(sleeper.slot) {
+        involve(slot);
+    }
+    let (keyed, sent_ns) = match wakeup.socket.0 {
+        0 => (Keyed(0), 0),
+        socket => (Keyed(key_of_socket(socket)), wakeup.socket.sent_ns()),
+    };
+    write(cpu, event, now(), |record| {
+        (record.tid, record.other) = (tid(sleeper), tid(Thread { task, slot }));
+        (record.key, record.ns) = (keyed.key(), sent_ns);
+        record.object = match keyed.object() {
+            object if wakeup.has_data || object == Object::NONE => object,
+            Object::CLIENT => Object::QUIET_CLIENT,
+            _ => Object::SOCKET,
+        };
+    });
+}
+
+/// From now on, stacks are taken of a thread that a watched one has waited for.
+///
+/// If it is new, the next one may be too. So its creator is marked, to pass the mark on at each birth.
+#[inline(always)]
+fn involve(slot: u32) {
+    let mark = |slot| {
+        let who = identity(slot).filter(|who| who.mark == mark::NONE && who.start_ns != 0)?;
+        who.mark = mark::INVOLVED;
+        Some(who.creator)
+    };
+    if let Some(creator) = mark(slot) {
+        mark(creator.wrapping_sub(1));
+    }
+}
+
+#[inline(always)]
+pub fn birth(child: Thread, creator: u32, now: u64) {
+    let parent = Thread {
+        task: Task::current(),
+        slot: creator,
+    };
+    if let Some(who) = identity(child.slot) {
+        who.creator = creator.wrapping_add(1);
+    }
+    write(this_cpu(), event::BIRTH, now, |record| {
+        (record.tid, record.other) = (tid(child), tid(parent));
+        record.ns = child.task.cpu().into();
+    });
+}
+
+#[inline(always)]
+pub fn migrate(task: Task, cpu: u32, now: u64) {
+    let slot = Thread::existing(task).map_or(NO_SLOT, |(thread, _)| thread.slot);
+    write(this_cpu(), event::MIGRATION, now, |record| {
+        (record.tid, record.other) = (tid(Thread { task, slot }), cpu);
+    });
+}
+
+/// Tells each thread's state, from which the log goes on. Interrupts are on, so it can't write to the log.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+pub fn find_states(context: &CensusContext) -> i32 {
+    let task = context.task;
+    if task.address() == 0 {
+        return 0;
+    }
+    let Some((thread, ledger)) = Thread::existing(task) else {
+        return 0;
+    };
+    let Some(mut entry) = SAMPLES.reserve_bytes(size_of::<Found>(), 0) else {
+        return control().map_or(0, |control| {
+            increment(&mut control.losses.samples);
+            0
+        });
+    };
+    // SAFETY: the entry is aligned and large enough, and any bytes are valid in it.
+    let Found { kind, record } = unsafe { &mut *entry.as_mut_ptr().cast() };
+    *kind = kind::STATE;
+    (record.event, record.other) = (event::FOUND, task.cpu());
+    record.ns = ledger.entered_ns;
+    describe(record, thread, ledger.state);
+    // The time is taken last, so that if the thread has moved on meanwhile, the log tells that first.
+    record.time_ns = now();
+    entry.submit(QUIETLY);
+    0
+}

@@ -1,0 +1,111 @@
+//! Gives each file, pipe and socket in the event log a key, and sends its name to the reader once.
+
+use tracer_common::event_log::{Object, ObjectName, form};
+use tracer_common::stacks::kind;
+
+use super::sample::{QUIETLY, mix};
+use crate::config::config;
+use crate::kernel::file::{File, format};
+use crate::kernel::socket::Socket;
+use crate::maps::SAMPLES;
+
+/// The keys whose names have been sent. If two collide, a name is sent again.
+static mut SENT: [u64; SENT_COUNT] = [0; SENT_COUNT];
+const SENT_COUNT: usize = 1 << 10;
+
+/// A key, with its `Object` in the low byte.
+#[derive(Clone, Copy)]
+pub struct Keyed(pub u64);
+
+impl Keyed {
+    const NONE: Self = Self(0);
+
+    #[inline(always)]
+    fn new(key: u64, object: Object) -> Self {
+        Self(key & !0xff | u64::from(object.0))
+    }
+
+    #[inline(always)]
+    pub fn key(self) -> u64 {
+        self.0 & !0xff
+    }
+
+    #[inline(always)]
+    pub fn object(self) -> Object {
+        Object(self.0 as u8)
+    }
+
+    #[inline(always)]
+    fn announce(self, write: impl FnOnce(&mut ObjectName)) -> Self {
+        let key = self.key();
+        let sent = (&raw mut SENT)
+            .cast::<u64>()
+            .wrapping_add((key >> 8) as usize % SENT_COUNT);
+        // SAFETY: the index is in bounds, and a race only sends a name twice.
+        if unsafe { sent.read_volatile() } != key
+            && let Some(mut record) = SAMPLES.reserve_bytes(size_of::<ObjectName>(), 0)
+        {
+            // SAFETY: the record is aligned and large enough, and any bytes are a valid name.
+            let name = unsafe { &mut *record.as_mut_ptr().cast::<ObjectName>() };
+            (name.kind, name.key) = (kind::OBJECT_NAME, key);
+            write(name);
+            record.submit(QUIETLY);
+            // SAFETY: as above.
+            unsafe { sent.write_volatile(key) };
+        }
+        self
+    }
+}
+
+/// What a thread that sleeps in a call on this file waits on.
+#[inline(always)]
+fn of_file(file: u64) -> Keyed {
+    let file = File(file);
+    let object = match file.format() {
+        format::ANONYMOUS => return Keyed::NONE,
+        format::FIFO => Object::PIPE,
+        format::SOCKET => {
+            let socket = file.as_socket();
+            let keyed = Keyed(key_of_socket(socket.0));
+            return match keyed.object() == Object::SERVER && !socket.awaits_reply() {
+                true => Keyed::new(keyed.key(), Object::SOCKET),
+                false => keyed,
+            };
+        }
+        _ => Object::FILE,
+    };
+    let (inode, (dentry, name_hash)) = (file.inode_number(), file.entry());
+    let key = mix(mix(mix(0, inode), dentry), name_hash);
+    Keyed::new(key, object).announce(|name| match object == Object::PIPE && name_hash == 0 {
+        true => (name.form, name.number, name.length) = (form::PIPE, inode, 0),
+        false => file.write_path(name),
+    })
+}
+
+#[inline(always)]
+fn of_socket(socket: u64) -> Keyed {
+    let (object, service) = Socket(socket).role();
+    let [first, second] = service.address;
+    let key = mix(mix(mix(1, first), second), service.port.into());
+    Keyed::new(key, object).announce(|name| service.write(name))
+}
+
+/// Returns a [`Keyed`]. It is exported, as the next is, so that the verifier walks it once.
+#[inline(never)]
+#[unsafe(no_mangle)]
+pub extern "C" fn key_of_file(file: u64) -> u64 {
+    // Before 6.8 the verifier walks an exported function even if nothing calls it.
+    match config!(log_records) {
+        0 => 0,
+        _ => of_file(file).0,
+    }
+}
+
+#[inline(never)]
+#[unsafe(no_mangle)]
+pub extern "C" fn key_of_socket(socket: u64) -> u64 {
+    match config!(log_records) {
+        0 => 0,
+        _ => of_socket(socket).0,
+    }
+}

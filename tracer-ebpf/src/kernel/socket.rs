@@ -1,0 +1,189 @@
+//! Reads a socket's role and address.
+
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
+use tracer_common::abi::ABSENT;
+use tracer_common::event_log::{Object, ObjectName, form};
+
+use super::task::probe_read;
+use crate::config::layout;
+
+const AF_UNIX: u16 = 1;
+const AF_INET: u16 = 2;
+const AF_INET6: u16 = 10;
+const IPPROTO_TCP: u16 = 6;
+/// Unix sockets use TCP's states too.
+const TCP_LISTEN: u8 = 10;
+const SUN_PATH_BYTES: u32 = 108;
+
+/// A `struct sock`.
+#[derive(Clone, Copy)]
+pub struct Socket(pub u64);
+
+/// The end of a connection that serves, which is the one that people know it by.
+#[derive(Clone, Copy)]
+pub struct Service {
+    /// An IPv4 address, an IPv6 address in two halves, or a `struct unix_address`.
+    pub address: [u64; 2],
+    pub port: u16,
+    pub form: u32,
+}
+
+impl Socket {
+    #[inline(always)]
+    fn read<T: Into<u64>>(self, offset: u32) -> T {
+        probe_read(self.0, offset)
+    }
+
+    #[inline(always)]
+    fn family(self) -> u16 {
+        self.read(layout!(sockets.sock_family))
+    }
+
+    #[inline(always)]
+    pub fn is_internet(self) -> bool {
+        matches!(self.family(), AF_INET | AF_INET6)
+    }
+
+    #[inline(always)]
+    fn is_tcp(self) -> bool {
+        layout!(sockets.tcp_sent_us) != ABSENT
+            && self.read::<u16>(layout!(sockets.sock_protocol)) == IPPROTO_TCP
+    }
+
+    #[inline(always)]
+    fn is_listening(self) -> bool {
+        self.read::<u8>(layout!(sockets.sock_state)) == TCP_LISTEN
+    }
+
+    /// An accepted socket is a copy of its listener, backlog and all.
+    #[inline(always)]
+    fn is_accepted(self) -> bool {
+        self.read::<u32>(layout!(sockets.sock_backlog)) != 0
+    }
+
+    #[inline(always)]
+    fn port(self) -> u16 {
+        self.read(layout!(sockets.sock_port))
+    }
+
+    #[inline(always)]
+    fn peer_port(self) -> u16 {
+        u16::from_be(self.read(layout!(sockets.sock_peer_port)))
+    }
+
+    /// Whether this is the other end of an Internet socket.
+    ///
+    /// Only the client's port is compared: NAT changes the server's, as it does for a container's published port.
+    #[inline(always)]
+    pub fn sends_to(self, receiver: Self, is_connecting: bool) -> bool {
+        let (is_server, port) = (receiver.is_accepted(), receiver.peer_port());
+        self.is_internet()
+            && match port {
+                0 => is_connecting && self.peer_port() == receiver.port(),
+                _ if is_server => port == self.port() && !self.is_accepted(),
+                _ => receiver.port() == self.peer_port(),
+            }
+    }
+
+    /// When data was last sent, or 0 if the socket doesn't tell.
+    #[inline(always)]
+    pub fn sent_ns(self) -> u64 {
+        match self.is_tcp() {
+            true => self.read::<u64>(layout!(sockets.tcp_sent_us)) * 1000,
+            false => 0,
+        }
+    }
+
+    /// Whether the last data on it went out. The times are in jiffies, and counts settle a tie.
+    #[inline(always)]
+    pub fn awaits_reply(self) -> bool {
+        let lead = |out, back| self.read::<u32>(out).wrapping_sub(self.read(back)) as i32;
+        let (time, count) = (
+            lead(
+                layout!(sockets.tcp_sent_jiffies),
+                layout!(sockets.tcp_received_jiffies),
+            ),
+            lead(
+                layout!(sockets.tcp_segments_out),
+                layout!(sockets.tcp_segments_in),
+            ),
+        );
+        self.is_tcp() && (time > 0 || (time == 0 && count > 0))
+    }
+
+    /// Which end it is, and the address of the one that serves.
+    #[inline(always)]
+    pub fn role(self) -> (Object, Service) {
+        let mut service = Service {
+            address: [0; 2],
+            port: 0,
+            form: form::UNIX,
+        };
+        let family = self.family();
+        let role = if family == AF_UNIX && layout!(sockets.unix_peer) != ABSENT {
+            let address = |socket: u64| probe_read::<u64>(socket, layout!(sockets.unix_address));
+            // An accepted socket shares its listener's address.
+            let (own, peers) = (
+                address(self.0),
+                address(self.read(layout!(sockets.unix_peer))),
+            );
+            service.address[0] = if own == 0 { peers } else { own };
+            match (own, peers) {
+                (0, 1..) => Object::SERVER,
+                (1.., 0) => Object::CLIENT,
+                _ => Object::SOCKET,
+            }
+        } else if family == AF_INET || family == AF_INET6 {
+            let serves = self.is_accepted() || self.peer_port() == 0;
+            let pick = |own, peers| if serves { own } else { peers };
+            service.port = if serves {
+                self.port()
+            } else {
+                self.peer_port()
+            };
+            if family == AF_INET {
+                let at = pick(
+                    layout!(sockets.sock_address),
+                    layout!(sockets.sock_peer_address),
+                );
+                (service.address[0], service.form) = (self.read::<u32>(at).into(), form::IPV4);
+            } else {
+                let at = pick(
+                    layout!(sockets.sock_address6),
+                    layout!(sockets.sock_peer_address6),
+                );
+                service.address = [self.read(at), self.read(at.wrapping_add(8))];
+                service.form = form::IPV6;
+            }
+            if serves {
+                Object::CLIENT
+            } else {
+                Object::SERVER
+            }
+        } else {
+            Object::SOCKET
+        };
+        match self.is_listening() {
+            true => (Object::LISTENER, service),
+            false => (role, service),
+        }
+    }
+}
+
+impl Service {
+    #[inline(always)]
+    pub fn write(self, name: &mut ObjectName) {
+        (name.form, name.number, name.length) = (self.form, self.port.into(), 16);
+        let bytes = name.bytes.as_mut_ptr();
+        if self.form != form::UNIX {
+            // SAFETY: the bytes are aligned, and more than 16.
+            return unsafe { bytes.cast::<[u64; 2]>().write_volatile(self.address) };
+        }
+        // Both the length and the name take in the family's two bytes.
+        let length: u32 = probe_read(self.address[0], layout!(sockets.unix_address_length));
+        name.length = length.saturating_sub(2);
+        let path = self.address[0] + u64::from(layout!(sockets.unix_address_name)) + 2;
+        // SAFETY: the helper accepts any source address, and there is room for the longest path.
+        unsafe { bpf_probe_read_kernel(bytes.cast(), SUN_PATH_BYTES, path as *const _) };
+    }
+}

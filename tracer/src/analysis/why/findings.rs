@@ -1,0 +1,136 @@
+//! Decides what in an explanation is an alarm. Every server waits for something, and that alone is none.
+
+use std::rc::Rc;
+
+use foldhash::HashSet;
+
+use super::tree::{LENGTH_CLASSES, length_class};
+use crate::model::Field;
+use crate::model::explanation::{
+    End, Explanation, Finding, FindingKind, OnKind, Path, Step, Stuck, causes,
+};
+
+const MS: u64 = 1_000_000;
+/// An episode is in the tail if it is this long, and `TAIL_RATIO` times the median.
+const TAIL_NS: u64 = 50 * MS;
+const TAIL_RATIO: u64 = 10;
+/// With this median, episodes are slow whatever the program.
+const SLOW_NS: u64 = 100 * MS;
+/// Fewer episodes than this are a job, and not a service.
+const LEAST_EPISODES: u64 = 3;
+const MAX_STUCK: usize = 8;
+
+pub type Classed = (Path, [u64; LENGTH_CLASSES]);
+
+pub fn of(explanation: &Explanation, paths: &[Classed], is_blind: bool) -> Vec<Finding> {
+    let deadlocks = explanation.deadlocks.iter().map(|cycle| Finding {
+        kind: FindingKind::Deadlock,
+        path: Path {
+            ns: cycle.iter().map(|thread| thread.ns).min().unwrap_or(0),
+            steps: cycle
+                .iter()
+                .map(|thread| Rc::new(thread.step.clone()))
+                .collect(),
+        },
+    });
+    let mut findings: Vec<_> = deadlocks.collect();
+    let mut seen = HashSet::default();
+    let stuck = explanation
+        .stuck
+        .iter()
+        .filter(|stuck| is_alarming(stuck) && seen.insert(stuck.step.likeness()));
+    findings.extend(stuck.take(MAX_STUCK).map(|stuck| Finding {
+        kind: FindingKind::Stuck,
+        path: Path {
+            ns: stuck.ns,
+            steps: vec![Rc::new(stuck.step.clone())],
+        },
+    }));
+    // What has been told as stuck is not told again as slow.
+    let is_told = |finding: &Finding| {
+        matches!(
+            finding.path.cause().end,
+            Some(End::Deadlock | End::StillWaiting)
+        )
+    };
+    let lost = || shortage(explanation, paths);
+    // A recording's waits may all be idle.
+    let slow = || slowness(explanation).filter(|_| !is_blind);
+    findings.extend(lost().or_else(slow).filter(|finding| !is_told(finding)));
+    findings
+}
+
+/// A thread may sit for good on a timer, a queue or a pipe.
+fn is_alarming(stuck: &Stuck) -> bool {
+    let kind = stuck.step.on.as_ref().map(|on| on.kind);
+    stuck.step.state != Field::Sleep || matches!(kind, Some(OnKind::Lock | OnKind::Socket))
+}
+
+fn on(step: &Step, kind: OnKind) -> bool {
+    step.on.as_ref().is_some_and(|on| on.kind == kind)
+}
+
+/// Much of the episodes' time went on something that threads compete for.
+fn shortage(explanation: &Explanation, paths: &[Classed]) -> Option<Finding> {
+    let steps = explanation
+        .paths
+        .iter()
+        .take(16)
+        .flat_map(|path| &path.steps);
+    let involved: HashSet<_> = steps.map(|step| step.party.family).collect();
+    let is_behind_others = |path: &Path| {
+        let others =
+            (path.cause().culprits.iter()).filter(|culprit| !involved.contains(&culprit.0.family));
+        on(path.cause(), OnKind::Cpu) && others.map(|culprit| culprit.1).sum::<u64>() > path.ns / 2
+    };
+    // Each kind has the least length of an episode in which anyone would feel it.
+    type Fits<'a> = &'a dyn Fn(&Path) -> bool;
+    let kinds: [(FindingKind, u64, Fits); 4] = [
+        (FindingKind::Throttling, 0, &|path| {
+            on(path.cause(), OnKind::Quota)
+        }),
+        (FindingKind::Contention, 2 * MS, &is_behind_others),
+        (FindingKind::Blocking, 4 * MS, &|path| {
+            path.steps.iter().any(|step| on(step, OnKind::Lock))
+        }),
+        (FindingKind::IoStall, 16 * MS, &|path| {
+            path.cause().state == Field::Iowait
+        }),
+    ];
+    kinds.into_iter().find_map(|(kind, felt_ns, fits)| {
+        let paths = || paths.iter().filter(|(path, _)| fits(path));
+        let ns: u64 = paths()
+            .flat_map(|(_, ns)| &ns[length_class(felt_ns)..])
+            .sum();
+        // One busy neighbour takes half of a CPU, which doubles the time on it and no more.
+        let parts = if kind == FindingKind::Contention {
+            3
+        } else {
+            2
+        };
+        let is_large = ns > explanation.episode_ns / parts && ns >= explanation.length_ns / 20;
+        let path = causes(paths().map(|(path, _)| path)).into_iter().next()?;
+        is_large.then_some(Finding { kind, path })
+    })
+}
+
+fn slowness(explanation: &Explanation) -> Option<Finding> {
+    let lengths = Some(explanation.lengths).filter(|lengths| lengths.count >= LEAST_EPISODES)?;
+    let least_ns = TAIL_NS.max(lengths.p50_ns * TAIL_RATIO);
+    // A thread that works throughout has one long episode, and that is no request.
+    let tail = (explanation.slowest.iter())
+        .filter(|episode| episode.ns >= least_ns && episode.ns < explanation.length_ns / 10 * 9);
+    let tail = causes(tail.flat_map(|episode| &episode.paths))
+        .into_iter()
+        .next();
+    let usual = || {
+        let path = causes(&explanation.paths).into_iter().next()?;
+        let is_waiting =
+            !matches!(path.cause().state, Field::Run | Field::Runqueue) || path.steps.len() > 1;
+        let is_slow =
+            lengths.p50_ns >= SLOW_NS && is_waiting && path.ns > explanation.episode_ns / 2;
+        is_slow.then_some((FindingKind::Slow, path))
+    };
+    let (kind, path) = tail.map(|path| (FindingKind::Tail, path)).or_else(usual)?;
+    Some(Finding { kind, path })
+}

@@ -1,0 +1,323 @@
+//! Tells the waits in which a selected thread has no work from those that hold its work up.
+//!
+//! A few waits speak for themselves. The rest are judged by *place*: a stack at which threads sleep. Each thread
+//! chooses the place at which it most likely waits for work, and so votes against its other places.
+
+use std::cmp::Reverse;
+
+use foldhash::{HashMap, HashSet};
+use regex_lite::Regex;
+use tracer_common::State;
+use tracer_common::call::{Call, SleepKind};
+
+use super::habit::{Habit, Place, Standing, Visits, looks_like_a_lock};
+use super::replay::CHORE_NS;
+use super::timeline::{Activity, Ending, Sleep, Thread, ThreadId, Timelines};
+use crate::model::event::{Namer, Object};
+use crate::model::{Name, no_stack};
+
+/// A place is rare beside one that has this many times its sleeps.
+const RARITY: u64 = 20;
+
+/// What the user, and the source, say of waits.
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    /// Waits with a frame that matches. `stalled` wins.
+    pub idle: Vec<Regex>,
+    pub stalled: Vec<Regex>,
+    /// The events have neither system calls nor sites.
+    pub is_blind: bool,
+}
+
+impl Rules {
+    pub fn need_names(&self) -> bool {
+        !self.idle.is_empty() || !self.stalled.is_empty()
+    }
+
+    fn overrule(&self, frames: &[Name]) -> Option<bool> {
+        let none = no_stack("unknown");
+        let frames = if frames.is_empty() { &none } else { frames };
+        let any = |patterns: &[Regex]| {
+            (patterns.iter()).any(|pattern| frames.iter().any(|frame| pattern.is_match(frame)))
+        };
+        (any(&self.stalled) || any(&self.idle)).then(|| !any(&self.stalled))
+    }
+}
+
+#[derive(Default)]
+pub struct Judge {
+    pub rules: Rules,
+    habits: HashMap<Place, Habit>,
+    visits: HashMap<ThreadId, HashMap<Place, Visits>>,
+    /// Each thread's main idle place.
+    homes: HashMap<ThreadId, Place>,
+}
+
+impl Judge {
+    pub fn new(rules: Rules) -> Self {
+        Self {
+            rules,
+            ..Self::default()
+        }
+    }
+
+    #[inline]
+    pub fn is_idle(&self, timelines: &Timelines, thread: &Thread, sleep: &Sleep) -> bool {
+        let habit = self.habits.get(&Place::of(thread, sleep));
+        if let Some(verdict) = habit.and_then(|habit| habit.overruled) {
+            return verdict;
+        }
+        if sleep.state != State::SLEEP || sleep.call.has(Call::SENDS) {
+            return false;
+        }
+        if self.rules.is_blind {
+            // Only a thread that was asked, or one of the same process, can be told to have held it up.
+            let Ending::Thread(waker) = sleep.ending else {
+                return true;
+            };
+            let is_own = |waker: &Thread| waker.who.pid == thread.who.pid;
+            return !sleep.signs.was_mutual && !timelines.get(waker).is_some_and(is_own);
+        }
+        match (sleep.object, habit) {
+            (object, _) if object.is_served() || sleep.signs.is_unasked => true,
+            (Object::SERVER, _) | (_, None) => false,
+            (Object::SOCKET, Some(habit)) if habit.only_hears_replies() => false,
+            (_, Some(habit)) => habit.is_idle,
+        }
+    }
+
+    /// Whether a sleep waits for a lock that threads take by turns.
+    #[inline]
+    pub fn is_on_lock(&self, thread: &Thread, sleep: &Sleep) -> bool {
+        let habit = || self.habits.get(&Place::of(thread, sleep));
+        sleep.call.has(Call::LOCKS)
+            || (sleep.call.is(SleepKind::Futex) && habit().is_some_and(Habit::is_lock))
+    }
+
+    /// Whether an idle sleep may have been ended with no work to give: by a thread that waits at its place too.
+    pub fn may_be_in_vain(&self, thread: &Thread, sleep: &Sleep) -> bool {
+        let place = Place::of(thread, sleep);
+        let sleeps_there = |id| {
+            self.visits
+                .get(&id)
+                .is_some_and(|places| places.contains_key(&place))
+        };
+        matches!(sleep.ending, Ending::Thread(waker) if sleeps_there(waker))
+    }
+
+    pub fn home(&self, id: ThreadId) -> Option<Place> {
+        self.homes.get(&id).copied()
+    }
+
+    /// Takes in more sleeps, and judges every place again. `fresh` gives each selected thread's spans that are new.
+    pub fn learn(
+        &mut self,
+        timelines: &Timelines,
+        fresh: &[(ThreadId, std::ops::Range<usize>)],
+        end_ns: u64,
+        namer: &dyn Namer,
+    ) {
+        let sleeps = || {
+            let threads = fresh
+                .iter()
+                .filter_map(|(id, range)| Some((*id, timelines.get(*id)?, range)));
+            threads.flat_map(|(id, thread, range)| {
+                range
+                    .clone()
+                    .filter_map(move |index| match &thread.spans.0[index].what {
+                        Activity::Asleep(sleep) => Some((id, thread, index, sleep)),
+                        _ => None,
+                    })
+            })
+        };
+        let mut words = HashSet::default();
+        for (id, thread, index, sleep) in sleeps().filter(|sleep| !sleep.3.signs.is_unasked) {
+            let place = Place::of(thread, sleep);
+            let (from_ns, to_ns) = (thread.spans.0[index].start_ns, thread.spans.end_ns(index));
+            let is_at_edge = from_ns <= timelines.start_ns || to_ns >= end_ns;
+            let span = (from_ns.max(timelines.start_ns), to_ns.min(end_ns));
+            let visits = self.visits.entry(id).or_default().entry(place).or_default();
+            let shape = thread
+                .sites
+                .get(sleep.site)
+                .map(|site| site.shape)
+                .unwrap_or_default();
+            let habit = self.habits.entry(place).or_default();
+            habit.add(sleep, shape.caller, visits.count > 0, is_at_edge);
+            visits.add(span, shape);
+            if sleep.call.is(SleepKind::Futex) {
+                words.insert((id, sleep.word()));
+            }
+        }
+        for (_, thread, index, sleep) in sleeps().filter(|sleep| sleep.3.call.is(SleepKind::Futex))
+        {
+            let place = Place::of(thread, sleep);
+            let sleeps_there = |id| {
+                self.visits
+                    .get(&id)
+                    .is_some_and(|places| places.contains_key(&place))
+            };
+            if let Ending::Thread(waker) = sleep.ending
+                && (words.contains(&(waker, sleep.word())) || sleeps_there(waker))
+                && let Some((habit, waker)) = self.habits.get_mut(&place).zip(timelines.get(waker))
+            {
+                habit.by_peers += 1;
+                let (left_ns, woke_ns) =
+                    (thread.spans.0[index].start_ns, thread.spans.end_ns(index));
+                if let Some((last, ended_ns)) = waker.sleep_before(woke_ns)
+                    && ended_ns > left_ns.max(woke_ns.saturating_sub(CHORE_NS))
+                {
+                    *habit.behind.entry(Place::of(waker, last)).or_default() += 1;
+                }
+            }
+        }
+        for (place, habit) in &mut self.habits {
+            let frames = namer.frames(place.stack);
+            habit.overruled = self.rules.overrule(&frames);
+            habit.is_named_a_lock = looks_like_a_lock(&frames);
+        }
+        self.visits.retain(|&id, _| timelines.get(id).is_some());
+        self.vote(timelines, end_ns - timelines.start_ns);
+    }
+
+    fn vote(&mut self, timelines: &Timelines, length_ns: u64) {
+        let mut threads_by_pid: HashMap<_, usize> = HashMap::default();
+        (timelines.selected())
+            .for_each(|(_, thread)| *threads_by_pid.entry(thread.who.pid).or_default() += 1);
+        let mut votes: HashMap<Place, i64> = HashMap::default();
+        let mut candidates = HashSet::default();
+        for (&id, places) in &self.visits {
+            let Some(thread) = timelines.get(id) else {
+                continue;
+            };
+            // A thread that is made for one job never waits for another.
+            let died_ns = thread
+                .spans
+                .0
+                .back()
+                .filter(|_| thread.is_dead())
+                .map(|span| span.start_ns);
+            let is_for_one_job =
+                (thread.birth.zip(died_ns)).is_some_and(|((_, born_ns), died_ns)| {
+                    died_ns.saturating_sub(born_ns) < length_ns / 4
+                });
+            let has_company = threads_by_pid.get(&thread.who.pid) > Some(&1);
+            let options = places.iter().map(|(&place, visits)| {
+                let habit = &self.habits[&place];
+                // A main thread may wait just once, for as long as the others work.
+                let is_habitual =
+                    habit.is_habitual() || (has_company && visits.ns >= length_ns / 2);
+                let standing = habit.standing().filter(|&standing| {
+                    standing == Standing::Served || (is_habitual && !is_for_one_job)
+                });
+                Choice {
+                    place,
+                    standing,
+                    habit,
+                    visits,
+                }
+            });
+            let options: Vec<_> = options.collect();
+            let chosen = choose(options.clone());
+            for option in &options {
+                let is_chosen = chosen.contains(&option.place);
+                candidates.extend(is_chosen.then_some(option.place));
+                // A thread with one place had no choice, so it knows nothing.
+                let weight = i64::from(options.len() > 1 || is_for_one_job);
+                *votes.entry(option.place).or_default() += if is_chosen { weight } else { -weight };
+            }
+        }
+        for (place, habit) in &mut self.habits {
+            if let Some(&votes) = votes.get(place) {
+                habit.is_idle = candidates.contains(place) && votes >= 0;
+            }
+        }
+        // Some pools hold a lock while they wait for work, so that all but one thread wait for the lock.
+        let gives_work = |habit: &Habit| {
+            habit.is_idle && matches!(habit.standing(), Some(Standing::Served | Standing::Fed))
+        };
+        let feeders: HashSet<_> = (self.habits.iter().filter(|(_, habit)| gives_work(habit)))
+            .map(|(&place, _)| place)
+            .collect();
+        for habit in self.habits.values_mut() {
+            habit.is_idle |= habit.ahead().is_some_and(|ahead| feeders.contains(&ahead));
+        }
+        let home = |(&id, places): (&ThreadId, &HashMap<Place, Visits>)| {
+            let idle = places
+                .iter()
+                .filter(|(place, _)| self.habits[place].is_idle);
+            Some((
+                id,
+                *idle
+                    .max_by_key(|(place, visits)| (visits.ns, place.stack))?
+                    .0,
+            ))
+        };
+        self.homes = self.visits.iter().filter_map(home).collect();
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Choice<'a> {
+    place: Place,
+    standing: Option<Standing>,
+    habit: &'a Habit,
+    visits: &'a Visits,
+}
+
+/// The places at which one thread waits for work.
+fn choose(mut options: Vec<Choice>) -> Vec<Place> {
+    let is_served = |option: &mut Choice| option.standing == Some(Standing::Served);
+    let served: Vec<_> = options.extract_if(.., is_served).collect();
+    let mut chosen: Vec<_> = served.iter().map(|option| option.place).collect();
+    // A thread that was told once to start may then keep a loop of its own going.
+    let least_visits = RARITY * served.iter().map(|option| option.visits.count).sum::<u64>();
+    options.retain(|option| {
+        let is_own_loop = option.standing == Some(Standing::Fed) || option.habit.is_timer();
+        served.is_empty() || (is_own_loop && option.visits.count > least_visits)
+    });
+    while let Some(best) = likeliest(&options) {
+        chosen.push(best.place);
+        // When a JIT compiles the waiting code again, another place takes over from this one.
+        options.retain(|option| {
+            option.place.site != 0
+                && best.place.site != 0
+                && option.place != best.place
+                && !option.visits.overlaps(best.visits)
+                && (option.standing == best.standing || option.standing == Some(Standing::Doubtful))
+        });
+    }
+    chosen
+}
+
+fn likeliest<'a>(options: &[Choice<'a>]) -> Option<Choice<'a>> {
+    let of = |standing| {
+        options
+            .iter()
+            .filter(move |option| option.standing == Some(standing))
+    };
+    let most_visits = |standing| of(standing).map(|option| option.visits.count).max();
+    let standing = match (most_visits(Standing::Fed), most_visits(Standing::Paced)) {
+        (Some(fed), Some(paced)) if fed * RARITY < paced => Standing::Paced,
+        (Some(_), _) => Standing::Fed,
+        (None, Some(_)) => Standing::Paced,
+        (None, None) => Standing::Doubtful,
+    };
+    let (most_visits, most_ns) = (
+        most_visits(standing)?,
+        of(standing).map(|option| option.visits.ns).max()?,
+    );
+    let frequent = || of(standing).filter(|option| option.visits.count * 4 >= most_visits);
+    let order = |option: &&Choice| {
+        let is_negligible = option.visits.ns < most_ns / 100;
+        let (depth, ns) = (option.visits.depth, Reverse(option.visits.ns));
+        (
+            is_negligible,
+            depth,
+            !option.habit.is_timer(),
+            ns,
+            option.place.stack,
+        )
+    };
+    frequent().min_by_key(order).copied()
+}

@@ -1,0 +1,180 @@
+//! `why`: cuts the selected threads' time into episodes, and follows each wait in them to its cause.
+//!
+//! Events are played into *timelines*. When those are full, and at the end, they are *settled*: the [`Judge`] tells
+//! idle waits from stalls, [`Episodes`] cuts at the idle ones, and `Chains` explains the rest. Then their oldest spans go.
+
+mod chains;
+mod episodes;
+mod findings;
+mod habit;
+mod idle;
+mod paths;
+mod replay;
+mod roles;
+mod sites;
+mod stuck;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod tree;
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+
+use self::episodes::Episodes;
+use self::findings::Classed;
+use self::idle::Judge;
+pub use self::idle::Rules;
+use self::stuck::Owners;
+use self::tally::Members;
+use self::timeline::Timelines;
+use self::tree::length_class;
+use crate::model::event::{Event, Hold, Listener, Namer, Who};
+use crate::model::explanation::{Episode, Explanation, Idle, Lengths, Path};
+use crate::model::{Pid, Tid};
+
+/// How many spans the timelines may hold before they are settled. A switch makes about four.
+const CAPACITY: usize = 1_000_000;
+
+pub struct Investigation {
+    timelines: Timelines,
+    judge: Judge,
+    episodes: Episodes,
+    capacity: usize,
+    now_ns: u64,
+}
+
+impl Listener for Investigation {
+    #[inline]
+    fn add(&mut self, time_ns: u64, event: Event) {
+        self.now_ns = self.now_ns.max(time_ns);
+        self.timelines.add(time_ns, event);
+    }
+
+    fn name(&mut self, who: Who, earlier: usize) {
+        self.timelines.name(who, earlier);
+    }
+}
+
+impl Investigation {
+    /// It explains the time from `start_ns` on, and keeps the `slowest` episodes, of which there is at least one.
+    pub fn new(start_ns: u64, rules: Rules, slowest: usize) -> Self {
+        Self {
+            timelines: Timelines {
+                start_ns,
+                ..Timelines::default()
+            },
+            judge: Judge::new(rules),
+            episodes: Episodes::new(slowest),
+            capacity: CAPACITY,
+            now_ns: start_ns,
+        }
+    }
+
+    /// Whether it should be settled before it is given more.
+    pub fn is_full(&self) -> bool {
+        self.timelines.size() > self.capacity
+    }
+
+    /// Makes room. Every thread so far must have been named. Frames need names only if the rules do.
+    pub fn settle(&mut self, namer: &dyn Namer) {
+        self.take(self.now_ns, false, namer);
+        self.timelines.trim(self.capacity / 4);
+    }
+
+    fn take(&mut self, end_ns: u64, is_final: bool, namer: &dyn Namer) {
+        (self.timelines.threads.iter_mut().flatten()).for_each(|thread| thread.fill_stacks());
+        let fresh = self.episodes.fresh(&self.timelines, is_final);
+        self.judge.learn(&self.timelines, &fresh, end_ns, namer);
+        (self.episodes).settle(&self.timelines, &self.judge, &fresh, (end_ns, is_final));
+    }
+
+    /// The threads whose locks' owners [`Self::finish`] should be told.
+    pub fn lock_waiters(&self) -> Vec<(Pid, Tid)> {
+        stuck::lock_waiters(&self.timelines)
+    }
+
+    pub fn finish(mut self, end_ns: u64, holds: &[Hold], namer: &dyn Namer) -> Explanation {
+        let end_ns = end_ns.max(self.timelines.start_ns);
+        (self.timelines.threads.iter_mut().flatten()).for_each(|thread| thread.close_sleep(end_ns));
+        let owners = Owners::apply(&mut self.timelines, holds);
+        self.take(end_ns, true, namer);
+        let (stuck, deadlocks) = owners.report(&self.timelines, &self.judge, end_ns, namer);
+
+        let episodes = self.episodes;
+        let (paths, counted) = (paths::of(&episodes.tree, namer), episodes.roles.finish());
+        let slow = |episode: episodes::Episode| {
+            let own = paths::of(episode.tree.as_deref()?, namer);
+            let own: Vec<_> = own.into_iter().map(|(path, _)| path).collect();
+            let mut members = Members::default();
+            members.credit(&episode.who, 1);
+            Some(Episode {
+                start_ns: episode.start_ns,
+                party: members.party(episode.family),
+                ns: episode.ns(),
+                is_cut: episode.is_cut,
+                usual_ns: usual_ns(own.first()?, &paths, counted.lengths),
+                paths: own,
+            })
+        };
+        let mut subjects: Vec<_> = episodes.subjects.iter().collect();
+        subjects.sort_by_key(|&(family, members)| (Reverse(members.ns), *family));
+        let mut explanation = Explanation {
+            start_ns: self.timelines.start_ns,
+            length_ns: end_ns - self.timelines.start_ns,
+            subjects: (subjects
+                .iter()
+                .map(|(family, members)| members.party(**family)))
+            .collect(),
+            episode_ns: episodes.episode_ns,
+            idle_ns: episodes.idle_ns,
+            unknown_ns: episodes.unknown_ns,
+            lengths: counted.lengths,
+            background_ns: episodes.episode_ns - counted.ns,
+            slowest: counted.slowest.into_iter().filter_map(slow).collect(),
+            paths: paths.iter().map(|(path, _)| path.clone()).collect(),
+            idle: idle_places(episodes.idle, namer),
+            stuck,
+            deadlocks,
+            legend: namer.legend().clone(),
+            ..Explanation::default()
+        };
+        explanation.findings = findings::of(&explanation, &paths, self.judge.rules.is_blind);
+        explanation
+    }
+}
+
+/// How long the quicker half of the episodes spent on a path's cause, on average.
+fn usual_ns(path: &Path, all: &[Classed], lengths: Lengths) -> u64 {
+    let quick = |(_, ns): &Classed| ns[..=length_class(lengths.p50_ns)].iter().sum::<u64>();
+    let cause = path.cause().likeness();
+    let alike = all
+        .iter()
+        .filter(|(other, _)| other.cause().likeness() == cause);
+    let share =
+        alike.map(quick).sum::<u64>() as f64 / all.iter().map(quick).sum::<u64>().max(1) as f64;
+    (share * lengths.p50_ns as f64) as u64
+}
+
+fn idle_places(
+    places: HashMap<(u64, crate::model::StackId), Members>,
+    namer: &dyn Namer,
+) -> Vec<Idle> {
+    let mut merged: HashMap<_, Members> = HashMap::default();
+    for ((family, stack), members) in places.into_iter().filter(|place| place.1.ns > 0) {
+        merged
+            .entry((family, namer.frames(stack)))
+            .or_default()
+            .join(&members);
+    }
+    let idle = merged.into_iter().map(|((family, frames), members)| Idle {
+        ns: members.ns,
+        party: members.party(family),
+        frames,
+    });
+    let mut idle: Vec<_> = idle.collect();
+    idle.sort_by(|a, b| (b.ns, &a.frames).cmp(&(a.ns, &b.frames)));
+    idle
+}

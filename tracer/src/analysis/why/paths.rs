@@ -1,0 +1,173 @@
+//! Gives a tree's steps their names, merges those that then look alike, and lists its paths.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use tracer_common::State;
+
+use super::tally::Tally;
+use super::tree::{Key, LENGTH_CLASSES, Label, Node, NodeId, ROOT, Tree};
+use crate::model::event::Namer;
+use crate::model::explanation::{On, OnKind, Party, Path, Step};
+use crate::model::{Field, Name, StackId};
+use crate::text::units::cpus;
+
+/// A family with more processes than this is one culprit.
+const LISTED_PROCESSES: usize = 8;
+const MAX_CULPRITS: usize = 16;
+
+/// Each path, with its time by the class of its episodes' lengths. The most time comes first.
+pub fn of(tree: &Tree, namer: &dyn Namer) -> Vec<(Path, [u64; LENGTH_CLASSES])> {
+    // Two calls in one function differ by their addresses, and not by their names.
+    let mut merged = vec![tree.nodes[ROOT as usize].clone()];
+    let (mut ids, mut by_look) = (vec![ROOT], HashMap::default());
+    for node in &tree.nodes[1..] {
+        let parent = ids[node.parent as usize];
+        let bare = Key {
+            stack: StackId::default(),
+            socket: 0,
+            ..node.key
+        };
+        // In the middle of a path, whom a step waits for matters more than where, and most of its time tells that.
+        let is_middle = node.depth > 1 && node.own_ns == [0; LENGTH_CLASSES];
+        let frames = (!is_middle).then(|| namer.frames(node.key.stack));
+        let look = (parent, bare, frames, namer.object(node.key.socket));
+        let id = *by_look.entry(look).or_insert_with(|| {
+            merged.push(Node::new(node.key, parent, node.depth));
+            merged.len() as NodeId - 1
+        });
+        merged[id as usize].merge(node);
+        if !matches!(node.key.state, State::RUN | State::RUNQUEUE) {
+            merged[id as usize]
+                .stacks
+                .add(node.key.stack, node.members.ns, || ());
+        }
+        ids.push(id);
+    }
+
+    let mut steps: Vec<Vec<Rc<Step>>> = vec![Vec::new()];
+    let mut paths = Vec::new();
+    for node in &merged[1..] {
+        let mut own = steps[node.parent as usize].clone();
+        own.push(Rc::new(step(node, namer)));
+        let ns = node.own_ns.iter().sum();
+        if ns > 0 {
+            let steps = own.clone();
+            paths.push((Path { ns, steps }, node.own_ns));
+        }
+        steps.push(own);
+    }
+    paths.sort_by_key(|(path, _)| Reverse(path.ns));
+    paths
+}
+
+pub fn step(node: &Node, namer: &dyn Namer) -> Step {
+    let Key { state, on, end, .. } = node.key;
+    Step {
+        party: node.members.party(node.key.family),
+        state: Field::STATES[state.index()],
+        frames: match state {
+            State::RUN | State::RUNQUEUE => shared_frames(&node.stacks, namer),
+            _ => commonest_frames(node, namer),
+        },
+        on: on.map(|kind| On {
+            kind,
+            name: name_of_object(node, kind, namer).into(),
+        }),
+        culprits: culprits(node),
+        end,
+    }
+}
+
+fn commonest_frames(node: &Node, namer: &dyn Namer) -> Vec<Name> {
+    let mut stacks = node.stacks.ranked().into_iter().map(|(stack, ..)| stack);
+    namer.frames(
+        stacks
+            .find(|&stack| stack != StackId::default())
+            .unwrap_or(node.key.stack),
+    )
+}
+
+/// The frames that more than half of the samples are under.
+fn shared_frames(stacks: &Tally<StackId>, namer: &dyn Namer) -> Vec<Name> {
+    let ranked = stacks.ranked().into_iter();
+    let ranked = ranked.filter(|&(stack, ..)| stack != StackId::default());
+    let mut stacks: Vec<_> = ranked
+        .map(|(stack, weight, _)| (namer.frames(stack), weight))
+        .collect();
+    let whole: u64 = stacks.iter().map(|stack| stack.1).sum();
+    let mut shared = Vec::new();
+    loop {
+        let mut weights: HashMap<&Name, u64> = HashMap::default();
+        for (frames, weight) in &stacks {
+            (frames.get(shared.len()).into_iter())
+                .for_each(|frame| *weights.entry(frame).or_default() += weight);
+        }
+        let Some((frame, _)) = weights.into_iter().find(|&(_, weight)| weight > whole / 2) else {
+            return shared;
+        };
+        let frame = frame.clone();
+        stacks.retain(|(frames, _)| frames.get(shared.len()) == Some(&frame));
+        shared.push(frame);
+    }
+}
+
+fn name_of_object(node: &Node, kind: OnKind, namer: &dyn Namer) -> String {
+    let name = |key: u64| match (kind, node.key.label) {
+        (OnKind::Cpu, _) => format!("CPU {key}"),
+        (_, Label::Futex) => format!("futex {:#x}", key),
+        _ => namer.object(key).as_deref().unwrap_or("[unknown]").into(),
+    };
+    match node.key.label {
+        Label::Timer => return "sleep".into(),
+        Label::Timeout => return "timeout".into(),
+        Label::Poll => return "poll".into(),
+        Label::Child => return "wait".into(),
+        Label::PageFault => return "page fault".into(),
+        Label::Sync => return "sync".into(),
+        _ if kind == OnKind::Quota => return quota(node),
+        _ => {}
+    }
+    // A file that is made anew each time has many keys, and one name.
+    let mut names: HashMap<String, u64> = HashMap::default();
+    for (key, ns, _) in node.objects.ranked() {
+        *names.entry(name(key)).or_default() += ns;
+    }
+    match names
+        .into_iter()
+        .max_by(|a, b| (a.1, &b.0).cmp(&(b.1, &a.0)))
+    {
+        Some((name, ns)) if ns >= node.objects.ns / 10 * 9 => name,
+        Some((name, _)) => format!("{name} and others"),
+        None => "[unknown]".into(),
+    }
+}
+
+fn quota(node: &Node) -> String {
+    let members = node.members.ranked();
+    match members.iter().find_map(|member| member.2.quota.as_ref()) {
+        Some(quota) => format!("{} ({})", quota.cgroup, cpus(quota.cpus())),
+        None => (members
+            .first()
+            .and_then(|member| member.2.cgroup.as_deref()))
+        .unwrap_or("[unknown]")
+        .into(),
+    }
+}
+
+fn culprits(node: &Node) -> Vec<(Party, u64)> {
+    let mut culprits = Vec::new();
+    for (family, ns, members) in node.culprits.ranked() {
+        match members.by_process() {
+            many if many.len() > LISTED_PROCESSES => culprits.push((members.party(family), ns)),
+            few => culprits.extend(
+                few.iter()
+                    .map(|threads| (threads.party(family), threads.ns)),
+            ),
+        }
+    }
+    culprits.sort_by_key(|culprit| Reverse(culprit.1));
+    culprits.truncate(MAX_CULPRITS);
+    culprits
+}

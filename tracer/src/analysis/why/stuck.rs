@@ -1,0 +1,144 @@
+//! The threads whose waits have not ended, who holds their locks, and the cycles among them.
+
+use std::cmp::Reverse;
+
+use foldhash::{HashMap, HashSet};
+use tracer_common::call::{Call, SleepKind};
+
+use super::chains::step_of;
+use super::idle::Judge;
+use super::paths;
+use super::tally::Members;
+use super::timeline::{Activity, Ending, Sleep, Thread, ThreadId, Timelines};
+use super::tree::{Node, ROOT};
+use crate::model::event::{Hold, Namer};
+use crate::model::explanation::Stuck;
+use crate::model::{Pid, Tid};
+
+/// A wait that has lasted this long is reported by itself.
+const STUCK_NS: u64 = 1_000_000_000;
+
+/// A thread's open sleep, and when it began.
+fn open_sleep(thread: &Thread) -> Option<(&Sleep, u64)> {
+    let span = thread.spans.0.back()?;
+    match &span.what {
+        Activity::Asleep(sleep) if sleep.is_open() => Some((sleep, span.start_ns)),
+        _ => None,
+    }
+}
+
+/// The selected threads that may be waiting for a lock whose owner can be read.
+pub fn lock_waiters(timelines: &Timelines) -> Vec<(Pid, Tid)> {
+    let waits = |thread: &Thread| {
+        open_sleep(thread).is_some_and(|(sleep, _)| sleep.call.is(SleepKind::Futex))
+    };
+    let waiters = timelines.selected().filter(|(_, thread)| waits(thread));
+    waiters
+        .map(|(_, thread)| (thread.who.pid, thread.who.tid))
+        .collect()
+}
+
+/// Who holds what, by waiter.
+#[derive(Default)]
+pub struct Owners {
+    owners: HashMap<ThreadId, ThreadId>,
+    cycles: Vec<Vec<ThreadId>>,
+}
+
+impl Owners {
+    /// Ends each waiter's open sleep at its lock's owner, or in a deadlock.
+    pub fn apply(timelines: &mut Timelines, holds: &[Hold]) -> Self {
+        let id = |tid: Tid| timelines.by_tid.get(&tid.0).copied();
+        let is_waiting = |id: &ThreadId| timelines.get(*id).and_then(open_sleep).is_some();
+        let pair = |hold: &Hold| Some((id(hold.waiter).filter(is_waiting)?, id(hold.owner)?));
+        let owners: HashMap<_, _> = holds.iter().filter_map(pair).collect();
+        let certain = holds.iter().filter(|hold| hold.is_certain);
+        let certain: HashSet<_> = certain.filter_map(pair).map(|pair| pair.0).collect();
+
+        let mut endings: HashMap<_, _> = (owners.iter())
+            .map(|(&waiter, &owner)| (waiter, Ending::Owner(owner)))
+            .collect();
+        let mut proved = Vec::new();
+        for cycle in cycles(&owners) {
+            let is_proved = cycle.iter().all(|id| certain.contains(id));
+            let ending = if is_proved {
+                Ending::Deadlock
+            } else {
+                Ending::Open
+            };
+            endings.extend(cycle.iter().map(|&id| (id, ending)));
+            proved.extend(is_proved.then_some(cycle));
+        }
+        for (id, ending) in endings {
+            if let Some(sleep) = timelines.get_mut(id).and_then(Thread::open_sleep) {
+                (sleep.ending, sleep.call) = (ending, sleep.call.with(Call::LOCKS));
+            }
+        }
+        Self {
+            owners,
+            cycles: proved,
+        }
+    }
+
+    /// The stuck threads, the longest first, and each deadlock's threads in the order of its cycle.
+    pub fn report(
+        &self,
+        timelines: &Timelines,
+        judge: &Judge,
+        end_ns: u64,
+        namer: &dyn Namer,
+    ) -> (Vec<Stuck>, Vec<Vec<Stuck>>) {
+        let party = |thread: &Thread| {
+            let mut members = Members::default();
+            members.credit(&thread.who, 1);
+            members
+        };
+        let describe = |id: ThreadId| {
+            let thread = timelines.get(id)?;
+            let (sleep, since_ns) = open_sleep(thread)?;
+            let mut node = Node::new(
+                step_of(thread, sleep, judge.is_on_lock(thread, sleep)).0,
+                ROOT,
+                1,
+            );
+            node.members = party(thread);
+            node.objects.add(sleep.key, 1, || ());
+            let owner = self.owners.get(&id).and_then(|&owner| timelines.get(owner));
+            Some(Stuck {
+                step: paths::step(&node, namer),
+                ns: end_ns.saturating_sub(since_ns),
+                owner: owner.map(|owner| party(owner).party(owner.family)),
+            })
+        };
+        let is_stuck = |(_, thread): &(ThreadId, &Thread)| {
+            open_sleep(thread).is_some_and(|(sleep, since_ns)| {
+                since_ns + STUCK_NS <= end_ns
+                    && sleep.ending != Ending::Deadlock
+                    && !judge.is_idle(timelines, thread, sleep)
+            })
+        };
+        let stuck = timelines.selected().filter(is_stuck);
+        let mut stuck: Vec<_> = stuck.filter_map(|(id, _)| describe(id)).collect();
+        stuck.sort_by_key(|stuck| (Reverse(stuck.ns), stuck.step.party.tid));
+        let cycle = |ids: &Vec<ThreadId>| ids.iter().copied().filter_map(describe).collect();
+        (stuck, self.cycles.iter().map(cycle).collect())
+    }
+}
+
+/// Each thread waits for at most one other, so a walk from it either ends or comes round.
+fn cycles(owners: &HashMap<ThreadId, ThreadId>) -> Vec<Vec<ThreadId>> {
+    let mut starts: Vec<_> = owners.keys().copied().collect();
+    starts.sort_unstable();
+    let (mut seen, mut cycles) = (HashSet::default(), Vec::new());
+    for start in starts {
+        let (mut walk, mut at) = (Vec::new(), Some(start));
+        while let Some(id) = at.filter(|&id| seen.insert(id)) {
+            walk.push(id);
+            at = owners.get(&id).copied();
+        }
+        if let Some(first) = walk.iter().position(|&id| Some(id) == at) {
+            cycles.push(walk.split_off(first));
+        }
+    }
+    cycles
+}

@@ -1,0 +1,126 @@
+//! Time by key, in bounded memory.
+
+use std::cmp::Reverse;
+use std::hash::Hash;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use crate::model::event::Who;
+use crate::model::explanation::Party;
+use crate::model::{Pid, Tid};
+
+/// Keys past this many count only toward the whole.
+const MAX_KEYS: usize = 256;
+
+#[derive(Clone, Debug)]
+pub struct Tally<K, V = ()> {
+    parts: HashMap<K, (u64, V)>,
+    pub ns: u64,
+}
+
+impl<K, V> Default for Tally<K, V> {
+    fn default() -> Self {
+        Self {
+            parts: HashMap::default(),
+            ns: 0,
+        }
+    }
+}
+
+impl<K: Copy + Hash + Ord, V: Clone> Tally<K, V> {
+    /// Returns the key's value, if there is room for it.
+    #[inline]
+    pub fn add(&mut self, key: K, ns: u64, value: impl FnOnce() -> V) -> Option<&mut V> {
+        self.ns += ns;
+        if self.parts.len() >= MAX_KEYS && !self.parts.contains_key(&key) {
+            return None;
+        }
+        let part = self.parts.entry(key).or_insert_with(|| (0, value()));
+        part.0 += ns;
+        Some(&mut part.1)
+    }
+
+    /// `join` adds a value to the one that its key has here.
+    pub fn merge(&mut self, other: &Self, mut join: impl FnMut(&mut V, &V)) {
+        let whole_ns = self.ns + other.ns;
+        for (key, ns, value) in other.ranked() {
+            let is_known = self.parts.contains_key(&key);
+            if let Some(own) = self.add(key, ns, || value.clone()).filter(|_| is_known) {
+                join(own, value);
+            }
+        }
+        self.ns = whole_ns;
+    }
+
+    /// The most time first.
+    pub fn ranked(&self) -> Vec<(K, u64, &V)> {
+        let parts = self
+            .parts
+            .iter()
+            .map(|(&key, (ns, value))| (key, *ns, value));
+        let mut parts: Vec<_> = parts.collect();
+        parts.sort_by_key(|&(key, ns, _)| (Reverse(ns), key));
+        parts
+    }
+}
+
+/// Time by thread.
+pub type Members = Tally<(Pid, Tid), Rc<Who>>;
+
+impl Members {
+    #[inline]
+    pub fn credit(&mut self, who: &Rc<Who>, ns: u64) {
+        if let Some(known) = self.add((who.pid, who.tid), ns, || who.clone())
+            && !Rc::ptr_eq(known, who)
+        {
+            *known = who.clone();
+        }
+    }
+
+    pub fn join(&mut self, other: &Self) {
+        self.merge(other, |_, _| {});
+    }
+
+    /// Each process's threads, the most time first.
+    pub fn by_process(&self) -> Vec<Self> {
+        let mut processes: Tally<Pid, Self> = Tally::default();
+        for ((pid, _), ns, who) in self.ranked() {
+            if let Some(threads) = processes.add(pid, ns, Self::default) {
+                threads.credit(who, ns);
+            }
+        }
+        let ranked = processes.ranked().into_iter();
+        ranked.map(|(_, _, threads)| threads.clone()).collect()
+    }
+
+    pub fn party(&self, family: u64) -> Party {
+        let threads = self.ranked();
+        let Some(&(_, _, first)) = threads.first().filter(|first| first.2.tid.0 != 0) else {
+            return Party {
+                comm: "[unknown]".into(),
+                process_comm: "[unknown]".into(),
+                ..Party::default()
+            };
+        };
+        let processes = self.by_process();
+        let share_a_name = threads.iter().all(|thread| thread.2.comm == first.comm);
+        Party {
+            pids: processes
+                .iter()
+                .map(|threads| threads.ranked()[0].0.0)
+                .collect(),
+            tid: (threads.len() == 1).then_some(first.tid),
+            threads: threads.len(),
+            comm: if share_a_name {
+                &first.comm
+            } else {
+                &first.process_comm
+            }
+            .clone(),
+            process_comm: first.process_comm.clone(),
+            cgroup: first.cgroup.clone(),
+            family,
+        }
+    }
+}

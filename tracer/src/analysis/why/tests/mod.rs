@@ -1,0 +1,3 @@
+mod script;
+mod simulation;
+mod verdicts;

@@ -1,0 +1,160 @@
+//! Writes the events of threads that each have a CPU of their own. Times are in microseconds.
+
+use tracer_common::State;
+use tracer_common::call::{Call, SleepKind};
+
+use crate::analysis::why::{Investigation, Rules};
+use crate::model::event::{
+    Event, Hold, IDLE, Listener, Namer, Object, Shape, Wait, Waker, Wakeup, Who,
+};
+use crate::model::explanation::Explanation;
+use crate::model::{Legend, Name, Pid, StackId, Tid};
+
+pub const US: u64 = 1000;
+pub const POLL: Call = Call::new(SleepKind::Poll, 0);
+pub const TIMER: Call = Call::new(SleepKind::Timer, 0);
+pub const FUTEX: Call = Call::new(SleepKind::Futex, 0);
+pub const MUTEX: Call = Call::new(SleepKind::Futex, Call::LOCKS);
+/// The watch begins well after boot.
+const START_US: u64 = 100_000_000;
+
+pub fn who(pid: u32, tid: u32, comm: &str, is_selected: bool) -> Who {
+    Who {
+        pid: Pid(pid),
+        tid: Tid(tid),
+        comm: comm.into(),
+        process_comm: comm.into(),
+        is_selected,
+        ..Who::default()
+    }
+}
+
+#[derive(Default)]
+pub struct Script {
+    events: Vec<(u64, Event)>,
+    threads: Vec<Who>,
+    stacks: Vec<&'static str>,
+    pub holds: Vec<Hold>,
+    legend: Legend,
+}
+
+impl Script {
+    /// Threads from tid 1 up are `app`'s, and selected. Those from 100 up are `peer`'s.
+    pub fn new(tids: &[u32]) -> Self {
+        let who = |&tid: &u32| match tid {
+            ..100 => who(1, tid, "app", true),
+            _ => who(100, tid, "peer", false),
+        };
+        Self {
+            threads: tids.iter().map(who).collect(),
+            ..Self::default()
+        }
+    }
+
+    fn push(&mut self, us: u64, event: Event) {
+        self.events.push(((START_US + us) * US, event));
+    }
+
+    fn switch(&mut self, us: u64, cpu: u32, prev: u32, wait: Wait, next: u32) {
+        let throttled_ns = 0;
+        self.push(
+            us,
+            Event::Switch {
+                cpu,
+                prev,
+                wait,
+                next,
+                throttled_ns,
+            },
+        );
+    }
+
+    /// `stack` has `;` between its frames. A futex's address is its stack's number.
+    pub fn sleeps(&mut self, tid: u32, us: u64, call: Call, stack: &'static str) {
+        let known = self.stacks.iter().position(|&known| known == stack);
+        let site = 1 + known.unwrap_or(self.stacks.len()) as u32;
+        self.stacks.extend(known.is_none().then_some(stack));
+        let key = u64::from(site) * 64;
+        self.switch(
+            us,
+            tid,
+            tid,
+            Wait {
+                call,
+                site,
+                key,
+                ..Wait::bare(State::SLEEP)
+            },
+            IDLE,
+        );
+        let shape = Shape {
+            depth: stack.split(';').count() as u64,
+            ..Shape::default()
+        };
+        self.push(
+            us,
+            Event::OffCpu {
+                tid,
+                site,
+                stack: StackId(site),
+                shape,
+            },
+        );
+    }
+
+    pub fn is_woken(&mut self, tid: u32, us: u64, wakeup: Wakeup) {
+        self.push(us, Event::Waking { tid, wakeup });
+        self.switch(us, tid, IDLE, Wait::bare(State::RUNQUEUE), tid);
+    }
+
+    pub fn wakes(&mut self, waker: u32, tid: u32, us: u64) {
+        self.is_woken(tid, us, Wakeup::by(Waker::Thread(waker)));
+    }
+
+    pub fn naps(&mut self, tid: u32, [from_us, to_us]: [u64; 2], call: Call, stack: &'static str) {
+        self.sleeps(tid, from_us, call, stack);
+        self.is_woken(tid, to_us, Wakeup::by(Waker::Timer));
+    }
+
+    /// From another machine. `sent_us` is when the socket last sent.
+    pub fn receives(&mut self, tid: u32, us: u64, socket: Object, sent_us: Option<u64>) {
+        let sent_ns = sent_us.map_or(0, |us| (START_US + us) * US);
+        self.is_woken(
+            tid,
+            us,
+            Wakeup {
+                waker: Waker::Interrupt,
+                socket,
+                key: 1,
+                sent_ns,
+            },
+        );
+    }
+
+    pub fn explain(mut self, end_us: u64) -> Explanation {
+        let mut investigation = Investigation::new(START_US * US, Rules::default(), 2);
+        self.events.sort_by_key(|event| event.0);
+        (self.events.iter()).for_each(|&(time_ns, event)| investigation.add(time_ns, event));
+        (self.threads.iter()).for_each(|who| investigation.name(who.clone(), 0));
+        investigation.finish((START_US + end_us) * US, &self.holds, &self)
+    }
+}
+
+impl Namer for Script {
+    fn frames(&self, stack: StackId) -> Vec<Name> {
+        let stack = (stack.0 as usize).checked_sub(1).map(|at| self.stacks[at]);
+        stack
+            .into_iter()
+            .flat_map(|stack| stack.split(';'))
+            .map(Name::from)
+            .collect()
+    }
+
+    fn object(&self, _: u64) -> Option<Name> {
+        Some("192.0.2.7:5432".into())
+    }
+
+    fn legend(&self) -> &Legend {
+        &self.legend
+    }
+}

@@ -1,0 +1,176 @@
+//! What is idle, what counts as an episode, and whom a wait is put down to.
+
+use super::script::*;
+use crate::model::Tid;
+use crate::model::event::{Hold, Object};
+use crate::model::explanation::{End, Explanation, FindingKind};
+
+fn idle_at(explanation: &Explanation) -> Vec<String> {
+    let mut places: Vec<_> = explanation
+        .idle
+        .iter()
+        .map(|idle| idle.frames.join(";"))
+        .collect();
+    places.sort();
+    places
+}
+
+fn kinds(explanation: &Explanation) -> Vec<FindingKind> {
+    explanation
+        .findings
+        .iter()
+        .map(|finding| finding.kind)
+        .collect()
+}
+
+/// The first path's tids, and its time in microseconds.
+fn first_path(explanation: &Explanation) -> (Vec<Option<u32>>, u64) {
+    let path = &explanation.paths[0];
+    let tids = path
+        .steps
+        .iter()
+        .map(|step| step.party.tid.map(|tid| tid.0));
+    (tids.collect(), path.ns / US)
+}
+
+#[test]
+fn an_acceptors_episodes_are_not_counted_and_a_shallow_sleep_in_a_handler_is_not_idle() {
+    let mut script = Script::new(&[1, 2]);
+    for at in (0..100_000).step_by(10_000) {
+        script.sleeps(1, at, POLL, "main;accept");
+        script.sleeps(2, at, FUTEX, "worker;pop;wait");
+        script.receives(1, at + 5000, Object::LISTENER, None);
+        script.wakes(1, 2, at + 5100);
+        script.naps(1, [at + 5200, at + 9990], POLL, "main;accept");
+        script.naps(2, [at + 5500, at + 9500], TIMER, "worker;nap");
+    }
+    let explanation = script.explain(100_000);
+    assert_eq!(idle_at(&explanation), ["main;accept", "worker;pop;wait"]);
+    assert_eq!(
+        (explanation.lengths.count, explanation.lengths.max_ns),
+        (10, 4900 * US)
+    );
+    assert_eq!(kinds(&explanation), []);
+}
+
+#[test]
+fn threads_that_queue_for_their_turn_to_wait_for_work_are_idle() {
+    let mut script = Script::new(&[1, 2, 100]);
+    script.sleeps(1, 0, FUTEX, "worker;recv");
+    script.sleeps(2, 0, MUTEX, "worker;lock");
+    for (turn, at) in (10_000..200_000).step_by(10_000).enumerate() {
+        let [leader, follower] = [[1, 2], [2, 1]][turn % 2];
+        script.wakes(100, leader, at);
+        script.wakes(leader, follower, at + 20);
+        script.sleeps(follower, at + 40, FUTEX, "worker;recv");
+        script.sleeps(leader, at + 2000, MUTEX, "worker;lock");
+    }
+    let explanation = script.explain(200_000);
+    assert_eq!(idle_at(&explanation), ["worker;lock", "worker;recv"]);
+    assert_eq!(
+        (explanation.lengths.count, explanation.lengths.max_ns),
+        (19, 2000 * US)
+    );
+}
+
+#[test]
+fn a_wait_for_a_lock_goes_to_each_holder_in_turn_and_not_to_the_last_ones_past() {
+    let mut script = Script::new(&[1, 2, 3, 4]);
+    script.naps(1, [0, 90_000], TIMER, "flush");
+    script.sleeps(2, 0, MUTEX, "append");
+    script.sleeps(3, 0, MUTEX, "append");
+    script.wakes(1, 2, 90_000);
+    // Thread 4 comes from a sleep of its own, and gets the lock before thread 3.
+    script.naps(4, [0, 90_010], TIMER, "pace");
+    script.wakes(4, 3, 91_000);
+    let explanation = script.explain(92_000);
+    assert_eq!(first_path(&explanation), (vec![None, Some(1)], 180_000));
+}
+
+#[test]
+fn timeouts_within_a_wait_do_not_end_its_chain() {
+    let mut script = Script::new(&[1, 100]);
+    script.naps(1, [0, 1000], POLL, "main;select");
+    script.sleeps(1, 1010, POLL, "main;select");
+    script.receives(1, 2000, Object::CLIENT, None);
+    script.naps(100, [0, 300_000], TIMER, "batch");
+    script.naps(1, [3000, 100_000], FUTEX, "main;handle;wait");
+    script.naps(1, [100_050, 200_000], FUTEX, "main;handle;wait");
+    script.sleeps(1, 200_050, FUTEX, "main;handle;wait");
+    script.wakes(100, 1, 300_000);
+    assert_eq!(
+        first_path(&script.explain(301_000)),
+        (vec![Some(1), Some(100)], 297_000)
+    );
+}
+
+#[test]
+fn an_event_loop_waits_for_a_reply_only_from_its_request_on_and_not_for_news() {
+    let mut script = Script::new(&[1]);
+    script.sleeps(1, 0, POLL, "loop");
+    script.receives(1, 1000, Object::CLIENT, None);
+    // A timer has it send a probe, whose reply takes 3 ms. Much later the peer sends more by itself.
+    script.naps(1, [2000, 500_000], POLL, "loop");
+    script.sleeps(1, 500_100, POLL, "loop");
+    script.receives(1, 503_050, Object::SERVER, Some(500_050));
+    script.sleeps(1, 503_100, POLL, "loop");
+    script.receives(1, 900_000, Object::SERVER, Some(500_050));
+    script.sleeps(1, 900_100, POLL, "loop");
+    let explanation = script.explain(1_000_000);
+    assert_eq!(first_path(&explanation), (vec![Some(1)], 3000));
+    let cause = explanation.paths[0].cause();
+    assert_eq!(
+        (&*cause.on.as_ref().unwrap().name, cause.end),
+        ("192.0.2.7:5432", Some(End::Network))
+    );
+}
+
+#[test]
+fn accepting_and_closing_a_connection_are_no_episodes_of_their_own() {
+    let mut script = Script::new(&[1]);
+    for at in (0..100_000).step_by(10_000) {
+        let wakeups = [
+            (0, 1000, Object::LISTENER),
+            (1050, 2000, Object::CLIENT),
+            (6000, 9950, Object::QUIET_CLIENT),
+        ];
+        for (from_us, to_us, socket) in wakeups {
+            script.sleeps(1, at + from_us, POLL, "loop");
+            script.receives(1, at + to_us, socket, None);
+        }
+    }
+    let lengths = script.explain(100_000).lengths;
+    assert_eq!((lengths.count, lengths.p50_ns), (10, 4000 * US));
+}
+
+fn holding(holds: &[(u32, u32, bool)]) -> Explanation {
+    let mut script = Script::new(&[1, 2, 3]);
+    (1..=3).for_each(|tid| script.sleeps(tid, 0, MUTEX, "lock"));
+    let hold = |&(waiter, owner, is_certain)| Hold {
+        waiter: Tid(waiter),
+        owner: Tid(owner),
+        is_certain,
+    };
+    script.holds = holds.iter().map(hold).collect();
+    script.explain(2_000_000)
+}
+
+#[test]
+fn only_a_cycle_of_certain_holds_is_a_deadlock_and_one_that_waits_for_it_is_not_in_it() {
+    let proved = holding(&[(1, 2, true), (2, 3, true), (3, 2, true)]);
+    let tids = |at: usize| {
+        proved.deadlocks[at]
+            .iter()
+            .map(|thread| thread.step.party.tid.unwrap().0)
+    };
+    assert_eq!(
+        (proved.deadlocks.len(), tids(0).collect::<Vec<_>>()),
+        (1, vec![2, 3])
+    );
+    assert_eq!(kinds(&proved), [FindingKind::Deadlock, FindingKind::Stuck]);
+    assert_eq!(proved.stuck[0].owner.as_ref().unwrap().tid, Some(Tid(2)));
+
+    let timed = holding(&[(2, 3, true), (3, 2, false)]);
+    assert_eq!((timed.deadlocks.len(), timed.stuck.len()), (0, 3));
+    assert_eq!(kinds(&timed), [FindingKind::Stuck]);
+}

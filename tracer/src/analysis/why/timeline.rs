@@ -1,0 +1,348 @@
+//! What each thread did, and who had each CPU, span by span.
+
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use tracer_common::State;
+use tracer_common::call::Call;
+
+use super::sites::Sites;
+use crate::model::StackId;
+use crate::model::event::{Object, Wait, Wakeup, Who};
+
+/// A thread's place in [`Timelines::threads`]. Unlike a tid, it is never used again.
+pub type ThreadId = u32;
+
+/// It lasts until the next one starts, and may be empty.
+#[derive(Clone, Copy, Debug)]
+pub struct Span<T = Activity> {
+    pub start_ns: u64,
+    pub what: T,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Activity {
+    Run {
+        has_woken: bool,
+    },
+    /// Waiting for `cpu`, with the stack at which it will go on.
+    Queued {
+        cpu: u32,
+        stack: StackId,
+    },
+    Throttled,
+    Asleep(Sleep),
+    /// Events were missed.
+    Unknown,
+    Dead,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sleep {
+    pub state: State,
+    pub call: Call,
+    pub object: Object,
+    pub site: u32,
+    /// Empty if none is known.
+    pub stack: StackId,
+    pub key: u64,
+    pub ending: Ending,
+    pub signs: Signs,
+}
+
+/// Who ended a sleep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Open,
+    Thread(ThreadId),
+    /// It has not ended, and this thread has the lock that it waits for.
+    Owner(ThreadId),
+    /// It will never end.
+    Deadlock,
+    KernelThread,
+    Outside,
+    Timer,
+    Interrupt,
+    Missed,
+}
+
+/// What went before a sleep's end, as evidence of whether it was idle.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Signs {
+    /// The sleeper had woken its waker just before: it had asked for something, or had answered.
+    pub was_mutual: bool,
+    /// The waker had just been given work by a socket.
+    pub is_relay: bool,
+    /// It was ended by a reply, but lies before the request.
+    pub is_unasked: bool,
+    /// How many timeouts, at each of which the thread only went back to sleep, it takes in.
+    pub timeouts: u8,
+}
+
+impl Sleep {
+    pub fn new(wait: Wait) -> Self {
+        Self {
+            state: wait.state,
+            call: wait.call,
+            object: wait.object,
+            site: wait.site,
+            stack: StackId::default(),
+            key: wait.key,
+            ending: Ending::Open,
+            signs: Signs::default(),
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(
+            self.ending,
+            Ending::Open | Ending::Owner(_) | Ending::Deadlock
+        )
+    }
+
+    /// What its futex is known by. A glibc condition variable waits on two words by turns.
+    pub fn word(&self) -> u64 {
+        self.key & !7
+    }
+}
+
+/// Spans in the order of time.
+#[derive(Debug)]
+pub struct Line<T = Activity>(pub VecDeque<Span<T>>);
+
+impl<T> Default for Line<T> {
+    fn default() -> Self {
+        Self(VecDeque::new())
+    }
+}
+
+impl<T: Copy> Line<T> {
+    /// A line never goes back, even if two CPUs' clocks disagree.
+    #[inline]
+    pub fn push(&mut self, start_ns: u64, what: T) {
+        let start_ns = self.0.back().map_or(0, |last| last.start_ns).max(start_ns);
+        self.0.push_back(Span { start_ns, what });
+    }
+
+    #[inline]
+    pub fn last(&self) -> Option<T> {
+        self.0.back().map(|span| span.what)
+    }
+
+    pub fn start_ns(&self) -> u64 {
+        self.0.front().map_or(u64::MAX, |first| first.start_ns)
+    }
+
+    pub fn end_ns(&self, index: usize) -> u64 {
+        self.0.get(index + 1).map_or(u64::MAX, |next| next.start_ns)
+    }
+
+    /// The place of the first span that starts after `time_ns`. The search starts from `near`, if that is not too late.
+    #[inline]
+    pub fn after(&self, time_ns: u64, near: usize) -> usize {
+        let is_after = |index: usize| self.0.get(index).is_none_or(|span| span.start_ns > time_ns);
+        match (near..near + 8).find(|&index| is_after(index)) {
+            Some(index) if index > near => index,
+            _ => self.0.partition_point(|span| span.start_ns <= time_ns),
+        }
+    }
+
+    /// Each span's overlap with a time. `cursor` makes that quick for times that come in order.
+    #[inline]
+    pub fn over(
+        &self,
+        (from_ns, to_ns): (u64, u64),
+        cursor: &mut usize,
+        mut visit: impl FnMut(&T, (u64, u64)),
+    ) {
+        *cursor = self.after(from_ns, *cursor).saturating_sub(1);
+        while let Some(span) = self.0.get(*cursor) {
+            let end_ns = self.end_ns(*cursor);
+            let part = (span.start_ns.max(from_ns), end_ns.min(to_ns));
+            if part.0 < part.1 {
+                visit(&span.what, part);
+            }
+            if end_ns >= to_ns {
+                break;
+            }
+            *cursor += 1;
+        }
+    }
+
+    /// Keeps the last `length` spans, and returns whether that dropped any.
+    fn keep(&mut self, length: usize) -> bool {
+        let extra = self.0.len().saturating_sub(length);
+        self.0.drain(..extra);
+        if self.0.capacity() > 8 * length.max(self.0.len()) {
+            self.0.shrink_to(length);
+        }
+        extra > 0
+    }
+}
+
+#[derive(Default)]
+pub struct Thread {
+    pub who: Rc<Who>,
+    /// Equal for the threads of processes with one name, parent and cgroup.
+    pub family: u64,
+    pub spans: Line,
+    /// The samples of its running.
+    pub ticks: Line<StackId>,
+    pub sites: Sites,
+    /// Who made it and when, if that was seen.
+    pub birth: Option<(Option<ThreadId>, u64)>,
+    /// The thread that had its tid before it.
+    pub namesake: Option<ThreadId>,
+    pub recent: Recent,
+}
+
+/// What a thread's next events are read against.
+#[derive(Default)]
+pub struct Recent {
+    /// The CPU that it is on, or was last given to.
+    pub cpu: u32,
+    pub throttled_ns: Option<u64>,
+    /// A wakeup that came while it was still on its CPU.
+    pub early_wakeup: Option<(u64, Wakeup)>,
+    /// The last threads that it woke since it last slept.
+    pub woken: [Option<ThreadId>; 2],
+    /// When a socket gave it work, if it has waited for nothing but locks since.
+    pub served_ns: u64,
+    /// The times of the last requests that it had replies to.
+    pub answered_ns: [u64; 4],
+}
+
+impl Thread {
+    pub fn rename(&mut self, mut who: Who) {
+        // A quota is told only for an interval in which it was reached.
+        who.quota = who.quota.or(self.who.quota.clone());
+        if *self.who != who {
+            let family = (&who.process_comm, who.ppid, &who.cgroup);
+            self.family = foldhash::quality::FixedState::default().hash_one(family);
+            self.who = Rc::new(who);
+        }
+    }
+
+    pub fn is_dead(&self) -> bool {
+        matches!(self.spans.last(), Some(Activity::Dead))
+    }
+
+    /// The sleep that it is in.
+    pub fn open_sleep(&mut self) -> Option<&mut Sleep> {
+        match &mut self.spans.0.back_mut()?.what {
+            Activity::Asleep(sleep) => Some(sleep),
+            _ => None,
+        }
+    }
+
+    /// Gives stacks to the sleeps from before the thread was first sampled at their sites.
+    pub fn fill_stacks(&mut self) {
+        let mut end_ns = None;
+        for span in self.spans.0.iter_mut().rev() {
+            if let (Activity::Asleep(sleep), Some(end_ns)) = (&mut span.what, end_ns)
+                && sleep.stack == StackId::default()
+            {
+                sleep.stack = self.sites.in_hindsight(sleep.site, end_ns - span.start_ns);
+            }
+            end_ns = Some(span.start_ns);
+        }
+    }
+
+    /// The last sleep that had ended by `time_ns`, if little lies between, and when it ended.
+    pub fn sleep_before(&self, time_ns: u64) -> Option<(&Sleep, u64)> {
+        let earlier = (0..self.spans.after(time_ns, 0).saturating_sub(1))
+            .rev()
+            .take(4);
+        earlier
+            .into_iter()
+            .find_map(|index| match &self.spans.0[index].what {
+                Activity::Asleep(sleep) => Some((sleep, self.spans.end_ns(index))),
+                _ => None,
+            })
+    }
+}
+
+#[derive(Default)]
+pub struct Timelines {
+    /// No event is from before this.
+    pub start_ns: u64,
+    /// One that died long ago is dropped.
+    pub threads: Vec<Option<Box<Thread>>>,
+    pub by_tid: HashMap<u32, ThreadId>,
+    /// Each CPU's holders. There is none while it is idle, or if the holder isn't known.
+    pub cpus: Vec<Line<Option<ThreadId>>>,
+    /// The dead that are kept, the earliest first.
+    pub dead: VecDeque<ThreadId>,
+}
+
+/// A dead thread takes about as much memory as this many spans.
+const SPANS_PER_THREAD: usize = 32;
+/// Even of the busiest thread, this many spans are kept.
+const LEAST_KEPT: usize = 16;
+
+impl Timelines {
+    #[inline]
+    pub fn get(&self, id: ThreadId) -> Option<&Thread> {
+        self.threads.get(id as usize)?.as_deref()
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, id: ThreadId) -> Option<&mut Thread> {
+        self.threads.get_mut(id as usize)?.as_deref_mut()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (ThreadId, &Thread)> + Clone {
+        (0..)
+            .zip(&self.threads)
+            .filter_map(|(id, thread)| Some((id, thread.as_deref()?)))
+    }
+
+    pub fn selected(&self) -> impl Iterator<Item = (ThreadId, &Thread)> + Clone {
+        self.all().filter(|(_, thread)| thread.who.is_selected)
+    }
+
+    fn lengths(&self) -> impl Iterator<Item = usize> {
+        let threads =
+            (self.all()).flat_map(|(_, thread)| [thread.spans.0.len(), thread.ticks.0.len()]);
+        threads.chain(self.cpus.iter().map(|cpu| cpu.0.len()))
+    }
+
+    /// A measure of the memory that [`Self::trim`] can free, in spans.
+    pub fn size(&self) -> usize {
+        let spans = self
+            .lengths()
+            .map(|length| length.saturating_sub(LEAST_KEPT));
+        spans.sum::<usize>() + self.dead.len() * SPANS_PER_THREAD
+    }
+
+    /// Forgets the oldest spans of the longest lines, so that a busy thread doesn't push out a quiet one's past.
+    pub fn trim(&mut self, size: usize) {
+        let extra = self.dead.len().saturating_sub(size / 2 / SPANS_PER_THREAD);
+        for id in self.dead.drain(..extra) {
+            self.threads[id as usize] = None;
+        }
+        let threads = &self.threads;
+        self.by_tid.retain(|_, id| threads[*id as usize].is_some());
+
+        let mut lengths: Vec<_> = self.lengths().collect();
+        lengths.sort_unstable();
+        let mut room = size;
+        let kept = (0..lengths.len()).find_map(|at| {
+            let share = room / (lengths.len() - at);
+            room -= lengths[at].min(share);
+            (lengths[at] > share).then_some(share.max(LEAST_KEPT))
+        });
+        let kept = kept.unwrap_or(size);
+        for thread in self.threads.iter_mut().flatten() {
+            thread.ticks.keep(kept);
+            if thread.spans.keep(kept) {
+                thread.birth = None;
+            }
+        }
+        for cpu in &mut self.cpus {
+            cpu.keep(kept);
+        }
+    }
+}

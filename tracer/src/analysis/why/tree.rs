@@ -1,0 +1,140 @@
+//! Paths as a tree of steps, before they have names.
+
+use foldhash::HashMap;
+use tracer_common::State;
+
+use super::tally::{Members, Tally};
+use crate::model::StackId;
+use crate::model::explanation::{End, OnKind};
+
+/// Past this many nodes, a path that needs another ends with a reason.
+const MAX_NODES: usize = 20_000;
+/// How many classes of length episodes have. See [`length_class`].
+pub const LENGTH_CLASSES: usize = 16;
+
+pub type NodeId = u32;
+pub const ROOT: NodeId = 0;
+
+/// 0 below 64 µs, and one more for each doubling.
+pub fn length_class(ns: u64) -> usize {
+    ((ns / 32_000).max(1).ilog2() as usize).min(LENGTH_CLASSES - 1)
+}
+
+/// What tells a step from its siblings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub family: u64,
+    pub state: State,
+    /// Only of a sleep. Time on a CPU, or waiting for one, is one step under any stack.
+    pub stack: StackId,
+    pub on: Option<OnKind>,
+    /// Stands for the name of what it is on, if that has no key of its own.
+    pub label: Label,
+    /// The key of a socket's name. Servers are few, and one must not be mistaken for another.
+    pub socket: u64,
+    pub end: Option<End>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Label {
+    /// The keys in [`Node::objects`] name it.
+    Object,
+    /// They are the addresses of futexes.
+    Futex,
+    Timer,
+    Timeout,
+    Poll,
+    Child,
+    PageFault,
+    Sync,
+    None,
+}
+
+impl Key {
+    pub fn new(family: u64, state: State, on: Option<OnKind>, end: Option<End>) -> Self {
+        Self {
+            family,
+            state,
+            stack: StackId::default(),
+            on,
+            label: Label::None,
+            socket: 0,
+            end,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Node {
+    pub key: Key,
+    pub parent: NodeId,
+    pub depth: usize,
+    /// The time of the path that ends here, by the class of its episodes' lengths.
+    pub own_ns: [u64; LENGTH_CLASSES],
+    pub members: Members,
+    pub objects: Tally<u64>,
+    pub stacks: Tally<StackId>,
+    /// By family.
+    pub culprits: Tally<u64, Members>,
+}
+
+impl Node {
+    pub fn new(key: Key, parent: NodeId, depth: usize) -> Self {
+        Self {
+            key,
+            parent,
+            depth,
+            own_ns: [0; LENGTH_CLASSES],
+            members: Members::default(),
+            objects: Tally::default(),
+            stacks: Tally::default(),
+            culprits: Tally::default(),
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        (self.own_ns.iter_mut().zip(other.own_ns)).for_each(|(own, ns)| *own += ns);
+        self.members.join(&other.members);
+        self.objects.merge(&other.objects, |_, _| {});
+        self.stacks.merge(&other.stacks, |_, _| {});
+        self.culprits.merge(&other.culprits, Members::join);
+    }
+}
+
+/// A node comes after its parent.
+pub struct Tree {
+    pub nodes: Vec<Node>,
+    children: HashMap<(NodeId, Key), NodeId>,
+}
+
+impl Default for Tree {
+    fn default() -> Self {
+        Self {
+            nodes: vec![Node::new(Key::new(0, State::DEAD, None, None), ROOT, 0)],
+            children: HashMap::default(),
+        }
+    }
+}
+
+impl Tree {
+    /// The node's key has an `end` if there was no room for the one that was asked for.
+    #[inline]
+    pub fn child(&mut self, parent: NodeId, mut key: Key) -> NodeId {
+        if let Some(&id) = self.children.get(&(parent, key)) {
+            return id;
+        }
+        if self.nodes.len() >= MAX_NODES {
+            key = Key::new(0, State::UNKNOWN, None, Some(End::TooMany));
+        }
+        *self.children.entry((parent, key)).or_insert_with(|| {
+            let depth = self.nodes[parent as usize].depth + 1;
+            self.nodes.push(Node::new(key, parent, depth));
+            self.nodes.len() as NodeId - 1
+        })
+    }
+
+    #[inline]
+    pub fn node(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[id as usize]
+    }
+}

@@ -1,0 +1,278 @@
+//! `tracer why`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::builder::RangedU64ValueParser;
+use regex_lite::Regex;
+use tracer_common::stacks::capture;
+
+use super::child::{Child, Launch};
+use super::flags::Watch;
+use super::out::{Out, TableOrJson};
+use super::sampler::{Sampler, SelectedRows, Source};
+use super::signals::Stop;
+use super::tuning::Tuning;
+use super::{Usage, duration, recording};
+use crate::analysis::why::{Investigation, Rules};
+use crate::model::explanation::Explanation;
+use crate::model::{Field, Health, Legend, Pid, Selection};
+use crate::render::why;
+use crate::sink::destination::Destination;
+use crate::source::event_log::{EventLog, holds};
+use crate::source::live::{Options, Schedule};
+use crate::source::recorded::events::Events;
+use crate::sys::descriptors;
+use crate::text::json;
+use crate::text::units;
+
+const DEFAULT_DURATION: Duration = Duration::from_secs(10);
+/// How often the log's events are taken in.
+const INTERVAL: Duration = Duration::from_millis(500);
+/// How many of a recording's records are read between looks at the memory that they take.
+const RECORDS_PER_LOOK: u64 = 1 << 16;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Read a recording of `perf sched record`, or standard input for `-`
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["duration", "command", "all_stacks"])]
+    input: Option<PathBuf>,
+    /// Stop after this long [default: 10s, or when the command exits]
+    #[arg(short, long, value_name = "TIME", value_parser = duration::parse)]
+    duration: Option<Duration>,
+    /// Take a wait for idle if one of its frames matches; may be repeated
+    #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
+    idle: Vec<Regex>,
+    /// Take a wait for a stall if one of its frames matches; may be repeated
+    #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
+    stalled: Vec<Regex>,
+    /// Take every thread's stacks, and not only of those that have held the selected ones up before
+    #[arg(long)]
+    all_stacks: bool,
+    /// How many of the slowest episodes are shown
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = RangedU64ValueParser::<usize>::new().range(1..=1000))]
+    top: usize,
+    #[command(flatten)]
+    watch: Watch,
+    #[command(flatten)]
+    out: Out<TableOrJson>,
+    #[command(flatten)]
+    tuning: Tuning,
+    #[command(flatten)]
+    launch: Launch,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<ExitCode> {
+        let has_command = self.launch.check()?;
+        let format = self.out.format(has_command)?;
+        self.out.spare(&self.input)?;
+        let selection = Selection {
+            command: has_command,
+            threads: true,
+            ..self.watch.selection()
+        };
+        if !selection.has_ids() && selection.comm.is_none() && selection.cgroups.is_empty() {
+            bail!(Usage(
+                "say what is slow: give -p PID, --comm NAME, -G CGROUP or `-- COMMAND`. `tracer top` shows what is running".into()
+            ));
+        }
+        let (explanation, to, status) = match &self.input {
+            Some(path) => (
+                self.import(path, &selection)?,
+                self.out.open(false)?,
+                ExitCode::SUCCESS,
+            ),
+            None => self.watch(selection).await?,
+        };
+        write(&explanation, format, to)?;
+        Ok(status)
+    }
+
+    fn rules(&self) -> Rules {
+        Rules {
+            idle: self.idle.clone(),
+            stalled: self.stalled.clone(),
+            is_blind: self.input.is_some(),
+        }
+    }
+
+    async fn watch(&self, selection: Selection) -> Result<(Explanation, Destination, ExitCode)> {
+        let (stop, has_command) = (Stop::listen()?, selection.command);
+        let every_thread = capture::EVERY_THREAD * u32::from(self.all_stacks);
+        let options = Options {
+            event_log: true,
+            stacks: capture::KERNEL
+                | capture::USER_MEMORY
+                | capture::OFF_CPU
+                | capture::ON_CPU
+                | every_thread,
+            ..self.tuning.options()
+        };
+        let schedule = Schedule {
+            interval: INTERVAL,
+            count: None,
+            duration: self.duration.or((!has_command).then_some(DEFAULT_DURATION)),
+        };
+        // A command keeps the limit that it would have had.
+        if !has_command {
+            descriptors::allow_many();
+        }
+        let mut rows = SelectedRows::attach(&options, &selection)?;
+        let mut log = EventLog::start(&mut rows.live)?;
+        let present = rows.begin(&schedule)?;
+        log.watch(&mut rows.live, &present, &selection)?;
+        let (start_ns, wall_clock_offset_ns) = EventLog::clocks(&rows.live);
+        let source = Logged {
+            rows,
+            log,
+            selection,
+            investigation: Investigation::new(start_ns, self.rules(), self.top),
+            needs_names: self.rules().need_names(),
+            health: Health::default(),
+        };
+        let mut sampler = Sampler::new(source, stop, schedule);
+        let to = self.out.open(has_command)?;
+        crate::text::say(match schedule.duration {
+            Some(time) => format!(
+                "Tracing for {}. Ctrl-C ends early.",
+                units::duration(time.as_nanos() as u64)
+            ),
+            None => "Tracing the command until it exits.".into(),
+        });
+        let mut child = Child::start(&self.launch, self.out.claims_stdout())?;
+        descriptors::allow_many();
+        loop {
+            let pause = sampler.source.log.poll(&mut sampler.source.rows.live)?;
+            tokio::select! {
+                cut = sampler.next(&mut child) => if cut?.is_none() { break },
+                () = tokio::time::sleep(pause) => {}
+            }
+        }
+        let status = sampler.status();
+        let explanation = Explanation {
+            wall_clock_offset_ns: Some(wall_clock_offset_ns),
+            ..sampler.source.finish(start_ns)
+        };
+        Ok((explanation, to, status))
+    }
+
+    fn import(&self, path: &Path, selection: &Selection) -> Result<Explanation> {
+        recording::refuse_cgroups(selection)?;
+        let mut reader = recording::open(path, false)?;
+        let mut events = Events::new(&reader, selection)?;
+        let (no_names, mut records, mut investigation) = (Legend::default(), 0, None);
+        let read = reader.try_for_each(|record| {
+            if investigation.is_none() {
+                let new = |start_ns| Investigation::new(start_ns, self.rules(), self.top);
+                investigation = Events::time_of(&record).map(new);
+            }
+            let Some(investigation) = &mut investigation else {
+                events.prepare(&record);
+                return Ok(());
+            };
+            events.tell(&record, investigation);
+            records += 1;
+            if records % RECORDS_PER_LOOK == 0 && investigation.is_full() {
+                investigation.settle(&no_names);
+            }
+            Ok(())
+        });
+        let (health, wall_clock_offset_ns) = (
+            Events::health(&reader),
+            reader.metadata().wall_clock_offset_ns,
+        );
+        recording::close(reader, path);
+        read?;
+        let investigation = investigation
+            .context("the recording was set up for scheduler events, but holds none with a time")?;
+        let explanation = investigation.finish(events.end_ns, &[], &no_names);
+        ensure!(
+            !explanation.subjects.is_empty(),
+            "no selected thread has an event in the recording: `tracer report {}` lists its processes",
+            crate::text::quoted(&path.to_string_lossy())
+        );
+        Ok(Explanation {
+            health,
+            wall_clock_offset_ns,
+            ..explanation
+        })
+    }
+}
+
+fn write(explanation: &Explanation, format: TableOrJson, mut to: Destination) -> Result<()> {
+    for warning in why::warnings(explanation) {
+        crate::text::say(format_args!("tracer: warning: {warning}"));
+    }
+    let mut bytes = Vec::new();
+    match format {
+        TableOrJson::Table => bytes = why::table(explanation, to.screen()).into(),
+        TableOrJson::Json => json::write_line(&mut bytes, &why::json(explanation))?,
+    }
+    Ok(to.write_all(&bytes)?)
+}
+
+/// The live ledger, with each interval's events.
+struct Logged {
+    rows: SelectedRows,
+    log: EventLog,
+    selection: Selection,
+    investigation: Investigation,
+    needs_names: bool,
+    health: Health,
+}
+
+impl Logged {
+    fn finish(mut self, start_ns: u64) -> Explanation {
+        let holds = holds::read(self.investigation.lock_waiters());
+        let (names, live) = (self.log.names(), &self.rows.live);
+        self.health.add(self.log.health(live, &names));
+        let end_ns = start_ns + live.elapsed().as_nanos() as u64;
+        Explanation {
+            health: self.health,
+            ..self.investigation.finish(end_ns, &holds, &names)
+        }
+    }
+}
+
+impl Source for Logged {
+    type Reading = ();
+
+    async fn wait(&mut self, schedule: &Schedule) -> Result<()> {
+        self.rows.wait(schedule).await
+    }
+
+    fn await_exit(&self, pid: Pid) {
+        self.rows.await_exit(pid);
+    }
+
+    fn cut(&mut self, schedule: &Schedule) -> Result<()> {
+        let live = &mut self.rows.live;
+        let all = live.cut(schedule)?;
+        (self.log).tell(live, &all, &self.selection, &mut self.investigation)?;
+        if !self.selection.has_ids() {
+            self.log.watch(live, &all, &self.selection)?;
+        }
+        let mut health = self.rows.select(all).health;
+        (health.unavailable)
+            .retain(|figure, _| [Field::Throttled.name(), "cgroup"].contains(&&**figure));
+        self.health.add(health);
+        match self.investigation.is_full() {
+            true if self.needs_names => self.investigation.settle(&self.log.names()),
+            true => self.investigation.settle(&Legend::default()),
+            false => {}
+        }
+        Ok(())
+    }
+
+    fn elapsed(&self) -> Duration {
+        self.rows.elapsed()
+    }
+
+    fn is_over(&self) -> bool {
+        self.rows.is_over()
+    }
+}

@@ -1,0 +1,199 @@
+//! Scheduler events, from the kernel's log or from a recording: what `why` works on.
+
+use std::sync::Arc;
+
+use tracer_common::State;
+use tracer_common::call::Call;
+pub use tracer_common::event_log::{IDLE, OUTSIDE, Object};
+
+use super::{Legend, Name, Pid, Process, Quota, StackId, Tid};
+
+/// Threads are given by their tids, with [`IDLE`] and [`OUTSIDE`].
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    Switch {
+        cpu: u32,
+        prev: u32,
+        wait: Wait,
+        next: u32,
+        /// For how long quotas have throttled `next` in all.
+        throttled_ns: u64,
+    },
+    /// It can come just before the switch that it answers.
+    Waking {
+        tid: u32,
+        wakeup: Wakeup,
+    },
+    Birth {
+        tid: u32,
+        creator: u32,
+        cpu: u32,
+    },
+    Migration {
+        tid: u32,
+        cpu: u32,
+    },
+    /// A thread's state, for which no event may have been seen.
+    Found {
+        tid: u32,
+        cpu: u32,
+        wait: Wait,
+        since_ns: u64,
+    },
+    /// The stack of a thread that is off its CPU at `site`.
+    OffCpu {
+        tid: u32,
+        site: u32,
+        stack: StackId,
+        shape: Shape,
+    },
+    /// The stack of a thread that a timer found running.
+    OnCpu {
+        tid: u32,
+        stack: StackId,
+    },
+    /// Events are missing, from `since_ns` until now.
+    Lost {
+        since_ns: u64,
+    },
+}
+
+/// The state in which a thread leaves its CPU. All but that is 0 where it isn't known.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait {
+    pub state: State,
+    pub call: Call,
+    pub object: Object,
+    /// Tells this thread's instructions and depths of stack apart.
+    pub site: u32,
+    /// A futex's address, or the key of the object's name.
+    pub key: u64,
+}
+
+impl Wait {
+    pub fn bare(state: State) -> Self {
+        Self {
+            state,
+            call: Call::default(),
+            object: Object::NONE,
+            site: 0,
+            key: 0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Wakeup {
+    pub waker: Waker,
+    /// The sleeper's socket, if that is what woke it, and the key of its name.
+    pub socket: Object,
+    pub key: u64,
+    /// When that socket last sent data, or 0.
+    pub sent_ns: u64,
+}
+
+impl Wakeup {
+    pub fn by(waker: Waker) -> Self {
+        Self {
+            waker,
+            socket: Object::NONE,
+            key: 0,
+            sent_ns: 0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Waker {
+    Thread(u32),
+    KernelThread,
+    Timer,
+    Interrupt,
+}
+
+/// What can be told of a stack before it has names.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shape {
+    /// How far it is into the program. It is good only for comparing the stacks of one thread.
+    pub depth: u64,
+    pub caller: Caller,
+}
+
+/// What kind of code a stack is in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Caller {
+    #[default]
+    Native,
+    /// Such a stack is often cut short, and changes as its code is compiled again.
+    Jit,
+    /// The innermost Python frame is in the standard library, as those of its queues and conditions are.
+    PythonLibrary,
+    PythonProgram,
+}
+
+/// Who a thread is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Who {
+    pub pid: Pid,
+    pub tid: Tid,
+    pub ppid: Pid,
+    pub comm: Name,
+    pub process_comm: Name,
+    pub cgroup: Option<Name>,
+    pub quota: Option<Arc<Quota>>,
+    pub is_selected: bool,
+}
+
+impl Who {
+    pub fn new(tid: Tid, comm: Name, process: &Process, is_selected: bool) -> Self {
+        Self {
+            pid: process.key.pid,
+            tid,
+            ppid: process.ppid,
+            comm,
+            process_comm: process.comm.clone(),
+            cgroup: process.cgroup.clone(),
+            quota: process.quota.clone(),
+            is_selected,
+        }
+    }
+}
+
+/// What takes events, in the order of their times.
+pub trait Listener {
+    fn add(&mut self, time_ns: u64, event: Event);
+    /// Names the last thread that had `who.tid`, or the one that had it `earlier` threads before that.
+    fn name(&mut self, who: Who, earlier: usize);
+}
+
+/// What gives names to the stacks and objects in events.
+pub trait Namer {
+    /// Outermost first.
+    fn frames(&self, stack: StackId) -> Vec<Name>;
+    fn object(&self, key: u64) -> Option<Name>;
+    fn legend(&self) -> &Legend;
+}
+
+/// It stands for a source that has no stacks and no objects.
+impl Namer for Legend {
+    fn frames(&self, _: StackId) -> Vec<Name> {
+        Vec::new()
+    }
+
+    fn object(&self, _: u64) -> Option<Name> {
+        None
+    }
+
+    fn legend(&self) -> &Legend {
+        self
+    }
+}
+
+/// A thread that is waiting for a lock, and the thread that has the lock.
+#[derive(Clone, Copy, Debug)]
+pub struct Hold {
+    pub waiter: Tid,
+    pub owner: Tid,
+    /// Whether only the owner can end the wait, and the waiter slept through the reading of every lock.
+    pub is_certain: bool,
+}

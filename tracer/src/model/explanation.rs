@@ -1,0 +1,210 @@
+//! What `why` found: the selected threads' episodes, and the paths that their time took.
+
+use std::rc::Rc;
+
+use super::{Field, Health, Legend, Name, Pid, Tid};
+
+#[derive(Debug, Default)]
+pub struct Explanation {
+    pub start_ns: u64,
+    pub length_ns: u64,
+    /// What to add to a time of these events to get the Unix time.
+    pub wall_clock_offset_ns: Option<i128>,
+    /// The selected processes, the busiest first.
+    pub subjects: Vec<Party>,
+    /// These three are summed over threads.
+    pub episode_ns: u64,
+    pub idle_ns: u64,
+    pub unknown_ns: u64,
+    pub lengths: Lengths,
+    /// The part of `episode_ns` that is in no counted episode: that of helper threads.
+    pub background_ns: u64,
+    /// They add up to `episode_ns`. Each list here has the most time first.
+    pub paths: Vec<Path>,
+    pub slowest: Vec<Episode>,
+    pub idle: Vec<Idle>,
+    pub stuck: Vec<Stuck>,
+    pub deadlocks: Vec<Vec<Stuck>>,
+    pub findings: Vec<Finding>,
+    pub health: Health,
+    pub legend: Legend,
+}
+
+/// The counted episodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Lengths {
+    pub count: u64,
+    pub p50_ns: u64,
+    pub p99_ns: u64,
+    pub max_ns: u64,
+}
+
+/// A thread's work from one idle wait to the next.
+#[derive(Clone, Debug)]
+pub struct Episode {
+    pub start_ns: u64,
+    pub party: Party,
+    pub ns: u64,
+    /// Whether it began before the watch did, or had not ended, so that it was longer.
+    pub is_cut: bool,
+    pub paths: Vec<Path>,
+    /// How long a usual episode spends on the cause of the first path.
+    pub usual_ns: u64,
+}
+
+/// A selected thread, whom it waited for, and so on. The last step is where the time went.
+#[derive(Clone, Debug)]
+pub struct Path {
+    pub ns: u64,
+    pub steps: Vec<Rc<Step>>,
+}
+
+impl Path {
+    pub fn cause(&self) -> &Step {
+        &self.steps[self.steps.len() - 1]
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub party: Party,
+    /// One of [`Field::STATES`].
+    pub state: Field,
+    /// Outermost first. Of running code, those that most samples share.
+    pub frames: Vec<Name>,
+    pub on: Option<On>,
+    /// Who had the CPU meanwhile, the longest first.
+    pub culprits: Vec<(Party, u64)>,
+    /// Why the path can't be followed past this step.
+    pub end: Option<End>,
+}
+
+impl Step {
+    /// Equal for the steps that are one cause, by whichever path they were reached.
+    pub fn likeness(&self) -> impl Eq + std::hash::Hash + use<> {
+        let waits_in_code = !matches!(self.state, Field::Run | Field::Runqueue);
+        (
+            self.party.family,
+            self.state as usize,
+            waits_in_code.then(|| self.frames.clone()),
+            self.on.as_ref().map(|on| on.kind),
+            self.end,
+        )
+    }
+}
+
+/// One thread, or several of one process or of processes with one parent, name and cgroup.
+#[derive(Clone, Debug, Default)]
+pub struct Party {
+    /// The most time first. It is empty if the thread's name was never learnt.
+    pub pids: Vec<Pid>,
+    /// Missing for several threads.
+    pub tid: Option<Tid>,
+    pub threads: usize,
+    /// The threads' name if they share one, and otherwise their process's.
+    pub comm: Name,
+    pub process_comm: Name,
+    pub cgroup: Option<Name>,
+    /// Equal for the threads that may be merged.
+    pub family: u64,
+}
+
+/// What a step waited on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct On {
+    pub kind: OnKind,
+    pub name: Name,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum OnKind {
+    Socket,
+    File,
+    Pipe,
+    Lock,
+    Timer,
+    Child,
+    Cpu,
+    Quota,
+    Memory,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum End {
+    StillWaiting,
+    TimedOut,
+    Deadlock,
+    /// Data came on a socket, and no thread here was seen to send it.
+    Network,
+    Interrupt,
+    KernelThread,
+    /// The waker is outside tracer's pid namespace.
+    Outside,
+    Missed,
+    /// The events were dropped to keep memory flat, or came before the watch.
+    Forgotten,
+    TooDeep,
+    TooMany,
+}
+
+/// A place at which selected threads were taken to be waiting for work.
+#[derive(Clone, Debug)]
+pub struct Idle {
+    pub ns: u64,
+    pub party: Party,
+    pub frames: Vec<Name>,
+}
+
+/// A thread whose wait had not ended, and is not idle.
+#[derive(Clone, Debug)]
+pub struct Stuck {
+    pub step: Step,
+    /// For how long. If that began before the watch, it is the kernel's estimate.
+    pub ns: u64,
+    /// Who has the lock that it waits for.
+    pub owner: Option<Party>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub kind: FindingKind,
+    /// From the victim to the cause, with all the time that the cause took.
+    pub path: Path,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FindingKind {
+    /// Its path is the cycle.
+    Deadlock,
+    /// Its path is the thread, and then the lock's owner if that is known.
+    Stuck,
+    /// Some episodes are far slower than the usual one.
+    Tail,
+    /// The usual episode is slow.
+    Slow,
+    Contention,
+    Throttling,
+    IoStall,
+    Blocking,
+}
+
+/// Sums paths by their last steps. Each sum keeps the steps of its largest path. The most time comes first.
+pub fn causes<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Vec<Path> {
+    let mut places = foldhash::HashMap::default();
+    let mut sums: Vec<(Path, u64)> = Vec::new();
+    for path in paths {
+        let place = *places.entry(path.cause().likeness()).or_insert(sums.len());
+        match sums.get_mut(place) {
+            Some((largest, ns)) => {
+                *ns += path.ns;
+                if path.ns > largest.ns {
+                    *largest = path.clone();
+                }
+            }
+            None => sums.push((path.clone(), path.ns)),
+        }
+    }
+    sums.sort_by_key(|sum| std::cmp::Reverse(sum.1));
+    (sums.into_iter().map(|(path, ns)| Path { ns, ..path })).collect()
+}

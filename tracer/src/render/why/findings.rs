@@ -1,0 +1,66 @@
+//! The sentence for each finding.
+
+use super::words;
+use crate::model::explanation::{Explanation, Finding, FindingKind};
+use crate::render::party::listed;
+use crate::text::units::{duration, percent};
+
+pub fn kind(finding: &Finding) -> &'static str {
+    match finding.kind {
+        FindingKind::Deadlock => "deadlock",
+        FindingKind::Stuck => "stuck_thread",
+        FindingKind::Tail | FindingKind::Slow => "slow_episode",
+        FindingKind::Contention => "cpu_contention",
+        FindingKind::Throttling => "quota_throttling",
+        FindingKind::IoStall => "io_stall",
+        FindingKind::Blocking => "blocking",
+    }
+}
+
+pub fn summary(finding: &Finding, explanation: &Explanation) -> String {
+    let (path, legend, lengths) = (&finding.path, &explanation.legend, explanation.lengths);
+    let (first, cause) = (&path.steps[0], words::cause(path, legend));
+    let victim = words::process(&first.party);
+    match finding.kind {
+        FindingKind::Deadlock if path.steps.len() == 1 => {
+            format!(
+                "Deadlock: {} waits for a lock that it holds itself.",
+                words::thread(&first.party)
+            )
+        }
+        FindingKind::Deadlock => {
+            let tids = path.steps.iter().filter_map(|step| step.party.tid);
+            let tids = listed(tids.map(|tid| tid.to_string()));
+            format!(
+                "Deadlock in {victim}: threads {tids} each wait for a lock that the next one holds."
+            )
+        }
+        FindingKind::Stuck => {
+            let alike = explanation
+                .stuck
+                .iter()
+                .filter(|stuck| stuck.step.likeness() == first.likeness());
+            let who = match alike.count() {
+                0 | 1 => format!("{} has", words::thread(&first.party)),
+                count => format!("{count} threads of {victim} have"),
+            };
+            let cause = cause.replace(
+                &format!(
+                    " ({})",
+                    words::reason(crate::model::explanation::End::StillWaiting)
+                ),
+                "",
+            );
+            format!("Stuck: {who} been {cause} for {}.", duration(path.ns))
+        }
+        FindingKind::Tail => format!(
+            "The slowest episodes of {victim} took up to {}, against a usual {}. They were {cause}.",
+            duration(lengths.max_ns),
+            duration(lengths.p50_ns)
+        ),
+        _ => format!(
+            "{victim} spent {} of its episodes' time {cause}.",
+            percent(path.ns as f64 / explanation.episode_ns.max(1) as f64)
+        ),
+    }
+}

@@ -1,0 +1,38 @@
+//! What `why` found, as sentences and a tree, or as JSON.
+
+mod findings;
+mod json;
+mod table;
+mod tree;
+mod words;
+
+pub use self::json::of as json;
+pub use self::table::render as table;
+use crate::model::explanation::Explanation;
+use crate::text::units::{counted, duration};
+
+/// What the reader should know of what the explanation lacks.
+pub fn warnings(explanation: &Explanation) -> Vec<String> {
+    let (lost, unknown_ns) = (explanation.health.lost, explanation.unknown_ns);
+    let stacks = lost.stacks + lost.call_sites;
+    let losses = [
+        (unknown_ns > (explanation.episode_ns + explanation.idle_ns) / 20).then(|| {
+            format!(
+                "lost events hid {} of the selected threads' time, which is in no episode",
+                duration(unknown_ns)
+            )
+        }),
+        (stacks > 0).then(|| {
+            format!(
+                "there was no room for {}, so some steps may have none: select fewer threads",
+                counted(stacks, "stack")
+            )
+        }),
+        (lost.threads > 0).then(|| {
+            let threads = counted(lost.threads, "thread");
+            format!("there was no room for {threads}, so they have no names: raise --max-threads")
+        }),
+    ];
+    let lacks = explanation.health.unavailable.values().cloned();
+    losses.into_iter().flatten().chain(lacks).collect()
+}

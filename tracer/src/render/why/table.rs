@@ -1,0 +1,293 @@
+//! An explanation for people: the answer first, and then the evidence.
+
+use super::{findings, json, tree, words};
+use crate::model::explanation::{End, Episode, Explanation, FindingKind, Stuck, causes};
+use crate::model::{Field, Legend, Name};
+use crate::render::party::listed;
+use crate::text::grid::{Screen, Style};
+use crate::text::units::{counted, duration, local, percent};
+use crate::text::{inert, shorten};
+
+const LISTED_SUBJECTS: usize = 3;
+const LISTED_STUCK: usize = 12;
+const LISTED_IDLE: usize = 4;
+const LISTED_FRAMES: usize = 8;
+
+pub fn render(explanation: &Explanation, screen: Screen) -> String {
+    if explanation.subjects.is_empty() {
+        return screen.wrap(
+            "No thread was selected: `tracer top` shows what is running.",
+            Style::Plain,
+        );
+    }
+    let sections = [
+        answer(explanation, screen),
+        stuck(explanation, screen),
+        paths(explanation, screen),
+        stack(explanation, screen),
+        slowest(explanation, screen),
+        idle(explanation, screen),
+    ];
+    let sections: Vec<_> = sections
+        .into_iter()
+        .filter(|text| !text.is_empty())
+        .collect();
+    sections.join("\n")
+}
+
+fn answer(explanation: &Explanation, screen: Screen) -> String {
+    let Explanation {
+        subjects, lengths, ..
+    } = explanation;
+    let others = subjects.len().saturating_sub(LISTED_SUBJECTS) as u64;
+    let names = subjects.iter().take(LISTED_SUBJECTS).map(words::process);
+    let who = listed(names.chain((others > 0).then(|| counted(others, "other program"))));
+    let (time, window) = (
+        duration(explanation.episode_ns),
+        duration(explanation.length_ns),
+    );
+    let mut text = screen.wrap(
+        &match lengths.count {
+            0 => format!("{who} had no work in {window}: every thread was idle."),
+            1 => format!("In {window}, {who} spent {time} in 1 episode of work."),
+            count => format!(
+                "In {window}, {who} spent {time} in {count} episodes of work: half under {}, the slowest {}.",
+                duration(lengths.p50_ns),
+                duration(lengths.max_ns)
+            ),
+        },
+        Style::Bold,
+    );
+    let is_told = |kind| {
+        !matches!(
+            kind,
+            FindingKind::Deadlock | FindingKind::Stuck | FindingKind::Tail
+        )
+    };
+    let main = causes(&explanation.paths).into_iter().next();
+    let main = main.filter(|main| {
+        !matches!(main.cause().end, Some(End::Deadlock | End::StillWaiting))
+            || explanation.findings.is_empty()
+    });
+    let tail_cause = (explanation
+        .findings
+        .iter()
+        .find(|finding| finding.kind == FindingKind::Tail))
+    .map(|finding| finding.path.cause().likeness());
+    if let Some(main) = main.filter(|main| Some(main.cause().likeness()) != tail_cause)
+        && !explanation
+            .findings
+            .iter()
+            .any(|finding| is_told(finding.kind))
+    {
+        let share = main.ns as f64 / explanation.episode_ns as f64;
+        let part = if share > 0.5 {
+            "Most of it"
+        } else {
+            "The largest part"
+        };
+        let cause = words::cause(&main, &explanation.legend);
+        text += &screen.wrap(
+            &format!("{part}, {}, was spent {cause}.", percent(share)),
+            Style::Plain,
+        );
+    }
+    for finding in &explanation.findings {
+        text += &screen.wrap(&findings::summary(finding, explanation), Style::Warning);
+    }
+    if explanation.findings.is_empty() && lengths.count > 0 {
+        let all_clear = "No alarm: nothing is stuck, no episode stands out, and no lock, CPU or disk held most of the work up.";
+        text += &screen.wrap(all_clear, Style::Plain);
+    }
+    text
+}
+
+/// A line that is cut at the screen's edge.
+fn line(text: &str, screen: Screen) -> String {
+    format!("{}\n", shorten(inert(text).trim_end(), screen.width))
+}
+
+fn stuck(explanation: &Explanation, screen: Screen) -> String {
+    let describe = |stuck: &Stuck| {
+        let mut step = stuck.step.clone();
+        step.end = None;
+        let owner = stuck.owner.as_ref();
+        let owner = owner.map(|owner| format!(" that {} holds", words::other(owner, &step.party)));
+        let what = format!("{}{}", words::doing(&step), owner.unwrap_or_default());
+        let mut text = line(
+            &format!(
+                "{:>8}  {}: {what}",
+                duration(stuck.ns),
+                words::thread(&step.party)
+            ),
+            screen,
+        );
+        let place = words::place(&step.frames, &explanation.legend, 4);
+        if !place.is_empty() {
+            text += &line(&format!("{:10}in {place}", ""), screen);
+        }
+        text
+    };
+    let mut text = String::new();
+    for cycle in &explanation.deadlocks {
+        text += &screen.flow(&[("Deadlocked".into(), Style::Bold)]);
+        text.extend(cycle.iter().map(describe));
+    }
+    if !explanation.stuck.is_empty() {
+        text += &screen.flow(&[("Still waiting, and not idle".into(), Style::Bold)]);
+        text.extend(explanation.stuck.iter().take(LISTED_STUCK).map(describe));
+        let others = explanation.stuck.len().saturating_sub(LISTED_STUCK) as u64;
+        text.extend((others > 0).then(|| {
+            line(
+                &format!("{:10}and {}", "", counted(others, "other thread")),
+                screen,
+            )
+        }));
+    }
+    text
+}
+
+fn paths(explanation: &Explanation, screen: Screen) -> String {
+    match explanation.paths.is_empty() {
+        true => String::new(),
+        false => tree::render(
+            &explanation.paths,
+            &explanation.legend,
+            explanation.subjects.len() > 1,
+            screen,
+        ),
+    }
+}
+
+/// The stack of the main cause.
+fn stack(explanation: &Explanation, screen: Screen) -> String {
+    let is_of_episodes = |kind| !matches!(kind, FindingKind::Deadlock | FindingKind::Stuck);
+    let found = explanation
+        .findings
+        .iter()
+        .find(|finding| is_of_episodes(finding.kind));
+    let Some(step) = found
+        .map(|finding| finding.path.cause())
+        .filter(|step| step.state != Field::Runqueue)
+    else {
+        return String::new();
+    };
+    let who = words::thread(&step.party);
+    if step.frames.is_empty() {
+        let is_sampled = step.state != Field::Run && step.state != Field::Unknown;
+        let hint = format!("No stack was taken of {who}: watch for longer, or add --all-stacks.");
+        let can_help = is_sampled && !explanation.health.unavailable.contains_key("frames");
+        return if can_help {
+            screen.wrap(&hint, Style::Dim)
+        } else {
+            String::new()
+        };
+    }
+    let frames = innermost(&step.frames, &explanation.legend)
+        .map(|frame| line(&format!("    {frame}"), screen));
+    screen.wrap(&format!("The stack of {who}, innermost first"), Style::Bold)
+        + &frames.collect::<String>()
+}
+
+/// An interpreter's own frames are left out, but for the call that it is in.
+fn innermost<'a>(frames: &'a [Name], legend: &'a Legend) -> impl Iterator<Item = &'a Name> {
+    let has_python = frames.iter().any(|frame| legend.is_python(frame));
+    let kept = (frames.iter().rev().enumerate())
+        .filter(move |&(depth, frame)| depth == 0 || !has_python || legend.is_python(frame));
+    kept.map(|(_, frame)| frame).take(LISTED_FRAMES)
+}
+
+fn slowest(explanation: &Explanation, screen: Screen) -> String {
+    let describe = |episode: &Episode| {
+        let when = match json::time_of(episode, explanation) {
+            Some(time) => local(time, "%T%.3f"),
+            None => format!(
+                "+{:.3} s",
+                (episode.start_ns - explanation.start_ns) as f64 / 1e9
+            ),
+        };
+        let took = format!(
+            "{}{}",
+            if episode.is_cut { "≥" } else { "" },
+            duration(episode.ns)
+        );
+        let tid = episode
+            .party
+            .tid
+            .map_or(String::new(), |tid| tid.to_string());
+        let main = causes(&episode.paths).into_iter().next()?;
+        let usual = match episode.usual_ns {
+            ..1000 => "none".into(),
+            ns => duration(ns),
+        };
+        let cause = words::cause(&main, &explanation.legend);
+        Some(format!(
+            "{when:>12} {tid:>7} {took:>8}  {} (usually {usual}) {cause}",
+            duration(main.ns)
+        ))
+    };
+    if explanation.lengths.count < 2 {
+        return String::new();
+    }
+    let heading = format!(
+        "{:>12} {:>7} {:>8}  WHERE THE SLOWEST EPISODES WENT",
+        "BEGAN", "TID", "TOOK"
+    );
+    let lines = explanation.slowest.iter().filter_map(describe);
+    screen.paint(&line(&heading, screen), Style::Bold)
+        + &lines.map(|text| line(&text, screen)).collect::<String>()
+}
+
+fn idle(explanation: &Explanation, screen: Screen) -> String {
+    let mut text = String::new();
+    if !explanation.idle.is_empty() {
+        text += &screen.wrap(
+            "Taken for idle. If that is wrong, name a frame with --stalled or --idle.",
+            Style::Bold,
+        );
+    }
+    for idle in explanation.idle.iter().take(LISTED_IDLE) {
+        let threads = match idle.party.threads {
+            1 => words::thread(&idle.party),
+            count => format!("{count} threads of {}", words::process(&idle.party)),
+        };
+        let call = words::call(&idle.frames, &explanation.legend);
+        let place = words::place(&idle.frames, &explanation.legend, 3);
+        let frames = call
+            .filter(|&call| !place.starts_with(call))
+            .into_iter()
+            .chain([&*place]);
+        let frames: Vec<_> = frames.filter(|frame| !frame.is_empty()).collect();
+        let place = if frames.is_empty() {
+            String::new()
+        } else {
+            format!(" in {}", frames.join(" < "))
+        };
+        text += &line(
+            &format!("{:>8}  {threads}{place}", duration(idle.ns)),
+            screen,
+        );
+    }
+    if let Some(others) = explanation
+        .idle
+        .get(LISTED_IDLE..)
+        .filter(|others| !others.is_empty())
+    {
+        let ns = duration(others.iter().map(|idle| idle.ns).sum());
+        text += &line(
+            &format!(
+                "{ns:>8}  at {}",
+                counted(others.len() as u64, "other place")
+            ),
+            screen,
+        );
+    }
+    if explanation.background_ns > explanation.episode_ns / 20 {
+        let note = format!(
+            "{} of the episodes' time is that of helper threads, which are not in the count. -t selects a thread alone.",
+            duration(explanation.background_ns)
+        );
+        text += &screen.wrap(&note, Style::Dim);
+    }
+    text
+}

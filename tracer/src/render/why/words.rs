@@ -1,0 +1,205 @@
+//! The phrases for parties, steps and stacks. The names in them are not yet inert.
+
+use crate::model::explanation::{End, OnKind, Party, Path, Step};
+use crate::model::{Field, Layer, Legend, Name};
+use crate::render::party::listed;
+
+/// Up to this many processes are named by their pids.
+const LISTED_PIDS: usize = 3;
+
+/// Such as `redis (812)` or `postgres ×9 (5401, 5402, 5403, …)`.
+pub fn process(party: &Party) -> String {
+    let pids: Vec<_> = party
+        .pids
+        .iter()
+        .take(LISTED_PIDS)
+        .map(ToString::to_string)
+        .collect();
+    let (comm, pids) = (&party.process_comm, pids.join(", "));
+    match party.pids.len() {
+        0 => "an unknown thread".into(),
+        1 => format!("{comm} ({pids})"),
+        count @ ..=LISTED_PIDS => format!("{comm} ×{count} ({pids})"),
+        count => format!("{comm} ×{count} ({pids}, …)"),
+    }
+}
+
+/// The same, with the thread if it is not its process's first.
+pub fn thread(party: &Party) -> String {
+    match party.tid.filter(|tid| party.pids[0].0 != tid.0) {
+        Some(tid) if party.comm == party.process_comm => {
+            format!("thread {tid} of {}", process(party))
+        }
+        Some(tid) => format!("thread {} ({tid}) of {}", party.comm, process(party)),
+        None => process(party),
+    }
+}
+
+/// `party`, as one that `waiter` waits for.
+pub fn other(party: &Party, waiter: &Party) -> String {
+    match party.tid {
+        _ if party.pids.len() != 1 || party.pids != waiter.pids => process(party),
+        Some(tid) if party.comm == party.process_comm => format!("its thread {tid}"),
+        Some(tid) => format!("its thread {} ({tid})", party.comm),
+        None if party.comm == party.process_comm => "its other threads".into(),
+        None => format!("its {} threads", party.comm),
+    }
+}
+
+/// Such as `on 127.0.0.1:80`, for a step that another thread explains.
+pub fn channel(step: &Step) -> Option<String> {
+    let on = step.on.as_ref()?;
+    match on.kind {
+        OnKind::Socket | OnKind::Pipe | OnKind::File => Some(format!("on {}", on.name)),
+        OnKind::Lock if on.name.starts_with("futex") => Some("on a lock".into()),
+        OnKind::Lock => Some(format!("on the lock of {}", on.name)),
+        OnKind::Child => Some("to exit".into()),
+        _ => None,
+    }
+}
+
+/// What a last step was doing, such as `asleep on a timer`.
+pub fn doing(step: &Step) -> String {
+    let (kind, name) = match &step.on {
+        Some(on) => (Some(on.kind), &*on.name),
+        None => (None, ""),
+    };
+    let what = match (step.state, kind) {
+        (Field::Run, _) => "running".into(),
+        (Field::Stopped, _) => "stopped".into(),
+        (Field::Unknown, _) => "doing something unseen".into(),
+        (_, Some(OnKind::Quota)) => format!("throttled by the quota of cgroup {name}"),
+        (Field::Runqueue, _) => match holders(step) {
+            Some(holders) => format!("waiting for a CPU, behind {holders}"),
+            None => "waiting for a CPU to wake".into(),
+        },
+        (Field::Iowait, Some(OnKind::File)) if name != "sync" => {
+            format!("waiting for the disk, on {name}")
+        }
+        (Field::Iowait, Some(OnKind::Memory)) => "waiting for the disk, in a page fault".into(),
+        (Field::Iowait, _) => "waiting for the disk".into(),
+        (_, Some(OnKind::Timer)) => "asleep on a timer".into(),
+        (_, Some(OnKind::Child)) => "waiting for a child".into(),
+        (_, Some(OnKind::Memory)) => "blocked in a page fault".into(),
+        (state, _) => {
+            let verb = if state == Field::Blocked {
+                "blocked"
+            } else {
+                "waiting"
+            };
+            channel(step).map_or(verb.into(), |channel| format!("{verb} {channel}"))
+        }
+    };
+    match step.end {
+        Some(end) => format!("{what} ({})", reason(end)),
+        None => what,
+    }
+}
+
+/// Those that had the CPU for most of a wait, by family.
+fn holders(step: &Step) -> Option<String> {
+    let mut families: Vec<(Party, u64)> = Vec::new();
+    for (party, ns) in &step.culprits {
+        match families
+            .iter_mut()
+            .find(|known| known.0.family == party.family)
+        {
+            Some(known) => {
+                known.0.pids.extend(&party.pids);
+                known.1 += ns;
+            }
+            None => families.push((party.clone(), *ns)),
+        }
+    }
+    families.sort_by_key(|family| std::cmp::Reverse(family.1));
+    let least_ns = families.first()?.1 / 3;
+    let main = families
+        .iter()
+        .take(2)
+        .filter(|family| family.1 >= least_ns);
+    Some(listed(main.map(|(party, _)| {
+        match party.pids == step.party.pids {
+            true => "its own threads".into(),
+            false => process(party),
+        }
+    })))
+}
+
+pub fn reason(end: End) -> &'static str {
+    match end {
+        End::StillWaiting => "not ended",
+        End::TimedOut => "timed out",
+        End::Deadlock => "deadlock",
+        End::Network => "no sender on this machine was seen",
+        End::Interrupt => "ended by an interrupt",
+        End::KernelThread => "ended by a kernel thread",
+        End::Outside => "ended from outside this pid namespace",
+        End::Missed => "events were lost",
+        End::Forgotten => "its events are no longer kept",
+        End::TooDeep => "the chain is too long to follow",
+        End::TooMany => "there are too many paths",
+    }
+}
+
+/// The frames that tell most, innermost first: Python's if it has any, and the program's before a library's.
+pub fn telling<'a>(frames: &'a [Name], legend: &Legend) -> Vec<&'a str> {
+    let rank = |frame: &Name| (legend.is_python(frame), legend.layer(frame));
+    let best = frames.iter().filter(is_named).map(rank).max();
+    let telling = frames.iter().rev().filter(is_named);
+    (telling
+        .filter(|frame| Some(rank(frame)) == best)
+        .map(|frame| &**frame))
+    .collect()
+}
+
+/// The library's function that the program called, such as `epoll_wait`.
+pub fn call<'a>(frames: &'a [Name], legend: &Legend) -> Option<&'a str> {
+    let is_native_library =
+        |frame: &&Name| legend.layer(frame) <= Layer::System && !legend.is_python(frame);
+    let inner = frames.iter().rev().take_while(is_native_library);
+    inner.filter(is_named).last().map(|frame| &**frame)
+}
+
+fn is_named(frame: &&Name) -> bool {
+    !frame.contains("+0x") && !frame.starts_with('[')
+}
+
+/// Such as `flush < run < main`. A Python frame has its line, and needs no callers.
+pub fn place(frames: &[Name], legend: &Legend, most: usize) -> String {
+    let telling = telling(frames, legend);
+    let has_lines = telling
+        .first()
+        .is_some_and(|&frame| legend.is_python(&frame.into()));
+    let is_library = telling
+        .first()
+        .is_some_and(|&frame| legend.layer(&frame.into()) <= Layer::System);
+    let count = if has_lines || is_library { 1 } else { most };
+    telling[..count.min(telling.len())].join(" < ")
+}
+
+/// Such as `waiting for python3 (54), which was asleep on a timer in main (batch.py:3)`.
+pub fn cause(path: &Path, legend: &Legend) -> String {
+    let step = path.cause();
+    let mut what = doing(step);
+    let place = place(&step.frames, legend, 1);
+    if !place.is_empty() && step.state != Field::Runqueue {
+        let comma = if step.state == Field::Run || !what.contains([',', '(']) {
+            ""
+        } else {
+            ","
+        };
+        what += &format!("{comma} in {place}");
+    }
+    match &path.steps[..] {
+        [first, _, ..] => {
+            let is_plural = step.party.pids.len() > 1
+                || (step.party.tid.is_none() && step.party.pids == first.party.pids);
+            let verb = if is_plural { "were" } else { "was" };
+            format!(
+                "waiting for {}, which {verb} {what}",
+                other(&step.party, &first.party)
+            )
+        }
+        _ => what,
+    }
+}

@@ -1,0 +1,91 @@
+//! Reads who owns the locks that threads are waiting for, without stopping any of them.
+
+use std::fs;
+
+use foldhash::HashMap;
+use tracer_common::call::futex;
+
+use crate::host::process::{Memory, own_tid};
+use crate::host::task::Task;
+use crate::model::event::Hold;
+use crate::model::{Pid, Tid};
+
+/// The holds on the waiters' locks, and on those that their owners wait for in turn.
+pub fn read(mut waiters: Vec<(Pid, Tid)>) -> Vec<Hold> {
+    let mut namespaces: HashMap<Pid, HashMap<u32, Tid>> = HashMap::default();
+    let mut found: HashMap<Tid, (Tid, Waiting)> = HashMap::default();
+    while let Some((pid, tid)) = waiters.pop() {
+        let Some(waiting) = Waiting::of(tid).filter(|_| !found.contains_key(&tid)) else {
+            continue;
+        };
+        let threads = namespaces.entry(pid).or_insert_with(|| by_own_tid(pid));
+        if let Some(&owner) = waiting.owner(tid).and_then(|own| threads.get(&own)) {
+            found.insert(tid, (owner, waiting));
+            waiters.push((pid, owner));
+        }
+    }
+    // A thread that is in the same call, with no switch since before its lock was read, has released nothing meanwhile.
+    let hold = |(waiter, (owner, before)): (Tid, (Tid, Waiting))| {
+        (Waiting::of(waiter)? == before).then_some(Hold {
+            waiter,
+            owner,
+            is_certain: before.timeout == 0 && futex::is_for_mutex(before.operation, before.value),
+        })
+    };
+    found.into_iter().filter_map(hold).collect()
+}
+
+/// A lock holds its owner's tid as the process's own pid namespace has it.
+fn by_own_tid(pid: Pid) -> HashMap<u32, Tid> {
+    let tids = Task::threads_of(pid.0.cast_signed()).map(|task| task.tid.cast_unsigned());
+    tids.filter_map(|tid| Some((own_tid(tid)?, Tid(tid))))
+        .collect()
+}
+
+/// A thread's call of `futex`.
+#[derive(Debug, PartialEq, Eq)]
+struct Waiting {
+    address: u64,
+    operation: u64,
+    value: u32,
+    timeout: u64,
+    /// Its counts of switches, which change if it runs and sleeps again.
+    switches: Vec<String>,
+}
+
+impl Waiting {
+    /// Only if it may be for a mutex. A timed wait for one looks like a condition variable's, but for its value.
+    fn of(tid: Tid) -> Option<Self> {
+        let call = fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
+        let mut words = call.split_whitespace();
+        (words.next()?.parse() == Ok(libc::SYS_futex)).then_some(())?;
+        let mut argument = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
+        let (address, operation, value, timeout) =
+            (argument()?, argument()?, argument()? as u32, argument()?);
+        (value == futex::CONTENDED || futex::is_for_mutex(operation, value)).then_some(())?;
+        let status = fs::read(format!("/proc/{tid}/status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let switches = status
+            .lines()
+            .filter(|line| line.contains("ctxt_switches:"));
+        Some(Self {
+            address,
+            operation,
+            value,
+            timeout,
+            switches: switches.map(String::from).collect(),
+        })
+    }
+
+    fn owner(&self, tid: Tid) -> Option<u32> {
+        let bytes = Memory::of(tid).ok()?.bytes(self.address, 16)?;
+        // The start of glibc's `pthread_mutex_t`.
+        let [word, _depth, owner, users]: [u32; 4] = bytemuck::pod_read_unaligned(&bytes);
+        match word {
+            futex::CONTENDED => (users > 0).then_some(owner),
+            // musl's plain mutex has a constant in place of a tid, and glibc repeats the tid.
+            _ => Some(word & futex::TID_BITS)
+                .filter(|&tid| word & futex::WAITERS != 0 && tid == owner),
+        }
+    }
+}

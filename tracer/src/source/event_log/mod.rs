@@ -1,0 +1,200 @@
+//! The live source of scheduler events: the kernel's log, joined with the samples of stacks.
+
+mod decode;
+pub mod holds;
+mod objects;
+mod rings;
+mod sideband;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use foldhash::HashMap;
+
+use self::decode::decode;
+use self::rings::{Batch, Rings};
+use self::sideband::Sideband;
+use super::live::Live;
+use super::live::program::NO_STACKS;
+use super::profile::samples::Samples;
+use crate::model::event::{Event, Listener, Namer, Who};
+use crate::model::{Health, Interval, Legend, Name, Selection, StackId};
+use crate::stack::{Names, Trim};
+
+const SAMPLING_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 99);
+
+pub struct EventLog {
+    rings: Rings,
+    batch: Batch,
+    samples: Samples<Sideband>,
+    /// Without the timer, all but running code has its stacks.
+    timer_failure: Option<anyhow::Error>,
+    lost_records: u64,
+}
+
+impl EventLog {
+    /// `live` must have been attached with the event log. It should not have begun, so that every state is known by then.
+    pub fn start(live: &mut Live) -> Result<Self> {
+        let sideband = Sideband::new(live.config.calls);
+        let mut log = Self {
+            rings: Rings::follow(live)?,
+            batch: Batch::default(),
+            samples: Samples::start(live, sideband)?,
+            timer_failure: live.start_timers(SAMPLING_PERIOD).err(),
+            lost_records: 0,
+        };
+        log.find_states(live)?;
+        Ok(log)
+    }
+
+    fn find_states(&mut self, live: &mut Live) -> Result<()> {
+        live.program.iterate("find_states")?;
+        self.samples.drain();
+        Ok(())
+    }
+
+    /// When the first interval began, and what to add to such a time to get the Unix time.
+    pub fn clocks(live: &Live) -> (u64, i128) {
+        let began_ns = live.began_ns();
+        let offset_ns = live.clock.time_of(began_ns).as_nanosecond() - i128::from(began_ns);
+        (began_ns, offset_ns)
+    }
+
+    /// Has stacks taken of an interval's selected threads, also of those that are asleep.
+    pub fn watch(&mut self, live: &mut Live, all: &Interval, selection: &Selection) -> Result<()> {
+        let processes = all.processes.iter().filter(|process| !process.exited);
+        let pids = processes.filter(|process| selection.takes(Default::default(), process));
+        live.watch(&Selection {
+            pids: pids.map(|process| process.key.pid).collect(),
+            ..Selection::default()
+        })?;
+        self.samples.find_off_cpu(live)
+    }
+
+    /// Catches up with the samples, and returns how soon to do so again.
+    pub fn poll(&mut self, live: &mut Live) -> Result<Duration> {
+        self.samples.poll(live)
+    }
+
+    /// Passes on the events up to the last cut, and then names their threads from the interval that it ended.
+    pub fn tell(
+        &mut self,
+        live: &mut Live,
+        all: &Interval,
+        selection: &Selection,
+        listener: &mut impl Listener,
+    ) -> Result<()> {
+        let end_ns = live.began_ns() + live.elapsed().as_nanos() as u64;
+        self.rings.take(&mut self.batch);
+        self.samples.drain();
+        if !self.batch.gaps.is_empty() {
+            self.find_states(live)?;
+        }
+        let (records, others) = (&mut self.batch.records, &mut self.samples.keeper.events);
+        for gap in self.batch.gaps.drain(..) {
+            self.lost_records += gap.records;
+            let since_ns = gap.since_ns;
+            // A gap across the cut is told on both sides of it.
+            let times = [gap.until_ns.min(end_ns) - 1, gap.until_ns - 1];
+            let times = times.into_iter().filter(|&time_ns| time_ns >= since_ns);
+            others.extend(times.map(|time_ns| (time_ns, Event::Lost { since_ns })));
+        }
+        // Each CPU's records are in order, which these sorts make use of.
+        records.sort_by_key(|(record, _)| record.time_ns);
+        others.sort_by_key(|&(time_ns, _)| time_ns);
+        let due = others.partition_point(|&(time_ns, _)| time_ns < end_ns);
+        let mut others = others.drain(..due).peekable();
+        let due = records.partition_point(|(record, _)| record.time_ns < end_ns);
+        for (record, cpu) in records.drain(..due) {
+            while let Some((time_ns, event)) = others.next_if(|other| other.0 < record.time_ns) {
+                listener.add(time_ns, event);
+            }
+            listener.add(record.time_ns, decode(&record, cpu));
+        }
+        others.for_each(|(time_ns, event)| listener.add(time_ns, event));
+        name_threads(all, selection, listener);
+        Ok(())
+    }
+
+    /// Names every stack so far, which reads their files' symbols.
+    pub fn names(&self) -> LiveNames<'_> {
+        let Sideband {
+            stacks,
+            used,
+            objects,
+            ..
+        } = &self.samples.keeper;
+        let names = Names::new(&self.samples.frames.walker, stacks, used.iter().copied());
+        LiveNames {
+            legend: names.legend(),
+            names,
+            objects,
+        }
+    }
+
+    /// What the log lost, and what this kernel can't show.
+    pub fn health(&self, live: &Live, names: &LiveNames) -> Health {
+        let mut health = self.samples.health(live);
+        health.lost.transitions += self.lost_records;
+        health.lost.stacks += self.samples.keeper.dropped;
+        health.unavailable.extend(names.names.remedies.clone());
+        let timer = self.timer_failure.iter();
+        let timer = timer.map(|error| format!("running code has no stacks: {error:#}"));
+        (health.unavailable).extend(timer.map(|reason| ("run_frames".into(), reason)));
+        let lacks = [
+            (live.config.stacks == 0, "frames", NO_STACKS),
+            (
+                live.config.layout.sockets.has_data_ready == 0,
+                "sockets",
+                "this kernel has no sk_data_ready tracepoint (Linux 6.3), so a poll that a Unix socket \
+                 or a new connection ends has no address, and may be misjudged as idle or as stalled",
+            ),
+        ];
+        let lacks = lacks.into_iter().filter(|lack| lack.0);
+        (health.unavailable).extend(lacks.map(|(_, name, reason)| (name.into(), reason.into())));
+        health
+    }
+}
+
+fn name_threads(all: &Interval, selection: &Selection, listener: &mut impl Listener) {
+    let processes: HashMap<_, _> = all.processes.iter().map(|row| (row.key, row)).collect();
+    let mut threads: Vec<_> = all.threads.iter().collect();
+    // Of those that had one tid, the last comes first.
+    threads.sort_by_key(|thread| {
+        (
+            thread.tid,
+            thread.exited(),
+            std::cmp::Reverse(thread.start_us),
+        )
+    });
+    for namesakes in threads.chunk_by(|a, b| a.tid == b.tid) {
+        for (earlier, thread) in namesakes.iter().enumerate() {
+            if let Some(process) = processes.get(&thread.process) {
+                let is_own = process.key.pid.0 == std::process::id();
+                let is_selected = selection.takes(thread.tid, process) && !is_own;
+                let who = Who::new(thread.tid, thread.comm.clone(), process, is_selected);
+                listener.name(who, earlier);
+            }
+        }
+    }
+}
+
+pub struct LiveNames<'a> {
+    names: Names<'a>,
+    legend: Legend,
+    objects: &'a HashMap<u64, Name>,
+}
+
+impl Namer for LiveNames<'_> {
+    fn frames(&self, stack: StackId) -> Vec<Name> {
+        self.names.of(stack, Trim::Hook)
+    }
+
+    fn object(&self, key: u64) -> Option<Name> {
+        self.objects.get(&key).cloned()
+    }
+
+    fn legend(&self) -> &Legend {
+        &self.legend
+    }
+}

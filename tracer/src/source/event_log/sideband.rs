@@ -1,0 +1,134 @@
+//! Keeps what comes by the ring of samples: stacks, the names of objects, and the states that threads were found in.
+
+use foldhash::{HashMap, HashSet};
+use tracer_common::State;
+use tracer_common::call::{Call, SYSCALLS, SleepKind};
+use tracer_common::event_log::{Found, ObjectName};
+use tracer_common::stacks::{Sample, kind};
+
+use super::decode::decode;
+use super::objects;
+use crate::model::event::{Caller, Event, Shape};
+use crate::model::{Layer, Name, StackId};
+use crate::perf::maps::MappedFile;
+use crate::source::profile::samples::Keeper;
+use crate::stack::{Frame, Stacks};
+
+/// Files and sockets past this many have no names.
+const MAX_OBJECTS: usize = 1 << 16;
+
+pub struct Sideband {
+    /// Those that have not been passed on yet, with their times.
+    pub events: Vec<(u64, Event)>,
+    pub stacks: Stacks,
+    pub used: HashSet<StackId>,
+    /// Stacks that there was no room for.
+    pub dropped: u64,
+    pub objects: HashMap<u64, Name>,
+    calls: [u8; SYSCALLS],
+}
+
+impl Sideband {
+    pub fn new(calls: [u8; SYSCALLS]) -> Self {
+        Self {
+            events: Vec::new(),
+            stacks: Stacks::default(),
+            used: HashSet::default(),
+            dropped: 0,
+            objects: HashMap::default(),
+            calls,
+        }
+    }
+}
+
+impl Keeper for Sideband {
+    fn keep(&mut self, sample: &Sample, frames: &[Frame]) {
+        // The system call says enough of most waits, and the kernel's frames would split one wait into several.
+        let state = State::at(sample.state as u8);
+        let kernel_depth = frames
+            .iter()
+            .take_while(|frame| frame.is_in_kernel())
+            .count();
+        let call = self.calls.get(sample.registers.system_call as u32 as usize);
+        let is_syncing = call.is_some_and(|&call| Call(call).is(SleepKind::Sync));
+        let keeps_kernel = state == State::RUN
+            || (state == State::BLOCKED && !is_syncing)
+            || kernel_depth == frames.len();
+        let frames = &frames[if keeps_kernel { 0 } else { kernel_depth }..];
+        let frames = &without_interpreter(frames, state == State::RUN);
+        let Some(stack) = self.stacks.add(frames) else {
+            self.dropped += 1;
+            return;
+        };
+        self.used.insert(stack);
+        let event = match sample.kind {
+            kind::RUNNING => Event::OnCpu {
+                tid: sample.tid,
+                stack,
+            },
+            _ => Event::OffCpu {
+                tid: sample.tid,
+                site: sample.site as u32,
+                stack,
+                shape: shape(frames, sample.registers.sp),
+            },
+        };
+        self.events.push((sample.time_ns, event));
+    }
+
+    fn note(&mut self, kind: u64, record: &[u8]) {
+        if kind == kind::STATE {
+            let Found { record, .. } = bytemuck::pod_read_unaligned(record);
+            self.events.push((record.time_ns, decode(&record, 0)));
+        } else if self.objects.len() < MAX_OBJECTS {
+            let name: ObjectName = bytemuck::pod_read_unaligned(record);
+            self.objects.insert(name.key, objects::text(&name).into());
+        }
+    }
+}
+
+fn is_python(frame: &Frame) -> bool {
+    matches!(frame, Frame::Python { .. })
+}
+
+/// An interpreter's own frames change as it specialises code, and would split one wait into several.
+/// Those of running code that are inside the last Python frame stay, since they tell what it is busy with.
+fn without_interpreter(frames: &[Frame], is_running: bool) -> Vec<Frame> {
+    fn file(frame: &Frame) -> Option<&MappedFile> {
+        match frame {
+            Frame::File { place, .. } => Some(&place.0),
+            _ => None,
+        }
+    }
+    let inner = frames.iter().position(is_python).unwrap_or(frames.len());
+    let interpreter = frames[inner..].iter().find_map(file);
+    let is_kept = |(depth, frame): &(usize, &Frame)| {
+        (is_running && *depth < inner) || interpreter.is_none() || file(frame) != interpreter
+    };
+    (frames.iter().enumerate().filter(is_kept))
+        .map(|(_, frame)| frame.clone())
+        .collect()
+}
+
+/// The depth counts the program's own frames, since a library's say only which call it made.
+fn shape(frames: &[Frame], sp: u64) -> Shape {
+    let python = frames.iter().find(|frame| is_python(frame));
+    let caller = match python.map(Frame::layer) {
+        Some(Layer::System) => Caller::PythonLibrary,
+        Some(_) => Caller::PythonProgram,
+        None if frames
+            .iter()
+            .any(|frame| matches!(frame, Frame::Jit { .. })) =>
+        {
+            Caller::Jit
+        }
+        None => Caller::Native,
+    };
+    let is_own =
+        |frame: &&Frame| frame.layer() > Layer::System && is_python(frame) == python.is_some();
+    let depth = match caller {
+        Caller::Jit => !sp,
+        _ => frames.iter().filter(is_own).count() as u64,
+    };
+    Shape { depth, caller }
+}

@@ -1,0 +1,172 @@
+//! Reads the ring of samples, walks their stacks, and has the threads that are off their CPUs sampled.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use aya::maps::{MapData, RingBuf};
+use rustix::time::ClockId;
+use tracer_common::stacks::{OffCpuSpan, Sample, capture, kind};
+
+use super::frames::Frames;
+use crate::host::clock::read_ns;
+use crate::host::perf_policy;
+use crate::model::Health;
+use crate::source::live::Live;
+use crate::stack::Frame;
+use crate::sys::shared::SharedArray;
+
+/// How often the ring is read: soon enough to open a short-lived process's files, and else seldom, to cost less.
+const BUSY_PAUSE: Duration = Duration::from_millis(5);
+const QUIET_PAUSE: Duration = Duration::from_millis(25);
+/// It is busy for this long after a sample of a process this young, or after many samples at once.
+const BUSY_NS: u64 = 500_000_000;
+const MANY_SAMPLES: usize = 64;
+/// A span that was not sampled as it began is sampled once it is this old.
+const LONG_NS: u64 = 20_000_000;
+
+/// What takes the ring's records.
+pub trait Keeper {
+    /// `frames` are innermost first.
+    fn keep(&mut self, sample: &Sample, frames: &[Frame]);
+    /// Takes a record that is no stack, of one of the [`kind`]s.
+    fn note(&mut self, kind: u64, record: &[u8]);
+}
+
+pub struct Samples<K> {
+    pub keeper: K,
+    pub frames: Frames,
+    captured: u32,
+    ring: RingBuf<MapData>,
+    off_cpu_spans: SharedArray<OffCpuSpan>,
+    /// Samples that the ring had no room for, but that were taken again.
+    retried: u64,
+    /// On the clock that counts from boot.
+    busy_until_ns: u64,
+    /// When to look for long spans again, on the hooks' clock.
+    next_look_ns: u64,
+}
+
+impl<K: Keeper> Samples<K> {
+    pub fn start(live: &mut Live, keeper: K) -> Result<Self> {
+        let captured = live.config.stacks;
+        Ok(Self {
+            keeper,
+            frames: Frames::new(live, captured)?,
+            captured,
+            ring: live.program.take("SAMPLES")?,
+            off_cpu_spans: live.program.share("OFF_CPU_SPANS")?,
+            retried: 0,
+            busy_until_ns: read_ns(ClockId::Boottime) + BUSY_NS,
+            next_look_ns: 0,
+        })
+    }
+
+    /// Samples the threads that are off their CPUs, in as many rounds as the ring needs.
+    pub fn find_off_cpu(&mut self, live: &mut Live) -> Result<()> {
+        const MAX_ROUNDS: usize = 16;
+        if self.captured & capture::OFF_CPU == 0 {
+            return Ok(());
+        }
+        let mut missed = 0;
+        for _ in 0..MAX_ROUNDS {
+            self.retried += missed;
+            let before = live.losses().samples;
+            live.find_off_cpu(u64::MAX)?;
+            missed = live.losses().samples - before;
+            self.drain();
+            if missed == 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Catches up with the hooks, and returns how soon to do so again.
+    pub fn poll(&mut self, live: &mut Live) -> Result<Duration> {
+        self.find_long_spans(live)?;
+        Ok(self.drain())
+    }
+
+    pub fn off_cpu_spans(&self, live: &Live) -> impl Iterator<Item = OffCpuSpan> {
+        live.used_slots().map(|slot| self.off_cpu_spans.read(slot))
+    }
+
+    /// A busy site passes over most of its spans, and a long one among them may have another caller.
+    fn find_long_spans(&mut self, live: &mut Live) -> Result<()> {
+        let now_ns = read_ns(ClockId::Monotonic);
+        if self.captured & capture::OFF_CPU == 0 || now_ns < self.next_look_ns {
+            return Ok(());
+        }
+        let until_ns = now_ns - LONG_NS;
+        let is_long = |span: OffCpuSpan| span.sample == 0 && (1..until_ns).contains(&span.left_ns);
+        if self.off_cpu_spans(live).any(is_long) {
+            live.find_off_cpu(until_ns)?;
+        }
+        // On a large machine, looking takes no more than a twentieth of one CPU.
+        self.next_look_ns = now_ns + (read_ns(ClockId::Monotonic) - now_ns) * 20;
+        Ok(())
+    }
+
+    /// Reads the samples that have come, and returns how soon to do so again.
+    pub fn drain(&mut self) -> Duration {
+        // A bound keeps a ring that fills as fast as it is read from starving the caller.
+        let records = (0..1 << 15).take_while(|_| self.read_record()).count();
+        self.frames
+            .mappings
+            .advance(read_ns(ClockId::Monotonic) - 20_000_000);
+        let now_ns = read_ns(ClockId::Boottime);
+        if records > MANY_SAMPLES {
+            self.busy_until_ns = now_ns + BUSY_NS;
+        }
+        if now_ns < self.busy_until_ns {
+            BUSY_PAUSE
+        } else {
+            QUIET_PAUSE
+        }
+    }
+
+    /// Returns whether there was one.
+    fn read_record(&mut self) -> bool {
+        let Some(record) = self.ring.next() else {
+            return false;
+        };
+        match bytemuck::pod_read_unaligned(&record[..8]) {
+            kind::PYTHON => (self.frames).hold(Box::new(bytemuck::pod_read_unaligned(&record))),
+            kind @ (kind::LEFT | kind::FOUND | kind::WAKER | kind::RUNNING) => {
+                let (head, copy) = record.split_at(size_of::<Sample>());
+                let sample: Sample = bytemuck::pod_read_unaligned(head);
+                let has_not_run = || {
+                    let off_cpu = matches!(kind, kind::LEFT | kind::FOUND)
+                        .then(|| self.off_cpu_spans.read(sample.slot as usize));
+                    off_cpu.is_some_and(|span| span.sample == sample.id && span.left_ns != 0)
+                };
+                if let Some(frames) = self.frames.of(&sample, copy, has_not_run) {
+                    self.keeper.keep(&sample, &frames);
+                }
+                if sample.pid != 0 {
+                    self.busy_until_ns = self.busy_until_ns.max(sample.process_start_ns + BUSY_NS);
+                }
+            }
+            kind => self.keeper.note(kind, &record),
+        }
+        true
+    }
+
+    /// The stacks that were lost, and what can't be told of the others.
+    pub fn health(&self, live: &Live) -> Health {
+        let (mut health, losses) = (Health::default(), live.losses());
+        (health.lost.stacks, health.lost.call_sites) =
+            (losses.samples - self.retried, losses.sites);
+        if let Some(reason) = &self.frames.pythons.unsupported {
+            (health.unavailable).insert("python_frames".into(), reason.clone());
+        }
+        if self.captured != 0 && !self.frames.mappings.are_followed() {
+            let reason = format!(
+                "the frames of short-lived processes may have no names: {}",
+                perf_policy::remedy()
+            );
+            health.unavailable.insert("mappings".into(), reason);
+        }
+        health
+    }
+}
