@@ -18,6 +18,9 @@ pub const STACK_PAGES: usize = 16;
 const GAP_NS: u64 = 20_000_000;
 const BURST: u64 = 100;
 const MAX_WEIGHT: u64 = 4096;
+/// The same beside an event log. The gap is a power of two, about 134 ms.
+const SPARSE_GAP_NS: u64 = 1 << 27;
+const SPARSE_BURST: u64 = 16;
 
 /// The kernel sums the unsampled spans that are shorter than this, and reports the others one by one.
 pub const BRIEF_NS: u64 = 4_000_000;
@@ -86,6 +89,20 @@ impl CallSite {
         self.over_budget += 1;
         let weight = (2 + self.over_budget / 64).min(MAX_WEIGHT);
         u64::from(random()).is_multiple_of(weight).then_some(weight)
+    }
+
+    /// Whether to sample this switch, where an event log has its time, and only its stack is wanted.
+    ///
+    /// Once the burst is spent, chance picks one of the next few, or a loop would be sampled at one place in it.
+    #[inline(always)]
+    pub fn sample_sparsely(&mut self, now: u64, random: impl FnOnce() -> u32) -> bool {
+        let budget_ns = self.budget_ns.max(now);
+        let ahead = (budget_ns - now) / SPARSE_GAP_NS;
+        let is_due = ahead < SPARSE_BURST || (ahead == SPARSE_BURST && random().is_multiple_of(4));
+        if is_due {
+            self.budget_ns = budget_ns + SPARSE_GAP_NS;
+        }
+        is_due
     }
 }
 

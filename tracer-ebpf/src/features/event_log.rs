@@ -8,7 +8,7 @@ use tracer_common::stacks::kind;
 
 use super::objects::{Keyed, key_of_file, key_of_socket};
 use super::sample::QUIETLY;
-use super::stacks::{is_watched, site_key};
+use super::stacks::{is_watched, site_key_at};
 use super::waker::{Waker, Wakeup};
 use crate::atomic::{increment, release};
 use crate::config::{config, layout};
@@ -56,9 +56,10 @@ fn tid(Thread { task, slot }: Thread) -> u32 {
 fn describe(record: &mut Record, thread: Thread, state: State) {
     (record.tid, record.key) = (tid(thread), 0);
     (record.call, record.object) = (Call::default(), Object::NONE);
-    record.site = site_key(thread, state).unwrap_or(0) as u32;
+    let registers = thread.task.user_registers().filter(|_| state.is_asleep());
+    record.site = site_key_at(thread, state, registers).unwrap_or(0) as u32;
     record.set_state(state);
-    let Some(registers) = thread.task.user_registers().filter(|_| state.is_asleep()) else {
+    let Some(registers) = registers else {
         return;
     };
     let call = sleep::call_in(registers);
@@ -116,7 +117,8 @@ pub fn waking(sleeper: Thread, wakeup: Wakeup) {
         Waker::Timer => event::WOKEN_BY_TIMER,
         Waker::Interrupt => event::WOKEN_BY_INTERRUPT,
     };
-    let slot = Thread::existing(task).map_or(NO_SLOT, |(waker, _)| waker.slot);
+    let here = element(&CPUS, cpu).filter(|here| here.ledger.task == task.address());
+    let slot = here.map_or(NO_SLOT, |here| here.ledger.slot);
     if event == event::WOKEN_BY_THREAD && is_watched(sleeper.slot) {
         involve(slot);
     }

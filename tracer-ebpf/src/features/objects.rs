@@ -61,7 +61,8 @@ impl Keyed {
 #[inline(always)]
 fn of_file(file: u64) -> Keyed {
     let file = File(file);
-    let object = match file.format() {
+    let inode = file.inode();
+    let object = match inode.format() {
         format::ANONYMOUS => return Keyed::NONE,
         format::FIFO => Object::PIPE,
         format::SOCKET => {
@@ -74,10 +75,12 @@ fn of_file(file: u64) -> Keyed {
         }
         _ => Object::FILE,
     };
-    let (inode, (dentry, name_hash)) = (file.inode_number(), file.entry());
-    let key = mix(mix(mix(0, inode), dentry), name_hash);
-    Keyed::new(key, object).announce(|name| match object == Object::PIPE && name_hash == 0 {
-        true => (name.form, name.number, name.length) = (form::PIPE, inode, 0),
+    let (number, is_pipe) = (inode.number(), object == Object::PIPE);
+    // A file system soon gives a deleted file's number to another.
+    let name_hash = if is_pipe { 0 } else { file.name_hash() };
+    let key = mix(mix(mix(0, number), inode.0), name_hash);
+    Keyed::new(key, object).announce(|name| match is_pipe && file.name_hash() == 0 {
+        true => (name.form, name.number, name.length) = (form::PIPE, number, 0),
         false => file.write_path(name),
     })
 }

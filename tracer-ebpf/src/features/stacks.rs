@@ -15,7 +15,7 @@ use super::sample::{QUIETLY, captures, emit, mix};
 use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::kernel::context::CensusContext;
-use crate::kernel::task::Task;
+use crate::kernel::task::{Task, Typed};
 use crate::maps::{OFF_CPU_SPANS, SAMPLES, SITES, control, element};
 use crate::slot::{Thread, identity};
 
@@ -44,13 +44,20 @@ fn site(key: u64) -> Option<&'static mut CallSite> {
 }
 
 #[inline(always)]
-pub fn site_key(thread: Thread, state: State) -> Option<u64> {
+fn site_key(thread: Thread, state: State) -> Option<u64> {
+    site_key_at(
+        thread,
+        state,
+        thread.task.user_registers().filter(|_| state.is_asleep()),
+    )
+}
+
+/// A thread can be preempted anywhere, so only a sleep has `registers`. All its preemptions are one site, as are all its ticks.
+#[inline(always)]
+pub fn site_key_at(thread: Thread, state: State, registers: Option<Typed>) -> Option<u64> {
     let who = identity(thread.slot)?;
     let mut key = mix(mix(who.start_ns, who.tid.into()), state.index() as u64);
-    // A thread can be preempted anywhere, so all its preemptions are one site, as are all its ticks.
-    if state.is_asleep()
-        && let Some(registers) = thread.task.user_registers()
-    {
+    if let Some(registers) = registers {
         key = mix(
             mix(key, registers.load(layout!(pt_regs_ip))),
             registers.load(layout!(pt_regs_sp)),
@@ -89,7 +96,11 @@ pub fn leave(context: *mut c_void, task: Task, slot: u32, state: State, now: u64
     }
     // SAFETY: the helper has no preconditions.
     let random = || unsafe { bpf_get_prandom_u32() };
-    if let Some(weight) = site.and_then(|site| site.sample(now, random)) {
+    let weight = site.and_then(|site| match config!(log_records) {
+        0 => site.sample(now, random),
+        _ => site.sample_sparsely(now, random).then_some(1),
+    });
+    if let Some(weight) = weight {
         off_cpu.sample = emit(context, thread, kind::LEFT, |sample| {
             (sample.site, sample.weight, sample.state) = (key, weight, state.index() as u32);
         });

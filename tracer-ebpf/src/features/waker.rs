@@ -126,7 +126,7 @@ fn is_sender(task: Task, receiver: Socket) -> bool {
     let call = sleep::call_in(registers);
     call.has(Call::ON_DESCRIPTOR) && {
         let file = File::of(task, registers.load(layout!(pt_regs_first_argument)));
-        file.format() == format::SOCKET
+        file.inode().format() == format::SOCKET
             && file.as_socket().sends_to(receiver, call == Call::CONNECT)
     }
 }

@@ -14,7 +14,23 @@ const MAX_STEPS: usize = 24;
 #[derive(Clone, Copy)]
 pub struct File(pub u64);
 
-/// Values of [`File::format`].
+#[derive(Clone, Copy)]
+pub struct Inode(pub u64);
+
+impl Inode {
+    /// The top bits of its mode.
+    #[inline(always)]
+    pub fn format(self) -> u16 {
+        probe_read::<u16>(self.0, layout!(files.inode_mode)) >> 12
+    }
+
+    #[inline(always)]
+    pub fn number(self) -> u64 {
+        probe_read(self.0, layout!(files.inode_number))
+    }
+}
+
+/// Values of [`Inode::format`].
 pub mod format {
     pub const FIFO: u16 = 0o01;
     pub const SOCKET: u16 = 0o14;
@@ -29,31 +45,24 @@ impl File {
         if descriptor >= table.load(layout!(files.table_size)) {
             return Self(0);
         }
-        let files = probe_read::<u64>(table.address(), layout!(files.table_files));
+        let files: u64 = table.load(layout!(files.table_files));
         Self(probe_read(files + 8 * u64::from(descriptor), 0))
     }
 
     #[inline(always)]
-    fn inode(self) -> u64 {
-        probe_read(self.0, layout!(files.file_inode))
-    }
-
-    /// The top bits of its mode.
-    #[inline(always)]
-    pub fn format(self) -> u16 {
-        probe_read::<u16>(self.inode(), layout!(files.inode_mode)) >> 12
+    pub fn inode(self) -> Inode {
+        Inode(probe_read(self.0, layout!(files.file_inode)))
     }
 
     #[inline(always)]
-    pub fn inode_number(self) -> u64 {
-        probe_read(self.inode(), layout!(files.inode_number))
+    fn dentry(self) -> u64 {
+        probe_read(self.0, layout!(files.file_dentry))
     }
 
-    /// Its dentry, and the hash of the name in that. The hash is 0 for a pipe with no name.
+    /// It is 0 for a pipe with no name.
     #[inline(always)]
-    pub fn entry(self) -> (u64, u64) {
-        let dentry = probe_read(self.0, layout!(files.file_dentry));
-        (dentry, probe_read(dentry, layout!(files.dentry_name_hash)))
+    pub fn name_hash(self) -> u64 {
+        probe_read(self.dentry(), layout!(files.dentry_name_hash))
     }
 
     /// Only for [`format::SOCKET`].
@@ -68,7 +77,7 @@ impl File {
     pub fn write_path(self, name: &mut ObjectName) {
         let vfsmount: u64 = probe_read(self.0, layout!(files.file_vfsmount));
         let mut mount = vfsmount - u64::from(layout!(files.mount_vfsmount));
-        let mut dentry = self.entry().0;
+        let mut dentry = self.dentry();
         (name.form, name.length) = (form::PATH_END, 0);
         for _ in 0..MAX_STEPS {
             let root_at = layout!(files.mount_vfsmount) + layout!(files.vfsmount_root);

@@ -50,6 +50,8 @@ struct Walk<'a> {
     may_go_on: bool,
     tree: &'a mut Tree,
     next: &'a mut Jobs,
+    /// The last step that it took in each state, which spares most lookups.
+    last_steps: [Option<(Key, NodeId)>; State::TIMED],
     /// Places in the thread's ticks and in each CPU's line.
     tick_cursor: usize,
     cpu_cursors: Vec<usize>,
@@ -81,6 +83,7 @@ impl<'a> Chains<'a> {
                     may_go_on: hop < MAX_HOPS,
                     tree,
                     next: &mut jobs,
+                    last_steps: Default::default(),
                     tick_cursor: 0,
                     cpu_cursors: Vec::new(),
                 };
@@ -216,7 +219,11 @@ impl Walk<'_> {
 
     #[inline]
     fn step(&mut self, key: Key, part: Part) -> NodeId {
-        let (id, ns) = (self.tree.child(self.job.parent, key), self.ns(part));
+        let id = match &mut self.last_steps[key.state.index()] {
+            Some((last, id)) if *last == key => *id,
+            last => last.insert((key, self.tree.child(self.job.parent, key))).1,
+        };
+        let ns = self.ns(part);
         self.tree.node(id).members.credit(&self.thread.who, ns);
         id
     }

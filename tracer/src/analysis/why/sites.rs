@@ -1,14 +1,15 @@
 //! The stacks that one thread has been seen to sleep at, which stand in for those of sleeps that were not sampled.
 
 use foldhash::HashMap;
-use tracer_common::stacks::BRIEF_NS;
 
 use crate::model::StackId;
 use crate::model::event::Shape;
 
 /// Sites past this many have stacks only for the sleeps that were sampled.
 const MAX_SITES: usize = 1024;
-const LENGTHS: usize = 6;
+const LENGTHS: usize = 8;
+/// The first length ends here.
+const BRIEF_NS: u64 = 64_000;
 
 #[derive(Default)]
 pub struct Sites(HashMap<u32, Site>);
@@ -57,11 +58,17 @@ impl Sites {
         *last
     }
 
-    /// The same for a sleep from before such a sample was taken. If there is still none, a site with one stack gives that.
+    /// The same for a sleep from before such a sample was taken. The next length will do then, and a site with one stack gives that.
     pub fn in_hindsight(&self, site: u32, ns: u64) -> StackId {
         self.get(site)
             .map_or(StackId::default(), |site| match site.is_mixed {
-                true => site.last[length(ns)],
+                true => {
+                    let near =
+                        [0, 1, -1].map(|step| site.last.get(length(ns).wrapping_add_signed(step)));
+                    let mut near = near.into_iter().flatten().copied();
+                    near.find(|&stack| stack != StackId::default())
+                        .unwrap_or_default()
+                }
                 false => site.first,
             })
     }

@@ -15,14 +15,19 @@ const MAX_KEYS: usize = 256;
 
 #[derive(Clone, Debug)]
 pub struct Tally<K, V = ()> {
-    parts: HashMap<K, (u64, V)>,
+    parts: Vec<(K, u64, V)>,
+    places: HashMap<K, usize>,
+    /// The place of the last key, which is most often the next one too.
+    last: usize,
     pub ns: u64,
 }
 
 impl<K, V> Default for Tally<K, V> {
     fn default() -> Self {
         Self {
-            parts: HashMap::default(),
+            parts: Vec::new(),
+            places: HashMap::default(),
+            last: 0,
             ns: 0,
         }
     }
@@ -33,19 +38,28 @@ impl<K: Copy + Hash + Ord, V: Clone> Tally<K, V> {
     #[inline]
     pub fn add(&mut self, key: K, ns: u64, value: impl FnOnce() -> V) -> Option<&mut V> {
         self.ns += ns;
-        if self.parts.len() >= MAX_KEYS && !self.parts.contains_key(&key) {
-            return None;
+        if self.parts.get(self.last).is_none_or(|part| part.0 != key) {
+            self.last = self.place(key, value)?;
         }
-        let part = self.parts.entry(key).or_insert_with(|| (0, value()));
-        part.0 += ns;
-        Some(&mut part.1)
+        let part = &mut self.parts[self.last];
+        part.1 += ns;
+        Some(&mut part.2)
+    }
+
+    fn place(&mut self, key: K, value: impl FnOnce() -> V) -> Option<usize> {
+        self.places.get(&key).copied().or_else(|| {
+            let place = Some(self.parts.len()).filter(|&place| place < MAX_KEYS)?;
+            self.parts.push((key, 0, value()));
+            self.places.insert(key, place);
+            Some(place)
+        })
     }
 
     /// `join` adds a value to the one that its key has here.
     pub fn merge(&mut self, other: &Self, mut join: impl FnMut(&mut V, &V)) {
         let whole_ns = self.ns + other.ns;
         for (key, ns, value) in other.ranked() {
-            let is_known = self.parts.contains_key(&key);
+            let is_known = self.places.contains_key(&key);
             if let Some(own) = self.add(key, ns, || value.clone()).filter(|_| is_known) {
                 join(own, value);
             }
@@ -55,10 +69,7 @@ impl<K: Copy + Hash + Ord, V: Clone> Tally<K, V> {
 
     /// The most time first.
     pub fn ranked(&self) -> Vec<(K, u64, &V)> {
-        let parts = self
-            .parts
-            .iter()
-            .map(|(&key, (ns, value))| (key, *ns, value));
+        let parts = self.parts.iter().map(|(key, ns, value)| (*key, *ns, value));
         let mut parts: Vec<_> = parts.collect();
         parts.sort_by_key(|&(key, ns, _)| (Reverse(ns), key));
         parts
