@@ -1,7 +1,7 @@
 //! The sentence for each finding.
 
 use super::words;
-use crate::model::explanation::{Explanation, Finding, FindingKind};
+use crate::model::explanation::{End, Explanation, Finding, FindingKind};
 use crate::render::party::listed;
 use crate::text::units::{duration, percent};
 
@@ -17,8 +17,18 @@ pub fn kind(finding: &Finding) -> &'static str {
     }
 }
 
+/// The first half of a tail's summary.
+pub fn tail(finding: &Finding, explanation: &Explanation) -> String {
+    format!(
+        "The slowest episodes of {} took up to {}, against a usual {}.",
+        words::process(&finding.path.steps[0].party),
+        duration(explanation.lengths.max_ns),
+        duration(explanation.lengths.p50_ns)
+    )
+}
+
 pub fn summary(finding: &Finding, explanation: &Explanation) -> String {
-    let (path, legend, lengths) = (&finding.path, &explanation.legend, explanation.lengths);
+    let (path, legend) = (&finding.path, &explanation.legend);
     let (first, cause) = (&path.steps[0], words::cause(path, legend));
     let victim = words::process(&first.party);
     match finding.kind {
@@ -44,20 +54,10 @@ pub fn summary(finding: &Finding, explanation: &Explanation) -> String {
                 0 | 1 => format!("{} has", words::thread(&first.party)),
                 count => format!("{count} threads of {victim} have"),
             };
-            let cause = cause.replace(
-                &format!(
-                    " ({})",
-                    words::reason(crate::model::explanation::End::StillWaiting)
-                ),
-                "",
-            );
+            let cause = cause.replace(&format!(" ({})", words::reason(End::StillWaiting)), "");
             format!("Stuck: {who} been {cause} for {}.", duration(path.ns))
         }
-        FindingKind::Tail => format!(
-            "The slowest episodes of {victim} took up to {}, against a usual {}. They were {cause}.",
-            duration(lengths.max_ns),
-            duration(lengths.p50_ns)
-        ),
+        FindingKind::Tail => format!("{} They were {cause}.", tail(finding, explanation)),
         _ => format!(
             "{victim} spent {} of its episodes' time {cause}.",
             percent(path.ns as f64 / explanation.episode_ns.max(1) as f64)

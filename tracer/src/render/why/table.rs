@@ -1,7 +1,7 @@
 //! An explanation for people: the answer first, and then the evidence.
 
 use super::{findings, json, tree, words};
-use crate::model::explanation::{End, Episode, Explanation, FindingKind, Stuck, causes};
+use crate::model::explanation::{End, Episode, Explanation, FindingKind, Path, Stuck, causes};
 use crate::model::{Field, Legend, Name};
 use crate::render::party::listed;
 use crate::text::grid::{Screen, Style};
@@ -58,42 +58,48 @@ fn answer(explanation: &Explanation, screen: Screen) -> String {
         },
         Style::Bold,
     );
-    let is_told = |kind| {
+    let findings = &explanation.findings;
+    let is_of_all_time = |kind| {
         !matches!(
             kind,
             FindingKind::Deadlock | FindingKind::Stuck | FindingKind::Tail
         )
     };
-    let main = causes(&explanation.paths).into_iter().next();
-    let main = main.filter(|main| {
-        !matches!(main.cause().end, Some(End::Deadlock | End::StillWaiting))
-            || explanation.findings.is_empty()
-    });
-    let tail_cause = (explanation
-        .findings
-        .iter()
-        .find(|finding| finding.kind == FindingKind::Tail))
-    .map(|finding| finding.path.cause().likeness());
-    if let Some(main) = main.filter(|main| Some(main.cause().likeness()) != tail_cause)
-        && !explanation
-            .findings
-            .iter()
-            .any(|finding| is_told(finding.kind))
-    {
+    // A finding may have said it already.
+    let main = causes(&explanation.paths)
+        .into_iter()
+        .next()
+        .filter(|main| {
+            let has_not_ended = matches!(main.cause().end, Some(End::Deadlock | End::StillWaiting));
+            findings
+                .iter()
+                .all(|finding| !is_of_all_time(finding.kind) && !has_not_ended)
+        });
+    if let Some(main) = &main {
         let share = main.ns as f64 / explanation.episode_ns as f64;
         let part = if share > 0.5 {
             "Most of it"
         } else {
             "The largest part"
         };
-        let cause = words::cause(&main, &explanation.legend);
+        let cause = words::cause(main, &explanation.legend);
         text += &screen.wrap(
             &format!("{part}, {}, was spent {cause}.", percent(share)),
             Style::Plain,
         );
     }
-    for finding in &explanation.findings {
-        text += &screen.wrap(&findings::summary(finding, explanation), Style::Warning);
+    for finding in findings {
+        let is_main = |main: &Path| main.cause().likeness() == finding.path.cause().likeness();
+        let sentence = match finding.kind {
+            FindingKind::Tail if main.as_ref().is_some_and(is_main) => {
+                format!(
+                    "{} That was their cause too.",
+                    findings::tail(finding, explanation)
+                )
+            }
+            _ => findings::summary(finding, explanation),
+        };
+        text += &screen.wrap(&sentence, Style::Warning);
     }
     if explanation.findings.is_empty() && lengths.count > 0 {
         let all_clear = "No alarm: nothing is stuck, no episode stands out, and no lock, CPU or disk held most of the work up.";
@@ -226,7 +232,9 @@ fn slowest(explanation: &Explanation, screen: Screen) -> String {
             duration(main.ns)
         ))
     };
-    if explanation.lengths.count < 2 {
+    // Threads that are stuck or busy throughout have no episodes to tell apart.
+    let is_throughout = |episode: &Episode| episode.ns == explanation.length_ns;
+    if explanation.lengths.count < 2 || explanation.slowest.iter().all(is_throughout) {
         return String::new();
     }
     let heading = format!(

@@ -12,6 +12,10 @@ use crate::text::{inert, shorten};
 /// A line has at least this share of the whole.
 const LEAST_SHARE: f64 = 0.02;
 const MAX_LINES: usize = 24;
+const MAX_FRAMES: usize = 6;
+const GAP: usize = 2;
+/// A name that would be cut shorter than this is left out.
+const LEAST_ROOM: usize = 16;
 
 struct Line {
     text: String,
@@ -42,30 +46,32 @@ pub fn render(paths: &[Path], legend: &Legend, names_subjects: bool, screen: Scr
         drawing.level(paths.iter().collect(), 0);
         drawing.least_share *= 1.5;
     }
-    let lines = drawing
-        .lines
-        .iter()
-        .map(|line| (inert(&line.text), inert(&line.place)));
-    let lines: Vec<_> = lines.collect();
-    let with_place = lines.iter().filter(|line| !line.1.is_empty());
-    let column = with_place
-        .map(|line| line.0.width() + 2)
-        .max()
-        .unwrap_or(0)
-        .min(screen.width * 2 / 3);
-    let line = |(text, place): &(std::borrow::Cow<str>, std::borrow::Cow<str>)| {
-        let text = shorten(text, screen.width);
-        let padding = column.saturating_sub(text.width()).max(2);
-        match screen.width.saturating_sub(text.width() + padding) {
-            room if room < 8 || place.is_empty() => format!("{text}\n"),
-            room => format!(
+    let widths = (drawing.lines.iter()).map(|line| inert(&line.text).width() + GAP);
+    let column = widths.filter(|&width| width <= screen.width * 3 / 5).max();
+    (drawing.lines.iter())
+        .map(|line| line.render(column.unwrap_or(0), screen))
+        .collect()
+}
+
+impl Line {
+    /// The place starts at `column` if it can, and has as many callers as fit.
+    fn render(&self, column: usize, screen: Screen) -> String {
+        let (text, place) = (inert(&self.text), inert(&self.place));
+        let text = shorten(&text, screen.width);
+        let padding = column.saturating_sub(text.width()).max(GAP);
+        let (room, mut place) = (screen.width.saturating_sub(text.width() + padding), &*place);
+        while let Some((inner, _)) = place.rsplit_once(" < ").filter(|_| place.width() > room) {
+            place = inner;
+        }
+        match place.is_empty() || room < place.width().min(LEAST_ROOM) {
+            true => format!("{text}\n"),
+            false => format!(
                 "{text}{:padding$}{}\n",
                 "",
                 screen.paint(&shorten(place, room), Style::Dim)
             ),
         }
-    };
-    lines.iter().map(line).collect()
+    }
 }
 
 impl Drawing<'_> {
@@ -93,7 +99,7 @@ impl Drawing<'_> {
         let shows_rest = is_shown(rest_ns) || groups.is_empty();
         for (paths, ns) in groups {
             let (step, next) = (&paths[0].steps[depth], paths[0].steps.get(depth + 1));
-            let place = words::place(&step.frames, self.legend, 4);
+            let place = words::place(&step.frames, self.legend, MAX_FRAMES);
             self.add(
                 depth,
                 ns,

@@ -161,7 +161,7 @@ pub fn call<'a>(frames: &'a [Name], legend: &Legend) -> Option<&'a str> {
 }
 
 fn is_named(frame: &&Name) -> bool {
-    !frame.contains("+0x") && !frame.starts_with('[')
+    !frame.contains("+0x") && !frame.starts_with('[') && &***frame != "_start"
 }
 
 /// Such as `flush < run < main`. A Python frame has its line, and needs no callers.
