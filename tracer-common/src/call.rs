@@ -78,9 +78,10 @@ impl Call {
     }
 }
 
-/// `futex`'s operations, without their flags.
+/// `futex`'s operations, and what the word of a mutex holds.
 pub mod futex {
     pub const OPERATION_BITS: u64 = 0x7f;
+    pub const PRIVATE: u64 = 0x80;
     pub const WAIT: u64 = 0;
     pub const LOCK_PI: u64 = 6;
     pub const LOCK_PI2: u64 = 13;

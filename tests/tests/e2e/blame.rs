@@ -158,12 +158,8 @@ fn a_wakeup_from_a_softirq_is_an_interrupt() {
     reader.kill().unwrap();
     reader.wait().unwrap();
     let rows = rows_of(&dumps, reader.id());
-    // Under PREEMPT_RT a softirq runs in the thread that raised it, which is no bystander.
-    let is_real_time = std::path::Path::new("/sys/kernel/realtime").exists();
-    let waker_ns = match is_real_time {
-        true => blamed(&rows, "woken_by", "pid", std::process::id()),
-        false => blamed(&rows, "woken_by", "reason", "interrupt"),
-    };
+    // The end of a connection has no sender to name: its descriptor is gone by then.
+    let waker_ns = blamed(&rows, "woken_by", "reason", "interrupt");
     assert!(waker_ns >= 300 * MS, "{}", rows[0]);
     assert!(total(&rows, "slept_on.poll") >= 300 * MS, "{}", rows[0]);
 }

@@ -142,13 +142,16 @@ pub fn waking(sleeper: Thread, wakeup: Wakeup) {
 /// If it is new, the next one may be too. So its creator is marked, to pass the mark on at each birth.
 #[inline(always)]
 fn involve(slot: u32) {
-    let mark = |slot| {
-        let who = identity(slot).filter(|who| who.mark == mark::NONE && who.start_ns != 0)?;
-        who.mark = mark::INVOLVED;
-        Some(who.creator)
+    let Some(who) = identity(slot).filter(|who| who.mark == mark::NONE) else {
+        return;
     };
-    if let Some(creator) = mark(slot) {
-        mark(creator.wrapping_sub(1));
+    who.mark = mark::INVOLVED;
+    // A slot that is free has no start, and one that has been used again has a later one.
+    if let Some(creator) = identity(who.creator.wrapping_sub(1))
+        && creator.mark == mark::NONE
+        && (1..=who.start_ns).contains(&creator.start_ns)
+    {
+        creator.mark = mark::INVOLVED;
     }
 }
 

@@ -155,10 +155,11 @@ impl Socket {
                 service.address = [self.read(at), self.read(at.wrapping_add(8))];
                 service.form = form::IPV6;
             }
-            if serves {
-                Object::CLIENT
-            } else {
-                Object::SERVER
+            match self.peer_port() {
+                // A datagram socket that is not connected may be a server's or a resolver's.
+                0 => Object::SOCKET,
+                _ if serves => Object::CLIENT,
+                _ => Object::SERVER,
             }
         } else {
             Object::SOCKET

@@ -131,7 +131,6 @@ impl Args {
             log,
             selection,
             investigation: Investigation::new(start_ns, self.rules(), self.top),
-            needs_names: self.rules().need_names(),
             health: Health::default(),
         };
         let mut sampler = Sampler::new(source, stop, schedule);
@@ -174,7 +173,7 @@ impl Args {
                 events.prepare(&record);
                 return Ok(());
             };
-            events.tell(&record, investigation);
+            events.tell(&record, investigation)?;
             records += 1;
             if records % RECORDS_PER_LOOK == 0 && investigation.is_full() {
                 investigation.settle(&no_names);
@@ -221,7 +220,6 @@ struct Logged {
     log: EventLog,
     selection: Selection,
     investigation: Investigation,
-    needs_names: bool,
     health: Health,
 }
 
@@ -260,10 +258,8 @@ impl Source for Logged {
         (health.unavailable)
             .retain(|figure, _| [Field::Throttled.name(), "cgroup"].contains(&&**figure));
         self.health.add(health);
-        match self.investigation.is_full() {
-            true if self.needs_names => self.investigation.settle(&self.log.names()),
-            true => self.investigation.settle(&Legend::default()),
-            false => {}
+        if self.investigation.is_full() {
+            self.investigation.settle(&self.log.names());
         }
         Ok(())
     }

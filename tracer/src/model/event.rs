@@ -194,6 +194,8 @@ impl Namer for Legend {
 pub struct Hold {
     pub waiter: Tid,
     pub owner: Tid,
+    /// The lock's address.
+    pub key: u64,
     /// Whether only the owner can end the wait, and the waiter slept through the reading of every lock.
     pub is_certain: bool,
 }

@@ -12,6 +12,8 @@ pub struct Explanation {
     pub wall_clock_offset_ns: Option<i128>,
     /// The selected processes, the busiest first.
     pub subjects: Vec<Party>,
+    /// A selected process that has children which are not selected.
+    pub parent: Option<Pid>,
     /// These three are summed over threads.
     pub episode_ns: u64,
     pub idle_ns: u64,
@@ -179,8 +181,8 @@ pub enum FindingKind {
     Deadlock,
     /// Its path is the thread, and then the lock's owner if that is known.
     Stuck,
-    /// Some episodes are far slower than the usual one.
-    Tail,
+    /// Some episodes are far slower than the usual one. The longest of them took this long.
+    Tail(u64),
     /// The usual episode is slow.
     Slow,
     Contention,

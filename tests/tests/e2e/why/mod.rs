@@ -56,7 +56,7 @@ fn chain_crosses(link: &str, kind: Value) {
     assert_eq!(path["steps"][0]["on"]["kind"], kind);
     assert_eq!(path["steps"][0]["on"]["name"], reports[0]["on"]);
     assert_eq!(last_step(path)["on"]["kind"], "timer");
-    assert_in(&answer, &path["steps"][0], "Next::ask");
+    assert_in(&answer, &path["steps"][0], "::ask");
     assert_in(&answer, last_step(path), "take_time");
     assert_timing(first_share(&answer) >= 0.8, outline(path));
     assert_eq!(answer["episodes"]["count"], 8);
@@ -310,42 +310,47 @@ fn a_chain_past_the_depth_limit_says_so() {
 }
 
 #[test]
-fn events_that_overflow_the_log_are_counted_and_in_no_episode() {
+fn events_that_overflow_the_log_are_counted_and_hide_no_deadlock() {
     let _alone = exclusive();
-    let mut ring = Workload::ready(&format!("--cpu {} ring 2 40000", two_cpus()[1]));
-    let mut tracer = Tracer::start(&mut command(&format!("why -d 5m -p {}", ring.pid)));
+    let mut stuck = Workload::ready("cycle 2");
+    stuck.work();
+    let mut ring = Workload::ready(&format!("--cpu {} ring 2 45000", two_cpus()[1]));
+    let mut tracer = Tracer::start(&mut command(&format!(
+        "why -d 5m -p {},{}",
+        ring.pid, stuck.pid
+    )));
     tracer.signal(Signal::STOP);
     oracle::Usage::at_rest(tracer.child.id());
     ring.work();
     tracer.signal(Signal::CONT);
     let answer = profile::stop(&mut tracer);
+    // Each of the ring's switches is a record, as is nearly each wakeup, and a CPU's log holds 131,072.
     assert!(
-        answer["health"]["lost"].n("transitions") >= 160_000 - (1 << 17),
+        answer.n("health.lost.transitions") > 40_000,
         "{}",
         answer["health"]
     );
     assert!(answer.n("unknown_ns") > 0);
+    assert_eq!(answer.rows("deadlocks").len(), 1);
 }
 
 #[test]
 fn flags_overrule_what_is_taken_for_idle() {
     let _alone = exclusive();
     let mut front = Workload::ready("tiers pipe 1 100");
-    let (_, answer) = watch_job("--idle Next::ask", &mut front, 3);
+    let (_, answer) = watch_job("--idle ::ask", &mut front, 3);
     if answer["health"]["unavailable"]["frames"].is_string() {
         return skip("this kernel gives no stacks");
     }
     let idle = answer.rows("idle").iter();
-    let asking: Vec<_> = idle
-        .filter(|idle| frames_with(idle, "Next::ask") > 0)
-        .collect();
+    let asking: Vec<_> = idle.filter(|idle| frames_with(idle, "::ask") > 0).collect();
     assert!(total(&asking, "ns") >= 300 * MS);
     let (_, answer) = watch_job("--stalled .", &mut front, 3);
     assert_eq!([answer.n("idle_ns"), answer["episodes"].n("count")], [0, 1]);
 }
 
 #[test]
-fn blame_names_the_sender_of_a_loopback_wakeup() {
+fn blame_and_wakers_name_the_sender_of_a_loopback_wakeup() {
     let _alone = exclusive();
     let mut front = Workload::ready("tiers tcp 1 200");
     let next = front.work()["next"].clone();
@@ -355,6 +360,16 @@ fn blame_names_the_sender_of_a_loopback_wakeup() {
     let wakers = rows_of(&dumps, front.pid)[0].rows("woken_by");
     let sender = wakers.iter().find(|waker| waker["pid"] == next).unwrap();
     assert_time_near_on_host("the sender's share", sender.n("ns"), own_ns, 1.0);
+
+    if !is_kernel_before(5, 18) {
+        let mut tracer = Tracer::start(&mut command(&format!("offcpu --wakers -p {}", front.pid)));
+        front.work();
+        let profile = profile::stop(&mut tracer);
+        assert_eq!(
+            profile::under(&profile, "sleep", "::ask")[0]["waker"][0],
+            "tier1"
+        );
+    }
 }
 
 #[test]

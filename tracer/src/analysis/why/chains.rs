@@ -11,8 +11,8 @@ use tracer_common::call::{Call, SleepKind};
 
 use super::idle::Judge;
 use super::tally::Members;
-use super::timeline::{Activity, Ending, Line, Sleep, Thread, ThreadId, Timelines};
-use super::tree::{Key, Label, NodeId, Tree};
+use super::timeline::{Activity, Ending, Line, Sleep, Span, Thread, ThreadId, Timelines};
+use super::tree::{Key, Label, Node, NodeId, Tree};
 use crate::model::event::Object;
 use crate::model::explanation::{End, OnKind};
 use crate::model::{Pid, StackId};
@@ -28,18 +28,31 @@ type Part = (u64, u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Job {
     pub parent: NodeId,
-    pub thread: ThreadId,
+    pub target: Target,
     pub class: usize,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Target {
+    Thread(ThreadId),
+    /// Each of its holders in turn.
+    Lock(Lock),
+    /// The same. They are the step's culprits, and no steps of their own.
+    Cpu(u32),
+}
+
+/// A process, and a futex's word in it.
+type Lock = (Pid, u64);
+
 /// Each part has a weight: the number of selected threads that waited through it.
-pub type Jobs = HashMap<Job, Vec<(Part, u64)>>;
+type Parts = Vec<(Part, u64)>;
+pub type Jobs = HashMap<Job, Parts>;
 
 pub struct Chains<'a> {
     timelines: &'a Timelines,
     judge: &'a Judge,
     /// For each lock: when it was released to a waiter, and by whom.
-    releases: OnceCell<HashMap<(Pid, u64), Line<ThreadId>>>,
+    releases: OnceCell<HashMap<Lock, Line<ThreadId>>>,
 }
 
 /// One job's progress.
@@ -52,9 +65,8 @@ struct Walk<'a> {
     next: &'a mut Jobs,
     /// The last step that it took in each state, which spares most lookups.
     last_steps: [Option<(Key, NodeId)>; State::TIMED],
-    /// Places in the thread's ticks and in each CPU's line.
+    /// A place in the thread's ticks.
     tick_cursor: usize,
-    cpu_cursors: Vec<usize>,
 }
 
 impl<'a> Chains<'a> {
@@ -68,7 +80,6 @@ impl<'a> Chains<'a> {
 
     /// Adds exactly the jobs' time to the tree.
     pub fn explain(&self, mut jobs: Jobs, tree: &mut Tree) {
-        let gone = Thread::default();
         for hop in 1.. {
             let mut due: Vec<_> = std::mem::take(&mut jobs).into_iter().collect();
             if due.is_empty() {
@@ -76,33 +87,52 @@ impl<'a> Chains<'a> {
             }
             due.sort_unstable_by_key(|(job, _)| *job);
             for (job, parts) in due {
-                let mut walk = Walk {
-                    job,
-                    thread: self.timelines.get(job.thread).unwrap_or(&gone),
-                    weight: 0,
-                    may_go_on: hop < MAX_HOPS,
-                    tree,
-                    next: &mut jobs,
-                    last_steps: Default::default(),
-                    tick_cursor: 0,
-                    cpu_cursors: Vec::new(),
-                };
-                let (spans, mut cursor) = (&walk.thread.spans, 0);
-                for (part, weight) in flatten(parts) {
-                    walk.weight = weight;
-                    if part.0 < spans.start_ns() {
-                        walk.before_its_first_span((part.0, part.1.min(spans.start_ns())));
+                let parts = flatten(parts);
+                match job.target {
+                    Target::Thread(id) => {
+                        self.walk(job, id, parts, hop < MAX_HOPS, tree, &mut jobs)
                     }
-                    spans.over(part, &mut cursor, |activity, part| {
-                        self.visit(&mut walk, activity, part)
-                    });
+                    Target::Lock(lock) => self.divide(job, lock, parts, &mut jobs),
+                    Target::Cpu(cpu) => self.blame(cpu, parts, tree.node(job.parent)),
                 }
             }
         }
     }
 
+    fn walk(
+        &self,
+        job: Job,
+        id: ThreadId,
+        parts: Parts,
+        may_go_on: bool,
+        tree: &mut Tree,
+        next: &mut Jobs,
+    ) {
+        let gone = Thread::default();
+        let mut walk = Walk {
+            job,
+            thread: self.timelines.get(id).unwrap_or(&gone),
+            weight: 0,
+            may_go_on,
+            tree,
+            next,
+            last_steps: Default::default(),
+            tick_cursor: 0,
+        };
+        let (spans, mut cursor) = (&walk.thread.spans, 0);
+        for (part, weight) in parts {
+            walk.weight = weight;
+            if part.0 < spans.start_ns() {
+                walk.before_its_first_span((part.0, part.1.min(spans.start_ns())));
+            }
+            spans.over(part, &mut cursor, |activity, part, end_ns| {
+                self.visit(&mut walk, activity, part, end_ns)
+            });
+        }
+    }
+
     #[inline]
-    fn visit(&self, walk: &mut Walk, activity: &Activity, part: Part) {
+    fn visit(&self, walk: &mut Walk, activity: &Activity, part: Part, end_ns: u64) {
         let key = |state, on| Key::new(walk.thread.family, state, on, None);
         match *activity {
             Activity::Run { .. } => {
@@ -116,76 +146,87 @@ impl<'a> Chains<'a> {
                 }
             }
             Activity::Queued { cpu, stack } => {
-                let id = walk.end_at(key(State::RUNQUEUE, Some(OnKind::Cpu)), part);
-                self.blame(walk, id, cpu as usize, stack, part);
+                let (id, ns) = (
+                    walk.end_at(key(State::RUNQUEUE, Some(OnKind::Cpu)), part),
+                    walk.ns(part),
+                );
+                walk.tree.node(id).stacks.add(stack, ns, || ());
+                walk.tree.node(id).objects.add(cpu.into(), ns, || ());
+                walk.pass_on(id, Target::Cpu(cpu), part);
             }
             Activity::Throttled => _ = walk.end_at(key(State::RUNQUEUE, Some(OnKind::Quota)), part),
-            Activity::Asleep(ref sleep) => self.sleep(walk, sleep, part),
+            Activity::Asleep(ref sleep) => self.sleep(walk, sleep, part, end_ns),
             Activity::Unknown | Activity::Dead => walk.end_for(End::Missed, part),
         }
     }
 
     #[inline]
-    fn blame(&self, walk: &mut Walk, id: NodeId, cpu: usize, stack: StackId, part: Part) {
-        let (ns, weight) = (walk.ns(part), walk.weight);
-        let node = walk.tree.node(id);
-        node.stacks.add(stack, ns, || ());
-        node.objects.add(cpu as u64, ns, || ());
-        let Some(holders) = self.timelines.cpus.get(cpu) else {
-            return;
-        };
-        walk.cpu_cursors.resize(self.timelines.cpus.len(), 0);
-        holders.over(
-            part,
-            &mut walk.cpu_cursors[cpu],
-            |holder, (from_ns, to_ns)| {
-                // A thread that is woken as it goes to sleep still has its CPU for a moment.
-                let holder = holder.filter(|&id| id != walk.job.thread);
-                if let Some(holder) = holder.and_then(|id| self.timelines.get(id)) {
-                    let ns = (to_ns - from_ns) * weight;
-                    let members = node.culprits.add(holder.family, ns, Members::default);
-                    members
-                        .into_iter()
-                        .for_each(|members| members.credit(&holder.who, ns));
-                }
-            },
-        );
-    }
-
-    #[inline]
-    fn sleep(&self, walk: &mut Walk, sleep: &Sleep, part: Part) {
+    fn sleep(&self, walk: &mut Walk, sleep: &Sleep, (from_ns, to_ns): Part, end_ns: u64) {
         let is_on_lock = self.judge.is_on_lock(walk.thread, sleep);
         let (key, waker) = step_of(walk.thread, sleep, is_on_lock);
-        let releases = || self.releases().get(&(walk.thread.who.pid, sleep.word()));
-        let releases = (is_on_lock && key.label == Label::Futex && key.end != Some(End::Missed))
-            .then(releases)
-            .flatten();
-        // The last to release a lock may have held it for only the end of the wait. Each release tells of the time before it.
-        let mut from_ns = part.0;
-        if let Some(releases) = releases {
-            let onward = Key { end: None, ..key };
-            for release in releases.0.range(releases.after(from_ns, 0)..) {
-                let to_ns = release.start_ns.min(part.1);
-                walk.follow(onward, sleep, release.what, (from_ns, to_ns));
-                from_ns = to_ns;
-                if to_ns == part.1 {
-                    return;
-                }
-            }
+        let (lock, mut rest) = ((walk.thread.who.pid, sleep.word()), (from_ns, to_ns));
+        // The last to release a lock may have held it for only the end of the wait.
+        if is_on_lock
+            && key.label == Label::Futex
+            && sleep.ending != Ending::Missed
+            && let Some(releases) = self.releases().get(&lock)
+            && let Some(last) = releases.after(end_ns, 0).checked_sub(1)
+        {
+            rest.0 = releases.0[last].start_ns.clamp(from_ns, to_ns);
+            walk.follow(
+                Key { end: None, ..key },
+                sleep,
+                Target::Lock(lock),
+                (from_ns, rest.0),
+            );
         }
         match waker {
-            Some(waker) => walk.follow(key, sleep, waker, (from_ns, part.1)),
+            _ if rest.0 == rest.1 => {}
+            Some(waker) => walk.follow(key, sleep, Target::Thread(waker), rest),
             None => {
-                let (id, ns) = (
-                    walk.end_at(key, (from_ns, part.1)),
-                    walk.ns((from_ns, part.1)),
-                );
+                let (id, ns) = (walk.end_at(key, rest), walk.ns(rest));
                 walk.tree.node(id).objects.add(sleep.key, ns, || ());
             }
         }
     }
 
-    fn releases(&self) -> &HashMap<(Pid, u64), Line<ThreadId>> {
+    /// Each release tells who held the lock since the one before. No part outlasts the last.
+    fn divide(&self, job: Job, lock: Lock, parts: Parts, next: &mut Jobs) {
+        let (releases, mut cursor) = (&self.releases()[&lock], 0);
+        for ((mut from_ns, to_ns), weight) in parts {
+            cursor = releases.after(from_ns, cursor.max(1) - 1);
+            for release in releases.0.range(cursor..) {
+                let (part, target) = (
+                    (from_ns, release.start_ns.min(to_ns)),
+                    Target::Thread(release.what),
+                );
+                next.entry(Job { target, ..job })
+                    .or_default()
+                    .extend((part.0 < part.1).then_some((part, weight)));
+                from_ns = part.1;
+                if from_ns == to_ns {
+                    break;
+                }
+            }
+        }
+    }
+
+    fn blame(&self, cpu: u32, parts: Parts, node: &mut Node) {
+        let (Some(holders), mut cursor) = (self.timelines.cpus.get(cpu as usize), 0) else {
+            return;
+        };
+        for (part, weight) in parts {
+            holders.over(part, &mut cursor, |holder, (from_ns, to_ns), _| {
+                if let Some(holder) = holder.and_then(|id| self.timelines.get(id)) {
+                    let ns = (to_ns - from_ns) * weight;
+                    (node.culprits.add(holder.family, ns, Members::default))
+                        .credit(&holder.who, ns);
+                }
+            });
+        }
+    }
+
+    fn releases(&self) -> &HashMap<Lock, Line<ThreadId>> {
         self.releases.get_or_init(|| {
             let mut locks: HashMap<_, Line<ThreadId>> = HashMap::default();
             for (_, thread) in self.timelines.all() {
@@ -197,7 +238,7 @@ impl<'a> Chains<'a> {
                     {
                         let start_ns = thread.spans.end_ns(index);
                         let line = locks.entry((thread.who.pid, sleep.word())).or_default();
-                        line.0.push_back(super::timeline::Span { start_ns, what });
+                        line.0.push_back(Span { start_ns, what });
                     }
                 }
             }
@@ -243,10 +284,10 @@ impl Walk<'_> {
     }
 
     #[inline]
-    fn pass_on(&mut self, parent: NodeId, thread: ThreadId, part: Part) {
+    fn pass_on(&mut self, parent: NodeId, target: Target, part: Part) {
         let job = Job {
             parent,
-            thread,
+            target,
             ..self.job
         };
         self.next.entry(job).or_default().push((part, self.weight));
@@ -256,7 +297,7 @@ impl Walk<'_> {
     fn before_its_first_span(&mut self, part: Part) {
         match self.thread.birth {
             Some((Some(creator), _)) if self.may_go_on => {
-                self.pass_on(self.job.parent, creator, part)
+                self.pass_on(self.job.parent, Target::Thread(creator), part)
             }
             Some((None, _)) => self.end_for(End::Outside, part),
             _ => self.end_for(End::Forgotten, part),
@@ -264,7 +305,7 @@ impl Walk<'_> {
     }
 
     #[inline]
-    fn follow(&mut self, key: Key, sleep: &Sleep, waker: ThreadId, part: Part) {
+    fn follow(&mut self, key: Key, sleep: &Sleep, waker: Target, part: Part) {
         if part.0 == part.1 {
             return;
         }
@@ -355,7 +396,7 @@ pub fn step_of(thread: &Thread, sleep: &Sleep, is_on_lock: bool) -> (Key, Option
 }
 
 /// The same weight at each instant, in parts that come in order and don't overlap.
-fn flatten(parts: Vec<(Part, u64)>) -> Vec<(Part, u64)> {
+fn flatten(parts: Parts) -> Parts {
     if parts.is_sorted_by(|a, b| a.0.1 <= b.0.0) {
         return parts;
     }

@@ -1,12 +1,13 @@
 //! Cuts the selected threads' timelines into episodes and idle waits, and has the episodes explained.
 
+use std::hash::Hash;
 use std::ops::Range;
 use std::rc::Rc;
 
 use foldhash::HashMap;
 use tracer_common::call::SleepKind;
 
-use super::chains::{Chains, Job, Jobs};
+use super::chains::{Chains, Job, Jobs, Target};
 use super::habit::Place;
 use super::idle::Judge;
 use super::replay::{CHORE_NS, MOMENT_NS};
@@ -21,6 +22,8 @@ use crate::model::event::{Object, Who};
 const LONGEST_UNKNOWN_NS: u64 = 25_000_000;
 /// A later event can change a thread's last spans.
 const UNSETTLED_SPANS: usize = 6;
+/// How many families, and how many of their idle places, are told apart.
+const MAX_SUMS: usize = 4096;
 
 pub struct Episode {
     pub thread: ThreadId,
@@ -61,20 +64,19 @@ impl Episode {
         is_beside_request && self.run_ns + self.asleep_ns <= CHORE_NS && self.tree.is_none()
     }
 
-    /// Whether a thread of its own pool woke it, and it found nothing to do.
+    /// Whether it was woken with others, or by a thread of its own pool, and found nothing to do.
     fn is_in_vain(&self, judge: &Judge, thread: &Thread) -> bool {
-        self.run_ns <= MOMENT_NS / 4
-            && !self.has_waited
-            && self.tree.is_none()
-            && self
-                .opener
-                .is_some_and(|sleep| judge.may_be_in_vain(thread, &sleep))
+        let is_empty = |sleep: Sleep| match sleep.signs.is_in_herd {
+            true => self.run_ns <= MOMENT_NS,
+            false => self.run_ns <= MOMENT_NS / 4 && judge.may_be_in_vain(thread, &sleep),
+        };
+        !self.has_waited && self.tree.is_none() && self.opener.is_some_and(is_empty)
     }
 
     fn job(&self) -> (Job, ((u64, u64), u64)) {
         let job = Job {
             parent: ROOT,
-            thread: self.thread,
+            target: Target::Thread(self.thread),
             class: length_class(self.ns()),
         };
         (job, ((self.explained_ns, self.end_ns), 1))
@@ -177,10 +179,7 @@ impl Episodes {
                 jobs: &mut jobs,
                 progress: self.progress.remove(id).unwrap_or_default(),
             };
-            self.subjects
-                .entry(thread.family)
-                .or_default()
-                .credit(&thread.who, 0);
+            credit(&mut self.subjects, thread.family, &thread.who, 0);
             for index in range.clone() {
                 let span = &thread.spans.0[index];
                 let from_ns = span
@@ -239,7 +238,7 @@ impl Episodes {
     #[inline]
     fn add_idle(&mut self, thread: &Thread, sleep: &Sleep, ns: u64) {
         let key = (thread.family, Place::of(thread, sleep).stack);
-        self.idle.entry(key).or_default().credit(&thread.who, ns);
+        credit(&mut self.idle, key, &thread.who, ns);
         self.idle_ns += ns;
     }
 
@@ -255,10 +254,24 @@ impl Episodes {
             return self.add_idle(pass.thread, beside, episode.ns());
         }
         self.episode_ns += book(&episode, pass.jobs);
-        let subject = self.subjects.entry(episode.family).or_default();
-        subject.credit(&episode.who, episode.ns());
+        credit(
+            &mut self.subjects,
+            episode.family,
+            &episode.who,
+            episode.ns(),
+        );
         self.roles.add(pass.role, episode);
     }
+}
+
+/// When there are too many keys, the later ones share one.
+#[inline]
+fn credit<K: Default + Eq + Hash>(sums: &mut HashMap<K, Members>, key: K, who: &Rc<Who>, ns: u64) {
+    let has_room = sums.len() < MAX_SUMS || sums.contains_key(&key);
+    (sums
+        .entry(if has_room { key } else { K::default() })
+        .or_default())
+    .credit(who, ns);
 }
 
 /// Asks for the part of an episode that is not in the whole tree yet, and returns its length.

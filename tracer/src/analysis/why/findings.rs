@@ -1,5 +1,6 @@
 //! Decides what in an explanation is an alarm. Every server waits for something, and that alone is none.
 
+use std::cmp::Reverse;
 use std::rc::Rc;
 
 use foldhash::HashSet;
@@ -7,7 +8,7 @@ use foldhash::HashSet;
 use super::tree::{LENGTH_CLASSES, length_class};
 use crate::model::Field;
 use crate::model::explanation::{
-    End, Explanation, Finding, FindingKind, OnKind, Path, Step, Stuck, causes,
+    End, Episode, Explanation, Finding, FindingKind, OnKind, Path, Step, Stuck, causes,
 };
 
 const MS: u64 = 1_000_000;
@@ -18,6 +19,9 @@ const TAIL_RATIO: u64 = 10;
 const SLOW_NS: u64 = 100 * MS;
 /// Fewer episodes than this are a job, and not a service.
 const LEAST_EPISODES: u64 = 3;
+/// With fewer than this, there is no usual episode for a tail to differ from.
+const LEAST_FOR_TAIL: u64 = 10;
+const LEAST_LOSS_NS: u64 = 100 * MS;
 const MAX_STUCK: usize = 8;
 
 pub type Classed = (Path, [u64; LENGTH_CLASSES]);
@@ -47,23 +51,32 @@ pub fn of(explanation: &Explanation, paths: &[Classed], is_blind: bool) -> Vec<F
         },
     }));
     // What has been told as stuck is not told again as slow.
-    let is_told = |finding: &Finding| {
-        matches!(
-            finding.path.cause().end,
-            Some(End::Deadlock | End::StillWaiting)
-        )
+    let told: HashSet<_> = findings
+        .iter()
+        .map(|finding| finding.path.cause().likeness())
+        .collect();
+    let is_news = |finding: &Finding| {
+        let cause = finding.path.cause();
+        cause.end != Some(End::Deadlock) && !told.contains(&cause.likeness())
     };
-    let lost = || shortage(explanation, paths);
+    let lost = shortage(explanation, paths).filter(is_news);
+    let is_other = |finding: &Finding| {
+        let cause = finding.path.cause().likeness();
+        lost.as_ref()
+            .is_none_or(|lost| lost.path.cause().likeness() != cause)
+    };
     // A recording's waits may all be idle.
-    let slow = || slowness(explanation).filter(|_| !is_blind);
-    findings.extend(lost().or_else(slow).filter(|finding| !is_told(finding)));
+    let slow =
+        slowness(explanation).filter(|finding| !is_blind && is_news(finding) && is_other(finding));
+    let mut both: Vec<_> = lost.into_iter().chain(slow).collect();
+    both.sort_by_key(|finding| Reverse(finding.path.ns));
+    findings.extend(both);
     findings
 }
 
-/// A thread may sit for good on a timer, a queue or a pipe.
+/// A long timer or a long child is what the program asked for.
 fn is_alarming(stuck: &Stuck) -> bool {
-    let kind = stuck.step.on.as_ref().map(|on| on.kind);
-    stuck.step.state != Field::Sleep || matches!(kind, Some(OnKind::Lock | OnKind::Socket))
+    !on(&stuck.step, OnKind::Timer) && !on(&stuck.step, OnKind::Child)
 }
 
 fn on(step: &Step, kind: OnKind) -> bool {
@@ -102,13 +115,9 @@ fn shortage(explanation: &Explanation, paths: &[Classed]) -> Option<Finding> {
         let ns: u64 = paths()
             .flat_map(|(_, ns)| &ns[length_class(felt_ns)..])
             .sum();
-        // One busy neighbour takes half of a CPU, which doubles the time on it and no more.
-        let parts = if kind == FindingKind::Contention {
-            3
-        } else {
-            2
-        };
-        let is_large = ns > explanation.episode_ns / parts && ns >= explanation.length_ns / 20;
+        // One busy neighbour, or one other thread at a lock, doubles the time and no more.
+        let is_large =
+            ns > explanation.episode_ns / 3 && ns >= LEAST_LOSS_NS.max(explanation.length_ns / 20);
         let path = causes(paths().map(|(path, _)| path)).into_iter().next()?;
         is_large.then_some(Finding { kind, path })
     })
@@ -118,11 +127,19 @@ fn slowness(explanation: &Explanation) -> Option<Finding> {
     let lengths = Some(explanation.lengths).filter(|lengths| lengths.count >= LEAST_EPISODES)?;
     let least_ns = TAIL_NS.max(lengths.p50_ns * TAIL_RATIO);
     // A thread that works throughout has one long episode, and that is no request.
-    let tail = (explanation.slowest.iter())
-        .filter(|episode| episode.ns >= least_ns && episode.ns < explanation.length_ns / 10 * 9);
-    let tail = causes(tail.flat_map(|episode| &episode.paths))
+    let is_in_tail = |episode: &&Episode| {
+        lengths.count >= LEAST_FOR_TAIL
+            && (least_ns..explanation.length_ns / 10 * 9).contains(&episode.ns)
+    };
+    let mut episodes = explanation.slowest.iter().filter(is_in_tail);
+    let tail = causes(episodes.clone().flat_map(|episode| &episode.paths))
         .into_iter()
         .next();
+    let tail = tail.and_then(|path| {
+        let longest =
+            episodes.find(|episode| episode.party.family == path.steps[0].party.family)?;
+        Some((FindingKind::Tail(longest.ns), path))
+    });
     let usual = || {
         let path = causes(&explanation.paths).into_iter().next()?;
         let is_waiting =
@@ -131,6 +148,6 @@ fn slowness(explanation: &Explanation) -> Option<Finding> {
             lengths.p50_ns >= SLOW_NS && is_waiting && path.ns > explanation.episode_ns / 2;
         is_slow.then_some((FindingKind::Slow, path))
     };
-    let (kind, path) = tail.map(|path| (FindingKind::Tail, path)).or_else(usual)?;
+    let (kind, path) = tail.or_else(usual)?;
     Some(Finding { kind, path })
 }

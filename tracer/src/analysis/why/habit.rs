@@ -79,6 +79,7 @@ pub struct Habit {
     call: Call,
     caller: Caller,
     sleeps: u64,
+    threads: u64,
     /// Those that were not a thread's first there.
     returns: u64,
     /// Whether one was going on when the watch began or ended.
@@ -95,6 +96,7 @@ pub struct Habit {
     replies: u64,
     /// Where its wakers that wait here too had slept just before, and how often.
     pub behind: HashMap<Place, u64>,
+    pub is_named: bool,
     pub is_named_a_lock: bool,
 
     pub is_idle: bool,
@@ -106,6 +108,7 @@ impl Habit {
     pub fn add(&mut self, sleep: &Sleep, caller: Caller, is_return: bool, is_at_edge: bool) {
         (self.call, self.caller) = (sleep.call, caller);
         self.sleeps += 1;
+        self.threads += u64::from(!is_return);
         self.returns += u64::from(is_return) + u64::from(sleep.signs.timeouts);
         self.is_at_edge |= is_at_edge;
         self.uninterruptible += u64::from(sleep.state != State::SLEEP);
@@ -124,6 +127,10 @@ impl Habit {
         }
     }
 
+    pub fn is_on_futex(&self) -> bool {
+        self.call.is(SleepKind::Futex)
+    }
+
     pub fn is_habitual(&self) -> bool {
         self.returns >= 2 || self.is_at_edge
     }
@@ -132,7 +139,7 @@ impl Habit {
     pub fn is_lock(&self) -> bool {
         let is_passed_on = self.by_peers * 3 > self.by_others * 2;
         self.locks * 2 > self.sleeps
-            || (self.call.is(SleepKind::Futex)
+            || (self.is_on_futex()
                 && match self.caller {
                     Caller::PythonLibrary => false,
                     // Python's bare locks wait in the program's own frames. Little else does, for good.
@@ -150,6 +157,15 @@ impl Habit {
     pub fn is_timer(&self) -> bool {
         self.call.is(SleepKind::Timer)
             || (self.by_timers > 0 && self.by_others * 10 <= self.by_timers)
+    }
+
+    /// Whether work has really come there, and more than once.
+    pub fn has_given_work(&self) -> bool {
+        self.by_others > 1 && matches!(self.standing(), Some(Standing::Served | Standing::Fed))
+    }
+
+    pub fn is_one_threads_timer(&self) -> bool {
+        self.threads == 1 && self.is_timer()
     }
 
     pub fn only_hears_replies(&self) -> bool {

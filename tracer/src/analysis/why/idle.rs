@@ -30,7 +30,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn need_names(&self) -> bool {
+    fn need_names(&self) -> bool {
         !self.idle.is_empty() || !self.stalled.is_empty()
     }
 
@@ -171,12 +171,19 @@ impl Judge {
                 }
             }
         }
-        for (place, habit) in &mut self.habits {
+        // Naming takes long, so only a new place is named, and only if that can tell something.
+        for (place, habit) in self.habits.iter_mut().filter(|(_, habit)| !habit.is_named) {
+            if !self.rules.need_names() && !habit.is_on_futex() {
+                continue;
+            }
             let frames = namer.frames(place.stack);
+            habit.is_named = true;
             habit.overruled = self.rules.overrule(&frames);
             habit.is_named_a_lock = looks_like_a_lock(&frames);
         }
         self.visits.retain(|&id, _| timelines.get(id).is_some());
+        let visited: HashSet<_> = self.visits.values().flat_map(HashMap::keys).collect();
+        (self.habits).retain(|place, _| place.site == 0 || visited.contains(place));
         self.vote(timelines, end_ns - timelines.start_ns);
     }
 
@@ -184,6 +191,12 @@ impl Judge {
         let mut threads_by_pid: HashMap<_, usize> = HashMap::default();
         (timelines.selected())
             .for_each(|(_, thread)| *threads_by_pid.entry(thread.who.pid).or_default() += 1);
+        let is_given_work = |id: ThreadId| {
+            let mut places = self.visits.get(&id).into_iter().flat_map(HashMap::keys);
+            places.any(|place| self.habits[place].has_given_work())
+        };
+        let workers = timelines.selected().filter(|(id, _)| is_given_work(*id));
+        let servers: HashSet<_> = workers.map(|(_, thread)| thread.who.pid).collect();
         let mut votes: HashMap<Place, i64> = HashMap::default();
         let mut candidates = HashSet::default();
         for (&id, places) in &self.visits {
@@ -218,7 +231,14 @@ impl Judge {
                 }
             });
             let options: Vec<_> = options.collect();
-            let chosen = choose(options.clone());
+            let mut chosen = choose(options.clone());
+            // In a server, a thread that is given no work does its chores by timers. If it holds others up, their chains tell.
+            if servers.contains(&thread.who.pid) && !is_given_work(id) && !is_for_one_job {
+                let timers = options
+                    .iter()
+                    .filter(|option| option.habit.is_one_threads_timer());
+                chosen.extend(timers.map(|option| option.place));
+            }
             for option in &options {
                 let is_chosen = chosen.contains(&option.place);
                 candidates.extend(is_chosen.then_some(option.place));
@@ -278,13 +298,26 @@ fn choose(mut options: Vec<Choice>) -> Vec<Place> {
     });
     while let Some(best) = likeliest(&options) {
         chosen.push(best.place);
+        // Of two timers in one loop, neither is more of a stall than the other.
+        let is_twin = |option: &&Choice| {
+            let is_alike = option.visits.depth == best.visits.depth
+                && option.visits.count * 4 >= best.visits.count;
+            is_alike
+                && option.standing.is_some()
+                && option.habit.is_timer()
+                && best.habit.is_timer()
+                && best.visits.depth > 0
+        };
+        chosen.extend(options.iter().filter(is_twin).map(|option| option.place));
         // When a JIT compiles the waiting code again, another place takes over from this one.
         options.retain(|option| {
             option.place.site != 0
                 && best.place.site != 0
                 && option.place != best.place
                 && !option.visits.overlaps(best.visits)
-                && (option.standing == best.standing || option.standing == Some(Standing::Doubtful))
+                && (option.standing == best.standing
+                    // That it did so just at the thread's last sleep is likely only if it had few.
+                    || (option.standing == Some(Standing::Doubtful) && best.visits.count < RARITY))
         });
     }
     chosen

@@ -21,7 +21,7 @@ mod tree;
 
 use std::cmp::Reverse;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use self::episodes::Episodes;
 use self::findings::Classed;
@@ -33,7 +33,7 @@ use self::timeline::Timelines;
 use self::tree::length_class;
 use crate::model::event::{Event, Hold, Listener, Namer, Who};
 use crate::model::explanation::{Episode, Explanation, Idle, Lengths, Path};
-use crate::model::{Pid, Tid};
+use crate::model::{Pid, StackId, Tid};
 
 /// How many spans the timelines may hold before they are settled. A switch makes about four.
 const CAPACITY: usize = 1_000_000;
@@ -78,7 +78,7 @@ impl Investigation {
         self.timelines.size() > self.capacity
     }
 
-    /// Makes room. Every thread so far must have been named. Frames need names only if the rules do.
+    /// Makes room. Every thread so far must have been named.
     pub fn settle(&mut self, namer: &dyn Namer) {
         self.take(self.now_ns, false, namer);
         self.timelines.trim(self.capacity / 4);
@@ -128,6 +128,7 @@ impl Investigation {
                 .iter()
                 .map(|(family, members)| members.party(**family)))
             .collect(),
+            parent: parent_of_others(&self.timelines),
             episode_ns: episodes.episode_ns,
             idle_ns: episodes.idle_ns,
             unknown_ns: episodes.unknown_ns,
@@ -158,10 +159,20 @@ fn usual_ns(path: &Path, all: &[Classed], lengths: Lengths) -> u64 {
     (share * lengths.p50_ns as f64) as u64
 }
 
-fn idle_places(
-    places: HashMap<(u64, crate::model::StackId), Members>,
-    namer: &dyn Namer,
-) -> Vec<Idle> {
+fn parent_of_others(timelines: &Timelines) -> Option<Pid> {
+    let selected: HashSet<_> = timelines
+        .selected()
+        .map(|(_, thread)| thread.who.pid)
+        .collect();
+    let others = timelines
+        .all()
+        .filter(|(_, thread)| !selected.contains(&thread.who.pid));
+    others
+        .map(|(_, thread)| thread.who.ppid)
+        .find(|ppid| selected.contains(ppid))
+}
+
+fn idle_places(places: HashMap<(u64, StackId), Members>, namer: &dyn Namer) -> Vec<Idle> {
     let mut merged: HashMap<_, Members> = HashMap::default();
     for ((family, stack), members) in places.into_iter().filter(|place| place.1.ns > 0) {
         merged

@@ -13,6 +13,8 @@ const MAX_CPUS: u32 = 1 << 16;
 pub const MOMENT_NS: u64 = 250_000;
 /// Accepting a connection, closing one or passing work on takes no longer than this.
 pub const CHORE_NS: u64 = 1_000_000;
+/// One call wakes its threads within this of one another.
+const HERD_NS: u64 = 50_000;
 /// A wakeup comes no longer than this before the switch that it answers.
 const EARLY_NS: u64 = 1_000_000;
 /// Data on a socket that had sent nothing for this long before the watch is no reply.
@@ -99,8 +101,9 @@ impl Timelines {
         };
         // One that takes a tid with no birth has called exec, and what it did before is under its old tid.
         let before = thread.namesake.and_then(|id| self.get(id)?.spans.0.back());
-        if let Some(death) = before {
-            thread.spans.push(death.start_ns, Activity::Unknown);
+        // One that is first seen after a gap may have been born in it.
+        if let Some(since_ns) = before.map(|death| death.start_ns).max(self.lost_ns) {
+            thread.spans.push(since_ns, Activity::Unknown);
         }
         self.threads.push(Some(Box::new(thread)));
         id
@@ -200,9 +203,23 @@ impl Timelines {
             _ => 0,
         };
         let stale_ns = self.start_ns.saturating_sub(STALE_NS);
-        if let Some(thread) = self.get_mut(id) {
-            thread.close_sleep(now);
-            thread.wake(now, ending, wakeup, wakers_served_ns, stale_ns);
+        let (last_key, last_ns) = self.last_wakeup;
+        let Some(thread) = self.get_mut(id) else {
+            return;
+        };
+        let Some(sleep) = thread.open_sleep() else {
+            return;
+        };
+        if wakeup.socket != Object::NONE && sleep.state == State::SLEEP {
+            (sleep.object, sleep.key) = (wakeup.socket, wakeup.key);
+        }
+        let is_shared = sleep.call.is(SleepKind::Futex) || sleep.object == Object::LISTENER;
+        let key = if is_shared { sleep.key } else { 0 };
+        sleep.signs.is_in_herd = key != 0 && key == last_key && now <= last_ns + HERD_NS;
+        thread.close_sleep(now);
+        thread.wake(now, ending, wakeup, wakers_served_ns, stale_ns);
+        if is_shared {
+            self.last_wakeup = (key, now);
         }
     }
 
@@ -239,6 +256,9 @@ impl Timelines {
             return;
         }
         thread.recent.cpu = cpu;
+        if wait.state.is_asleep() && thread.resume_sleep(since_ns) {
+            return;
+        }
         let activity = match wait.state {
             State::RUN => RUN,
             State::RUNQUEUE => queued(cpu),
@@ -254,13 +274,15 @@ impl Timelines {
     /// Any thread may have been woken, and gone back to sleep, on the CPU whose events are missing.
     #[cold]
     fn lose(&mut self, since_ns: u64) {
+        self.lost_ns = Some(since_ns);
         for thread in self.threads.iter_mut().flatten() {
             let spans = &mut thread.spans;
             let Some(last) = spans.0.back().copied() else {
                 continue;
             };
             let is_dead = matches!(last.what, Activity::Dead);
-            if is_dead && last.start_ns <= since_ns {
+            if matches!(last.what, Activity::Dead | Activity::Unknown) && last.start_ns <= since_ns
+            {
                 continue;
             }
             let from_ns = since_ns.max(spans.start_ns());
@@ -268,13 +290,17 @@ impl Timelines {
             if let Some(sleep) = thread.open_sleep() {
                 sleep.ending = Ending::Missed;
             }
-            thread.spans.push(from_ns, Activity::Unknown);
+            if !matches!(thread.spans.last(), Some(Activity::Unknown)) {
+                thread.spans.push(from_ns, Activity::Unknown);
+            }
             thread.spans.0.extend(is_dead.then_some(last));
             thread.recent.early_wakeup = None;
         }
-        for cpu in &mut self.cpus {
+        for cpu in self.cpus.iter_mut().filter(|cpu| !cpu.0.is_empty()) {
             cpu.0.truncate(cpu.after(since_ns, 0));
-            cpu.push(since_ns, None);
+            if cpu.last() != Some(None) {
+                cpu.push(since_ns, None);
+            }
         }
     }
 }
@@ -303,6 +329,22 @@ impl Thread {
             Some(activity) => *activity = Activity::Unknown,
             None => {}
         }
+    }
+
+    /// Reopens a sleep that a gap cut short, if the thread has been asleep since before that.
+    fn resume_sleep(&mut self, since_ns: u64) -> bool {
+        let mut spans = self.spans.0.iter_mut().rev();
+        let (Some(gap), Some(Activity::Asleep(sleep))) =
+            (spans.next(), spans.next().map(|span| &mut span.what))
+        else {
+            return false;
+        };
+        let has_slept_on = since_ns <= gap.start_ns && sleep.ending == Ending::Missed;
+        if has_slept_on {
+            sleep.ending = Ending::Open;
+            self.spans.0.pop_back();
+        }
+        has_slept_on
     }
 
     #[inline]
@@ -337,6 +379,12 @@ impl Thread {
     #[inline]
     fn arrive(&mut self, now: u64, cpu: u32, throttled_ns: u64) {
         let before_ns = self.recent.throttled_ns.replace(throttled_ns);
+        // Of a thread that has not been seen to run, this is the first word of its CPU.
+        if let Some(Activity::Queued { cpu: awaited, .. }) =
+            self.spans.0.back_mut().map(|span| &mut span.what)
+        {
+            *awaited = cpu;
+        }
         match (self.spans.last(), before_ns) {
             (Some(Activity::Queued { .. }), Some(before_ns)) if throttled_ns > before_ns => {
                 self.throttle(now, throttled_ns - before_ns);
@@ -404,10 +452,7 @@ impl Thread {
             return;
         };
         let ns = now.saturating_sub(*start_ns);
-        sleep.stack = self.sites.settle(sleep.site, sleep.stack, ns);
-        if sleep.stack == StackId::default() {
-            sleep.stack = self.sites.in_hindsight(sleep.site, ns);
-        }
+        sleep.stack = self.sites.settle(sleep.site, sleep.stack, sleep.object, ns);
         let (left_ns, mut sleep) = (*start_ns, *sleep);
         let before = |count: usize| spans.get(spans.len().checked_sub(count + 1)?).copied();
         let Some(Span {
@@ -456,9 +501,6 @@ impl Thread {
         sleep.signs.was_mutual =
             matches!(ending, Ending::Thread(id) if recent.woken.contains(&Some(id)));
         sleep.signs.is_relay = wakers_served_ns > *left_ns;
-        if wakeup.socket != Object::NONE && sleep.state == State::SLEEP {
-            (sleep.object, sleep.key) = (wakeup.socket, wakeup.key);
-        }
         if sleep.object.is_served() {
             recent.served_ns = now;
         } else if !sleep.call.is(SleepKind::Futex) {

@@ -3,25 +3,39 @@
 use foldhash::HashMap;
 
 use crate::model::StackId;
-use crate::model::event::Shape;
+use crate::model::event::{Caller, Object, Shape};
 
 /// Sites past this many have stacks only for the sleeps that were sampled.
 const MAX_SITES: usize = 1024;
+/// The first length ends at `BRIEF_NS`, and each next one is four times longer.
 const LENGTHS: usize = 8;
-/// The first length ends here.
 const BRIEF_NS: u64 = 64_000;
+const NO_STACK: StackId = StackId(0);
 
 #[derive(Default)]
 pub struct Sites(HashMap<u32, Site>);
 
-#[derive(Clone, Copy)]
 pub struct Site {
     pub first: StackId,
     pub shape: Shape,
     /// Whether it has had other stacks too, as it does in an interpreter or below a shared function.
     is_mixed: bool,
-    /// The last sampled stack of a brief sleep, and of each length that is four times longer.
-    last: [StackId; LENGTHS],
+    /// A stack that lacks the Python frames which later ones have.
+    partial: StackId,
+    /// The last sampled stack for each role of a socket, and each length.
+    last: [[StackId; LENGTHS]; 3],
+}
+
+impl Site {
+    fn new(first: StackId, shape: Shape, partial: StackId) -> Self {
+        Self {
+            first,
+            shape,
+            is_mixed: false,
+            partial,
+            last: Default::default(),
+        }
+    }
 }
 
 impl Sites {
@@ -30,47 +44,57 @@ impl Sites {
     }
 
     pub fn add(&mut self, site: u32, stack: StackId, shape: Shape) {
-        if let Some(known) = self.0.get_mut(&site) {
-            known.is_mixed |= known.first != stack;
-        } else if self.0.len() < MAX_SITES {
-            let new = Site {
-                first: stack,
-                shape,
-                is_mixed: false,
-                last: Default::default(),
-            };
-            self.0.insert(site, new);
+        let has_room = self.0.len() < MAX_SITES;
+        let is_python =
+            |shape: Shape| matches!(shape.caller, Caller::PythonLibrary | Caller::PythonProgram);
+        match self.0.get_mut(&site) {
+            Some(known) if is_python(shape) == is_python(known.shape) => {
+                known.is_mixed |= known.first != stack
+            }
+            Some(known) if is_python(shape) => *known = Site::new(stack, shape, known.first),
+            Some(known) => known.partial = stack,
+            None if has_room => _ = self.0.insert(site, Site::new(stack, shape, NO_STACK)),
+            None => {}
         }
     }
 
-    /// The stack of a sleep that has ended: its own sample, or else the last of a sleep of a like length.
-    ///
-    /// A rare long sleep must not take the stack of the brief ones at its site.
     #[inline]
-    pub fn settle(&mut self, site: u32, sampled: StackId, ns: u64) -> StackId {
+    pub fn is_whole(&self, site: u32, stack: StackId) -> bool {
+        stack != NO_STACK && self.get(site).is_none_or(|site| site.partial != stack)
+    }
+
+    /// The stack of a sleep that has ended: its own sample, or else that of a sleep like it.
+    ///
+    /// A rare long sleep must not take the stack of the brief ones at its site, nor a client's that of a server's.
+    #[inline]
+    pub fn settle(&mut self, site: u32, sampled: StackId, object: Object, ns: u64) -> StackId {
         let Some(site) = self.0.get_mut(&site) else {
             return sampled;
         };
-        let last = &mut site.last[length(ns)];
-        if sampled != StackId::default() {
-            *last = sampled;
+        let (last, length) = (&mut site.last[role(object)], length(ns));
+        if sampled != NO_STACK && sampled != site.partial {
+            last[length] = sampled;
+            return sampled;
         }
-        *last
+        let near = [0, 1, -1].map(|step| last.get(length.wrapping_add_signed(step)));
+        let near = near
+            .into_iter()
+            .flatten()
+            .copied()
+            .find(|&stack| stack != NO_STACK);
+        if site.is_mixed {
+            near.unwrap_or(sampled)
+        } else {
+            site.first
+        }
     }
+}
 
-    /// The same for a sleep from before such a sample was taken. The next length will do then, and a site with one stack gives that.
-    pub fn in_hindsight(&self, site: u32, ns: u64) -> StackId {
-        self.get(site)
-            .map_or(StackId::default(), |site| match site.is_mixed {
-                true => {
-                    let near =
-                        [0, 1, -1].map(|step| site.last.get(length(ns).wrapping_add_signed(step)));
-                    let mut near = near.into_iter().flatten().copied();
-                    near.find(|&stack| stack != StackId::default())
-                        .unwrap_or_default()
-                }
-                false => site.first,
-            })
+fn role(object: Object) -> usize {
+    match object {
+        Object::SERVER => 1,
+        _ if object.is_served() => 2,
+        _ => 0,
     }
 }
 

@@ -49,8 +49,12 @@ impl Owners {
     /// Ends each waiter's open sleep at its lock's owner, or in a deadlock.
     pub fn apply(timelines: &mut Timelines, holds: &[Hold]) -> Self {
         let id = |tid: Tid| timelines.by_tid.get(&tid.0).copied();
-        let is_waiting = |id: &ThreadId| timelines.get(*id).and_then(open_sleep).is_some();
-        let pair = |hold: &Hold| Some((id(hold.waiter).filter(is_waiting)?, id(hold.owner)?));
+        // The locks were read after the last event, and a thread may have gone on to another wait by then.
+        let pair = |hold: &Hold| {
+            let waiter = id(hold.waiter)?;
+            let (sleep, _) = open_sleep(timelines.get(waiter)?)?;
+            (sleep.key == hold.key).then_some((waiter, id(hold.owner)?))
+        };
         let owners: HashMap<_, _> = holds.iter().filter_map(pair).collect();
         let certain = holds.iter().filter(|hold| hold.is_certain);
         let certain: HashSet<_> = certain.filter_map(pair).map(|pair| pair.0).collect();

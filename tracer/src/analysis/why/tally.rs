@@ -10,8 +10,8 @@ use crate::model::event::Who;
 use crate::model::explanation::Party;
 use crate::model::{Pid, Tid};
 
-/// Keys past this many count only toward the whole.
-const MAX_KEYS: usize = 256;
+/// At this many keys the lesser half go, and count only toward the whole.
+const MAX_KEYS: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub struct Tally<K, V = ()> {
@@ -34,33 +34,39 @@ impl<K, V> Default for Tally<K, V> {
 }
 
 impl<K: Copy + Hash + Ord, V: Clone> Tally<K, V> {
-    /// Returns the key's value, if there is room for it.
+    /// Returns the key's value.
     #[inline]
-    pub fn add(&mut self, key: K, ns: u64, value: impl FnOnce() -> V) -> Option<&mut V> {
+    pub fn add(&mut self, key: K, ns: u64, value: impl FnOnce() -> V) -> &mut V {
         self.ns += ns;
         if self.parts.get(self.last).is_none_or(|part| part.0 != key) {
-            self.last = self.place(key, value)?;
+            self.last = self.place(key, value);
         }
         let part = &mut self.parts[self.last];
         part.1 += ns;
-        Some(&mut part.2)
+        &mut part.2
     }
 
-    fn place(&mut self, key: K, value: impl FnOnce() -> V) -> Option<usize> {
-        self.places.get(&key).copied().or_else(|| {
-            let place = Some(self.parts.len()).filter(|&place| place < MAX_KEYS)?;
-            self.parts.push((key, 0, value()));
-            self.places.insert(key, place);
-            Some(place)
-        })
+    fn place(&mut self, key: K, value: impl FnOnce() -> V) -> usize {
+        if let Some(&place) = self.places.get(&key) {
+            return place;
+        }
+        if self.parts.len() == MAX_KEYS {
+            self.parts.sort_by_key(|part| Reverse(part.1));
+            self.parts.truncate(MAX_KEYS / 2);
+            self.places = (self.parts.iter().map(|part| part.0)).zip(0..).collect();
+        }
+        self.places.insert(key, self.parts.len());
+        self.parts.push((key, 0, value()));
+        self.parts.len() - 1
     }
 
     /// `join` adds a value to the one that its key has here.
     pub fn merge(&mut self, other: &Self, mut join: impl FnMut(&mut V, &V)) {
         let whole_ns = self.ns + other.ns;
-        for (key, ns, value) in other.ranked() {
-            let is_known = self.places.contains_key(&key);
-            if let Some(own) = self.add(key, ns, || value.clone()).filter(|_| is_known) {
+        for (key, ns, value) in &other.parts {
+            let is_known = self.places.contains_key(key);
+            let own = self.add(*key, *ns, || value.clone());
+            if is_known {
                 join(own, value);
             }
         }
@@ -82,9 +88,8 @@ pub type Members = Tally<(Pid, Tid), Rc<Who>>;
 impl Members {
     #[inline]
     pub fn credit(&mut self, who: &Rc<Who>, ns: u64) {
-        if let Some(known) = self.add((who.pid, who.tid), ns, || who.clone())
-            && !Rc::ptr_eq(known, who)
-        {
+        let known = self.add((who.pid, who.tid), ns, || who.clone());
+        if !Rc::ptr_eq(known, who) {
             *known = who.clone();
         }
     }
@@ -97,9 +102,7 @@ impl Members {
     pub fn by_process(&self) -> Vec<Self> {
         let mut processes: Tally<Pid, Self> = Tally::default();
         for ((pid, _), ns, who) in self.ranked() {
-            if let Some(threads) = processes.add(pid, ns, Self::default) {
-                threads.credit(who, ns);
-            }
+            processes.add(pid, ns, Self::default).credit(who, ns);
         }
         let ranked = processes.ranked().into_iter();
         ranked.map(|(_, _, threads)| threads.clone()).collect()
@@ -133,5 +136,22 @@ impl Members {
             cgroup: first.cgroup.clone(),
             family,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_key_that_comes_late_is_kept_among_very_many_small_ones() {
+        let mut tally = Tally::<u32>::default();
+        for key in 1..20_000 {
+            tally.add(key, 10, || ());
+            tally.add(0, u64::from(key > 10_000), || ());
+        }
+        let (key, ns, ()) = tally.ranked()[0];
+        assert!(key == 0 && ns > 9_000, "{key} {ns}");
+        assert_eq!(tally.ns, 199_990 + 9_999);
     }
 }

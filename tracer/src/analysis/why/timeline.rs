@@ -75,6 +75,8 @@ pub struct Signs {
     pub was_mutual: bool,
     /// The waker had just been given work by a socket.
     pub is_relay: bool,
+    /// Another thread had just been woken by the same futex or socket.
+    pub is_in_herd: bool,
     /// It was ended by a reply, but lies before the request.
     pub is_unasked: bool,
     /// How many timeouts, at each of which the thread only went back to sleep, it takes in.
@@ -149,20 +151,20 @@ impl<T: Copy> Line<T> {
         }
     }
 
-    /// Each span's overlap with a time. `cursor` makes that quick for times that come in order.
+    /// Each span's overlap with a time, and its own end. `cursor` makes that quick for times that come in order.
     #[inline]
     pub fn over(
         &self,
         (from_ns, to_ns): (u64, u64),
         cursor: &mut usize,
-        mut visit: impl FnMut(&T, (u64, u64)),
+        mut visit: impl FnMut(&T, (u64, u64), u64),
     ) {
         *cursor = self.after(from_ns, *cursor).saturating_sub(1);
         while let Some(span) = self.0.get(*cursor) {
             let end_ns = self.end_ns(*cursor);
             let part = (span.start_ns.max(from_ns), end_ns.min(to_ns));
             if part.0 < part.1 {
-                visit(&span.what, part);
+                visit(&span.what, part, end_ns);
             }
             if end_ns >= to_ns {
                 break;
@@ -242,9 +244,14 @@ impl Thread {
         let mut end_ns = None;
         for span in self.spans.0.iter_mut().rev() {
             if let (Activity::Asleep(sleep), Some(end_ns)) = (&mut span.what, end_ns)
-                && sleep.stack == StackId::default()
+                && !self.sites.is_whole(sleep.site, sleep.stack)
             {
-                sleep.stack = self.sites.in_hindsight(sleep.site, end_ns - span.start_ns);
+                sleep.stack = (self.sites).settle(
+                    sleep.site,
+                    sleep.stack,
+                    sleep.object,
+                    end_ns - span.start_ns,
+                );
             }
             end_ns = Some(span.start_ns);
         }
@@ -268,6 +275,10 @@ impl Thread {
 pub struct Timelines {
     /// No event is from before this.
     pub start_ns: u64,
+    /// The futex or socket of the last wakeup, and its time.
+    pub last_wakeup: (u64, u64),
+    /// When the last gap in the events began.
+    pub lost_ns: Option<u64>,
     /// One that died long ago is dropped.
     pub threads: Vec<Option<Box<Thread>>>,
     pub by_tid: HashMap<u32, ThreadId>,

@@ -1,7 +1,9 @@
 //! The sentence for each finding.
 
+use std::rc::Rc;
+
 use super::words;
-use crate::model::explanation::{End, Explanation, Finding, FindingKind};
+use crate::model::explanation::{Explanation, Finding, FindingKind, Path, Step};
 use crate::render::party::listed;
 use crate::text::units::{duration, percent};
 
@@ -9,7 +11,7 @@ pub fn kind(finding: &Finding) -> &'static str {
     match finding.kind {
         FindingKind::Deadlock => "deadlock",
         FindingKind::Stuck => "stuck_thread",
-        FindingKind::Tail | FindingKind::Slow => "slow_episode",
+        FindingKind::Tail(_) | FindingKind::Slow => "slow_episode",
         FindingKind::Contention => "cpu_contention",
         FindingKind::Throttling => "quota_throttling",
         FindingKind::IoStall => "io_stall",
@@ -18,11 +20,11 @@ pub fn kind(finding: &Finding) -> &'static str {
 }
 
 /// The first half of a tail's summary.
-pub fn tail(finding: &Finding, explanation: &Explanation) -> String {
+pub fn tail(finding: &Finding, longest_ns: u64, explanation: &Explanation) -> String {
     format!(
         "The slowest episodes of {} took up to {}, against a usual {}.",
         words::process(&finding.path.steps[0].party),
-        duration(explanation.lengths.max_ns),
+        duration(longest_ns),
         duration(explanation.lengths.p50_ns)
     )
 }
@@ -54,10 +56,14 @@ pub fn summary(finding: &Finding, explanation: &Explanation) -> String {
                 0 | 1 => format!("{} has", words::thread(&first.party)),
                 count => format!("{count} threads of {victim} have"),
             };
-            let cause = cause.replace(&format!(" ({})", words::reason(End::StillWaiting)), "");
+            let steps = vec![Rc::new(Step {
+                end: None,
+                ..Step::clone(first)
+            })];
+            let cause = words::cause(&Path { ns: path.ns, steps }, legend);
             format!("Stuck: {who} been {cause} for {}.", duration(path.ns))
         }
-        FindingKind::Tail => format!("{} They were {cause}.", tail(finding, explanation)),
+        FindingKind::Tail(ns) => format!("{} They were {cause}.", tail(finding, ns, explanation)),
         _ => format!(
             "{victim} spent {} of its episodes' time {cause}.",
             percent(path.ns as f64 / explanation.episode_ns.max(1) as f64)

@@ -15,7 +15,11 @@ use crate::text::units::{counted, duration};
 pub fn warnings(explanation: &Explanation) -> Vec<String> {
     let (lost, unknown_ns) = (explanation.health.lost, explanation.unknown_ns);
     let stacks = lost.stacks + lost.call_sites;
+    let is_idle = explanation.episode_ns < explanation.length_ns / 100;
     let losses = [
+        (explanation.parent.filter(|_| is_idle)).map(|pid| {
+            format!("process {pid} did next to nothing. If it leaves the work to its children, use --tree {pid}")
+        }),
         (unknown_ns > (explanation.episode_ns + explanation.idle_ns) / 20).then(|| {
             format!(
                 "lost events hid {} of the selected threads' time, which is in no episode",

@@ -62,7 +62,7 @@ fn answer(explanation: &Explanation, screen: Screen) -> String {
     let is_of_all_time = |kind| {
         !matches!(
             kind,
-            FindingKind::Deadlock | FindingKind::Stuck | FindingKind::Tail
+            FindingKind::Deadlock | FindingKind::Stuck | FindingKind::Tail(_)
         )
     };
     // A finding may have said it already.
@@ -82,7 +82,10 @@ fn answer(explanation: &Explanation, screen: Screen) -> String {
         } else {
             "The largest part"
         };
-        let cause = words::cause(main, &explanation.legend);
+        let mut cause = words::cause(main, &explanation.legend);
+        if subjects.len() > 1 {
+            cause = format!("by {} {cause}", words::process(&main.steps[0].party));
+        }
         text += &screen.wrap(
             &format!("{part}, {}, was spent {cause}.", percent(share)),
             Style::Plain,
@@ -91,18 +94,19 @@ fn answer(explanation: &Explanation, screen: Screen) -> String {
     for finding in findings {
         let is_main = |main: &Path| main.cause().likeness() == finding.path.cause().likeness();
         let sentence = match finding.kind {
-            FindingKind::Tail if main.as_ref().is_some_and(is_main) => {
+            FindingKind::Tail(ns) if main.as_ref().is_some_and(is_main) => {
                 format!(
-                    "{} That was their cause too.",
-                    findings::tail(finding, explanation)
+                    "Alarm: {} That was their cause too.",
+                    findings::tail(finding, ns, explanation)
                 )
             }
-            _ => findings::summary(finding, explanation),
+            FindingKind::Deadlock | FindingKind::Stuck => findings::summary(finding, explanation),
+            _ => format!("Alarm: {}", findings::summary(finding, explanation)),
         };
         text += &screen.wrap(&sentence, Style::Warning);
     }
-    if explanation.findings.is_empty() && lengths.count > 0 {
-        let all_clear = "No alarm: nothing is stuck, no episode stands out, and no lock, CPU or disk held most of the work up.";
+    if findings.is_empty() && explanation.stuck.is_empty() && lengths.count > 0 {
+        let all_clear = "No alarm: no thread was seen to be stuck, no episode stands out, and no lock, CPU or disk held much of the work up.";
         text += &screen.wrap(all_clear, Style::Plain);
     }
     text

@@ -143,10 +143,25 @@ pub fn reason(end: End) -> &'static str {
 
 /// The frames that tell most, innermost first: Python's if it has any, and the program's before a library's.
 pub fn telling<'a>(frames: &'a [Name], legend: &Legend) -> Vec<&'a str> {
+    // A script that only starts a package's main loop tells nothing.
+    let is_launcher = |frame: &Name| {
+        frame.starts_with("<module>")
+            && frames
+                .iter()
+                .filter(|frame| legend.is_python(frame))
+                .count()
+                > 8
+    };
+    let named = || {
+        frames
+            .iter()
+            .rev()
+            .filter(is_named)
+            .filter(|frame| !is_launcher(frame))
+    };
     let rank = |frame: &Name| (legend.is_python(frame), legend.layer(frame));
-    let best = frames.iter().filter(is_named).map(rank).max();
-    let telling = frames.iter().rev().filter(is_named);
-    (telling
+    let best = named().map(rank).max();
+    (named()
         .filter(|frame| Some(rank(frame)) == best)
         .map(|frame| &**frame))
     .collect()
@@ -157,6 +172,7 @@ pub fn call<'a>(frames: &'a [Name], legend: &Legend) -> Option<&'a str> {
     let is_native_library =
         |frame: &&Name| legend.layer(frame) <= Layer::System && !legend.is_python(frame);
     let inner = frames.iter().rev().take_while(is_native_library);
+    let inner = inner.take_while(|frame| !frame.starts_with("__libc_start"));
     inner.filter(is_named).last().map(|frame| &**frame)
 }
 
@@ -173,7 +189,10 @@ pub fn place(frames: &[Name], legend: &Legend, most: usize) -> String {
     let is_library = telling
         .first()
         .is_some_and(|&frame| legend.layer(&frame.into()) <= Layer::System);
-    let count = if has_lines || is_library { 1 } else { most };
+    if is_library && !has_lines {
+        return call(frames, legend).unwrap_or_default().into();
+    }
+    let count = if has_lines { 1 } else { most };
     telling[..count.min(telling.len())].join(" < ")
 }
 

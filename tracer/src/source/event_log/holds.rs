@@ -29,7 +29,11 @@ pub fn read(mut waiters: Vec<(Pid, Tid)>) -> Vec<Hold> {
         (Waiting::of(waiter)? == before).then_some(Hold {
             waiter,
             owner,
-            is_certain: before.timeout == 0 && futex::is_for_mutex(before.operation, before.value),
+            key: before.address,
+            // The owner of a mutex that processes share may be in another pid namespace.
+            is_certain: before.timeout == 0
+                && before.operation & futex::PRIVATE != 0
+                && futex::is_for_mutex(before.operation, before.value),
         })
     };
     found.into_iter().filter_map(hold).collect()
@@ -78,14 +82,33 @@ impl Waiting {
     }
 
     fn owner(&self, tid: Tid) -> Option<u32> {
-        let bytes = Memory::of(tid).ok()?.bytes(self.address, 16)?;
-        // The start of glibc's `pthread_mutex_t`.
-        let [word, _depth, owner, users]: [u32; 4] = bytemuck::pod_read_unaligned(&bytes);
-        match word {
-            futex::CONTENDED => (users > 0).then_some(owner),
-            // musl's plain mutex has a constant in place of a tid, and glibc repeats the tid.
-            _ => Some(word & futex::TID_BITS)
-                .filter(|&tid| word & futex::WAITERS != 0 && tid == owner),
-        }
+        let bytes = Memory::of(tid).ok()?.bytes(self.address, 40)?;
+        owner_of(bytemuck::pod_read_unaligned(&bytes))
+    }
+}
+
+/// Only if every field is as in a glibc `pthread_mutex_t` that is held, since any word may happen to hold a 2.
+fn owner_of([word, depth, owner, users, kind, _spins, list @ ..]: [u32; 10]) -> Option<u32> {
+    const RECURSIVE: u32 = 1;
+    /// Beside the type, in two bits: robust, inheriting, shared, and the two for elision.
+    const KIND_BITS: u32 = 0x3b3;
+    let is_held = match word {
+        futex::CONTENDED => list == [0; 4] && (depth > 0) == (kind & 3 == RECURSIVE),
+        _ => word & futex::WAITERS != 0 && word & futex::TID_BITS == owner,
+    };
+    (is_held && users > 0 && kind & !KIND_BITS == 0).then_some(owner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::owner_of;
+
+    #[test]
+    fn a_count_of_two_with_a_tid_beside_it_is_no_mutex() {
+        assert_eq!(owner_of([2, 0, 7, 1, 0, 0, 0, 0, 0, 0]), Some(7));
+        assert_eq!(owner_of([2, 3, 7, 1, 1, 0, 0, 0, 0, 0]), Some(7));
+        assert_eq!(owner_of([2, 3, 7, 1, 0, 0, 0, 0, 0, 0]), None);
+        assert_eq!(owner_of([2, 0, 7, 1, 0x5000, 0, 0, 0, 0, 0]), None);
+        assert_eq!(owner_of([2, 0, 7, 1, 0, 0, 0x1234, 0x7fff, 0, 0]), None);
     }
 }

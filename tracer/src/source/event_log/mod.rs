@@ -6,6 +6,7 @@ mod objects;
 mod rings;
 mod sideband;
 
+use std::cell::OnceCell;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -99,6 +100,17 @@ impl EventLog {
             let times = times.into_iter().filter(|&time_ns| time_ns >= since_ns);
             others.extend(times.map(|time_ns| (time_ns, Event::Lost { since_ns })));
         }
+        // A state that was found after the cut, and that began before it, tells of this interval too.
+        let has_held = |(time_ns, event): &&(u64, Event)| {
+            *time_ns >= end_ns
+                && matches!(event, Event::Found { since_ns, .. } if *since_ns < end_ns)
+        };
+        let held: Vec<_> = others
+            .iter()
+            .filter(has_held)
+            .map(|&(_, event)| (end_ns - 1, event))
+            .collect();
+        others.extend(held);
         // Each CPU's records are in order, which these sorts make use of.
         records.sort_by_key(|(record, _)| record.time_ns);
         others.sort_by_key(|&(time_ns, _)| time_ns);
@@ -116,19 +128,11 @@ impl EventLog {
         Ok(())
     }
 
-    /// Names every stack so far, which reads their files' symbols.
+    /// Names for every stack so far. Files' symbols are read when the first is asked for.
     pub fn names(&self) -> LiveNames<'_> {
-        let Sideband {
-            stacks,
-            used,
-            objects,
-            ..
-        } = &self.samples.keeper;
-        let names = Names::new(&self.samples.frames.walker, stacks, used.iter().copied());
         LiveNames {
-            legend: names.legend(),
-            names,
-            objects,
+            samples: &self.samples,
+            names: OnceCell::new(),
         }
     }
 
@@ -137,7 +141,7 @@ impl EventLog {
         let mut health = self.samples.health(live);
         health.lost.transitions += self.lost_records;
         health.lost.stacks += self.samples.keeper.dropped;
-        health.unavailable.extend(names.names.remedies.clone());
+        health.unavailable.extend(names.get().0.remedies.clone());
         let timer = self.timer_failure.iter();
         let timer = timer.map(|error| format!("running code has no stacks: {error:#}"));
         (health.unavailable).extend(timer.map(|reason| ("run_frames".into(), reason)));
@@ -180,21 +184,31 @@ fn name_threads(all: &Interval, selection: &Selection, listener: &mut impl Liste
 }
 
 pub struct LiveNames<'a> {
-    names: Names<'a>,
-    legend: Legend,
-    objects: &'a HashMap<u64, Name>,
+    samples: &'a Samples<Sideband>,
+    names: OnceCell<(Names<'a>, Legend)>,
+}
+
+impl<'a> LiveNames<'a> {
+    fn get(&self) -> &(Names<'a>, Legend) {
+        self.names.get_or_init(|| {
+            let Sideband { stacks, used, .. } = &self.samples.keeper;
+            let names = Names::new(&self.samples.frames.walker, stacks, used.iter().copied());
+            let legend = names.legend();
+            (names, legend)
+        })
+    }
 }
 
 impl Namer for LiveNames<'_> {
     fn frames(&self, stack: StackId) -> Vec<Name> {
-        self.names.of(stack, Trim::Hook)
+        self.get().0.of(stack, Trim::Hook)
     }
 
     fn object(&self, key: u64) -> Option<Name> {
-        self.objects.get(&key).cloned()
+        self.samples.keeper.objects.get(&key).cloned()
     }
 
     fn legend(&self) -> &Legend {
-        &self.legend
+        &self.get().1
     }
 }

@@ -10,7 +10,9 @@ use crate::perf::record::{Record, Sample};
 use crate::perf::sched::{self, Decoder, Sched, SchedTask, Wake};
 use crate::perf::tasks::{self, Tasks};
 
-/// 146 years. Below it, no sum of times overflows.
+/// Each gap costs a look at every thread.
+const MAX_GAPS: u64 = 10_000;
+/// 146 years.
 const MAX_TIME_NS: u64 = 1 << 62;
 /// The parent of every kernel thread.
 const KTHREADD: u32 = 2;
@@ -25,6 +27,8 @@ pub struct Events {
     told: HashMap<u32, (Vec<u8>, bool)>,
     /// The time of each CPU's last event.
     last_ns: HashMap<u32, u64>,
+    gaps: u64,
+    start_ns: Option<u64>,
     pub end_ns: u64,
 }
 
@@ -65,6 +69,8 @@ impl Events {
             selection: selection.clone(),
             told: HashMap::default(),
             last_ns: HashMap::default(),
+            gaps: 0,
+            start_ns: None,
             end_ns: 0,
         })
     }
@@ -82,19 +88,30 @@ impl Events {
         self.tasks.apply(record);
     }
 
-    pub fn tell(&mut self, record: &Record, listener: &mut impl Listener) {
+    pub fn tell(&mut self, record: &Record, listener: &mut impl Listener) -> Result<()> {
         match (record, Self::time_of(record)) {
             (Record::Sample(sample), Some(time_ns)) => {
                 self.end_ns = self.end_ns.max(time_ns);
+                let length_ns = self.end_ns - *self.start_ns.get_or_insert(time_ns);
+                ensure!(
+                    length_ns.saturating_mul(self.told.len() as u64 + 4) < MAX_TIME_NS,
+                    "the recording's times are damaged: its threads have over a century among them"
+                );
                 self.sample(sample, listener);
             }
             (Record::Lost(loss), _) if !loss.is_total => {
+                self.gaps += 1;
+                ensure!(
+                    self.gaps <= MAX_GAPS,
+                    "perf lost events over {MAX_GAPS} times, which leaves no chain to follow: record with a larger -m"
+                );
                 let since_ns = loss.cpu.and_then(|cpu| self.last_ns.get(&cpu).copied());
                 let since_ns = since_ns.unwrap_or(self.end_ns);
                 listener.add(self.end_ns, Event::Lost { since_ns });
             }
             _ => self.tasks.apply(record),
         }
+        Ok(())
     }
 
     fn sample(&mut self, sample: &Sample, listener: &mut impl Listener) {

@@ -11,7 +11,7 @@ use super::*;
 
 struct Tiers {
     nginx: Background,
-    _gunicorn: Background,
+    gunicorn: Background,
     postgres: Postgres,
     /// nginx's, gunicorn's and PostgreSQL's.
     ports: [u16; 3],
@@ -27,7 +27,7 @@ impl Tiers {
         let postgres = Postgres::on_port(database);
         let tiers = Self {
             nginx: run(&scene, database, "nginx -p . -e error.log -c nginx.conf"),
-            _gunicorn: run(
+            gunicorn: run(
                 &scene,
                 database,
                 &format!("gunicorn -w 2 -b 127.0.0.1:{back} app:app"),
@@ -63,8 +63,11 @@ impl Tiers {
         ))
     }
 
-    fn why(&self) -> Value {
-        answer_of(&finished(&format!("why -d 4s -p {}", self.nginx.pid())))
+    fn why(&self, seconds: u32) -> Value {
+        answer_of(&finished(&format!(
+            "why -d {seconds} -p {}",
+            self.nginx.pid()
+        )))
     }
 }
 
@@ -81,7 +84,7 @@ fn run(scene: &Scene, port: u16, line: &str) -> Background {
 fn a_row_lock_three_tiers_down_leads_to_the_batch_jobs_line() {
     let (_alone, tiers) = (exclusive(), Tiers::start());
     let (batch, _load) = (tiers.run("/usr/bin/python3 batch.py"), tiers.load(4, ""));
-    let answer = tiers.why();
+    let answer = tiers.why(4);
     let path = &answer["paths"][0];
     let comms = json!(["nginx", "gunicorn", "postgres", "postgres", "python3"]);
     assert_eq!(column(path, "/comm"), comms);
@@ -92,7 +95,7 @@ fn a_row_lock_three_tiers_down_leads_to_the_batch_jobs_line() {
     );
     assert_eq!(last_step(path)["pid"], batch.pid());
     assert_in(&answer, &path["steps"][1], "charge (app.py:");
-    assert_in(&answer, &path["steps"][2], "XactLockTableWait");
+    assert_in(&answer, &path["steps"][2], "LockAcquire");
     assert_in(&answer, last_step(path), "<module> (batch.py:11)");
     assert_timing(first_share(&answer) >= 0.8, first_share(&answer));
 
@@ -116,12 +119,12 @@ fn a_hog_beside_the_database_is_named_from_nginx() {
     let starve = format!(
         "for pid in $(pgrep -g {}) {}; do taskset -pc {own_cpu} $pid; done
          for pid in $(pgrep -P {2}) {2}; do taskset -pc {cpu} $pid; done",
-        tiers._gunicorn.pid(),
+        tiers.gunicorn.pid(),
         tiers.nginx.pid(),
         tiers.postgres.pid()
     );
     output_of(&mut tiers.scene.shell(&starve));
-    let answer = tiers.why();
+    let answer = tiers.why(2);
     let (path, finding) = (&answer["paths"][0], &answer["findings"][0]);
     assert_eq!(
         column(path, "/comm"),
@@ -145,9 +148,14 @@ fn a_hog_beside_the_database_is_named_from_nginx() {
 #[test]
 fn healthy_tiers_get_no_alarm() {
     let (_alone, tiers) = (exclusive(), Tiers::start());
-    assert_eq!(tiers.why()["episode_ns"], 0);
+    assert_eq!(tiers.why(1)["episode_ns"], 0);
+    let parent = finished(&format!("why -d 300ms -p {}", tiers.gunicorn.pid())).stderr;
+    assert!(
+        parent.contains(&format!("use --tree {}", tiers.gunicorn.pid())),
+        "{parent}"
+    );
     let _load = tiers.load(2, "");
-    let answer = tiers.why();
+    let answer = tiers.why(2);
     assert!(answer["episodes"].n("count") > 100);
     assert_timing(answer["findings"] == json!([]), &answer["findings"]);
 }

@@ -131,6 +131,11 @@ impl Script {
         );
     }
 
+    pub fn loses(&mut self, [from_us, to_us]: [u64; 2]) {
+        let since_ns = (START_US + from_us) * US;
+        self.push(to_us, Event::Lost { since_ns });
+    }
+
     pub fn explain(mut self, end_us: u64) -> Explanation {
         let mut investigation = Investigation::new(START_US * US, Rules::default(), 2);
         self.events.sort_by_key(|event| event.0);

@@ -54,6 +54,41 @@ fn an_acceptors_episodes_are_not_counted_and_a_shallow_sleep_in_a_handler_is_not
 }
 
 #[test]
+fn a_servers_housekeeping_timers_are_idle_and_so_is_a_wakeup_that_brings_no_work() {
+    let mut script = Script::new(&[1, 2, 3, 100]);
+    for at in (0..4_000_000).step_by(200_000) {
+        script.naps(3, [at, at + 50_000], TIMER, "chores");
+        script.naps(3, [at + 51_000, at + 199_000], TIMER, "chores;flush;pause");
+        script.sleeps(1, at, FUTEX, "worker;pop");
+        script.sleeps(2, at, FUTEX, "worker;pop");
+        script.wakes(100, 1, at + 190_000);
+        script.wakes(100, 2, at + 190_005);
+        script.naps(2, [at + 190_050, at + 199_990], FUTEX, "worker;pop");
+    }
+    let explanation = script.explain(3_999_990);
+    assert_eq!(
+        idle_at(&explanation),
+        ["chores", "chores;flush;pause", "worker;pop"]
+    );
+    assert_eq!(
+        (explanation.lengths.count, explanation.lengths.p50_ns),
+        (20, 10_000 * US)
+    );
+    assert_eq!(kinds(&explanation), []);
+}
+
+#[test]
+fn a_worker_that_waits_for_good_away_from_its_queue_is_stuck() {
+    let mut script = Script::new(&[1, 100]);
+    for at in (0..100_000).step_by(10_000) {
+        script.sleeps(1, at, FUTEX, "worker;pop");
+        script.wakes(100, 1, at + 9000);
+    }
+    script.sleeps(1, 100_000, FUTEX, "worker;handle;take_connection");
+    assert_eq!(kinds(&script.explain(2_000_000)), [FindingKind::Stuck]);
+}
+
+#[test]
 fn threads_that_queue_for_their_turn_to_wait_for_work_are_idle() {
     let mut script = Script::new(&[1, 2, 100]);
     script.sleeps(1, 0, FUTEX, "worker;recv");
@@ -85,6 +120,32 @@ fn a_wait_for_a_lock_goes_to_each_holder_in_turn_and_not_to_the_last_ones_past()
     script.wakes(4, 3, 91_000);
     let explanation = script.explain(92_000);
     assert_eq!(first_path(&explanation), (vec![None, Some(1)], 180_000));
+}
+
+#[test]
+fn a_wait_for_a_lock_that_timed_out_is_not_put_down_to_a_later_holder() {
+    let mut script = Script::new(&[1, 2, 3]);
+    script.naps(1, [0, 900_000], MUTEX, "lock");
+    script.sleeps(2, 910_000, MUTEX, "lock");
+    script.wakes(3, 2, 911_000);
+    let explanation = script.explain(912_000);
+    let waited = explanation
+        .paths
+        .iter()
+        .find(|path| path.ns == 900_000 * US)
+        .unwrap();
+    assert_eq!(
+        (waited.steps.len(), waited.cause().end),
+        (1, Some(End::TimedOut))
+    );
+}
+
+#[test]
+fn a_thread_that_is_first_seen_after_a_gap_is_given_no_past() {
+    let mut script = Script::new(&[1]);
+    script.loses([900_000, 950_000]);
+    script.naps(1, [960_000, 970_000], TIMER, "nap");
+    assert_eq!(script.explain(1_000_000).episode_ns, 40_000 * US);
 }
 
 #[test]
@@ -149,6 +210,7 @@ fn holding(holds: &[(u32, u32, bool)]) -> Explanation {
     let hold = |&(waiter, owner, is_certain)| Hold {
         waiter: Tid(waiter),
         owner: Tid(owner),
+        key: 64,
         is_certain,
     };
     script.holds = holds.iter().map(hold).collect();
