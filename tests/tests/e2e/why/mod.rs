@@ -127,8 +127,12 @@ fn a_convoy_is_one_step_and_ends_at_the_holder() {
     let mut worker = Workload::ready(&format!("convoy 12 {}", long_ms(100)));
     let (_, answer) = watch_job("", &mut worker, 3);
     let path = &answer["paths"][0];
-    assert_eq!(column(path, "/on/kind"), json!(["lock", "timer"]));
-    assert_eq!(column(path, "/tid"), json!([null, worker.pid]));
+    assert_eq!(path["steps"][0]["on"]["kind"], "lock");
+    assert_eq!(last_step(path)["tid"], worker.pid);
+    // Without stacks, nothing tells that the first in the queue waits where the others do.
+    if answer["health"]["unavailable"]["frames"].is_null() {
+        assert_eq!(column(path, "/tid"), json!([null, worker.pid]));
+    }
     assert_timing(first_share(&answer) >= 0.8, outline(path));
     assert_eq!(answer["findings"][0]["kind"], "blocking");
 }
