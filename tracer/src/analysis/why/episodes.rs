@@ -53,15 +53,14 @@ impl Episode {
     /// Whether it only began or ended a connection or a thread, and the request is another episode.
     fn is_chore(&self, closer: Option<&Sleep>) -> bool {
         let is_followed_by_request = closer.is_some_and(|sleep| sleep.object == Object::CLIENT);
-        let is_beside_request = match &self.opener {
+        match &self.opener {
             Some(sleep) if sleep.object == Object::QUIET_CLIENT => true,
             Some(sleep) if sleep.object == Object::LISTENER || sleep.signs.is_relay => {
                 is_followed_by_request && !self.has_woken
             }
             Some(_) => false,
             None => closer.is_some() && !self.is_cut,
-        };
-        is_beside_request && self.run_ns + self.asleep_ns <= CHORE_NS && self.tree.is_none()
+        }
     }
 
     /// Whether it was woken with others, or by a thread of its own pool, and found nothing to do.
@@ -70,7 +69,7 @@ impl Episode {
             true => self.run_ns <= MOMENT_NS,
             false => self.run_ns <= MOMENT_NS / 4 && judge.may_be_in_vain(thread, &sleep),
         };
-        !self.has_waited && self.tree.is_none() && self.opener.is_some_and(is_empty)
+        !self.has_waited && self.opener.is_some_and(is_empty)
     }
 
     fn job(&self) -> (Job, ((u64, u64), u64)) {
@@ -248,8 +247,10 @@ impl Episodes {
             return;
         };
         episode.is_cut |= is_cut;
-        let is_no_work = episode.is_chore(closer)
-            || (closer.is_some() && episode.is_in_vain(pass.judge, pass.thread));
+        // Whatever it was for, one that was held up must be explained.
+        let is_brief = episode.ns() <= CHORE_NS && episode.tree.is_none();
+        let is_in_vain = || closer.is_some() && episode.is_in_vain(pass.judge, pass.thread);
+        let is_no_work = is_brief && (episode.is_chore(closer) || is_in_vain());
         if let Some(beside) = closer.or(episode.opener.as_ref()).filter(|_| is_no_work) {
             return self.add_idle(pass.thread, beside, episode.ns());
         }

@@ -234,9 +234,10 @@ impl Judge {
             let mut chosen = choose(options.clone());
             // In a server, a thread that is given no work does its chores by timers. If it holds others up, their chains tell.
             if servers.contains(&thread.who.pid) && !is_given_work(id) && !is_for_one_job {
-                let timers = options
-                    .iter()
-                    .filter(|option| option.habit.is_one_threads_timer());
+                let timers = options.iter().filter(|option| {
+                    option.habit.is_one_threads_timer()
+                        && (thread.birth.is_none() || option.visits.count > 2)
+                });
                 chosen.extend(timers.map(|option| option.place));
             }
             for option in &options {

@@ -78,6 +78,23 @@ fn a_servers_housekeeping_timers_are_idle_and_so_is_a_wakeup_that_brings_no_work
 }
 
 #[test]
+fn a_worker_that_was_woken_with_others_still_has_its_wait_for_a_lock_explained() {
+    let mut script = Script::new(&[1, 2, 3, 100]);
+    script.naps(3, [0, 500_000], TIMER, "flush");
+    for tid in [1, 2] {
+        script.sleeps(tid, 0, FUTEX, "worker;pop");
+        script.wakes(100, tid, 100_000);
+        script.sleeps(tid, 100_010, MUTEX, "worker;append");
+        script.wakes(3, tid, 500_000);
+        script.sleeps(tid, 500_010, FUTEX, "worker;pop");
+    }
+    assert_eq!(
+        first_path(&script.explain(600_000)),
+        (vec![None, Some(3)], 2 * 399_990)
+    );
+}
+
+#[test]
 fn a_worker_that_waits_for_good_away_from_its_queue_is_stuck() {
     let mut script = Script::new(&[1, 100]);
     for at in (0..100_000).step_by(10_000) {
