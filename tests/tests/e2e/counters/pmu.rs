@@ -43,12 +43,17 @@ fn the_library_counts_a_known_loop_under_every_kind_of_name() {
 #[test]
 #[ignore = "needs a guest"]
 fn stat_counts_a_known_loop_and_derives_instructions_per_cycle() {
-    let line = stat_of(
-        "--no-ledger -e {cycles,instructions}:u",
-        &format!("retire {INSTRUCTIONS}"),
-    );
+    let stat = |count: u64| {
+        stat_of(
+            "--no-ledger -e {cycles,instructions}:u",
+            &format!("retire {count}"),
+        )
+    };
+    let line = stat(INSTRUCTIONS);
     let instructions = line.n("counters.instructions:u.value");
-    assert_near("instructions", instructions, INSTRUCTIONS, 1.0);
+    // The workload takes some two million instructions to start, which a loop of none shows.
+    let start = stat(0).n("counters.instructions:u.value");
+    assert_near("instructions", instructions - start, INSTRUCTIONS, 0.1);
     let derived = &line["derived"]["instructions:u"];
     let ratio = instructions as f64 / line.n("counters.cycles:u.value") as f64;
     assert_eq!(derived["unit"], "instructions per cycle");
