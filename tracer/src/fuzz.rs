@@ -6,7 +6,9 @@ use std::io::Write;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use crate::analysis::why::Rules;
 use crate::cli::events::output::{Encoder, Json, Perfetto, Text};
+use crate::cli::why;
 use crate::model::{Field, Pid, Selection};
 use crate::perf::Reader;
 use crate::perf::bytes::ByteOrder;
@@ -81,6 +83,16 @@ pub fn perf_data(data: &[u8]) {
                 .sum();
             assert!(figures.get(Field::Run).is_none() || Some(states) == figures.get(Field::Alive));
         }
+    }
+
+    let rules = Rules {
+        is_blind: true,
+        ..Rules::default()
+    };
+    let explain = |mut reader| why::explain(&mut reader, &Selection::default(), &rules, 1);
+    if let Some(Ok(explanation)) = open(data).map(explain) {
+        let paths_ns: u64 = explanation.paths.iter().map(|path| path.ns).sum();
+        assert_eq!(paths_ns, explanation.episode_ns);
     }
 }
 

@@ -23,7 +23,7 @@ mod targets;
 mod top;
 mod tuning;
 mod when;
-mod why;
+pub(crate) mod why;
 
 use std::io;
 use std::path::PathBuf;

@@ -13,7 +13,7 @@ use tracer_common::stacks::capture;
 use super::child::{Child, Launch};
 use super::flags::Watch;
 use super::out::{Format, Out};
-use super::sampler::Sampler;
+use super::sampler::{Sampler, SelectedRows};
 use super::tuning::Tuning;
 use super::{duration, recording};
 use crate::analysis::Accumulator;
@@ -214,15 +214,9 @@ impl Args {
         descriptors::allow_many();
 
         let mut ledger = Accumulator::default();
-        loop {
-            let pause = recorder.poll(&mut sampler.source.live)?;
-            tokio::select! {
-                interval = sampler.next(&mut child) => match interval? {
-                    Some(interval) => ledger.add_threads(interval, MAX_THREADS),
-                    None => break,
-                },
-                () = tokio::time::sleep(pause) => {}
-            }
+        let mut poll = |rows: &mut SelectedRows| recorder.poll(&mut rows.live);
+        while let Some(interval) = sampler.next_polling(&mut child, &mut poll).await? {
+            ledger.add_threads(interval, MAX_THREADS);
         }
         let profile = recorder.finish(&mut sampler.source.live, ledger.finish(), &states)?;
         self.write(&profile, format, &selection, to)?;

@@ -62,6 +62,20 @@ impl<S: Source> Sampler<S> {
         Ok(Some(reading))
     }
 
+    /// The same, while it calls `poll` as often as that asks for.
+    pub async fn next_polling(
+        &mut self,
+        child: &mut Child,
+        mut poll: impl FnMut(&mut S) -> Result<Duration>,
+    ) -> Result<Option<S::Reading>> {
+        loop {
+            let pause = poll(&mut self.source)?;
+            if let Ok(reading) = tokio::time::timeout(pause, self.next(child)).await {
+                return reading;
+            }
+        }
+    }
+
     /// Waits for the interval's end. If the run ends first, returns its exit status.
     async fn wait(&mut self, child: &mut Child) -> Result<Option<ExitCode>> {
         // A signal may have come while the last interval was being written.
@@ -92,7 +106,7 @@ pub struct SelectedRows {
     pub live: Live,
     pub idle_parents: IdleParents,
     lineage: Lineage,
-    selection: Selection,
+    pub selection: Selection,
     have_all_exited: bool,
 }
 

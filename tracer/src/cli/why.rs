@@ -20,6 +20,7 @@ use super::{Usage, duration, recording};
 use crate::analysis::why::{Investigation, Rules};
 use crate::model::explanation::Explanation;
 use crate::model::{Field, Health, Legend, Pid, Selection};
+use crate::perf::Reader;
 use crate::render::why;
 use crate::sink::destination::Destination;
 use crate::source::event_log::{EventLog, holds};
@@ -129,7 +130,6 @@ impl Args {
         let source = Logged {
             rows,
             log,
-            selection,
             investigation: Investigation::new(start_ns, self.rules(), self.top),
             health: Health::default(),
         };
@@ -144,13 +144,8 @@ impl Args {
         });
         let mut child = Child::start(&self.launch, self.out.claims_stdout())?;
         descriptors::allow_many();
-        loop {
-            let pause = sampler.source.log.poll(&mut sampler.source.rows.live)?;
-            tokio::select! {
-                cut = sampler.next(&mut child) => if cut?.is_none() { break },
-                () = tokio::time::sleep(pause) => {}
-            }
-        }
+        let poll = |source: &mut Logged| source.log.poll(&mut source.rows.live);
+        while sampler.next_polling(&mut child, poll).await?.is_some() {}
         let status = sampler.status();
         let explanation = Explanation {
             wall_clock_offset_ns: Some(wall_clock_offset_ns),
@@ -162,44 +157,50 @@ impl Args {
     fn import(&self, path: &Path, selection: &Selection) -> Result<Explanation> {
         recording::refuse_cgroups(selection)?;
         let mut reader = recording::open(path, false)?;
-        let mut events = Events::new(&reader, selection)?;
-        let (no_names, mut records, mut investigation) = (Legend::default(), 0, None);
-        let read = reader.try_for_each(|record| {
-            if investigation.is_none() {
-                let new = |start_ns| Investigation::new(start_ns, self.rules(), self.top);
-                investigation = Events::time_of(&record).map(new);
-            }
-            let Some(investigation) = &mut investigation else {
-                events.prepare(&record);
-                return Ok(());
-            };
-            events.tell(&record, investigation)?;
-            records += 1;
-            if records % RECORDS_PER_LOOK == 0 && investigation.is_full() {
-                investigation.settle(&no_names);
-            }
-            Ok(())
-        });
-        let (health, wall_clock_offset_ns) = (
-            Events::health(&reader),
-            reader.metadata().wall_clock_offset_ns,
-        );
+        let explanation = explain(&mut reader, selection, &self.rules(), self.top);
         recording::close(reader, path);
-        read?;
-        let investigation = investigation
-            .context("the recording was set up for scheduler events, but holds none with a time")?;
-        let explanation = investigation.finish(events.end_ns, &[], &no_names);
+        let explanation = explanation?;
         ensure!(
             !explanation.subjects.is_empty(),
             "no selected thread has an event in the recording: `tracer report {}` lists its processes",
             crate::text::quoted(&path.to_string_lossy())
         );
-        Ok(Explanation {
-            health,
-            wall_clock_offset_ns,
-            ..explanation
-        })
+        Ok(explanation)
     }
+}
+
+/// Plays a recording's events, and explains the selected threads' time.
+pub(crate) fn explain(
+    reader: &mut Reader,
+    selection: &Selection,
+    rules: &Rules,
+    top: usize,
+) -> Result<Explanation> {
+    let mut events = Events::new(reader, selection)?;
+    let (no_names, mut records, mut investigation) = (Legend::default(), 0, None);
+    reader.try_for_each(|record| {
+        if investigation.is_none() {
+            let new = |start_ns| Investigation::new(start_ns, rules.clone(), top);
+            investigation = Events::time_of(&record).map(new);
+        }
+        let Some(investigation) = &mut investigation else {
+            events.prepare(&record);
+            return Ok(());
+        };
+        events.tell(&record, investigation)?;
+        records += 1;
+        if records % RECORDS_PER_LOOK == 0 && investigation.is_full() {
+            investigation.settle(&no_names);
+        }
+        Ok(())
+    })?;
+    let investigation = investigation
+        .context("the recording was set up for scheduler events, but holds none with a time")?;
+    Ok(Explanation {
+        health: Events::health(reader),
+        wall_clock_offset_ns: reader.metadata().wall_clock_offset_ns,
+        ..investigation.finish(events.end_ns, &[], &no_names)
+    })
 }
 
 fn write(explanation: &Explanation, format: TableOrJson, mut to: Destination) -> Result<()> {
@@ -218,7 +219,6 @@ fn write(explanation: &Explanation, format: TableOrJson, mut to: Destination) ->
 struct Logged {
     rows: SelectedRows,
     log: EventLog,
-    selection: Selection,
     investigation: Investigation,
     health: Health,
 }
@@ -248,11 +248,11 @@ impl Source for Logged {
     }
 
     fn cut(&mut self, schedule: &Schedule) -> Result<()> {
-        let live = &mut self.rows.live;
+        let (live, selection) = (&mut self.rows.live, &self.rows.selection);
         let all = live.cut(schedule)?;
-        (self.log).tell(live, &all, &self.selection, &mut self.investigation)?;
-        if !self.selection.has_ids() {
-            self.log.watch(live, &all, &self.selection)?;
+        (self.log).tell(live, &all, selection, &mut self.investigation)?;
+        if !selection.has_ids() {
+            self.log.watch(live, &all, selection)?;
         }
         let mut health = self.rows.select(all).health;
         (health.unavailable)

@@ -150,6 +150,11 @@ pub(crate) struct Decoder {
     flags: Vec<Option<Field>>,
 }
 
+/// Whether switches were recorded for one command alone.
+pub fn follows_a_command(catalog: &Catalog) -> bool {
+    (catalog.types().iter()).any(|event| event.name == SWITCH && event.attr.enable_on_exec)
+}
+
 impl Decoder {
     pub fn new(catalog: &Catalog) -> Self {
         let formats = || catalog.types().iter().map(|event| event.format.as_deref());

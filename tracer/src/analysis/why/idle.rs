@@ -11,8 +11,8 @@ use tracer_common::State;
 use tracer_common::call::{Call, SleepKind};
 
 use super::habit::{Habit, Place, Standing, Visits, looks_like_a_lock};
-use super::replay::CHORE_NS;
 use super::timeline::{Activity, Ending, Sleep, Thread, ThreadId, Timelines};
+use super::transitions::CHORE_NS;
 use crate::model::event::{Namer, Object};
 use crate::model::{Name, no_stack};
 

@@ -17,6 +17,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod transitions;
 mod tree;
 
 use std::cmp::Reverse;

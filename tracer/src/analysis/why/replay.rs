@@ -3,24 +3,16 @@
 use tracer_common::State;
 use tracer_common::call::SleepKind;
 
-use super::timeline::{Activity, Ending, Line, Sleep, Span, Thread, ThreadId, Timelines};
-use crate::model::StackId;
+use super::timeline::{Activity, Ending, Line, Sleep, Thread, ThreadId, Timelines};
+use super::transitions::{RUN, queued};
 use crate::model::event::{Event, IDLE, OUTSIDE, Object, Wait, Waker, Wakeup, Who};
 
-/// Eight times the most that a kernel can be built for.
-const MAX_CPUS: u32 = 1 << 16;
-/// A thread that runs for no longer than this has done no real work.
-pub const MOMENT_NS: u64 = 250_000;
-/// Accepting a connection, closing one or passing work on takes no longer than this.
-pub const CHORE_NS: u64 = 1_000_000;
 /// One call wakes its threads within this of one another.
 const HERD_NS: u64 = 50_000;
 /// A wakeup comes no longer than this before the switch that it answers.
 const EARLY_NS: u64 = 1_000_000;
 /// Data on a socket that had sent nothing for this long before the watch is no reply.
 const STALE_NS: u64 = 10_000_000_000;
-
-const RUN: Activity = Activity::Run { has_woken: false };
 
 impl Timelines {
     pub fn name(&mut self, who: Who, earlier: usize) {
@@ -41,12 +33,12 @@ impl Timelines {
                 wait,
                 next,
                 throttled_ns,
-            } if cpu < MAX_CPUS => self.switch(now, cpu, (prev, wait), (next, throttled_ns)),
-            Event::Switch { .. } => {}
+            } => self.switch(now, cpu, (prev, wait), (next, throttled_ns)),
             Event::Waking { tid, wakeup } => self.waking(now, tid, wakeup),
             Event::Birth { tid, creator, cpu } => self.birth(now, tid, creator, cpu),
             Event::Migration { tid, cpu } => {
-                if let Some(thread) = self.living(tid).and_then(|id| self.get_mut(id)) {
+                // The kernel moves a new thread to its first CPU before it tells of the birth.
+                if let Some(thread) = self.known(tid) {
                     thread.migrate(now, cpu);
                 }
             }
@@ -228,12 +220,8 @@ impl Timelines {
             return;
         }
         let creator = self.living(creator);
-        // The kernel moves a new thread to its first CPU before it tells of the birth.
-        let is_unborn = self.known(tid).map(|thread| thread.spans.0.is_empty());
-        if is_unborn == Some(false)
-            && let Some(&id) = self.by_tid.get(&tid)
-            && let Some(earlier) = self.get_mut(id)
-            && !matches!(earlier.spans.last(), Some(Activity::Unknown) if earlier.spans.0.len() == 1)
+        if let Some(&id) = self.by_tid.get(&tid)
+            && let Some(earlier) = self.known(tid)
         {
             earlier.doubt();
             earlier.spans.push(now, Activity::Dead);
@@ -266,7 +254,7 @@ impl Timelines {
             _ => Activity::Unknown,
         };
         thread.spans.push(since_ns, activity);
-        if wait.state == State::RUN && cpu < MAX_CPUS && self.cpu(cpu).0.is_empty() {
+        if wait.state == State::RUN && self.cpu(cpu).0.is_empty() {
             self.cpu(cpu).push(since_ns, Some(id));
         }
     }
@@ -302,226 +290,5 @@ impl Timelines {
                 cpu.push(since_ns, None);
             }
         }
-    }
-}
-
-fn queued(cpu: u32) -> Activity {
-    Activity::Queued {
-        cpu,
-        stack: StackId::default(),
-    }
-}
-
-impl Thread {
-    /// A thread's first event tells what it has done since the start.
-    #[inline]
-    fn begin_as(&mut self, start_ns: u64, activity: Activity) {
-        if self.spans.0.is_empty() {
-            self.spans.push(start_ns, activity);
-        }
-    }
-
-    /// The event that ended its last span was missed.
-    #[cold]
-    fn doubt(&mut self) {
-        match self.spans.0.back_mut().map(|span| &mut span.what) {
-            Some(Activity::Asleep(sleep)) => sleep.ending = Ending::Missed,
-            Some(activity) => *activity = Activity::Unknown,
-            None => {}
-        }
-    }
-
-    /// Reopens a sleep that a gap cut short, if the thread has been asleep since before that.
-    fn resume_sleep(&mut self, since_ns: u64) -> bool {
-        let mut spans = self.spans.0.iter_mut().rev();
-        let (Some(gap), Some(Activity::Asleep(sleep))) =
-            (spans.next(), spans.next().map(|span| &mut span.what))
-        else {
-            return false;
-        };
-        let has_slept_on = since_ns <= gap.start_ns && sleep.ending == Ending::Missed;
-        if has_slept_on {
-            sleep.ending = Ending::Open;
-            self.spans.0.pop_back();
-        }
-        has_slept_on
-    }
-
-    #[inline]
-    fn seen_running(&mut self, now: u64) {
-        if !matches!(self.spans.last(), Some(Activity::Run { .. })) {
-            self.doubt();
-            self.spans.push(now, RUN);
-        }
-    }
-
-    #[inline]
-    fn wakes(&mut self, now: u64, sleeper: Option<ThreadId>) {
-        self.seen_running(now);
-        if let Some(span) = self.spans.0.back_mut() {
-            span.what = Activity::Run { has_woken: true };
-        }
-        self.recent.woken = [sleeper, self.recent.woken[0]];
-    }
-
-    #[inline]
-    fn leave(&mut self, now: u64, cpu: u32, wait: Wait) {
-        self.seen_running(now);
-        self.recent.cpu = cpu;
-        let activity = match wait.state {
-            State::DEAD => Activity::Dead,
-            state if state.is_asleep() => Activity::Asleep(Sleep::new(wait)),
-            _ => queued(cpu),
-        };
-        self.spans.push(now, activity);
-    }
-
-    #[inline]
-    fn arrive(&mut self, now: u64, cpu: u32, throttled_ns: u64) {
-        let before_ns = self.recent.throttled_ns.replace(throttled_ns);
-        // Of a thread that has not been seen to run, this is the first word of its CPU.
-        if let Some(Activity::Queued { cpu: awaited, .. }) =
-            self.spans.0.back_mut().map(|span| &mut span.what)
-        {
-            *awaited = cpu;
-        }
-        match (self.spans.last(), before_ns) {
-            (Some(Activity::Queued { .. }), Some(before_ns)) if throttled_ns > before_ns => {
-                self.throttle(now, throttled_ns - before_ns);
-            }
-            (Some(Activity::Queued { .. }), _) => {}
-            _ => self.doubt(),
-        }
-        self.recent.cpu = cpu;
-        self.spans.push(now, RUN);
-    }
-
-    /// Only the length of a wait's throttled part is known. It is put first, since a throttle most often begins a wait.
-    #[cold]
-    fn throttle(&mut self, now: u64, ns: u64) {
-        let spans = &mut self.spans.0;
-        let is_queued = |span: &&Span| matches!(span.what, Activity::Queued { .. });
-        let first = spans.len() - spans.iter().rev().take_while(is_queued).count();
-        let start_ns = spans[first].start_ns;
-        let until_ns = now.max(start_ns).min(start_ns.saturating_add(ns));
-        (spans.range_mut(first..)).for_each(|span| span.start_ns = span.start_ns.max(until_ns));
-        let what = Activity::Throttled;
-        spans.insert(first, Span { start_ns, what });
-    }
-
-    fn migrate(&mut self, now: u64, to: u32) {
-        self.recent.cpu = to;
-        let Some(Span {
-            start_ns,
-            what: Activity::Queued { cpu, stack },
-        }) = self.spans.0.back_mut()
-        else {
-            return;
-        };
-        // A wakeup chooses the CPU just after it begins.
-        if now < *start_ns + MOMENT_NS / 10 {
-            *cpu = to;
-        } else {
-            let stack = *stack;
-            self.spans.push(now, Activity::Queued { cpu: to, stack });
-        }
-    }
-
-    /// A late sample may find the thread woken, but not yet run.
-    fn sampled_off_cpu(&mut self, site: u32, sampled: StackId) {
-        for span in self.spans.0.iter_mut().rev() {
-            match &mut span.what {
-                Activity::Queued { stack, .. } => *stack = sampled,
-                Activity::Asleep(sleep) if sleep.site == site => return sleep.stack = sampled,
-                _ => return,
-            }
-        }
-    }
-
-    /// Gives the open sleep its stack, and joins it to the one before if only a timeout lay between them.
-    ///
-    /// Many waits have a timeout, at which the thread looks round and waits again. Its real end comes later.
-    #[inline]
-    pub(super) fn close_sleep(&mut self, now: u64) {
-        let spans = &mut self.spans.0;
-        let Some(Span {
-            start_ns,
-            what: Activity::Asleep(sleep),
-        }) = spans.back_mut()
-        else {
-            return;
-        };
-        let ns = now.saturating_sub(*start_ns);
-        sleep.stack = self.sites.settle(sleep.site, sleep.stack, sleep.object, ns);
-        let (left_ns, mut sleep) = (*start_ns, *sleep);
-        let before = |count: usize| spans.get(spans.len().checked_sub(count + 1)?).copied();
-        let Some(Span {
-            start_ns: ran_ns,
-            what: Activity::Run { has_woken: false },
-        }) = before(1)
-        else {
-            return;
-        };
-        let is_queued = |&count: &usize| {
-            before(count).is_some_and(|span| matches!(span.what, Activity::Queued { .. }))
-        };
-        let distance = 2 + (2..4).take_while(is_queued).count();
-        if let Some((first, woke)) = before(distance).zip(before(distance - 1))
-            && let Activity::Asleep(earlier) = first.what
-            && earlier.ending == Ending::Timer
-            && (earlier.site, earlier.stack, earlier.state)
-                == (sleep.site, sleep.stack, sleep.state)
-            && left_ns - ran_ns <= MOMENT_NS
-            && ran_ns - woke.start_ns <= MOMENT_NS.max((woke.start_ns - first.start_ns) / 10)
-        {
-            spans.truncate(spans.len() - distance - 1);
-            sleep.signs.timeouts = earlier.signs.timeouts.saturating_add(1);
-            self.spans.push(first.start_ns, Activity::Asleep(sleep));
-        }
-    }
-
-    #[inline]
-    fn wake(
-        &mut self,
-        now: u64,
-        ending: Ending,
-        wakeup: Wakeup,
-        wakers_served_ns: u64,
-        stale_ns: u64,
-    ) {
-        let recent = &mut self.recent;
-        let Some(Span {
-            start_ns: left_ns,
-            what: Activity::Asleep(sleep),
-        }) = self.spans.0.back_mut()
-        else {
-            return;
-        };
-        sleep.ending = ending;
-        sleep.signs.was_mutual =
-            matches!(ending, Ending::Thread(id) if recent.woken.contains(&Some(id)));
-        sleep.signs.is_relay = wakers_served_ns > *left_ns;
-        if sleep.object.is_served() {
-            recent.served_ns = now;
-        } else if !sleep.call.is(SleepKind::Futex) {
-            recent.served_ns = 0;
-        }
-        (recent.woken, recent.early_wakeup) = ([None; 2], None);
-
-        let (whole, sent_ns) = (*sleep, wakeup.sent_ns);
-        if wakeup.socket == Object::SERVER && sent_ns != 0 {
-            if sent_ns < stale_ns || recent.answered_ns.contains(&sent_ns) {
-                sleep.object = Object::SOCKET;
-            } else {
-                recent.answered_ns.rotate_right(1);
-                recent.answered_ns[0] = sent_ns;
-                if (*left_ns + 1..now).contains(&sent_ns) {
-                    sleep.signs.is_unasked = true;
-                    self.spans.push(sent_ns, Activity::Asleep(whole));
-                }
-            }
-        }
-        let (cpu, stack) = (self.recent.cpu, whole.stack);
-        self.spans.push(now, Activity::Queued { cpu, stack });
     }
 }

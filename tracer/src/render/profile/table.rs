@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::model::{Field, Name, Profile, Sleeper, Spans, Stack};
+use crate::model::{Field, Layer, Name, Profile, Sleeper, Spans, Stack};
 use crate::text::grid::{self, Column, Screen, Style};
 use crate::text::units::{counted, duration, percent};
 use crate::text::{inert, shorten};
@@ -178,25 +178,14 @@ fn sleepers(profile: &Profile, sleepers: &[&Sleeper], screen: Screen) -> String 
     grid::render(columns, screen)
 }
 
-/// The innermost frames above the kernel's entry, and only Python's if it has any.
+/// The innermost frames above the kernel's, and only Python's if it has any.
 fn own_code(profile: &Profile, sleeper: &Sleeper) -> String {
-    let is_entry = |frame: &Name| {
-        ["entry_SYSCALL", "el0t_64", "asm_"]
-            .iter()
-            .any(|start| frame.starts_with(start))
+    let legend = &profile.legend;
+    let has_python = sleeper.frames.iter().any(|frame| legend.is_python(frame));
+    let is_own = |frame: &&Name| match has_python {
+        true => legend.is_python(frame),
+        false => legend.layer(frame) > Layer::Kernel && !frame.contains("+0x"),
     };
-    let user = sleeper.frames.iter().take_while(|frame| !is_entry(frame));
-    let is_python = |frame: &Name| profile.legend.python_functions.contains_key(frame);
-    let has_python = sleeper.frames.iter().any(is_python);
-    let named: Vec<&str> = user
-        .filter(|frame| !has_python || is_python(frame))
-        .map(|frame| &**frame)
-        .filter(|frame| !frame.contains("+0x"))
-        .collect();
-    named
-        .into_iter()
-        .rev()
-        .take(3)
-        .collect::<Vec<_>>()
-        .join(" < ")
+    let own = sleeper.frames.iter().rev().filter(is_own).take(3);
+    own.map(|frame| &**frame).collect::<Vec<_>>().join(" < ")
 }

@@ -45,6 +45,7 @@ impl EventLog {
             lost_records: 0,
         };
         log.find_states(live)?;
+        log.samples.find_off_cpu(live)?;
         Ok(log)
     }
 
@@ -65,11 +66,14 @@ impl EventLog {
     pub fn watch(&mut self, live: &mut Live, all: &Interval, selection: &Selection) -> Result<()> {
         let processes = all.processes.iter().filter(|process| !process.exited);
         let pids = processes.filter(|process| selection.takes(Default::default(), process));
-        live.watch(&Selection {
+        let has_marked = live.watch(&Selection {
             pids: pids.map(|process| process.key.pid).collect(),
             ..Selection::default()
         })?;
-        self.samples.find_off_cpu(live)
+        if has_marked {
+            self.samples.find_off_cpu(live)?;
+        }
+        Ok(())
     }
 
     /// Catches up with the samples, and returns how soon to do so again.

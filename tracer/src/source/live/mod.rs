@@ -196,12 +196,14 @@ impl Live {
         Ok(live)
     }
 
-    /// Has stacks taken of the threads that a selection names by their ids.
-    pub fn watch(&self, selection: &Selection) -> Result<()> {
+    /// Has stacks taken of the threads that a selection names by their ids. Returns whether any is new.
+    pub fn watch(&self, selection: &Selection) -> Result<bool> {
+        let mut has_marked = false;
         while tree::mark_named(&self.threads.slots, selection) {
+            has_marked = true;
             self.flush()?;
         }
-        Ok(())
+        Ok(has_marked)
     }
 
     fn mark_tree(&self, selection: &Selection) -> Result<()> {

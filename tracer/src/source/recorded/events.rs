@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
+use super::{MAX_CPUS, MAX_TIME_NS, NO_WALL_CLOCK};
 use crate::model::event::{Event, IDLE, Listener, Wait, Waker, Wakeup, Who};
 use crate::model::{Health, Pid, Process, ProcessKey, Selection, Tid};
 use crate::perf::Reader;
@@ -12,8 +13,6 @@ use crate::perf::tasks::{self, Tasks};
 
 /// Each gap costs a look at every thread.
 const MAX_GAPS: u64 = 10_000;
-/// 146 years.
-const MAX_TIME_NS: u64 = 1 << 62;
 /// The parent of every kernel thread.
 const KTHREADD: u32 = 2;
 
@@ -51,10 +50,8 @@ impl Events {
             has(sched::WAKING) || has(sched::WAKEUP),
             catalog.lack("no sched_waking or sched_wakeup events", RECORD)
         );
-        let follows_a_command = (catalog.types().iter())
-            .any(|event| event.name == sched::SWITCH && event.attr.enable_on_exec);
         ensure!(
-            !follows_a_command,
+            !sched::follows_a_command(catalog),
             "the recording has only one command's events, so it doesn't say who woke it: record with `{RECORD}`"
         );
         Ok(Self {
@@ -115,7 +112,8 @@ impl Events {
     }
 
     fn sample(&mut self, sample: &Sample, listener: &mut impl Listener) {
-        let (Some(sched), Some(cpu)) = (self.decoder.decode(sample), sample.cpu) else {
+        let cpu = sample.cpu.filter(|&cpu| cpu < MAX_CPUS);
+        let (Some(sched), Some(cpu)) = (self.decoder.decode(sample), cpu) else {
             return;
         };
         let current = self.decoder.current(sample).unwrap_or(IDLE);
@@ -197,10 +195,11 @@ impl Events {
                  a timer or a disk ends stops at \"an interrupt\": run `tracer why` on the live process for those",
             ),
         ];
-        let time = reader.metadata().wall_clock_offset_ns.is_none().then_some((
-            "time",
-            "the recording has no wall clock: record with -k CLOCK_MONOTONIC",
-        ));
+        let time = reader
+            .metadata()
+            .wall_clock_offset_ns
+            .is_none()
+            .then_some(("time", NO_WALL_CLOCK));
         let lacks = lacks.into_iter().chain(time);
         health.unavailable = lacks
             .map(|(name, reason)| (name.into(), reason.into()))

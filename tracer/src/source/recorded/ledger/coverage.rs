@@ -23,8 +23,7 @@ impl Coverage {
         Self {
             has_switches: catalog.has(sched::SWITCH),
             has_wakeups: catalog.has(sched::WAKING) || catalog.has(sched::WAKEUP),
-            follows_a_command: (catalog.types().iter())
-                .any(|event| event.name == sched::SWITCH && event.attr.enable_on_exec),
+            follows_a_command: sched::follows_a_command(catalog),
             has_runtime: catalog.has(sched::RUNTIME),
             has_migrations: catalog.has(sched::MIGRATE),
             has_delays: [sched::STAT_SLEEP, sched::STAT_BLOCKED, sched::STAT_IOWAIT]

@@ -11,15 +11,12 @@ use crate::perf::attr::Catalog;
 use crate::perf::record::{Record, Sample};
 use crate::perf::sched::{self, Decoder, Sched, SchedTask, Wake};
 use crate::perf::tasks::Tasks;
+use crate::source::recorded::{MAX_CPUS, MAX_TIME_NS};
 
 /// The idle task of every CPU.
 const IDLE: u32 = 0;
 /// `CpuLedger::slot` when no thread is known to be on the CPU.
 const NO_SLOT: u32 = u32::MAX;
-/// Eight times the most that a kernel can be built for.
-const MAX_CPUS: u32 = 1 << 16;
-/// 146 years. Below it, no sum of times overflows.
-const MAX_TIME_NS: u64 = 1 << 62;
 
 pub(super) struct Replay {
     /// From the first sample to the latest.

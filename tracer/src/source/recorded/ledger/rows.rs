@@ -50,10 +50,10 @@ pub(super) fn interval(mut replay: Replay, reader: &Reader, keeps_threads: bool)
     let figures = Field::ALL
         .into_iter()
         .filter_map(|field| Some((field.name(), coverage.why_not(field)?)));
-    let time = interval.end.is_none().then_some((
-        "time",
-        "the recording has no wall clock: record with -k CLOCK_MONOTONIC",
-    ));
+    let time = interval
+        .end
+        .is_none()
+        .then_some(("time", crate::source::recorded::NO_WALL_CLOCK));
     let reasons = figures
         .chain(time)
         .chain([("cgroup", "scheduler events don't name cgroups")]);
