@@ -26,7 +26,21 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: '{{ $labels.cgroup }}{{ $labels.comm }} is in state D: run `tracer offcpu` on {{ $labels.instance }}'
+          summary: '{{ $labels.cgroup }}{{ $labels.comm }} is in state D: run `tracer why` on {{ $labels.instance }}'
+
+      - alert: MemoryStalls
+        expr: rate(tracer_memory_stall_seconds_total[5m]) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.cgroup }}{{ $labels.comm }} stalls on memory: `tracer report` on {{ $labels.instance }} names the limit'
+
+      - alert: CpuSteal
+        expr: rate(tracer_host_steal_seconds_total[5m]) > clamp_min(rate(tracer_host_busy_seconds_total[5m]) / 6, 0.1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The hypervisor takes CPU time from {{ $labels.instance }}'
 
       - alert: TracerNotSampling
         expr: up{job="tracer"} == 0 or rate(tracer_traced_seconds_total[5m]) < 0.5

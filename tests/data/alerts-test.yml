@@ -20,6 +20,12 @@ tests:
       - {series: 'tracer_blocked_seconds_total{instance="a",cgroup="/db"}', values: 0+20x20}
       - {series: 'tracer_iowait_seconds_total{instance="a",cgroup="/large"}', values: 0+5x20}
       - {series: 'tracer_blocked_seconds_total{instance="a",cgroup="/large"}', values: 0+5x20}
+      - {series: 'tracer_memory_stall_seconds_total{instance="a",cgroup="/tight"}', values: 0+12x20}
+      - {series: 'tracer_memory_stall_seconds_total{instance="a",cgroup="/large"}', values: 0+1x20}
+      - {series: 'tracer_host_steal_seconds_total{instance="a"}', values: 0+12x20}
+      - {series: 'tracer_host_busy_seconds_total{instance="a"}', values: 0+1200x20}
+      - {series: 'tracer_host_steal_seconds_total{instance="b"}', values: 0+12x20}
+      - {series: 'tracer_host_busy_seconds_total{instance="b"}', values: 0+40x20}
       - {series: 'up{job="tracer",instance="a"}', values: 1+0x20}
       - {series: 'up{job="tracer",instance="c"}', values: 0+0x20}
       - {series: 'tracer_traced_seconds_total{instance="a"}', values: 0+60x20}
@@ -49,7 +55,17 @@ tests:
         alertname: UninterruptibleWaits
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, cgroup: /db}
-            exp_annotations: {summary: '/db is in state D: run `tracer offcpu` on a'}
+            exp_annotations: {summary: '/db is in state D: run `tracer why` on a'}
+      - eval_time: 15m
+        alertname: MemoryStalls
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, cgroup: /tight}
+            exp_annotations: {summary: '/tight stalls on memory: `tracer report` on a names the limit'}
+      - eval_time: 15m
+        alertname: CpuSteal
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: b}
+            exp_annotations: {summary: The hypervisor takes CPU time from b}
       - eval_time: 15m
         alertname: TracerNotSampling
         exp_alerts:

@@ -87,6 +87,11 @@ fn time_is_conserved(dump: &Value) {
             None => assert!(dump["health"]["unavailable"]["throttled_ns"].is_string()),
         }
 
+        match row["memory_stall_ns"].as_u64() {
+            Some(ns) => assert!(ns <= alive_ns, "{row}"),
+            None => assert!(dump["health"]["unavailable"]["memory_stall_ns"].is_string()),
+        }
+
         if let Some(kinds) = row["slept_on"].as_object() {
             let slept_ns = row.n("sleep_ns") + row.n("blocked_ns") + row.n("iowait_ns");
             assert_eq!(
@@ -133,9 +138,10 @@ fn processes_are_the_sums_of_their_threads(dump: &Value) {
     }
     for [processes, threads] in by_pid.values().filter(|rows| !rows[0].is_empty()) {
         assert_eq!(total(processes, "thread_count"), threads.len() as u64);
-        for figure in STATES
-            .iter()
-            .chain(&["cpu_ns", "voluntary_switches", "migrations"])
+        for figure in
+            STATES
+                .iter()
+                .chain(&["cpu_ns", "voluntary_switches", "migrations", "major_faults"])
         {
             assert_eq!(total(processes, figure), total(threads, figure), "{figure}");
         }

@@ -4,6 +4,7 @@ pub mod background;
 pub mod bpf;
 pub mod countable;
 pub mod day;
+pub mod disk;
 pub mod dump;
 mod invariants;
 pub mod machine;

@@ -98,7 +98,7 @@ impl Drop for Setting {
     }
 }
 
-/// A cgroup v2 group with the cpu controller, removed when dropped. For guests only.
+/// A cgroup v2 group with the cpu, io and memory controllers, removed when dropped. For guests only.
 pub struct Cgroup(PathBuf);
 
 impl Cgroup {
@@ -106,7 +106,11 @@ impl Cgroup {
     pub fn create(path: &str) -> Self {
         require_guest();
         let directory = PathBuf::from(format!("/sys/fs/cgroup{path}"));
-        fs::write(directory.with_file_name("cgroup.subtree_control"), "+cpu").unwrap();
+        fs::write(
+            directory.with_file_name("cgroup.subtree_control"),
+            "+cpu +io +memory",
+        )
+        .unwrap();
         fs::create_dir(&directory).unwrap();
         Self(directory)
     }

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::call::SYSCALLS;
+use crate::memory::{Io, ReclaimClock};
 use crate::{CpuLedger, Ledger, Usage, Window};
 
 /// Stands for a field that the running kernel doesn't have.
@@ -70,6 +71,15 @@ pub struct Layout {
     pub task_cfs_rq: u32,
     pub task_in_iowait: Bit,
     pub task_frozen: Bit,
+    pub task_in_memstall: Bit,
+    pub task_min_flt: u32,
+    pub task_maj_flt: u32,
+    pub task_read_bytes: u32,
+    pub task_write_bytes: u32,
+    /// The kernel lock that a task waits for, and where each kind keeps its owner.
+    pub task_blocker: u32,
+    pub mutex_owner: u32,
+    pub rwsem_owner: u32,
     pub task_flags: u32,
     /// The kernel stack, and where in it the user registers are. Only old kernels lack a helper for that.
     pub task_stack: u32,
@@ -124,9 +134,10 @@ pub struct Layout {
 
     pub files: FileLayout,
     pub sockets: SocketLayout,
+    pub block: BlockLayout,
 }
 
-/// The way from a descriptor to a path.
+/// The way from a descriptor or a mapping to a path.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct FileLayout {
@@ -147,6 +158,32 @@ pub struct FileLayout {
     pub mount_parent: u32,
     pub mount_point: u32,
     pub vfsmount_root: u32,
+    pub page_mapping: u32,
+    /// The root of the tree of a file's mapped areas, and where an area has its node.
+    pub mapping_areas: u32,
+    pub area_node: u32,
+    pub area_file: u32,
+}
+
+/// A kernel may have no block layer.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct BlockLayout {
+    pub inode_super_block: u32,
+    pub super_block_device: u32,
+    pub device_disk: u32,
+    pub disk_name: u32,
+    /// From 5.15 a request's queue has its disk. Before, it had that itself.
+    pub request_queue: u32,
+    pub queue_disk: u32,
+    pub request_disk: u32,
+    pub request_flags: u32,
+    pub request_bytes: u32,
+    pub request_bio: u32,
+    /// Absent too if the io controller or the cpu controller is on cgroup v1, since ids are per hierarchy.
+    pub bio_group: u32,
+    pub group_css: u32,
+    pub has_queue_argument: u32,
 }
 
 /// An address is IPv4's, and then IPv6's.
@@ -226,9 +263,22 @@ pub struct ColdSlot {
     /// One of [`status`]'s values. It is written last, and only the reader frees a slot.
     pub status: u64,
     pub identity: Identity,
+    pub errand: Errand,
     pub saved_at_ns: u64,
     /// The ledger as of `saved_at_ns`. See [`crate::snapshot`].
     pub saved: Ledger,
+}
+
+/// What a thread is in the middle of. Only that thread writes it, and the reader never looks.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Errand {
+    pub reclaim: ReclaimClock,
+    /// With the event log: the file of its last fault on one, and how many faults it had had before.
+    pub file: u64,
+    pub faults: u64,
+    /// With the event log: the kernel lock that it waits for, or 0.
+    pub lock: u64,
 }
 
 /// Values of [`ColdSlot::status`].
@@ -259,6 +309,7 @@ pub struct Identity {
     /// When the ledger was opened, and the kernel's totals then.
     pub opened_ns: u64,
     pub opened_usage: Usage,
+    pub opened_io: Io,
 }
 
 /// Values of [`Identity::mark`], which a thread takes from its creator.

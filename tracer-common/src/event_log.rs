@@ -29,6 +29,8 @@ pub mod event {
     pub const MIGRATION: u8 = 7;
     /// `tid` has been in `state` since `ns`, on the CPU numbered `other`. This comes by the ring of samples.
     pub const FOUND: u8 = 8;
+    /// `other` has the kernel lock that `tid` waits for. This comes the same way.
+    pub const HOLD: u8 = 9;
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -36,7 +38,7 @@ pub mod event {
 pub struct Record {
     pub time_ns: u64,
     pub ns: u64,
-    /// A futex's address, or the key of an [`ObjectName`].
+    /// A futex's address, or the key of a kernel lock or of an [`ObjectName`].
     pub key: u64,
     pub tid: u32,
     pub other: u32,
@@ -67,6 +69,36 @@ pub struct Found {
     pub record: Record,
 }
 
+/// A request to a disk, as it passes one [`stage`]. It goes by the ring of samples.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct DiskRequest {
+    pub kind: u64,
+    pub time_ns: u64,
+    /// A kernel address: it must never reach an output.
+    pub id: u64,
+    /// The key of the disk's name.
+    pub disk: u64,
+    /// For a kernel thread's request, the id of the cgroup that it is charged to, or 0.
+    pub cgroup: u64,
+    pub stage: u32,
+    pub bytes: u32,
+    /// The kernel's `cmd_flags`.
+    pub flags: u32,
+    /// The current thread, or [`IDLE`] in an interrupt, and its `PF_` flags.
+    pub tid: u32,
+    pub task_flags: u32,
+    _padding: u32,
+}
+
+pub mod stage {
+    /// It is put in a queue, by the thread that made it. Not every request is.
+    pub const QUEUED: u32 = 1;
+    /// It is given to the device, by any thread if it was queued.
+    pub const ISSUED: u32 = 2;
+    pub const DONE: u32 = 3;
+}
+
 /// What kind of thing a thread sleeps on, or is woken through.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
@@ -76,15 +108,18 @@ impl Object {
     pub const NONE: Self = Self(0);
     pub const FILE: Self = Self(1);
     pub const PIPE: Self = Self(2);
+    /// The thread is short of memory. If it has a key, that is of the file that it is reading again.
+    pub const MEMORY: Self = Self(3);
+    pub const KERNEL_LOCK: Self = Self(4);
     /// A socket that is none of those below.
-    pub const SOCKET: Self = Self(3);
+    pub const SOCKET: Self = Self(5);
     /// A socket that this side connected, and on which a reply has come or is due.
-    pub const SERVER: Self = Self(4);
+    pub const SERVER: Self = Self(6);
     /// A socket that this side accepted.
-    pub const CLIENT: Self = Self(5);
+    pub const CLIENT: Self = Self(7);
     /// The same, when what came was not data: most often the connection's end.
-    pub const QUIET_CLIENT: Self = Self(6);
-    pub const LISTENER: Self = Self(7);
+    pub const QUIET_CLIENT: Self = Self(8);
+    pub const LISTENER: Self = Self(9);
 
     pub fn is_socket(self) -> bool {
         self.0 >= Self::SOCKET.0
@@ -102,7 +137,7 @@ pub const COMPONENT_BYTES: usize = 256;
 
 /// The forms of [`ObjectName::bytes`].
 pub mod form {
-    /// Components, the last first, each ending in a NUL.
+    /// Components, the last first, each ending in a NUL. `number` is the key of its disk, or 0.
     pub const PATH: u32 = 1;
     /// The same, where the first components didn't fit.
     pub const PATH_END: u32 = 2;
@@ -113,9 +148,11 @@ pub mod form {
     pub const IPV6: u32 = 5;
     /// A `sun_path`, which is empty for a pair of sockets.
     pub const UNIX: u32 = 6;
+    /// Such as `sda`, with a NUL.
+    pub const DISK: u32 = 7;
 }
 
-/// The name of a file, a pipe or a socket. It goes by the ring of samples, when its key is first used.
+/// The name of a file, a pipe, a socket or a disk. It goes by the ring of samples, when its key is first used.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct ObjectName {

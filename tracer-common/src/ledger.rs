@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::memory::{Mark, Memory, Stall};
 use crate::snapshot::{self, Writer};
 use crate::{State, Totals, Usage, Window, bucket_of};
 
@@ -25,6 +26,15 @@ pub trait TaskContext: Writer<Ledger> {
     fn quota_clock_ns(self, queue: u64) -> u64;
     /// Counts a transition that was never delivered.
     fn count_missed(self);
+    /// Its I/O so far, and whether it is short of memory now.
+    fn memory(self) -> Memory {
+        Memory::default()
+    }
+    /// The mark of that, which is quicker to read.
+    fn memory_mark(self) -> u32 {
+        let memory = self.memory();
+        memory.io.mark(memory.is_stalled)
+    }
     /// Grants up to `ns` of the CPU time in this interval that no thread was seen to use.
     fn claim_unseen_run(self, ns: u64) -> u64 {
         ns
@@ -41,7 +51,7 @@ pub struct QuotaMark {
 
 /// A thread's state and totals. `totals.ns` always adds up to the time from birth to `booked_ns`.
 ///
-/// A wakeup and a switch touch the first two cache lines, and one histogram bucket.
+/// A wakeup and a switch touch the first three cache lines, and one histogram bucket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Ledger {
@@ -57,12 +67,14 @@ pub struct Ledger {
     /// The CPU that the thread last ran on. With blame on, a waiting thread has the one it waits for.
     pub cpu: u32,
     pub quota: QuotaMark,
+    pub mark: Mark,
     pub totals: Totals,
+    pub(crate) stall: Stall,
 }
 
 const _: () = assert!(
-    size_of::<Ledger>() == 256,
-    "a fifth cache line slows every switch"
+    size_of::<Ledger>() == 320,
+    "a ledger should fill whole cache lines"
 );
 
 impl Ledger {
@@ -71,6 +83,7 @@ impl Ledger {
     pub fn open(&mut self, thread: impl TaskContext, now: u64, state: State) {
         self.booked_ns = now;
         self.totals.usage = thread.usage();
+        self.book_memory(thread, now, false);
         self.enter(thread, state, now);
     }
 
@@ -102,10 +115,11 @@ impl Ledger {
     #[inline(always)]
     pub fn switch_out(&mut self, thread: impl TaskContext, now: u64, state: State) {
         let now = self.roll_over(thread, now);
-        if !self.try_switch_out(thread, 0, now, state) {
+        if !self.try_book_run(thread, 0, now, 1) {
             self.repair_run(thread, now, 1);
-            self.enter(thread, state, now);
         }
+        self.book_memory(thread, now, false);
+        self.enter(thread, state, now);
     }
 
     /// The thread was found running on `cpu`. This keeps up the totals of one that never switches.
@@ -117,6 +131,7 @@ impl Ledger {
             self.cpu = cpu;
             self.enter(thread, State::RUN, now);
         }
+        self.book_memory(thread, now, false);
     }
 
     /// [`Self::wake`] in the usual case, which is straight-line code: the state is the expected one,
@@ -158,7 +173,8 @@ impl Ledger {
         now: u64,
         state: State,
     ) -> bool {
-        let is_fast_path = self.try_book_run(thread, cut_ns, now, 1);
+        let is_fast_path =
+            thread.memory_mark() == self.mark.io && self.try_book_run(thread, cut_ns, now, 1);
         if is_fast_path {
             self.enter(thread, state, now);
         }
@@ -183,6 +199,7 @@ impl Ledger {
     pub fn resume(&mut self, thread: impl TaskContext, now: u64, state: State) {
         let now = self.roll_over(thread, now);
         self.repair(thread, now);
+        self.book_memory(thread, now, false);
         self.enter(thread, state, now);
     }
 
@@ -239,6 +256,16 @@ impl Ledger {
             *total += now - self.booked_ns;
         }
         self.booked_ns = now;
+    }
+
+    #[inline(never)]
+    fn book_memory(&mut self, thread: impl TaskContext, now: u64, is_at_cut: bool) {
+        (self.stall).book(
+            &mut self.mark,
+            &mut self.totals,
+            thread.memory(),
+            (now, is_at_cut),
+        );
     }
 
     #[inline(always)]
@@ -318,6 +345,8 @@ impl Ledger {
             let throttled_ns = self.throttled_ns(thread.quota_clock_ns(self.quota.queue), cut_ns);
             self.totals.throttled_ns += throttled_ns;
             self.quota.clock_ns += throttled_ns;
+        } else if self.state == State::RUN {
+            self.book_memory(thread, now, true);
         }
     }
 

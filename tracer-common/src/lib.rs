@@ -10,6 +10,7 @@ pub mod call;
 mod cpu;
 pub mod event_log;
 mod ledger;
+pub mod memory;
 pub mod python;
 pub mod snapshot;
 pub mod stacks;

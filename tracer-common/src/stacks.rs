@@ -137,6 +137,8 @@ pub mod kind {
     pub const STATE: u64 = 7;
     /// An [`event_log::ObjectName`](crate::event_log::ObjectName).
     pub const OBJECT_NAME: u64 = 8;
+    /// A `DiskRequest`.
+    pub const REQUEST: u64 = 9;
 }
 
 /// A stack. With `USER_MEMORY`, a copy from the start of `sp`'s page follows, unless it is `FOUND`.

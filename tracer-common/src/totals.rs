@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::State;
+use crate::memory::Io;
 
 /// Buckets in the run-queue latency histogram.
 pub const BUCKETS: usize = 28;
@@ -72,4 +73,7 @@ pub struct Totals {
     pub max_wait_ns: u64,
     /// Run-queue waits that have ended, by [`bucket_of`].
     pub waits: [u32; BUCKETS],
+    pub io: Io,
+    /// The part of all the states that went on reclaim, compaction, swap and refaults.
+    pub memory_stall_ns: u64,
 }

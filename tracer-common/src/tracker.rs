@@ -1,5 +1,6 @@
 //! The reader's side of a cut: running totals in, one interval's share out.
 
+use crate::memory::Io;
 use crate::{CpuLedger, CpuTotals, Ledger, State, Totals, Usage};
 
 /// How much of a thread's ledger the earlier intervals have reported.
@@ -11,10 +12,11 @@ pub struct DeltaTracker {
 }
 
 impl DeltaTracker {
-    /// For a ledger that was opened at `born_ns`, when the kernel's totals stood at `usage`.
-    pub fn new(born_ns: u64, usage: Usage) -> Self {
+    /// For a ledger that was opened at `born_ns`, when the kernel's totals stood at `usage` and `io`.
+    pub fn new(born_ns: u64, usage: Usage, io: Io) -> Self {
         let reported = Totals {
             usage,
+            io,
             ..Totals::default()
         };
         Self {
@@ -67,6 +69,18 @@ impl DeltaTracker {
         };
         reported.usage = now;
 
+        let before = core::mem::replace(&mut reported.io, totals.io);
+        let io = Io {
+            major_faults: totals.io.major_faults.saturating_sub(before.major_faults),
+            read_bytes: totals.io.read_bytes.saturating_sub(before.read_bytes),
+            write_bytes: totals.io.write_bytes.saturating_sub(before.write_bytes),
+        };
+        let open_stall_ns = ledger.stall.open_ns(ledger.mark, &reported.ns);
+        let memory_stall_ns = (totals.memory_stall_ns + open_stall_ns)
+            .saturating_sub(reported.memory_stall_ns)
+            .min(alive_ns);
+        reported.memory_stall_ns += memory_stall_ns;
+
         let waits = core::array::from_fn(|i| totals.waits[i].wrapping_sub(reported.waits[i]));
         // With no event in this interval, nothing has reset an earlier interval's maximum.
         let waited = totals.waits != reported.waits;
@@ -82,6 +96,8 @@ impl DeltaTracker {
                 0
             }),
             waits,
+            io,
+            memory_stall_ns,
         }
     }
 }

@@ -188,8 +188,11 @@ fn ledger_in(state: State) -> Ledger {
 
 /// The whole interval is in one state, and the tracker had nothing left over to hold back or to make up.
 fn is_whole(ledger: &Ledger, state: State) -> bool {
-    let totals =
-        DeltaTracker::new(WINDOW.start_ns, Usage::default()).advance(ledger, WINDOW.end_ns, 0);
+    let totals = DeltaTracker::new(WINDOW.start_ns, Usage::default(), Default::default()).advance(
+        ledger,
+        WINDOW.end_ns,
+        0,
+    );
     ledger.state == state
         && ledger.totals.ns.iter().sum::<u64>() == ledger.booked_ns - WINDOW.start_ns
         && totals.ns[state.index()] == WINDOW.end_ns - WINDOW.start_ns

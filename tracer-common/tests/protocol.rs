@@ -5,6 +5,7 @@ use std::cell::Cell;
 use bytemuck::Zeroable;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use tracer_common::memory::Memory;
 use tracer_common::snapshot::{self, OPEN_END_NS, Publisher, Writer};
 use tracer_common::*;
 
@@ -14,6 +15,7 @@ const BORN_NS: u64 = 1000;
 struct Kernel {
     state: Cell<State>,
     usage: Cell<Usage>,
+    memory: Cell<Memory>,
     throttle_clock_ns: Cell<u64>,
     window: Cell<Window>,
     saved: Cell<Ledger>,
@@ -38,6 +40,9 @@ impl TaskContext for &Kernel {
     }
     fn usage(self) -> Usage {
         self.usage.get()
+    }
+    fn memory(self) -> Memory {
+        self.memory.get()
     }
     fn is_on_cpu(self) -> bool {
         self.state.get() == State::RUN
@@ -68,6 +73,12 @@ enum Step {
         is_delivered: bool,
     },
     SpuriousWakeup,
+    /// A running thread reads some pages, and then is in reclaim, waits for a refault, or has enough memory.
+    Page {
+        pages: u64,
+        is_stalled: bool,
+        is_reclaiming: bool,
+    },
     /// If the cut has passed, the reader reads it, with or without an event between its two loads.
     Read {
         next_in_ns: i64,
@@ -93,6 +104,7 @@ fn steps(loss: f64, lateness: f64) -> impl Strategy<Value = Vec<Step>> {
         4 => (0..8_u64, chance(0.3)).prop_map(|(n, is_throttled)| Step::Pass { ns: n * 5000, is_throttled }),
         4 => (state, chance(loss)).prop_map(|(state, is_lost)| Step::Move { state, is_delivered: !is_lost }),
         1 => Just(Step::SpuriousWakeup),
+        2 => (0..2_u64, 0..4).prop_map(|(pages, n)| Step::Page { pages, is_stalled: n < 2, is_reclaiming: n == 0 }),
         2 => (1..12_i64, chance(lateness), chance(0.3)).prop_map(|(n, is_late, is_interrupted)| {
             Step::Read { next_in_ns: if is_late { -n * 5000 } else { n * 5000 }, is_interrupted }
         }),
@@ -108,6 +120,7 @@ struct World {
     /// The truth: each state with its start, and the throttled time.
     timeline: Vec<(u64, State)>,
     throttled_ns: u64,
+    stalled_ns: u64,
     intervals: Vec<(Window, Totals)>,
     holdups: u32,
 }
@@ -142,6 +155,7 @@ impl World {
         let kernel = Kernel {
             state: State::RUNQUEUE.into(),
             usage: Cell::default(),
+            memory: Cell::default(),
             throttle_clock_ns: 0.into(),
             window: Window {
                 start_ns: BORN_NS,
@@ -157,10 +171,11 @@ impl World {
         let mut world = Self {
             kernel,
             ledger,
-            tracker: DeltaTracker::new(BORN_NS, Usage::default()),
+            tracker: DeltaTracker::new(BORN_NS, Usage::default(), Default::default()),
             now: BORN_NS,
             timeline: vec![(BORN_NS, State::RUNQUEUE)],
             throttled_ns: 0,
+            stalled_ns: 0,
             intervals: Vec::new(),
             holdups: 0,
         };
@@ -183,6 +198,13 @@ impl World {
         match *step {
             Step::Pass { ns, is_throttled } => {
                 self.now += ns;
+                let memory = kernel.memory.get();
+                self.stalled_ns += ns
+                    * u64::from(match state {
+                        State::RUN => memory.reclaim.is_running(),
+                        State::DEAD => false,
+                        _ => memory.is_stalled,
+                    });
                 if state == State::RUN {
                     kernel.usage.update(|usage| Usage {
                         cpu_ns: usage.cpu_ns + ns,
@@ -206,7 +228,21 @@ impl World {
             } if self.now >= kernel.window.get().end_ns => {
                 self.read(next_in_ns, is_interrupted);
             }
-            Step::SpuriousWakeup | Step::Read { .. } => {}
+            Step::Page {
+                pages,
+                is_stalled,
+                is_reclaiming,
+            } if state == State::RUN => {
+                let mut memory = kernel.memory.get();
+                if memory.reclaim.is_running() != is_reclaiming {
+                    self.ledger.mark.io = memory::Mark::UNSETTLED;
+                }
+                memory.io.read_bytes += pages * 4096;
+                (memory.is_stalled, memory.reclaim) =
+                    (is_stalled, memory.reclaim.set(is_reclaiming, self.now));
+                kernel.memory.set(memory);
+            }
+            Step::Page { .. } | Step::SpuriousWakeup | Step::Read { .. } => {}
         }
     }
 
@@ -228,6 +264,14 @@ impl World {
         match from {
             _ if !is_delivered && to == State::DEAD => self.ledger.resume(kernel, now, to),
             _ if !is_delivered => {}
+            State::RUN
+                if to != State::DEAD
+                    && self.ledger.try_switch_out(
+                        kernel,
+                        kernel.window.get().last_cut(now),
+                        now,
+                        to,
+                    ) => {}
             State::RUN => self.ledger.switch_out(kernel, now, to),
             State::RUNQUEUE => self.ledger.switch_in(kernel, now, 0),
             _ => self.ledger.wake(kernel, now),
@@ -381,6 +425,20 @@ proptest! {
         prop_assert_eq!(world.sum(|totals| totals.usage.cpu_ns), usage.cpu_ns);
         let voluntary = world.sum(|totals| totals.usage.voluntary_switches.into());
         prop_assert_eq!(voluntary, usage.voluntary_switches.into());
+    }
+
+    #[test]
+    fn stalls_and_bytes_add_up_exactly_however_late_the_cuts_are(steps in steps(0.0, 0.3)) {
+        let mut world = World::live(&steps);
+        for _ in 0..3 {
+            world.make_move(State::DEAD, true);
+        }
+        for _ in 0..3 {
+            world.step(&Step::Pass { ns: 60_000, is_throttled: false });
+            world.read(1, false);
+        }
+        prop_assert_eq!(world.sum(|totals| totals.memory_stall_ns), world.stalled_ns);
+        prop_assert_eq!(world.sum(|totals| totals.io.read_bytes), world.kernel.memory.get().io.read_bytes);
     }
 
     #[test]

@@ -2,9 +2,10 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
-use tracer_common::abi::{ColdSlot, Control, Identity, NO_SLOT, mark, status};
+use tracer_common::abi::{ColdSlot, Control, Errand, Identity, NO_SLOT, mark, status};
 use tracer_common::blame::Owner;
 use tracer_common::call::Call;
+use tracer_common::memory::Memory;
 use tracer_common::snapshot::Writer;
 use tracer_common::{Ledger, QuotaMark, State, TaskContext, Usage, Window};
 
@@ -120,6 +121,20 @@ impl TaskContext for Thread {
     }
 
     #[inline(always)]
+    fn memory(self) -> Memory {
+        Memory {
+            io: self.task.io(),
+            is_stalled: self.task.is_short_of_memory(),
+            reclaim: errand(self.slot).map_or(Default::default(), |errand| errand.reclaim),
+        }
+    }
+
+    #[inline(always)]
+    fn memory_mark(self) -> u32 {
+        self.task.io().mark(self.task.is_memory_stalled())
+    }
+
+    #[inline(always)]
     fn is_on_cpu(self) -> bool {
         self.task.is_on_cpu()
     }
@@ -157,6 +172,11 @@ pub fn owned_by(task: u64) -> u32 {
 #[inline(always)]
 pub fn identity(slot: u32) -> Option<&'static mut Identity> {
     element(&COLD_SLOTS, slot).map(|cold: &mut ColdSlot| &mut cold.identity)
+}
+
+#[inline(always)]
+pub fn errand(slot: u32) -> Option<&'static mut Errand> {
+    element(&COLD_SLOTS, slot).map(|cold: &mut ColdSlot| &mut cold.errand)
 }
 
 #[cold]
@@ -199,8 +219,11 @@ pub fn open(task: Task, now: u64, mark: u32) -> u32 {
     identity.mark = mark;
     identity.start_ns = probe_read(task.address(), layout!(task_start_boottime));
     identity.opened_ns = now;
-    // SAFETY: a reference is valid to read. A plain copy would be made a byte at a time.
-    identity.opened_usage = unsafe { core::ptr::read_volatile(&ledger.totals.usage) };
+    // SAFETY: references are valid to read. A plain copy would be made a byte at a time.
+    unsafe {
+        identity.opened_usage = core::ptr::read_volatile(&ledger.totals.usage);
+        identity.opened_io = core::ptr::read_volatile(&ledger.totals.io);
+    }
     identify(slot, task.bare_address());
     if config!(blame) != 0 {
         if let Some(blame) = element(&BLAME, slot) {

@@ -12,6 +12,7 @@ mod disasm;
 mod events;
 mod failures;
 mod identity;
+mod memory;
 mod offcpu;
 mod outputs;
 mod package;

@@ -6,16 +6,18 @@ use tracer_common::call::{Call, SleepKind, futex};
 use tracer_common::event_log::{Found, IDLE, OUTSIDE, Object, Record, event};
 use tracer_common::stacks::kind;
 
+use super::errands::{awaited_lock, faulted_file};
 use super::objects::{Keyed, key_of_file, key_of_socket};
-use super::sample::QUIETLY;
+use super::sample::{QUIETLY, mix};
 use super::stacks::{is_watched, site_key_at};
 use super::waker::{Waker, Wakeup};
 use crate::atomic::{increment, release};
 use crate::config::{config, layout};
 use crate::kernel::context::{CensusContext, now, this_cpu};
 use crate::kernel::file::File;
+use crate::kernel::lock::Lock;
 use crate::kernel::sleep;
-use crate::kernel::task::Task;
+use crate::kernel::task::{Task, Typed, visible_id};
 use crate::maps::{CPUS, EVENT_LOG, LEDGERS, SAMPLES, control, element};
 use crate::slot::{Thread, identity};
 
@@ -38,9 +40,21 @@ fn write(cpu: u32, event: u8, now: u64, fill: impl FnOnce(&mut Record)) -> Optio
     Some(())
 }
 
+/// Sends a record, of which any bytes are valid, by the ring of samples.
+#[inline(always)]
+pub fn send<T>(fill: impl FnOnce(&mut T)) {
+    if let Some(mut entry) = SAMPLES.reserve_bytes(size_of::<T>(), 0) {
+        // SAFETY: the entry is aligned and large enough.
+        fill(unsafe { &mut *entry.as_mut_ptr().cast() });
+        entry.submit(QUIETLY);
+    } else if let Some(control) = control() {
+        increment(&mut control.losses.samples);
+    }
+}
+
 /// A thread's id in the reader's pid namespace.
 #[inline(always)]
-fn tid(Thread { task, slot }: Thread) -> u32 {
+pub fn tid(Thread { task, slot }: Thread) -> u32 {
     match task.kernel_tid() {
         IDLE => IDLE,
         tid if control().is_some_and(|control| control.pid_level == 0) => tid,
@@ -59,9 +73,29 @@ fn describe(record: &mut Record, thread: Thread, state: State) {
     let registers = thread.task.user_registers().filter(|_| state.is_asleep());
     record.site = site_key_at(thread, state, registers).unwrap_or(0) as u32;
     record.set_state(state);
-    let Some(registers) = registers else {
+    if let Some(registers) = registers {
+        describe_call(record, thread, state, registers);
+    }
+    if state != State::BLOCKED && state != State::IOWAIT {
         return;
-    };
+    }
+    let lock = awaited_lock(thread);
+    if lock.0 != 0 {
+        (record.key, record.object) = (key_of_lock(lock), Object::KERNEL_LOCK);
+        record.call = record.call.with(Call::LOCKS);
+    } else if thread.task.is_memory_stalled() {
+        record.key *= u64::from(record.object == Object::FILE);
+        record.object = Object::MEMORY;
+    }
+}
+
+#[inline(always)]
+fn key_of_lock(lock: Lock) -> u64 {
+    mix(3, lock.address())
+}
+
+#[inline(always)]
+fn describe_call(record: &mut Record, thread: Thread, state: State, registers: Typed) {
     let call = sleep::call_in(registers);
     let first: u64 = registers.load(layout!(pt_regs_first_argument));
     record.call = call;
@@ -81,6 +115,9 @@ fn describe(record: &mut Record, thread: Thread, state: State) {
         if call == Call::READ && first as u32 == 0 {
             record.call = call.with(Call::READS_INPUT);
         }
+    } else if call.is(SleepKind::PageFault) {
+        let keyed = Keyed(key_of_file(faulted_file(thread)));
+        (record.key, record.object) = (keyed.key(), keyed.object());
     }
 }
 
@@ -189,20 +226,23 @@ pub fn find_states(context: &CensusContext) -> i32 {
     let Some((thread, ledger)) = Thread::existing(task) else {
         return 0;
     };
-    let Some(mut entry) = SAMPLES.reserve_bytes(size_of::<Found>(), 0) else {
-        return control().map_or(0, |control| {
-            increment(&mut control.losses.samples);
-            0
+    send(|Found { kind, record }| {
+        *kind = kind::STATE;
+        (record.event, record.other) = (event::FOUND, task.cpu());
+        record.ns = ledger.entered_ns;
+        describe(record, thread, ledger.state);
+        // The time is taken last, so that if the thread has moved on meanwhile, the log tells that first.
+        record.time_ns = now();
+    });
+    let lock = awaited_lock(thread);
+    if lock.0 != 0
+        && let Some(control) = control()
+    {
+        let owner = visible_id(lock.owner(), control);
+        send(|Found { kind, record }| {
+            (*kind, record.event) = (kind::STATE, event::HOLD);
+            (record.tid, record.other, record.key) = (tid(thread), owner, key_of_lock(lock));
         });
-    };
-    // SAFETY: the entry is aligned and large enough, and any bytes are valid in it.
-    let Found { kind, record } = unsafe { &mut *entry.as_mut_ptr().cast() };
-    *kind = kind::STATE;
-    (record.event, record.other) = (event::FOUND, task.cpu());
-    record.ns = ledger.entered_ns;
-    describe(record, thread, ledger.state);
-    // The time is taken last, so that if the thread has moved on meanwhile, the log tells that first.
-    record.time_ns = now();
-    entry.submit(QUIETLY);
+    }
     0
 }

@@ -2,6 +2,8 @@
 
 pub mod blame;
 pub mod counters;
+mod disks;
+mod errands;
 pub mod event_log;
 mod objects;
 mod python;

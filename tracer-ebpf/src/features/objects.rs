@@ -1,10 +1,11 @@
-//! Gives each file, pipe and socket in the event log a key, and sends its name to the reader once.
+//! Gives each file, pipe, socket and disk in the event log a key, and sends its name to the reader once.
 
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use tracer_common::event_log::{Object, ObjectName, form};
 use tracer_common::stacks::kind;
 
 use super::sample::{QUIETLY, mix};
-use crate::config::config;
+use crate::config::{config, layout};
 use crate::kernel::file::{File, format};
 use crate::kernel::socket::Socket;
 use crate::maps::SAMPLES;
@@ -79,9 +80,13 @@ fn of_file(file: u64) -> Keyed {
     // A file system soon gives a deleted file's number to another.
     let name_hash = if is_pipe { 0 } else { file.name_hash() };
     let key = mix(mix(mix(0, number), inode.0), name_hash);
+    let disk = key_of_disk(inode.disk());
     Keyed::new(key, object).announce(|name| match is_pipe && file.name_hash() == 0 {
         true => (name.form, name.number, name.length) = (form::PIPE, number, 0),
-        false => file.write_path(name),
+        false => {
+            name.number = disk;
+            file.write_path(name);
+        }
     })
 }
 
@@ -93,7 +98,20 @@ fn of_socket(socket: u64) -> Keyed {
     Keyed::new(key, object).announce(|name| service.write(name))
 }
 
-/// Returns a [`Keyed`]. It is exported, as the next is, so that the verifier walks it once.
+#[inline(always)]
+fn of_disk(disk: u64) -> Keyed {
+    const NAME_BYTES: u32 = 32;
+    Keyed::new(mix(2, disk), Object::NONE).announce(|name| {
+        let from = disk + u64::from(layout!(block.disk_name));
+        // SAFETY: the helper accepts any source address, and there is room for the name.
+        let length = unsafe {
+            bpf_probe_read_kernel_str(name.bytes.as_mut_ptr().cast(), NAME_BYTES, from as *const _)
+        };
+        (name.form, name.length) = (form::DISK, length as u32);
+    })
+}
+
+/// Returns a [`Keyed`]. It is exported, as the next ones are, so that the verifier walks it once.
 #[inline(never)]
 #[unsafe(no_mangle)]
 pub extern "C" fn key_of_file(file: u64) -> u64 {
@@ -110,5 +128,15 @@ pub extern "C" fn key_of_socket(socket: u64) -> u64 {
     match config!(log_records) {
         0 => 0,
         _ => of_socket(socket).0,
+    }
+}
+
+#[inline(never)]
+#[unsafe(no_mangle)]
+pub extern "C" fn key_of_disk(disk: u64) -> u64 {
+    match config!(log_records) {
+        0 => 0,
+        _ if disk == 0 => 0,
+        _ => of_disk(disk).0,
     }
 }

@@ -86,6 +86,11 @@ pub fn of(sleeper: Task) -> Wakeup {
 }
 
 #[inline(always)]
+pub fn is_in_interrupt() -> bool {
+    context().is_none_or(|context| interrupts(context) != 0)
+}
+
+#[inline(always)]
 fn interrupts(context: &WakeContext) -> u32 {
     let current = Task::current();
     let preempt_count: u32 = if layout!(task_preempt_count) != ABSENT {

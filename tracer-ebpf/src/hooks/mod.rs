@@ -1,6 +1,7 @@
 //! The programs that are always loaded, and those that several features share.
 
 mod lifecycle;
+mod memory;
 mod requests;
 mod scheduler;
 mod wakeups;

@@ -26,10 +26,18 @@ pub fn identify(task: u64) -> u64 {
         return 0;
     }
     let set = probe_read(task, layout!(task_cgroups));
-    let cgroup = match layout!(css_set_cpu) {
+    record(match layout!(css_set_cpu) {
         ABSENT => probe_read(set, layout!(css_set_dfl_cgrp)),
         cpu => probe_read(probe_read(set, cpu), layout!(css_cgroup)),
-    };
+    })
+}
+
+/// Records the path of a `struct cgroup`, and returns its id. That of 0 is 0.
+#[inline(always)]
+pub fn record(cgroup: u64) -> u64 {
+    if cgroup == 0 {
+        return 0;
+    }
     let mut ancestor = cgroup;
     for _ in 0..=MAX_DEPTH {
         ancestor = record_name(ancestor);

@@ -1,6 +1,7 @@
 //! Finds the file behind a descriptor, and its path.
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
+use tracer_common::abi::ABSENT;
 use tracer_common::event_log::{COMPONENT_BYTES, ObjectName, PATH_BYTES, form};
 
 use super::socket::Socket;
@@ -28,6 +29,17 @@ impl Inode {
     pub fn number(self) -> u64 {
         probe_read(self.0, layout!(files.inode_number))
     }
+
+    /// The `struct gendisk` that its file system is on, or 0.
+    #[inline(always)]
+    pub fn disk(self) -> u64 {
+        if layout!(block.device_disk) == ABSENT {
+            return 0;
+        }
+        let super_block = probe_read(self.0, layout!(block.inode_super_block));
+        let device = probe_read(super_block, layout!(block.super_block_device));
+        probe_read(device, layout!(block.device_disk))
+    }
 }
 
 /// Values of [`Inode::format`].
@@ -47,6 +59,17 @@ impl File {
         }
         let files: u64 = table.load(layout!(files.table_files));
         Self(probe_read(files + 8 * u64::from(descriptor), 0))
+    }
+
+    /// A file through which some process has mapped a `struct address_space`.
+    #[inline(always)]
+    pub fn of_mapping(mapping: u64) -> Self {
+        if layout!(files.area_node) == ABSENT {
+            return Self(0);
+        }
+        let node: u64 = probe_read(mapping, layout!(files.mapping_areas));
+        let area = node.wrapping_sub(layout!(files.area_node).into());
+        Self(probe_read(area, layout!(files.area_file)))
     }
 
     #[inline(always)]

@@ -1,8 +1,10 @@
 //! Reads the kernel's structures. Nothing here knows of slots or ledgers.
 
+pub mod block;
 pub mod cgroup;
 pub mod context;
 pub mod file;
+pub mod lock;
 pub mod quota;
 pub mod sleep;
 pub mod socket;

@@ -6,14 +6,16 @@ use aya_ebpf::helpers::generated::{
     bpf_get_current_task, bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs,
 };
 use tracer_common::abi::{ABSENT, Control};
+use tracer_common::memory::Io;
 use tracer_common::{State, Usage};
 
 use crate::config::layout;
 
 const TASK_WAKING: u32 = 0x200;
 const TASK_NEW: u32 = 0x800;
-/// `PF_KTHREAD` and `PF_IO_WORKER`.
-const NEVER_IN_USER_SPACE: u32 = 0x20_0010;
+const PF_IO_WORKER: u32 = 0x10;
+const PF_KTHREAD: u32 = 0x20_0000;
+const NEVER_IN_USER_SPACE: u32 = PF_KTHREAD | PF_IO_WORKER;
 
 const IS_OLD_KERNEL: bool = cfg!(feature = "old-kernels");
 
@@ -135,6 +137,50 @@ impl Task {
         }
     }
 
+    #[inline(always)]
+    pub fn io(self) -> Io {
+        let mut io = Io {
+            major_faults: self.0.load(layout!(task_maj_flt)),
+            ..Io::default()
+        };
+        let read_bytes = layout!(task_read_bytes);
+        if read_bytes != ABSENT {
+            io.read_bytes = self.0.load(read_bytes);
+            io.write_bytes = self.0.load(layout!(task_write_bytes));
+        }
+        io
+    }
+
+    /// How many of its page faults have ended.
+    #[inline(always)]
+    pub fn faults(self) -> u64 {
+        self.0.load::<u64>(layout!(task_min_flt)) + self.0.load::<u64>(layout!(task_maj_flt))
+    }
+
+    #[inline(always)]
+    pub fn is_memory_stalled(self) -> bool {
+        self.bit(
+            layout!(task_in_memstall.offset),
+            layout!(task_in_memstall.mask),
+        ) != 0
+    }
+
+    /// Reclaim is kswapd's job, and no loss to it.
+    #[inline(always)]
+    pub fn is_short_of_memory(self) -> bool {
+        self.is_memory_stalled() && self.flags() & PF_KTHREAD == 0
+    }
+
+    #[inline(always)]
+    pub fn blocker(self) -> u64 {
+        self.0.load(layout!(task_blocker))
+    }
+
+    #[inline(always)]
+    pub fn flags(self) -> u32 {
+        self.0.load(layout!(task_flags))
+    }
+
     /// The state in which a thread that was not preempted leaves its CPU.
     ///
     /// Only the live state tells whether it sleeps: the one that the scheduler saw can be stale. But
@@ -172,9 +218,8 @@ impl Task {
     /// The registers that the thread had in user space, if it has been there in 64-bit mode.
     #[inline(always)]
     pub fn user_registers(self) -> Option<Typed> {
-        let flags: u32 = self.0.load(layout!(task_flags));
         let is_compat = self.bit(layout!(task_is_compat.offset), layout!(task_is_compat.mask));
-        (flags & NEVER_IN_USER_SPACE | is_compat == 0).then(|| match IS_OLD_KERNEL {
+        (self.flags() & NEVER_IN_USER_SPACE | is_compat == 0).then(|| match IS_OLD_KERNEL {
             true => {
                 let stack: u64 = self.0.load(layout!(task_stack));
                 Typed((stack + u64::from(layout!(stack_pt_regs))) as _)
@@ -186,7 +231,7 @@ impl Task {
 
     #[inline(always)]
     pub fn is_kernel_thread(self) -> bool {
-        self.0.load::<u32>(layout!(task_flags)) & NEVER_IN_USER_SPACE != 0
+        self.flags() & NEVER_IN_USER_SPACE != 0
     }
 
     /// The address of its `files_struct`.

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::{Folding, Summary};
 use crate::model::{
-    By, Cpu, Group, Interval, Name, Process, ProcessKey, Thread, Tid, add_counters,
+    By, Cpu, Group, Interval, Name, Pressure, Process, ProcessKey, Thread, Tid, add_counters,
 };
 
 #[derive(Default)]
@@ -214,6 +214,7 @@ fn extend(total: &mut Interval, later: Interval) {
         cost.kernel_memory_bytes = later.kernel_memory_bytes;
         add_counters(&mut cost.counters, &later.counters);
     }
+    total.pressure = Pressure::sum(total.pressure, later.pressure);
     total.health.add(later.health);
     total.grouped = total.grouped.or(later.grouped);
     total.end = later.end;

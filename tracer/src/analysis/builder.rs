@@ -167,6 +167,7 @@ fn add_beside(total: &mut Interval, mut part: Interval, host: &Name) {
     total.processes.append(&mut part.processes);
     total.threads.append(&mut part.threads);
     total.groups.append(&mut part.groups);
+    total.pressure = None;
     total.grouped = total.grouped.or(part.grouped);
     part.health.count_lost_threads_as_new();
     total.health.add(part.health);

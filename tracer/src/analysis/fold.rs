@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::select::drop_stray_threads;
-use crate::model::{Interval, Name, Pid, Process};
+use crate::model::{Interval, Name, Pid, Process, Shortage};
 
 /// Past this many folds, parents are told apart by name alone, so that memory stays bounded.
 const MAX_FOLDS_BY_PID: usize = 10_000;
@@ -47,6 +47,7 @@ impl Folds {
                     fold.count += count;
                     fold.sum.thread_count += process.thread_count;
                     fold.sum.threads_started += process.threads_started;
+                    Shortage::add(&mut fold.sum.shortage, &process.shortage);
                     fold.sum.figures.add(&process.figures);
                 })
                 .or_insert(Fold {

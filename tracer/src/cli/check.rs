@@ -59,6 +59,16 @@ fn try_ledger(optional: &mut Vec<(&str, Finding)>) -> Result<String> {
             Field::Throttled.name(),
             "rows have throttled_ns",
         ),
+        (
+            "memory stalls",
+            Field::MemoryStall.name(),
+            "rows have memory_stall_ns",
+        ),
+        (
+            "I/O accounting",
+            Field::ReadBytes.name(),
+            "rows have read_bytes and write_bytes",
+        ),
     ] {
         let reason = seen.health.unavailable.get(figure).cloned();
         optional.push((name, reason.map_or(Ok(works.into()), Err)));

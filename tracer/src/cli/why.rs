@@ -149,7 +149,7 @@ impl Args {
         let status = sampler.status();
         let explanation = Explanation {
             wall_clock_offset_ns: Some(wall_clock_offset_ns),
-            ..sampler.source.finish(start_ns)
+            ..sampler.source.finish(start_ns)?
         };
         Ok((explanation, to, status))
     }
@@ -224,15 +224,16 @@ struct Logged {
 }
 
 impl Logged {
-    fn finish(mut self, start_ns: u64) -> Explanation {
-        let holds = holds::read(self.investigation.lock_waiters());
+    fn finish(mut self, start_ns: u64) -> Result<Explanation> {
+        let mut holds = self.log.kernel_holds(&mut self.rows.live)?;
+        holds.extend(holds::read(self.investigation.lock_waiters()));
         let (names, live) = (self.log.names(), &self.rows.live);
         self.health.add(self.log.health(live, &names));
         let end_ns = start_ns + live.elapsed().as_nanos() as u64;
-        Explanation {
+        Ok(Explanation {
             health: self.health,
             ..self.investigation.finish(end_ns, &holds, &names)
-        }
+        })
     }
 }
 
@@ -255,8 +256,9 @@ impl Source for Logged {
             self.log.watch(live, &all, selection)?;
         }
         let mut health = self.rows.select(all).health;
-        (health.unavailable)
-            .retain(|figure, _| [Field::Throttled.name(), "cgroup"].contains(&&**figure));
+        (health.unavailable).retain(|figure, _| {
+            [Field::Throttled.name(), Field::MemoryStall.name(), "cgroup"].contains(&&**figure)
+        });
         self.health.add(health);
         if self.investigation.is_full() {
             self.investigation.settle(&self.log.names());

@@ -164,7 +164,17 @@ impl JsonSchema for Fields<'_> {
         }
         let latency = generator.subschema_for::<Option<Latency>>();
         properties.insert(LATENCY.into(), latency.into());
-        let required: Vec<_> = properties.keys().cloned().collect();
+        let is_later = |name: &str| {
+            Field::first_and_later()
+                .1
+                .iter()
+                .any(|field| field.name() == name)
+        };
+        let required: Vec<_> = properties
+            .keys()
+            .filter(|name| !is_later(name))
+            .cloned()
+            .collect();
         json_schema!({"type": "object", "properties": properties, "required": required})
     }
 }

@@ -4,6 +4,7 @@ mod blame;
 mod family;
 mod figures;
 mod latency;
+mod limits;
 mod list;
 pub mod report;
 mod rows;
@@ -11,7 +12,7 @@ mod schema_1;
 mod text;
 
 pub use self::family::Family;
-pub use self::rows::Quota;
+pub use self::limits::{Quota, Shortage};
 pub use self::schema_1::{Dump, Health};
 pub use self::text::Text;
 

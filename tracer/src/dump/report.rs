@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Family, Quota};
+use super::{Family, Quota, Shortage};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Conclusions<'a> {
@@ -15,7 +15,7 @@ pub struct Conclusions<'a> {
 
 #[derive(Serialize, JsonSchema)]
 pub struct Finding<'a> {
-    /// cpu_contention, quota_throttling, io_stall, blocking, stuck_thread, process_storm or burst.
+    /// cpu_contention, quota_throttling, memory_stall, io_stall, steal, blocking, stuck_thread, process_storm or burst.
     pub kind: &'a str,
     /// Findings with one cause at one time have one number, from 1.
     pub incident: usize,
@@ -32,14 +32,16 @@ pub struct Finding<'a> {
     #[serde(flatten)]
     pub subject: Processes<'a>,
     pub tid: Option<u32>,
-    /// The cgroup that was throttled.
+    /// The cgroup that was throttled, or whose limit on memory was reached.
     pub cgroup: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quota: Option<Quota<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_shortage: Option<Shortage<'a>>,
     /// The time lost. In a storm or a burst, the time spent running or held up.
     pub ns: u64,
     /// In a contention, who held the CPU: those that the summary names, and then the other main ones.
-    /// With `is_guess`, who ran meanwhile, or in an I/O stall who began to do I/O.
+    /// With `is_guess`, who ran meanwhile, or in an I/O stall who began to do I/O or moved the most bytes.
     pub culprits: Vec<Culprit<'a>>,
     /// Whether the `ns` of `culprits` is their own time, and not their share of the wait.
     pub is_guess: bool,

@@ -1,13 +1,12 @@
 //! A dump's rows: processes, threads and groups.
 
-use std::sync::Arc;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use tracer_common::State;
 
 use super::family::Family;
 use super::figures::Figures;
+use super::limits::{Quota, Shortage};
 use super::list::Row;
 use super::text::Text;
 use crate::model::{self, By, Pid, ProcessKey, ThreadState, Tid};
@@ -36,6 +35,8 @@ pub struct Process<'a> {
     family: Option<Family<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     quota: Option<Quota<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    memory_shortage: Option<Shortage<'a>>,
     exited: bool,
     /// Threads alive at any time in the interval.
     #[serde(deserialize_with = "count")]
@@ -91,6 +92,8 @@ pub struct Group<'a> {
     placement: Placement<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     quota: Option<Quota<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    memory_shortage: Option<Shortage<'a>>,
     #[serde(deserialize_with = "count")]
     process_count: u64,
     #[serde(deserialize_with = "count")]
@@ -98,17 +101,6 @@ pub struct Group<'a> {
     #[serde(flatten, skip_deserializing)]
     #[schemars(!skip_deserializing)]
     figures: Figures<'a>,
-}
-
-/// The CPU quota that throttled a row. It is left out if none did, or if its cgroup's files can't be read.
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(bound(deserialize = "'de: 'a"))]
-pub struct Quota<'a> {
-    /// Where it is set: the row's own cgroup, or one above it.
-    cgroup: Text<'a>,
-    /// The CPU time that is allowed in each period.
-    quota_ns: u64,
-    period_ns: u64,
 }
 
 /// What the cgroup's path says. Each is left out where it says nothing.
@@ -164,6 +156,7 @@ impl<'a> Process<'a> {
             placement: Placement::new(process.cgroup.as_deref()),
             family: process.family.as_ref().map(Family::new),
             quota: process.quota.as_deref().map(Quota::new),
+            memory_shortage: process.shortage.as_deref().map(Shortage::new),
             exited: process.exited,
             thread_count: process.thread_count,
             threads_started: process.threads_started,
@@ -184,6 +177,7 @@ impl<'a> Process<'a> {
             cgroup: self.cgroup.map(Text::into_name),
             family: self.family.and_then(Family::into_model),
             quota: self.quota.map(Quota::into_model),
+            shortage: self.memory_shortage.map(Shortage::into_model),
             exited: self.exited,
             thread_count: self.thread_count,
             threads_started: self.threads_started,
@@ -263,6 +257,7 @@ impl<'a> Group<'a> {
             key: Text::from(&group.key),
             placement: Placement::new(group.cgroup(by).map(|path| &**path)),
             quota: group.quota.as_deref().map(Quota::new),
+            memory_shortage: group.shortage.as_deref().map(Shortage::new),
             process_count: group.process_count,
             thread_count: group.thread_count,
             figures: Figures::new(&group.figures),
@@ -276,26 +271,9 @@ impl<'a> Group<'a> {
             process_count: self.process_count,
             thread_count: self.thread_count,
             quota: self.quota.map(Quota::into_model),
+            shortage: self.memory_shortage.map(Shortage::into_model),
             figures: self.figures.into_model(),
         }
-    }
-}
-
-impl<'a> Quota<'a> {
-    pub fn new(quota: &'a model::Quota) -> Self {
-        Self {
-            cgroup: Text::from(&quota.cgroup),
-            quota_ns: quota.quota_ns,
-            period_ns: quota.period_ns,
-        }
-    }
-
-    fn into_model(self) -> Arc<model::Quota> {
-        Arc::new(model::Quota {
-            cgroup: self.cgroup.into_name(),
-            quota_ns: self.quota_ns,
-            period_ns: self.period_ns,
-        })
     }
 }
 

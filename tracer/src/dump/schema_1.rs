@@ -14,7 +14,7 @@ use super::list::RowList;
 use super::report::Conclusions;
 use super::rows::{Group, Process, Thread};
 use super::text::Text;
-use crate::model::{self, By, Interval, Origin};
+use crate::model::{self, By, Detours, Field, Interval, Origin};
 
 /// Ten years, as for `--interval`.
 const LONGEST_NS: u64 = 10 * 365 * 86_400 * 1_000_000_000;
@@ -64,6 +64,9 @@ pub struct Dump<'a> {
     #[serde(default)]
     #[schemars(!default)]
     cpus: Vec<Cpu<'a>>,
+    /// Left out if the kernel has no PSI.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pressure: Option<Pressure>,
     #[serde(rename = "self")]
     own_cost: Option<OwnCost<'a>>,
     #[serde(default)]
@@ -104,9 +107,10 @@ pub struct Selection<'a> {
     pub top: Option<usize>,
 }
 
-/// The three times add up to `interval_ns`.
+/// The busy, idle and offline times add up to `interval_ns`.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(bound(deserialize = "'de: 'a"))]
+#[schemars(extend("required" = ["cpu", "busy_ns", "idle_ns", "offline_ns", "switches"]))]
 struct Cpu<'a> {
     /// Only in a report over several hosts.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -116,6 +120,20 @@ struct Cpu<'a> {
     idle_ns: u64,
     offline_ns: u64,
     switches: u64,
+    /// Time in hard interrupts. This and the next two are `/proc/stat`'s, and are part of the busy or the idle time.
+    irq_ns: Option<u64>,
+    /// Time in soft interrupts.
+    softirq_ns: Option<u64>,
+    /// Time that a hypervisor kept the CPU waiting.
+    steal_ns: Option<u64>,
+}
+
+/// For how long some thread on the host waited for each: the `some` lines of `/proc/pressure`.
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Pressure {
+    cpu_ns: u64,
+    memory_ns: u64,
+    io_ns: u64,
 }
 
 /// What the loader itself used. The hooks' time is in the rows of the threads that they ran in.
@@ -197,6 +215,11 @@ impl<'a> Dump<'a> {
             groups: groups.map(|groups| groups.iter().map(group).collect()),
             threads: selection.wants_threads().then(threads),
             cpus: interval.cpus.iter().enumerate().map(cpu).collect(),
+            pressure: interval.pressure.map(|it| Pressure {
+                cpu_ns: it.cpu_ns,
+                memory_ns: it.memory_ns,
+                io_ns: it.io_ns,
+            }),
             own_cost: interval.own_cost.as_ref().map(OwnCost::new),
             health: Health::new(&interval.health),
             conclusions: None,
@@ -245,7 +268,7 @@ impl<'a> Dump<'a> {
             .collect();
         let mut cpus: Vec<_> = self.cpus.into_iter().map(Cpu::into_model).collect();
         cpus.sort_by_key(|cpu| cpu.cpu);
-        Ok(Interval {
+        let mut interval = Interval {
             origin,
             length_ns: self.interval_ns,
             threads: self.threads.map_or(Vec::new(), |rows| {
@@ -256,10 +279,32 @@ impl<'a> Dump<'a> {
             grouped,
             cpus,
             has_families: self.has_families,
+            pressure: self.pressure.map(|it| model::Pressure {
+                cpu_ns: it.cpu_ns,
+                memory_ns: it.memory_ns,
+                io_ns: it.io_ns,
+            }),
             own_cost: self.own_cost.map(OwnCost::into_model),
             health: self.health.into_model(),
             ..Interval::default()
-        })
+        };
+        explain_later_figures(&mut interval);
+        Ok(interval)
+    }
+}
+
+/// A dump of the first release lacks some figures, and gives no reason.
+fn explain_later_figures(interval: &mut Interval) {
+    let first_row = interval.figures().next();
+    let fields = Field::first_and_later().1.iter();
+    let fields = fields.filter(|&&field| first_row.is_some_and(|row| row.get(field).is_none()));
+    let mut names: Vec<_> = fields.map(|field| field.name()).collect();
+    if interval.cpus.iter().any(|cpu| cpu.detours.is_none()) {
+        names.extend(Detours::NAMES);
+    }
+    for name in names {
+        let reason = interval.health.unavailable.entry(name.into());
+        reason.or_insert_with(|| "the release that wrote the dump did not measure it".into());
     }
 }
 
@@ -290,6 +335,9 @@ impl<'a> Cpu<'a> {
             idle_ns: cpu.idle_ns,
             offline_ns: cpu.offline_ns,
             switches: cpu.switches,
+            irq_ns: cpu.detours.map(|it| it.irq_ns),
+            softirq_ns: cpu.detours.map(|it| it.softirq_ns),
+            steal_ns: cpu.detours.map(|it| it.steal_ns),
         }
     }
 
@@ -300,6 +348,13 @@ impl<'a> Cpu<'a> {
             idle_ns: self.idle_ns,
             offline_ns: self.offline_ns,
             switches: self.switches,
+            detours: (self.irq_ns.zip(self.softirq_ns).zip(self.steal_ns)).map(
+                |((irq_ns, softirq_ns), steal_ns)| Detours {
+                    irq_ns,
+                    softirq_ns,
+                    steal_ns,
+                },
+            ),
         }
     }
 }

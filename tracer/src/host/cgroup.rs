@@ -1,5 +1,6 @@
 //! The cgroup file systems: where they are mounted, and the limits in them.
 
+use std::fmt::Display;
 use std::fs;
 use std::path::Path;
 
@@ -17,6 +18,35 @@ pub fn hierarchy(controller: &str) -> Option<String> {
         })
     };
     find("cgroup", Some(controller)).or_else(|| find("cgroup2", None))
+}
+
+/// The cgroup that `process`, a name in `/proc`, is in for a controller.
+pub fn membership(process: impl Display, controller: &str) -> Option<String> {
+    on_v1(&process, controller).or_else(|| on_v1(&process, ""))
+}
+
+pub fn is_on_v1(controller: &str) -> bool {
+    on_v1("self", controller).is_some()
+}
+
+/// Version 2's hierarchy has the empty name.
+fn on_v1(process: impl Display, controller: &str) -> Option<String> {
+    let memberships = fs::read(format!("/proc/{process}/cgroup")).ok()?;
+    String::from_utf8_lossy(&memberships)
+        .lines()
+        .find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            (controllers.split(',').any(|name| name == controller)).then(|| path.to_owned())
+        })
+}
+
+/// The sum of some of the numbers in lines such as `pgfault 12`.
+pub fn sum_of(text: &str, is_wanted: impl Fn(&str) -> bool) -> u64 {
+    let pairs = text.lines().filter_map(|line| line.split_once(' '));
+    let numbers = pairs
+        .filter(|pair| is_wanted(pair.0))
+        .filter_map(|pair| pair.1.parse().ok());
+    numbers.fold(0, u64::saturating_add)
 }
 
 /// A cgroup's own CPU limit.
@@ -42,30 +72,4 @@ impl Bandwidth {
                 .find_map(|line| line.strip_prefix("nr_throttled ")?.parse().ok())?,
         })
     }
-}
-
-/// The least memory limit on this process's cgroup or above it, in bytes, and the cgroup that has it.
-pub fn memory_limit() -> Option<(u64, String)> {
-    let mount = hierarchy("memory")?;
-    let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let own = |wanted: &str| {
-        memberships.lines().find_map(|line| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            controllers
-                .split(',')
-                .any(|name| name == wanted)
-                .then_some(path)
-        })
-    };
-    let paths = Path::new(own("memory").or_else(|| own(""))?)
-        .ancestors()
-        .filter_map(Path::to_str);
-    let limit = |path: &str| {
-        let read = |name| fs::read_to_string(format!("{mount}{path}/{name}"));
-        let text = read("memory.max")
-            .or_else(|_| read("memory.limit_in_bytes"))
-            .ok()?;
-        Some((text.trim().parse().ok()?, path.to_owned()))
-    };
-    paths.filter_map(limit).min()
 }

@@ -1,4 +1,4 @@
-//! Lists of CPUs, and noticing that one has been offline.
+//! Lists of CPUs, their time outside threads, and noticing that one has been offline.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
@@ -48,6 +48,20 @@ impl FromStr for CpuList {
 pub(crate) fn online() -> io::Result<BTreeSet<u32>> {
     let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
     Ok(list.parse::<CpuList>().map_err(io::Error::other)?.0)
+}
+
+/// Each online CPU's time since boot in hard interrupts, in soft ones, and taken by a hypervisor.
+#[cfg(feature = "cli")]
+pub(crate) fn detours_ns() -> Vec<(u32, [u64; 3])> {
+    let tick_ns = 1_000_000_000 / rustix::param::clock_ticks_per_second();
+    let text = fs::read_to_string("/proc/stat").unwrap_or_default();
+    let cpus = text.lines().filter_map(|line| {
+        let (cpu, ticks) = line.strip_prefix("cpu")?.split_once(' ')?;
+        let mut ticks = ticks.split(' ').skip(5);
+        let mut next_ns = || ticks.next()?.parse::<u64>().ok()?.checked_mul(tick_ns);
+        Some((cpu.parse().ok()?, [next_ns()?, next_ns()?, next_ns()?]))
+    });
+    cpus.collect()
 }
 
 /// A number that changes each time that a CPU comes back online.

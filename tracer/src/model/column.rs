@@ -46,6 +46,10 @@ impl Column {
         self.when(Shown::InPlaceOfRun, importance)
     }
 
+    pub const fn when_sorted(self, importance: u8) -> Self {
+        self.when(Shown::WhenSorted, importance)
+    }
+
     pub const fn delay(mut self) -> Self {
         self.is_delay = true;
         self

@@ -6,7 +6,7 @@ use tracer_common::State;
 use tracer_common::call::Call;
 pub use tracer_common::event_log::{IDLE, OUTSIDE, Object};
 
-use super::{Legend, Name, Pid, Process, Quota, StackId, Tid};
+use super::{Legend, Name, Pid, Process, Quota, Shortage, StackId, Tid};
 
 /// Threads are given by their tids, with [`IDLE`] and [`OUTSIDE`].
 #[derive(Clone, Copy, Debug)]
@@ -52,10 +52,42 @@ pub enum Event {
         tid: u32,
         stack: StackId,
     },
+    /// A request to a disk reaches a stage. Its `id` is used again once it is done.
+    Request {
+        disk: DiskId,
+        id: u64,
+        stage: Stage,
+        bytes: u32,
+        /// Whose it is, if this is its first stage.
+        maker: Option<Maker>,
+    },
+    /// The file with this key is on `disk`.
+    Stored {
+        key: u64,
+        disk: DiskId,
+    },
     /// Events are missing, from `since_ns` until now.
     Lost {
         since_ns: u64,
     },
+}
+
+/// It is the key of the disk's name too.
+pub type DiskId = u32;
+pub const NO_DISK: DiskId = 0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Queued,
+    Issued,
+    Done,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Maker {
+    Thread(u32),
+    /// The key of the name of the cgroup that dirtied the pages, or 0.
+    Writeback(u64),
 }
 
 /// The state in which a thread leaves its CPU. All but that is 0 where it isn't known.
@@ -66,7 +98,7 @@ pub struct Wait {
     pub object: Object,
     /// Tells this thread's instructions and depths of stack apart.
     pub site: u32,
-    /// A futex's address, or the key of the object's name.
+    /// A futex's address, a kernel lock's key, or the key of the object's name.
     pub key: u64,
 }
 
@@ -106,7 +138,7 @@ impl Wakeup {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Waker {
     Thread(u32),
-    KernelThread,
+    KernelThread(u32),
     Timer,
     Interrupt,
 }
@@ -141,12 +173,18 @@ pub struct Who {
     pub process_comm: Name,
     pub cgroup: Option<Name>,
     pub quota: Option<Arc<Quota>>,
+    /// If its process lost much of the last interval for want of memory.
+    pub shortage: Option<Arc<Shortage>>,
     pub is_selected: bool,
 }
 
 impl Who {
     pub fn new(tid: Tid, comm: Name, process: &Process, is_selected: bool) -> Self {
+        let shortage = process.shortage.as_deref();
+        let is_short =
+            Shortage::lost_ns(shortage, &process.figures) > process.figures.active_ns() / 5;
         Self {
+            shortage: is_short.then(|| shortage.cloned().unwrap_or_default().into()),
             pid: process.key.pid,
             tid,
             ppid: process.ppid,
@@ -194,7 +232,7 @@ impl Namer for Legend {
 pub struct Hold {
     pub waiter: Tid,
     pub owner: Tid,
-    /// The lock's address.
+    /// The lock's address, or a kernel lock's key.
     pub key: u64,
     /// Whether only the owner can end the wait, and the waiter slept through the reading of every lock.
     pub is_certain: bool,

@@ -1,8 +1,9 @@
 //! What `why` found: the selected threads' episodes, and the paths that their time took.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
-use super::{Field, Health, Legend, Name, Pid, Tid};
+use super::{Field, Health, Legend, Name, Pid, Shortage, Tid};
 
 #[derive(Debug, Default)]
 pub struct Explanation {
@@ -75,7 +76,9 @@ pub struct Step {
     /// Outermost first. Of running code, those that most samples share.
     pub frames: Vec<Name>,
     pub on: Option<On>,
-    /// Who had the CPU meanwhile, the longest first.
+    /// All the time that went through it.
+    pub ns: u64,
+    /// Who else had the CPU or the disk meanwhile, the longest first.
     pub culprits: Vec<(Party, u64)>,
     /// Why the path can't be followed past this step.
     pub end: Option<End>,
@@ -89,16 +92,20 @@ impl Step {
             self.party.family,
             self.state as usize,
             waits_in_code.then(|| self.frames.clone()),
-            self.on.as_ref().map(|on| on.kind),
+            self.on.as_ref().map(|on| (on.kind, on.device.clone())),
             self.end,
         )
+    }
+
+    pub fn device(&self) -> Option<&Name> {
+        self.on.as_ref()?.device.as_ref()
     }
 }
 
 /// One thread, or several of one process or of processes with one parent, name and cgroup.
 #[derive(Clone, Debug, Default)]
 pub struct Party {
-    /// The most time first. It is empty if the thread's name was never learnt.
+    /// The most time first. It is empty for writeback, and if the thread's name was never learnt.
     pub pids: Vec<Pid>,
     /// Missing for several threads.
     pub tid: Option<Tid>,
@@ -107,8 +114,15 @@ pub struct Party {
     pub comm: Name,
     pub process_comm: Name,
     pub cgroup: Option<Name>,
+    /// Why it was last short of memory, if it was.
+    pub shortage: Option<Arc<Shortage>>,
     /// Equal for the threads that may be merged.
     pub family: u64,
+}
+
+impl Party {
+    /// As a `comm` with no pids: the kernel's writing of dirty pages, for the party's cgroup if it has one.
+    pub const WRITEBACK: &str = "[writeback]";
 }
 
 /// What a step waited on.
@@ -116,6 +130,8 @@ pub struct Party {
 pub struct On {
     pub kind: OnKind,
     pub name: Name,
+    /// For a wait for a disk.
+    pub device: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -187,6 +203,7 @@ pub enum FindingKind {
     Slow,
     Contention,
     Throttling,
+    MemoryStall,
     IoStall,
     Blocking,
 }

@@ -1,6 +1,7 @@
 //! The table of figures that every row has. An entry here brings a figure from the kernel's totals to
 //! dumps, CSV, metrics, `--sort`, tables and `top`.
 
+use tracer_common::memory::Io;
 use tracer_common::{State, Totals, Usage};
 
 use super::Column;
@@ -10,6 +11,7 @@ use super::Column;
 pub enum Unit {
     Nanoseconds,
     Count,
+    Bytes,
 }
 
 macro_rules! fields {
@@ -64,6 +66,8 @@ fields! {
         ns,
         usage: Usage { cpu_ns, voluntary_switches, involuntary_switches, migrations },
         throttled_ns,
+        io: Io { major_faults, read_bytes, write_bytes },
+        memory_stall_ns,
         // These two are the histogram's.
         max_wait_ns: _,
         waits: _,
@@ -95,6 +99,14 @@ fields! {
     InvoluntarySwitches("involuntary_switches", Count, Column::at(150)) = involuntary_switches.into();
     /// Times a thread moved to another CPU
     Migrations("migrations", Count, Column::at(160)) = migrations;
+    /// The part of all the states that went on reclaim, compaction, swap and refaults
+    MemoryStall("memory_stall_ns", Nanoseconds, Column::at(65).unless_zero(74).delay().in_top("MEMORY")) = memory_stall_ns;
+    /// Page faults that had to read from a disk or from swap
+    MajorFaults("major_faults", Count, Column::at(136).unless_zero(15)) = major_faults;
+    /// Bytes read from storage
+    ReadBytes("read_bytes", Bytes, Column::at(132).unless_zero(35).in_top("READ")) = read_bytes;
+    /// Bytes written to storage, or dirtied in the page cache
+    WriteBytes("write_bytes", Bytes, Column::at(134).unless_zero(35).in_top("WRITE")) = write_bytes;
 }
 
 impl Field {
@@ -108,6 +120,11 @@ impl Field {
         Self::Runqueue,
         Self::Unknown,
     ];
+
+    /// Those of the first release, and the later ones. Its dumps have only the former, and CSV keeps them in their columns.
+    pub fn first_and_later() -> (&'static [Self], &'static [Self]) {
+        Self::ALL.split_at(Self::MemoryStall as usize)
+    }
 
     /// The name without its unit, for flags and headings.
     pub fn word(self) -> &'static str {

@@ -27,6 +27,8 @@ pub struct Interval {
     pub cpus: Vec<Cpu>,
     /// The host of each of `cpus`, in a sum over several hosts. Otherwise it is empty.
     pub cpu_hosts: Vec<Name>,
+    /// Missing if the kernel had no PSI, and in a sum over several hosts.
+    pub pressure: Option<Pressure>,
     /// What dumps that were written with `--by comm` or `--by cgroup` have in place of processes.
     pub groups: Vec<Group>,
     /// Which of the two, if any dump was.
@@ -45,6 +47,37 @@ pub struct Cpu {
     pub idle_ns: u64,
     pub offline_ns: u64,
     pub switches: u64,
+    pub detours: Option<Detours>,
+}
+
+/// Time that a CPU spent outside threads, by the kernel's count. It is part of the busy or the idle time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Detours {
+    pub irq_ns: u64,
+    pub softirq_ns: u64,
+    pub steal_ns: u64,
+}
+
+impl Detours {
+    pub const NAMES: [&str; 3] = ["irq_ns", "softirq_ns", "steal_ns"];
+}
+
+/// For how long some thread on the host waited for each.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pressure {
+    pub cpu_ns: u64,
+    pub memory_ns: u64,
+    pub io_ns: u64,
+}
+
+impl Pressure {
+    pub fn sum(a: Option<Self>, b: Option<Self>) -> Option<Self> {
+        a.zip(b).map(|(a, b)| Self {
+            cpu_ns: a.cpu_ns.saturating_add(b.cpu_ns),
+            memory_ns: a.memory_ns.saturating_add(b.memory_ns),
+            io_ns: a.io_ns.saturating_add(b.io_ns),
+        })
+    }
 }
 
 impl Cpu {
@@ -53,6 +86,11 @@ impl Cpu {
         self.idle_ns = self.idle_ns.saturating_add(other.idle_ns);
         self.offline_ns = self.offline_ns.saturating_add(other.offline_ns);
         self.switches = self.switches.saturating_add(other.switches);
+        self.detours = self.detours.zip(other.detours).map(|(a, b)| Detours {
+            irq_ns: a.irq_ns.saturating_add(b.irq_ns),
+            softirq_ns: a.softirq_ns.saturating_add(b.softirq_ns),
+            steal_ns: a.steal_ns.saturating_add(b.steal_ns),
+        });
     }
 }
 
@@ -93,6 +131,14 @@ impl Interval {
     pub fn figures_mut(&mut self) -> impl Iterator<Item = &mut Figures> {
         let processes = self.processes.iter_mut().map(|row| &mut row.figures);
         processes.chain(self.threads.iter_mut().map(|row| &mut row.figures))
+    }
+
+    /// The sum of all CPUs.
+    pub fn all_cpus(&self) -> Option<Cpu> {
+        self.cpus.iter().copied().reduce(|mut sum, cpu| {
+            sum.add(cpu);
+            sum
+        })
     }
 
     /// The share of the online CPUs' time that was busy, from 0 to 1.

@@ -17,6 +17,7 @@ mod profile;
 mod quota;
 mod row;
 mod selection;
+mod shortage;
 pub mod tree;
 mod window;
 
@@ -29,7 +30,7 @@ pub use figures::Figures;
 pub use health::{Health, Lost};
 pub use histogram::Histogram;
 pub use input::{InputStats, TimeRange};
-pub use interval::{Cpu, Interval, Origin, OwnCost};
+pub use interval::{Cpu, Detours, Interval, Origin, OwnCost, Pressure};
 pub use placement::Placement;
 pub use profile::{
     Layer, Legend, Profile, Sleeper, Spans, Stack, StackId, UnnamedFile, no_stack, scale,
@@ -37,4 +38,5 @@ pub use profile::{
 pub use quota::Quota;
 pub use row::{Group, Name, Pid, Process, ProcessKey, Thread, ThreadState, Tid};
 pub use selection::{By, Selection, SortKey};
+pub use shortage::{MemoryLimit, Shortage};
 pub use window::TimeFilter;

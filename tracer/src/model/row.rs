@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tracer_common::State;
 
-use super::{By, Family, Field, Figures, Kin, Quota, Tie};
+use super::{By, Family, Field, Figures, Kin, Quota, Shortage, Tie};
 
 /// A process name or a cgroup path. It is untrusted: each output makes it inert in its own way.
 pub type Name = Arc<str>;
@@ -56,6 +56,7 @@ pub struct Process {
     pub family: Option<Family>,
     /// The quota that throttled it, if one did and its value could be read.
     pub quota: Option<Arc<Quota>>,
+    pub shortage: Option<Box<Shortage>>,
     /// Threads alive at any time in the interval.
     pub thread_count: u64,
     /// Those of them that were born in it.
@@ -102,12 +103,14 @@ impl Process {
     /// Adds the same process's row from a later interval.
     pub fn extend(&mut self, later: Self) {
         self.figures.add(&later.figures);
+        Shortage::add(&mut self.shortage, &later.shortage);
         let thread_count = self.thread_count.saturating_add(later.threads_started);
         // A young process may be taken for short-lived, and then live on.
         let family = (self.family.take()).filter(|family| family.tie != Tie::ShortLived);
         *self = Self {
             family: later.family.or(family),
             quota: later.quota.or(self.quota.take()),
+            shortage: self.shortage.take(),
             thread_count: thread_count.max(later.thread_count),
             threads_started: self.threads_started.saturating_add(later.threads_started),
             others: self.others.max(later.others),
@@ -166,6 +169,7 @@ pub struct Group {
     pub thread_count: u64,
     /// Only for a cgroup.
     pub quota: Option<Arc<Quota>>,
+    pub shortage: Option<Box<Shortage>>,
     pub figures: Figures,
 }
 
@@ -175,6 +179,7 @@ impl Group {
         self.process_count = self.process_count.max(later.process_count);
         self.thread_count = self.thread_count.max(later.thread_count);
         self.quota = later.quota.or(self.quota.take());
+        Shortage::add(&mut self.shortage, &later.shortage);
         self.figures.add(&later.figures);
     }
 
@@ -190,6 +195,7 @@ impl Group {
         if by == By::Cgroup && process.quota.is_some() {
             self.quota.clone_from(&process.quota);
         }
+        Shortage::add(&mut self.shortage, &process.shortage);
         self.figures.add_grouped(&process.figures, by);
     }
 }

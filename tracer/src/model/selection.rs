@@ -117,7 +117,7 @@ impl SortKey {
     pub fn column(self) -> Option<Column> {
         match self {
             Self::Field(field) => Some(field.column()),
-            Self::P99Wait => Some(Column::at(110).in_top("P99RUNQ")),
+            Self::P99Wait => Some(Column::at(110).when_sorted(36).in_top("P99RUNQ")),
             Self::MaxWait => Some(Column::at(120).always(40)),
             Self::Switches => Some(Column::at(130).always(30)),
             Self::Active | Self::Pid | Self::Comm => None,

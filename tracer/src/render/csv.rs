@@ -77,13 +77,16 @@ impl<W: Write> Csv<W> {
         if self.counters.is_some() {
             return Ok(());
         }
+        let names = |fields: &'static [Field]| fields.iter().map(|field| field.name());
+        let (first, later) = Field::first_and_later();
         let fixed = LABELS
             .into_iter()
-            .chain(Field::ALL.map(Field::name))
+            .chain(names(first))
             .chain(["p99_wait_ns", "max_wait_ns"]);
         let headings = fixed
             .chain(counters.iter().map(|name| &**name))
             .chain(Placement::NAMES)
+            .chain(names(later))
             .map(text)
             .collect();
         self.counters = Some(counters);
@@ -106,7 +109,9 @@ fn line(interval: &Interval, labels: Labels, figures: &Figures, counters: &[Name
         cell(labels.process_count),
         labels.thread_count.to_string(),
     ];
-    line.extend(Field::ALL.map(|field| cell(figures.get(field))));
+    let cells = |fields: &'static [Field]| fields.iter().map(|&field| cell(figures.get(field)));
+    let (first, later) = Field::first_and_later();
+    line.extend(cells(first));
     line.extend([SortKey::P99Wait, SortKey::MaxWait].map(|key| cell(key.figure(figures))));
     line.extend(counters.iter().map(|name| {
         let count = figures
@@ -122,6 +127,7 @@ fn line(interval: &Interval, labels: Labels, figures: &Figures, counters: &[Name
     }));
     let placement = Placement::of(labels.cgroup.map(|path| &**path));
     line.extend(placement.values().map(|value| cell(value.map(text))));
+    line.extend(cells(later));
     line
 }
 

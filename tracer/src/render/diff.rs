@@ -30,6 +30,14 @@ pub fn render(diff: &Diff, sort: SortKey, screen: Screen) -> String {
         SortKey::P99Wait,
         SortKey::Switches,
     ]);
+    let has_changed = |key: &SortKey| {
+        (diff.changes.iter()).any(|change| {
+            diff.growth(change, *key)
+                .is_some_and(|growth| growth != 0.0)
+        })
+    };
+    let later = [Field::MemoryStall, Field::ReadBytes, Field::WriteBytes].map(SortKey::Field);
+    keys.extend(later.into_iter().filter(has_changed));
     keys.extend(Some(sort).filter(|key| *key != SortKey::Active && !keys.contains(key)));
     for (key, importance) in keys.into_iter().zip((0..90).rev().step_by(2)) {
         let growths: Vec<_> = diff

@@ -7,6 +7,7 @@ pub mod figures;
 pub mod findings;
 pub mod html;
 pub mod losses;
+pub mod machine;
 pub mod party;
 pub mod profile;
 pub mod report;

@@ -10,7 +10,7 @@ use crate::analysis::findings::contention::Behind;
 use crate::analysis::findings::suspect::Suspect;
 use crate::analysis::{self, ProcessRef};
 use crate::dump::report::{Conclusions, Culprit, Finding, Input, Processes, TimeRange};
-use crate::dump::{Dump, Family, Quota};
+use crate::dump::{Dump, Family, Quota, Shortage};
 use crate::model::{Interval, Selection};
 use crate::text::json;
 
@@ -22,6 +22,11 @@ impl<'a> Finding<'a> {
             Evidence::Throttling(throttling) => Some(throttling),
             _ => None,
         };
+        let shortage = match &finding.evidence {
+            Evidence::MemoryStall(stall) => stall.shortage.as_deref(),
+            _ => None,
+        };
+        let limited = shortage.and_then(|shortage| Some(&*shortage.limit.as_ref()?.cgroup));
         Self {
             kind: finding.evidence.kind(),
             incident,
@@ -37,7 +42,10 @@ impl<'a> Finding<'a> {
                 Evidence::Stuck(stuck) => stuck.tid.map(|tid| tid.0),
                 _ => None,
             },
-            cgroup: throttling.and_then(|throttling| throttling.cgroup.as_deref()),
+            cgroup: throttling
+                .and_then(|throttling| throttling.cgroup.as_deref())
+                .or(limited),
+            memory_shortage: shortage.map(Shortage::new),
             quota: throttling.and_then(|throttling| throttling.quota.as_deref().map(Quota::new)),
             ns: finding.evidence.ns(),
             culprits,
@@ -98,10 +106,10 @@ fn culprits<'a>(evidence: &'a Evidence) -> (Vec<Culprit<'a>>, bool) {
             )
         }
         Evidence::IoStall(stall) => (
-            list(stall.newcomers.iter().collect(), |guess| {
+            list(stall.culprits.iter().collect(), |guess| {
                 guess.times.iowait_ns
             }),
-            !stall.newcomers.is_empty(),
+            !stall.culprits.is_empty(),
         ),
         _ => (Vec::new(), false),
     }

@@ -9,12 +9,13 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Wrap};
 
 use super::app::{App, Mode};
+use super::columns::{self, Column};
 use super::detail;
 use super::history::HISTORY;
 use super::rows::{self, Key, Row};
-use crate::model::{By, Field, Figures, SortKey};
+use crate::model::{By, Field, Figures};
 use crate::render::figures::figure;
-use crate::render::losses;
+use crate::render::{losses, machine};
 use crate::text::units::{duration, local, percent};
 use crate::text::{inert, shorten};
 
@@ -27,11 +28,6 @@ const STATES: [(Field, &str, Color); 5] = [
     (Field::Stopped, "=", Color::Gray),
 ];
 const LEVELS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-
-/// The id and the figures, with the spaces between all columns.
-fn fixed_width() -> usize {
-    8 + 8 * SortKey::top_columns().len() + 2
-}
 
 const HELP: &str = "\
 ↑ ↓ j k PgUp PgDn  move the cursor
@@ -49,6 +45,7 @@ Figures are times within the interval, summed over threads. A full bar is
 one thread for the whole interval, or all of a row's active time if that is
 more. HISTORY is the active time of the last intervals, on the same scale.
 RUNQ is time waiting for a CPU, and P99RUNQ the 99th percentile of one wait.
+MEMORY is time stalled on memory. Pressure is the time that some thread waited.
 A row such as postgres ×8 is a family, with the pid of the process above it.
 
 Press any key.";
@@ -118,7 +115,19 @@ fn header(app: &App) -> Vec<Line<'static>> {
         losses::phrases(interval, interval.figures())
     });
     let losses = (!losses.is_empty()).then(|| losses.join(" · ").yellow().into());
-    [status, legend].into_iter().chain(losses).collect()
+    let machine = history.present().and_then(|interval| {
+        let phrases: Vec<_> = machine::pressure(interval)
+            .into_iter()
+            .chain(machine::detours(interval))
+            .collect();
+        (!phrases.is_empty()).then(|| phrases.join(" · ").into())
+    });
+    [status]
+        .into_iter()
+        .chain(machine)
+        .chain([legend])
+        .chain(losses)
+        .collect()
 }
 
 fn footer(app: &App) -> Line<'static> {
@@ -155,9 +164,7 @@ fn table(app: &App, area: Rect) -> Vec<Line<'static>> {
     let skipped = cursor / room * room;
     let shown = &rows[skipped..rows.len().min(skipped + room)];
 
-    let spare = usize::from(area.width)
-        .saturating_sub(fixed_width())
-        .max(12);
+    let (columns, spare) = columns::fitting(area.width.into(), app.sort, shown);
     let history_width = (spare / 4).min(HISTORY);
     let bar_width = (spare * 3 / 10).min(40);
     let name_width = spare - history_width - bar_width;
@@ -167,10 +174,9 @@ fn table(app: &App, area: Rect) -> Vec<Line<'static>> {
         ("PROCS", "COMM"),
         ("PROCS", "CGROUP"),
     ][by as usize];
-    let columns = SortKey::top_columns();
     let headings: String = columns
         .iter()
-        .map(|column| format!("{:>8}", column.1))
+        .map(|&Column { heading, width, .. }| format!("{heading:>width$}"))
         .collect();
     let mut lines = vec![
         Line::from(format!(
@@ -194,11 +200,9 @@ fn table(app: &App, area: Rect) -> Vec<Line<'static>> {
             " ".into(),
         ]);
         line.extend(bar(&row.figures, interval.length_ns, bar_width));
-        line.extend(
-            columns.iter().map(|&(key, _)| {
-                Span::from(format!("{:>8}", figure(key, key.figure(&row.figures))))
-            }),
-        );
+        line.extend(columns.iter().map(|&Column { key, width, .. }| {
+            Span::from(format!("{:>width$}", figure(key, key.figure(&row.figures))))
+        }));
         line.push_span(format!(" {}", sparkline(&histories[&row.key])).cyan());
         lines.push(line);
     }

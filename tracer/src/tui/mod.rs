@@ -1,6 +1,7 @@
 //! The screen of `tracer top`.
 
 mod app;
+mod columns;
 mod detail;
 mod draw;
 mod history;

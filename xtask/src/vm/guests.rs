@@ -111,6 +111,11 @@ impl Guest {
         qemu.args(words);
         qemu.arg("-kernel").arg(&image.kernel);
         qemu.arg("-initrd").arg(&image.initramfs);
+        // A slow disk, which every cloud kernel has the driver of. The zeros that tests write take no room.
+        let drive = "if=none,id=slow,format=raw,cache=unsafe,discard=unmap,detect-zeroes=unmap,throttling.iops-total=200";
+        qemu.arg("-drive")
+            .arg(format!("{drive},file={}", image.disk.display()));
+        qemu.args(["-device", "nvme,drive=slow,serial=slow"]);
         // An emulated TSC is steady, and the HPET that the kernel would fall back to is very slow.
         let console = self
             .arch

@@ -17,6 +17,8 @@ const LIBRARIES: [&str; 3] = ["libc.so.6", "libm.so.6", "libgcc_s.so.1"];
 pub struct Image {
     pub kernel: PathBuf,
     pub initramfs: PathBuf,
+    /// An empty file system.
+    pub disk: PathBuf,
 }
 
 /// `files` go in `/opt`, each under its name.
@@ -82,7 +84,12 @@ pub fn prepare(guest: &Guest, files: &[(String, PathBuf)], script: &str) -> Resu
         ["-c", r#"find . | cpio --quiet -o -H newc -R 0:0 > "$0""#],
     );
     pack.arg(&initramfs).current_dir(&root).run()?;
+    let disk = root.with_added_extension("ext4");
+    fs::File::create(&disk)?.set_len(512 << 20)?;
+    let options = "-q -b 4096 -J size=16 -E lazy_itable_init=0,lazy_journal_init=0";
+    command("mkfs.ext4", options.split(' ')).arg(&disk).run()?;
     Ok(Image {
+        disk,
         kernel: find(&package, "vmlinuz-*")?,
         initramfs,
     })

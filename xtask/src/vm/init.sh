@@ -25,6 +25,10 @@ ip link set lo up
 insmod /loop.ko
 truncate -s 16M /disk
 losetup /dev/loop0 /disk
+if [ -e /dev/nvme0n1 ]; then
+    mkdir /slow
+    mount /dev/nvme0n1 /slow
+fi
 
 echo "Linux $(uname -rm), $(nproc) CPUs"
 cd /tmp && sh /script 2>&1 | cat

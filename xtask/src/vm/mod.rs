@@ -66,7 +66,11 @@ pub fn run(args: &Args) -> Result<()> {
         if guests.is_empty() {
             continue;
         }
-        shell::install(&[Need("cpio", "cpio"), Need("xz", "xz-utils")])?;
+        shell::install(&[
+            Need("cpio", "cpio"),
+            Need("xz", "xz-utils"),
+            Need("mkfs.ext4", "e2fsprogs"),
+        ])?;
         let programs = build(arch)?;
         for guest in guests {
             let mut files = programs.clone();

@@ -3,6 +3,7 @@
 mod chains;
 mod counted;
 mod cpu;
+mod disk;
 mod processes;
 mod stacks;
 mod waits;
@@ -44,6 +45,8 @@ enum Job {
     #[command(flatten)]
     Cpu(cpu::Job),
     #[command(flatten)]
+    Disk(disk::Job),
+    #[command(flatten)]
     Processes(processes::Job),
     #[command(flatten)]
     Stacks(stacks::Job),
@@ -75,6 +78,7 @@ fn main() {
         Job::Chains(job) => job.run(),
         Job::Counted(job) => job.run(),
         Job::Cpu(job) => job.run(),
+        Job::Disk(job) => job.run(),
         Job::Processes(job) => job.run(),
         Job::Stacks(job) => job.run(),
         Job::Waits(job) => job.run(),

@@ -17,7 +17,7 @@ fn report(flags: &str, path: &Path) -> Value {
 }
 
 /// The findings of a report on some dumps.
-fn findings(dumps: &[Value]) -> Vec<Value> {
+pub fn findings(dumps: &[Value]) -> Vec<Value> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(
         &file,
@@ -28,7 +28,7 @@ fn findings(dumps: &[Value]) -> Vec<Value> {
     )
     .unwrap();
     let findings = report("", file.path()).rows("findings").to_vec();
-    println!("{findings:#?}");
+    findings.iter().for_each(|finding| println!("{finding}"));
     findings
 }
 

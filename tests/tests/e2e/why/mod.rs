@@ -1,5 +1,6 @@
 //! `tracer why` follows waits to their causes, on any kernel.
 
+mod disks;
 mod host;
 
 use std::fs;

@@ -15,8 +15,15 @@ pub struct IoStall {
     pub times: Times,
     /// The share of its working time that the victim lost in calm stretches, if it had any.
     pub usual_share: Option<f64>,
-    /// Those that began to do I/O when the victim's waiting grew. It may be on another device.
-    pub newcomers: Vec<Suspect>,
+    /// Those that moved far more bytes than the victim, or began to do I/O when its waiting grew. It may be on another device.
+    pub culprits: Vec<Suspect>,
+    /// The other party that read and wrote most, if that was much.
+    pub heaviest: Option<Suspect>,
+}
+
+/// Whether a party moved a mebibyte a second.
+pub(super) fn is_heavy(times: &Times, length_ns: u64) -> bool {
+    times.bytes() > length_ns / 954
 }
 
 /// Whether a party was in state D for long enough to matter.
@@ -37,8 +44,8 @@ pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
     for course in Course::of_victims(stretches, Times::held_ns) {
         let spells = spells(stretches, |place| {
             let stall = judge(&course, &stretches[place], &(place..=place))?;
-            // With no newcomer the cause is the party's own I/O, which is another spell.
-            let ids = suspect::ids(&stall.newcomers);
+            // With no culprit the cause is the party's own I/O, which is another spell.
+            let ids = suspect::ids(&stall.culprits);
             Some(if ids.is_empty() {
                 vec![course.id.clone()]
             } else {
@@ -58,32 +65,41 @@ fn judge(course: &Course, now: &Stretch, places: &RangeInclusive<usize>) -> Opti
         usual.held_ns() as f64 * times.run_ns as f64 * GROWTH
             <= times.held_ns() as f64 * usual.run_ns as f64
     });
-    let is_new = |suspect: &Suspect| {
-        let is_kernel = now
-            .loads
-            .get(&suspect.ids[0])
-            .is_some_and(|load| load.is_kernel);
-        let usual_ns =
-            (calm.as_ref()).map(|calm| calm.scaled(calm.times(&suspect.ids[0]).iowait_ns, now));
-        suspect.has_grown
-            && !suspect.is_own
-            && !is_kernel
-            && usual_ns < Some(suspect.times.iowait_ns / 4)
+    let is_other = |suspect: &Suspect| {
+        !suspect.is_own
+            && !now
+                .loads
+                .get(&suspect.ids[0])
+                .is_some_and(|load| load.is_kernel)
     };
-    let suspects = Suspect::all(course.id, now, calm.as_ref());
-    let newcomers = Suspect::ranked(&suspects, |suspect| {
-        if is_new(suspect) {
-            suspect.times.iowait_ns
-        } else {
-            0
-        }
+    let usual = |suspect: &Suspect, figure: fn(&Times) -> u64| {
+        (calm.as_ref()).map(|calm| calm.scaled(figure(&calm.times(&suspect.ids[0])), now))
+    };
+    let mut suspects = Suspect::all(course.id, now, calm.as_ref());
+    suspects.retain(is_other);
+    let ranked = |weight: &dyn Fn(&Suspect) -> Option<u64>| {
+        Suspect::ranked(&suspects, |suspect| weight(suspect).unwrap_or(0))
+    };
+    let bytes =
+        |suspect: &Suspect| is_heavy(&suspect.times, now.length_ns).then(|| suspect.times.bytes());
+    // One that moved as much while the victim was calm is on another device, or does it no harm.
+    let movers = ranked(&|suspect| {
+        bytes(suspect).filter(|&bytes| usual(suspect, Times::bytes) < Some(bytes / 2))
     });
+    let newcomers = ranked(&|suspect| {
+        let iowait_ns = suspect.times.iowait_ns;
+        (suspect.has_grown && usual(suspect, |times| times.iowait_ns) < Some(iowait_ns / 4))
+            .then_some(iowait_ns)
+    });
+    let culprits = Suspect::leading(movers, times.bytes().saturating_mul(4))
+        .or_else(|| Suspect::leading(newcomers, times.held_ns().min(now.length_ns) / 4));
+    let heaviest = ranked(&bytes).into_iter().next();
     let usual = calm.map(|calm| calm.times(course.id));
     Some(IoStall {
         times,
         usual_share: usual.map(|usual| share(usual.held_ns(), usual.run_ns)),
-        newcomers: Suspect::leading(newcomers, times.held_ns().min(now.length_ns) / 4)
-            .unwrap_or_default(),
+        culprits: culprits.unwrap_or_default(),
+        heaviest,
     })
 }
 
@@ -91,7 +107,7 @@ fn finding(course: &Course, spell: &Spell) -> Option<Finding> {
     let stall = judge(course, &spell.sum, &spell.places)
         .filter(|stall| stall.times.held_ns() >= LEAST_LOSS_NS)?;
     // A job that has waited for I/O since it began is doing what it is for.
-    let is_batch = course.has_joined(&spell.places) && stall.newcomers.is_empty();
+    let is_batch = course.has_joined(&spell.places) && stall.culprits.is_empty();
     let discount = match stall.usual_share {
         _ if is_batch => 8.0,
         Some(_) => 1.0,
@@ -99,13 +115,13 @@ fn finding(course: &Course, spell: &Spell) -> Option<Finding> {
     };
     let roles = Roles {
         victims: vec![course.id.clone()],
-        culprits: suspect::ids(&stall.newcomers),
+        culprits: suspect::ids(&stall.culprits),
         harm: harm(
             stall.times.held_ns(),
             stall.times.run_ns,
             spell.sum.length_ns,
         ) / discount,
-        is_proven: !stall.newcomers.is_empty(),
+        is_proven: !stall.culprits.is_empty() && stall.usual_share.is_some(),
         is_batch,
     };
     let victim = spell.sum.loads.get(course.id)?.party.clone();

@@ -6,12 +6,13 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 use tracer_common::call::SleepKind;
 
+use super::io_stall::is_heavy;
 use super::runaways::Runaways;
 use super::stretch::{Id, Load, Times};
 use super::stuck::Stuck;
 use super::{MS, storm};
 use crate::analysis::ProcessRef;
-use crate::model::{Field, Figures, Group, Interval, Pid, Process};
+use crate::model::{Field, Figures, Group, Interval, Pid, Process, Shortage};
 
 /// A stretch keeps only this many parties, the most active.
 const MAX_PARTIES: usize = 256;
@@ -65,7 +66,7 @@ fn processes<'a>(
 
     let active = rows.filter(|(row, _)| row.exited || is_active(&row.figures, interval));
     let active = active.map(|(row, is_selected)| {
-        let mut times = times(&row.figures, row.thread_count, row.exited);
+        let mut times = times(&row.figures, &row.shortage, row.thread_count, row.exited);
         if parallel.contains(&(row.ppid, &row.comm)) {
             times.parallel_exits = times.exits;
         }
@@ -79,6 +80,7 @@ fn processes<'a>(
             times,
             holders: None,
             quota: row.quota.clone(),
+            shortage: row.shortage.clone(),
             stuck: match interval.threads.is_empty() {
                 true => Stuck::guess(&party, &row.figures, interval.length_ns),
                 false => stuck.get(&row.key).map(|thread| Stuck::of(thread, row)),
@@ -111,9 +113,10 @@ fn groups<'a>(interval: &'a Interval, unselected: &'a [Group]) -> impl Iterator<
             is_selected,
         };
         let load = Load {
-            times: times(&row.figures, row.thread_count, false),
+            times: times(&row.figures, &row.shortage, row.thread_count, false),
             holders: None,
             quota: row.quota.clone(),
+            shortage: row.shortage.clone(),
             stuck: Stuck::guess(&party, &row.figures, interval.length_ns)
                 .filter(|_| interval.threads.is_empty()),
             party,
@@ -167,7 +170,9 @@ pub(super) fn most_active(
     length_ns: u64,
 ) -> BTreeMap<Id, Load> {
     let matters = |load: &Load| {
-        load.times.active_ns() > length_ns / 200 || load.times.exits > length_ns / (100 * MS)
+        load.times.active_ns() > length_ns / 200
+            || is_heavy(&load.times, length_ns)
+            || load.times.exits > length_ns / (100 * MS)
     };
     let mut loads: Vec<_> = loads.filter(|(_, load)| matters(load)).collect();
     if loads.len() > MAX_PARTIES {
@@ -182,7 +187,12 @@ pub(super) fn most_active(
     loads.into_iter().collect()
 }
 
-fn times(figures: &Figures, thread_count: u64, has_exited: bool) -> Times {
+fn times(
+    figures: &Figures,
+    shortage: &Option<Box<Shortage>>,
+    thread_count: u64,
+    has_exited: bool,
+) -> Times {
     let run_ns = figures
         .get(Field::Run)
         .unwrap_or(figures.or_zero(Field::Cpu));
@@ -203,6 +213,10 @@ fn times(figures: &Figures, thread_count: u64, has_exited: bool) -> Times {
         blocked_ns: figures.or_zero(Field::Blocked),
         sync_ns: (figures.blame.as_ref())
             .map_or(0, |blame| blame.slept_on[SleepKind::Sync as usize]),
+        memory_ns: Shortage::lost_ns(shortage.as_deref(), figures),
+        major_faults: figures.or_zero(Field::MajorFaults),
+        read_bytes: figures.or_zero(Field::ReadBytes),
+        write_bytes: figures.or_zero(Field::WriteBytes),
         sleeps: figures.or_zero(Field::VoluntarySwitches),
         exits: has_exited.into(),
         trivial_run_ns: if is_trivial { run_ns } else { 0 },

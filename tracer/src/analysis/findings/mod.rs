@@ -11,10 +11,12 @@ mod contention_case;
 mod course;
 pub mod io_stall;
 mod loads;
+pub mod memory_stall;
 mod pools;
 mod rank;
 mod runaways;
 mod spell;
+pub mod steal;
 pub mod storm;
 mod stretch;
 pub mod stuck;
@@ -42,7 +44,9 @@ const MS: u64 = 1_000_000;
 pub enum Evidence {
     Contention(contention::Contention),
     Throttling(throttling::Throttling),
+    MemoryStall(memory_stall::MemoryStall),
     IoStall(io_stall::IoStall),
+    Steal(steal::Steal),
     Blocking(blocking::Blocking),
     Stuck(stuck::Stuck),
     Storm(storm::Storm),
@@ -54,7 +58,9 @@ impl Evidence {
         match self {
             Self::Contention(_) => "cpu_contention",
             Self::Throttling(_) => "quota_throttling",
+            Self::MemoryStall(_) => "memory_stall",
             Self::IoStall(_) => "io_stall",
+            Self::Steal(_) => "steal",
             Self::Blocking(_) => "blocking",
             Self::Stuck(_) => "stuck_thread",
             Self::Storm(_) => "process_storm",
@@ -67,7 +73,9 @@ impl Evidence {
         match self {
             Self::Contention(contention) => contention.times.wait_ns,
             Self::Throttling(throttling) => throttling.times.throttled_ns,
+            Self::MemoryStall(stall) => stall.times.memory_ns,
             Self::IoStall(stall) => stall.times.held_ns(),
+            Self::Steal(steal) => steal.steal_ns,
             Self::Blocking(blocking) => blocking.times.held_ns(),
             Self::Stuck(stuck) => stuck.ns,
             Self::Storm(storm) => storm.times.active_ns(),
@@ -168,7 +176,9 @@ impl Diagnosis {
         let mut findings = [
             contention::find,
             throttling::find,
+            memory_stall::find,
             io_stall::find,
+            steal::find,
             blocking::find,
             stuck::find,
             storm::find,

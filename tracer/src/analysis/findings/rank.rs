@@ -51,13 +51,17 @@ impl Finding {
             && other_wins
     }
 
-    /// A stuck thread is in state D, so it looks like a stall too.
+    /// A stuck thread is in state D, so it looks like a stall too. One that is short of memory looks like either.
     fn is_part_of(&self, other: &Self) -> bool {
-        matches!(self.evidence, Evidence::IoStall(_) | Evidence::Blocking(_))
-            && matches!(other.evidence, Evidence::Stuck(_))
-            && meet(&self.roles.victims, &other.roles.victims)
-            && self.overlap(other) > 0.0
-            && other.evidence.ns() >= self.evidence.ns() / 3
+        let is_stall = matches!(self.evidence, Evidence::IoStall(_) | Evidence::Blocking(_));
+        let is_much = other.evidence.ns() >= self.evidence.ns() / 3;
+        let is_explained = match other.evidence {
+            Evidence::Stuck(_) => is_stall && is_much,
+            Evidence::MemoryStall(_) if is_stall => is_much || self.overlap(other) >= 0.5,
+            Evidence::MemoryStall(_) => is_much && matches!(self.evidence, Evidence::Stuck(_)),
+            _ => false,
+        };
+        is_explained && meet(&self.roles.victims, &other.roles.victims) && self.overlap(other) > 0.0
     }
 
     fn has_cause_of(&self, other: &Self) -> bool {

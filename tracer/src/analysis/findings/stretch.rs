@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::stuck::Stuck;
 use crate::analysis::{ProcessRef, is_batch};
-use crate::model::{Kin, Quota, Tie};
+use crate::model::{Kin, Quota, Shortage, Tie};
 
 /// What follows a party from one stretch to the next.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,6 +31,11 @@ pub struct Times {
     pub blocked_ns: u64,
     /// Time in fsync and its like. Only with blame.
     pub sync_ns: u64,
+    /// See [`Shortage::lost_ns`].
+    pub memory_ns: u64,
+    pub major_faults: u64,
+    pub read_bytes: u64,
+    pub write_bytes: u64,
     pub sleeps: u64,
     /// How many processes exited.
     pub exits: u64,
@@ -49,6 +54,7 @@ impl Times {
             ($($field:ident)*) => { $(self.$field = self.$field.saturating_add(other.$field);)* };
         }
         sum!(run_ns wait_ns long_wait_ns throttled_ns iowait_ns blocked_ns sync_ns);
+        sum!(memory_ns major_faults read_bytes write_bytes);
         sum!(sleeps exits trivial_run_ns parallel_exits);
         self.longest_wait_ns = self.longest_wait_ns.max(other.longest_wait_ns);
         self.unended_wait_ns = self.unended_wait_ns.max(other.unended_wait_ns);
@@ -57,6 +63,10 @@ impl Times {
     /// Time in state D.
     pub fn held_ns(&self) -> u64 {
         self.iowait_ns.saturating_add(self.blocked_ns)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.read_bytes.saturating_add(self.write_bytes)
     }
 
     /// Time on a CPU or wanting one.
@@ -81,6 +91,7 @@ pub struct Load {
     /// Who held the CPU while it waited. Missing without blame.
     pub holders: Option<BTreeMap<Id, (ProcessRef, u64)>>,
     pub quota: Option<Arc<Quota>>,
+    pub shortage: Option<Box<Shortage>>,
     pub stuck: Option<Box<Stuck>>,
     pub is_kernel: bool,
     /// When it started, or for workers when their head did, since boot.
@@ -99,6 +110,7 @@ impl Load {
             self.credit(id, party, *ns);
         }
         self.quota = other.quota.clone().or(self.quota.take());
+        Shortage::add(&mut self.shortage, &other.shortage);
         self.stuck = Stuck::sum(self.stuck.take(), other.stuck.clone());
         self.start_us = self.start_us.min(other.start_us);
         self.is_new &= other.is_new;
@@ -138,6 +150,7 @@ pub struct Machine {
     pub busy_ns: u64,
     pub busiest_ns: u64,
     pub idlest_ns: u64,
+    pub steal_ns: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -157,6 +170,7 @@ impl Stretch {
         sum.busy_ns = sum.busy_ns.saturating_add(part.busy_ns);
         sum.busiest_ns = sum.busiest_ns.saturating_add(part.busiest_ns);
         sum.idlest_ns = sum.idlest_ns.saturating_add(part.idlest_ns);
+        sum.steal_ns = sum.steal_ns.saturating_add(part.steal_ns);
         for (id, load) in &later.loads {
             match self.loads.get_mut(id) {
                 Some(sum) => sum.extend(load),

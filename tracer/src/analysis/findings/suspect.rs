@@ -65,7 +65,17 @@ impl Suspect {
         active.sort_by_key(|(_, load)| {
             Reverse(load.times.run_ns.saturating_add(load.times.iowait_ns))
         });
-        let active = active.into_iter().take(MAX_SUSPECTS).map(|(id, _)| id);
+        // With asynchronous I/O, one can load a disk and hardly run or wait.
+        let heaviest = now
+            .loads
+            .iter()
+            .filter(|(id, load)| *id != victim && load.times.bytes() > 0);
+        let heaviest = heaviest.max_by_key(|(_, load)| load.times.bytes());
+        let active = active
+            .into_iter()
+            .take(MAX_SUSPECTS)
+            .chain(heaviest)
+            .map(|(id, _)| id);
         let ids: BTreeSet<_> = active
             .chain(own.holders.iter().flatten().map(|(id, _)| id))
             .collect();

@@ -9,7 +9,7 @@ use crate::model::Field;
 #[derive(Clone, Debug)]
 pub struct Victim {
     pub party: ProcessRef,
-    /// Runqueue, throttled, iowait or blocked.
+    /// Runqueue, throttled, iowait, blocked or a memory stall.
     pub state: Field,
     pub lost_ns: u64,
     pub culprit: Option<ProcessRef>,
@@ -59,7 +59,10 @@ impl Victim {
             (Field::Iowait, times.iowait_ns),
             (Field::Blocked, times.blocked_ns),
         ];
-        let worst = losses.into_iter().max_by_key(|loss| loss.1);
+        let worst = match times.memory_ns >= times.active_ns().max(5) / 5 {
+            true => Some((Field::MemoryStall, times.memory_ns)),
+            false => losses.into_iter().max_by_key(|loss| loss.1),
+        };
         let (state, lost_ns) = worst.filter(|loss| loss.1 > stretch.length_ns / 20)?;
         let culprit = match state {
             Field::Runqueue => {
@@ -105,7 +108,7 @@ impl Victim {
                 Behind::Guessed(culprits) => (culprits, true),
                 _ => return Some(victim),
             },
-            (Evidence::IoStall(stall), Field::Iowait | Field::Blocked) => (&stall.newcomers, true),
+            (Evidence::IoStall(stall), Field::Iowait | Field::Blocked) => (&stall.culprits, true),
             _ => return Some(victim),
         };
         if let Some(culprit) = culprits.first() {

@@ -40,6 +40,10 @@ impl Watcher {
                 busy_ns: busy.clone().fold(0, u64::saturating_add),
                 busiest_ns: busy.clone().max().unwrap_or(0),
                 idlest_ns: busy.min().unwrap_or(0),
+                steal_ns: interval
+                    .all_cpus()
+                    .and_then(|all| all.detours)
+                    .map_or(0, |it| it.steal_ns),
             },
             loads: loads::of(interval, unselected, unselected_groups, &mut self.runaways),
         });
@@ -103,10 +107,15 @@ fn difference(a: &Stretch, b: &Stretch) -> f64 {
                 times.wait_ns,
                 times.throttled_ns,
                 times.held_ns(),
+                times.memory_ns,
             ]
             .map(|ns| stretch.rate(ns))
         });
-        std::iter::zip(before, after).map(|(x, y)| (x - y).abs() / (x + y + 0.2))
+        std::iter::zip(before, after)
     });
+    let steal = (a.rate(a.machine.steal_ns), b.rate(b.machine.steal_ns));
+    let changes = changes
+        .chain([steal])
+        .map(|(x, y)| (x - y).abs() / (x + y + 0.2));
     changes.fold(0.0, f64::max)
 }

@@ -9,11 +9,12 @@ use foldhash::HashMap;
 use tracer_common::State;
 use tracer_common::call::{Call, SleepKind};
 
+use super::disks::Owner;
 use super::idle::Judge;
 use super::tally::Members;
 use super::timeline::{Activity, Ending, Line, Sleep, Span, Thread, ThreadId, Timelines};
 use super::tree::{Key, Label, Node, NodeId, Tree};
-use crate::model::event::Object;
+use crate::model::event::{DiskId, NO_DISK, Object};
 use crate::model::explanation::{End, OnKind};
 use crate::model::{Pid, StackId};
 
@@ -39,10 +40,18 @@ pub enum Target {
     Lock(Lock),
     /// The same. They are the step's culprits, and no steps of their own.
     Cpu(u32),
+    Disk(DiskId),
 }
 
-/// A process, and a futex's word in it.
+/// A process, and a futex's word in it. A lock in the kernel is in none.
 type Lock = (Pid, u64);
+
+fn lock_of(thread: &Thread, sleep: &Sleep) -> Option<Lock> {
+    match sleep.object {
+        Object::KERNEL_LOCK => Some((Pid(0), sleep.key)),
+        _ => (sleep.call.is(SleepKind::Futex)).then(|| (thread.who.pid, sleep.word())),
+    }
+}
 
 /// Each part has a weight: the number of selected threads that waited through it.
 type Parts = Vec<(Part, u64)>;
@@ -93,7 +102,19 @@ impl<'a> Chains<'a> {
                         self.walk(job, id, parts, hop < MAX_HOPS, tree, &mut jobs)
                     }
                     Target::Lock(lock) => self.divide(job, lock, parts, &mut jobs),
-                    Target::Cpu(cpu) => self.blame(cpu, parts, tree.node(job.parent)),
+                    Target::Cpu(cpu) => {
+                        let holders = self.timelines.cpus.get(cpu as usize);
+                        self.blame(holders, Owner::Thread, parts, tree.node(job.parent));
+                    }
+                    Target::Disk(disk) => {
+                        let holders = self
+                            .timelines
+                            .disks
+                            .by_id
+                            .get(&disk)
+                            .map(|disk| &disk.holders);
+                        self.blame(holders, |owner| owner, parts, tree.node(job.parent));
+                    }
                 }
             }
         }
@@ -164,10 +185,11 @@ impl<'a> Chains<'a> {
     fn sleep(&self, walk: &mut Walk, sleep: &Sleep, (from_ns, to_ns): Part, end_ns: u64) {
         let is_on_lock = self.judge.is_on_lock(walk.thread, sleep);
         let (key, waker) = step_of(walk.thread, sleep, is_on_lock);
-        let (lock, mut rest) = ((walk.thread.who.pid, sleep.word()), (from_ns, to_ns));
+        let mut rest = (from_ns, to_ns);
         // The last to release a lock may have held it for only the end of the wait.
         if is_on_lock
-            && key.label == Label::Futex
+            && matches!(key.label, Label::Futex | Label::KernelLock)
+            && let Some(lock) = lock_of(walk.thread, sleep)
             && sleep.ending != Ending::Missed
             && let Some(releases) = self.releases().get(&lock)
             && let Some(last) = releases.after(end_ns, 0).checked_sub(1)
@@ -186,6 +208,9 @@ impl<'a> Chains<'a> {
             None => {
                 let (id, ns) = (walk.end_at(key, rest), walk.ns(rest));
                 walk.tree.node(id).objects.add(sleep.key, ns, || ());
+                if key.state == State::IOWAIT && sleep.disk != NO_DISK {
+                    walk.pass_on(id, Target::Disk(sleep.disk), rest);
+                }
             }
         }
     }
@@ -211,16 +236,28 @@ impl<'a> Chains<'a> {
         }
     }
 
-    fn blame(&self, cpu: u32, parts: Parts, node: &mut Node) {
-        let (Some(holders), mut cursor) = (self.timelines.cpus.get(cpu as usize), 0) else {
+    fn blame<T: Copy>(
+        &self,
+        holders: Option<&Line<Option<T>>>,
+        owner: impl Fn(T) -> Owner,
+        parts: Parts,
+        node: &mut Node,
+    ) {
+        let (Some(holders), mut cursor) = (holders, 0) else {
             return;
         };
         for (part, weight) in parts {
             holders.over(part, &mut cursor, |holder, (from_ns, to_ns), _| {
-                if let Some(holder) = holder.and_then(|id| self.timelines.get(id)) {
-                    let ns = (to_ns - from_ns) * weight;
-                    (node.culprits.add(holder.family, ns, Members::default))
-                        .credit(&holder.who, ns);
+                let ns = (to_ns - from_ns) * weight;
+                match holder.map(&owner) {
+                    Some(Owner::Thread(id)) => {
+                        if let Some(holder) = self.timelines.get(id) {
+                            (node.culprits.add(holder.family, ns, Members::default))
+                                .credit(&holder.who, ns);
+                        }
+                    }
+                    Some(Owner::Writeback(cgroup)) => _ = node.writeback.add(cgroup, ns, || ()),
+                    None => {}
                 }
             });
         }
@@ -233,11 +270,11 @@ impl<'a> Chains<'a> {
                 for (index, span) in thread.spans.0.iter().enumerate() {
                     if let Activity::Asleep(sleep) = &span.what
                         && let Ending::Thread(what) = sleep.ending
-                        && sleep.call.is(SleepKind::Futex)
+                        && let Some(lock) = lock_of(thread, sleep)
                         && self.judge.is_on_lock(thread, sleep)
                     {
                         let start_ns = thread.spans.end_ns(index);
-                        let line = locks.entry((thread.who.pid, sleep.word())).or_default();
+                        let line = locks.entry(lock).or_default();
                         line.0.push_back(Span { start_ns, what });
                     }
                 }
@@ -347,12 +384,18 @@ pub fn step_of(thread: &Thread, sleep: &Sleep, is_on_lock: bool) -> (Key, Option
     let kind = sleep.call.kind();
     // An fsync waits for the journal too, and the kernel doesn't call that I/O.
     let state = match sleep.state {
+        _ if sleep.object == Object::KERNEL_LOCK => State::BLOCKED,
         State::BLOCKED if kind == SleepKind::Sync => State::IOWAIT,
         state => state,
     };
     let timed_out = sleep.ending == Ending::Timer;
     let (on, label) = match kind {
         _ if state == State::STOPPED => (None, Label::None),
+        _ if sleep.object == Object::KERNEL_LOCK => (Some(OnKind::Lock), Label::KernelLock),
+        _ if sleep.object == Object::MEMORY && sleep.key == 0 => {
+            (Some(OnKind::Memory), Label::Reclaim)
+        }
+        _ if sleep.object == Object::MEMORY => (Some(OnKind::Memory), Label::Object),
         SleepKind::Futex if is_on_lock => (Some(OnKind::Lock), Label::Futex),
         _ if is_on_lock => (Some(OnKind::Lock), Label::Object),
         _ if sleep.object.is_socket() => (Some(OnKind::Socket), Label::Object),
@@ -361,14 +404,16 @@ pub fn step_of(thread: &Thread, sleep: &Sleep, is_on_lock: bool) -> (Key, Option
         SleepKind::Timer => (Some(OnKind::Timer), Label::Timer),
         SleepKind::Sync => (Some(OnKind::File), Label::Sync),
         SleepKind::PageFault => (Some(OnKind::Memory), Label::PageFault),
+        _ if state == State::IOWAIT => (Some(OnKind::Other), Label::Disk),
         SleepKind::Child => (Some(OnKind::Child), Label::Child),
         _ if timed_out => (Some(OnKind::Timer), Label::Timeout),
         SleepKind::Futex => (Some(OnKind::Other), Label::Futex),
         SleepKind::Poll => (Some(OnKind::Other), Label::Poll),
         SleepKind::ReadWrite | SleepKind::Other => (None, Label::None),
     };
-    let explains_itself =
-        matches!(state, State::IOWAIT | State::STOPPED) || on == Some(OnKind::Timer);
+    let explains_itself = matches!(state, State::IOWAIT | State::STOPPED)
+        || on == Some(OnKind::Timer)
+        || sleep.object == Object::MEMORY;
     let (waker, end) = match sleep.ending {
         _ if explains_itself => (None, None),
         Ending::Thread(id) | Ending::Owner(id) => (Some(id), None),
@@ -385,10 +430,10 @@ pub fn step_of(thread: &Thread, sleep: &Sleep, is_on_lock: bool) -> (Key, Option
     let key = Key {
         stack: sleep.stack,
         label,
-        socket: if on == Some(OnKind::Socket) {
-            sleep.key
-        } else {
-            0
+        peer: match on {
+            _ if state == State::IOWAIT => sleep.disk.into(),
+            Some(OnKind::Socket) => sleep.key,
+            _ => 0,
         },
         ..Key::new(thread.family, state, on, end)
     };

@@ -98,9 +98,12 @@ fn shortage(explanation: &Explanation, paths: &[Classed]) -> Option<Finding> {
     };
     // Each kind has the least length of an episode in which anyone would feel it.
     type Fits<'a> = &'a dyn Fn(&Path) -> bool;
-    let kinds: [(FindingKind, u64, Fits); 4] = [
+    let kinds: [(FindingKind, u64, Fits); 5] = [
         (FindingKind::Throttling, 0, &|path| {
             on(path.cause(), OnKind::Quota)
+        }),
+        (FindingKind::MemoryStall, 0, &|path| {
+            on(path.cause(), OnKind::Memory) && path.cause().party.shortage.is_some()
         }),
         (FindingKind::Contention, 2 * MS, &is_behind_others),
         (FindingKind::Blocking, 4 * MS, &|path| {

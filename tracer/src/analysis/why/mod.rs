@@ -4,6 +4,7 @@
 //! idle waits from stalls, [`Episodes`] cuts at the idle ones, and `Chains` explains the rest. Then their oldest spans go.
 
 mod chains;
+mod disks;
 mod episodes;
 mod findings;
 mod habit;
@@ -87,6 +88,7 @@ impl Investigation {
 
     fn take(&mut self, end_ns: u64, is_final: bool, namer: &dyn Namer) {
         (self.timelines.threads.iter_mut().flatten()).for_each(|thread| thread.fill_stacks());
+        (self.timelines.disks.by_id.values_mut()).for_each(|disk| disk.end_round(end_ns));
         let fresh = self.episodes.fresh(&self.timelines, is_final);
         self.judge.learn(&self.timelines, &fresh, end_ns, namer);
         (self.episodes).settle(&self.timelines, &self.judge, &fresh, (end_ns, is_final));

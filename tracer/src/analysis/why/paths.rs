@@ -26,13 +26,13 @@ pub fn of(tree: &Tree, namer: &dyn Namer) -> Vec<(Path, [u64; LENGTH_CLASSES])> 
         let parent = ids[node.parent as usize];
         let bare = Key {
             stack: StackId::default(),
-            socket: 0,
+            peer: 0,
             ..node.key
         };
         // In the middle of a path, whom a step waits for matters more than where, and most of its time tells that.
         let is_middle = node.depth > 1 && node.own_ns == [0; LENGTH_CLASSES];
         let frames = (!is_middle).then(|| namer.frames(node.key.stack));
-        let look = (parent, bare, frames, namer.object(node.key.socket));
+        let look = (parent, bare, frames, namer.object(node.key.peer));
         let id = *by_look.entry(look).or_insert_with(|| {
             merged.push(Node::new(node.key, parent, node.depth));
             merged.len() as NodeId - 1
@@ -74,8 +74,12 @@ pub fn step(node: &Node, namer: &dyn Namer) -> Step {
         on: on.map(|kind| On {
             kind,
             name: name_of_object(node, kind, namer).into(),
+            device: namer
+                .object(node.key.peer)
+                .filter(|_| state == State::IOWAIT),
         }),
-        culprits: culprits(node),
+        ns: node.members.ns,
+        culprits: culprits(node, namer),
         end,
     }
 }
@@ -125,6 +129,9 @@ fn name_of_object(node: &Node, kind: OnKind, namer: &dyn Namer) -> String {
         Label::Poll => return "poll".into(),
         Label::Child => return "wait".into(),
         Label::PageFault => return "page fault".into(),
+        Label::Reclaim => return "reclaim or swap".into(),
+        Label::KernelLock => return "kernel lock".into(),
+        Label::Disk => return "disk".into(),
         Label::Sync => return "sync".into(),
         _ if kind == OnKind::Quota => return quota(node),
         _ => {}
@@ -156,9 +163,25 @@ fn quota(node: &Node) -> String {
     }
 }
 
-fn culprits(node: &Node) -> Vec<(Party, u64)> {
-    let mut culprits = Vec::new();
-    for (family, ns, members) in node.culprits.ranked() {
+fn culprits(node: &Node, namer: &dyn Namer) -> Vec<(Party, u64)> {
+    let writeback = |(key, ns, _)| {
+        let party = Party {
+            comm: Party::WRITEBACK.into(),
+            process_comm: Party::WRITEBACK.into(),
+            cgroup: namer.object(key),
+            family: key,
+            ..Party::default()
+        };
+        (party, ns)
+    };
+    let mut culprits: Vec<_> = node.writeback.ranked().into_iter().map(writeback).collect();
+    for (family, _, members) in node.culprits.ranked() {
+        // A thread that waits for a disk has requests of its own there.
+        let members = match node.key.state {
+            State::IOWAIT => &members.without(&node.members),
+            _ => members,
+        };
+        let ns = members.ns;
         match members.by_process() {
             many if many.len() > LISTED_PROCESSES => culprits.push((members.party(family), ns)),
             few => culprits.extend(

@@ -3,9 +3,10 @@
 use tracer_common::State;
 use tracer_common::call::SleepKind;
 
+use super::disks::Owner;
 use super::timeline::{Activity, Ending, Line, Sleep, Thread, ThreadId, Timelines};
 use super::transitions::{RUN, queued};
-use crate::model::event::{Event, IDLE, OUTSIDE, Object, Wait, Waker, Wakeup, Who};
+use crate::model::event::{Event, IDLE, Maker, NO_DISK, OUTSIDE, Object, Wait, Waker, Wakeup, Who};
 
 /// One call wakes its threads within this of one another.
 const HERD_NS: u64 = 50_000;
@@ -65,8 +66,55 @@ impl Timelines {
                     thread.ticks.push(now, stack);
                 }
             }
+            Event::Request {
+                disk,
+                id,
+                stage,
+                bytes,
+                maker,
+            } => {
+                let owner = maker.and_then(|maker| self.owner(maker));
+                let is_made = self
+                    .disks
+                    .by_id
+                    .entry(disk)
+                    .or_default()
+                    .add(now, id, stage, bytes, owner);
+                if let Some(Owner::Thread(id)) = owner.filter(|_| is_made)
+                    && let Some(thread) = self.get_mut(id)
+                {
+                    thread.recent.requested = disk;
+                }
+            }
+            Event::Stored { key, disk } => _ = self.disks.of_files.insert(key, disk),
             Event::Lost { since_ns } => self.lose(since_ns),
         }
+    }
+
+    fn owner(&mut self, maker: Maker) -> Option<Owner> {
+        match maker {
+            Maker::Thread(tid) => self.living(tid).map(Owner::Thread),
+            Maker::Writeback(cgroup) => Some(Owner::Writeback(cgroup)),
+        }
+    }
+
+    /// Tells a thread's new sleep, in state D, which disk it is for.
+    #[cold]
+    fn find_disk(&mut self, id: ThreadId, key: u64) {
+        let Some(thread) = self.threads[id as usize].as_deref_mut() else {
+            return;
+        };
+        // One call may wait several times, for requests that other threads make on its behalf.
+        let recent = &mut thread.recent;
+        recent.last_io = match std::mem::take(&mut recent.requested) {
+            NO_DISK if key != 0 && key == recent.last_io.0 => recent.last_io,
+            disk => (key, disk),
+        };
+        let disk = self.disks.awaited(key, recent.last_io.1);
+        thread
+            .open_sleep()
+            .into_iter()
+            .for_each(|sleep| sleep.disk = disk);
     }
 
     fn known(&mut self, tid: u32) -> Option<&mut Thread> {
@@ -121,8 +169,11 @@ impl Timelines {
         {
             thread.begin_as(start_ns, RUN);
             thread.leave(now, cpu, wait);
-            if wait.state == State::DEAD {
-                self.dead.push_back(id);
+            match wait.state {
+                State::SLEEP => thread.recent.requested = NO_DISK,
+                State::BLOCKED | State::IOWAIT => self.find_disk(id, wait.key),
+                State::DEAD => self.dead.push_back(id),
+                _ => {}
             }
         }
         let next_id = self.living(next.0);
@@ -182,11 +233,15 @@ impl Timelines {
 
     #[inline]
     fn end_sleep(&mut self, now: u64, id: ThreadId, wakeup: Wakeup) {
+        let by = |tid| (self.by_tid.get(&tid).copied()).map_or(Ending::Outside, Ending::Thread);
+        let is_on_kernel_lock = || {
+            let last = self.get(id).and_then(|thread| thread.spans.last());
+            matches!(last, Some(Activity::Asleep(sleep)) if sleep.object == Object::KERNEL_LOCK)
+        };
         let ending = match wakeup.waker {
-            Waker::Thread(tid) => {
-                (self.by_tid.get(&tid).copied()).map_or(Ending::Outside, Ending::Thread)
-            }
-            Waker::KernelThread => Ending::KernelThread,
+            Waker::Thread(tid) => by(tid),
+            Waker::KernelThread(tid) if is_on_kernel_lock() => by(tid),
+            Waker::KernelThread(_) => Ending::KernelThread,
             Waker::Timer => Ending::Timer,
             Waker::Interrupt => Ending::Interrupt,
         };
@@ -254,8 +309,10 @@ impl Timelines {
             _ => Activity::Unknown,
         };
         thread.spans.push(since_ns, activity);
-        if wait.state == State::RUN && self.cpu(cpu).0.is_empty() {
-            self.cpu(cpu).push(since_ns, Some(id));
+        match wait.state {
+            State::RUN if self.cpu(cpu).0.is_empty() => self.cpu(cpu).push(since_ns, Some(id)),
+            State::BLOCKED | State::IOWAIT => self.find_disk(id, wait.key),
+            _ => {}
         }
     }
 

@@ -98,6 +98,20 @@ impl Members {
         self.merge(other, |_, _| {});
     }
 
+    pub fn without(&self, others: &Self) -> Self {
+        let mut rest = Self::default();
+        let parts = self.parts.iter();
+        for (_, ns, who) in parts
+            .clone()
+            .filter(|part| !others.places.contains_key(&part.0))
+        {
+            rest.credit(who, *ns);
+        }
+        // The time of the keys that were dropped stays.
+        rest.ns += self.ns - parts.map(|part| part.1).sum::<u64>();
+        rest
+    }
+
     /// Each process's threads, the most time first.
     pub fn by_process(&self) -> Vec<Self> {
         let mut processes: Tally<Pid, Self> = Tally::default();
@@ -134,6 +148,7 @@ impl Members {
             .clone(),
             process_comm: first.process_comm.clone(),
             cgroup: first.cgroup.clone(),
+            shortage: first.shortage.clone(),
             family,
         }
     }

@@ -1,4 +1,4 @@
-//! What each thread did, and who had each CPU, span by span.
+//! What each thread did, and who had each CPU and disk, span by span.
 
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
@@ -6,11 +6,12 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 use tracer_common::State;
-use tracer_common::call::Call;
+use tracer_common::call::{Call, SleepKind};
 
+use super::disks::Disks;
 use super::sites::Sites;
 use crate::model::StackId;
-use crate::model::event::{Object, Wait, Wakeup, Who};
+use crate::model::event::{DiskId, NO_DISK, Object, Wait, Wakeup, Who};
 
 /// A thread's place in [`Timelines::threads`]. Unlike a tid, it is never used again.
 pub type ThreadId = u32;
@@ -48,6 +49,8 @@ pub struct Sleep {
     /// Empty if none is known.
     pub stack: StackId,
     pub key: u64,
+    /// Only in state D, and if it is known.
+    pub disk: DiskId,
     pub ending: Ending,
     pub signs: Signs,
 }
@@ -92,6 +95,7 @@ impl Sleep {
             site: wait.site,
             stack: StackId::default(),
             key: wait.key,
+            disk: NO_DISK,
             ending: Ending::Open,
             signs: Signs::default(),
         }
@@ -214,16 +218,42 @@ pub struct Recent {
     pub served_ns: u64,
     /// The times of the last requests that it had replies to.
     pub answered_ns: [u64; 4],
+    /// The disk that it has made a request of since it last slept.
+    pub requested: DiskId,
+    /// The last file that it waited on after a request, and that request's disk.
+    pub last_io: (u64, DiskId),
+    /// When its last span began, as of the last time that it was named.
+    pub named_ns: u64,
 }
 
 impl Thread {
     pub fn rename(&mut self, mut who: Who) {
-        // A quota is told only for an interval in which it was reached.
+        if who.shortage.is_some() {
+            self.blame_memory();
+        }
+        self.recent.named_ns = self.spans.0.back().map_or(0, |span| span.start_ns);
+        // A limit is told only for an interval in which it was reached.
+        who.shortage = who.shortage.or(self.who.shortage.clone());
         who.quota = who.quota.or(self.who.quota.clone());
         if *self.who != who {
             let family = (&who.process_comm, who.ppid, &who.cgroup);
             self.family = foldhash::quality::FixedState::default().hash_one(family);
             self.who = Rc::new(who);
+        }
+    }
+
+    /// The kernel marks only some of the reads of a thread that is short of memory.
+    fn blame_memory(&mut self) {
+        let spans = self.spans.0.iter_mut().rev();
+        for span in spans.take_while(|span| span.start_ns >= self.recent.named_ns) {
+            if let Activity::Asleep(sleep) = &mut span.what
+                && sleep.state == State::IOWAIT
+                && (sleep.call.is(SleepKind::PageFault)
+                    || (sleep.call.is(SleepKind::ReadWrite) && !sleep.call.has(Call::SENDS)))
+                && [Object::FILE, Object::NONE].contains(&sleep.object)
+            {
+                sleep.object = Object::MEMORY;
+            }
         }
     }
 
@@ -284,6 +314,7 @@ pub struct Timelines {
     pub by_tid: HashMap<u32, ThreadId>,
     /// Each CPU's holders. There is none while it is idle, or if the holder isn't known.
     pub cpus: Vec<Line<Option<ThreadId>>>,
+    pub disks: Disks,
     /// The dead that are kept, the earliest first.
     pub dead: VecDeque<ThreadId>,
 }
@@ -317,7 +348,10 @@ impl Timelines {
     fn lengths(&self) -> impl Iterator<Item = usize> {
         let threads =
             (self.all()).flat_map(|(_, thread)| [thread.spans.0.len(), thread.ticks.0.len()]);
-        threads.chain(self.cpus.iter().map(|cpu| cpu.0.len()))
+        let disks = self.disks.by_id.values().map(|disk| disk.holders.0.len());
+        threads
+            .chain(self.cpus.iter().map(|cpu| cpu.0.len()))
+            .chain(disks)
     }
 
     /// A measure of the memory that [`Self::trim`] can free, in spans.
@@ -354,6 +388,9 @@ impl Timelines {
         }
         for cpu in &mut self.cpus {
             cpu.keep(kept);
+        }
+        for disk in self.disks.by_id.values_mut() {
+            disk.holders.keep(kept);
         }
     }
 }

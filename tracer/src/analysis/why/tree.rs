@@ -30,8 +30,8 @@ pub struct Key {
     pub on: Option<OnKind>,
     /// Stands for the name of what it is on, if that has no key of its own.
     pub label: Label,
-    /// The key of a socket's name. Servers are few, and one must not be mistaken for another.
-    pub socket: u64,
+    /// The key of a socket's or a disk's name. Servers and disks are few, and one must not be mistaken for another.
+    pub peer: u64,
     pub end: Option<End>,
 }
 
@@ -46,6 +46,9 @@ pub enum Label {
     Poll,
     Child,
     PageFault,
+    Reclaim,
+    KernelLock,
+    Disk,
     Sync,
     None,
 }
@@ -58,7 +61,7 @@ impl Key {
             stack: StackId::default(),
             on,
             label: Label::None,
-            socket: 0,
+            peer: 0,
             end,
         }
     }
@@ -76,6 +79,8 @@ pub struct Node {
     pub stacks: Tally<StackId>,
     /// By family.
     pub culprits: Tally<u64, Members>,
+    /// More of them, by the key of the cgroup.
+    pub writeback: Tally<u64>,
 }
 
 impl Node {
@@ -89,6 +94,7 @@ impl Node {
             objects: Tally::default(),
             stacks: Tally::default(),
             culprits: Tally::default(),
+            writeback: Tally::default(),
         }
     }
 
@@ -98,6 +104,7 @@ impl Node {
         self.objects.merge(&other.objects, |_, _| {});
         self.stacks.merge(&other.stacks, |_, _| {});
         self.culprits.merge(&other.culprits, Members::join);
+        self.writeback.merge(&other.writeback, |_, _| {});
     }
 }
 

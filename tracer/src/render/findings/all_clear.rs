@@ -19,7 +19,12 @@ pub fn of(report: &Report) -> String {
         () if lacks(Field::Throttled) => {
             "No findings: nothing was held up for long by another program or by I/O. The recording can't tell of quotas."
         }
-        () => "No findings: nothing was held up for long by another program, by a quota or by I/O.",
+        () if lacks(Field::MemoryStall) => {
+            "No findings: nothing was held up for long by another program, by a quota or by I/O."
+        }
+        () => {
+            "No findings: nothing was held up for long by another program, by a quota, by memory or by I/O."
+        }
     };
     let grouped = total.grouped.map(|by| format!("The dumps were written with --by {}, so they can't show one of a group holding up another.", by.word()));
     let remark = grouped.or_else(|| busy(report)).or_else(|| idle(report));

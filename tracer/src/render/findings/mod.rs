@@ -5,6 +5,7 @@ mod caveats;
 mod contention;
 mod next;
 mod sentences;
+pub mod stalls;
 
 pub use self::caveats::{caveats, idle_parent};
 pub use self::next::Invocation;

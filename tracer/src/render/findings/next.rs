@@ -92,7 +92,13 @@ pub fn on_machine(finding: &Finding) -> Option<String> {
             let tid = stuck.tid.map_or("*".into(), |tid| tid.to_string());
             format!("sudo tail -n 50 /proc/{pid}/task/{tid}/stack")
         }
-        (Evidence::IoStall(_) | Evidence::Blocking(_) | Evidence::Stuck(_), _) => {
+        (
+            Evidence::IoStall(_)
+            | Evidence::MemoryStall(_)
+            | Evidence::Blocking(_)
+            | Evidence::Stuck(_),
+            _,
+        ) => {
             format!("sudo tracer why {target}")
         }
         (Evidence::Burst(_), _) => format!("sudo tracer profile {target} -d 10"),

@@ -1,10 +1,10 @@
 //! Each kind of finding as a summary, and the sentences of evidence for it.
 
-use super::contention;
+use super::{contention, stalls};
 use crate::analysis::ProcessRef;
 use crate::analysis::findings::blocking::Blocking;
 use crate::analysis::findings::burst::Burst;
-use crate::analysis::findings::io_stall::IoStall;
+use crate::analysis::findings::steal::Steal;
 use crate::analysis::findings::storm::Storm;
 use crate::analysis::findings::stuck::Stuck;
 use crate::analysis::findings::throttling::Throttling;
@@ -19,7 +19,9 @@ pub fn of(finding: &Finding) -> Sentences {
     match &finding.evidence {
         Evidence::Contention(evidence) => contention::sentences(finding, evidence),
         Evidence::Throttling(evidence) => throttling(finding, evidence),
-        Evidence::IoStall(evidence) => io_stall(&who, evidence),
+        Evidence::IoStall(evidence) => stalls::io(&who, evidence),
+        Evidence::MemoryStall(evidence) => stalls::memory(&who, evidence),
+        Evidence::Steal(evidence) => steal(&who, evidence),
         Evidence::Blocking(evidence) => blocking(&who, evidence),
         Evidence::Stuck(evidence) => stuck(&who, evidence, finding.is_ongoing),
         Evidence::Storm(evidence) => storm(&who, evidence, finding.length_ns),
@@ -85,31 +87,23 @@ fn throttling(
     )
 }
 
-fn io_stall(who: &str, stall: &IoStall) -> Sentences {
-    let times = &stall.times;
-    let loss = loss(
-        times.held_ns(),
-        "waiting for I/O",
-        times.run_ns,
-        stall.usual_share,
-    );
-    if stall.newcomers.is_empty() {
-        return (
-            format!("{who} stalled on I/O."),
-            vec![
-                loss,
-                "The recording can't tell which file or device.".into(),
-            ],
-        );
-    }
-    let newcomers = listed(stall.newcomers.iter().map(|other| named(&other.party)));
+fn steal(
+    who: &str,
+    &Steal {
+        steal_ns,
+        wanted_ns,
+    }: &Steal,
+) -> Sentences {
     (
-        format!("{who} stalled on I/O, most likely behind {newcomers}."),
+        format!("The hypervisor took CPU time from this machine, where {who} ran most."),
         vec![
-            loss,
             format!(
-                "The culprit is a guess: {newcomers} began to do I/O at that time, but the recording can't tell on which device."
+                "It took {} of the time that the CPUs had work for: {}, summed over CPUs.",
+                percent(steal_ns as f64 / wanted_ns as f64),
+                duration(steal_ns)
             ),
+            "The cause is outside this machine: a busy neighbour, or a cap on the virtual machine."
+                .into(),
         ],
     )
 }

@@ -143,11 +143,15 @@ fn blames(page: &mut String, subjects: &[Subject], habits: &Habits, has_blame: b
 }
 
 fn table(page: &mut String, lines: &[Line]) -> Result<()> {
-    use Field::{Blocked, Iowait, Run, Runqueue, Sleep, Stopped, Throttled};
+    use Field::{
+        Blocked, Iowait, MemoryStall, ReadBytes, Run, Runqueue, Sleep, Stopped, Throttled,
+        WriteBytes,
+    };
     let states = [Run, Runqueue, Throttled, Blocked, Iowait, Sleep, Stopped].map(SortKey::Field);
     let keys = [
         &states[..],
         &[SortKey::P99Wait, SortKey::MaxWait, SortKey::Switches],
+        &[MemoryStall, ReadBytes, WriteBytes].map(SortKey::Field),
     ]
     .concat();
     page.push_str("<h2>Totals</h2><table id=totals><thead><tr><th><button>id</button><th class=text><button>name</button>");

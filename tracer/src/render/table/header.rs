@@ -6,6 +6,7 @@ use super::Span;
 use crate::analysis::Summary;
 use crate::model::Interval;
 use crate::render::losses;
+use crate::render::machine::detours;
 use crate::text::grid::Style;
 use crate::text::units::{bytes, counted, duration, percent};
 
@@ -25,6 +26,11 @@ pub fn of(summary: &Summary, span: Span) -> Vec<(String, Style)> {
 
     let mut phrases = vec![(window, Style::Bold)];
     phrases.extend(cpus(total));
+    phrases.extend(
+        detours(total)
+            .into_iter()
+            .map(|phrase| (phrase, Style::Warning)),
+    );
     phrases.push((processes, Style::Plain));
     phrases.push(("times are summed over threads".into(), Style::Plain));
     let folds = summary.folds.iter().map(|fold| &fold.sum.figures);

@@ -4,8 +4,7 @@ use super::scene::{Scene, row, server};
 use crate::model::{Field, InputStats, TimeRange};
 use crate::render::findings::caveats;
 
-const CLEAR: &str =
-    "No findings: nothing was held up for long by another program, by a quota or by I/O.";
+const CLEAR: &str = "No findings: nothing was held up for long by another program, by a quota, by memory or by I/O.";
 
 fn healthy() -> Scene {
     let client = server(20, "client").runs(100);

@@ -7,5 +7,6 @@ mod families;
 mod long_recordings;
 mod next;
 mod scene;
+mod shortages;
 mod stalls;
 mod storms;

@@ -68,7 +68,7 @@ fn a_build_is_neither_a_storm_nor_a_burst() {
     };
     assert_eq!(
         seconds(build).then(2, &[]).text(),
-        "No findings: nothing was held up for long by another program, by a quota or by I/O. \
+        "No findings: nothing was held up for long by another program, by a quota, by memory or by I/O. \
          The CPUs were 60% busy, mostly with clang ×60 (started by make 20)."
     );
     assert!(seconds(build).then(10, &[]).summaries().is_empty());

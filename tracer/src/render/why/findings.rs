@@ -14,6 +14,7 @@ pub fn kind(finding: &Finding) -> &'static str {
         FindingKind::Tail(_) | FindingKind::Slow => "slow_episode",
         FindingKind::Contention => "cpu_contention",
         FindingKind::Throttling => "quota_throttling",
+        FindingKind::MemoryStall => "memory_stall",
         FindingKind::IoStall => "io_stall",
         FindingKind::Blocking => "blocking",
     }

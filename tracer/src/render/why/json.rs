@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::findings;
 use crate::model::explanation::{
-    End, Episode, Explanation, Finding, OnKind, Party, Path, Step, Stuck,
+    End, Episode, Explanation, Finding, FindingKind, OnKind, Party, Path, Step, Stuck,
 };
 
 const LISTED_PIDS: usize = 32;
@@ -79,8 +79,8 @@ fn step(step: &Step) -> Value {
     json!({
         "pid": pid(party), "pids": pids(party), "tid": party.tid.map(|tid| tid.0),
         "comm": party.comm, "cgroup": party.cgroup, "state": step.state.word(), "frames": step.frames,
-        "on": step.on.as_ref().map(|on| json!({"kind": kind(on.kind), "name": on.name})),
-        "culprits": culprits(step), "end": step.end.map(end),
+        "on": step.on.as_ref().map(|on| json!({"kind": kind(on.kind), "name": on.name, "device": on.device})),
+        "culprits": culprits(step), "culprits_modelled": step.device().is_some(), "end": step.end.map(end),
     })
 }
 
@@ -95,10 +95,16 @@ fn stuck(stuck: &Stuck) -> Value {
 
 fn finding(finding: &Finding, explanation: &Explanation) -> Value {
     let (victim, cause) = (&finding.path.steps[0].party, finding.path.cause());
+    let shortage = cause
+        .party
+        .shortage
+        .as_deref()
+        .filter(|_| finding.kind == FindingKind::MemoryStall);
     json!({
         "kind": findings::kind(finding), "summary": findings::summary(finding, explanation),
         "pid": pid(victim).filter(|_| victim.pids.len() == 1), "pids": pids(victim),
         "tid": victim.tid.map(|tid| tid.0), "comm": victim.process_comm, "ns": finding.path.ns,
+        "memory_shortage": shortage.map(crate::dump::Shortage::new),
         "culprits": culprits(cause), "steps": Value::from_iter(finding.path.steps.iter().map(|it| step(it))),
     })
 }

@@ -1,5 +1,6 @@
 //! What `why` found, as sentences and a tree, or as JSON.
 
+mod disks;
 mod findings;
 mod json;
 mod table;
@@ -28,8 +29,8 @@ pub fn warnings(explanation: &Explanation) -> Vec<String> {
         }),
         (stacks > 0).then(|| {
             format!(
-                "there was no room for {}, so some steps may have none: select fewer threads",
-                counted(stacks, "stack")
+                "there was no room for {} of stacks and disks, so some steps may lack frames or culprits: select fewer threads",
+                counted(stacks, "record")
             )
         }),
         (lost.threads > 0).then(|| {

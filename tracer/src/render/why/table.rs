@@ -1,6 +1,6 @@
 //! An explanation for people: the answer first, and then the evidence.
 
-use super::{findings, json, tree, words};
+use super::{disks, findings, json, tree, words};
 use crate::model::explanation::{End, Episode, Explanation, FindingKind, Path, Stuck, causes};
 use crate::model::{Field, Legend, Name};
 use crate::render::party::listed;
@@ -24,6 +24,7 @@ pub fn render(explanation: &Explanation, screen: Screen) -> String {
         answer(explanation, screen),
         stuck(explanation, screen),
         paths(explanation, screen),
+        disks::render(&explanation.paths, screen),
         stack(explanation, screen),
         slowest(explanation, screen),
         idle(explanation, screen),

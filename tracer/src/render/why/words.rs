@@ -2,6 +2,7 @@
 
 use crate::model::explanation::{End, OnKind, Party, Path, Step};
 use crate::model::{Field, Layer, Legend, Name};
+use crate::render::findings::stalls;
 use crate::render::party::listed;
 
 /// Up to this many processes are named by their pids.
@@ -17,6 +18,10 @@ pub fn process(party: &Party) -> String {
         .collect();
     let (comm, pids) = (&party.process_comm, pids.join(", "));
     match party.pids.len() {
+        0 if &**comm == Party::WRITEBACK => match &party.cgroup {
+            Some(cgroup) => format!("writeback for cgroup {cgroup}"),
+            None => "the kernel's writeback".into(),
+        },
         0 => "an unknown thread".into(),
         1 => format!("{comm} ({pids})"),
         count @ ..=LISTED_PIDS => format!("{comm} ×{count} ({pids})"),
@@ -52,6 +57,7 @@ pub fn channel(step: &Step) -> Option<String> {
     match on.kind {
         OnKind::Socket | OnKind::Pipe | OnKind::File => Some(format!("on {}", on.name)),
         OnKind::Lock if on.name.starts_with("futex") => Some("on a lock".into()),
+        OnKind::Lock if &*on.name == "kernel lock" => Some("on a lock in the kernel".into()),
         OnKind::Lock => Some(format!("on the lock of {}", on.name)),
         OnKind::Child => Some("to exit".into()),
         _ => None,
@@ -73,11 +79,8 @@ pub fn doing(step: &Step) -> String {
             Some(holders) => format!("waiting for a CPU, behind {holders}"),
             None => "waiting for a CPU to wake".into(),
         },
-        (Field::Iowait, Some(OnKind::File)) if name != "sync" => {
-            format!("waiting for the disk, on {name}")
-        }
-        (Field::Iowait, Some(OnKind::Memory)) => "waiting for the disk, in a page fault".into(),
-        (Field::Iowait, _) => "waiting for the disk".into(),
+        (_, Some(OnKind::Memory)) if name != "page fault" => memory(step, name),
+        (Field::Iowait, _) => disk(step, kind, name),
         (_, Some(OnKind::Timer)) => "asleep on a timer".into(),
         (_, Some(OnKind::Child)) => "waiting for a child".into(),
         (_, Some(OnKind::Memory)) => "blocked in a page fault".into(),
@@ -96,22 +99,57 @@ pub fn doing(step: &Step) -> String {
     }
 }
 
-/// Those that had the CPU for most of a wait, by family.
-fn holders(step: &Step) -> Option<String> {
+fn memory(step: &Step, name: &str) -> String {
+    let why = step.party.shortage.as_deref().and_then(stalls::cause);
+    let why = why.map_or(String::new(), |why| format!(" ({why})"));
+    match name.starts_with(['/', '…']) {
+        true => format!("short of memory{why}, reading {name} again"),
+        false => format!("short of memory{why}"),
+    }
+}
+
+fn disk(step: &Step, kind: Option<OnKind>, name: &str) -> String {
+    let device = step
+        .device()
+        .map_or(String::new(), |device| format!(" {device}"));
+    let what = match kind {
+        Some(OnKind::File) if name != "sync" => format!(", on {name}"),
+        Some(OnKind::Memory) => ", in a page fault".into(),
+        _ => String::new(),
+    };
+    let others_ns: u64 = step.culprits.iter().map(|culprit| culprit.1).sum();
+    let behind = holders(step).filter(|_| others_ns > step.ns / 3);
+    let behind = behind.map_or(String::new(), |holders| format!(", behind {holders}"));
+    format!("waiting for the disk{device}{what}{behind}")
+}
+
+/// Sums culprits by family, the longest first.
+pub fn families<'a>(culprits: impl IntoIterator<Item = &'a (Party, u64)>) -> Vec<(Party, u64)> {
     let mut families: Vec<(Party, u64)> = Vec::new();
-    for (party, ns) in &step.culprits {
+    for (party, ns) in culprits {
         match families
             .iter_mut()
             .find(|known| known.0.family == party.family)
         {
-            Some(known) => {
-                known.0.pids.extend(&party.pids);
-                known.1 += ns;
+            Some((known, sum_ns)) => {
+                let new: Vec<_> = party
+                    .pids
+                    .iter()
+                    .filter(|pid| !known.pids.contains(pid))
+                    .collect();
+                known.pids.extend(new);
+                *sum_ns += ns;
             }
             None => families.push((party.clone(), *ns)),
         }
     }
     families.sort_by_key(|family| std::cmp::Reverse(family.1));
+    families
+}
+
+/// Those that had the CPU or the disk for most of a wait, by family.
+fn holders(step: &Step) -> Option<String> {
+    let families = families(&step.culprits);
     let least_ns = families.first()?.1 / 3;
     let main = families
         .iter()

@@ -1,8 +1,8 @@
 //! Turns the log's records into events.
 
-use tracer_common::event_log::{Record, event};
+use tracer_common::event_log::{DiskRequest, IDLE, Record, event, stage};
 
-use crate::model::event::{Event, Wait, Waker, Wakeup};
+use crate::model::event::{DiskId, Event, Maker, Stage, Wait, Waker, Wakeup};
 
 #[inline(always)]
 pub fn decode(record: &Record, cpu: u32) -> Event {
@@ -32,7 +32,7 @@ pub fn decode(record: &Record, cpu: u32) -> Event {
             throttled_ns: record.ns,
         },
         event::WOKEN_BY_THREAD => waking(Waker::Thread(other)),
-        event::WOKEN_BY_KERNEL_THREAD => waking(Waker::KernelThread),
+        event::WOKEN_BY_KERNEL_THREAD => waking(Waker::KernelThread(other)),
         event::WOKEN_BY_TIMER => waking(Waker::Timer),
         event::WOKEN_BY_INTERRUPT => waking(Waker::Interrupt),
         event::BIRTH => Event::Birth {
@@ -47,5 +47,47 @@ pub fn decode(record: &Record, cpu: u32) -> Event {
             wait: wait(),
             since_ns: record.ns,
         },
+    }
+}
+
+/// The key of the name of the cgroup with this id. Small numbers are those of disks.
+pub fn cgroup_key(id: u64) -> u64 {
+    id.wrapping_neg()
+}
+
+pub fn request(request: &DiskRequest, disk: DiskId) -> Event {
+    Event::Request {
+        disk,
+        id: request.id,
+        stage: match request.stage {
+            stage::QUEUED => Stage::Queued,
+            stage::ISSUED => Stage::Issued,
+            _ => Stage::Done,
+        },
+        bytes: request.bytes,
+        maker: maker(request),
+    }
+}
+
+/// A kernel thread is named only for work that nobody waits for. The rest, such as a journal's commit, may be the victim's own.
+fn maker(request: &DiskRequest) -> Option<Maker> {
+    const PF_WQ_WORKER: u32 = 0x20;
+    const PF_KTHREAD: u32 = 0x20_0000;
+    const REQ_OP_WRITE: u32 = 1;
+    const REQ_OP_FLUSH: u32 = 2;
+    const REQ_SYNC: u32 = 1 << 11;
+    let (operation, is_awaited) = (request.flags & 0xff, request.flags & REQ_SYNC != 0);
+    let (is_write, is_worker) = (
+        operation == REQ_OP_WRITE,
+        request.task_flags & PF_WQ_WORKER != 0,
+    );
+    match request.tid {
+        IDLE => None,
+        tid if request.task_flags & PF_KTHREAD == 0 => Some(Maker::Thread(tid)),
+        _ if is_write && (request.cgroup != 0 || (is_worker && !is_awaited)) => {
+            Some(Maker::Writeback(cgroup_key(request.cgroup)))
+        }
+        _ if is_worker || is_awaited || operation == REQ_OP_FLUSH => None,
+        tid => Some(Maker::Thread(tid)),
     }
 }

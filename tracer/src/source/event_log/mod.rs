@@ -18,7 +18,7 @@ use self::sideband::Sideband;
 use super::live::Live;
 use super::live::program::NO_STACKS;
 use super::profile::samples::Samples;
-use crate::model::event::{Event, Listener, Namer, Who};
+use crate::model::event::{Event, Hold, Listener, Namer, Who};
 use crate::model::{Health, Interval, Legend, Name, Selection, StackId};
 use crate::stack::{Names, Trim};
 
@@ -95,6 +95,14 @@ impl EventLog {
         if !self.batch.gaps.is_empty() {
             self.find_states(live)?;
         }
+        let Sideband {
+            cgroups, objects, ..
+        } = &mut self.samples.keeper;
+        objects.extend(
+            cgroups
+                .drain()
+                .filter_map(|id| Some((decode::cgroup_key(id), live.cgroup(id)?))),
+        );
         let (records, others) = (&mut self.batch.records, &mut self.samples.keeper.events);
         for gap in self.batch.gaps.drain(..) {
             self.lost_records += gap.records;
@@ -130,6 +138,13 @@ impl EventLog {
         others.for_each(|(time_ns, event)| listener.add(time_ns, event));
         name_threads(all, selection, listener);
         Ok(())
+    }
+
+    /// Who has the locks in the kernel that threads are waiting for now.
+    pub fn kernel_holds(&mut self, live: &mut Live) -> Result<Vec<Hold>> {
+        self.samples.keeper.holds.clear();
+        self.find_states(live)?;
+        Ok(std::mem::take(&mut self.samples.keeper.holds))
     }
 
     /// Names for every stack so far. Files' symbols are read when the first is asked for.

@@ -1,4 +1,4 @@
-//! Turns the names that the hooks send for files, pipes and sockets into text.
+//! Turns the names that the hooks send for files, pipes, sockets and disks into text.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -13,6 +13,7 @@ pub fn text(name: &ObjectName) -> String {
         form::PIPE => format!("pipe:[{}]", name.number),
         form::IPV4 => socket([a, b, c, d].into()).to_string(),
         form::IPV6 => socket(address.into()).to_string(),
+        form::DISK => disk(String::from_utf8_lossy(bytes).trim_end_matches('\0')),
         form::UNIX => match bytes {
             [] => "a socket pair".into(),
             [0, abstract_name @ ..] => format!("@{}", String::from_utf8_lossy(abstract_name)),
@@ -25,6 +26,15 @@ pub fn text(name: &ObjectName) -> String {
             format!("{cut}/{}", components.join("/"))
         }
     }
+}
+
+/// A hidden path to an NVMe disk, such as `nvme0c1n2`, stands for the disk that users see: `nvme0n2`.
+fn disk(name: &str) -> String {
+    let path = name.strip_prefix("nvme").and_then(|rest| {
+        let (subsystem, rest) = rest.split_once('c')?;
+        Some(format!("nvme{subsystem}n{}", rest.split_once('n')?.1))
+    });
+    path.unwrap_or(name.into())
 }
 
 #[cfg(test)]

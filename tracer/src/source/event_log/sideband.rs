@@ -1,15 +1,15 @@
-//! Keeps what comes by the ring of samples: stacks, the names of objects, and the states that threads were found in.
+//! Keeps what comes by the ring of samples: stacks, the names of objects, requests to disks, and the states that threads were found in.
 
 use foldhash::{HashMap, HashSet};
 use tracer_common::State;
 use tracer_common::call::{Call, SYSCALLS, SleepKind};
-use tracer_common::event_log::{Found, ObjectName};
+use tracer_common::event_log::{DiskRequest, Found, ObjectName, event, form};
 use tracer_common::stacks::{Sample, kind};
 
-use super::decode::decode;
+use super::decode::{self, decode};
 use super::objects;
-use crate::model::event::{Caller, Event, Shape};
-use crate::model::{Layer, Name, StackId};
+use crate::model::event::{Caller, DiskId, Event, Hold, Shape};
+use crate::model::{Layer, Name, StackId, Tid};
 use crate::perf::maps::MappedFile;
 use crate::source::profile::samples::Keeper;
 use crate::stack::{Frame, Stacks};
@@ -25,6 +25,12 @@ pub struct Sideband {
     /// Stacks that there was no room for.
     pub dropped: u64,
     pub objects: HashMap<u64, Name>,
+    /// The holds on kernel locks that were found.
+    pub holds: Vec<Hold>,
+    /// The ids of the cgroups that requests were charged to.
+    pub cgroups: HashSet<u64>,
+    /// By the hooks' key. Several paths to one disk share an id.
+    disks: HashMap<u64, DiskId>,
     calls: [u8; SYSCALLS],
 }
 
@@ -36,8 +42,37 @@ impl Sideband {
             used: HashSet::default(),
             dropped: 0,
             objects: HashMap::default(),
+            holds: Vec::new(),
+            cgroups: HashSet::default(),
+            disks: HashMap::default(),
             calls,
         }
+    }
+
+    fn disk(&mut self, key: u64) -> DiskId {
+        let next = self.disks.len() as DiskId + 1;
+        *self.disks.entry(key).or_insert(next)
+    }
+
+    fn name(&mut self, name: &ObjectName) {
+        let text: Name = objects::text(name).into();
+        let key = match name.form {
+            form::DISK => {
+                let mut known = self.disks.values().copied();
+                let namesake = known.find(|&id| self.objects.get(&id.into()) == Some(&text));
+                let id = namesake.unwrap_or_else(|| self.disk(name.key));
+                self.disks.insert(name.key, id);
+                id.into()
+            }
+            _ if self.objects.len() >= MAX_OBJECTS => return,
+            form::PATH | form::PATH_END if name.number != 0 => {
+                let (key, disk) = (name.key, self.disk(name.number));
+                self.events.push((0, Event::Stored { key, disk }));
+                key
+            }
+            _ => name.key,
+        };
+        self.objects.insert(key, text);
     }
 }
 
@@ -77,12 +112,24 @@ impl Keeper for Sideband {
     }
 
     fn note(&mut self, kind: u64, record: &[u8]) {
-        if kind == kind::STATE {
-            let Found { record, .. } = bytemuck::pod_read_unaligned(record);
-            self.events.push((record.time_ns, decode(&record, 0)));
-        } else if self.objects.len() < MAX_OBJECTS {
-            let name: ObjectName = bytemuck::pod_read_unaligned(record);
-            self.objects.insert(name.key, objects::text(&name).into());
+        match kind {
+            kind::STATE => match bytemuck::pod_read_unaligned(record) {
+                Found { record, .. } if record.event == event::HOLD => self.holds.push(Hold {
+                    waiter: Tid(record.tid),
+                    owner: Tid(record.other),
+                    key: record.key,
+                    is_certain: false,
+                }),
+                Found { record, .. } => self.events.push((record.time_ns, decode(&record, 0))),
+            },
+            kind::REQUEST => {
+                let request: DiskRequest = bytemuck::pod_read_unaligned(record);
+                let event = decode::request(&request, self.disk(request.disk));
+                self.cgroups
+                    .extend(Some(request.cgroup).filter(|&id| id != 0));
+                self.events.push((request.time_ns, event));
+            }
+            _ => self.name(&bytemuck::pod_read_unaligned(record)),
         }
     }
 }

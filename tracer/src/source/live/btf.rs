@@ -142,6 +142,23 @@ impl<'a> Btf<'a> {
         function.entries::<2>().count().checked_sub(1)
     }
 
+    pub fn tracepoints(&self) -> impl Iterator<Item = String> {
+        let typedefs = self.types.iter().filter(|found| found.kind == TYPEDEF);
+        typedefs.filter_map(|found| {
+            let name = self
+                .strings
+                .get(found.name as usize..)?
+                .strip_prefix(b"btf_trace_")?;
+            Some(
+                std::ffi::CStr::from_bytes_until_nul(name)
+                    .ok()?
+                    .to_str()
+                    .ok()?
+                    .into(),
+            )
+        })
+    }
+
     fn named(&self, kind: u32, name: &str) -> impl Iterator<Item = Type<'a>> {
         let types = if kind == STRUCT {
             &self.structures

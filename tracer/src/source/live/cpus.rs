@@ -47,6 +47,7 @@ impl Cpus {
                 idle_ns: totals.ns[CpuState::IDLE.index()],
                 offline_ns: totals.ns[CpuState::OFFLINE.index()],
                 switches: totals.switches,
+                detours: None,
             })
         };
         possible.filter_map(row).collect()

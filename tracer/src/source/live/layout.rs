@@ -1,12 +1,13 @@
 //! Works out where the running kernel keeps what the hooks read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 
 use anyhow::{Context, Result};
-use tracer_common::abi::{ABSENT, Bit, FileLayout, Layout, SocketLayout};
+use tracer_common::abi::{ABSENT, Bit, BlockLayout, FileLayout, Layout, SocketLayout};
 
 use super::btf::Btf;
+use crate::host::{cgroup, pressure};
 use crate::model::Field;
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
@@ -23,8 +24,7 @@ pub struct Kernel {
     pub layout: Layout,
     /// The reason for each figure that this kernel can't give, by the figure's name.
     pub unavailable: BTreeMap<String, String>,
-    pub has_hotplug: bool,
-    pub has_tcp_probe: bool,
+    pub tracepoints: HashSet<String>,
     /// Whether it has `bpf_task_pt_regs`, the newest helper that the usual object calls.
     pub has_typed_helpers: bool,
 }
@@ -33,7 +33,7 @@ impl Kernel {
     pub fn inspect() -> Result<Self> {
         let bytes = fs::read(BTF_PATH).with_context(|| format!("can't read {BTF_PATH}"))?;
         let btf = Btf::parse(&bytes).with_context(|| format!("can't use {BTF_PATH}"))?;
-        let layout = layout(&btf, cpu_controller_is_on_v1())?;
+        let layout = layout(&btf)?;
 
         let mut unavailable = BTreeMap::new();
         if layout.cfs_rq_throttled_total == ABSENT {
@@ -44,24 +44,24 @@ impl Kernel {
             let reason = "this kernel has no cgroups (it needs CONFIG_CGROUPS)";
             unavailable.insert("cgroup".into(), reason.into());
         }
+        if layout.task_read_bytes == ABSENT {
+            let reason =
+                "this kernel doesn't count each thread's I/O (it needs CONFIG_TASK_IO_ACCOUNTING)";
+            let fields = [Field::ReadBytes, Field::WriteBytes];
+            unavailable.extend(fields.map(|field| (field.name().into(), reason.into())));
+        }
+        if layout.task_in_memstall.offset == ABSENT || !pressure::is_on() {
+            unavailable.insert(Field::MemoryStall.name().into(), pressure::OFF.into());
+        }
         Ok(Self {
             layout,
             unavailable,
             has_typed_helpers: btf
                 .enum_value("bpf_func_id", "BPF_FUNC_task_pt_regs")
                 .is_some(),
-            has_hotplug: btf.argument_count("cpuhp_exit").is_some(),
-            has_tcp_probe: btf.argument_count("tcp_probe").is_some(),
+            tracepoints: btf.tracepoints().collect(),
         })
     }
-}
-
-fn cpu_controller_is_on_v1() -> bool {
-    let hierarchies = fs::read("/proc/self/cgroup").unwrap_or_default();
-    String::from_utf8_lossy(&hierarchies).lines().any(|line| {
-        let controllers = line.split(':').nth(1).unwrap_or_default();
-        controllers.split(',').any(|name| name == "cpu")
-    })
 }
 
 fn rq_to_preempt_count(btf: &Btf) -> Option<u32> {
@@ -73,7 +73,7 @@ fn rq_to_preempt_count(btf: &Btf) -> Option<u32> {
     Some(count.wrapping_sub(btf.per_cpu_offset("runqueues")?))
 }
 
-fn layout(btf: &Btf, cpu_is_on_v1: bool) -> Result<Layout> {
+fn layout(btf: &Btf) -> Result<Layout> {
     let find = |path: &str| btf.bit_offset(path).map(|bits| bits / 8);
     let optional = |path: &str| find(path).unwrap_or(ABSENT);
     let missing =
@@ -146,7 +146,7 @@ fn layout(btf: &Btf, cpu_is_on_v1: bool) -> Result<Layout> {
     let cpu_subsystem = btf.enum_value("cgroup_subsys_id", "cpu_cgrp_id");
     let css_set_cpu = find("css_set.subsys")
         .zip(cpu_subsystem)
-        .filter(|_| cpu_is_on_v1);
+        .filter(|_| cgroup::is_on_v1("cpu"));
     // THREAD_SIZE, in a kernel without KASAN.
     let stack_bytes = rustix::param::page_size().max(16 << 10) as u32;
     let switch_arguments = btf.argument_count("sched_switch");
@@ -170,6 +170,14 @@ fn layout(btf: &Btf, cpu_is_on_v1: bool) -> Result<Layout> {
         task_cfs_rq: optional("task_struct.se.cfs_rq"),
         task_in_iowait: bit("task_struct.in_iowait"),
         task_frozen: bit("task_struct.frozen"),
+        task_in_memstall: bit("task_struct.in_memstall"),
+        task_min_flt: task("min_flt")?,
+        task_maj_flt: task("maj_flt")?,
+        task_read_bytes: optional("task_struct.ioac.read_bytes"),
+        task_write_bytes: optional("task_struct.ioac.write_bytes"),
+        task_blocker: optional("task_struct.blocker"),
+        mutex_owner: optional("mutex.owner"),
+        rwsem_owner: optional("rw_semaphore.owner"),
         task_flags: task("flags")?,
         task_stack: task("stack")?,
         stack_pt_regs: stack_bytes - btf.size_of("pt_regs").with_context(|| missing("pt_regs"))?,
@@ -218,6 +226,7 @@ fn layout(btf: &Btf, cpu_is_on_v1: bool) -> Result<Layout> {
         cpuhp_teardown: (btf.enum_value("cpuhp_state", "CPUHP_TEARDOWN_CPU")).unwrap_or(ABSENT),
 
         files: files(required)?,
+        block: block(optional, btf.argument_count("block_rq_issue") == Some(2)),
         sockets: sockets(optional, btf.argument_count("sk_data_ready").is_some()),
     })
 }
@@ -241,7 +250,30 @@ fn files(at: impl Fn(&str) -> Result<u32>) -> Result<FileLayout> {
         mount_parent: at("mount.mnt_parent")?,
         mount_point: at("mount.mnt_mountpoint")?,
         vfsmount_root: at("vfsmount.mnt_root")?,
+        page_mapping: at("folio.mapping").or_else(|_| at("page.mapping"))?,
+        mapping_areas: at("address_space.i_mmap").unwrap_or(ABSENT),
+        area_node: at("vm_area_struct.shared.rb").unwrap_or(ABSENT),
+        area_file: at("vm_area_struct.vm_file")?,
     })
+}
+
+fn block(at: impl Fn(&str) -> u32, has_queue_argument: bool) -> BlockLayout {
+    let is_on_v1 = cgroup::is_on_v1("cpu") || cgroup::is_on_v1("blkio");
+    BlockLayout {
+        inode_super_block: at("inode.i_sb"),
+        super_block_device: at("super_block.s_bdev"),
+        device_disk: at("block_device.bd_disk"),
+        disk_name: at("gendisk.disk_name"),
+        request_queue: at("request.q"),
+        queue_disk: at("request_queue.disk"),
+        request_disk: at("request.rq_disk"),
+        request_flags: at("request.cmd_flags"),
+        request_bytes: at("request.__data_len"),
+        request_bio: at("request.bio"),
+        bio_group: if is_on_v1 { ABSENT } else { at("bio.bi_blkg") },
+        group_css: at("blkcg_gq.blkcg"),
+        has_queue_argument: has_queue_argument.into(),
+    }
 }
 
 /// A kernel may have no network, no IPv6, or Unix sockets only as a module.

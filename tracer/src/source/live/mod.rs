@@ -11,11 +11,13 @@ mod extras;
 mod layout;
 mod limits;
 mod losses;
+mod machine;
 mod own_cost;
 pub(super) mod program;
 mod quota;
 mod requirements;
 mod schedule;
+mod shortages;
 mod slots;
 mod threads;
 mod tree;
@@ -42,16 +44,19 @@ use self::extras::Extras;
 use self::layout::Kernel;
 use self::limits::Limits;
 use self::losses::LossMeter;
+use self::machine::Machine;
 use self::own_cost::Meter;
 use self::program::Program;
 pub use self::requirements::REQUIREMENTS;
 pub use self::schedule::Schedule;
+use self::shortages::Shortages;
 use self::slots::Slots;
 use self::threads::Threads;
 pub use self::threads::comm_name;
 use super::rows::Rows;
 use crate::counter::EventList;
-use crate::model::{Field, Health, Interval, Origin, Pid, Selection, Tid};
+use crate::host::memory::Paging;
+use crate::model::{Field, Health, Interval, Name, Origin, Pid, Selection, Tid};
 use crate::sys::shared::{SharedArray, place};
 use crate::sys::{heap, readiness};
 
@@ -107,6 +112,8 @@ pub struct Live {
     threads: Threads,
     rows: Rows,
     limits: Limits,
+    shortages: Shortages,
+    machine: Machine,
     losses: LossMeter,
     meter: Meter,
     origin: Origin,
@@ -175,6 +182,8 @@ impl Live {
             threads: Threads::new(Slots::new(&mut program)?, extras, cgroups),
             rows: Rows::new(selection.wants_threads()),
             limits: Limits::default(),
+            shortages: Shortages::new(),
+            machine: Machine::default(),
             losses: LossMeter::default(),
             meter: Meter::start(program.memory_bytes)?,
             origin: origin()?,
@@ -273,6 +282,11 @@ impl Live {
         }
     }
 
+    /// The path of a cgroup that a hook has named since the cut before last.
+    pub(super) fn cgroup(&mut self, id: u64) -> Option<Name> {
+        self.threads.cgroups.path(id)
+    }
+
     pub(super) fn losses(&self) -> Losses {
         self.control.get(0, place!(Control, losses))
     }
@@ -346,6 +360,7 @@ impl Live {
         self.threads.collect(window, &mut self.rows, open_waits)?;
         let (mut processes, threads) = self.rows.finish();
         self.limits.attach(&mut processes);
+        self.shortages.attach(&mut processes, Paging::read());
         let mut health = Health {
             lost: self.losses.read(&mut self.program, &self.control)?,
             merged_intervals: 0,
@@ -363,6 +378,7 @@ impl Live {
             health,
             ..Interval::default()
         };
+        self.machine.read(&mut interval);
         self.threads.extras.finish(&mut interval)?;
         note_missing(&mut interval);
         if let Some(logger) = &mut self.logger {
@@ -402,12 +418,10 @@ impl Publisher for Live {
 
 /// Makes sure that what has a reason is missing, and that what is missing has a reason.
 fn note_missing(interval: &mut Interval) {
-    if interval
-        .health
-        .unavailable
-        .contains_key(Field::Throttled.name())
-    {
-        (interval.figures_mut()).for_each(|figures| figures.add_to(Field::Throttled, None));
+    for field in Field::ALL {
+        if interval.health.unavailable.contains_key(field.name()) {
+            (interval.figures_mut()).for_each(|figures| figures.add_to(field, None));
+        }
     }
     if interval.processes.iter().any(|row| row.cgroup.is_none()) {
         let reason = "a cgroup is over 32 deep, or over 4096 gained threads in one interval";

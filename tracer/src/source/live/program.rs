@@ -10,7 +10,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Map, MapData};
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::programs::{
-    BtfTracePoint, Iter, PerfEvent, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun,
+    BtfTracePoint, FEntry, FExit, Iter, PerfEvent, ProgramError, RawTracePoint,
+    RawTracePointRunOptions, TestRun,
 };
 use aya::{Btf, Ebpf, EbpfLoader};
 use bytemuck::Pod;
@@ -21,6 +22,7 @@ use tracer_common::stacks::capture;
 use super::layout::Kernel;
 use super::requirements;
 use crate::host::{cpus, perf_policy};
+use crate::model::Field;
 use crate::stack::python::MAX_INTERPRETERS;
 use crate::sys::shared::SharedArray;
 
@@ -39,6 +41,19 @@ const HOOKS: [&str; 8] = [
     "cgroup_attach_task",
     "cpuhp_exit",
 ];
+/// They time memory stalls on a CPU, and are named after functions.
+const STALL_HOOKS: [&str; 2] = ["psi_memstall_leave", "psi_memstall_enter"];
+/// For the same, where functions can't be traced.
+const RECLAIM_HOOKS: [&str; 8] = [
+    "mm_vmscan_direct_reclaim_end",
+    "mm_vmscan_direct_reclaim_begin",
+    "mm_vmscan_memcg_reclaim_end",
+    "mm_vmscan_memcg_reclaim_begin",
+    "mm_vmscan_node_reclaim_end",
+    "mm_vmscan_node_reclaim_begin",
+    "mm_compaction_end",
+    "mm_compaction_begin",
+];
 /// For blame and the event log: they tell who wakes a thread.
 const WAKEUP_HOOKS: [&str; 9] = [
     "sched_waking",
@@ -53,6 +68,15 @@ const WAKEUP_HOOKS: [&str; 9] = [
 ];
 /// For the same, where the BTF doesn't say where `preempt_count` is.
 const INTERRUPT_HOOKS: [&str; 3] = ["irq_handler_entry", "irq_handler_exit", "softirq_entry"];
+/// For the event log. Of each pair, here and above, the end comes first, so that nothing is seen to begin and not to end.
+const LOG_HOOKS: [&str; 6] = [
+    "block_rq_complete",
+    "block_rq_insert",
+    "block_rq_issue",
+    "contention_end",
+    "contention_begin",
+    "mm_filemap_fault",
+];
 pub const NO_STACKS: &str = "stacks need the BPF of Linux 5.15, or on arm64 of 5.18";
 const MAX_SITES: u32 = 1 << 17;
 const REQUESTS: [&str; 3] = ["calibrate", "flush", "read_quota"];
@@ -157,24 +181,13 @@ impl Program {
         program.memory_bytes = maps.map(|map| memory_bytes(map.fd().as_fd())).sum();
 
         let btf = Btf::from_sys_fs()?;
-        let exists = |hook: &&str| match *hook {
-            "cgroup_attach_task" => kernel.layout.task_cgroups != ABSENT,
-            "cpuhp_exit" => kernel.has_hotplug,
-            "sk_data_ready" => kernel.layout.sockets.has_data_ready != 0,
-            "tcp_probe" => kernel.has_tcp_probe,
-            _ => true,
-        };
-        let lacks_preempt_count = [
-            kernel.layout.task_preempt_count,
-            kernel.layout.rq_to_preempt_count,
-        ] == [ABSENT; 2];
-        let interrupts = INTERRUPT_HOOKS.into_iter().filter(|_| lacks_preempt_count);
-        let wakeups = WAKEUP_HOOKS
-            .into_iter()
-            .chain(interrupts)
-            .filter(|_| config.blame | config.log_records != 0);
-        let names = (HOOKS.into_iter().chain(wakeups).filter(exists)).chain(REQUESTS);
-        for name in names
+        let has_stalls = !kernel.unavailable.contains_key(Field::MemoryStall.name());
+        let needs_reclaim = has_stalls
+            && STALL_HOOKS
+                .iter()
+                .any(|name| program.load(name, &btf).is_err());
+        for name in hooks(kernel, config, needs_reclaim)
+            .chain(REQUESTS)
             .chain(["census"])
             .chain((config.log_records != 0).then_some("find_states"))
             .chain((config.stacks != 0).then_some("find_off_cpu"))
@@ -195,6 +208,12 @@ impl Program {
             hook.attach()?;
             self.hook_infos
                 .extend(File::open(info_path(hook.fd()?.as_fd())));
+        } else if let Ok(hook) = <&mut FEntry>::try_from(&mut *program) {
+            hook.load(name, btf)?;
+            hook.attach()?;
+        } else if let Ok(hook) = <&mut FExit>::try_from(&mut *program) {
+            hook.load(name, btf)?;
+            hook.attach()?;
         } else if let Ok(iterator) = <&mut Iter>::try_from(&mut *program) {
             iterator.load("task", btf)?;
         } else if let Ok(sampler) = <&mut PerfEvent>::try_from(&mut *program) {
@@ -307,6 +326,35 @@ impl Program {
         });
         misses.sum()
     }
+}
+
+/// Those that `config` needs, and that the kernel has a tracepoint for.
+fn hooks(
+    kernel: &Kernel,
+    config: &Config,
+    needs_reclaim: bool,
+) -> impl Iterator<Item = &'static str> {
+    let (layout, has_log) = (&kernel.layout, config.log_records != 0);
+    let has = |name: &str| kernel.tracepoints.contains(name);
+    let needs_wakers = has_log || config.blame != 0;
+    let lacks_preempt_count =
+        [layout.task_preempt_count, layout.rq_to_preempt_count] == [ABSENT; 2];
+    let groups: [(&[&str], bool); 6] = [
+        (&HOOKS, true),
+        (&RECLAIM_HOOKS, needs_reclaim),
+        (&WAKEUP_HOOKS, needs_wakers),
+        (&INTERRUPT_HOOKS, needs_wakers && lacks_preempt_count),
+        (&LOG_HOOKS, has_log),
+        (
+            &["mm_filemap_add_to_page_cache"],
+            has_log && !has("mm_filemap_fault"),
+        ),
+    ];
+    let needed = groups.into_iter().filter(|group| group.1);
+    needed
+        .flat_map(|group| group.0)
+        .copied()
+        .filter(move |name| has(name))
 }
 
 /// A power of two. The reader maps it twice, and all of that counts as resident.

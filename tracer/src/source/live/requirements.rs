@@ -11,7 +11,7 @@ use tracer_common::abi::{ColdSlot, Config, CounterReading};
 use tracer_common::blame::ThreadBlame;
 
 use super::layout::BTF_PATH;
-use crate::host::cgroup;
+use crate::host::memory;
 use crate::text::units::bytes;
 
 const LOCKDOWN_PATH: &str = "/sys/kernel/security/lockdown";
@@ -66,7 +66,7 @@ pub fn fits_in_memory(config: &Config) -> Result<()> {
         + config.blame as usize * size_of::<ThreadBlame>()
         + config.counters as usize * size_of::<CounterReading>();
     let needed_bytes = LOADER_BYTES + u64::from(config.slots) * slot_bytes as u64;
-    match cgroup::memory_limit() {
+    match memory::own_limit() {
         Some((limit_bytes, path)) if limit_bytes < needed_bytes => bail!(
             "cgroup {path} has a memory limit of {}, and tracer needs {} or more for {} threads: \
              raise the limit (MemoryMax= in a unit, resources.limits.memory in a pod), or lower --max-threads",

@@ -29,7 +29,7 @@ struct Known {
 pub struct Threads {
     pub slots: Slots,
     pub extras: Extras,
-    cgroups: Cgroups,
+    pub cgroups: Cgroups,
     known: Vec<Option<Known>>,
     /// When the first interval began. Of a state that began earlier, the start may not have been seen.
     pub began_ns: u64,
@@ -174,7 +174,11 @@ impl Known {
 
     fn new(identity: &Identity) -> Self {
         Self {
-            tracker: DeltaTracker::new(identity.opened_ns, identity.opened_usage),
+            tracker: DeltaTracker::new(
+                identity.opened_ns,
+                identity.opened_usage,
+                identity.opened_io,
+            ),
             raw_comm: [0; 16],
             comm: Name::default(),
             cgroup_id: 0,

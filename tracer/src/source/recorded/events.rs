@@ -148,7 +148,7 @@ impl Events {
                     tid if !self.tasks.is_namespaced()
                         && self.tasks.by_kernel_tid(tid).is_some_and(is_kernel) =>
                     {
-                        Waker::KernelThread
+                        Waker::KernelThread(tid)
                     }
                     tid => Waker::Thread(tid),
                 };

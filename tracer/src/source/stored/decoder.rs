@@ -43,6 +43,7 @@ impl Decoder {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+    use serde_json::Value;
 
     use super::*;
     use crate::model;
@@ -66,10 +67,32 @@ mod tests {
             let interval = decode(line.as_bytes()).unwrap();
             json::write_line(&mut again, &Dump::new(&interval, None, &selection)).unwrap();
             let [old, new] = [line.as_bytes(), &again]
-                .map(|text| serde_json::from_slice::<serde_json::Value>(text).unwrap());
-            for (key, value) in old.as_object().unwrap() {
-                assert_eq!(&new[key], value, "{key}");
+                .map(|text| serde_json::from_slice::<Value>(text).unwrap());
+            assert_holds(&new, &old);
+            let later = [
+                &new["processes"][0]["read_bytes"],
+                &new["cpus"][0]["steal_ns"],
+            ];
+            let reasons = &new["health"]["unavailable"];
+            assert_eq!(
+                later.map(Value::is_null),
+                ["read_bytes", "steal_ns"].map(|name| reasons[name].is_string())
+            );
+        }
+    }
+
+    /// What `new` has besides must be null, or the reason for that.
+    fn assert_holds(new: &Value, old: &Value) {
+        match (new, old) {
+            (Value::Object(new), Value::Object(old)) => {
+                (old.iter()).for_each(|(key, value)| assert_holds(&new[key], value));
+                let mut added = new.iter().filter(|(key, _)| !old.contains_key(*key));
+                assert!(added.all(|(_, value)| value.is_null() || value.is_string()));
             }
+            (Value::Array(new), Value::Array(old)) if new.len() == old.len() => {
+                std::iter::zip(new, old).for_each(|(new, old)| assert_holds(new, old));
+            }
+            _ => assert_eq!(new, old),
         }
     }
 

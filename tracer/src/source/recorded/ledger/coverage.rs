@@ -62,6 +62,7 @@ impl Coverage {
             Field::Blocked => wakeups(blocked),
             Field::Iowait => runs.or(unless(iowait, "the recording has no sched_stat_iowait, which needs schedstats: waits for I/O count as blocked")),
             Field::Throttled => Some("no tracepoint tells of CPU quotas"),
+            Field::MemoryStall | Field::MajorFaults | Field::ReadBytes | Field::WriteBytes => Some("scheduler events don't tell of memory or of bytes"),
             Field::Cpu => unless(self.has_runtime, "the recording has no sched_stat_runtime"),
             Field::VoluntarySwitches | Field::InvoluntarySwitches => switches,
             Field::Migrations => unless(self.has_migrations, "the recording has no sched_migrate_task"),

@@ -7,7 +7,7 @@ use tracer_common::{CpuLedger, CpuState, DeltaTracker, State, Totals, Usage, Win
 use super::coverage::Coverage;
 use super::replay::Replay;
 use super::thread::Thread;
-use crate::model::{Cpu, Field, Interval, Name, Pid, ProcessKey, ThreadState, Tid};
+use crate::model::{Cpu, Detours, Field, Interval, Name, Pid, ProcessKey, ThreadState, Tid};
 use crate::perf::Reader;
 use crate::source::rows::{Rows, Share};
 
@@ -56,6 +56,9 @@ pub(super) fn interval(mut replay: Replay, reader: &Reader, keeps_threads: bool)
         .then_some(("time", crate::source::recorded::NO_WALL_CLOCK));
     let reasons = figures
         .chain(time)
+        .chain(
+            Detours::NAMES.map(|name| (name, "scheduler events don't tell of interrupts or steal")),
+        )
         .chain([("cgroup", "scheduler events don't name cgroups")]);
     interval.health.unavailable = reasons
         .map(|(name, reason)| (name.into(), reason.into()))
@@ -152,11 +155,8 @@ fn totals(thread: &mut Thread, window: Window, coverage: &Coverage) -> Totals {
         thread.resume(window.end_ns, State::UNKNOWN);
     }
     thread.ledger.totals.usage = thread.usage;
-    let mut totals = DeltaTracker::new(thread.opened_ns, Usage::default()).advance(
-        &thread.ledger,
-        window.end_ns,
-        0,
-    );
+    let mut totals = DeltaTracker::new(thread.opened_ns, Usage::default(), Default::default())
+        .advance(&thread.ledger, window.end_ns, 0);
     let mut shift = |from: usize, to: State, most_ns: u64| {
         let ns = totals.ns[from].min(most_ns);
         totals.ns[from] -= ns;
@@ -179,6 +179,7 @@ fn cpu_row(number: u32, mut cpu: CpuLedger, window: Window) -> Cpu {
     cpu.enter(window.end_ns, CpuState::OFFLINE, cpu.task, cpu.slot);
     let ns = |state: CpuState| cpu.totals.ns[state.index()];
     Cpu {
+        detours: None,
         cpu: number,
         busy_ns: ns(CpuState::BUSY),
         idle_ns: ns(CpuState::IDLE),

@@ -1,0 +1,80 @@
+//! `why`: notes the file that a thread faults on and the kernel lock that it waits for, which no register tells.
+
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
+use tracer_common::abi::{ABSENT, Errand};
+use tracer_common::call::SleepKind;
+
+use crate::config::layout;
+use crate::kernel::context::argument;
+use crate::kernel::file::File;
+use crate::kernel::lock::Lock;
+use crate::kernel::sleep;
+use crate::kernel::task::{Task, probe_read};
+use crate::slot::{Thread, errand};
+
+/// It looks in no hash map, since that takes a lock, and so may the caller be doing.
+#[inline(always)]
+fn own_errand(task: Task) -> Option<&'static mut Errand> {
+    errand(Thread::hinted(task, task.kernel_tid())?.0.slot)
+}
+
+#[inline(always)]
+fn note_fault(mapping: impl FnOnce() -> u64) -> Option<()> {
+    let task = Task::current();
+    sleep::call(task).is(SleepKind::PageFault).then_some(())?;
+    // A file system reads its own blocks through a mapping that nobody has mapped.
+    let file = Some(File::of_mapping(mapping()).0).filter(|&file| file != 0)?;
+    let errand = own_errand(task)?;
+    (errand.file, errand.faults) = (file, task.faults());
+    Some(())
+}
+
+/// Linux 6.11 added this.
+#[btf_tracepoint]
+pub fn mm_filemap_fault(hook: BtfTracePointContext) {
+    note_fault(|| argument(&hook, 0));
+}
+
+/// For older kernels. It misses a fault on a page that another thread is reading.
+#[btf_tracepoint]
+pub fn mm_filemap_add_to_page_cache(hook: BtfTracePointContext) {
+    note_fault(|| probe_read(argument(&hook, 0), layout!(files.page_mapping)));
+}
+
+/// The mapped file of the fault that a thread is in, or 0. The kernel counts a fault as it ends.
+#[inline(always)]
+pub fn faulted_file(Thread { task, slot }: Thread) -> u64 {
+    errand(slot)
+        .filter(|errand| errand.faults == task.faults())
+        .map_or(0, |errand| errand.file)
+}
+
+/// Linux 5.19 added this and the next.
+#[btf_tracepoint]
+pub fn contention_begin(hook: BtfTracePointContext) {
+    let lock = Lock::contended(argument(&hook, 0), argument::<u64>(&hook, 1) as u32);
+    if lock.0 != 0
+        && let Some(errand) = own_errand(Task::current())
+    {
+        errand.lock = lock.0;
+    }
+}
+
+#[btf_tracepoint]
+pub fn contention_end(hook: BtfTracePointContext) {
+    if let Some(errand) = own_errand(Task::current())
+        && Lock(errand.lock).address() == argument(&hook, 0)
+    {
+        errand.lock = 0;
+    }
+}
+
+/// The kernel lock that a thread waits for. `task->blocker` tells of waits from before the hooks too, but not of every kind.
+#[inline(always)]
+pub fn awaited_lock(Thread { task, slot }: Thread) -> Lock {
+    Lock(match errand(slot).map_or(0, |errand| errand.lock) {
+        0 if layout!(task_blocker) != ABSENT => task.blocker(),
+        lock => lock,
+    })
+}

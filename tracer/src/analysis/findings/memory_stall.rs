@@ -1,0 +1,46 @@
+//! A memory stall: a party spends much of its time reclaiming, or reading back what was evicted.
+
+use super::course::Course;
+use super::io_stall::LEAST_LOSS_NS;
+use super::spell::{Spell, spells};
+use super::stretch::{Id, Stretch, Times};
+use super::{Evidence, Finding, MS, Roles, harm};
+use crate::model::Shortage;
+
+#[derive(Clone, Debug)]
+pub struct MemoryStall {
+    pub times: Times,
+    /// Missing if neither a limit nor the host was seen to be short.
+    pub shortage: Option<Box<Shortage>>,
+}
+
+pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for Course { id, .. } in Course::of_victims(stretches, |times| times.memory_ns) {
+        // A spell ends when the limit changes.
+        let spells = spells(stretches, |place| {
+            let stretch = &stretches[place];
+            let load = stretch.loads.get(id)?;
+            let least_ns = (stretch.length_ns / 10).clamp(1, 2000 * MS);
+            let limit = load.shortage.as_ref().and_then(|it| it.limit.clone());
+            (load.times.memory_ns >= least_ns.max(load.times.active_ns() / 5))
+                .then(|| Vec::from_iter(limit))
+        });
+        findings.extend(spells.iter().filter_map(|spell| finding(id, spell)));
+    }
+    findings
+}
+
+fn finding(id: &Id, spell: &Spell) -> Option<Finding> {
+    let load = &spell.sum.loads[id];
+    let (times, shortage) = (load.times, load.shortage.clone());
+    let roles = Roles {
+        victims: vec![id.clone()],
+        harm: harm(times.memory_ns, times.run_ns, spell.sum.length_ns),
+        is_proven: true,
+        ..Roles::default()
+    };
+    let evidence = Evidence::MemoryStall(MemoryStall { times, shortage });
+    (times.memory_ns >= LEAST_LOSS_NS)
+        .then(|| Finding::new(load.party.clone(), spell, evidence, roles))
+}

@@ -1,0 +1,16 @@
+//! The kernel's pressure stall information, PSI.
+
+use std::fs;
+
+pub const OFF: &str = "the kernel marks memory stalls only while PSI is on: build it with CONFIG_PSI, and boot it with psi=1";
+
+pub fn is_on() -> bool {
+    stalled_ns("memory").is_some()
+}
+
+/// For how long since boot some thread has waited for `cpu`, `memory` or `io`.
+pub fn stalled_ns(resource: &str) -> Option<u64> {
+    let text = fs::read_to_string(format!("/proc/pressure/{resource}")).ok()?;
+    let (_, total_us) = text.lines().next()?.split_once("total=")?;
+    total_us.parse::<u64>().ok()?.checked_mul(1000)
+}

@@ -1,0 +1,61 @@
+//! Why memory was short, and how much time that took from a row.
+
+use super::{Field, Figures, Name};
+
+/// A row that moves fewer bytes than this in each active second does no I/O to speak of.
+const LEAST_BYTES_PER_SECOND: f64 = (1 << 20) as f64;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MemoryLimit {
+    /// Where it is set, in the hierarchy that has the memory controller.
+    pub cgroup: Name,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Shortage {
+    /// A limit on the row's cgroup, or above it, that was reached.
+    pub limit: Option<MemoryLimit>,
+    /// Whether the host as a whole had to reclaim or to compact.
+    pub is_on_host: bool,
+    /// An estimate of how much of what the row read had been evicted before.
+    pub refaulted_bytes: u64,
+}
+
+impl Shortage {
+    /// Adds another row's, or a later interval's.
+    pub fn add(sum: &mut Option<Box<Self>>, other: &Option<Box<Self>>) {
+        if let Some(other) = other {
+            let sum = sum.get_or_insert_default();
+            sum.limit = other.limit.clone().or(sum.limit.take());
+            sum.is_on_host |= other.is_on_host;
+            sum.refaulted_bytes = sum.refaulted_bytes.saturating_add(other.refaulted_bytes);
+        }
+    }
+
+    /// The time that a row lost for want of memory, or 0 if more memory would not have helped much.
+    ///
+    /// The kernel calls a refault a stall only if the page had been used twice, and calls the reclaim that
+    /// any long read or write needs a stall too. So the stall alone doesn't tell thrashing from streaming.
+    pub fn lost_ns(shortage: Option<&Self>, figures: &Figures) -> u64 {
+        let [stall_ns, iowait_ns, read, written] = [
+            Field::MemoryStall,
+            Field::Iowait,
+            Field::ReadBytes,
+            Field::WriteBytes,
+        ]
+        .map(|field| figures.or_zero(field) as f64);
+        let active_ns = figures.active_ns() as f64;
+        if read + written < (active_ns / 1e9 * LEAST_BYTES_PER_SECOND).max(1.0) {
+            return stall_ns as u64;
+        }
+        // On any busy host, a job that reads yesterday's files again has refaults.
+        let is_short = |shortage: &&Self| shortage.limit.is_some() || stall_ns >= active_ns / 10.0;
+        let refaulted = shortage.filter(is_short).map_or(0, |it| it.refaulted_bytes);
+        match (refaulted as f64 / (read + written)).min(1.0) {
+            share @ 0.25.. => stall_ns.max(iowait_ns * share) as u64,
+            _ if stall_ns >= active_ns / 2.0 => stall_ns as u64,
+            _ => 0,
+        }
+    }
+}
