@@ -33,7 +33,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: '{{ $labels.cgroup }}{{ $labels.comm }} stalls on memory: `tracer report` on {{ $labels.instance }} names the limit'
+          summary: '{{ $labels.cgroup }}{{ $labels.comm }} stalls on memory on {{ $labels.instance }}: look at its limit, and at what the host has free'
 
       - alert: CpuSteal
         expr: rate(tracer_host_steal_seconds_total[5m]) > clamp_min(rate(tracer_host_busy_seconds_total[5m]) / 6, 0.1)

@@ -60,7 +60,7 @@ tests:
         alertname: MemoryStalls
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, cgroup: /tight}
-            exp_annotations: {summary: '/tight stalls on memory: `tracer report` on a names the limit'}
+            exp_annotations: {summary: '/tight stalls on memory on a: look at its limit, and at what the host has free'}
       - eval_time: 15m
         alertname: CpuSteal
         exp_alerts:

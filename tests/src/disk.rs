@@ -5,9 +5,18 @@ use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use rustix::fs::{Advice, fadvise};
 use tempfile::TempDir;
 
 use crate::machine::{is_guest, skip};
+
+/// Writes a file out to the disk, and drops it from the page cache.
+pub fn write_cold(path: &Path, kib: usize) {
+    let mut file = File::create(path).unwrap();
+    (0..kib / 256).for_each(|_| file.write_all(&vec![0; 256 << 10]).unwrap());
+    file.sync_all().unwrap();
+    fadvise(&file, 0, None, Advice::DontNeed).unwrap();
+}
 
 pub struct Disk(TempDir);
 
@@ -31,11 +40,9 @@ impl Disk {
         format!("{}/{name}", self.0.path().canonicalize().unwrap().display())
     }
 
-    /// Writes a file out to the disk, and returns its path.
+    /// Makes a file that is only on the disk, and returns its path.
     pub fn file(&self, name: &str, mib: usize) -> String {
-        let mut file = File::create(self.path(name)).unwrap();
-        (0..mib).for_each(|_| file.write_all(&vec![0; 1 << 20]).unwrap());
-        file.sync_all().unwrap();
+        write_cold(self.path(name).as_ref(), mib << 10);
         self.path(name)
     }
 

@@ -71,6 +71,7 @@ pub struct Layout {
     pub task_cfs_rq: u32,
     pub task_in_iowait: Bit,
     pub task_frozen: Bit,
+    /// Where a kernel lacks this or the counts of bytes, another field stands in, which spares each switch a test.
     pub task_in_memstall: Bit,
     pub task_min_flt: u32,
     pub task_maj_flt: u32,

@@ -72,6 +72,12 @@ impl Call {
         self.0 & flag != 0
     }
 
+    /// Whether it is a read, or a fault.
+    #[inline(always)]
+    pub fn reads(self) -> bool {
+        self.is(SleepKind::PageFault) || (self.is(SleepKind::ReadWrite) && !self.has(Self::SENDS))
+    }
+
     #[inline(always)]
     pub fn with(self, flag: u8) -> Self {
         Self(self.0 | flag)

@@ -96,7 +96,9 @@ pub mod stage {
     pub const QUEUED: u32 = 1;
     /// It is given to the device, by any thread if it was queued.
     pub const ISSUED: u32 = 2;
-    pub const DONE: u32 = 3;
+    /// The device had no room for it, and it will be issued again.
+    pub const REFUSED: u32 = 3;
+    pub const DONE: u32 = 4;
 }
 
 /// What kind of thing a thread sleeps on, or is woken through.

@@ -81,7 +81,7 @@ fn interrupts_steal_and_pressure_lie_between_the_kernels_own_counts() {
     }
 }
 
-/// Incident 14, after one pass over the same file under the same limit, which is no thrashing.
+/// Incident 14, after two passes over the same file under the same limit, which are no thrashing.
 #[test]
 #[ignore = "needs a guest"]
 fn thrashing_is_put_down_to_the_limit_and_reading_a_cold_file_is_not() {
@@ -104,11 +104,13 @@ fn thrashing_is_put_down_to_the_limit_and_reading_a_cold_file_is_not() {
         findings(&dumps)
     };
     let is_memory = |finding: &Value| finding["kind"] == "memory_stall";
-    assert!(
-        !record(&mut start(format!("scan {file}")))
-            .iter()
-            .any(is_memory)
-    );
+    for _ in 0..2 {
+        assert!(
+            !record(&mut start(format!("scan {file}")))
+                .iter()
+                .any(is_memory)
+        );
+    }
 
     let mut reader = start(format!("roam {file} 4000"));
     let found = record(&mut reader);

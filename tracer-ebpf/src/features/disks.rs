@@ -32,7 +32,7 @@ fn tell(request: Request, stage: u32) {
         return;
     }
     let (task, disk) = (Task::current(), key_of_disk(disk));
-    let is_made_here = stage != stage::DONE && !is_in_interrupt();
+    let is_made_here = stage <= stage::ISSUED && !is_in_interrupt();
     let cgroup = match is_made_here && task.is_kernel_thread() {
         true => cgroup::record(request.cgroup()),
         false => 0,
@@ -60,6 +60,11 @@ pub fn block_rq_insert(hook: BtfTracePointContext) {
 #[btf_tracepoint]
 pub fn block_rq_issue(hook: BtfTracePointContext) {
     tell(request(&hook), stage::ISSUED);
+}
+
+#[btf_tracepoint]
+pub fn block_rq_requeue(hook: BtfTracePointContext) {
+    tell(request(&hook), stage::REFUSED);
 }
 
 #[btf_tracepoint]

@@ -84,7 +84,10 @@ fn describe(record: &mut Record, thread: Thread, state: State) {
         (record.key, record.object) = (key_of_lock(lock), Object::KERNEL_LOCK);
         record.call = record.call.with(Call::LOCKS);
     } else if thread.task.is_memory_stalled() {
-        record.key *= u64::from(record.object == Object::FILE);
+        // Reclaim may sleep in any call, whose file has nothing to do with it.
+        let is_reading =
+            state == State::IOWAIT && record.object == Object::FILE && record.call.reads();
+        record.key *= u64::from(is_reading);
         record.object = Object::MEMORY;
     }
 }

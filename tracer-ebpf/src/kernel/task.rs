@@ -139,16 +139,11 @@ impl Task {
 
     #[inline(always)]
     pub fn io(self) -> Io {
-        let mut io = Io {
+        Io {
             major_faults: self.0.load(layout!(task_maj_flt)),
-            ..Io::default()
-        };
-        let read_bytes = layout!(task_read_bytes);
-        if read_bytes != ABSENT {
-            io.read_bytes = self.0.load(read_bytes);
-            io.write_bytes = self.0.load(layout!(task_write_bytes));
+            read_bytes: self.0.load(layout!(task_read_bytes)),
+            write_bytes: self.0.load(layout!(task_write_bytes)),
         }
-        io
     }
 
     /// How many of its page faults have ended.
@@ -159,10 +154,8 @@ impl Task {
 
     #[inline(always)]
     pub fn is_memory_stalled(self) -> bool {
-        self.bit(
-            layout!(task_in_memstall.offset),
-            layout!(task_in_memstall.mask),
-        ) != 0
+        let byte: u8 = self.0.load(layout!(task_in_memstall.offset));
+        u32::from(byte) & layout!(task_in_memstall.mask) != 0
     }
 
     /// Reclaim is kswapd's job, and no loss to it.

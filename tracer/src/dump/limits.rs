@@ -19,7 +19,7 @@ pub struct Quota<'a> {
     period_ns: u64,
 }
 
-/// Why memory was short for a row that stalled or read. It is left out if no limit was reached and the host did not reclaim.
+/// Why memory was short for a row that stalled. It is left out if no limit was reached and the host did not reclaim.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(bound(deserialize = "'de: 'a"))]
 pub struct Shortage<'a> {

@@ -5,18 +5,12 @@ use std::path::Path;
 
 use super::cgroup::{hierarchy, membership, sum_of};
 
-const REFAULTS: &str = "workingset_refault";
-/// The files of each kind of limit, after `memory.`: its value, the use, and the count of times that it was reached.
-const LIMITS: [(&str, &str, &str, &str); 4] = [
-    ("high", "current", "events.local", "high"),
-    ("max", "current", "events.local", "max"),
-    ("limit_in_bytes", "usage_in_bytes", "failcnt", ""),
-    (
-        "memsw.limit_in_bytes",
-        "memsw.usage_in_bytes",
-        "memsw.failcnt",
-        "",
-    ),
+/// The files of each kind of limit, after `memory.`: its value, and the count of times that it was reached.
+const LIMITS: [(&str, &str, &str); 4] = [
+    ("high", "events.local", "high"),
+    ("max", "events.local", "max"),
+    ("limit_in_bytes", "failcnt", ""),
+    ("memsw.limit_in_bytes", "memsw.failcnt", ""),
 ];
 
 /// Each kind has its own place.
@@ -26,7 +20,6 @@ pub type Limits = [Option<Limit>; LIMITS.len()];
 #[derive(Clone, Copy, Debug)]
 pub struct Limit {
     pub bytes: u64,
-    pub used_bytes: u64,
     pub times_reached: u64,
 }
 
@@ -34,10 +27,9 @@ impl Limit {
     pub fn read_all(directory: &Path) -> Limits {
         let read = |name| fs::read_to_string(directory.join(format!("memory.{name}"))).ok();
         let number = |name| read(name)?.trim().parse().ok();
-        LIMITS.map(|(limit, used, counts, key)| {
+        LIMITS.map(|(limit, counts, key)| {
             Some(Self {
                 bytes: number(limit)?,
-                used_bytes: number(used)?,
                 times_reached: match key {
                     "" => number(counts)?,
                     key => sum_of(&read(counts)?, |name| name == key),
@@ -58,19 +50,38 @@ pub fn own_limit() -> Option<(u64, String)> {
     paths.filter_map(limit).min()
 }
 
-/// How much a cgroup and those below it have read again after it was evicted.
-pub fn refaulted_bytes(directory: &Path) -> Option<u64> {
-    let text = fs::read_to_string(directory.join("memory.stat")).ok()?;
-    // Under v1 the bare name leaves out the cgroups below, and old kernels have neither.
-    let mut names = ["total_workingset_refault", REFAULTS].into_iter();
-    names
-        .find(|name| text.contains(name))
-        .map(|name| bytes_of(&text, name))
+/// Counts of pages that were read again after being evicted.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Refaults {
+    all: u64,
+    /// Those that came back so soon that a little more memory would have kept them.
+    soon: u64,
 }
 
-/// The sum of the counts of pages whose names start so.
-fn bytes_of(text: &str, start: &str) -> u64 {
-    sum_of(text, |name| name.starts_with(start)).saturating_mul(rustix::param::page_size() as u64)
+impl Refaults {
+    /// Of a cgroup and those below it.
+    pub fn of(directory: &Path) -> Option<Self> {
+        let text = fs::read_to_string(directory.join("memory.stat")).ok()?;
+        // Under v1 the bare name leaves out the cgroups below, and old kernels have neither.
+        Self::parse(&text, "total_workingset").or_else(|| Self::parse(&text, "workingset"))
+    }
+
+    fn parse(text: &str, start: &str) -> Option<Self> {
+        let [all, soon] = ["refault", "activate"].map(|count| {
+            let start = format!("{start}_{count}");
+            sum_of(text, |name| name.starts_with(&start))
+        });
+        text.contains(start).then_some(Self { all, soon })
+    }
+
+    /// It is 0 if next to none came back soon, as when a job reads yesterday's files once more.
+    pub fn bytes_since(self, earlier: Self) -> u64 {
+        let all = self.all.saturating_sub(earlier.all);
+        match self.soon.saturating_sub(earlier.soon) >= all / 50 {
+            true => all.saturating_mul(rustix::param::page_size() as u64),
+            false => 0,
+        }
+    }
 }
 
 /// The host's counts since boot.
@@ -78,8 +89,7 @@ fn bytes_of(text: &str, start: &str) -> u64 {
 pub struct Paging {
     /// It grows when the host, and not a cgroup, reclaims or compacts.
     pub reclaims: u64,
-    /// Read again after being evicted.
-    pub refaulted_bytes: u64,
+    pub refaults: Refaults,
 }
 
 impl Paging {
@@ -88,7 +98,7 @@ impl Paging {
         let text = fs::read_to_string("/proc/vmstat").unwrap_or_default();
         Self {
             reclaims: sum_of(&text, |name| RECLAIMS.contains(&name)),
-            refaulted_bytes: bytes_of(&text, REFAULTS),
+            refaults: Refaults::parse(&text, "workingset").unwrap_or_default(),
         }
     }
 }

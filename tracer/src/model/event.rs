@@ -6,7 +6,7 @@ use tracer_common::State;
 use tracer_common::call::Call;
 pub use tracer_common::event_log::{IDLE, OUTSIDE, Object};
 
-use super::{Legend, Name, Pid, Process, Quota, Shortage, StackId, Tid};
+use super::{Field, Legend, Name, Pid, Process, Quota, Shortage, StackId, Tid};
 
 /// Threads are given by their tids, with [`IDLE`] and [`OUTSIDE`].
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +58,7 @@ pub enum Event {
         id: u64,
         stage: Stage,
         bytes: u32,
+        is_read: bool,
         /// Whose it is, if this is its first stage.
         maker: Option<Maker>,
     },
@@ -80,6 +81,8 @@ pub const NO_DISK: DiskId = 0;
 pub enum Stage {
     Queued,
     Issued,
+    /// It will be issued again.
+    Refused,
     Done,
 }
 
@@ -175,6 +178,8 @@ pub struct Who {
     pub quota: Option<Arc<Quota>>,
     /// If its process lost much of the last interval for want of memory.
     pub shortage: Option<Arc<Shortage>>,
+    /// Whether most of what its process read then had been evicted before.
+    pub is_thrashing: bool,
     pub is_selected: bool,
 }
 
@@ -183,7 +188,10 @@ impl Who {
         let shortage = process.shortage.as_deref();
         let is_short =
             Shortage::lost_ns(shortage, &process.figures) > process.figures.active_ns() / 5;
+        let is_rereading =
+            |it: &Shortage| it.refaulted_bytes > process.figures.or_zero(Field::ReadBytes) / 2;
         Self {
+            is_thrashing: is_short && shortage.is_some_and(is_rereading),
             shortage: is_short.then(|| shortage.cloned().unwrap_or_default().into()),
             pid: process.key.pid,
             tid,

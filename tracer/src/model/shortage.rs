@@ -49,11 +49,13 @@ impl Shortage {
         if read + written < (active_ns / 1e9 * LEAST_BYTES_PER_SECOND).max(1.0) {
             return stall_ns as u64;
         }
-        // On any busy host, a job that reads yesterday's files again has refaults.
-        let is_short = |shortage: &&Self| shortage.limit.is_some() || stall_ns >= active_ns / 10.0;
-        let refaulted = shortage.filter(is_short).map_or(0, |it| it.refaulted_bytes);
+        let is_limited = shortage.is_some_and(|it| it.limit.is_some());
+        let refaulted = shortage.map_or(0, |it| it.refaulted_bytes);
         match (refaulted as f64 / (read + written)).min(1.0) {
-            share @ 0.25.. => stall_ns.max(iowait_ns * share) as u64,
+            // On a busy host something is always being evicted and read again.
+            share @ 0.25.. if is_limited || stall_ns >= active_ns / 10.0 => {
+                stall_ns.max(iowait_ns * share) as u64
+            }
             _ if stall_ns >= active_ns / 2.0 => stall_ns as u64,
             _ => 0,
         }

@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{ptr, slice, thread};
 
-use rustix::fs::{Advice, fadvise};
 use rustix::mm::{self, MapFlags, ProtFlags, UserfaultfdFlags};
 use serde_json::{Value, json};
+use tracer_tests::disk::write_cold;
 
 const PAGE: usize = 4096;
 const BLOCK: usize = 64 << 10;
@@ -19,7 +19,7 @@ const BLOCK: usize = 64 << 10;
 pub enum Job {
     /// Read a mapped file at random
     Roam { file: PathBuf, ms: u64 },
-    /// Read a mapped file once, from the disk
+    /// Read a mapped file from its start to its end
     Scan { file: PathBuf },
     /// Write a file through the page cache, and read it back from the disk through a mapping
     Churn { file: PathBuf, kib: usize },
@@ -50,7 +50,7 @@ impl Job {
             }
             Self::Scan { file } => scan(file),
             Self::Churn { file, kib } => {
-                fs::write(file, vec![1; kib << 10]).unwrap();
+                write_cold(file, *kib);
                 scan(file)
             }
             Self::Commit { file, ms } => {
@@ -109,10 +109,7 @@ fn map(file: &File) -> &'static [u8] {
 
 #[inline(never)]
 fn scan(path: &Path) -> Value {
-    let file = File::open(path).unwrap();
-    file.sync_all().unwrap();
-    fadvise(&file, 0, None, Advice::DontNeed).unwrap();
-    let pages = map(&file).iter().step_by(PAGE);
+    let pages = map(&File::open(path).unwrap()).iter().step_by(PAGE);
     json!({"sum": pages.map(|&byte| u64::from(byte)).sum::<u64>()})
 }
 

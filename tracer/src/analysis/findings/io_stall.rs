@@ -83,9 +83,15 @@ fn judge(course: &Course, now: &Stretch, places: &RangeInclusive<usize>) -> Opti
     let bytes =
         |suspect: &Suspect| is_heavy(&suspect.times, now.length_ns).then(|| suspect.times.bytes());
     // One that moved as much while the victim was calm is on another device, or does it no harm.
-    let movers = ranked(&|suspect| {
-        bytes(suspect).filter(|&bytes| usual(suspect, Times::bytes) < Some(bytes / 2))
-    });
+    // With no calm to tell by, it must be a load on some disk: very heavy, or waiting for it.
+    let is_mover = |suspect: &Suspect| match usual(suspect, Times::bytes) {
+        Some(usual_bytes) => usual_bytes < suspect.times.bytes() / 2,
+        None => {
+            is_heavy(&suspect.times, now.length_ns.saturating_mul(16))
+                || is_held(&suspect.times, now)
+        }
+    };
+    let movers = ranked(&|suspect| bytes(suspect).filter(|_| is_mover(suspect)));
     let newcomers = ranked(&|suspect| {
         let iowait_ns = suspect.times.iowait_ns;
         (suspect.has_grown && usual(suspect, |times| times.iowait_ns) < Some(iowait_ns / 4))

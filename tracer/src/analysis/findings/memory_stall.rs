@@ -17,12 +17,12 @@ pub struct MemoryStall {
 pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for Course { id, .. } in Course::of_victims(stretches, |times| times.memory_ns) {
-        // A spell ends when the limit changes.
+        // A spell ends when the cause changes.
         let spells = spells(stretches, |place| {
             let stretch = &stretches[place];
             let load = stretch.loads.get(id)?;
             let least_ns = (stretch.length_ns / 10).clamp(1, 2000 * MS);
-            let limit = load.shortage.as_ref().and_then(|it| it.limit.clone());
+            let limit = load.shortage.as_ref().map(|it| it.limit.clone());
             (load.times.memory_ns >= least_ns.max(load.times.active_ns() / 5))
                 .then(|| Vec::from_iter(limit))
         });

@@ -54,11 +54,16 @@ impl Finding {
     /// A stuck thread is in state D, so it looks like a stall too. One that is short of memory looks like either.
     fn is_part_of(&self, other: &Self) -> bool {
         let is_stall = matches!(self.evidence, Evidence::IoStall(_) | Evidence::Blocking(_));
-        let is_much = other.evidence.ns() >= self.evidence.ns() / 3;
+        let share = other.evidence.ns() as f64 / self.evidence.ns().max(1) as f64;
         let is_explained = match other.evidence {
-            Evidence::Stuck(_) => is_stall && is_much,
-            Evidence::MemoryStall(_) if is_stall => is_much || self.overlap(other) >= 0.5,
-            Evidence::MemoryStall(_) => is_much && matches!(self.evidence, Evidence::Stuck(_)),
+            Evidence::Stuck(_) => is_stall && share >= 1.0 / 3.0,
+            // A disk that another floods may be a second trouble.
+            Evidence::MemoryStall(_) if !self.roles.culprits.is_empty() => {
+                is_stall && share >= 0.75
+            }
+            Evidence::MemoryStall(_) => {
+                (is_stall || matches!(self.evidence, Evidence::Stuck(_))) && share >= 1.0 / 3.0
+            }
             _ => false,
         };
         is_explained && meet(&self.roles.victims, &other.roles.victims) && self.overlap(other) > 0.0

@@ -43,8 +43,9 @@ impl Disks {
 pub struct Disk {
     /// There is none while it is idle, or for a request whose maker isn't known.
     pub holders: Line<Option<Owner>>,
-    /// These two are by the request's id.
+    /// These three are by the request's id.
     queued: HashMap<u64, Option<Owner>>,
+    refused: HashMap<u64, Option<Owner>>,
     issued: HashMap<u64, Issued>,
     loads: Vec<Load>,
     /// When the present round began, up to when its time has been divided, and when to look for overtaken requests.
@@ -78,16 +79,19 @@ impl Disk {
         current: Option<Owner>,
     ) -> bool {
         let is_first = stage == Stage::Queued || !self.queued.contains_key(&id);
+        let is_first = is_first && !self.refused.contains_key(&id);
         self.divide(now);
         // An id is used again only once its request has ended.
         let ended = self.issued.remove(&id);
         ended.into_iter().for_each(|request| self.unload(request));
         match (stage, ended) {
             (Stage::Queued, _) => _ = self.queued.insert(id, current),
+            (Stage::Refused, _) => _ = self.refused.insert(id, ended.and_then(|it| it.owner)),
             (Stage::Issued, _) => {
+                let queued = self.queued.remove(&id);
                 let request = Issued {
                     time_ns: now,
-                    owner: self.queued.remove(&id).unwrap_or(current),
+                    owner: self.refused.remove(&id).or(queued).unwrap_or(current),
                     bytes: bytes.max(LEAST_BYTES).into(),
                 };
                 self.load(request.owner).bytes += request.bytes;
@@ -176,10 +180,12 @@ mod tests {
     }
 
     #[test]
-    fn a_queued_request_is_its_makers_and_one_that_never_ends_is_forgotten() {
+    fn a_queued_or_refused_request_is_its_makers_and_one_that_never_ends_is_forgotten() {
         let (mut disk, by) = (Disk::default(), |id| Some(Owner::Thread(id)));
         disk.add(0, 1, Stage::Queued, 0, by(1));
         disk.add(10, 1, Stage::Issued, 0, by(2));
+        disk.add(20, 1, Stage::Refused, 0, None);
+        disk.add(20, 1, Stage::Issued, 0, by(2));
         disk.add(2 * OVERTAKEN_NS, 2, Stage::Issued, 0, by(3));
         disk.add(2 * OVERTAKEN_NS + 100, 2, Stage::Done, 0, None);
         disk.end_round(9 * OVERTAKEN_NS);

@@ -71,6 +71,7 @@ impl Timelines {
                 id,
                 stage,
                 bytes,
+                is_read,
                 maker,
             } => {
                 let owner = maker.and_then(|maker| self.owner(maker));
@@ -83,7 +84,7 @@ impl Timelines {
                 if let Some(Owner::Thread(id)) = owner.filter(|_| is_made)
                     && let Some(thread) = self.get_mut(id)
                 {
-                    thread.recent.requested = disk;
+                    thread.recent.requested[usize::from(is_read)] = disk;
                 }
             }
             Event::Stored { key, disk } => _ = self.disks.of_files.insert(key, disk),
@@ -100,13 +101,25 @@ impl Timelines {
 
     /// Tells a thread's new sleep, in state D, which disk it is for.
     #[cold]
-    fn find_disk(&mut self, id: ThreadId, key: u64) {
+    fn find_disk(
+        &mut self,
+        id: ThreadId,
+        Wait {
+            key, call, object, ..
+        }: Wait,
+    ) {
         let Some(thread) = self.threads[id as usize].as_deref_mut() else {
             return;
         };
-        // One call may wait several times, for requests that other threads make on its behalf.
         let recent = &mut thread.recent;
-        recent.last_io = match std::mem::take(&mut recent.requested) {
+        // One that copies from file to file has requests on the other's disk too.
+        let own = match std::mem::take(&mut recent.requested) {
+            requested if object == Object::FILE => requested[usize::from(call.reads())],
+            [written, NO_DISK] => written,
+            [_, read] => read,
+        };
+        // One call may wait several times, for requests that other threads make on its behalf.
+        recent.last_io = match own {
             NO_DISK if key != 0 && key == recent.last_io.0 => recent.last_io,
             disk => (key, disk),
         };
@@ -170,8 +183,8 @@ impl Timelines {
             thread.begin_as(start_ns, RUN);
             thread.leave(now, cpu, wait);
             match wait.state {
-                State::SLEEP => thread.recent.requested = NO_DISK,
-                State::BLOCKED | State::IOWAIT => self.find_disk(id, wait.key),
+                State::SLEEP => thread.recent.requested = [NO_DISK; 2],
+                State::BLOCKED | State::IOWAIT => self.find_disk(id, wait),
                 State::DEAD => self.dead.push_back(id),
                 _ => {}
             }
@@ -311,7 +324,7 @@ impl Timelines {
         thread.spans.push(since_ns, activity);
         match wait.state {
             State::RUN if self.cpu(cpu).0.is_empty() => self.cpu(cpu).push(since_ns, Some(id)),
-            State::BLOCKED | State::IOWAIT => self.find_disk(id, wait.key),
+            State::BLOCKED | State::IOWAIT => self.find_disk(id, wait),
             _ => {}
         }
     }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 use tracer_common::State;
-use tracer_common::call::{Call, SleepKind};
+use tracer_common::call::Call;
 
 use super::disks::Disks;
 use super::sites::Sites;
@@ -218,8 +218,8 @@ pub struct Recent {
     pub served_ns: u64,
     /// The times of the last requests that it had replies to.
     pub answered_ns: [u64; 4],
-    /// The disk that it has made a request of since it last slept.
-    pub requested: DiskId,
+    /// The disks that it has asked to write, and to read, since it last slept.
+    pub requested: [DiskId; 2],
     /// The last file that it waited on after a request, and that request's disk.
     pub last_io: (u64, DiskId),
     /// When its last span began, as of the last time that it was named.
@@ -228,7 +228,7 @@ pub struct Recent {
 
 impl Thread {
     pub fn rename(&mut self, mut who: Who) {
-        if who.shortage.is_some() {
+        if who.is_thrashing {
             self.blame_memory();
         }
         self.recent.named_ns = self.spans.0.back().map_or(0, |span| span.start_ns);
@@ -248,8 +248,7 @@ impl Thread {
         for span in spans.take_while(|span| span.start_ns >= self.recent.named_ns) {
             if let Activity::Asleep(sleep) = &mut span.what
                 && sleep.state == State::IOWAIT
-                && (sleep.call.is(SleepKind::PageFault)
-                    || (sleep.call.is(SleepKind::ReadWrite) && !sleep.call.has(Call::SENDS)))
+                && sleep.call.reads()
                 && [Object::FILE, Object::NONE].contains(&sleep.object)
             {
                 sleep.object = Object::MEMORY;

@@ -67,7 +67,7 @@ pub fn cause(shortage: &Shortage) -> Option<String> {
         )),
         None => shortage
             .is_on_host
-            .then(|| "the host had too little free".into()),
+            .then(|| "the host ran short, and had to reclaim or compact".into()),
     }
 }
 
@@ -98,7 +98,7 @@ pub(super) fn memory(who: &str, MemoryStall { times, shortage }: &MemoryStall) -
     match shortage.as_deref().and_then(cause) {
         Some(cause) => (format!("{who} stalled on memory: {cause}."), evidence),
         None => {
-            evidence.push("No limit was seen to be reached, and the host freed no memory meanwhile. Its pages may have been evicted earlier.".into());
+            evidence.push("No limit was seen to be reached, nor the host to run short. Its pages may have been evicted earlier, or tracer could not read its cgroup.".into());
             (format!("{who} stalled on memory."), evidence)
         }
     }

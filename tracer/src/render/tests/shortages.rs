@@ -46,7 +46,7 @@ fn thrashing_is_told_as_memory_with_the_limit_and_not_as_io() {
 fn the_host_is_the_cause_only_where_it_was_seen_to_be_short() {
     assert_eq!(
         Scene::of(3, &[reader(150, 45, None)]).summaries(),
-        ["db (10) stalled on memory: the host had too little free."]
+        ["db (10) stalled on memory: the host ran short, and had to reclaim or compact."]
     );
     let swapped = server(10, "db").runs(900).time(Field::MemoryStall, 400);
     let told = Scene::of(3, &[swapped]).first();
@@ -89,15 +89,29 @@ fn a_stall_on_io_is_put_down_to_who_moved_most_though_it_hardly_ran() {
 }
 
 #[test]
-fn one_that_moved_as_much_before_the_stall_or_little_more_than_the_victim_is_not_blamed() {
+fn one_that_moved_as_much_before_the_stall_or_with_no_calm_only_a_little_is_not_blamed() {
     let steady = moves(server(20, "backup").runs(50), Field::ReadBytes, 90);
     let scene = Scene::of(3, &[journal(20), steady.clone()]).then(3, &[journal(700), steady]);
     assert_eq!(scene.summaries(), ["journal (10) stalled on I/O."]);
     assert!(scene.first()[2].starts_with("Meanwhile backup (20) read 270 MiB"));
-    let peer = moves(server(20, "logger").runs(50), Field::WriteBytes, 2);
+    let peer = moves(server(20, "logger").runs(50), Field::WriteBytes, 8);
     assert_eq!(
         Scene::of(3, &[journal(700), peer]).summaries(),
         ["journal (10) stalled on I/O."]
+    );
+}
+
+#[test]
+fn a_lesser_want_of_memory_does_not_hide_who_floods_the_disk() {
+    let fio = moves(server(20, "fio").runs(2), Field::WriteBytes, 90);
+    let victim = server(10, "db")
+        .runs(300)
+        .time(Field::Iowait, 700)
+        .time(Field::MemoryStall, 250);
+    let summaries = Scene::of(3, &[victim, fio]).summaries();
+    assert!(
+        summaries.len() == 2 && summaries.concat().contains("behind fio"),
+        "{summaries:?}"
     );
 }
 

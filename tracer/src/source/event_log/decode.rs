@@ -4,6 +4,14 @@ use tracer_common::event_log::{DiskRequest, IDLE, Record, event, stage};
 
 use crate::model::event::{DiskId, Event, Maker, Stage, Wait, Waker, Wakeup};
 
+const PF_WQ_WORKER: u32 = 0x20;
+const PF_KTHREAD: u32 = 0x20_0000;
+const REQ_OP_BITS: u32 = 0xff;
+const REQ_OP_READ: u32 = 0;
+const REQ_OP_WRITE: u32 = 1;
+const REQ_OP_FLUSH: u32 = 2;
+const REQ_SYNC: u32 = 1 << 11;
+
 #[inline(always)]
 pub fn decode(record: &Record, cpu: u32) -> Event {
     let (tid, other) = (record.tid, record.other);
@@ -62,21 +70,18 @@ pub fn request(request: &DiskRequest, disk: DiskId) -> Event {
         stage: match request.stage {
             stage::QUEUED => Stage::Queued,
             stage::ISSUED => Stage::Issued,
+            stage::REFUSED => Stage::Refused,
             _ => Stage::Done,
         },
         bytes: request.bytes,
+        is_read: request.flags & REQ_OP_BITS == REQ_OP_READ,
         maker: maker(request),
     }
 }
 
 /// A kernel thread is named only for work that nobody waits for. The rest, such as a journal's commit, may be the victim's own.
 fn maker(request: &DiskRequest) -> Option<Maker> {
-    const PF_WQ_WORKER: u32 = 0x20;
-    const PF_KTHREAD: u32 = 0x20_0000;
-    const REQ_OP_WRITE: u32 = 1;
-    const REQ_OP_FLUSH: u32 = 2;
-    const REQ_SYNC: u32 = 1 << 11;
-    let (operation, is_awaited) = (request.flags & 0xff, request.flags & REQ_SYNC != 0);
+    let (operation, is_awaited) = (request.flags & REQ_OP_BITS, request.flags & REQ_SYNC != 0);
     let (is_write, is_worker) = (
         operation == REQ_OP_WRITE,
         request.task_flags & PF_WQ_WORKER != 0,

@@ -172,6 +172,12 @@ impl EventLog {
                 "this kernel has no sk_data_ready tracepoint (Linux 6.3), so a poll that a Unix socket \
                  or a new connection ends has no address, and may be misjudged as idle or as stalled",
             ),
+            (
+                !live.program.sees_locks,
+                "kernel_locks",
+                "this kernel has no contention_begin tracepoint (Linux 5.19), so a wait for a lock in the kernel \
+                 is put down to whoever ends it, and one that has not ended has no holder",
+            ),
         ];
         let lacks = lacks.into_iter().filter(|lack| lack.0);
         (health.unavailable).extend(lacks.map(|(_, name, reason)| (name.into(), reason.into())));

@@ -44,13 +44,13 @@ impl Kernel {
             let reason = "this kernel has no cgroups (it needs CONFIG_CGROUPS)";
             unavailable.insert("cgroup".into(), reason.into());
         }
-        if layout.task_read_bytes == ABSENT {
+        if layout.task_read_bytes == layout.task_maj_flt {
             let reason =
                 "this kernel doesn't count each thread's I/O (it needs CONFIG_TASK_IO_ACCOUNTING)";
             let fields = [Field::ReadBytes, Field::WriteBytes];
             unavailable.extend(fields.map(|field| (field.name().into(), reason.into())));
         }
-        if layout.task_in_memstall.offset == ABSENT || !pressure::is_on() {
+        if layout.task_in_memstall.mask == 0 || !pressure::is_on() {
             unavailable.insert(Field::MemoryStall.name().into(), pressure::OFF.into());
         }
         Ok(Self {
@@ -170,11 +170,17 @@ fn layout(btf: &Btf) -> Result<Layout> {
         task_cfs_rq: optional("task_struct.se.cfs_rq"),
         task_in_iowait: bit("task_struct.in_iowait"),
         task_frozen: bit("task_struct.frozen"),
-        task_in_memstall: bit("task_struct.in_memstall"),
+        task_in_memstall: match bit("task_struct.in_memstall") {
+            Bit { mask: 0, .. } => Bit {
+                offset: task("maj_flt")?,
+                mask: 0,
+            },
+            found => found,
+        },
         task_min_flt: task("min_flt")?,
         task_maj_flt: task("maj_flt")?,
-        task_read_bytes: optional("task_struct.ioac.read_bytes"),
-        task_write_bytes: optional("task_struct.ioac.write_bytes"),
+        task_read_bytes: task("ioac.read_bytes").or_else(|_| task("maj_flt"))?,
+        task_write_bytes: task("ioac.write_bytes").or_else(|_| task("maj_flt"))?,
         task_blocker: optional("task_struct.blocker"),
         mutex_owner: optional("mutex.owner"),
         rwsem_owner: optional("rw_semaphore.owner"),

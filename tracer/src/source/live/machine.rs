@@ -21,9 +21,8 @@ impl Machine {
         }
         for cpu in interval.cpus.iter_mut().filter(|_| !now.is_empty()) {
             // A CPU has no line while it is offline.
-            let later = now.get(&cpu.cpu).copied().unwrap_or_default();
-            let [irq_ns, softirq_ns, steal_ns] =
-                growth(self.detours_ns.entry(cpu.cpu).or_insert(later), later);
+            let grown = |&later| growth(self.detours_ns.entry(cpu.cpu).or_insert(later), later);
+            let [irq_ns, softirq_ns, steal_ns] = now.get(&cpu.cpu).map_or([0; 3], grown);
             cpu.detours = Some(Detours {
                 irq_ns,
                 softirq_ns,

@@ -360,7 +360,6 @@ impl Live {
         self.threads.collect(window, &mut self.rows, open_waits)?;
         let (mut processes, threads) = self.rows.finish();
         self.limits.attach(&mut processes);
-        self.shortages.attach(&mut processes, Paging::read());
         let mut health = Health {
             lost: self.losses.read(&mut self.program, &self.control)?,
             merged_intervals: 0,
@@ -381,6 +380,8 @@ impl Live {
         self.machine.read(&mut interval);
         self.threads.extras.finish(&mut interval)?;
         note_missing(&mut interval);
+        self.shortages
+            .attach(&mut interval.processes, Paging::read());
         if let Some(logger) = &mut self.logger {
             logger.flush();
         }

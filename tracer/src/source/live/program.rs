@@ -69,8 +69,9 @@ const WAKEUP_HOOKS: [&str; 9] = [
 /// For the same, where the BTF doesn't say where `preempt_count` is.
 const INTERRUPT_HOOKS: [&str; 3] = ["irq_handler_entry", "irq_handler_exit", "softirq_entry"];
 /// For the event log. Of each pair, here and above, the end comes first, so that nothing is seen to begin and not to end.
-const LOG_HOOKS: [&str; 6] = [
+const LOG_HOOKS: [&str; 7] = [
     "block_rq_complete",
+    "block_rq_requeue",
     "block_rq_insert",
     "block_rq_issue",
     "contention_end",
@@ -89,6 +90,8 @@ pub struct Program {
     pub memory_bytes: u64,
     /// Whether this is the object for old kernels.
     pub is_old: bool,
+    /// Whether the hooks can tell that a thread waits for a lock in the kernel.
+    pub sees_locks: bool,
 }
 
 impl Program {
@@ -176,6 +179,7 @@ impl Program {
             hook_infos: Vec::new(),
             memory_bytes: 0,
             is_old,
+            sees_locks: kernel.tracepoints.contains("contention_begin"),
         };
         let maps = program.ebpf.maps().filter_map(|(_, map)| data(map));
         program.memory_bytes = maps.map(|map| memory_bytes(map.fd().as_fd())).sum();
@@ -328,7 +332,7 @@ impl Program {
     }
 }
 
-/// Those that `config` needs, and that the kernel has a tracepoint for.
+/// Those that `config` needs, less any that the kernel has no tracepoint for. It can't do without the scheduler's.
 fn hooks(
     kernel: &Kernel,
     config: &Config,
@@ -354,7 +358,7 @@ fn hooks(
     needed
         .flat_map(|group| group.0)
         .copied()
-        .filter(move |name| has(name))
+        .filter(move |name| has(name) || name.starts_with("sched_"))
 }
 
 /// A power of two. The reader maps it twice, and all of that counts as resident.

@@ -1,49 +1,57 @@
 //! Finds out why memory was short for a process, while its cgroup is still there to be read.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::host::cgroup::{hierarchy, is_on_v1, membership};
-use crate::host::memory::{self, Limit, Limits, Paging};
+use crate::host::memory::{Limit, Limits, Paging, Refaults};
 use crate::model::{Field, MemoryLimit, Name, Process, Shortage};
+
+/// At this many cgroups, those that are gone are forgotten.
+const TIDY_AT: usize = 4096;
 
 pub struct Shortages {
     mount: Option<String>,
     /// Whether a row's own cgroup is its memory controller's too.
     is_unified: bool,
-    paging: Paging,
-    /// What was read for the last interval, by cgroup.
-    limits: HashMap<Name, Limits>,
-    refaulted_bytes: HashMap<Name, u64>,
+    paging: Option<Paging>,
+    /// Each cgroup's counts as they were last read. They hardly grow while none of its processes stalls.
+    /// One that is missing had no process at the start, so its counts are new.
+    counts: HashMap<Name, (Limits, Refaults)>,
+    tidy_at: usize,
 }
+
+/// A limit that was reached in this interval, and the bytes that were read again under it if that is known.
+type Reached = (MemoryLimit, Option<u64>);
 
 impl Shortages {
     pub fn new() -> Self {
         Self {
             mount: hierarchy("memory"),
             is_unified: !is_on_v1("memory") && !is_on_v1("cpu"),
-            paging: Paging::default(),
-            limits: HashMap::new(),
-            refaulted_bytes: HashMap::new(),
+            paging: None,
+            counts: HashMap::new(),
+            tidy_at: TIDY_AT,
         }
     }
 
-    /// Gives its shortage to each process that stalled or read, where there was one. `paging` is as of now.
+    /// Gives its shortage to each process that stalled, where one is seen. `paging` is as of now.
+    /// The first call only reads the counts that later ones go by.
     pub fn attach(&mut self, processes: &mut [Process], paging: Paging) {
-        let before = std::mem::replace(&mut self.paging, paging);
-        let is_on_host = paging.reclaims > before.reclaims;
-        let on_host_bytes = paging
-            .refaulted_bytes
-            .saturating_sub(before.refaulted_bytes);
-        let read = |process: &Process| process.figures.or_zero(Field::ReadBytes);
+        let before = self.paging.replace(paging);
+        let is_on_host = before.is_some_and(|before| paging.reclaims > before.reclaims);
+        let on_host_bytes = before.map_or(0, |before| paging.refaults.bytes_since(before.refaults));
+        let read = |process: &Process| process.figures.or_zero(Field::ReadBytes) as f64;
+        let may_have_stalled =
+            |process: &&mut Process| match process.figures.get(Field::MemoryStall) {
+                _ if before.is_none() => true,
+                Some(ns) => ns > 0,
+                None => on_host_bytes > 0 && read(process) > 0.0,
+            };
 
-        let (mut limits, mut cgroups) = (HashMap::new(), HashMap::new());
-        let mut by_limit: HashMap<Option<Name>, (Option<MemoryLimit>, Vec<&mut Process>)> =
-            HashMap::new();
-        for process in processes.iter_mut().filter(|process| {
-            process.figures.or_zero(Field::MemoryStall) > 0
-                || (on_host_bytes > 0 && read(process) > 0)
-        }) {
+        let (mut looked_at, mut memberships) = (HashMap::new(), HashMap::new());
+        let mut by_limit: HashMap<_, (Option<Reached>, Vec<&mut Process>)> = HashMap::new();
+        for process in processes.iter_mut().filter(may_have_stalled) {
             // Under v1 a process leaves its cgroup as it exits. Its parent's is the best guess.
             let pid = if process.exited {
                 process.ppid
@@ -52,81 +60,79 @@ impl Shortages {
             };
             let cgroup = match self.is_unified {
                 true => process.cgroup.clone(),
-                false => cgroups
+                false => memberships
                     .entry(pid)
                     .or_insert_with(|| membership(pid, "memory").map(Name::from))
                     .clone(),
             };
-            let is_sole_cause = process.exited && !is_on_host;
-            let limit = cgroup.and_then(|cgroup| self.reached(&cgroup, is_sole_cause, &mut limits));
-            if limit.is_some() || is_on_host {
-                let place = limit.as_ref().map(|limit| limit.cgroup.clone());
+            let Some(cgroup) = cgroup else { continue };
+            let paths = Path::new(&*cgroup).ancestors().filter_map(Path::to_str);
+            let limits = paths.map(|path| {
+                looked_at
+                    .entry(Name::from(path))
+                    .or_insert_with(|| self.reached(path))
+                    .clone()
+            });
+            let innermost = limits.fold(None, Option::or);
+            // A limit that can't be read can't be ruled out.
+            let is_readable = || self.directory(&cgroup).is_some_and(|path| path.exists());
+            if before.is_some() && (innermost.is_some() || (is_on_host && is_readable())) {
+                let place = innermost.as_ref().map(|(limit, _)| limit.cgroup.clone());
                 by_limit
                     .entry(place)
-                    .or_insert((limit, Vec::new()))
+                    .or_insert((innermost, Vec::new()))
                     .1
                     .push(process);
             }
         }
-        self.limits = limits;
-
-        let earlier = std::mem::take(&mut self.refaulted_bytes);
-        for (cgroup, (limit, members)) in by_limit {
-            let in_cgroup = cgroup.and_then(|cgroup| {
-                let bytes = memory::refaulted_bytes(self.directory(&cgroup)?.as_ref())?;
-                let growth = bytes.saturating_sub(earlier.get(&cgroup).copied().unwrap_or(0));
-                self.refaulted_bytes.insert(cgroup, bytes);
-                Some(growth)
-            });
-            let bytes = in_cgroup.unwrap_or(u64::MAX).min(on_host_bytes);
-            let whole: f64 = members.iter().map(|process| read(process) as f64).sum();
-            let share = bytes as f64 / whole.max(bytes as f64).max(1.0);
+        for (reached, members) in by_limit.into_values() {
+            let (limit, bytes) = reached.unzip();
+            let bytes = bytes.flatten().unwrap_or(on_host_bytes) as f64;
+            let whole: f64 = members.iter().map(|process| read(process)).sum();
             for process in members {
                 process.shortage = Some(Box::new(Shortage {
                     limit: limit.clone(),
                     is_on_host,
-                    refaulted_bytes: (read(process) as f64 * share) as u64,
+                    refaulted_bytes: (read(process) * bytes / whole.max(bytes).max(1.0)) as u64,
                 }));
             }
         }
+        self.tidy();
     }
 
-    fn directory(&self, cgroup: &str) -> Option<String> {
-        Some(format!("{}{cgroup}", self.mount.as_ref()?))
+    fn directory(&self, cgroup: &str) -> Option<PathBuf> {
+        Some(format!("{}{cgroup}", self.mount.as_ref()?).into())
     }
 
-    /// The innermost limit on a cgroup or above it that was reached in this interval.
-    ///
-    /// A count that is read for the first time may be old. Then the cgroup must be nearly full, unless its limit is the sole cause left.
-    fn reached(
-        &self,
-        cgroup: &str,
-        is_sole_cause: bool,
-        read: &mut HashMap<Name, Limits>,
-    ) -> Option<MemoryLimit> {
-        let mut paths = Path::new(cgroup).ancestors().filter_map(Path::to_str);
-        paths.find_map(|path| {
-            let directory = self.directory(path)?;
-            let limits = *read
-                .entry(path.into())
-                .or_insert_with(|| Limit::read_all(directory.as_ref()));
-            let earlier = self.limits.get(path).copied().unwrap_or_default();
-            let bytes = limits.into_iter().zip(earlier).find_map(|(now, before)| {
-                let now = now?;
-                let is_reached = match before {
-                    Some(before) => now.times_reached > before.times_reached,
-                    None => {
-                        now.times_reached > 0
-                            && (is_sole_cause || now.used_bytes >= now.bytes / 10 * 9)
-                    }
-                };
-                is_reached.then_some(now.bytes)
-            })?;
-            Some(MemoryLimit {
-                cgroup: path.into(),
+    /// A limit of the cgroup's own that has been reached since its counts were last read.
+    fn reached(&mut self, cgroup: &str) -> Option<Reached> {
+        let directory = self.directory(cgroup)?;
+        let limits = Limit::read_all(&directory);
+        let (earlier, refaults) = self.counts.entry(cgroup.into()).or_default();
+        let mut pairs = limits.into_iter().zip(std::mem::replace(earlier, limits));
+        // A cgroup that was made anew may have a lower count.
+        let bytes = pairs.find_map(|(now, before)| {
+            let old = [0, before.map_or(0, |before| before.times_reached)];
+            now.filter(|now| !old.contains(&now.times_reached))
+                .map(|now| now.bytes)
+        })?;
+        let refaulted =
+            Refaults::of(&directory).map(|now| now.bytes_since(std::mem::replace(refaults, now)));
+        Some((
+            MemoryLimit {
+                cgroup: cgroup.into(),
                 bytes,
-            })
-        })
+            },
+            refaulted,
+        ))
+    }
+
+    fn tidy(&mut self) {
+        if self.counts.len() >= self.tidy_at {
+            let mut counts = std::mem::take(&mut self.counts);
+            counts.retain(|cgroup, _| self.directory(cgroup).is_some_and(|path| path.exists()));
+            (self.tidy_at, self.counts) = (TIDY_AT.max(2 * counts.len()), counts);
+        }
     }
 }
 
@@ -142,29 +148,27 @@ mod tests {
         fs::create_dir_all(mount.path().join("pod/app")).unwrap();
         let write = |file: &str, text: &str| fs::write(mount.path().join(file), text).unwrap();
         write("pod/memory.limit_in_bytes", "900\n");
-        write("pod/memory.usage_in_bytes", "890\n");
         write("pod/app/memory.high", "max\n");
         write("pod/app/memory.max", "500\n");
-        write("pod/app/memory.current", "100\n");
         let mut shortages = Shortages {
             mount: Some(mount.path().display().to_string()),
             is_unified: true,
             ..Shortages::new()
         };
-        let mut after = |[pod, app, reclaims]: [u64; 3]| {
+        let mut after = |cgroup: &str, [pod, app, reclaims]: [u64; 3]| {
             write("pod/memory.failcnt", &format!("{pod}\n"));
             write(
                 "pod/app/memory.events.local",
                 &format!("high 7\nmax {app}\n"),
             );
             let mut process = Process {
-                cgroup: Some("/pod/app".into()),
+                cgroup: Some(cgroup.into()),
                 ..Process::default()
             };
             process.figures.add_to(Field::MemoryStall, Some(1));
             let paging = Paging {
                 reclaims,
-                refaulted_bytes: 0,
+                ..Paging::default()
             };
             shortages.attach(std::slice::from_mut(&mut process), paging);
             let cause = |limit: MemoryLimit| format!("{} {}", limit.cgroup, limit.bytes);
@@ -172,10 +176,11 @@ mod tests {
                 .shortage
                 .map(|shortage| shortage.limit.map_or("host".into(), cause))
         };
-        // The app is far from its limit, so its count is an old one.
-        assert_eq!(after([3, 8, 0]).unwrap(), "/pod 900");
-        assert_eq!(after([3, 8, 5]).unwrap(), "host");
-        assert_eq!(after([3, 8, 5]), None);
-        assert_eq!(after([3, 9, 5]).unwrap(), "/pod/app 500");
+        assert_eq!(after("/pod/app", [3, 8, 1]), None);
+        assert_eq!(after("/gone", [3, 8, 2]), None);
+        assert_eq!(after("/pod/app", [3, 8, 5]).unwrap(), "host");
+        assert_eq!(after("/pod/app", [3, 8, 5]), None);
+        assert_eq!(after("/pod/app", [4, 8, 5]).unwrap(), "/pod 900");
+        assert_eq!(after("/pod/app", [5, 9, 6]).unwrap(), "/pod/app 500");
     }
 }
