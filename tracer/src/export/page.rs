@@ -186,39 +186,40 @@ fn machine(page: &mut Page, totals: &MetricSums) {
     page.counter("host_switches", "Context switches on all CPUs")
         .only(sum(|cpu| cpu.switches));
     let total = totals.rest.total();
-    if let Some(detours) = total.all_cpus().and_then(|all| all.detours) {
-        for (name, help, ns) in [
-            (
-                "host_irq_seconds",
-                "Time that the CPUs spent in hard interrupts",
-                detours.irq_ns,
-            ),
-            (
-                "host_softirq_seconds",
-                "Time that the CPUs spent in soft interrupts",
-                detours.softirq_ns,
-            ),
-            (
-                "host_steal_seconds",
-                "Time that a hypervisor kept the CPUs waiting",
-                detours.steal_ns,
-            ),
-        ] {
-            page.counter(name, help).only(Seconds(ns.into()));
-        }
+    let detours = total.all_cpus().and_then(|all| all.detours);
+    for (name, help, ns) in [
+        (
+            "host_irq_seconds",
+            "Time that the CPUs spent in hard interrupts",
+            detours.map(|it| it.irq_ns),
+        ),
+        (
+            "host_softirq_seconds",
+            "Time that the CPUs spent in soft interrupts",
+            detours.map(|it| it.softirq_ns),
+        ),
+        (
+            "host_steal_seconds",
+            "Time that a hypervisor kept the CPUs waiting",
+            detours.map(|it| it.steal_ns),
+        ),
+    ] {
+        page.counter(name, help);
+        ns.into_iter().for_each(|ns| page.only(Seconds(ns.into())));
     }
-    if let Some(pressure) = total.pressure {
-        page.counter(
-            "host_pressure_seconds",
-            "Time that some thread waited for a resource",
-        );
-        for (resource, ns) in [
-            ("cpu", pressure.cpu_ns),
-            ("memory", pressure.memory_ns),
-            ("io", pressure.io_ns),
-        ] {
-            page.sample(label("resource", resource), Seconds(ns.into()));
-        }
+    page.counter(
+        "host_pressure_seconds",
+        "Time that some thread waited for a resource",
+    );
+    let pressure = total.pressure.map(|it| {
+        [
+            ("cpu", it.cpu_ns),
+            ("memory", it.memory_ns),
+            ("io", it.io_ns),
+        ]
+    });
+    for (resource, ns) in pressure.into_iter().flatten() {
+        page.sample(label("resource", resource), Seconds(ns.into()));
     }
 }
 

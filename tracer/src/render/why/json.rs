@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::findings;
 use crate::model::explanation::{
-    End, Episode, Explanation, Finding, FindingKind, OnKind, Party, Path, Step, Stuck,
+    End, Episode, Explanation, Finding, FindingKind, On, OnKind, Party, Path, Step, Stuck,
 };
 
 const LISTED_PIDS: usize = 32;
@@ -79,9 +79,17 @@ fn step(step: &Step) -> Value {
     json!({
         "pid": pid(party), "pids": pids(party), "tid": party.tid.map(|tid| tid.0),
         "comm": party.comm, "cgroup": party.cgroup, "state": step.state.word(), "frames": step.frames,
-        "on": step.on.as_ref().map(|on| json!({"kind": kind(on.kind), "name": on.name, "device": on.device})),
+        "on": step.on.as_ref().map(on),
         "culprits": culprits(step), "culprits_modelled": step.device().is_some(), "end": step.end.map(end),
     })
+}
+
+fn on(on: &On) -> Value {
+    let mut value = json!({"kind": kind(on.kind), "name": on.name});
+    if let Some(device) = &on.device {
+        value["device"] = json!(device);
+    }
+    value
 }
 
 fn stuck(stuck: &Stuck) -> Value {

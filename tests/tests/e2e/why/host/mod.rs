@@ -56,7 +56,10 @@ fn workers_behind_a_mutex_wait_for_its_holders_fsync() {
         total(&behind_flush, "ns") >= answer.n("episode_ns") / 10 * 8,
         first_share(&answer),
     );
-    assert!(summaries(&answer)[0].contains("which was waiting for the disk, on /"));
+    let device = last_step(path)["on"]["device"].as_str().unwrap();
+    assert!(
+        summaries(&answer)[0].contains(&format!("which was waiting for the disk {device}, on /"))
+    );
 }
 
 #[test]
