@@ -20,6 +20,12 @@ pub fn is_kernel_before(major: u32, minor: u32) -> bool {
         .lt([major, minor])
 }
 
+pub fn is_real_time() -> bool {
+    fs::read_to_string("/proc/version")
+        .unwrap()
+        .contains("PREEMPT_RT")
+}
+
 /// Guards a test that changes the whole machine. Mark it `#[ignore = "needs a guest"]` too.
 pub fn require_guest() {
     assert!(

@@ -51,6 +51,12 @@ impl Call {
     pub const RESUMES: u8 = 0x80;
 
     pub const CONNECT: Self = Self::new(SleepKind::Other, Self::ON_DESCRIPTOR | Self::SENDS);
+    /// It writes to its first descriptor, and reads its second. Only the table has this value.
+    pub const SENDFILE: Self = Self::new(
+        SleepKind::ReadWrite,
+        Self::ON_DESCRIPTOR | Self::SENDS | Self::READS_INPUT,
+    );
+    pub const WRITE: Self = Self::new(SleepKind::ReadWrite, Self::ON_DESCRIPTOR | Self::SENDS);
     pub const READ: Self = Self::new(SleepKind::ReadWrite, Self::ON_DESCRIPTOR);
 
     #[inline(always)]

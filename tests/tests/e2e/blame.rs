@@ -159,7 +159,11 @@ fn a_wakeup_from_a_softirq_is_an_interrupt() {
     reader.wait().unwrap();
     let rows = rows_of(&dumps, reader.id());
     // The end of a connection has no sender to name: its descriptor is gone by then.
-    let waker_ns = blamed(&rows, "woken_by", "reason", "interrupt");
+    let mut waker_ns = blamed(&rows, "woken_by", "reason", "interrupt");
+    // Under PREEMPT_RT the thread that closed it may do the softirq's work, and is then rightly named.
+    if machine::is_real_time() {
+        waker_ns += blamed(&rows, "woken_by", "pid", std::process::id());
+    }
     assert!(waker_ns >= 300 * MS, "{}", rows[0]);
     assert!(total(&rows, "slept_on.poll") >= 300 * MS, "{}", rows[0]);
 }

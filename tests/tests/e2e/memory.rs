@@ -86,7 +86,7 @@ fn interrupts_steal_and_pressure_lie_between_the_kernels_own_counts() {
 #[ignore = "needs a guest"]
 fn thrashing_is_put_down_to_the_limit_and_reading_a_cold_file_is_not() {
     let Some(disk) = Disk::scratch() else { return };
-    let (file, cgroup) = (disk.file("table", 200), Cgroup::create("/tight"));
+    let (file, cgroup) = (disk.file("table", 200), Cgroup::create("/short"));
     cgroup.write("memory.max", "64M");
     // The kernel averages a cgroup's pressure over the CPUs that it used.
     let start = |job: String| {
@@ -95,7 +95,7 @@ fn thrashing_is_put_down_to_the_limit_and_reading_a_cold_file_is_not() {
         worker
     };
     let record = |worker: &mut Workload| {
-        let pressure_ns = || stalled_ns("/sys/fs/cgroup/tight/memory.pressure");
+        let pressure_ns = || stalled_ns("/sys/fs/cgroup/short/memory.pressure");
         let (tracer, before_ns) = (Tracer::run(&format!("-p {}", worker.pid)), pressure_ns());
         worker.work();
         let dumps = tracer.stop();
@@ -113,8 +113,10 @@ fn thrashing_is_put_down_to_the_limit_and_reading_a_cold_file_is_not() {
     }
 
     let mut reader = start(format!("roam {file} 4000"));
+    // For the first seconds the page cache has nothing to show that the reading is at random.
+    reader.work();
     let found = record(&mut reader);
-    let cause = "the limit of 64.0 MiB on cgroup /tight was reached";
+    let cause = "the limit of 64.0 MiB on cgroup /short was reached";
     assert_eq!(
         found[0]["summary"],
         format!("workload ({}) stalled on memory: {cause}.", reader.pid)

@@ -14,7 +14,7 @@ use super::waker::{Waker, Wakeup};
 use crate::atomic::{increment, release};
 use crate::config::{config, layout};
 use crate::kernel::context::{CensusContext, now, this_cpu};
-use crate::kernel::file::File;
+use crate::kernel::file::{File, format};
 use crate::kernel::lock::Lock;
 use crate::kernel::sleep;
 use crate::kernel::task::{Task, Typed, visible_id};
@@ -99,8 +99,16 @@ fn key_of_lock(lock: Lock) -> u64 {
 
 #[inline(always)]
 fn describe_call(record: &mut Record, thread: Thread, state: State, registers: Typed) {
-    let call = sleep::call_in(registers);
     let first: u64 = registers.load(layout!(pt_regs_first_argument));
+    let (call, first) = match sleep::call_in(registers) {
+        Call::SENDFILE if state == State::SLEEP => (Call::WRITE, first),
+        // Between two files, either may be the one that it waits on.
+        Call::SENDFILE => match File::of(thread.task, first as u32).inode().format() {
+            format::REGULAR => (Call::new(SleepKind::ReadWrite, Call::SENDS), first),
+            _ => (Call::READ, registers.load(layout!(pt_regs_second_argument))),
+        },
+        call => (call, first),
+    };
     record.call = call;
     if call.is(SleepKind::Futex) {
         record.key = first;

@@ -45,6 +45,7 @@ impl Inode {
 /// Values of [`Inode::format`].
 pub mod format {
     pub const FIFO: u16 = 0o01;
+    pub const REGULAR: u16 = 0o10;
     pub const SOCKET: u16 = 0o14;
     /// An eventfd, a timerfd and their like.
     pub const ANONYMOUS: u16 = 0;

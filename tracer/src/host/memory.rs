@@ -75,9 +75,11 @@ impl Refaults {
     }
 
     /// It is 0 if next to none came back soon, as when a job reads yesterday's files once more.
+    ///
+    /// Reading three times a limit at random brings 3 to 9% back soon, and reading it in order under 0.01%.
     pub fn bytes_since(self, earlier: Self) -> u64 {
         let all = self.all.saturating_sub(earlier.all);
-        match self.soon.saturating_sub(earlier.soon) >= all / 50 {
+        match self.soon.saturating_sub(earlier.soon) > all / 1000 {
             true => all.saturating_mul(rustix::param::page_size() as u64),
             false => 0,
         }

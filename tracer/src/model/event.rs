@@ -180,6 +180,8 @@ pub struct Who {
     pub shortage: Option<Arc<Shortage>>,
     /// Whether most of what its process read then had been evicted before.
     pub is_thrashing: bool,
+    /// The thread's own stalls then, also on a CPU.
+    pub stall_ns: u64,
     pub is_selected: bool,
 }
 
@@ -200,6 +202,7 @@ impl Who {
             process_comm: process.comm.clone(),
             cgroup: process.cgroup.clone(),
             quota: process.quota.clone(),
+            stall_ns: 0,
             is_selected,
         }
     }

@@ -21,6 +21,8 @@ pub enum Job {
     Roam { file: PathBuf, ms: u64 },
     /// Read a mapped file from its start to its end
     Scan { file: PathBuf },
+    /// Send a file to /dev/null with sendfile
+    Send { file: PathBuf },
     /// Write a file through the page cache, and read it back from the disk through a mapping
     Churn { file: PathBuf, kib: usize },
     /// Append to a file and fsync, again and again
@@ -49,6 +51,14 @@ impl Job {
                 json!({"reads": reads})
             }
             Self::Scan { file } => scan(file),
+            Self::Send { file } => {
+                let (from, to) = (
+                    File::open(file).unwrap(),
+                    File::create("/dev/null").unwrap(),
+                );
+                while rustix::fs::sendfile(&to, &from, None, BLOCK).unwrap() > 0 {}
+                Value::Null
+            }
             Self::Churn { file, kib } => {
                 write_cold(file, *kib);
                 scan(file)

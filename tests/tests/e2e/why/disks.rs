@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 use tracer_tests::disk::Disk;
-use tracer_tests::machine::{Cgroup, Setting, is_kernel_before, skip};
+use tracer_tests::machine::{Cgroup, Setting, is_kernel_before, is_real_time, skip};
 use tracer_tests::tracer::finished;
 use tracer_tests::why::{column, last_step, summaries, watch};
 use tracer_tests::*;
@@ -36,22 +36,24 @@ fn flood(disk: &Disk, name: &str, depth: usize) -> Workload {
 }
 
 #[test]
-fn a_fault_on_a_mapped_file_names_the_file_and_its_device() {
+fn a_fault_on_a_mapped_file_names_the_file_and_its_device_and_so_does_sendfile() {
     let _alone = exclusive();
     let Some(disk) = Disk::scratch() else { return };
-    let file = disk.file("cold", 8);
-    let answer = watch_once(&mut Workload::ready(&format!("scan {file}")));
-    let mut steps = answer.rows("paths").iter().map(last_step);
-    let step = steps.find(|step| step["state"] == "iowait").unwrap();
-    assert_eq!(
-        step["on"],
-        json!({"kind": "file", "name": file, "device": disk.name()})
-    );
-    assert!(
-        step.rows("culprits")
-            .iter()
-            .all(|it| it["pid"] != step["pid"])
-    );
+    for job in ["scan", "send"] {
+        let file = disk.file(job, 8);
+        let answer = watch_once(&mut Workload::ready(&format!("{job} {file}")));
+        let mut steps = answer.rows("paths").iter().map(last_step);
+        let step = steps.find(|step| step["state"] == "iowait").unwrap();
+        assert_eq!(
+            step["on"],
+            json!({"kind": "file", "name": file, "device": disk.name()})
+        );
+        assert!(
+            step.rows("culprits")
+                .iter()
+                .all(|it| it["pid"] != step["pid"])
+        );
+    }
 }
 
 /// Incident 15.
@@ -155,10 +157,7 @@ fn writeback_is_blamed_on_the_cgroup_that_dirtied_the_pages() {
 }
 
 fn kernel_tells_of_locks() -> bool {
-    let is_real_time = fs::read_to_string("/proc/version")
-        .unwrap()
-        .contains("PREEMPT_RT");
-    let tells = !is_kernel_before(5, 19) && !is_real_time;
+    let tells = !is_kernel_before(5, 19) && !is_real_time();
     if !tells {
         skip("this kernel doesn't tell who has a lock");
     }

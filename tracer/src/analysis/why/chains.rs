@@ -396,12 +396,6 @@ pub fn step_of(thread: &Thread, sleep: &Sleep, is_on_lock: bool) -> (Key, Option
             (Some(OnKind::Memory), Label::Reclaim)
         }
         _ if sleep.object == Object::MEMORY => (Some(OnKind::Memory), Label::Object),
-        // A call on a socket, such as sendfile, may wait for a file that isn't known.
-        _ if state == State::IOWAIT
-            && (sleep.object.is_socket() || sleep.object == Object::PIPE) =>
-        {
-            (Some(OnKind::Other), Label::Disk)
-        }
         SleepKind::Futex if is_on_lock => (Some(OnKind::Lock), Label::Futex),
         _ if is_on_lock => (Some(OnKind::Lock), Label::Object),
         _ if sleep.object.is_socket() => (Some(OnKind::Socket), Label::Object),

@@ -4,9 +4,13 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 
 use foldhash::HashSet;
+use tracer_common::State;
 
-use super::tree::{LENGTH_CLASSES, length_class};
+use super::paths;
+use super::tally::Members;
+use super::tree::{Key, LENGTH_CLASSES, Label, Node, ROOT, length_class};
 use crate::model::Field;
+use crate::model::event::Namer;
 use crate::model::explanation::{
     End, Episode, Explanation, Finding, FindingKind, OnKind, Path, Step, Stuck, causes,
 };
@@ -74,6 +78,37 @@ pub fn of(explanation: &Explanation, paths: &[Classed], is_blind: bool) -> Vec<F
     findings
 }
 
+/// Reclaim mostly runs on a CPU, where no step tells it from other work. The ledger does.
+pub fn stall(explanation: &Explanation, stalled: Members, namer: &dyn Namer) -> Option<Finding> {
+    let (kind, ns) = (
+        FindingKind::MemoryStall,
+        stalled.ns.min(explanation.episode_ns),
+    );
+    let is_told = explanation
+        .findings
+        .iter()
+        .any(|finding| finding.kind == kind);
+    (!is_told && ns > explanation.episode_ns / 5 && is_loss(ns, explanation)).then(|| {
+        let key = Key {
+            label: Label::Reclaim,
+            ..Key::new(0, State::RUN, Some(OnKind::Memory), None)
+        };
+        let node = Node {
+            members: stalled,
+            ..Node::new(key, ROOT, 1)
+        };
+        let steps = vec![Rc::new(paths::step(&node, namer))];
+        Finding {
+            kind,
+            path: Path { ns, steps },
+        }
+    })
+}
+
+fn is_loss(ns: u64, explanation: &Explanation) -> bool {
+    ns >= LEAST_LOSS_NS.max(explanation.length_ns / 20)
+}
+
 /// A long timer or a long child is what the program asked for.
 fn is_alarming(stuck: &Stuck) -> bool {
     !on(&stuck.step, OnKind::Timer) && !on(&stuck.step, OnKind::Child)
@@ -119,8 +154,7 @@ fn shortage(explanation: &Explanation, paths: &[Classed]) -> Option<Finding> {
             .flat_map(|(_, ns)| &ns[length_class(felt_ns)..])
             .sum();
         // One busy neighbour, or one other thread at a lock, doubles the time and no more.
-        let is_large =
-            ns > explanation.episode_ns / 3 && ns >= LEAST_LOSS_NS.max(explanation.length_ns / 20);
+        let is_large = ns > explanation.episode_ns / 3 && is_loss(ns, explanation);
         let path = causes(paths().map(|(path, _)| path)).into_iter().next()?;
         is_large.then_some(Finding { kind, path })
     })

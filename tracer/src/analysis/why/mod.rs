@@ -44,6 +44,8 @@ pub struct Investigation {
     timelines: Timelines,
     judge: Judge,
     episodes: Episodes,
+    /// The memory stalls of selected threads that were short of memory.
+    stalled: Members,
     capacity: usize,
     now_ns: u64,
 }
@@ -56,6 +58,9 @@ impl Listener for Investigation {
     }
 
     fn name(&mut self, who: Who, earlier: usize) {
+        if who.is_selected && who.stall_ns > 0 {
+            self.stalled.credit(&who.clone().into(), who.stall_ns);
+        }
         self.timelines.name(who, earlier);
     }
 }
@@ -70,6 +75,7 @@ impl Investigation {
             },
             judge: Judge::new(rules),
             episodes: Episodes::new(slowest),
+            stalled: Members::default(),
             capacity: CAPACITY,
             now_ns: start_ns,
         }
@@ -146,6 +152,8 @@ impl Investigation {
             ..Explanation::default()
         };
         explanation.findings = findings::of(&explanation, &paths, self.judge.rules.is_blind);
+        let stall = findings::stall(&explanation, self.stalled, namer);
+        explanation.findings.extend(stall);
         explanation
     }
 }

@@ -74,7 +74,7 @@ pub fn cause(shortage: &Shortage) -> Option<String> {
 pub(super) fn memory(who: &str, MemoryStall { times, shortage }: &MemoryStall) -> Sentences {
     let share = times.memory_ns as f64 / times.active_ns().max(times.memory_ns) as f64;
     let mut evidence = vec![format!(
-        "It lost {} of its working time: {} on freeing memory and on reading back what was evicted, summed over threads.",
+        "It lost {} of its working time: {} on freeing memory and on reading back what was evicted or swapped out, summed over threads.",
         percent(share),
         duration(times.memory_ns)
     )];

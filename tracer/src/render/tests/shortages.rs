@@ -36,7 +36,7 @@ fn thrashing_is_told_as_memory_with_the_limit_and_not_as_io() {
         scene.first(),
         [
             "db (10) stalled on memory: the limit of 64.0 MiB on cgroup /pod was reached.",
-            "It lost 63% of its working time: 1.89 s on freeing memory and on reading back what was evicted, summed over threads.",
+            "It lost 63% of its working time: 1.89 s on freeing memory and on reading back what was evicted or swapped out, summed over threads.",
             "It read 150 MiB, with 1200 major faults, and about 90% of that had been in memory before.",
         ]
     );

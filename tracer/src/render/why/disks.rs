@@ -42,11 +42,11 @@ fn sentences(paths: &[Path]) -> Vec<String> {
         let shown_ns: u64 = shown.clone().map(|family| family.1).sum();
         let share = |part_ns: u64| percent(part_ns as f64 / ns as f64);
         let shares: Vec<_> = shown
-            .map(|(party, ns)| format!("{} for {}", words::process(party), share(*ns)))
+            .map(|(party, ns)| format!("{} behind {}", share(*ns), words::process(party)))
             .collect();
         (shown_ns > least_ns).then(|| {
             format!(
-                "During {} of waiting for {device}, it was in use by {}.",
+                "Of {} spent waiting for {device}: {}. The rest went on its own requests, the journal's and lesser ones.",
                 duration(ns),
                 listed(shares)
             )

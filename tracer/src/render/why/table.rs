@@ -107,7 +107,7 @@ fn answer(explanation: &Explanation, screen: Screen) -> String {
         text += &screen.wrap(&sentence, Style::Warning);
     }
     if findings.is_empty() && explanation.stuck.is_empty() && lengths.count > 0 {
-        let all_clear = "No alarm: no thread was seen to be stuck, no episode stands out, and no lock, CPU or disk held much of the work up.";
+        let all_clear = "No alarm: no thread was seen to be stuck, no episode stands out, and no lock, CPU, disk or want of memory held much of the work up.";
         text += &screen.wrap(all_clear, Style::Plain);
     }
     text

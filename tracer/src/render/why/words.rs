@@ -71,6 +71,7 @@ pub fn doing(step: &Step) -> String {
         None => (None, ""),
     };
     let what = match (step.state, kind) {
+        (_, Some(OnKind::Memory)) if name != "page fault" => memory(step, name),
         (Field::Run, _) => "running".into(),
         (Field::Stopped, _) => "stopped".into(),
         (Field::Unknown, _) => "doing something unseen".into(),
@@ -79,7 +80,6 @@ pub fn doing(step: &Step) -> String {
             Some(holders) => format!("waiting for a CPU, behind {holders}"),
             None => "waiting for a CPU to wake".into(),
         },
-        (_, Some(OnKind::Memory)) if name != "page fault" => memory(step, name),
         (Field::Iowait, _) => disk(step, kind, name),
         (_, Some(OnKind::Timer)) => "asleep on a timer".into(),
         (_, Some(OnKind::Child)) => "waiting for a child".into(),

@@ -19,7 +19,7 @@ use super::live::Live;
 use super::live::program::NO_STACKS;
 use super::profile::samples::Samples;
 use crate::model::event::{Event, Hold, Listener, Namer, Who};
-use crate::model::{Health, Interval, Legend, Name, Selection, StackId};
+use crate::model::{Field, Health, Interval, Legend, Name, Selection, StackId};
 use crate::stack::{Names, Trim};
 
 const SAMPLING_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 99);
@@ -201,7 +201,10 @@ fn name_threads(all: &Interval, selection: &Selection, listener: &mut impl Liste
             if let Some(process) = processes.get(&thread.process) {
                 let is_own = process.key.pid.0 == std::process::id();
                 let is_selected = selection.takes(thread.tid, process) && !is_own;
-                let who = Who::new(thread.tid, thread.comm.clone(), process, is_selected);
+                let mut who = Who::new(thread.tid, thread.comm.clone(), process, is_selected);
+                if who.shortage.is_some() {
+                    who.stall_ns = thread.figures.or_zero(Field::MemoryStall);
+                }
                 listener.name(who, earlier);
             }
         }

@@ -19,7 +19,8 @@ const CALLS: &[(SleepKind, u8, &[c_long])] = &[
     // Either of their two descriptors may be the one that they wait on.
     (SleepKind::ReadWrite, 0, &[SYS_splice, SYS_copy_file_range]),
     (SleepKind::ReadWrite, FD | Call::SENDS, &[SYS_write, SYS_writev, SYS_pwrite64, SYS_pwritev, SYS_pwritev2]),
-    (SleepKind::ReadWrite, FD | Call::SENDS, &[SYS_sendto, SYS_sendmsg, SYS_sendmmsg, SENDFILE]),
+    (SleepKind::ReadWrite, FD | Call::SENDS, &[SYS_sendto, SYS_sendmsg, SYS_sendmmsg]),
+    (SleepKind::ReadWrite, Call::SENDFILE.0, &[SENDFILE]),
     (SleepKind::Sync, FD, &[SYS_fsync, SYS_fdatasync, SYS_syncfs, SYNC_FILE_RANGE]),
     (SleepKind::Sync, 0, &[SYS_sync, SYS_msync]),
     (SleepKind::Child, 0, &[SYS_wait4, SYS_waitid, SYS_clone, SYS_clone3]),

@@ -32,7 +32,7 @@ pub fn who(pid: u32, tid: u32, comm: &str, is_selected: bool) -> Who {
 #[derive(Default)]
 pub struct Script {
     events: Vec<(u64, Event)>,
-    threads: Vec<Who>,
+    pub threads: Vec<Who>,
     stacks: Vec<&'static str>,
     pub holds: Vec<Hold>,
     legend: Legend,

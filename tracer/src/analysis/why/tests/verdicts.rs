@@ -253,3 +253,15 @@ fn only_a_cycle_of_certain_holds_is_a_deadlock_and_one_that_waits_for_it_is_not_
     assert_eq!((timed.deadlocks.len(), timed.stuck.len()), (0, 3));
     assert_eq!(kinds(&timed), [FindingKind::Stuck]);
 }
+
+#[test]
+fn reclaim_on_a_cpu_is_an_alarm_once_it_takes_a_fifth_of_the_time() {
+    let kinds_with = |stall_ns| {
+        let mut script = Script::new(&[1]);
+        script.sleeps(1, 999_000, MUTEX, "lock");
+        script.threads[0].stall_ns = stall_ns;
+        kinds(&script.explain(1_000_000))
+    };
+    assert_eq!(kinds_with(300_000_000), [FindingKind::MemoryStall]);
+    assert_eq!(kinds_with(150_000_000), []);
+}
