@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 use tracer_tests::disk::Disk;
-use tracer_tests::machine::{Cgroup, two_cpus};
+use tracer_tests::machine::{Cgroup, Setting, two_cpus};
 use tracer_tests::oracle::{self, keyed_number};
 use tracer_tests::why::{last_step, summaries, watch};
 use tracer_tests::*;
@@ -115,6 +115,8 @@ fn thrashing_is_put_down_to_the_limit_and_reading_a_cold_file_is_not() {
     let mut reader = start(format!("roam {file} 4000"));
     // For the first seconds the page cache has nothing to show that the reading is at random.
     reader.work();
+    // An emulated CPU takes about as long to add 32 pages to the cache as the disk does to read them.
+    let _less = Setting::change("/sys/block/nvme0n1/queue/read_ahead_kb", "32");
     let found = record(&mut reader);
     let cause = "the limit of 64.0 MiB on cgroup /short was reached";
     assert_eq!(

@@ -53,9 +53,9 @@ pub fn own_limit() -> Option<(u64, String)> {
 /// Counts of pages that were read again after being evicted.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Refaults {
-    all: u64,
+    pub all: u64,
     /// Those that came back so soon that a little more memory would have kept them.
-    soon: u64,
+    pub soon: u64,
 }
 
 impl Refaults {
@@ -72,17 +72,6 @@ impl Refaults {
             sum_of(text, |name| name.starts_with(&start))
         });
         text.contains(start).then_some(Self { all, soon })
-    }
-
-    /// It is 0 if next to none came back soon, as when a job reads yesterday's files once more.
-    ///
-    /// Reading three times a limit at random brings 3 to 9% back soon, and reading it in order under 0.01%.
-    pub fn bytes_since(self, earlier: Self) -> u64 {
-        let all = self.all.saturating_sub(earlier.all);
-        match self.soon.saturating_sub(earlier.soon) > all / 1000 {
-            true => all.saturating_mul(rustix::param::page_size() as u64),
-            false => 0,
-        }
     }
 }
 

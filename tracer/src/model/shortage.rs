@@ -2,7 +2,7 @@
 
 use super::{Field, Figures, Name};
 
-/// A row that moves fewer bytes than this in each active second does no I/O to speak of.
+/// A row that moves fewer bytes than this in each active second does no I/O to speak of, unless most of its waits are faults.
 const LEAST_BYTES_PER_SECOND: f64 = (1 << 20) as f64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,7 +46,14 @@ impl Shortage {
         ]
         .map(|field| figures.or_zero(field) as f64);
         let active_ns = figures.active_ns() as f64;
-        if read + written < (active_ns / 1e9 * LEAST_BYTES_PER_SECOND).max(1.0) {
+        let is_faulting =
+            figures.or_zero(Field::MajorFaults) > figures.or_zero(Field::VoluntarySwitches) / 2;
+        let least_bytes = if is_faulting {
+            0.0
+        } else {
+            active_ns / 1e9 * LEAST_BYTES_PER_SECOND
+        };
+        if read + written <= least_bytes {
             return stall_ns as u64;
         }
         let is_limited = shortage.is_some_and(|it| it.limit.is_some());

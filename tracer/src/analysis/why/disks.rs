@@ -3,8 +3,8 @@
 
 use foldhash::HashMap;
 
-use super::timeline::{Line, ThreadId};
-use crate::model::event::{DiskId, NO_DISK, Stage};
+use super::timeline::{Line, ThreadId, Timelines};
+use crate::model::event::{DiskId, Maker, NO_DISK, Object, Stage, Wait};
 
 /// A smaller request costs a device about as much as one of this size.
 const LEAST_BYTES: u32 = 16 << 10;
@@ -31,11 +31,65 @@ impl Disks {
     /// The disk that a wait on `file` is for. `own` is the one that the thread has just made a request of.
     ///
     /// A device such as LVM's has no requests of its own, and passes them on to others.
-    pub fn awaited(&self, file: u64, own: DiskId) -> DiskId {
+    fn awaited(&self, file: u64, own: DiskId) -> DiskId {
         match self.of_files.get(&file) {
             Some(&disk) if own == NO_DISK || self.by_id.contains_key(&disk) => disk,
             _ => own,
         }
+    }
+}
+
+impl Timelines {
+    pub(super) fn request(
+        &mut self,
+        now: u64,
+        disk: DiskId,
+        (id, stage, bytes): (u64, Stage, u32),
+        is_read: bool,
+        maker: Option<Maker>,
+    ) {
+        let owner = maker.and_then(|maker| match maker {
+            Maker::Thread(tid) => self.living(tid).map(Owner::Thread),
+            Maker::Writeback(cgroup) => Some(Owner::Writeback(cgroup)),
+        });
+        let requests = self.disks.by_id.entry(disk).or_default();
+        if requests.add(now, id, stage, bytes, owner)
+            && let Some(Owner::Thread(id)) = owner
+            && let Some(thread) = self.get_mut(id)
+        {
+            thread.recent.requested[usize::from(is_read)] = disk;
+        }
+    }
+
+    /// Tells a thread's new sleep, in state D, which disk it is for.
+    #[cold]
+    pub(super) fn find_disk(
+        &mut self,
+        id: ThreadId,
+        Wait {
+            key, call, object, ..
+        }: Wait,
+    ) {
+        let Some(thread) = self.threads[id as usize].as_deref_mut() else {
+            return;
+        };
+        let recent = &mut thread.recent;
+        // One that copies from file to file has requests on the other's disk too.
+        let own = match std::mem::take(&mut recent.requested) {
+            requested if object == Object::FILE => requested[usize::from(call.reads())],
+            [written, NO_DISK] => written,
+            [_, read] => read,
+        };
+        // One call may wait several times, for requests that other threads make on its behalf.
+        recent.last_io = match own {
+            NO_DISK if key != 0 && key == recent.last_io.0 => recent.last_io,
+            disk => (key, disk),
+        };
+        let disk = self.disks.awaited(key, recent.last_io.1);
+        thread
+            .open_sleep()
+            .into_iter()
+            .for_each(|sleep| sleep.disk = disk);
     }
 }
 
@@ -70,14 +124,7 @@ struct Load {
 
 impl Disk {
     /// `current` is the request's owner only at the first stage that it is seen in. Returns whether this is that.
-    pub fn add(
-        &mut self,
-        now: u64,
-        id: u64,
-        stage: Stage,
-        bytes: u32,
-        current: Option<Owner>,
-    ) -> bool {
+    fn add(&mut self, now: u64, id: u64, stage: Stage, bytes: u32, current: Option<Owner>) -> bool {
         let is_first = stage == Stage::Queued || !self.queued.contains_key(&id);
         let is_first = is_first && !self.refused.contains_key(&id);
         self.divide(now);

@@ -3,10 +3,9 @@
 use tracer_common::State;
 use tracer_common::call::SleepKind;
 
-use super::disks::Owner;
 use super::timeline::{Activity, Ending, Line, Sleep, Thread, ThreadId, Timelines};
 use super::transitions::{RUN, queued};
-use crate::model::event::{Event, IDLE, Maker, NO_DISK, OUTSIDE, Object, Wait, Waker, Wakeup, Who};
+use crate::model::event::{Event, IDLE, NO_DISK, OUTSIDE, Object, Wait, Waker, Wakeup, Who};
 
 /// One call wakes its threads within this of one another.
 const HERD_NS: u64 = 50_000;
@@ -73,61 +72,10 @@ impl Timelines {
                 bytes,
                 is_read,
                 maker,
-            } => {
-                let owner = maker.and_then(|maker| self.owner(maker));
-                let is_made = self
-                    .disks
-                    .by_id
-                    .entry(disk)
-                    .or_default()
-                    .add(now, id, stage, bytes, owner);
-                if let Some(Owner::Thread(id)) = owner.filter(|_| is_made)
-                    && let Some(thread) = self.get_mut(id)
-                {
-                    thread.recent.requested[usize::from(is_read)] = disk;
-                }
-            }
+            } => self.request(now, disk, (id, stage, bytes), is_read, maker),
             Event::Stored { key, disk } => _ = self.disks.of_files.insert(key, disk),
             Event::Lost { since_ns } => self.lose(since_ns),
         }
-    }
-
-    fn owner(&mut self, maker: Maker) -> Option<Owner> {
-        match maker {
-            Maker::Thread(tid) => self.living(tid).map(Owner::Thread),
-            Maker::Writeback(cgroup) => Some(Owner::Writeback(cgroup)),
-        }
-    }
-
-    /// Tells a thread's new sleep, in state D, which disk it is for.
-    #[cold]
-    fn find_disk(
-        &mut self,
-        id: ThreadId,
-        Wait {
-            key, call, object, ..
-        }: Wait,
-    ) {
-        let Some(thread) = self.threads[id as usize].as_deref_mut() else {
-            return;
-        };
-        let recent = &mut thread.recent;
-        // One that copies from file to file has requests on the other's disk too.
-        let own = match std::mem::take(&mut recent.requested) {
-            requested if object == Object::FILE => requested[usize::from(call.reads())],
-            [written, NO_DISK] => written,
-            [_, read] => read,
-        };
-        // One call may wait several times, for requests that other threads make on its behalf.
-        recent.last_io = match own {
-            NO_DISK if key != 0 && key == recent.last_io.0 => recent.last_io,
-            disk => (key, disk),
-        };
-        let disk = self.disks.awaited(key, recent.last_io.1);
-        thread
-            .open_sleep()
-            .into_iter()
-            .for_each(|sleep| sleep.disk = disk);
     }
 
     fn known(&mut self, tid: u32) -> Option<&mut Thread> {
@@ -137,7 +85,7 @@ impl Timelines {
 
     /// The thread that an event names. If its tid was a dead thread's, it is a new one.
     #[inline]
-    fn living(&mut self, tid: u32) -> Option<ThreadId> {
+    pub(super) fn living(&mut self, tid: u32) -> Option<ThreadId> {
         if tid == IDLE || tid == OUTSIDE {
             return None;
         }

@@ -88,11 +88,12 @@ fn maker(request: &DiskRequest) -> Option<Maker> {
     );
     match request.tid {
         IDLE => None,
+        _ if operation == REQ_OP_FLUSH => None,
         tid if request.task_flags & PF_KTHREAD == 0 => Some(Maker::Thread(tid)),
         _ if is_write && (request.cgroup != 0 || (is_worker && !is_awaited)) => {
             Some(Maker::Writeback(cgroup_key(request.cgroup)))
         }
-        _ if is_worker || is_awaited || operation == REQ_OP_FLUSH => None,
+        _ if is_worker || is_awaited => None,
         tid => Some(Maker::Thread(tid)),
     }
 }

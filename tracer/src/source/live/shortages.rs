@@ -14,11 +14,36 @@ pub struct Shortages {
     mount: Option<String>,
     /// Whether a row's own cgroup is its memory controller's too.
     is_unified: bool,
-    paging: Option<Paging>,
+    /// The host's count of reclaims, once it has been read.
+    reclaims: Option<u64>,
+    on_host: Thrashing,
     /// Each cgroup's counts as they were last read. They hardly grow while none of its processes stalls.
     /// One that is missing had no process at the start, so its counts are new.
-    counts: HashMap<Name, (Limits, Refaults)>,
+    counts: HashMap<Name, (Limits, Thrashing)>,
     tidy_at: usize,
+}
+
+/// Counts the refaults that are a sign of thrashing, and not of a job that reads yesterday's files once more.
+///
+/// Reading three times a limit at random brings 3 to 9% of pages back soon, and reading it in order under 0.01%.
+/// So each that comes back soon vouches for some others. Those may come later, since some kernels count in batches.
+#[derive(Default)]
+struct Thrashing {
+    seen: Refaults,
+    vouched_pages: u64,
+}
+
+impl Thrashing {
+    /// The bytes since the last call.
+    fn advance(&mut self, now: Refaults) -> u64 {
+        const PAGES_PER_SOON: u64 = 200;
+        const MOST_CARRIED: u64 = 64 * PAGES_PER_SOON;
+        let before = std::mem::replace(&mut self.seen, now);
+        let vouched = now.soon.saturating_sub(before.soon) * PAGES_PER_SOON + self.vouched_pages;
+        let pages = now.all.saturating_sub(before.all).min(vouched);
+        self.vouched_pages = (vouched - pages).min(MOST_CARRIED);
+        pages * rustix::param::page_size() as u64
+    }
 }
 
 /// A limit that was reached in this interval, and the bytes that were read again under it if that is known.
@@ -29,7 +54,8 @@ impl Shortages {
         Self {
             mount: hierarchy("memory"),
             is_unified: !is_on_v1("memory") && !is_on_v1("cpu"),
-            paging: None,
+            reclaims: None,
+            on_host: Thrashing::default(),
             counts: HashMap::new(),
             tidy_at: TIDY_AT,
         }
@@ -38,9 +64,9 @@ impl Shortages {
     /// Gives its shortage to each process that stalled, where one is seen. `paging` is as of now.
     /// The first call only reads the counts that later ones go by.
     pub fn attach(&mut self, processes: &mut [Process], paging: Paging) {
-        let before = self.paging.replace(paging);
-        let is_on_host = before.is_some_and(|before| paging.reclaims > before.reclaims);
-        let on_host_bytes = before.map_or(0, |before| paging.refaults.bytes_since(before.refaults));
+        let before = self.reclaims.replace(paging.reclaims);
+        let is_on_host = before.is_some_and(|before| paging.reclaims > before);
+        let on_host_bytes = self.on_host.advance(paging.refaults);
         let read = |process: &Process| process.figures.or_zero(Field::ReadBytes) as f64;
         let may_have_stalled =
             |process: &&mut Process| match process.figures.get(Field::MemoryStall) {
@@ -108,7 +134,7 @@ impl Shortages {
     fn reached(&mut self, cgroup: &str) -> Option<Reached> {
         let directory = self.directory(cgroup)?;
         let limits = Limit::read_all(&directory);
-        let (earlier, refaults) = self.counts.entry(cgroup.into()).or_default();
+        let (earlier, thrashing) = self.counts.entry(cgroup.into()).or_default();
         let mut pairs = limits.into_iter().zip(std::mem::replace(earlier, limits));
         // A cgroup that was made anew may have a lower count.
         let bytes = pairs.find_map(|(now, before)| {
@@ -116,8 +142,7 @@ impl Shortages {
             now.filter(|now| !old.contains(&now.times_reached))
                 .map(|now| now.bytes)
         })?;
-        let refaulted =
-            Refaults::of(&directory).map(|now| now.bytes_since(std::mem::replace(refaults, now)));
+        let refaulted = Refaults::of(&directory).map(|now| thrashing.advance(now));
         Some((
             MemoryLimit {
                 cgroup: cgroup.into(),
@@ -141,6 +166,20 @@ mod tests {
     use std::fs;
 
     use super::*;
+
+    #[test]
+    fn refaults_count_while_some_come_back_soon_even_if_those_are_counted_in_batches() {
+        let (mut thrashing, page) = (Thrashing::default(), rustix::param::page_size() as u64);
+        let counts = [
+            (3000, 0),
+            (6000, 32),
+            (9000, 32),
+            (12_000, 32),
+            (15_000, 32),
+        ];
+        let pages = counts.map(|(all, soon)| thrashing.advance(Refaults { all, soon }) / page);
+        assert_eq!(pages, [0, 3000, 3000, 400, 0]);
+    }
 
     #[test]
     fn the_cause_is_the_limit_that_is_being_reached_or_else_the_host() {
