@@ -29,6 +29,7 @@ fn stalled_ns(file: impl AsRef<std::path::Path>) -> u64 {
 
 #[test]
 fn bytes_and_faults_equal_procs_for_an_old_process_and_for_one_that_comes_and_goes() {
+    let _alone = exclusive();
     let Some(disk) = Disk::scratch() else { return };
     let job = |name| format!("churn {} 2048", disk.path(name));
     let mut old = Workload::ready(&job("old"));
@@ -36,9 +37,12 @@ fn bytes_and_faults_equal_procs_for_an_old_process_and_for_one_that_comes_and_go
     let before = io_at_rest(old.pid);
     let tracers = ["20ms", "1h"].map(|interval| Tracer::run(&format!("--interval {interval}")));
     let mut brief = Workload::ready(&job("brief"));
-    (old.work(), brief.work());
+    old.work();
+    brief.work();
     let (after, whole) = (io_at_rest(old.pid), io_at_rest(brief.pid));
-    brief.exit();
+    // The code of an orderly exit might have to be read from the disk.
+    let brief_pid = brief.pid;
+    drop(brief);
     assert!(
         whole[0] >= 2 << 20 && whole[1] >= 2 << 20 && whole[2] > 0,
         "{whole:?}"
@@ -46,7 +50,7 @@ fn bytes_and_faults_equal_procs_for_an_old_process_and_for_one_that_comes_and_go
     for dumps in tracers.map(Tracer::stop) {
         let sums = |pid| IO.map(|figure| total(&rows_of(&dumps, pid), figure));
         assert_eq!(sums(old.pid), [0, 1, 2].map(|at| after[at] - before[at]));
-        assert_eq!(sums(brief.pid), whole);
+        assert_eq!(sums(brief_pid), whole);
     }
 }
 

@@ -18,7 +18,7 @@ pub struct IoStall {
     /// Those that moved far more bytes than the victim, or began to do I/O when its waiting grew. It may be on another device.
     pub culprits: Vec<Suspect>,
     /// The other party that read and wrote most, if that was much.
-    pub heaviest: Option<Suspect>,
+    pub heaviest: Option<Box<Suspect>>,
 }
 
 /// Whether a party moved a mebibyte a second.
@@ -99,7 +99,7 @@ fn judge(course: &Course, now: &Stretch, places: &RangeInclusive<usize>) -> Opti
     });
     let culprits = Suspect::leading(movers, times.bytes().saturating_mul(4))
         .or_else(|| Suspect::leading(newcomers, times.held_ns().min(now.length_ns) / 4));
-    let heaviest = ranked(&bytes).into_iter().next();
+    let heaviest = ranked(&bytes).into_iter().next().map(Box::new);
     let usual = calm.map(|calm| calm.times(course.id));
     Some(IoStall {
         times,

@@ -12,6 +12,9 @@ use crate::text::units::{duration, percent};
 const LISTED: usize = 4;
 const MODEL: &str = "A disk works on many requests at once, so its shares are a model: each moment is divided among the requests in flight, by size.";
 
+/// The time spent waiting for one disk, and each step's culprits.
+type Waits<'a> = (u64, Vec<&'a (Party, u64)>);
+
 pub fn render(paths: &[Path], screen: Screen) -> String {
     let sentences = sentences(paths);
     let model = (!sentences.is_empty()).then(|| screen.wrap(MODEL, Style::Dim));
@@ -24,7 +27,7 @@ pub fn render(paths: &[Path], screen: Screen) -> String {
 
 /// A sentence for each disk on which others took a twentieth of all the time.
 fn sentences(paths: &[Path]) -> Vec<String> {
-    let mut disks: BTreeMap<&Name, (u64, Vec<&(Party, u64)>)> = BTreeMap::new();
+    let mut disks: BTreeMap<&Name, Waits> = BTreeMap::new();
     for path in paths {
         if let Some(device) = path.cause().device() {
             let (ns, culprits) = disks.entry(device).or_default();
@@ -33,7 +36,7 @@ fn sentences(paths: &[Path]) -> Vec<String> {
         }
     }
     let least_ns = paths.iter().map(|path| path.ns).sum::<u64>() / 20;
-    let sentence = |(device, (ns, culprits)): (&Name, (u64, Vec<&(Party, u64)>))| {
+    let sentence = |(device, (ns, culprits)): (&Name, Waits)| {
         let families = words::families(culprits);
         let shown = families
             .iter()
