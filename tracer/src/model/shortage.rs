@@ -63,6 +63,10 @@ impl Shortage {
             share @ 0.25.. if is_limited || stall_ns >= active_ns / 10.0 => {
                 stall_ns.max(iowait_ns * share) as u64
             }
+            // A reader under a limit must drop each page that it has read, and a higher limit only puts that off.
+            _ if is_limited && read > written && stall_ns <= figures.or_zero(Field::Run) as f64 => {
+                0
+            }
             _ if stall_ns >= active_ns / 2.0 => stall_ns as u64,
             _ => 0,
         }

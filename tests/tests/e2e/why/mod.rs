@@ -181,8 +181,13 @@ fn a_wait_for_a_cpu_has_its_culprits() {
     let mut front = Workload::ready(&format!("--cpu {cpu} tiers unix 1 40 --busy"));
     let hogs = [(); 4].map(|()| Workload::start(&format!("--cpu {cpu} --name 686f67 spin")));
     let (_, answer) = watch_job("", &mut front, 6);
-    let (path, finding) = (&answer["paths"][0], &answer["findings"][0]);
-    assert_eq!(column(path, "/state"), json!(["sleep", "runqueue"]));
+    // The first tier may be preempted before it sleeps, and then waits for the CPU itself.
+    let is_behind_next = |path: &&Value| column(path, "/state") == json!(["sleep", "runqueue"]);
+    let path = answer.rows("paths")[..2]
+        .iter()
+        .find(is_behind_next)
+        .unwrap();
+    let finding = &answer["findings"][0];
     let culprits = last_step(path).rows("culprits");
     let held = culprits
         .iter()

@@ -56,7 +56,11 @@ fn the_host_is_the_cause_only_where_it_was_seen_to_be_short() {
 
 #[test]
 fn a_first_reading_under_a_limit_or_a_second_with_little_stall_is_io() {
-    for row in [reader(250, 0, Some(64)), reader(20, 50, None)] {
+    for row in [
+        reader(250, 0, Some(64)),
+        reader(1100, 0, Some(64)).runs(1000),
+        reader(20, 50, None),
+    ] {
         assert_eq!(
             Scene::of(3, &[row]).summaries(),
             ["db (10) stalled on I/O."]
