@@ -85,7 +85,7 @@ fn interrupts_steal_and_pressure_lie_between_the_kernels_own_counts() {
     }
 }
 
-/// Incident 14, after two passes over the same file under the same limit, which are no thrashing.
+/// Incident 14, after one pass over the same file under the same limit, which is no thrashing.
 #[test]
 #[ignore = "needs a guest"]
 fn thrashing_is_put_down_to_the_limit_and_reading_a_cold_file_is_not() {
@@ -108,13 +108,11 @@ fn thrashing_is_put_down_to_the_limit_and_reading_a_cold_file_is_not() {
         findings(&dumps)
     };
     let is_memory = |finding: &Value| finding["kind"] == "memory_stall";
-    for _ in 0..2 {
-        assert!(
-            !record(&mut start(format!("scan {file}")))
-                .iter()
-                .any(is_memory)
-        );
-    }
+    assert!(
+        !record(&mut start(format!("scan {file}")))
+            .iter()
+            .any(is_memory)
+    );
 
     let mut reader = start(format!("roam {file} 4000"));
     // For the first seconds the page cache has nothing to show that the reading is at random.

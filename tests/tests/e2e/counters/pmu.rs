@@ -49,9 +49,11 @@ fn stat_counts_a_known_loop_and_derives_instructions_per_cycle() {
             &format!("retire {count}"),
         )
     };
+    // In this guest, the first count after a multiplexed one of a whole CPU is about 1.4 million too high.
+    stat(INSTRUCTIONS);
     let line = stat(INSTRUCTIONS);
     let instructions = line.n("counters.instructions:u.value");
-    // The workload takes some two million instructions to start, which a loop of none shows.
+    // The workload takes some 760,000 instructions to start, which a loop of none shows.
     let start = stat(0).n("counters.instructions:u.value");
     assert_near("instructions", instructions - start, INSTRUCTIONS, 0.1);
     let derived = &line["derived"]["instructions:u"];
