@@ -116,9 +116,14 @@ fn thrashing_is_put_down_to_the_limit_and_reading_a_cold_file_is_not() {
 
     let mut reader = start(format!("roam {file} 4000"));
     // For the first seconds the page cache has nothing to show that the reading is at random.
-    reader.work();
-    // An emulated CPU takes about as long to add 32 pages to the cache as the disk does to read them.
+    machine::wait_until("the kernel sees a working set", || {
+        reader.work();
+        cgroup.read("memory.stat", "workingset_activate_file") >= 100
+    });
+    // An emulated CPU takes longer over a fault than the disk does, unless the faults are small and the disk slower.
     let _less = Setting::change("/sys/block/nvme0n1/queue/read_ahead_kb", "32");
+    let device = fs::read_to_string("/sys/block/nvme0n1/dev").unwrap();
+    cgroup.write("io.max", format!("{} riops=40", device.trim()));
     let found = record(&mut reader);
     let cause = "the limit of 64.0 MiB on cgroup /short was reached";
     assert_eq!(
