@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::call::SYSCALLS;
 use crate::memory::{Io, ReclaimClock};
+use crate::vigil::Credit;
 use crate::{CpuLedger, Ledger, Usage, Window};
 
 /// Stands for a field that the running kernel doesn't have.
@@ -37,6 +38,10 @@ pub struct Config {
     pub shortest_span_us: u32,
     /// How many records each CPU's ring in the event log has: a power of two, or 0 for no log.
     pub log_records: u32,
+    /// The threshold of `run --slow`, or 0.
+    pub slow_us: u32,
+    /// Whether that and stacks are for every thread, and not only for marked ones.
+    pub watches_all: u32,
     /// The `Call` of each system call.
     pub calls: [u8; SYSCALLS],
 }
@@ -238,6 +243,9 @@ pub struct Control {
     pub unseen_run_ns: u64,
     /// The result of the last program that the reader ran.
     pub answer: [u64; 2],
+    pub credit: Credit,
+    /// When it changes, the names of objects are sent again.
+    pub names_epoch: u64,
 }
 
 /// Counts that only grow.

@@ -4,8 +4,9 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::call::SleepKind;
 
-/// How many culprits a thread keeps in one interval. A new one pushes out the least.
+/// How many culprits a thread keeps in one interval, and how many wakers. A new one pushes out the least.
 pub const CULPRITS: usize = 10;
+pub const WAKERS: usize = 6;
 /// How many changes of owner a CPU remembers. What a wait had before them goes unexplained.
 pub const SLICES: usize = 256;
 
@@ -34,35 +35,42 @@ impl Owner {
 }
 
 /// The owners that have the most time.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct TopOwners {
-    pub owners: [Owner; CULPRITS],
-    pub ns: [u64; CULPRITS],
-    /// The time of the owners that each one pushed out. It counts when choosing who goes next, so
-    /// that a large culprit who comes late is not pushed out by each small one in turn.
-    inherited_ns: [u64; CULPRITS],
+pub struct TopOwners<'a, const N: usize> {
+    owners: &'a mut [Owner; N],
+    ns: &'a mut [u64; N],
+    /// The time of the owners that each one pushed out, in units of 1,024 ns. It counts when choosing who goes
+    /// next, so that a large culprit who comes late is not pushed out by each small one in turn.
+    inherited: &'a mut [u32; N],
 }
 
-impl TopOwners {
+impl<const N: usize> TopOwners<'_, N> {
+    /// [`Self::credit`] for an owner that it has. Otherwise this does nothing and returns false.
     #[inline(always)]
-    pub fn credit(&mut self, owner: Owner, ns: u64) {
-        for (known, total) in self.owners.iter().zip(&mut self.ns) {
+    pub fn try_credit(&mut self, owner: Owner, ns: u64) -> bool {
+        for (known, total) in self.owners.iter().zip(&mut *self.ns) {
             if *known == owner {
                 *total += ns;
-                return;
+                return true;
             }
         }
+        false
+    }
+
+    #[inline(always)]
+    pub fn credit(&mut self, owner: Owner, ns: u64) {
+        if self.try_credit(owner, ns) {
+            return;
+        }
         let (mut least, mut least_ns) = (0, u64::MAX);
-        for i in 0..CULPRITS {
-            let standing_ns = self.ns[i] + self.inherited_ns[i];
+        for i in 0..N {
+            let standing_ns = self.ns[i] + (u64::from(self.inherited[i]) << 10);
             if standing_ns < least_ns {
                 (least, least_ns) = (i, standing_ns);
             }
         }
-        if least < CULPRITS {
+        if least < N {
             (self.owners[least], self.ns[least]) = (owner, ns);
-            self.inherited_ns[least] = least_ns;
+            self.inherited[least] = least_ns.div_ceil(1 << 10).min(u32::MAX.into()) as u32;
         }
     }
 }
@@ -71,9 +79,10 @@ impl TopOwners {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Epoch {
-    pub start_ns: u64,
-    pub waited_for: TopOwners,
-    pub woken_by: TopOwners,
+    pub wakers: [Owner; WAKERS],
+    pub woken_ns: [u64; WAKERS],
+    pub culprits: [Owner; CULPRITS],
+    pub waited_ns: [u64; CULPRITS],
     pub slept_on: [u64; SleepKind::COUNT],
 }
 
@@ -84,35 +93,80 @@ pub struct ThreadBlame {
     pub owner: Owner,
     /// Who is waking it.
     pub waker: Owner,
-    _padding: u64,
+    /// When each epoch's interval began.
+    pub starts_ns: [u64; 2],
+    _padding: [u64; 5],
+    /// For the later epoch. See [`TopOwners`].
+    inherited: Inherited,
     /// The reader reads one while the hooks fill the other.
     pub epochs: [Epoch; 2],
 }
 
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, align(8))]
+struct Inherited {
+    by_wakers: [u32; WAKERS],
+    by_culprits: [u32; CULPRITS],
+}
+
 // With 2,000 threads, records that straddle cache lines make a switch a tenth dearer.
-const _: () = assert!(size_of::<ThreadBlame>().is_multiple_of(64));
+const _: () = assert!(size_of::<ThreadBlame>() == 640);
+
+/// One epoch, open for writing.
+pub struct OpenEpoch<'a> {
+    pub woken_by: TopOwners<'a, WAKERS>,
+    pub waited_for: TopOwners<'a, CULPRITS>,
+    pub slept_on: &'a mut [u64; SleepKind::COUNT],
+}
 
 impl ThreadBlame {
-    /// The epoch of the interval that began at `cut_ns`. If there is none, it replaces the older one.
+    /// The epoch of the interval that began at `cut_ns`, if it has one.
     #[inline(always)]
-    pub fn epoch(&mut self, cut_ns: u64) -> &mut Epoch {
+    pub fn try_epoch(&mut self, cut_ns: u64) -> Option<OpenEpoch<'_>> {
         let [first, second] = &mut self.epochs;
-        if first.start_ns == cut_ns {
-            return first;
-        } else if second.start_ns == cut_ns {
-            return second;
-        }
-        let older = if first.start_ns <= second.start_ns {
-            first
-        } else {
-            second
+        let epoch = match self.starts_ns {
+            [start_ns, _] if start_ns == cut_ns => first,
+            [_, start_ns] if start_ns == cut_ns => second,
+            _ => return None,
         };
-        for word in bytemuck::must_cast_mut::<Epoch, [u64; size_of::<Epoch>() / 8]>(older) {
-            // SAFETY: a reference is valid to write. Plain stores would be made a byte at a time.
-            unsafe { core::ptr::write_volatile(word, 0) };
+        Some(OpenEpoch {
+            woken_by: TopOwners {
+                owners: &mut epoch.wakers,
+                ns: &mut epoch.woken_ns,
+                inherited: &mut self.inherited.by_wakers,
+            },
+            waited_for: TopOwners {
+                owners: &mut epoch.culprits,
+                ns: &mut epoch.waited_ns,
+                inherited: &mut self.inherited.by_culprits,
+            },
+            slept_on: &mut epoch.slept_on,
+        })
+    }
+
+    /// The same. If there is none, it replaces the older one.
+    #[inline(always)]
+    pub fn epoch(&mut self, cut_ns: u64) -> Option<OpenEpoch<'_>> {
+        let ([first, second], [first_ns, second_ns]) = (&mut self.epochs, &mut self.starts_ns);
+        if *first_ns != cut_ns && *second_ns != cut_ns {
+            let (older, start_ns) = match first_ns <= second_ns {
+                true => (first, first_ns),
+                false => (second, second_ns),
+            };
+            clear_words(older);
+            clear_words(&mut self.inherited);
+            *start_ns = cut_ns;
         }
-        older.start_ns = cut_ns;
-        older
+        self.try_epoch(cut_ns)
+    }
+}
+
+/// Plain stores would be made a byte at a time.
+#[inline(always)]
+fn clear_words<T: Pod>(value: &mut T) {
+    for word in bytemuck::must_cast_slice_mut::<T, u64>(core::slice::from_mut(value)) {
+        // SAFETY: a reference is valid to write.
+        unsafe { core::ptr::write_volatile(word, 0) };
     }
 }
 
@@ -146,6 +200,13 @@ impl CpuLog {
     #[inline(always)]
     pub fn holder(&self) -> Owner {
         self.slice(0).owner
+    }
+
+    /// Its holder, if that has had it since `from_ns`.
+    #[inline(always)]
+    pub fn holder_since(&self, from_ns: u64) -> Option<Owner> {
+        let slice = self.slice(0);
+        (slice.start_ns <= from_ns).then_some(slice.owner)
     }
 
     /// What tells one cgroup's run queue from another's, given its address.

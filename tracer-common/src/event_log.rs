@@ -27,7 +27,7 @@ pub mod event {
     pub const BIRTH: u8 = 6;
     /// `tid` moves to the CPU numbered `other`.
     pub const MIGRATION: u8 = 7;
-    /// `tid` has been in `state` since `ns`, on the CPU numbered `other`. This comes by the ring of samples.
+    /// `tid` has been in `state` since `ns`, on the CPU numbered `other`. It may come by the ring of samples.
     pub const FOUND: u8 = 8;
     /// `other` has the kernel lock that `tid` waits for. This comes the same way.
     pub const HOLD: u8 = 9;

@@ -17,6 +17,7 @@ pub mod stacks;
 mod state;
 mod totals;
 mod tracker;
+pub mod vigil;
 
 pub use cpu::{CpuLedger, CpuState, CpuTotals};
 pub use ledger::{Ledger, QuotaMark, TaskContext};

@@ -31,8 +31,6 @@ pub mod capture {
     pub const USER_FRAME_POINTERS: u32 = 2;
     pub const USER_MEMORY: u32 = 4;
     pub const WAKERS: u32 = 8;
-    /// Without this, only marked threads.
-    pub const EVERY_THREAD: u32 = 16;
     /// A sample at switches, and one at each tick of a timer.
     pub const OFF_CPU: u32 = 32;
     pub const ON_CPU: u32 = 64;
@@ -139,6 +137,8 @@ pub mod kind {
     pub const OBJECT_NAME: u64 = 8;
     /// A `DiskRequest`.
     pub const REQUEST: u64 = 9;
+    /// A [`vigil::Overrun`](crate::vigil::Overrun).
+    pub const OVERRUN: u64 = 10;
 }
 
 /// A stack. With `USER_MEMORY`, a copy from the start of `sp`'s page follows, unless it is `FOUND`.

@@ -11,6 +11,7 @@ use tracer_common::{Ledger, QuotaMark, State, TaskContext, Usage, Window};
 
 use crate::atomic::{increment, publish, take};
 use crate::config::{config, layout};
+use crate::features::vigil;
 use crate::kernel::task::{Task, probe_read, visible_id};
 use crate::kernel::{cgroup, quota, sleep};
 use crate::maps::{BLAME, COLD_SLOTS, DOORBELL, FREE_SLOTS, LEDGERS, OWNERS, control, element};
@@ -40,8 +41,10 @@ impl Thread {
     /// The thread and its ledger. A thread that has none is given one, if there is room.
     #[inline(always)]
     pub fn find(task: Task, now: u64) -> Option<(Self, &'static mut Ledger)> {
-        let slot = find_or_open(task, now);
-        Some((Self { task, slot }, element(&LEDGERS, slot)?))
+        Self::hinted(task, task.kernel_tid()).or_else(|| {
+            let slot = find_or_open(task, now);
+            Some((Self { task, slot }, element(&LEDGERS, slot)?))
+        })
     }
 
     /// The thread and its ledger, if it has one.
@@ -66,8 +69,7 @@ impl Thread {
 
     /// Notes what the thread is asleep on, or is about to be.
     #[inline(always)]
-    pub fn note_sleep(self) {
-        let call = sleep::call(self.task);
+    pub fn note_sleep(self, call: Call) {
         if !call.has(Call::RESUMES)
             && let Some(ledger) = element(&LEDGERS, self.slot)
         {
@@ -229,7 +231,10 @@ pub fn open(task: Task, now: u64, mark: u32) -> u32 {
         if let Some(blame) = element(&BLAME, slot) {
             blame.owner = Owner::of_process(identity.pid, identity.process_start_ns / 1000);
         }
-        Thread { task, slot }.note_sleep();
+        Thread { task, slot }.note_sleep(sleep::call(task));
+    }
+    if vigil::is_on() {
+        vigil::open(Thread { task, slot }, ledger.state, now);
     }
 
     let claimed = ledger.state != State::DEAD

@@ -1,7 +1,6 @@
 //! `run --blame`. Each function here runs just before the ledger's transition for the same event.
 
 use aya_ebpf::cty::c_void;
-use tracer_common::abi::NO_SLOT;
 use tracer_common::blame::{Owner, ThrottledWait};
 use tracer_common::call::SleepKind;
 use tracer_common::stacks::capture;
@@ -16,32 +15,43 @@ use crate::maps::{BLAME, CPU_LOGS, LEDGERS, control, element};
 use crate::slot::Thread;
 
 #[inline(always)]
-pub fn wake(task: Task, cut_ns: u64, now: u64) -> Option<()> {
-    let (thread, ledger) = Thread::existing(task)?;
+pub fn wake(thread: Thread, ledger: &mut Ledger, cut_ns: u64, now: u64) -> Option<()> {
     if !ledger.state.is_asleep() {
         return None;
     }
-    ledger.cpu = task.cpu();
+    ledger.cpu = thread.task.cpu();
     let blame = element(&BLAME, thread.slot)?;
     let waker = core::mem::replace(&mut blame.waker, Owner::UNKNOWN);
     if ledger.state != State::STOPPED {
         let ns = now.saturating_sub(ledger.booked_ns.max(cut_ns));
-        let epoch = blame.epoch(cut_ns);
-        epoch.slept_on[usize::from(ledger.sleep_kind) % SleepKind::COUNT] += ns;
-        epoch.woken_by.credit(waker, ns);
+        let kind = usize::from(ledger.sleep_kind) % SleepKind::COUNT;
+        if let Some(mut epoch) = blame.try_epoch(cut_ns)
+            && epoch.woken_by.try_credit(waker, ns)
+        {
+            epoch.slept_on[kind] += ns;
+        } else {
+            core::hint::black_box(credit_sleep(thread.slot, cut_ns, waker.0, kind, ns));
+        }
     }
     Some(())
 }
 
-/// `next` takes `cpu` from `now`.
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn credit_sleep(slot: u32, cut_ns: u64, waker: u32, kind: usize, ns: u64) -> u32 {
+    let epoch = element(&BLAME, slot).and_then(|blame| blame.epoch(cut_ns));
+    epoch.map_or(0, |mut epoch| {
+        epoch.slept_on[kind % SleepKind::COUNT] += ns;
+        epoch.woken_by.credit(Owner(waker), ns);
+        1
+    })
+}
+
+/// `thread` takes `cpu` from `now`.
 #[inline(always)]
-pub fn hand_over(next: Task, cpu: u32, cut_ns: u64, now: u64) {
-    let (is_idle, mut slot, mut queue) = (next.kernel_tid() == 0, NO_SLOT, 0);
-    if !is_idle && let Some((thread, ledger)) = Thread::existing(next) {
-        settle_wait(thread, ledger, cut_ns, now);
-        (slot, queue) = (thread.slot, ledger.quota.queue);
-    }
-    hold(slot, queue, is_idle, cpu, now);
+pub fn hand_over(thread: Thread, ledger: &Ledger, cpu: u32, cut_ns: u64, now: u64) {
+    settle_wait(thread, ledger, cut_ns, now);
+    hold(thread.slot, ledger.quota.queue, false, cpu, now);
 }
 
 /// Notes who has `cpu`, and through which run queue.
@@ -60,13 +70,25 @@ fn settle_wait(thread: Thread, ledger: &Ledger, cut_ns: u64, now: u64) {
     if ledger.state == State::RUNQUEUE {
         let from_ns = ledger.booked_ns.max(cut_ns);
         match ledger.throttled_so_far_ns(thread, now) {
+            0 if try_credit_wait(thread.slot, ledger.cpu, cut_ns, from_ns, now).is_some() => 0,
             0 => divide_wait(thread.slot, ledger.cpu, cut_ns, from_ns, now),
             ns => divide_throttled_wait(thread.slot, ns, cut_ns, from_ns, now),
         };
     }
 }
 
-/// Exported, as are the next three, so that the verifier walks it once.
+/// The usual case, with no call: one owner had the CPU throughout, and is known.
+#[inline(always)]
+fn try_credit_wait(slot: u32, cpu: u32, cut_ns: u64, from_ns: u64, to_ns: u64) -> Option<()> {
+    let owner = element(&CPU_LOGS, cpu)?.holder_since(from_ns)?;
+    let mut epoch = element(&BLAME, slot)?.try_epoch(cut_ns)?;
+    (epoch
+        .waited_for
+        .try_credit(owner, to_ns.saturating_sub(from_ns)))
+    .then_some(())
+}
+
+/// Exported, as are the other functions that credit, so that the verifier walks it once.
 #[inline(never)]
 #[unsafe(no_mangle)]
 extern "C" fn divide_wait(slot: u32, cpu: u32, cut_ns: u64, from_ns: u64, to_ns: u64) -> u32 {
@@ -129,8 +151,9 @@ extern "C" fn credit_throttled_wait(slot: u32, cut_ns: u64, owner: u32, tag: u64
 #[inline(never)]
 #[unsafe(no_mangle)]
 extern "C" fn credit_wait(slot: u32, cut_ns: u64, owner: u32, ns: u64) -> u32 {
-    element(&BLAME, slot).map_or(0, |blame| {
-        blame.epoch(cut_ns).waited_for.credit(Owner(owner), ns);
+    let epoch = element(&BLAME, slot).and_then(|blame| blame.epoch(cut_ns));
+    epoch.map_or(0, |mut epoch| {
+        epoch.waited_for.credit(Owner(owner), ns);
         1
     })
 }

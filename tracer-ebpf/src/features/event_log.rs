@@ -1,4 +1,4 @@
-//! `why`: writes each switch and wakeup to this CPU's ring. Every caller has interrupts off.
+//! `why` and `run --slow`: writes each switch and wakeup to this CPU's ring. Every caller has interrupts off.
 
 use tracer_common::State;
 use tracer_common::abi::{NO_SLOT, mark};
@@ -10,6 +10,7 @@ use super::errands::{awaited_lock, faulted_file};
 use super::objects::{Keyed, key_of_file, key_of_socket};
 use super::sample::{QUIETLY, mix};
 use super::stacks::{is_watched, site_key_at};
+use super::vigil;
 use super::waker::{Waker, Wakeup};
 use crate::atomic::{increment, release};
 use crate::config::{config, layout};
@@ -65,16 +66,44 @@ pub fn tid(Thread { task, slot }: Thread) -> u32 {
     }
 }
 
-/// Notes who is off its CPU in `state`, where, and what it waits on.
+/// Notes who is off its CPU in `state`, and where. Only a sleep has `registers`.
 #[inline(always)]
-fn describe(record: &mut Record, thread: Thread, state: State) {
+fn describe(
+    record: &mut Record,
+    thread: Thread,
+    state: State,
+    registers: Option<Typed>,
+    call: Call,
+) {
     (record.tid, record.key) = (tid(thread), 0);
-    (record.call, record.object) = (Call::default(), Object::NONE);
-    let registers = thread.task.user_registers().filter(|_| state.is_asleep());
-    record.site = site_key_at(thread, state, registers).unwrap_or(0) as u32;
+    (record.call, record.object) = (call, Object::NONE);
+    record.site = site_key_at(thread.task, state, registers) as u32;
     record.set_state(state);
-    if let Some(registers) = registers {
-        describe_call(record, thread, state, registers);
+    let Some(registers) = registers else { return };
+    let first: u64 = registers.load(layout!(pt_regs_first_argument));
+    if call.is(SleepKind::Futex) {
+        record.key = first;
+        let operation = registers.load(layout!(pt_regs_second_argument));
+        // musl's condition variables wait as a mutex does, but for a word on the waiter's own stack.
+        let is_local = first.wrapping_sub(registers.load(layout!(pt_regs_sp))) < LOCALS_BYTES;
+        if !is_local
+            && futex::is_for_mutex(operation, registers.load(layout!(pt_regs_third_argument)))
+        {
+            record.call = call.with(Call::LOCKS);
+        }
+    } else if call == Call::SENDFILE {
+        record.call = Call::WRITE;
+    } else if call == Call::READ && first as u32 == 0 {
+        record.call = call.with(Call::READS_INPUT);
+    }
+}
+
+/// Adds to a sleep that has been described what it is on.
+#[inline(never)]
+fn add_object(record: &mut Record, task: Task, slot: u32) {
+    let (thread, state) = (Thread { task, slot }, record.state());
+    if let Some(registers) = task.user_registers() {
+        add_file(record, thread, state, registers);
     }
     if state != State::BLOCKED && state != State::IOWAIT {
         return;
@@ -98,63 +127,92 @@ fn key_of_lock(lock: Lock) -> u64 {
 }
 
 #[inline(always)]
-fn describe_call(record: &mut Record, thread: Thread, state: State, registers: Typed) {
-    let first: u64 = registers.load(layout!(pt_regs_first_argument));
-    let (call, first) = match sleep::call_in(registers) {
-        Call::SENDFILE if state == State::SLEEP => (Call::WRITE, first),
+fn add_file(record: &mut Record, thread: Thread, state: State, registers: Typed) {
+    let mut descriptor: u32 = registers.load(layout!(pt_regs_first_argument));
+    if state != State::SLEEP && sleep::call_in(registers) == Call::SENDFILE {
         // Between two files, either may be the one that it waits on.
-        Call::SENDFILE => match File::of(thread.task, first as u32).inode().format() {
-            format::REGULAR => (Call::new(SleepKind::ReadWrite, Call::SENDS), first),
+        (record.call, descriptor) = match File::of(thread.task, descriptor).inode().format() {
+            format::REGULAR => (Call::new(SleepKind::ReadWrite, Call::SENDS), descriptor),
             _ => (Call::READ, registers.load(layout!(pt_regs_second_argument))),
-        },
-        call => (call, first),
-    };
-    record.call = call;
-    if call.is(SleepKind::Futex) {
-        record.key = first;
-        let operation = registers.load(layout!(pt_regs_second_argument));
-        // musl's condition variables wait as a mutex does, but for a word on the waiter's own stack.
-        let is_local = first.wrapping_sub(registers.load(layout!(pt_regs_sp))) < LOCALS_BYTES;
-        if !is_local
-            && futex::is_for_mutex(operation, registers.load(layout!(pt_regs_third_argument)))
+        };
+    }
+    let file = match record.call {
+        call if call.has(Call::ON_DESCRIPTOR)
+            && (state != State::SLEEP || is_watched(thread.slot)) =>
         {
-            record.call = call.with(Call::LOCKS);
+            File::of(thread.task, descriptor).0
         }
-    } else if call.has(Call::ON_DESCRIPTOR) && (state != State::SLEEP || is_watched(thread.slot)) {
-        let keyed = Keyed(key_of_file(File::of(thread.task, first as u32).0));
-        (record.key, record.object) = (keyed.key(), keyed.object());
-        if call == Call::READ && first as u32 == 0 {
-            record.call = call.with(Call::READS_INPUT);
-        }
-    } else if call.is(SleepKind::PageFault) {
-        let keyed = Keyed(key_of_file(faulted_file(thread)));
-        (record.key, record.object) = (keyed.key(), keyed.object());
-    }
+        call if call.is(SleepKind::PageFault) => faulted_file(thread),
+        _ => return,
+    };
+    let keyed = Keyed(key_of_file(file));
+    (record.key, record.object) = (keyed.key(), keyed.object());
 }
 
-/// Begins the record of a switch from a thread.
-#[inline(never)]
-pub fn leave(task: Task, slot: u32, state: State, cpu: u32) {
-    if let Some(record) = next_record(cpu) {
-        describe(record, Thread { task, slot }, state);
-    }
-}
-
-/// Ends the record of a switch to `task`. Unless the CPU was busy, [`leave`] has not begun it.
+/// Tells a thread's state in full. It began at `since_ns`.
 #[inline(always)]
-pub fn switch(was_busy: bool, task: Task, slot: u32, cpu: u32, now: u64) {
+fn describe_found(record: &mut Record, thread: Thread, state: State, since_ns: u64) {
+    (record.event, record.other, record.ns) = (event::FOUND, thread.task.cpu(), since_ns);
+    let registers = thread.task.user_registers().filter(|_| state.is_asleep());
+    describe(
+        record,
+        thread,
+        state,
+        registers,
+        registers.map_or(Call::default(), sleep::call_in),
+    );
+    if state.is_asleep() {
+        add_object(record, thread.task, thread.slot);
+    }
+}
+
+/// Begins the record of a switch from a thread, and returns its site and call.
+///
+/// A file takes long to find. So under `run --slow`, that of a plain sleep is left for [`recall_sleep`].
+#[inline(always)]
+pub fn leave(
+    thread: Thread,
+    state: State,
+    registers: Option<Typed>,
+    call: Call,
+    cpu: u32,
+) -> (u32, Call) {
+    let Some(record) = next_record(cpu) else {
+        return (0, call);
+    };
+    describe(record, thread, state, registers, call);
+    let may_have_file = || call.has(Call::ON_DESCRIPTOR) || call.is(SleepKind::PageFault);
+    if state.is_asleep() && (state != State::SLEEP || (!vigil::is_on() && may_have_file())) {
+        add_object(record, thread.task, thread.slot);
+    }
+    (record.site, record.call)
+}
+
+/// Tells a long sleep again as it ends, since the log may no longer hold its start.
+#[cold]
+#[inline(never)]
+pub fn recall_sleep(task: Task, slot: u32, since_ns: u64, now: u64) {
+    if let Some(ledger) = element(&LEDGERS, slot) {
+        write(this_cpu(), event::FOUND, now, |record| {
+            describe_found(record, Thread { task, slot }, ledger.state, since_ns)
+        });
+    }
+}
+
+/// Ends the record of a switch to `next`. Unless the CPU was busy, [`leave`] has not begun it.
+#[inline(always)]
+pub fn switch(was_busy: bool, next: Thread, throttled_ns: u64, cpu: u32, now: u64) {
     write(cpu, event::SWITCH, now, |record| {
         if !was_busy {
             record.tid = IDLE;
         }
-        record.other = tid(Thread { task, slot });
-        record.ns = element(&LEDGERS, slot).map_or(0, |ledger| ledger.totals.throttled_ns);
+        (record.other, record.ns) = (tid(next), throttled_ns);
     });
 }
 
 #[inline(always)]
-pub fn waking(sleeper: Thread, wakeup: Wakeup) {
-    let (task, cpu) = (Task::current(), this_cpu());
+pub fn waking(sleeper: Thread, task: Task, wakeup: Wakeup) {
+    let cpu = this_cpu();
     // That ends no sleep, and is the one wakeup for which interrupts may be on.
     if task.address() == sleeper.task.address() {
         return;
@@ -167,21 +225,29 @@ pub fn waking(sleeper: Thread, wakeup: Wakeup) {
     };
     let here = element(&CPUS, cpu).filter(|here| here.ledger.task == task.address());
     let slot = here.map_or(NO_SLOT, |here| here.ledger.slot);
-    if event == event::WOKEN_BY_THREAD && is_watched(sleeper.slot) {
-        involve(slot);
-    }
     let (keyed, sent_ns) = match wakeup.socket.0 {
         0 => (Keyed(0), 0),
         socket => (Keyed(key_of_socket(socket)), wakeup.socket.sent_ns()),
     };
-    write(cpu, event, now(), |record| {
+    let object = match keyed.object() {
+        object if wakeup.has_data || object == Object::NONE => object,
+        Object::CLIENT => Object::QUIET_CLIENT,
+        _ => Object::SOCKET,
+    };
+    if event == event::WOKEN_BY_THREAD
+        && config!(watches_all) == 0
+        && (!vigil::is_on() || vigil::may_involve(sleeper.slot, slot))
+        && is_watched(sleeper.slot)
+    {
+        involve(slot);
+    }
+    let now = now();
+    if vigil::is_on() {
+        vigil::wake(sleeper, now, object, sent_ns);
+    }
+    write(cpu, event, now, |record| {
         (record.tid, record.other) = (tid(sleeper), tid(Thread { task, slot }));
-        (record.key, record.ns) = (keyed.key(), sent_ns);
-        record.object = match keyed.object() {
-            object if wakeup.has_data || object == Object::NONE => object,
-            Object::CLIENT => Object::QUIET_CLIENT,
-            _ => Object::SOCKET,
-        };
+        (record.key, record.ns, record.object) = (keyed.key(), sent_ns, object);
     });
 }
 
@@ -194,6 +260,9 @@ fn involve(slot: u32) {
         return;
     };
     who.mark = mark::INVOLVED;
+    if vigil::is_on() {
+        vigil::forget_sites(slot, false);
+    }
     // A slot that is free has no start, and one that has been used again has a later one.
     if let Some(creator) = identity(who.creator.wrapping_sub(1))
         && creator.mark == mark::NONE
@@ -239,9 +308,7 @@ pub fn find_states(context: &CensusContext) -> i32 {
     };
     send(|Found { kind, record }| {
         *kind = kind::STATE;
-        (record.event, record.other) = (event::FOUND, task.cpu());
-        record.ns = ledger.entered_ns;
-        describe(record, thread, ledger.state);
+        describe_found(record, thread, ledger.state, ledger.entered_ns);
         // The time is taken last, so that if the thread has moved on meanwhile, the log tells that first.
         record.time_ns = now();
     });

@@ -9,4 +9,5 @@ mod objects;
 mod python;
 mod sample;
 pub mod stacks;
+pub mod vigil;
 pub mod waker;

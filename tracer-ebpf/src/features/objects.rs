@@ -8,7 +8,7 @@ use super::sample::{QUIETLY, mix};
 use crate::config::{config, layout};
 use crate::kernel::file::{File, format};
 use crate::kernel::socket::Socket;
-use crate::maps::SAMPLES;
+use crate::maps::{SAMPLES, control};
 
 /// The keys whose names have been sent. If two collide, a name is sent again.
 static mut SENT: [u64; SENT_COUNT] = [0; SENT_COUNT];
@@ -42,8 +42,9 @@ impl Keyed {
         let sent = (&raw mut SENT)
             .cast::<u64>()
             .wrapping_add((key >> 8) as usize % SENT_COUNT);
+        let stamp = key ^ control().map_or(0, |control| control.names_epoch);
         // SAFETY: the index is in bounds, and a race only sends a name twice.
-        if unsafe { sent.read_volatile() } != key
+        if unsafe { sent.read_volatile() } != stamp
             && let Some(mut record) = SAMPLES.reserve_bytes(size_of::<ObjectName>(), 0)
         {
             // SAFETY: the record is aligned and large enough, and any bytes are a valid name.
@@ -52,7 +53,7 @@ impl Keyed {
             write(name);
             record.submit(QUIETLY);
             // SAFETY: as above.
-            unsafe { sent.write_volatile(key) };
+            unsafe { sent.write_volatile(stamp) };
         }
         self
     }

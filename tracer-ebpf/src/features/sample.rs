@@ -11,8 +11,8 @@ use super::python::{emit_python, find_python_thread};
 use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::kernel::context::now;
-use crate::kernel::task::probe_read;
-use crate::maps::{SAMPLES, control};
+use crate::kernel::task::{Task, probe_read};
+use crate::maps::{LEDGERS, SAMPLES, control, element};
 use crate::slot::{Thread, identity};
 
 /// A wakeup from a scheduler hook would cause more scheduler events, so the reader polls.
@@ -40,15 +40,39 @@ pub fn emit(
     kind: u64,
     finish: impl FnOnce(&mut Sample),
 ) -> u64 {
+    let registers = thread.task.user_registers();
+    let user = registers.and_then(|at| User::of(thread.slot, thread.task.address(), at.address()));
+    write(context, thread.slot, Some(thread.task), user, kind, finish)
+}
+
+/// The same for a sleeping thread that is known only by its slot. It has no kernel stack.
+#[inline(always)]
+pub fn emit_asleep(context: *mut c_void, slot: u32, site: u32) -> Option<u64> {
+    let ledger = element(&LEDGERS, slot)?;
+    let stack: u64 = probe_read(ledger.task, layout!(task_stack));
+    let user = User::of(slot, ledger.task, stack + u64::from(layout!(stack_pt_regs)));
+    Some(write(context, slot, None, user, kind::FOUND, |sample| {
+        (sample.site, sample.state) = (site.into(), ledger.state.index() as u32);
+    }))
+}
+
+#[inline(always)]
+fn write(
+    context: *mut c_void,
+    slot: u32,
+    task: Option<Task>,
+    user: Option<User>,
+    kind: u64,
+    finish: impl FnOnce(&mut Sample),
+) -> u64 {
     let Some(control) = control() else { return 0 };
     let (is_current, time_ns) = (kind != kind::FOUND, now());
-    let user = User::of(thread);
     let mut pages = 0;
     if let Some(user) = &user
         && is_current
         && captures(capture::USER_MEMORY | capture::USER_FRAME_POINTERS)
     {
-        let state = find_python_thread(thread.slot, user.image, user.thread_pointer);
+        let state = find_python_thread(slot, user.image, user.thread_pointer);
         // The result is kept, or LLVM would drop it and the verifier would miss it.
         core::hint::black_box(emit_python(user.tid, user.image, state, time_ns));
         if captures(capture::USER_MEMORY) {
@@ -76,10 +100,10 @@ pub fn emit(
     let id = increment(&mut control.samples) + 1;
     (sample.kind, sample.id, sample.time_ns) = (kind, id, time_ns);
     (sample.pid, sample.registers.ip, sample.user_depth) = (0, 0, 0);
-    if let Some(who) = identity(thread.slot) {
+    if let Some(who) = identity(slot) {
         (sample.tid, sample.pid, sample.comm) = (who.tid, who.pid, who.comm);
         (sample.start_ns, sample.process_start_ns) = (who.start_ns, who.process_start_ns);
-        sample.slot = thread.slot.into();
+        sample.slot = slot.into();
     }
     let depth = |bytes: i64| bytes.max(0) as u32 / 8;
     let (kernel, room) = (
@@ -88,10 +112,10 @@ pub fn emit(
     );
     // SAFETY: each helper writes at most `room` bytes.
     unsafe {
-        sample.kernel_depth = match captures(capture::KERNEL) {
-            false => 0,
-            true if is_current => depth(bpf_get_stack(context, kernel, room, 0)),
-            true => depth(bpf_get_task_stack(thread.task.as_ptr(), kernel, room, 0)),
+        sample.kernel_depth = match task.filter(|_| captures(capture::KERNEL)) {
+            None => 0,
+            Some(_) if is_current => depth(bpf_get_stack(context, kernel, room, 0)),
+            Some(task) => depth(bpf_get_task_stack(task.as_ptr(), kernel, room, 0)),
         };
         if let Some(user) = &user {
             user.describe(sample);
@@ -122,12 +146,8 @@ struct User {
 
 impl User {
     #[inline(always)]
-    fn of(thread: Thread) -> Option<Self> {
-        let tid = identity(thread.slot)?.tid;
-        let (task, registers) = (
-            thread.task.address(),
-            thread.task.user_registers()?.address(),
-        );
+    fn of(slot: u32, task: u64, registers: u64) -> Option<Self> {
+        let tid = identity(slot)?.tid;
         let mm = probe_read(task, layout!(task_mm));
         let start_stack = probe_read::<u64>(mm, layout!(mm_start_stack));
         Some(Self {

@@ -12,6 +12,7 @@ use tracer_common::blame::Owner;
 use tracer_common::stacks::{BRIEF_NS, CallSite, OffCpuSpan, Spans, SwitchIn, capture, kind};
 
 use super::sample::{QUIETLY, captures, emit, mix};
+use super::vigil;
 use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::kernel::context::CensusContext;
@@ -33,7 +34,7 @@ static BLANK: CallSite = CallSite {
 pub fn is_watched(slot: u32) -> bool {
     identity(slot).is_some_and(|who| {
         let is_marked = who.mark != mark::NONE && who.mark != mark::LAUNCHER;
-        who.tid != 0 && (is_marked || captures(capture::EVERY_THREAD))
+        who.tid != 0 && (is_marked || config!(watches_all) != 0)
     })
 }
 
@@ -44,26 +45,27 @@ fn site(key: u64) -> Option<&'static mut CallSite> {
 }
 
 #[inline(always)]
-fn site_key(thread: Thread, state: State) -> Option<u64> {
+fn site_key(task: Task, state: State) -> u64 {
     site_key_at(
-        thread,
+        task,
         state,
-        thread.task.user_registers().filter(|_| state.is_asleep()),
+        task.user_registers().filter(|_| state.is_asleep()),
     )
 }
 
 /// A thread can be preempted anywhere, so only a sleep has `registers`. All its preemptions are one site, as are all its ticks.
 #[inline(always)]
-pub fn site_key_at(thread: Thread, state: State, registers: Option<Typed>) -> Option<u64> {
-    let who = identity(thread.slot)?;
-    let mut key = mix(mix(who.start_ns, who.tid.into()), state.index() as u64);
-    if let Some(registers) = registers {
-        key = mix(
-            mix(key, registers.load(layout!(pt_regs_ip))),
-            registers.load(layout!(pt_regs_sp)),
-        );
-    }
-    Some(key)
+pub fn site_key_at(task: Task, state: State, registers: Option<Typed>) -> u64 {
+    let key = mix(
+        mix(task.start_ns(), task.kernel_tid().into()),
+        state.index() as u64,
+    );
+    let key = registers.map_or(key, |registers| {
+        let [ip, sp] = [layout!(pt_regs_ip), layout!(pt_regs_sp)].map(|at| registers.load(at));
+        mix(mix(key, ip), sp)
+    });
+    // The event log keeps the low half, in which 0 stands for no site.
+    key | 1 << 31
 }
 
 /// The current thread is leaving its CPU.
@@ -73,8 +75,7 @@ pub fn leave(context: *mut c_void, task: Task, slot: u32, state: State, now: u64
     if !captures(capture::OFF_CPU) || state == State::DEAD || !is_watched(slot) {
         return;
     }
-    let (Some(off_cpu), Some(key)) = (element(&OFF_CPU_SPANS, slot), site_key(thread, state))
-    else {
+    let (Some(off_cpu), key) = (element(&OFF_CPU_SPANS, slot), site_key(task, state)) else {
         return;
     };
     let woke_ns = if state == State::RUNQUEUE { now } else { 0 };
@@ -108,9 +109,8 @@ pub fn leave(context: *mut c_void, task: Task, slot: u32, state: State, now: u64
 }
 
 #[inline(always)]
-pub fn wake(task: Task, now: u64) {
-    if let Some((thread, _)) = Thread::existing(task)
-        && let Some(off_cpu) = element(&OFF_CPU_SPANS, thread.slot)
+pub fn wake(slot: u32, now: u64) {
+    if let Some(off_cpu) = element(&OFF_CPU_SPANS, slot)
         && off_cpu.woke_ns == 0
     {
         off_cpu.woke_ns = now;
@@ -177,8 +177,9 @@ pub fn note_waker(context: *mut c_void, slot: u32, waker: Owner) {
 pub fn sample_running(context: PerfEventContext) -> u32 {
     if let Some((thread, _)) = Thread::existing(Task::current())
         && is_watched(thread.slot)
-        && let Some(key) = site_key(thread, State::RUN)
+        && (!vigil::is_on() || vigil::wants_tick(thread.slot))
     {
+        let key = site_key(thread.task, State::RUN);
         emit(context.as_ptr(), thread, kind::RUNNING, |sample| {
             (sample.site, sample.weight, sample.state) = (key, 1, State::RUN.index() as u32);
         });
@@ -206,7 +207,7 @@ pub fn find_off_cpu(context: &CensusContext) -> i32 {
             } else {
                 0
             };
-            off_cpu.site = site_key(thread, state).unwrap_or(0);
+            off_cpu.site = site_key(task, state);
             off_cpu.left_ns = ledger.entered_ns.max(1);
         }
         let (key, left_ns) = (off_cpu.site, off_cpu.left_ns);

@@ -47,7 +47,7 @@ pub fn forget(context: &mut WakeContext) {
 
 /// Who is waking `sleeper` now.
 #[inline(always)]
-pub fn of(sleeper: Task) -> Wakeup {
+pub fn of(sleeper: Task, current: Task) -> Wakeup {
     let plain = |waker| Wakeup {
         waker,
         socket: Socket(0),
@@ -59,7 +59,7 @@ pub fn of(sleeper: Task) -> Wakeup {
     if context.in_timer != 0 {
         return plain(Waker::Timer);
     }
-    let (current, interrupts) = (Task::current(), interrupts(context));
+    let interrupts = interrupts(context, current);
     let waker = match interrupts == 0 && current.kernel_tid() != 0 {
         true => Waker::Current,
         false => Waker::Interrupt,
@@ -87,12 +87,11 @@ pub fn of(sleeper: Task) -> Wakeup {
 
 #[inline(always)]
 pub fn is_in_interrupt() -> bool {
-    context().is_none_or(|context| interrupts(context) != 0)
+    context().is_none_or(|context| interrupts(context, Task::current()) != 0)
 }
 
 #[inline(always)]
-fn interrupts(context: &WakeContext) -> u32 {
-    let current = Task::current();
+fn interrupts(context: &WakeContext, current: Task) -> u32 {
     let preempt_count: u32 = if layout!(task_preempt_count) != ABSENT {
         current.preempt_count()
     } else if layout!(rq_to_preempt_count) != ABSENT {

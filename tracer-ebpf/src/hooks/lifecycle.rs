@@ -9,7 +9,7 @@ use tracer_common::{CpuState, State};
 use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::cpu;
-use crate::features::event_log;
+use crate::features::{event_log, vigil};
 use crate::kernel::cgroup;
 use crate::kernel::context::{argument, now};
 use crate::kernel::task::{Task, probe_read};
@@ -38,6 +38,9 @@ fn birth(task: Task) -> Option<()> {
     if has_log {
         event_log::birth(Thread { task, slot }, creator, now);
     }
+    if vigil::is_on() {
+        vigil::birth(slot, creator, now);
+    }
     if slot != NO_SLOT {
         slot::hint_at(task, slot);
     } else if increment(&mut control.losses.refused_births) == 0 && config!(verbose) != 0 {
@@ -55,7 +58,11 @@ fn log_full() {
 #[btf_tracepoint(function = "sched_process_exec")]
 pub fn sched_process_exec(context: BtfTracePointContext) {
     let task = argument::<Task>(&context, 0).bare_address();
-    slot::identify(owned_by(task), task);
+    let slot = owned_by(task);
+    slot::identify(slot, task);
+    if vigil::is_on() {
+        vigil::forget_sites(slot, true);
+    }
 }
 
 /// This fires before the task's own `comm` changes.

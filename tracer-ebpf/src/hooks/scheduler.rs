@@ -4,12 +4,14 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use tracer_common::abi::NO_SLOT;
+use tracer_common::call::Call;
 use tracer_common::{CpuState, Ledger, State};
 
 use crate::config::{config, layout};
 use crate::cpu;
-use crate::features::{blame, counters, event_log, stacks, waker};
+use crate::features::{blame, counters, event_log, stacks, vigil, waker};
 use crate::kernel::context::{argument, now, this_cpu};
+use crate::kernel::sleep;
 use crate::kernel::task::Task;
 use crate::maps::{CPUS, element, enabled};
 use crate::slot::Thread;
@@ -19,18 +21,18 @@ pub fn sched_wakeup(context: BtfTracePointContext) {
     let Some(control) = enabled() else { return };
     let now = now();
     let (task, cut_ns): (Task, _) = (argument(&context, 0), control.window.last_cut(now));
+    let Some((thread, ledger)) = Thread::find(task, now) else {
+        return;
+    };
+    prefetch(ledger);
     if config!(blame) != 0 {
-        blame::wake(task, cut_ns, now);
+        blame::wake(thread, ledger, cut_ns, now);
     }
     if config!(stacks) != 0 && config!(log_records) == 0 {
-        stacks::wake(task, now);
+        stacks::wake(thread.slot, now);
     }
-    let found = Thread::hinted(task, task.kernel_tid());
-    if let Some((_, ledger)) = &found {
-        prefetch(ledger);
-    }
-    if !found.is_some_and(|(thread, ledger)| ledger.try_wake(thread, cut_ns, now)) {
-        wake(task, now);
+    if !ledger.try_wake(thread, cut_ns, now) {
+        wake(task, thread.slot, now);
     }
 }
 
@@ -57,18 +59,9 @@ pub fn sched_switch(context: BtfTracePointContext) {
     }
     if here.state == CpuState::BUSY {
         let state = leaving_state(&context, prev);
-        if config!(blame) != 0 && state.is_asleep() {
-            Thread {
-                task: prev,
-                slot: here.slot,
-            }
-            .note_sleep();
-        }
-        if config!(log_records) != 0 {
-            event_log::leave(prev, here.slot, state, cpu);
-        }
-        if config!(stacks) != 0 {
-            stacks::leave(context.as_ptr(), prev, here.slot, state, now);
+        if config!(blame) | config!(log_records) | config!(stacks) != 0 {
+            let slot = here.slot;
+            note_leaving(&context, Thread { task: prev, slot }, state, cpu, now);
         }
         let found = Thread::at(prev, here.slot).filter(|_| state != State::DEAD);
         if !found.is_some_and(|(thread, ledger)| ledger.try_switch_out(thread, cut_ns, now, state))
@@ -78,31 +71,76 @@ pub fn sched_switch(context: BtfTracePointContext) {
     }
 
     let next: Task = argument(&context, 2);
-    if config!(blame) != 0 {
-        blame::hand_over(next, cpu, cut_ns, now);
-    }
-    let kernel_tid = next.kernel_tid();
     let was_busy = here.state == CpuState::BUSY;
-    if kernel_tid == 0 {
-        if config!(log_records) != 0 {
-            event_log::switch(was_busy, next, NO_SLOT, cpu, now);
-        }
-        return here.enter(now, CpuState::IDLE, next.address(), NO_SLOT);
-    }
-    let slot = if let Some((thread, ledger)) = Thread::hinted(next, kernel_tid)
-        && ledger.try_switch_in(thread, cut_ns, now, cpu)
-    {
-        thread.slot
+    let is_idle = next.kernel_tid() == 0;
+    let found = if is_idle {
+        None
     } else {
-        switch_in(next, now, cpu)
+        Thread::find(next, now)
     };
+    let Some((thread, ledger)) = found else {
+        if config!(blame) != 0 {
+            blame::hold(NO_SLOT, 0, is_idle, cpu, now);
+        }
+        if config!(log_records) != 0 {
+            let (task, slot) = (next, NO_SLOT);
+            event_log::switch(was_busy, Thread { task, slot }, 0, cpu, now);
+        }
+        let state = if is_idle {
+            CpuState::IDLE
+        } else {
+            CpuState::BUSY
+        };
+        return here.enter(now, state, next.address(), NO_SLOT);
+    };
+    if config!(blame) != 0 {
+        blame::hand_over(thread, ledger, cpu, cut_ns, now);
+    }
+    if !ledger.try_switch_in(thread, cut_ns, now, cpu) {
+        switch_in(next, thread.slot, now, cpu);
+    }
     if config!(log_records) != 0 {
-        event_log::switch(was_busy, next, slot, cpu, now);
+        event_log::switch(was_busy, thread, ledger.totals.throttled_ns, cpu, now);
     }
-    if config!(stacks) != 0 {
-        stacks::arrive(slot, now);
+    if vigil::is_on() {
+        vigil::arrive(thread.slot, now);
+    } else if config!(stacks) != 0 {
+        stacks::arrive(thread.slot, now);
     }
-    here.enter(now, CpuState::BUSY, next.address(), slot);
+    here.enter(now, CpuState::BUSY, next.address(), thread.slot);
+}
+
+/// Tells the features that are on where a thread leaves its CPU.
+#[inline(always)]
+fn note_leaving(context: &BtfTracePointContext, thread: Thread, state: State, cpu: u32, now: u64) {
+    let Thread { task, slot } = thread;
+    if state.is_asleep()
+        && let Some(registers) = task.user_registers()
+    {
+        let call = sleep::call_in(registers);
+        if config!(blame) != 0 {
+            thread.note_sleep(call);
+        }
+        if config!(log_records) != 0 {
+            let (site, call) = event_log::leave(thread, state, Some(registers), call, cpu);
+            if vigil::is_on() {
+                vigil::leave(context.as_ptr(), thread, now, site, call, state);
+            }
+        }
+    } else {
+        if config!(blame) != 0 && state.is_asleep() {
+            thread.note_sleep(Call::default());
+        }
+        if config!(log_records) != 0 {
+            event_log::leave(thread, state, None, Call::default(), cpu);
+        }
+        if vigil::is_on() && state == State::DEAD {
+            vigil::die(slot, now);
+        }
+    }
+    if config!(stacks) != 0 && !vigil::is_on() {
+        stacks::leave(context.as_ptr(), task, slot, state, now);
+    }
 }
 
 /// Fetches the cache lines that the coming switch needs, so that their misses overlap with the wakeup's own.
@@ -131,8 +169,8 @@ fn leaving_state(context: &BtfTracePointContext, prev: Task) -> State {
 
 #[cold]
 #[inline(never)]
-fn wake(task: Task, now: u64) {
-    if let Some((thread, ledger)) = Thread::find(task, now) {
+fn wake(task: Task, slot: u32, now: u64) {
+    if let Some((thread, ledger)) = Thread::at(task, slot) {
         ledger.wake(thread, now);
     }
 }
@@ -150,9 +188,8 @@ fn switch_out(task: Task, now: u64, state: State) {
 
 #[cold]
 #[inline(never)]
-fn switch_in(task: Task, now: u64, cpu: u32) -> u32 {
-    Thread::find(task, now).map_or(NO_SLOT, |(thread, ledger)| {
+fn switch_in(task: Task, slot: u32, now: u64, cpu: u32) {
+    if let Some((thread, ledger)) = Thread::at(task, slot) {
         ledger.switch_in(thread, now, cpu);
-        thread.slot
-    })
+    }
 }

@@ -16,12 +16,13 @@ use crate::slot::Thread;
 pub fn sched_waking(context: BtfTracePointContext) {
     let task: Task = argument(&context, 0);
     let slot = Thread::existing(task).map_or(NO_SLOT, |(thread, _)| thread.slot);
-    let wakeup = waker::of(task);
+    let current = Task::current();
+    let wakeup = waker::of(task, current);
     if config!(blame) != 0 {
         blame::note_waker(context.as_ptr(), slot, wakeup.waker);
     }
     if config!(log_records) != 0 {
-        event_log::waking(Thread { task, slot }, wakeup);
+        event_log::waking(Thread { task, slot }, current, wakeup);
     }
 }
 

@@ -4,7 +4,7 @@ use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use tracer_common::abi::ABSENT;
 use tracer_common::event_log::{Object, ObjectName, form};
 
-use super::task::probe_read;
+use super::task::{Typed, probe_read};
 use crate::config::layout;
 
 const AF_UNIX: u16 = 1;
@@ -168,6 +168,18 @@ impl Socket {
             true => (Object::LISTENER, service),
             false => (role, service),
         }
+    }
+}
+
+/// Whether a `struct sock` is the end of a connection that was accepted.
+#[inline(always)]
+pub fn is_answer(socket: Typed) -> bool {
+    match socket.load(layout!(sockets.sock_family)) {
+        AF_INET | AF_INET6 => socket.load::<u32>(layout!(sockets.sock_backlog)) != 0,
+        AF_UNIX if layout!(sockets.unix_address) != ABSENT => {
+            probe_read::<u64>(socket.address(), layout!(sockets.unix_address)) != 0
+        }
+        _ => false,
     }
 }
 

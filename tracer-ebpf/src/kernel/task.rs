@@ -106,6 +106,11 @@ impl Task {
     }
 
     #[inline(always)]
+    pub fn start_ns(self) -> u64 {
+        self.0.load(layout!(task_start_boottime))
+    }
+
+    #[inline(always)]
     pub fn is_on_cpu(self) -> bool {
         // An int on older kernels, and a byte on newer ones.
         self.0.load::<u8>(layout!(task_on_cpu)) != 0

@@ -7,6 +7,7 @@ use std::mem;
 use foldhash::HashMap;
 
 use super::{Folding, Summary};
+use crate::model::slow::Slow;
 use crate::model::{
     By, Cpu, Group, Interval, Name, Pressure, Process, ProcessKey, Thread, Tid, add_counters,
 };
@@ -135,6 +136,7 @@ impl Accumulator {
     pub fn finish(self) -> Interval {
         let Summary { mut total, folds } = self.sum;
         total.processes.extend(folds.into_rows());
+        total.slow.iter_mut().for_each(|slow| slow.tidy());
         total
     }
 
@@ -216,6 +218,7 @@ fn extend(total: &mut Interval, later: Interval) {
     }
     total.pressure = Pressure::sum(total.pressure, later.pressure);
     total.health.add(later.health);
+    Slow::sum(&mut total.slow, later.slow);
     total.grouped = total.grouped.or(later.grouped);
     total.end = later.end;
     total.length_ns = total.length_ns.saturating_add(later.length_ns);

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use super::findings::{self, Incident, Watcher};
 use super::{
     Accumulator, Folding, History, IdleParent, IdleParents, Lineage, ProcessRef, TimelineEntry,
-    Tree, narrow, narrow_groups, select_ids,
+    Tree, narrow, narrow_groups, select_ids, select_slow,
 };
+use crate::model::slow::Slow;
 use crate::model::{By, Interval, Name, Origin, Selection};
 
 #[derive(Default)]
@@ -91,6 +92,7 @@ impl ReportBuilder {
         let mut unselected = select_ids(&mut interval, &self.selection);
         unselected.extend(narrow(&mut interval, &self.selection));
         let unselected_groups = narrow_groups(&mut interval, &self.selection);
+        select_slow(&mut interval, &self.selection);
 
         let boot_id = host.boot_id.get_or_insert(interval.origin.boot_id.clone());
         if *boot_id != interval.origin.boot_id {
@@ -128,6 +130,9 @@ impl ReportBuilder {
                 .extend(timeline.map(|(entry, victim)| TimelineEntry { victim, ..entry }));
             report.has_folded |= host.totals.summary().folds.len() > 0;
             let mut total = host.totals.finish();
+            if let Some(slow) = &total.slow {
+                (report.incidents).extend(findings::slow::incidents(&name, slow, total.end));
+            }
             total.processes.sort_by_key(|process| process.key);
             (total.threads).sort_by_key(|thread| (thread.process, thread.tid, thread.start_us));
             if is_one_host {
@@ -146,6 +151,7 @@ impl ReportBuilder {
             }
             report.histories.push((name, host.history));
         }
+        report.total.slow.iter_mut().for_each(|slow| slow.tidy());
         report.timeline.sort_by_key(|entry| entry.end);
         report.lesser_findings = findings::shortlist(&mut report.incidents);
         report
@@ -167,6 +173,10 @@ fn add_beside(total: &mut Interval, mut part: Interval, host: &Name) {
     total.processes.append(&mut part.processes);
     total.threads.append(&mut part.threads);
     total.groups.append(&mut part.groups);
+    for episode in part.slow.iter_mut().flat_map(|slow| &mut slow.episodes) {
+        episode.host = Some(host.clone());
+    }
+    Slow::sum(&mut total.slow, part.slow);
     total.pressure = None;
     total.grouped = total.grouped.or(part.grouped);
     part.health.count_lost_threads_as_new();

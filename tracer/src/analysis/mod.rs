@@ -25,7 +25,7 @@ pub use idle_parent::{IdleParent, IdleParents};
 pub use lineage::Lineage;
 pub use order::{Ranked, arrange, group, group_with, sort};
 pub use party::{Part, ProcessRef, Role, gather, is_batch};
-pub use select::{drop_idle, narrow, narrow_groups, select_ids};
+pub use select::{drop_idle, narrow, narrow_groups, select_ids, select_slow};
 pub use summary::{Folding, Summary};
 pub use timeline::TimelineEntry;
 pub use tree::Tree;

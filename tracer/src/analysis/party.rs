@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
+use crate::model::explanation::Party;
 use crate::model::{By, Cause, Family, Group, Kin, Name, Pid, Process, Tie};
 
 /// Two processes of one name may well be a victim and its culprit. This many that behave alike are a pool.
@@ -43,6 +44,19 @@ impl ProcessRef {
             comm: group.key.clone(),
             cgroup: group.cgroup(by).cloned(),
             count: Some(group.process_count),
+            ..Self::default()
+        }
+    }
+
+    pub fn of_party(party: &Party) -> Self {
+        let mut pids = party.pids.clone();
+        pids.truncate(KEPT_PIDS);
+        pids.sort();
+        Self {
+            comm: party.process_comm.clone(),
+            cgroup: party.cgroup.clone(),
+            pids,
+            count: Some(party.pids.len() as u64),
             ..Self::default()
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use crate::model::explanation::Party;
 use crate::model::{Figures, Group, Interval, Process, ProcessKey, Selection};
 
 /// Applies `-p`, `-t` and the tree, and returns the processes that it took out.
@@ -51,6 +52,33 @@ pub fn narrow_groups(interval: &mut Interval, selection: &Selection) -> Vec<Grou
     let by = interval.grouped;
     let is_out = |row: &mut Group| !selection.admits(&row.key, row.cgroup(by).map(|path| &**path));
     interval.groups.extract_if(.., is_out).collect()
+}
+
+/// Applies a selection to the slow episodes of an interval whose rows have had it applied.
+pub fn select_slow(interval: &mut Interval, selection: &Selection) {
+    let Some(slow) = interval
+        .slow
+        .as_mut()
+        .filter(|_| !selection.is_everything())
+    else {
+        return;
+    };
+    let rows = &interval.processes;
+    let in_tree = |pid| rows.iter().any(|row| row.key.pid == pid && row.in_tree);
+    let passes = |party: &Party| {
+        let is_named = party
+            .pids
+            .iter()
+            .any(|&pid| selection.names_process(pid, in_tree(pid)))
+            || party.tid.is_some_and(|tid| selection.tids.contains(&tid));
+        is_named && selection.admits(&party.process_comm, party.cgroup.as_deref())
+    };
+    slow.retain(passes, |(comm, cgroup)| match selection.has_ids() {
+        true => rows
+            .iter()
+            .any(|row| (&row.comm, &row.cgroup) == (comm, cgroup)),
+        false => selection.admits(comm, cgroup.as_deref()),
+    });
 }
 
 /// Applies `--skip-idle`. An exit is always kept.

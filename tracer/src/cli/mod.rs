@@ -17,6 +17,7 @@ mod report;
 mod run;
 mod sampler;
 mod signals;
+mod slow;
 mod stat;
 mod storage;
 mod targets;

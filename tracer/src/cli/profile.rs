@@ -184,7 +184,8 @@ impl Args {
             return Ok(ExitCode::SUCCESS);
         }
         let options = Options {
-            stacks: self.captured(&selection, &states),
+            watches_all: !selection.has_ids(),
+            stacks: self.captured(&states),
             shortest_span: self.min.unwrap_or_default(),
             blame: self.wakers,
             ..self.tuning.options()
@@ -244,7 +245,7 @@ impl Args {
         profile
     }
 
-    fn captured(&self, selection: &Selection, states: &[Field]) -> u32 {
+    fn captured(&self, states: &[Field]) -> u32 {
         let user = match self.call_graph {
             CallGraph::Dwarf => capture::USER_MEMORY,
             CallGraph::Fp => capture::USER_FRAME_POINTERS,
@@ -253,7 +254,6 @@ impl Args {
             (capture::KERNEL, !self.user),
             (user, !self.kernel),
             (capture::WAKERS, self.wakers),
-            (capture::EVERY_THREAD, !selection.has_ids()),
             (capture::ON_CPU, states.contains(&Field::Run)),
             (capture::OFF_CPU, states != [Field::Run]),
         ];

@@ -12,6 +12,7 @@ use super::metrics::Metrics;
 use super::out::{Out, Tabular};
 use super::sampler::Sampler;
 use super::signals::PATIENCE;
+use super::slow::Threshold;
 use super::storage::Storage;
 use super::tuning::Tuning;
 use crate::analysis;
@@ -24,6 +25,7 @@ use crate::render::table::Tables;
 use crate::sink::Output;
 use crate::sink::queue::Queue;
 use crate::source::live::Options;
+use crate::sys::descriptors;
 use crate::text::units;
 use tracer_common::abi::MAX_COUNTERS;
 
@@ -32,6 +34,8 @@ pub struct Args {
     /// Say who held the CPU during each wait, who ended each sleep, and what kind of sleep it was
     #[arg(long)]
     blame: bool,
+    #[command(flatten)]
+    slow: Threshold,
     /// Add these counters to each row, such as cycles,instructions. `tracer stat --list` has the names
     #[arg(short, long = "event", value_name = "EVENT,…")]
     events: Vec<String>,
@@ -68,7 +72,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let options = Options {
         counters: counters(&args.events)?,
         blame: args.blame,
-        ..args.tuning.options()
+        ..args.slow.apply(args.tuning.options(), &selection)
     };
     let mut sampler = Sampler::start(&options, &selection, schedule)?;
 
@@ -82,6 +86,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     })?;
     crate::text::say(banner(&selection, schedule.interval));
     let mut child = Child::start(&args.launch, args.out.claims_stdout())?;
+
+    if options.slow.is_some() {
+        descriptors::allow_many();
+    }
 
     let mut has_hinted = false;
     loop {
@@ -141,10 +149,8 @@ fn counters(lists: &[String]) -> Result<Option<EventList>, Usage> {
 }
 
 fn banner(selection: &Selection, interval: Duration) -> String {
-    let everything =
-        !selection.has_ids() && selection.cgroups.is_empty() && selection.comm.is_none();
     let interval = units::duration(interval.as_nanos() as u64);
-    match (selection.command, everything) {
+    match (selection.command, selection.is_everything()) {
         (true, _) => "Tracing the command and its descendants until it exits.".into(),
         (_, true) => format!("Tracing every process, every {interval}. Ctrl-C ends."),
         _ => format!("Tracing the selected processes, every {interval}. Ctrl-C ends."),

@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::child::Child;
 use super::signals::Stop;
+use super::slow::SlowEpisodes;
 use super::targets;
 use crate::analysis::{self, IdleParents, Lineage};
 use crate::model::{Interval, Pid, Selection};
@@ -22,6 +23,10 @@ pub trait Source {
     fn await_exit(&self, pid: Pid);
     /// Ends the interval, and starts the next.
     fn cut(&mut self, schedule: &Schedule) -> Result<Self::Reading>;
+    /// Adds to a reading what depends on whether another will follow.
+    fn complete(&mut self, _: &mut Self::Reading, _is_last: bool) -> Result<()> {
+        Ok(())
+    }
     /// How long the intervals so far have taken.
     fn elapsed(&self) -> Duration;
     /// Whether all that was named has exited.
@@ -54,11 +59,12 @@ impl<S: Source> Sampler<S> {
             return Ok(None);
         }
         self.status = self.wait(child).await?;
-        let reading = self.source.cut(&self.schedule)?;
+        let mut reading = self.source.cut(&self.schedule)?;
         self.intervals += 1;
         if self.schedule.is_over(self.intervals, self.source.elapsed()) || self.source.is_over() {
             self.status.get_or_insert(ExitCode::SUCCESS);
         }
+        self.source.complete(&mut reading, self.status.is_some())?;
         Ok(Some(reading))
     }
 
@@ -107,6 +113,7 @@ pub struct SelectedRows {
     pub idle_parents: IdleParents,
     lineage: Lineage,
     pub selection: Selection,
+    slow: Option<SlowEpisodes>,
     have_all_exited: bool,
 }
 
@@ -122,9 +129,13 @@ impl Sampler<SelectedRows> {
 
 impl SelectedRows {
     pub fn attach(options: &Options, selection: &Selection) -> Result<Self> {
-        let live = Live::attach(options, selection)?;
+        let mut live = Live::attach(options, selection)?;
         targets::check_ids(selection, &live.living().collect())?;
         Ok(Self {
+            slow: options
+                .slow
+                .map(|_| SlowEpisodes::start(&mut live, selection))
+                .transpose()?,
             live,
             idle_parents: IdleParents::default(),
             lineage: Lineage::default(),
@@ -157,6 +168,12 @@ impl Source for SelectedRows {
     type Reading = Interval;
 
     async fn wait(&mut self, _: &Schedule) -> Result<()> {
+        while let Some(slow) = &mut self.slow {
+            let pause = slow.poll(&mut self.live)?;
+            if let Ok(outcome) = tokio::time::timeout(pause, self.live.wait()).await {
+                return outcome;
+            }
+        }
         self.live.wait().await
     }
 
@@ -167,6 +184,10 @@ impl Source for SelectedRows {
     fn cut(&mut self, schedule: &Schedule) -> Result<Interval> {
         let interval = self.live.cut(schedule)?;
         Ok(self.select(interval))
+    }
+
+    fn complete(&mut self, interval: &mut Interval, is_last: bool) -> Result<()> {
+        (self.slow.iter_mut()).try_for_each(|slow| slow.add_to(interval, &mut self.live, is_last))
     }
 
     fn elapsed(&self) -> Duration {

@@ -13,6 +13,7 @@ use super::flags::{Shape, Timing, Watch};
 use super::inputs::Inputs;
 use super::sampler::Sampler;
 use super::signals::Stop;
+use super::slow::Threshold;
 use super::tuning::Tuning;
 use super::when::When;
 use crate::model::Selection;
@@ -41,6 +42,8 @@ pub struct Args {
     #[arg(long, conflicts_with = "replay")]
     no_blame: bool,
     #[command(flatten)]
+    slow: Threshold,
+    #[command(flatten)]
     watch: Watch,
     #[command(flatten)]
     shape: Shape,
@@ -59,6 +62,11 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     }
     let selection = args.shape.apply(args.watch.selection());
     let paths = [&args.input[..], &args.files].concat();
+    if args.slow.slow.is_some() && !paths.is_empty() {
+        bail!(Usage(
+            "a replay shows the episodes that `run --slow` stored, so it takes no --slow".into()
+        ));
+    }
     match paths.is_empty() {
         true => watch(&args, selection).await,
         false => replay(&args, &paths, selection).await,
@@ -69,7 +77,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 async fn watch(args: &Args, selection: Selection) -> Result<()> {
     let options = Options {
         blame: !args.no_blame,
-        ..args.tuning.options()
+        ..args.slow.apply(args.tuning.options(), &selection)
     };
     let with_threads = Selection {
         threads: true,

@@ -3,16 +3,16 @@
 use clap::{Args, value_parser};
 
 use crate::host::cpus::CpuList;
-use crate::source::live::{DEFAULT_MAX_THREADS, Options};
+use crate::source::live::Options;
 
 /// Settings of the kernel side.
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Kernel side")]
 pub struct Tuning {
-    /// Room for this many threads, at about 700 bytes of kernel memory each
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_THREADS)]
+    /// Room for this many threads, at 0.9 to 1.6 kB of kernel memory each [default: 4,096 for each GiB of memory, up to 40,000]
+    #[arg(long, value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(16..=4_194_304))]
-    max_threads: u32,
+    max_threads: Option<u32>,
     /// Don't interrupt these CPUs at each interval. A thread that never switches there gets no cpu_ns
     #[arg(long, value_name = "LIST")]
     spare_cpus: Option<CpuList>,

@@ -18,8 +18,9 @@ use super::signals::Stop;
 use super::tuning::Tuning;
 use super::{Usage, duration, recording};
 use crate::analysis::why::{Investigation, Rules};
+use crate::model::event::NoNames;
 use crate::model::explanation::Explanation;
-use crate::model::{Field, Health, Legend, Pid, Selection};
+use crate::model::{Field, Health, Pid, Selection};
 use crate::perf::Reader;
 use crate::render::why;
 use crate::sink::destination::Destination;
@@ -76,7 +77,7 @@ impl Args {
             threads: true,
             ..self.watch.selection()
         };
-        if !selection.has_ids() && selection.comm.is_none() && selection.cgroups.is_empty() {
+        if selection.is_everything() {
             bail!(Usage(
                 "say what is slow: give -p PID, --comm NAME, -G CGROUP or `-- COMMAND`. `tracer top` shows what is running".into()
             ));
@@ -103,14 +104,10 @@ impl Args {
 
     async fn watch(&self, selection: Selection) -> Result<(Explanation, Destination, ExitCode)> {
         let (stop, has_command) = (Stop::listen()?, selection.command);
-        let every_thread = capture::EVERY_THREAD * u32::from(self.all_stacks);
         let options = Options {
             event_log: true,
-            stacks: capture::KERNEL
-                | capture::USER_MEMORY
-                | capture::OFF_CPU
-                | capture::ON_CPU
-                | every_thread,
+            stacks: capture::KERNEL | capture::USER_MEMORY | capture::OFF_CPU | capture::ON_CPU,
+            watches_all: self.all_stacks,
             ..self.tuning.options()
         };
         let schedule = Schedule {
@@ -147,10 +144,8 @@ impl Args {
         let poll = |source: &mut Logged| source.log.poll(&mut source.rows.live);
         while sampler.next_polling(&mut child, poll).await?.is_some() {}
         let status = sampler.status();
-        let explanation = Explanation {
-            wall_clock_offset_ns: Some(wall_clock_offset_ns),
-            ..sampler.source.finish(start_ns)?
-        };
+        let mut explanation = sampler.source.finish()?;
+        explanation.set_times(wall_clock_offset_ns);
         Ok((explanation, to, status))
     }
 
@@ -177,7 +172,7 @@ pub(crate) fn explain(
     top: usize,
 ) -> Result<Explanation> {
     let mut events = Events::new(reader, selection)?;
-    let (no_names, mut records, mut investigation) = (Legend::default(), 0, None);
+    let (mut records, mut investigation) = (0, None);
     reader.try_for_each(|record| {
         if investigation.is_none() {
             let new = |start_ns| Investigation::new(start_ns, rules.clone(), top);
@@ -190,17 +185,18 @@ pub(crate) fn explain(
         events.tell(&record, investigation)?;
         records += 1;
         if records % RECORDS_PER_LOOK == 0 && investigation.is_full() {
-            investigation.settle(&no_names);
+            investigation.settle(&NoNames);
         }
         Ok(())
     })?;
     let investigation = investigation
         .context("the recording was set up for scheduler events, but holds none with a time")?;
-    Ok(Explanation {
-        health: Events::health(reader),
-        wall_clock_offset_ns: reader.metadata().wall_clock_offset_ns,
-        ..investigation.finish(events.end_ns, &[], &no_names)
-    })
+    let mut explanation = investigation.finish(events.end_ns, &[], &NoNames);
+    explanation.health = Events::health(reader);
+    if let Some(offset_ns) = reader.metadata().wall_clock_offset_ns {
+        explanation.set_times(offset_ns);
+    }
+    Ok(explanation)
 }
 
 fn write(explanation: &Explanation, format: TableOrJson, mut to: Destination) -> Result<()> {
@@ -224,15 +220,16 @@ struct Logged {
 }
 
 impl Logged {
-    fn finish(mut self, start_ns: u64) -> Result<Explanation> {
+    fn finish(mut self) -> Result<Explanation> {
         let mut holds = self.log.kernel_holds(&mut self.rows.live)?;
         holds.extend(holds::read(self.investigation.lock_waiters()));
-        let (names, live) = (self.log.names(), &self.rows.live);
-        self.health.add(self.log.health(live, &names));
-        let end_ns = start_ns + live.elapsed().as_nanos() as u64;
+        let live = &self.rows.live;
+        let explanation =
+            (self.investigation).finish(live.window().start_ns, &holds, &self.log.names());
+        self.health.add(self.log.health(live));
         Ok(Explanation {
             health: self.health,
-            ..self.investigation.finish(end_ns, &holds, &names)
+            ..explanation
         })
     }
 }
@@ -251,7 +248,8 @@ impl Source for Logged {
     fn cut(&mut self, schedule: &Schedule) -> Result<()> {
         let (live, selection) = (&mut self.rows.live, &self.rows.selection);
         let all = live.cut(schedule)?;
-        (self.log).tell(live, &all, selection, &mut self.investigation)?;
+        (self.log).tell(live, live.window().start_ns, &mut self.investigation)?;
+        EventLog::name_threads(&all, selection, &mut self.investigation);
         if !selection.has_ids() {
             self.log.watch(live, &all, selection)?;
         }

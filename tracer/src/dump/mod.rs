@@ -1,6 +1,7 @@
 //! The format of a dump: one line of JSON for each interval.
 
 mod blame;
+pub mod episode;
 mod family;
 mod figures;
 mod latency;

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::episode::Step;
 use super::{Family, Quota, Shortage};
 
 #[derive(Serialize, JsonSchema)]
@@ -15,7 +16,7 @@ pub struct Conclusions<'a> {
 
 #[derive(Serialize, JsonSchema)]
 pub struct Finding<'a> {
-    /// cpu_contention, quota_throttling, memory_stall, io_stall, steal, blocking, stuck_thread, process_storm or burst.
+    /// cpu_contention, quota_throttling, memory_stall, io_stall, steal, blocking, stuck_thread, process_storm, burst, slow_episode or deadlock.
     pub kind: &'a str,
     /// Findings with one cause at one time have one number, from 1.
     pub incident: usize,
@@ -41,10 +42,17 @@ pub struct Finding<'a> {
     /// The time lost. In a storm or a burst, the time spent running or held up.
     pub ns: u64,
     /// In a contention, who held the CPU: those that the summary names, and then the other main ones.
+    /// Of slow episodes, the process at the end of the chain, and then who had the CPU or the disk that it waited for.
     /// With `is_guess`, who ran meanwhile, or in an I/O stall who began to do I/O or moved the most bytes.
     pub culprits: Vec<Culprit<'a>>,
     /// Whether the `ns` of `culprits` is their own time, and not their share of the wait.
     pub is_guess: bool,
+    /// Of slow episodes, the steps from the victim to their cause. Of a deadlock, its threads.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Step>,
+    /// When each slow episode began. `slow` has them in full.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub times: Vec<String>,
 }
 
 /// One process, or several that belong together.

@@ -9,11 +9,13 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::episode::{Episode, SlowCount, Stuck};
 use super::figures::{Counters, counters, counters_into_model};
 use super::list::RowList;
 use super::report::Conclusions;
 use super::rows::{Group, Process, Thread};
 use super::text::Text;
+use crate::model::slow::{Deadlock, Slow};
 use crate::model::{self, By, Detours, Field, Interval, Origin};
 
 /// Ten years, as for `--interval`.
@@ -72,6 +74,17 @@ pub struct Dump<'a> {
     #[serde(default)]
     #[schemars(!default)]
     health: Health,
+    /// With `--slow`: its value. The next three come with it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slow_threshold_ns: Option<u64>,
+    /// The worst episodes over the threshold that ended in the interval, or that have long been going on. The longest comes first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slow: Option<Vec<Episode>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slow_counts: Option<Vec<SlowCount>>,
+    /// Each is the threads of a cycle.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deadlocks: Option<Vec<Vec<Stuck>>>,
     /// Only in a report.
     #[serde(flatten, skip_deserializing)]
     #[schemars(!skip_deserializing)]
@@ -201,6 +214,8 @@ impl<'a> Dump<'a> {
         let threads = || interval.threads.iter().map(thread).collect();
         let group = |row| Group::new(row, selection.by);
         let cpu = |(at, cpu)| Cpu::new(cpu, interval.cpu_hosts.get(at));
+        let slow = interval.slow.as_deref();
+        let cycle = |it: &Deadlock| it.threads.iter().map(Stuck::new).collect();
         Self {
             schema: 1,
             host: Text::from(&interval.origin.host),
@@ -222,6 +237,10 @@ impl<'a> Dump<'a> {
             }),
             own_cost: interval.own_cost.as_ref().map(OwnCost::new),
             health: Health::new(&interval.health),
+            slow_threshold_ns: slow.map(|slow| slow.threshold_ns),
+            slow: slow.map(|slow| slow.episodes.iter().map(Episode::new).collect()),
+            slow_counts: slow.map(|slow| slow.counts.iter().map(SlowCount::new).collect()),
+            deadlocks: slow.map(|slow| slow.deadlocks.iter().map(cycle).collect()),
             conclusions: None,
         }
     }
@@ -268,7 +287,26 @@ impl<'a> Dump<'a> {
             .collect();
         let mut cpus: Vec<_> = self.cpus.into_iter().map(Cpu::into_model).collect();
         cpus.sort_by_key(|cpu| cpu.cpu);
+        let deadlock = |threads: Vec<Stuck>| Deadlock {
+            seen: self.time.as_ref().and_then(|time| time.parse().ok()),
+            threads: threads.into_iter().map(Stuck::into_model).collect(),
+        };
+        let slow = self.slow.map(|episodes| Slow {
+            threshold_ns: self.slow_threshold_ns.unwrap_or(0),
+            episodes: episodes
+                .into_iter()
+                .filter_map(Episode::into_model)
+                .collect(),
+            counts: self
+                .slow_counts
+                .into_iter()
+                .flatten()
+                .map(SlowCount::into_model)
+                .collect(),
+            deadlocks: self.deadlocks.into_iter().flatten().map(deadlock).collect(),
+        });
         let mut interval = Interval {
+            slow: slow.map(Box::new),
             origin,
             length_ns: self.interval_ns,
             threads: self.threads.map_or(Vec::new(), |rows| {

@@ -75,6 +75,9 @@ pub fn render(totals: &MetricSums, store: Option<&Progress>) -> String {
         .collect();
     ledger(&mut page, &groups);
     latency(&mut page, &groups);
+    if let Some(deadlocks) = totals.deadlocks {
+        episodes(&mut page, &groups, deadlocks);
+    }
     if totals.by == By::Cgroup {
         placements(&mut page, totals);
     }
@@ -153,6 +156,19 @@ fn latency(page: &mut Page, groups: &[(String, &Series)]) {
         );
         page.part("_count", labels, latency.count());
     }
+}
+
+fn episodes(page: &mut Page, groups: &[(String, &Series)], deadlocks: usize) {
+    page.counter("slow_episodes", "Episodes that took longer than --slow");
+    (groups.iter()).for_each(|(labels, series)| page.sample(labels, series.slow.count));
+    page.counter("slow_episode_seconds", "Time in those episodes");
+    (groups.iter())
+        .for_each(|(labels, series)| page.sample(labels, Seconds(series.slow.ns.into())));
+    page.gauge(
+        "deadlocks",
+        "Cycles of threads that wait for one another's locks",
+    )
+    .only(deadlocks);
 }
 
 fn placements(page: &mut Page, totals: &MetricSums) {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::analysis::{self, Accumulator};
+use crate::model::slow::SlowCount;
 use crate::model::{By, Counters, Field, Group, Histogram, Interval, add_counters};
 use crate::text::{inert, shorten};
 
@@ -19,6 +20,7 @@ pub struct Series {
     pub sums: [Option<u128>; Field::ALL.len()],
     pub latency: Histogram,
     pub counters: Counters,
+    pub slow: SlowCount,
     /// In the last interval.
     pub process_count: u64,
     pub thread_count: u64,
@@ -32,6 +34,7 @@ impl Default for Series {
             sums: [Some(0); _],
             latency: Histogram::default(),
             counters: Counters::new(),
+            slow: SlowCount::default(),
             process_count: 0,
             thread_count: 0,
             active_ns: 0,
@@ -62,6 +65,8 @@ pub struct MetricSums {
     retired: BTreeMap<String, u64>,
     /// The sum of all that is not rows.
     pub rest: Accumulator,
+    /// With `--slow`: how many deadlocks there were at the end of the last interval.
+    pub deadlocks: Option<usize>,
 }
 
 impl MetricSums {
@@ -72,6 +77,7 @@ impl MetricSums {
             groups: [(OTHER.into(), Series::default())].into(),
             retired: BTreeMap::new(),
             rest: Accumulator::default(),
+            deadlocks: None,
         }
     }
 
@@ -86,15 +92,16 @@ impl MetricSums {
             .for_each(|figures| figures.blame = None);
         let groups = analysis::group(&interval, self.by);
         interval.take_rows();
+        let slow = interval.slow.take();
         // The counter must go on rising while any thread has no slot, or its alert would end.
         interval.health.count_lost_threads_as_new();
         self.rest.add(interval);
         let now_ns = self.rest.total().length_ns;
 
         // Names that differ only in what a label can't show share it.
-        let label = |group: &Group| shorten(&inert(&group.key), MAX_LABEL_WIDTH).into_owned();
+        let label = |key: &str| shorten(&inert(key), MAX_LABEL_WIDTH).into_owned();
         let mut groups: Vec<_> = (groups.iter().flatten())
-            .map(|group| (label(group), group))
+            .map(|group| (label(&group.key), group))
             .collect();
         // Those with series go first, so that none that is active again is retired.
         groups.sort_by_cached_key(|(label, group)| {
@@ -125,6 +132,24 @@ impl MetricSums {
             if is_active {
                 series.active_ns = now_ns;
             }
+        }
+
+        self.deadlocks = slow.as_ref().map(|slow| slow.deadlocks.len());
+        for ((comm, cgroup), count) in slow.into_iter().flat_map(|slow| slow.counts) {
+            let key = if self.by == By::Cgroup {
+                cgroup
+            } else {
+                Some(comm)
+            };
+            let own = key
+                .map(|key| label(&key))
+                .filter(|own| self.groups.contains_key(own));
+            (self
+                .groups
+                .entry(own.unwrap_or(OTHER.into()))
+                .or_default()
+                .slow)
+                .add(count);
         }
     }
 

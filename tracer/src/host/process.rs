@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
+use rustix::thread::{CapabilitySet, capabilities};
 
 const PLACE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 const PAGE_BYTES: u64 = 4096;
@@ -56,6 +57,13 @@ pub fn open_regular(path: impl AsRef<Path>) -> io::Result<File> {
 /// A path that leads to an open file, whatever has become of its own.
 pub fn path_of(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Whether this process may read the files and the memory of other users' processes.
+pub fn may_read_others() -> bool {
+    let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    held.contains(CapabilitySet::SYS_PTRACE)
+        && held.intersects(CapabilitySet::DAC_READ_SEARCH | CapabilitySet::DAC_OVERRIDE)
 }
 
 /// The pid that a thread's process has in its own namespace.

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use tracer_common::State;
 use tracer_common::call::Call;
 pub use tracer_common::event_log::{IDLE, OUTSIDE, Object};
+
+use tracer_common::vigil::{IDLE_SITES, Stint};
 
 use super::{Field, Legend, Name, Pid, Process, Quota, Shortage, StackId, Tid};
 
@@ -66,6 +69,12 @@ pub enum Event {
     Stored {
         key: u64,
         disk: DiskId,
+    },
+    /// The hooks saw no idle wait in this much of a thread's time, which may be going on still.
+    Suspicion {
+        tid: u32,
+        stint: Stint,
+        is_over: bool,
     },
     /// Events are missing, from `since_ns` until now.
     Lost {
@@ -183,6 +192,7 @@ pub struct Who {
     /// The thread's own stalls then, also on a CPU.
     pub stall_ns: u64,
     pub is_selected: bool,
+    pub has_exited: bool,
 }
 
 impl Who {
@@ -204,6 +214,7 @@ impl Who {
             quota: process.quota.clone(),
             stall_ns: 0,
             is_selected,
+            has_exited: false,
         }
     }
 }
@@ -217,14 +228,24 @@ pub trait Listener {
 
 /// What gives names to the stacks and objects in events.
 pub trait Namer {
+    /// It is quicker to name many stacks at once.
+    fn prepare(&self, _stacks: &[StackId]) {}
     /// Outermost first.
     fn frames(&self, stack: StackId) -> Vec<Name>;
     fn object(&self, key: u64) -> Option<Name>;
-    fn legend(&self) -> &Legend;
+    /// Of frames that it has named, the one that tells most.
+    fn place(&self, frames: &[Name]) -> Name {
+        self.legend().place(frames, 1).into()
+    }
+    fn legend(&self) -> Legend {
+        Legend::default()
+    }
 }
 
 /// It stands for a source that has no stacks and no objects.
-impl Namer for Legend {
+pub struct NoNames;
+
+impl Namer for NoNames {
     fn frames(&self, _: StackId) -> Vec<Name> {
         Vec::new()
     }
@@ -232,10 +253,14 @@ impl Namer for Legend {
     fn object(&self, _: u64) -> Option<Name> {
         None
     }
+}
 
-    fn legend(&self) -> &Legend {
-        self
-    }
+/// Where threads have been found to be idle.
+#[derive(Default)]
+pub struct Lessons {
+    /// The rest of each list is 0.
+    pub sites: HashMap<Tid, [u32; IDLE_SITES]>,
+    pub stacks: HashSet<StackId>,
 }
 
 /// A thread that is waiting for a lock, and the thread that has the lock.

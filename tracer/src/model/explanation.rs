@@ -1,16 +1,16 @@
 //! What `why` found: the selected threads' episodes, and the paths that their time took.
 
-use std::rc::Rc;
 use std::sync::Arc;
+
+use jiff::Timestamp;
 
 use super::{Field, Health, Legend, Name, Pid, Shortage, Tid};
 
 #[derive(Debug, Default)]
 pub struct Explanation {
+    /// On the events' clock.
     pub start_ns: u64,
     pub length_ns: u64,
-    /// What to add to a time of these events to get the Unix time.
-    pub wall_clock_offset_ns: Option<i128>,
     /// The selected processes, the busiest first.
     pub subjects: Vec<Party>,
     /// A selected process that has children which are not selected.
@@ -33,6 +33,16 @@ pub struct Explanation {
     pub legend: Legend,
 }
 
+impl Explanation {
+    /// `offset_ns` is what to add to a time of the events to get the Unix time.
+    pub fn set_times(&mut self, offset_ns: i128) {
+        for episode in &mut self.slowest {
+            let unix_ns = offset_ns + i128::from(self.start_ns + episode.start_ns);
+            episode.time = Timestamp::from_nanosecond(unix_ns).ok();
+        }
+    }
+}
+
 /// The counted episodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Lengths {
@@ -45,21 +55,28 @@ pub struct Lengths {
 /// A thread's work from one idle wait to the next.
 #[derive(Clone, Debug)]
 pub struct Episode {
+    /// From the start of the watch.
     pub start_ns: u64,
+    pub time: Option<Timestamp>,
+    /// Only in a sum over several hosts.
+    pub host: Option<Name>,
     pub party: Party,
     pub ns: u64,
     /// Whether it began before the watch did, or had not ended, so that it was longer.
     pub is_cut: bool,
+    /// Only from `run --slow`: whether it had not ended, and whether it may be just its thread's ordinary job.
+    pub is_ongoing: bool,
+    pub is_background: bool,
     pub paths: Vec<Path>,
-    /// How long a usual episode spends on the cause of the first path.
-    pub usual_ns: u64,
+    /// Only from `why`: how long a usual episode spends on the cause of the first path.
+    pub usual_ns: Option<u64>,
 }
 
 /// A selected thread, whom it waited for, and so on. The last step is where the time went.
 #[derive(Clone, Debug)]
 pub struct Path {
     pub ns: u64,
-    pub steps: Vec<Rc<Step>>,
+    pub steps: Vec<Arc<Step>>,
 }
 
 impl Path {
@@ -75,6 +92,8 @@ pub struct Step {
     pub state: Field,
     /// Outermost first. Of running code, those that most samples share.
     pub frames: Vec<Name>,
+    /// The one that tells most, or nothing.
+    pub place: Name,
     pub on: Option<On>,
     /// All the time that went through it.
     pub ns: u64,
@@ -134,7 +153,15 @@ pub struct On {
     pub device: Option<Name>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Names that stand where there is no object to name, and the start of a futex's.
+impl On {
+    pub const KERNEL_LOCK: &str = "kernel lock";
+    pub const PAGE_FAULT: &str = "page fault";
+    pub const SYNC: &str = "sync";
+    pub const FUTEX: &str = "futex";
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum OnKind {
     Socket,
     File,
@@ -216,7 +243,7 @@ pub fn causes<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Vec<Path> {
         let place = *places.entry(path.cause().likeness()).or_insert(sums.len());
         match sums.get_mut(place) {
             Some((largest, ns)) => {
-                *ns += path.ns;
+                *ns = ns.saturating_add(path.ns);
                 if path.ns > largest.ns {
                     *largest = path.clone();
                 }

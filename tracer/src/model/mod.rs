@@ -12,12 +12,14 @@ mod health;
 mod histogram;
 mod input;
 mod interval;
+mod legend;
 mod placement;
 mod profile;
 mod quota;
 mod row;
 mod selection;
 mod shortage;
+pub mod slow;
 pub mod tree;
 mod window;
 
@@ -31,10 +33,9 @@ pub use health::{Health, Lost};
 pub use histogram::Histogram;
 pub use input::{InputStats, TimeRange};
 pub use interval::{Cpu, Detours, Interval, Origin, OwnCost, Pressure};
+pub use legend::{Layer, Legend, UnnamedFile};
 pub use placement::Placement;
-pub use profile::{
-    Layer, Legend, Profile, Sleeper, Spans, Stack, StackId, UnnamedFile, no_stack, scale,
-};
+pub use profile::{Profile, Sleeper, Spans, Stack, StackId, no_stack, scale};
 pub use quota::Quota;
 pub use row::{Group, Name, Pid, Process, ProcessKey, Thread, ThreadState, Tid};
 pub use selection::{By, Selection, SortKey};

@@ -1,26 +1,15 @@
 //! Time on and off the CPU, by stack.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashMap;
 use std::hash::Hash;
 
 pub use tracer_common::stacks::Spans;
 
-use super::{Field, Health, Name, Pid, Tid};
+use super::{Field, Health, Legend, Name, Pid, Tid};
 
 /// A stack's place in its `Stacks`. The default is the empty stack.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct StackId(pub u32);
-
-/// Whose code a frame is in, from the farthest from a program's author to the nearest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Layer {
-    Kernel,
-    /// The C library, or a language's standard library.
-    System,
-    /// An installed Python package.
-    Package,
-    Program,
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
@@ -32,37 +21,6 @@ pub struct Profile {
     /// Those that were asked for.
     pub states: Vec<Field>,
     pub legend: Legend,
-}
-
-/// What is known of frames besides their names.
-#[derive(Clone, Debug, Default)]
-pub struct Legend {
-    /// Functions that were only seen inlined in others.
-    pub inlined: HashSet<Name>,
-    /// For each Python frame, its function: the same without the line.
-    pub python_functions: HashMap<Name, Name>,
-    /// Those that are not the program's own.
-    pub layers: HashMap<Name, Layer>,
-    /// By path.
-    pub unnamed_files: BTreeMap<String, UnnamedFile>,
-}
-
-impl Legend {
-    pub fn layer(&self, frame: &Name) -> Layer {
-        self.layers.get(frame).copied().unwrap_or(Layer::Program)
-    }
-
-    pub fn is_python(&self, frame: &Name) -> bool {
-        self.python_functions.contains_key(frame)
-    }
-}
-
-/// A file with frames that have no name.
-#[derive(Clone, Debug)]
-pub struct UnnamedFile {
-    pub reason: String,
-    pub frames: usize,
-    pub has_some_names: bool,
 }
 
 /// One thread's time in one state, under one stack.

@@ -31,6 +31,10 @@ impl Selection {
         !self.pids.is_empty() || !self.tids.is_empty() || self.tree.is_some() || self.command
     }
 
+    pub fn is_everything(&self) -> bool {
+        !self.has_ids() && self.cgroups.is_empty() && self.comm.is_none()
+    }
+
     pub fn wants_threads(&self) -> bool {
         self.threads || self.by == Some(By::Thread) || !self.tids.is_empty()
     }

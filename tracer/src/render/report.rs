@@ -9,6 +9,7 @@ use crate::analysis::findings::Evidence;
 use crate::analysis::findings::contention::Behind;
 use crate::analysis::findings::suspect::Suspect;
 use crate::analysis::{self, ProcessRef};
+use crate::dump::episode::Step;
 use crate::dump::report::{Conclusions, Culprit, Finding, Input, Processes, TimeRange};
 use crate::dump::{Dump, Family, Quota, Shortage};
 use crate::model::{Interval, Selection};
@@ -50,6 +51,22 @@ impl<'a> Finding<'a> {
             ns: finding.evidence.ns(),
             culprits,
             is_guess,
+            steps: match &finding.evidence {
+                Evidence::Slow(slow) => {
+                    slow.path.steps.iter().map(|step| Step::new(step)).collect()
+                }
+                Evidence::Deadlock(threads) => threads
+                    .iter()
+                    .map(|thread| Step::new(&thread.step))
+                    .collect(),
+                _ => Vec::new(),
+            },
+            times: match &finding.evidence {
+                Evidence::Slow(slow) => (slow.episodes.iter())
+                    .filter_map(|episode| Some(format!("{:.6}", episode.time?)))
+                    .collect(),
+                _ => Vec::new(),
+            },
         }
     }
 }
@@ -111,6 +128,17 @@ fn culprits<'a>(evidence: &'a Evidence) -> (Vec<Culprit<'a>>, bool) {
             }),
             !stall.culprits.is_empty(),
         ),
+        Evidence::Slow(slow) => {
+            let holders = slow
+                .culprits
+                .iter()
+                .take(LISTED)
+                .map(|(party, ns)| Culprit {
+                    processes: Processes::new(party),
+                    ns: *ns,
+                });
+            (holders.collect(), false)
+        }
         _ => (Vec::new(), false),
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod event_log;
 pub mod live;
+pub mod lookout;
 pub mod profile;
 pub mod recorded;
 mod rows;

@@ -1,6 +1,6 @@
 //! Turns addresses into stacks and names. An address with no symbol never gets the nearest name.
 //!
-//! A [`Walker`] makes frames while their process lives, [`Stacks`] keeps them, and [`Names`] names them at the end.
+//! A [`Walker`] makes frames while their process lives, [`Stacks`] keeps them, and [`Names`] names them.
 
 mod call_frames;
 mod debug_file;

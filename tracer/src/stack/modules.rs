@@ -88,6 +88,11 @@ impl Modules {
         }
     }
 
+    /// How many files are open.
+    pub fn count(&self) -> usize {
+        self.by_stamp.len()
+    }
+
     /// A live process's file must be opened while it lives.
     pub fn open(&mut self, mapping: &Mapping, owner: Owner) -> Option<Rc<Module>> {
         match self.by_mapping.get(&mapping.file) {

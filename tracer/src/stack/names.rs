@@ -1,4 +1,4 @@
-//! Names the frames of a finished profile, a file at a time, so that one file's debug data is in memory at once.
+//! Names frames, a file at a time, so that one file's debug data is in memory at once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -47,12 +47,12 @@ pub enum Trim {
     Interrupt,
 }
 
-pub struct Names<'a> {
-    walker: &'a Walker,
-    stacks: &'a Stacks,
+#[derive(Default)]
+pub struct Names {
     /// A frame's function, and then those that were inlined in it.
     by_frame: HashMap<FrameId, Vec<Name>>,
-    legend: Legend,
+    /// A function that it calls inlined may have been seen in its own right too. See [`Self::legend`].
+    pub legend: Legend,
     /// The names that are known as functions in their own right.
     outlined: HashSet<Name>,
     /// What would give more frames their names.
@@ -67,32 +67,33 @@ struct Wanted {
     instruction: u64,
 }
 
-impl<'a> Names<'a> {
+impl Names {
     /// Only the stacks in `used` can be asked for later.
-    pub fn new(
-        walker: &'a Walker,
-        stacks: &'a Stacks,
-        used: impl Iterator<Item = StackId>,
-    ) -> Self {
-        let mut names = Self {
-            walker,
-            stacks,
-            by_frame: HashMap::default(),
-            legend: Legend::default(),
-            outlined: HashSet::default(),
-            remedies: BTreeMap::new(),
-        };
+    pub fn new(walker: &Walker, stacks: &Stacks, used: impl Iterator<Item = StackId>) -> Self {
+        let mut names = Self::default();
+        names.learn(walker, stacks, used);
+        names
+    }
+
+    pub fn knows(&self, stacks: &Stacks, stack: StackId) -> bool {
+        stacks.ids(stack).all(|id| self.by_frame.contains_key(&id))
+    }
+
+    /// Names more stacks.
+    pub fn learn(&mut self, walker: &Walker, stacks: &Stacks, used: impl Iterator<Item = StackId>) {
+        let mut new = stacks.frames_of(used);
+        new.retain(|id| !self.by_frame.contains_key(id));
         let mut in_kernel = Vec::new();
         let mut in_files: HashMap<&Rc<MappedFile>, Vec<Wanted>> = HashMap::default();
         let mut in_jits: BTreeMap<Option<u32>, Vec<Wanted>> = BTreeMap::new();
-        for id in stacks.frames_of(used) {
+        for &id in &new {
             let wanted = |&shown: &u64, &is_return: &bool| Wanted {
                 id,
                 shown,
                 instruction: shown.wrapping_sub(is_return.into()),
             };
             match stacks.frame(id) {
-                Frame::Named(name) => names.set(id, name.clone()),
+                Frame::Named(name) => self.set(id, name.clone()),
                 Frame::Kernel {
                     address,
                     place,
@@ -116,28 +117,35 @@ impl<'a> Names<'a> {
                 Frame::Python { function, line } => {
                     let name = Name::from(format!("{} ({}:{line})", function.name, function.file));
                     let whole = format!("{} ({})", function.name, function.file);
-                    names
-                        .legend
+                    self.legend
                         .python_functions
                         .insert(name.clone(), whole.into());
-                    names.set(id, name);
+                    self.set(id, name);
                 }
             }
         }
-        names.name_kernel(&in_kernel);
-        names.name_files(in_files);
-        in_jits
-            .into_iter()
-            .for_each(|(map, frames)| names.name_jit(map, &frames));
-        names
+        self.name_kernel(walker, &in_kernel);
+        self.name_files(walker, in_files);
+        (in_jits.into_iter()).for_each(|(map, frames)| self.name_jit(walker, map, &frames));
+        for id in new {
+            let layer = stacks.frame(id).layer();
+            for name in &self.by_frame[&id] {
+                let is_standard = STANDARD_LIBRARIES
+                    .iter()
+                    .any(|start| name.starts_with(start));
+                let layer = if is_standard { Layer::System } else { layer };
+                (self.legend.layers)
+                    .extend((layer != Layer::Program).then(|| (name.clone(), layer)));
+            }
+        }
     }
 
     fn set(&mut self, id: FrameId, name: impl Into<Name>) {
         self.by_frame.insert(id, vec![name.into()]);
     }
 
-    fn name_kernel(&mut self, frames: &[(Wanted, &Option<Place>)]) {
-        let origin = self.walker.modules.origin;
+    fn name_kernel(&mut self, walker: &Walker, frames: &[(Wanted, &Option<Place>)]) {
+        let origin = walker.modules.origin;
         let addresses = frames.iter().map(|(frame, _)| frame.instruction);
         let symbols = kernel::names(addresses.filter(|_| origin.is_this_boot()));
         for (frame, place) in frames {
@@ -155,10 +163,10 @@ impl<'a> Names<'a> {
         }
     }
 
-    fn name_files(&mut self, files: HashMap<&Rc<MappedFile>, Vec<Wanted>>) {
+    fn name_files(&mut self, walker: &Walker, files: HashMap<&Rc<MappedFile>, Vec<Wanted>>) {
         let mut by_module: HashMap<*const Module, (&Module, Vec<_>)> = HashMap::default();
         for (file, frames) in files {
-            match self.walker.modules.get(file) {
+            match walker.modules.get(file) {
                 Ok(module) => by_module
                     .entry(Rc::as_ptr(module))
                     .or_insert((module, Vec::new()))
@@ -184,7 +192,7 @@ impl<'a> Names<'a> {
                 }
             }
             if matches!(module.runtime, Some(Runtime::Python(_)))
-                && self.walker.modules.origin != Origin::Live
+                && walker.modules.origin != Origin::Live
             {
                 let reason = "a recording doesn't hold Python's frames: profile the live process to see them";
                 self.remedies.insert("python_frames".into(), reason.into());
@@ -245,8 +253,8 @@ impl<'a> Names<'a> {
         known.has_some_names |= has_some_names;
     }
 
-    fn name_jit(&mut self, map: Option<u32>, frames: &[Wanted]) {
-        let map = map.map(|place| &self.walker.jit_maps[place as usize]);
+    fn name_jit(&mut self, walker: &Walker, map: Option<u32>, frames: &[Wanted]) {
+        let map = map.map(|place| &walker.jit_maps[place as usize]);
         let addresses: BTreeSet<_> = frames.iter().map(|frame| frame.instruction).collect();
         let symbols = map.and_then(|map| map.names(addresses));
         if let Some((key, remedy)) = map
@@ -267,8 +275,8 @@ impl<'a> Names<'a> {
     }
 
     /// Outermost first.
-    pub fn of(&self, stack: StackId, trim: Trim) -> Vec<Name> {
-        let ids: Vec<_> = self.stacks.ids(stack).collect();
+    pub fn of(&self, stacks: &Stacks, stack: StackId, trim: Trim) -> Vec<Name> {
+        let ids: Vec<_> = stacks.ids(stack).collect();
         let mut names: Vec<_> = ids
             .iter()
             .flat_map(|id| self.by_frame[id].iter().rev().cloned())
@@ -277,7 +285,7 @@ impl<'a> Names<'a> {
             |starts: &[&str], name: &Name| starts.iter().any(|start| name.starts_with(start));
         let kernel_depth = ids
             .iter()
-            .take_while(|&&id| self.stacks.frame(id).is_in_kernel())
+            .take_while(|&&id| stacks.frame(id).is_in_kernel())
             .count();
         if trim == Trim::Interrupt
             && let Some(entry) = names[..kernel_depth]
@@ -302,16 +310,6 @@ impl<'a> Names<'a> {
     pub fn legend(&self) -> Legend {
         let mut legend = self.legend.clone();
         legend.inlined.retain(|name| !self.outlined.contains(name));
-        for (&id, names) in &self.by_frame {
-            let layer = self.stacks.frame(id).layer();
-            for name in names {
-                let is_standard = STANDARD_LIBRARIES
-                    .iter()
-                    .any(|start| name.starts_with(start));
-                let layer = if is_standard { Layer::System } else { layer };
-                (legend.layers).extend((layer != Layer::Program).then(|| (name.clone(), layer)));
-            }
-        }
         legend
     }
 

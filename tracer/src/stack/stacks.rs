@@ -32,6 +32,11 @@ impl Stacks {
         Some(stack)
     }
 
+    /// Whether it is a quarter full.
+    pub fn is_large(&self) -> bool {
+        self.nodes.len() > MAX_NODES / 4 || self.frames.len() > MAX_FRAMES / 4
+    }
+
     /// The stack `inner`, as called from `outer`.
     pub fn join(&mut self, outer: StackId, inner: StackId) -> Option<StackId> {
         let inner: Vec<_> = self.ids(inner).collect();

@@ -102,6 +102,10 @@ impl Walker {
         }
     }
 
+    pub fn open_files(&self) -> usize {
+        self.modules.count() + self.jit_maps.len()
+    }
+
     /// A recording has turned out to be from this boot, so that this machine may name more of it.
     pub fn know_boot(&mut self) {
         if let Origin::Recorded {

@@ -4,7 +4,10 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 
 use super::rows::{self, Key, Row};
+use crate::model::explanation::Party;
+use crate::model::slow::Program;
 use crate::model::{Field, Interval};
+use crate::render::findings::slow;
 use crate::render::party::named;
 use crate::render::table::blame::{Habits, waits, wakers};
 use crate::text::inert;
@@ -25,7 +28,8 @@ pub fn lines(interval: &Interval, key: &Key) -> Vec<Line<'static>> {
     let place = state.or(row.cgroup.as_ref().map(|path| format!("in cgroup {path}")));
     let title = format!("{name} {}", place.unwrap_or_default());
 
-    let mut sentences = blame(&row, &Habits::of(interval));
+    let mut sentences = episodes(interval, key, &row);
+    sentences.extend(blame(&row, &Habits::of(interval)));
     if interval.threads.is_empty() && matches!(key, Key::Process(_)) {
         sentences.push("There are no threads: record with -L.".into());
     }
@@ -34,6 +38,26 @@ pub fn lines(interval: &Interval, key: &Key) -> Vec<Line<'static>> {
         .into_iter()
         .chain(sentences.iter().map(line))
         .collect()
+}
+
+fn episodes(interval: &Interval, key: &Key, row: &Row) -> Vec<String> {
+    const SHOWN: usize = 3;
+    let Some(mut own) = interval.slow.clone() else {
+        return Vec::new();
+    };
+    let is_its_program = |(comm, cgroup): &Program| match key {
+        Key::Cgroup(path) => cgroup.as_ref() == Some(path),
+        Key::Comm(name) => comm == name,
+        _ => (comm, cgroup) == (&row.party.comm, &row.party.cgroup),
+    };
+    let is_its = |party: &Party| match key {
+        Key::Thread(_, tid, ..) => party.tid == Some(*tid),
+        Key::Process(process) => party.pids.contains(&process.pid),
+        _ => is_its_program(&party.program()),
+    };
+    let is_one = matches!(key, Key::Thread(..) | Key::Process(_));
+    own.retain(is_its, |program| !is_one && is_its_program(program));
+    slow::lines(&own, SHOWN)
 }
 
 fn blame(row: &Row, habits: &Habits) -> Vec<String> {

@@ -15,6 +15,7 @@ pub mod memory_stall;
 mod pools;
 mod rank;
 mod runaways;
+pub mod slow;
 mod spell;
 pub mod steal;
 pub mod storm;
@@ -37,6 +38,7 @@ pub use self::victims::Victim;
 pub use self::watcher::Watcher;
 use super::ProcessRef;
 use crate::model::Name;
+use crate::model::explanation::Stuck;
 
 const MS: u64 = 1_000_000;
 
@@ -51,6 +53,8 @@ pub enum Evidence {
     Stuck(stuck::Stuck),
     Storm(storm::Storm),
     Burst(burst::Burst),
+    Slow(Box<slow::SlowEpisodes>),
+    Deadlock(Vec<Stuck>),
 }
 
 impl Evidence {
@@ -65,6 +69,8 @@ impl Evidence {
             Self::Stuck(_) => "stuck_thread",
             Self::Storm(_) => "process_storm",
             Self::Burst(_) => "burst",
+            Self::Slow(_) => "slow_episode",
+            Self::Deadlock(_) => "deadlock",
         }
     }
 
@@ -80,6 +86,8 @@ impl Evidence {
             Self::Stuck(stuck) => stuck.ns,
             Self::Storm(storm) => storm.times.active_ns(),
             Self::Burst(burst) => burst.active_ns,
+            Self::Slow(slow) => slow.ns(),
+            Self::Deadlock(threads) => slow::deadlock_ns(threads),
         }
     }
 }

@@ -20,6 +20,15 @@ pub struct Incident {
     harm: f64,
 }
 
+impl Incident {
+    pub(super) fn of(finding: Finding) -> Self {
+        Self {
+            harm: finding.roles.harm,
+            findings: vec![finding],
+        }
+    }
+}
+
 fn meet(a: &[Id], b: &[Id]) -> bool {
     a.iter().any(|id| b.contains(id))
 }
@@ -143,10 +152,7 @@ pub(super) fn incidents(findings: Vec<Finding>) -> Vec<Incident> {
         };
         match incidents.iter_mut().find(fits) {
             Some(incident) => incident.findings.push(finding),
-            None => incidents.push(Incident {
-                harm: finding.roles.harm,
-                findings: vec![finding],
-            }),
+            None => incidents.push(Incident::of(finding)),
         }
     }
     for incident in &mut incidents {
@@ -184,7 +190,10 @@ pub fn shortlist(incidents: &mut Vec<Incident>) -> u64 {
     let mut repeats: HashMap<_, usize> = HashMap::default();
     incidents.retain(|incident| {
         let first = &incident.findings[0];
-        let culprit = first.roles.culprits.first().map(|id| id.kin.comm.clone());
+        let culprit = match &first.evidence {
+            Evidence::Slow(slow) => Some(slow.path.cause().place.clone()),
+            _ => first.roles.culprits.first().map(|id| id.kin.comm.clone()),
+        };
         let key = (
             first.host.clone(),
             first.evidence.kind(),

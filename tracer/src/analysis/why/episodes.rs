@@ -231,7 +231,7 @@ impl Episodes {
         self.roles
             .slowest_mut()
             .for_each(|episode| episode.explain(&chains));
-        self.progress.retain(|&id, _| timelines.get(id).is_some());
+        timelines.drop_forgotten(&mut self.progress);
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 //! Decides what in an explanation is an alarm. Every server waits for something, and that alone is none.
 
 use std::cmp::Reverse;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use foldhash::HashSet;
 use tracer_common::State;
@@ -37,7 +37,7 @@ pub fn of(explanation: &Explanation, paths: &[Classed], is_blind: bool) -> Vec<F
             ns: cycle.iter().map(|thread| thread.ns).min().unwrap_or(0),
             steps: cycle
                 .iter()
-                .map(|thread| Rc::new(thread.step.clone()))
+                .map(|thread| Arc::new(thread.step.clone()))
                 .collect(),
         },
     });
@@ -51,7 +51,7 @@ pub fn of(explanation: &Explanation, paths: &[Classed], is_blind: bool) -> Vec<F
         kind: FindingKind::Stuck,
         path: Path {
             ns: stuck.ns,
-            steps: vec![Rc::new(stuck.step.clone())],
+            steps: vec![Arc::new(stuck.step.clone())],
         },
     }));
     // What has been told as stuck is not told again as slow.
@@ -97,7 +97,7 @@ pub fn stall(explanation: &Explanation, stalled: Members, namer: &dyn Namer) -> 
             members: stalled,
             ..Node::new(key, ROOT, 1)
         };
-        let steps = vec![Rc::new(paths::step(&node, namer))];
+        let steps = vec![Arc::new(paths::step(&node, namer))];
         Finding {
             kind,
             path: Path { ns, steps },

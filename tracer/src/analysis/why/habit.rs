@@ -78,8 +78,8 @@ pub enum Standing {
 pub struct Habit {
     call: Call,
     caller: Caller,
-    sleeps: u64,
-    threads: u64,
+    pub sleeps: u64,
+    pub threads: u64,
     /// Those that were not a thread's first there.
     returns: u64,
     /// Whether one was going on when the watch began or ended.

@@ -18,6 +18,8 @@ use crate::model::{Name, no_stack};
 
 /// A place is rare beside one that has this many times its sleeps.
 const RARITY: u64 = 20;
+/// In a run with no end, a thread that lives longer than this is taken to have more than one job.
+const LONGEST_JOB_NS: u64 = 2_500_000_000;
 
 /// What the user, and the source, say of waits.
 #[derive(Clone, Debug, Default)]
@@ -84,6 +86,45 @@ impl Judge {
             (Object::SOCKET, Some(habit)) if habit.only_hears_replies() => false,
             (_, Some(habit)) => habit.is_idle,
         }
+    }
+
+    /// The same for `run --slow`, where a thread that is given no work may also nap as often as it likes.
+    pub fn is_rest(&self, timelines: &Timelines, id: ThreadId, sleep: &Sleep) -> bool {
+        let Some(thread) = timelines.get(id) else {
+            return false;
+        };
+        let is_nap = || {
+            let habit = self.habits.get(&Place::of(thread, sleep));
+            let is_timed =
+                sleep.is_timed() || (sleep.is_open() && habit.is_some_and(Habit::is_timer));
+            let is_rare = habit.is_some_and(|habit| habit.sleeps * RARITY <= self.rounds(id));
+            sleep.state == State::SLEEP
+                && is_timed
+                && !is_rare
+                && !sleep.object.is_socket()
+                && !self.is_on_lock(thread, sleep)
+                && !self.is_given_work(id)
+                && !thread.is_for_a_client
+        };
+        self.is_idle(timelines, thread, sleep) || is_nap()
+    }
+
+    fn is_given_work(&self, id: ThreadId) -> bool {
+        let mut places = self.visits.get(&id).into_iter().flat_map(HashMap::keys);
+        places.any(|place| self.habits[place].has_given_work())
+    }
+
+    fn home_habit(&self, id: ThreadId) -> Option<&Habit> {
+        self.habits.get(&self.home(id)?)
+    }
+
+    /// How often threads have been seen to wait for work where this one does.
+    pub fn rounds(&self, id: ThreadId) -> u64 {
+        self.home_habit(id).map_or(0, |habit| habit.sleeps)
+    }
+
+    pub fn is_in_pool(&self, id: ThreadId) -> bool {
+        self.home_habit(id).is_some_and(|habit| habit.threads > 1)
     }
 
     /// Whether a sleep waits for a lock that threads take by turns.
@@ -172,30 +213,30 @@ impl Judge {
             }
         }
         // Naming takes long, so only a new place is named, and only if that can tell something.
-        for (place, habit) in self.habits.iter_mut().filter(|(_, habit)| !habit.is_named) {
-            if !self.rules.need_names() && !habit.is_on_futex() {
-                continue;
-            }
+        let is_wanted =
+            |habit: &Habit| !habit.is_named && (self.rules.need_names() || habit.is_on_futex());
+        let wanted = self.habits.iter().filter(|(_, habit)| is_wanted(habit));
+        namer.prepare(&Vec::from_iter(wanted.map(|(place, _)| place.stack)));
+        for (place, habit) in self.habits.iter_mut().filter(|(_, habit)| is_wanted(habit)) {
             let frames = namer.frames(place.stack);
             habit.is_named = true;
             habit.overruled = self.rules.overrule(&frames);
             habit.is_named_a_lock = looks_like_a_lock(&frames);
         }
-        self.visits.retain(|&id, _| timelines.get(id).is_some());
+        timelines.drop_forgotten(&mut self.visits);
         let visited: HashSet<_> = self.visits.values().flat_map(HashMap::keys).collect();
         (self.habits).retain(|place, _| place.site == 0 || visited.contains(place));
-        self.vote(timelines, end_ns - timelines.start_ns);
+        self.vote(timelines, end_ns);
     }
 
-    fn vote(&mut self, timelines: &Timelines, length_ns: u64) {
+    fn vote(&mut self, timelines: &Timelines, end_ns: u64) {
+        let length_ns = end_ns - timelines.start_ns;
         let mut threads_by_pid: HashMap<_, usize> = HashMap::default();
         (timelines.selected())
             .for_each(|(_, thread)| *threads_by_pid.entry(thread.who.pid).or_default() += 1);
-        let is_given_work = |id: ThreadId| {
-            let mut places = self.visits.get(&id).into_iter().flat_map(HashMap::keys);
-            places.any(|place| self.habits[place].has_given_work())
-        };
-        let workers = timelines.selected().filter(|(id, _)| is_given_work(*id));
+        let workers = timelines
+            .selected()
+            .filter(|(id, _)| self.is_given_work(*id));
         let servers: HashSet<_> = workers.map(|(_, thread)| thread.who.pid).collect();
         let mut votes: HashMap<Place, i64> = HashMap::default();
         let mut candidates = HashSet::default();
@@ -203,17 +244,16 @@ impl Judge {
             let Some(thread) = timelines.get(id) else {
                 continue;
             };
-            // A thread that is made for one job never waits for another.
-            let died_ns = thread
-                .spans
-                .0
-                .back()
-                .filter(|_| thread.is_dead())
-                .map(|span| span.start_ns);
-            let is_for_one_job =
-                (thread.birth.zip(died_ns)).is_some_and(|((_, born_ns), died_ns)| {
-                    died_ns.saturating_sub(born_ns) < length_ns / 4
-                });
+            let is_for_one_job = match timelines.is_sparse {
+                true => {
+                    let is_fed =
+                        |place| matches!(self.habits[place].standing(), Some(Standing::Fed));
+                    thread.is_for_a_client
+                        && lived_less(thread, end_ns, LONGEST_JOB_NS)
+                        && !places.keys().any(is_fed)
+                }
+                false => thread.is_dead() && lived_less(thread, end_ns, length_ns / 4),
+            };
             let has_company = threads_by_pid.get(&thread.who.pid) > Some(&1);
             let options = places.iter().map(|(&place, visits)| {
                 let habit = &self.habits[&place];
@@ -233,7 +273,7 @@ impl Judge {
             let options: Vec<_> = options.collect();
             let mut chosen = choose(options.clone());
             // In a server, a thread that is given no work does its chores by timers. If it holds others up, their chains tell.
-            if servers.contains(&thread.who.pid) && !is_given_work(id) && !is_for_one_job {
+            if servers.contains(&thread.who.pid) && !self.is_given_work(id) && !is_for_one_job {
                 let timers = options.iter().filter(|option| {
                     option.habit.is_one_threads_timer()
                         && (thread.birth.is_none() || option.visits.count > 2)
@@ -276,6 +316,13 @@ impl Judge {
         };
         self.homes = self.visits.iter().filter_map(home).collect();
     }
+}
+
+/// A thread that is made for one job never waits for another.
+fn lived_less(thread: &Thread, now: u64, ns: u64) -> bool {
+    let death = thread.spans.0.back().filter(|_| thread.is_dead());
+    let end_ns = death.map_or(now, |span| span.start_ns);
+    (thread.birth).is_some_and(|(_, born_ns)| end_ns.saturating_sub(born_ns) < ns)
 }
 
 #[derive(Clone, Copy)]

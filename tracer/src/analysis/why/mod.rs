@@ -9,10 +9,13 @@ mod episodes;
 mod findings;
 mod habit;
 mod idle;
+mod lessons;
+mod overruns;
 mod paths;
 mod replay;
 mod roles;
 mod sites;
+mod slow;
 mod stuck;
 mod tally;
 #[cfg(test)]
@@ -29,6 +32,7 @@ use self::episodes::Episodes;
 use self::findings::Classed;
 use self::idle::Judge;
 pub use self::idle::Rules;
+pub use self::slow::SlowWatch;
 use self::stuck::Owners;
 use self::tally::Members;
 use self::timeline::Timelines;
@@ -93,8 +97,7 @@ impl Investigation {
     }
 
     fn take(&mut self, end_ns: u64, is_final: bool, namer: &dyn Namer) {
-        (self.timelines.threads.iter_mut().flatten()).for_each(|thread| thread.fill_stacks());
-        (self.timelines.disks.by_id.values_mut()).for_each(|disk| disk.end_round(end_ns));
+        self.timelines.bring_up_to(end_ns);
         let fresh = self.episodes.fresh(&self.timelines, is_final);
         self.judge.learn(&self.timelines, &fresh, end_ns, namer);
         (self.episodes).settle(&self.timelines, &self.judge, &fresh, (end_ns, is_final));
@@ -110,7 +113,8 @@ impl Investigation {
         (self.timelines.threads.iter_mut().flatten()).for_each(|thread| thread.close_sleep(end_ns));
         let owners = Owners::apply(&mut self.timelines, holds);
         self.take(end_ns, true, namer);
-        let (stuck, deadlocks) = owners.report(&self.timelines, &self.judge, end_ns, namer);
+        let stuck = owners.stuck(&self.timelines, &self.judge, end_ns, namer);
+        let deadlocks = owners.deadlocks(&self.timelines, &self.judge, end_ns, namer);
 
         let episodes = self.episodes;
         let (paths, counted) = (paths::of(&episodes.tree, namer), episodes.roles.finish());
@@ -120,11 +124,15 @@ impl Investigation {
             let mut members = Members::default();
             members.credit(&episode.who, 1);
             Some(Episode {
-                start_ns: episode.start_ns,
+                start_ns: episode.start_ns - self.timelines.start_ns,
+                time: None,
+                host: None,
                 party: members.party(episode.family),
                 ns: episode.ns(),
                 is_cut: episode.is_cut,
-                usual_ns: usual_ns(own.first()?, &paths, counted.lengths),
+                is_ongoing: false,
+                is_background: false,
+                usual_ns: Some(usual_ns(own.first()?, &paths, counted.lengths)),
                 paths: own,
             })
         };
@@ -148,12 +156,12 @@ impl Investigation {
             idle: idle_places(episodes.idle, namer),
             stuck,
             deadlocks,
-            legend: namer.legend().clone(),
             ..Explanation::default()
         };
         explanation.findings = findings::of(&explanation, &paths, self.judge.rules.is_blind);
         let stall = findings::stall(&explanation, self.stalled, namer);
         explanation.findings.extend(stall);
+        explanation.legend = namer.legend();
         explanation
     }
 }

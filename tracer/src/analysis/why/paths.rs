@@ -1,7 +1,7 @@
 //! Gives a tree's steps their names, merges those that then look alike, and lists its paths.
 
 use std::cmp::Reverse;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use tracer_common::State;
@@ -9,7 +9,7 @@ use tracer_common::State;
 use super::tally::Tally;
 use super::tree::{Key, LENGTH_CLASSES, Label, Node, NodeId, ROOT, Tree};
 use crate::model::event::Namer;
-use crate::model::explanation::{On, OnKind, Party, Path, Step};
+use crate::model::explanation::{End, On, OnKind, Party, Path, Step};
 use crate::model::{Field, Name, StackId};
 use crate::text::units::cpus;
 
@@ -46,11 +46,11 @@ pub fn of(tree: &Tree, namer: &dyn Namer) -> Vec<(Path, [u64; LENGTH_CLASSES])> 
         ids.push(id);
     }
 
-    let mut steps: Vec<Vec<Rc<Step>>> = vec![Vec::new()];
+    let mut steps: Vec<Vec<Arc<Step>>> = vec![Vec::new()];
     let mut paths = Vec::new();
     for node in &merged[1..] {
         let mut own = steps[node.parent as usize].clone();
-        own.push(Rc::new(step(node, namer)));
+        own.push(Arc::new(step(node, namer)));
         let ns = node.own_ns.iter().sum();
         if ns > 0 {
             let steps = own.clone();
@@ -62,15 +62,46 @@ pub fn of(tree: &Tree, namer: &dyn Namer) -> Vec<(Path, [u64; LENGTH_CLASSES])> 
     paths
 }
 
+/// The largest paths, with their innermost frames, for storing. The last stands for all the others.
+pub fn brief(tree: &Tree, namer: &dyn Namer) -> Vec<Path> {
+    const PATHS: usize = 8;
+    const FRAMES: usize = 48;
+    let mut paths: Vec<_> = of(tree, namer).into_iter().map(|(path, _)| path).collect();
+    if paths.len() > PATHS {
+        let ns = paths.drain(PATHS - 1..).map(|path| path.ns).sum();
+        let key = Key::new(0, State::UNKNOWN, None, Some(End::TooMany));
+        let party = paths[0].steps[0].party.clone();
+        let steps = vec![Arc::new(Step {
+            party,
+            ns,
+            ..step(&Node::new(key, ROOT, 1), namer)
+        })];
+        paths.insert(
+            paths.partition_point(|path| path.ns >= ns),
+            Path { ns, steps },
+        );
+    }
+    for step in paths.iter_mut().flat_map(|path| &mut path.steps) {
+        if let Some(extra @ 1..) = step.frames.len().checked_sub(FRAMES) {
+            Arc::make_mut(step)
+                .frames
+                .splice(..=extra, ["[truncated]".into()]);
+        }
+    }
+    paths
+}
+
 pub fn step(node: &Node, namer: &dyn Namer) -> Step {
     let Key { state, on, end, .. } = node.key;
+    let frames = match state {
+        State::RUN | State::RUNQUEUE => shared_frames(&node.stacks, namer),
+        _ => commonest_frames(node, namer),
+    };
     Step {
         party: node.members.party(node.key.family),
         state: Field::STATES[state.index()],
-        frames: match state {
-            State::RUN | State::RUNQUEUE => shared_frames(&node.stacks, namer),
-            _ => commonest_frames(node, namer),
-        },
+        place: namer.place(&frames),
+        frames,
         on: on.map(|kind| On {
             kind,
             name: name_of_object(node, kind, namer).into(),
@@ -120,7 +151,7 @@ fn shared_frames(stacks: &Tally<StackId>, namer: &dyn Namer) -> Vec<Name> {
 fn name_of_object(node: &Node, kind: OnKind, namer: &dyn Namer) -> String {
     let name = |key: u64| match (kind, node.key.label) {
         (OnKind::Cpu, _) => format!("CPU {key}"),
-        (_, Label::Futex) => format!("futex {:#x}", key),
+        (_, Label::Futex) => format!("{} {key:#x}", On::FUTEX),
         _ => namer.object(key).as_deref().unwrap_or("[unknown]").into(),
     };
     match node.key.label {
@@ -128,11 +159,11 @@ fn name_of_object(node: &Node, kind: OnKind, namer: &dyn Namer) -> String {
         Label::Timeout => return "timeout".into(),
         Label::Poll => return "poll".into(),
         Label::Child => return "wait".into(),
-        Label::PageFault => return "page fault".into(),
+        Label::PageFault => return On::PAGE_FAULT.into(),
         Label::Reclaim => return "reclaim or swap".into(),
-        Label::KernelLock => return "kernel lock".into(),
+        Label::KernelLock => return On::KERNEL_LOCK.into(),
         Label::Disk => return "disk".into(),
-        Label::Sync => return "sync".into(),
+        Label::Sync => return On::SYNC.into(),
         _ if kind == OnKind::Quota => return quota(node),
         _ => {}
     }

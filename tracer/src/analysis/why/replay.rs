@@ -54,8 +54,13 @@ impl Timelines {
                 stack,
                 shape,
             } => {
+                let is_sparse = self.is_sparse;
+                if is_sparse && !self.by_tid.contains_key(&tid) {
+                    self.living(tid);
+                }
                 if let Some(thread) = self.known(tid) {
-                    thread.sites.add(site, stack, shape);
+                    thread.sites.add(site, stack, shape, is_sparse);
+                    thread.recent.sample = (now, site, stack);
                     thread.sampled_off_cpu(site, stack);
                 }
             }
@@ -74,6 +79,7 @@ impl Timelines {
                 maker,
             } => self.request(now, disk, (id, stage, bytes), is_read, maker),
             Event::Stored { key, disk } => _ = self.disks.of_files.insert(key, disk),
+            Event::Suspicion { .. } => {}
             Event::Lost { since_ns } => self.lose(since_ns),
         }
     }
@@ -257,6 +263,12 @@ impl Timelines {
             return;
         };
         if !matches!(thread.spans.last(), None | Some(Activity::Unknown)) {
+            if let Some(sleep) = thread
+                .open_sleep()
+                .filter(|sleep| (sleep.site, sleep.key) == (wait.site, 0))
+            {
+                (sleep.object, sleep.key) = (wait.object, wait.key);
+            }
             return;
         }
         thread.recent.cpu = cpu;
@@ -270,6 +282,10 @@ impl Timelines {
             _ => Activity::Unknown,
         };
         thread.spans.push(since_ns, activity);
+        let (sampled_ns, site, stack) = thread.recent.sample;
+        if sampled_ns >= since_ns {
+            thread.sampled_off_cpu(site, stack);
+        }
         match wait.state {
             State::RUN if self.cpu(cpu).0.is_empty() => self.cpu(cpu).push(since_ns, Some(id)),
             State::BLOCKED | State::IOWAIT => self.find_disk(id, wait),

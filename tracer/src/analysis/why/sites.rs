@@ -43,7 +43,8 @@ impl Sites {
         self.0.get(&site)
     }
 
-    pub fn add(&mut self, site: u32, stack: StackId, shape: Shape) {
+    /// With `is_sparse`, one sample is too few to tell that a site in an interpreter has no other stacks.
+    pub fn add(&mut self, site: u32, stack: StackId, shape: Shape, is_sparse: bool) {
         let has_room = self.0.len() < MAX_SITES;
         let is_python =
             |shape: Shape| matches!(shape.caller, Caller::PythonLibrary | Caller::PythonProgram);
@@ -55,6 +56,9 @@ impl Sites {
             Some(known) => known.partial = stack,
             None if has_room => _ = self.0.insert(site, Site::new(stack, shape, NO_STACK)),
             None => {}
+        }
+        if let Some(known) = self.0.get_mut(&site) {
+            known.is_mixed |= is_sparse && is_python(shape);
         }
     }
 

@@ -19,7 +19,7 @@ use crate::model::{Pid, Tid};
 const STUCK_NS: u64 = 1_000_000_000;
 
 /// A thread's open sleep, and when it began.
-fn open_sleep(thread: &Thread) -> Option<(&Sleep, u64)> {
+pub fn open_sleep(thread: &Thread) -> Option<(&Sleep, u64)> {
     let span = thread.spans.0.back()?;
     match &span.what {
         Activity::Asleep(sleep) if sleep.is_open() => Some((sleep, span.start_ns)),
@@ -84,36 +84,43 @@ impl Owners {
         }
     }
 
-    /// The stuck threads, the longest first, and each deadlock's threads in the order of its cycle.
-    pub fn report(
+    fn describe(
         &self,
         timelines: &Timelines,
         judge: &Judge,
-        end_ns: u64,
+        (id, end_ns): (ThreadId, u64),
         namer: &dyn Namer,
-    ) -> (Vec<Stuck>, Vec<Vec<Stuck>>) {
+    ) -> Option<Stuck> {
         let party = |thread: &Thread| {
             let mut members = Members::default();
             members.credit(&thread.who, 1);
             members
         };
-        let describe = |id: ThreadId| {
-            let thread = timelines.get(id)?;
-            let (sleep, since_ns) = open_sleep(thread)?;
-            let mut node = Node::new(
-                step_of(thread, sleep, judge.is_on_lock(thread, sleep)).0,
-                ROOT,
-                1,
-            );
-            node.members = party(thread);
-            node.objects.add(sleep.key, 1, || ());
-            let owner = self.owners.get(&id).and_then(|&owner| timelines.get(owner));
-            Some(Stuck {
-                step: paths::step(&node, namer),
-                ns: end_ns.saturating_sub(since_ns),
-                owner: owner.map(|owner| party(owner).party(owner.family)),
-            })
-        };
+        let thread = timelines.get(id)?;
+        let (sleep, since_ns) = open_sleep(thread)?;
+        let mut node = Node::new(
+            step_of(thread, sleep, judge.is_on_lock(thread, sleep)).0,
+            ROOT,
+            1,
+        );
+        node.members = party(thread);
+        node.objects.add(sleep.key, 1, || ());
+        let owner = self.owners.get(&id).and_then(|&owner| timelines.get(owner));
+        Some(Stuck {
+            step: paths::step(&node, namer),
+            ns: end_ns.saturating_sub(since_ns),
+            owner: owner.map(|owner| party(owner).party(owner.family)),
+        })
+    }
+
+    /// The longest first.
+    pub fn stuck(
+        &self,
+        timelines: &Timelines,
+        judge: &Judge,
+        end_ns: u64,
+        namer: &dyn Namer,
+    ) -> Vec<Stuck> {
         let is_stuck = |(_, thread): &(ThreadId, &Thread)| {
             open_sleep(thread).is_some_and(|(sleep, since_ns)| {
                 since_ns + STUCK_NS <= end_ns
@@ -122,10 +129,25 @@ impl Owners {
             })
         };
         let stuck = timelines.selected().filter(is_stuck);
-        let mut stuck: Vec<_> = stuck.filter_map(|(id, _)| describe(id)).collect();
+        let stuck =
+            stuck.filter_map(|(id, _)| self.describe(timelines, judge, (id, end_ns), namer));
+        let mut stuck: Vec<_> = stuck.collect();
         stuck.sort_by_key(|stuck| (Reverse(stuck.ns), stuck.step.party.tid));
-        let cycle = |ids: &Vec<ThreadId>| ids.iter().copied().filter_map(describe).collect();
-        (stuck, self.cycles.iter().map(cycle).collect())
+        stuck
+    }
+
+    /// Each one's threads, in the order of its cycle.
+    pub fn deadlocks(
+        &self,
+        timelines: &Timelines,
+        judge: &Judge,
+        end_ns: u64,
+        namer: &dyn Namer,
+    ) -> Vec<Vec<Stuck>> {
+        let describe = |&id: &ThreadId| self.describe(timelines, judge, (id, end_ns), namer);
+        (self.cycles.iter())
+            .map(|ids| ids.iter().filter_map(describe).collect())
+            .collect()
     }
 }
 

@@ -4,14 +4,15 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tracer_common::State;
-use tracer_common::call::Call;
+use tracer_common::call::{Call, SleepKind};
+use tracer_common::vigil::{Opening, Stint};
 
 use super::disks::Disks;
 use super::sites::Sites;
-use crate::model::StackId;
 use crate::model::event::{DiskId, NO_DISK, Object, Wait, Wakeup, Who};
+use crate::model::{StackId, Tid};
 
 /// A thread's place in [`Timelines::threads`]. Unlike a tid, it is never used again.
 pub type ThreadId = u32;
@@ -108,6 +109,11 @@ impl Sleep {
         )
     }
 
+    /// Whether it is a sleep, or a wait that only its timeout ended.
+    pub fn is_timed(&self) -> bool {
+        self.call.is(SleepKind::Timer) || self.ending == Ending::Timer
+    }
+
     /// What its futex is known by. A glibc condition variable waits on two words by turns.
     pub fn word(&self) -> u64 {
         self.key & !7
@@ -199,6 +205,8 @@ pub struct Thread {
     pub sites: Sites,
     /// Who made it and when, if that was seen.
     pub birth: Option<(Option<ThreadId>, u64)>,
+    /// Whether the hooks saw it made just after a client came.
+    pub is_for_a_client: bool,
     /// The thread that had its tid before it.
     pub namesake: Option<ThreadId>,
     pub recent: Recent,
@@ -210,6 +218,8 @@ pub struct Recent {
     /// The CPU that it is on, or was last given to.
     pub cpu: u32,
     pub throttled_ns: Option<u64>,
+    /// The time, the site and the stack of its last sample off a CPU.
+    pub sample: (u64, u32, StackId),
     /// A wakeup that came while it was still on its CPU.
     pub early_wakeup: Option<(u64, Wakeup)>,
     /// The last threads that it woke since it last slept.
@@ -254,6 +264,13 @@ impl Thread {
                 sleep.object = Object::MEMORY;
             }
         }
+    }
+
+    pub fn note_stint(&mut self, stint: Stint) {
+        let is_from_birth = self
+            .birth
+            .is_some_and(|(_, born_ns)| born_ns >= stint.from_ns);
+        self.is_for_a_client |= is_from_birth && stint.opening == Opening::SERVED;
     }
 
     pub fn is_dead(&self) -> bool {
@@ -304,6 +321,8 @@ impl Thread {
 pub struct Timelines {
     /// No event is from before this.
     pub start_ns: u64,
+    /// Whether the events are stretches of a long run, in which most sites are sampled only once.
+    pub is_sparse: bool,
     /// The futex or socket of the last wakeup, and its time.
     pub last_wakeup: (u64, u64),
     /// When the last gap in the events began.
@@ -342,6 +361,33 @@ impl Timelines {
 
     pub fn selected(&self) -> impl Iterator<Item = (ThreadId, &Thread)> + Clone {
         self.all().filter(|(_, thread)| thread.who.is_selected)
+    }
+
+    /// Completes what is left open while events come.
+    pub fn bring_up_to(&mut self, end_ns: u64) {
+        (self.threads.iter_mut().flatten()).for_each(|thread| thread.fill_stacks());
+        (self.disks.by_id.values_mut()).for_each(|disk| disk.end_round(end_ns));
+    }
+
+    /// Takes the threads that were lost sight of, and are not `present`, for dead.
+    pub fn bury_absent(&mut self, present: &HashSet<Tid>, now: u64) {
+        for (&tid, &id) in self
+            .by_tid
+            .iter()
+            .filter(|(tid, _)| !present.contains(&Tid(**tid)))
+        {
+            if let Some(thread) = &mut self.threads[id as usize]
+                && (matches!(thread.spans.last(), None | Some(Activity::Unknown))
+                    || (thread.who.tid.0 != tid && !thread.is_dead()))
+            {
+                thread.spans.push(now, Activity::Dead);
+                self.dead.push_back(id);
+            }
+        }
+    }
+
+    pub fn drop_forgotten<V>(&self, by_thread: &mut HashMap<ThreadId, V>) {
+        by_thread.retain(|&id, _| self.get(id).is_some());
     }
 
     fn lengths(&self) -> impl Iterator<Item = usize> {

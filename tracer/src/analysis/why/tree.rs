@@ -140,6 +140,11 @@ impl Tree {
         })
     }
 
+    pub fn stacks(&self) -> impl Iterator<Item = StackId> {
+        let sampled = |node: &Node| Vec::from_iter(node.stacks.ranked().iter().map(|it| it.0));
+        (self.nodes.iter()).flat_map(move |node| sampled(node).into_iter().chain([node.key.stack]))
+    }
+
     #[inline]
     pub fn node(&mut self, id: NodeId) -> &mut Node {
         &mut self.nodes[id as usize]

@@ -28,7 +28,12 @@ pub fn of(report: &Report) -> String {
     };
     let grouped = total.grouped.map(|by| format!("The dumps were written with --by {}, so they can't show one of a group holding up another.", by.word()));
     let remark = grouped.or_else(|| busy(report)).or_else(|| idle(report));
-    remark.map_or(verdict.into(), |remark| format!("{verdict} {remark}"))
+    let sentences = [
+        Some(verdict.into()),
+        total.slow.as_deref().map(super::slow::all_clear),
+        remark,
+    ];
+    Vec::from_iter(sentences.into_iter().flatten()).join(" ")
 }
 
 fn busy(report: &Report) -> Option<String> {

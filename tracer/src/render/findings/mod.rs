@@ -5,6 +5,7 @@ mod caveats;
 mod contention;
 mod next;
 mod sentences;
+pub mod slow;
 pub mod stalls;
 
 pub use self::caveats::{caveats, idle_parent};
@@ -57,6 +58,8 @@ pub struct Verdict<'a> {
     pub stats: &'a InputStats,
     /// What the totals leave out or hold twice, and what the findings leave out.
     pub caveats: Vec<String>,
+    /// Whether the recording was made with `--slow`.
+    has_episodes: bool,
 }
 
 impl<'a> Verdict<'a> {
@@ -84,13 +87,14 @@ impl<'a> Verdict<'a> {
             all_clear: all_clear::of(report),
             stats,
             caveats,
+            has_episodes: report.total.slow.is_some(),
         }
     }
 
     /// What an all-clear can't rule out, and what can.
     pub fn blind_spot(&self, screen: Screen) -> String {
         const WORDS: &str = "A wait for a lock or a reply looks idle here. If a process is slow all the same: sudo tracer why -p PID";
-        match self.incidents.is_empty() {
+        match self.incidents.is_empty() && !self.has_episodes {
             true => format!("\n{}", screen.wrap(WORDS, Style::Dim)),
             false => String::new(),
         }

@@ -55,6 +55,19 @@ pub fn on_recording(finding: &Finding, invocation: &Invocation, selection: &Sele
             format!(" --since {since:.3} --until {to:.3}")
         });
     let subject = &finding.subject;
+    // An episode is stored at the end of its interval, and that is not known here.
+    if matches!(finding.evidence, Evidence::Slow(_) | Evidence::Deadlock(_)) {
+        let list = if finding.evidence.kind() == "deadlock" {
+            "deadlocks"
+        } else {
+            "slow"
+        };
+        return format!(
+            "tracer report {} {} --format json | jq .{list}",
+            invocation.files,
+            flag(subject)
+        );
+    }
     let by = if subject.is_cgroup() {
         By::Cgroup
     } else {
@@ -96,7 +109,9 @@ pub fn on_machine(finding: &Finding) -> Option<String> {
             Evidence::IoStall(_)
             | Evidence::MemoryStall(_)
             | Evidence::Blocking(_)
-            | Evidence::Stuck(_),
+            | Evidence::Stuck(_)
+            | Evidence::Slow(_)
+            | Evidence::Deadlock(_),
             _,
         ) => {
             format!("sudo tracer why {target}")

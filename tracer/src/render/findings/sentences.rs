@@ -1,6 +1,6 @@
 //! Each kind of finding as a summary, and the sentences of evidence for it.
 
-use super::{contention, stalls};
+use super::{contention, slow, stalls};
 use crate::analysis::ProcessRef;
 use crate::analysis::findings::blocking::Blocking;
 use crate::analysis::findings::burst::Burst;
@@ -26,6 +26,8 @@ pub fn of(finding: &Finding) -> Sentences {
         Evidence::Stuck(evidence) => stuck(&who, evidence, finding.is_ongoing),
         Evidence::Storm(evidence) => storm(&who, evidence, finding.length_ns),
         Evidence::Burst(evidence) => burst(&finding.subject, evidence, finding.length_ns),
+        Evidence::Slow(evidence) => slow::episodes(&who, evidence),
+        Evidence::Deadlock(threads) => slow::deadlock(threads),
     }
 }
 

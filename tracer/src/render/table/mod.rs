@@ -9,11 +9,12 @@ use std::io::Write;
 
 use anyhow::Result;
 
+use super::findings::slow;
 use crate::analysis::{Accumulator, Folding, Summary};
 use crate::model::{By, Interval, Selection};
 use crate::sink::Output;
 use crate::sink::destination::Destination;
-use crate::text::grid::{self, Screen};
+use crate::text::grid::{self, Screen, Style};
 
 /// Which span of time a table covers.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,13 +55,28 @@ impl Tables {
             shown: 0,
         }
     }
+
+    fn table(&self, summary: &Summary, span: Span) -> String {
+        const EPISODES: usize = 5;
+        let screen = self.to.screen();
+        let lines = summary
+            .total
+            .slow
+            .iter()
+            .flat_map(|it| slow::lines(it, EPISODES));
+        let lines: String = lines
+            .map(|line| screen.wrap(&line, Style::Warning))
+            .collect();
+        let gap = if lines.is_empty() { "" } else { "\n" };
+        render(summary, &self.selection, span, screen) + gap + &lines
+    }
 }
 
 impl Output for Tables {
     fn write(&mut self, interval: Interval) -> Result<()> {
         if self.shows_intervals {
             let folded = Summary::new(interval.clone(), &self.selection);
-            let table = render(&folded, &self.selection, Span::Interval, self.to.screen());
+            let table = self.table(&folded, Span::Interval);
             self.to.write_all(format!("\n{table}").as_bytes())?;
             self.shown += 1;
         }
@@ -80,7 +96,12 @@ impl Output for Tables {
         if self.sum.is_empty() {
             return Ok(());
         }
-        let table = render(self.sum.summary(), selection, Span::Whole, self.to.screen());
+        self.sum
+            .total_mut()
+            .slow
+            .iter_mut()
+            .for_each(|slow| slow.tidy());
+        let table = self.table(self.sum.summary(), Span::Whole);
         Ok(self.to.write_all(format!("\n{table}").as_bytes())?)
     }
 }

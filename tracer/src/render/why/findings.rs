@@ -1,10 +1,9 @@
 //! The sentence for each finding.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::words;
 use crate::model::explanation::{Explanation, Finding, FindingKind, Path, Step};
-use crate::render::party::listed;
 use crate::text::units::{duration, percent};
 
 pub fn kind(finding: &Finding) -> &'static str {
@@ -31,23 +30,11 @@ pub fn tail(finding: &Finding, longest_ns: u64, explanation: &Explanation) -> St
 }
 
 pub fn summary(finding: &Finding, explanation: &Explanation) -> String {
-    let (path, legend) = (&finding.path, &explanation.legend);
-    let (first, cause) = (&path.steps[0], words::cause(path, legend));
+    let path = &finding.path;
+    let (first, cause) = (&path.steps[0], words::cause(path));
     let victim = words::process(&first.party);
     match finding.kind {
-        FindingKind::Deadlock if path.steps.len() == 1 => {
-            format!(
-                "Deadlock: {} waits for a lock that it holds itself.",
-                words::thread(&first.party)
-            )
-        }
-        FindingKind::Deadlock => {
-            let tids = path.steps.iter().filter_map(|step| step.party.tid);
-            let tids = listed(tids.map(|tid| tid.to_string()));
-            format!(
-                "Deadlock in {victim}: threads {tids} each wait for a lock that the next one holds."
-            )
-        }
+        FindingKind::Deadlock => words::deadlock(path.steps.iter().map(|step| &**step)),
         FindingKind::Stuck => {
             let alike = explanation
                 .stuck
@@ -57,11 +44,11 @@ pub fn summary(finding: &Finding, explanation: &Explanation) -> String {
                 0 | 1 => format!("{} has", words::thread(&first.party)),
                 count => format!("{count} threads of {victim} have"),
             };
-            let steps = vec![Rc::new(Step {
+            let steps = vec![Arc::new(Step {
                 end: None,
                 ..Step::clone(first)
             })];
-            let cause = words::cause(&Path { ns: path.ns, steps }, legend);
+            let cause = words::cause(&Path { ns: path.ns, steps });
             format!("Stuck: {who} been {cause} for {}.", duration(path.ns))
         }
         FindingKind::Tail(ns) => format!("{} They were {cause}.", tail(finding, ns, explanation)),

@@ -5,7 +5,7 @@ mod findings;
 mod json;
 mod table;
 mod tree;
-mod words;
+pub mod words;
 
 pub use self::json::of as json;
 pub use self::table::render as table;

@@ -1,6 +1,6 @@
 //! An explanation for people: the answer first, and then the evidence.
 
-use super::{disks, findings, json, tree, words};
+use super::{disks, findings, tree, words};
 use crate::model::explanation::{End, Episode, Explanation, FindingKind, Path, Stuck, causes};
 use crate::model::{Field, Legend, Name};
 use crate::render::party::listed;
@@ -83,7 +83,7 @@ fn answer(explanation: &Explanation, screen: Screen) -> String {
         } else {
             "The largest part"
         };
-        let mut cause = words::cause(main, &explanation.legend);
+        let mut cause = words::cause(main);
         if subjects.len() > 1 {
             cause = format!("by {} {cause}", words::process(&main.steps[0].party));
         }
@@ -133,7 +133,7 @@ fn stuck(explanation: &Explanation, screen: Screen) -> String {
             ),
             screen,
         );
-        let place = words::place(&step.frames, &explanation.legend, 4);
+        let place = explanation.legend.place(&step.frames, 4);
         if !place.is_empty() {
             text += &line(&format!("{:10}in {place}", ""), screen);
         }
@@ -210,7 +210,7 @@ fn innermost<'a>(frames: &'a [Name], legend: &'a Legend) -> impl Iterator<Item =
 
 fn slowest(explanation: &Explanation, screen: Screen) -> String {
     let describe = |episode: &Episode| {
-        let when = match json::time_of(episode, explanation) {
+        let when = match episode.time {
             Some(time) => local(time, "%T%.3f"),
             None => format!(
                 "+{:.3} s",
@@ -227,11 +227,11 @@ fn slowest(explanation: &Explanation, screen: Screen) -> String {
             .tid
             .map_or(String::new(), |tid| tid.to_string());
         let main = causes(&episode.paths).into_iter().next()?;
-        let usual = match episode.usual_ns {
+        let usual = match episode.usual_ns? {
             ..1000 => "none".into(),
             ns => duration(ns),
         };
-        let cause = words::cause(&main, &explanation.legend);
+        let cause = words::cause(&main);
         Some(format!(
             "{when:>12} {tid:>7} {took:>8}  {} (usually {usual}) {cause}",
             duration(main.ns)
@@ -264,8 +264,8 @@ fn idle(explanation: &Explanation, screen: Screen) -> String {
             1 => words::thread(&idle.party),
             count => format!("{count} threads of {}", words::process(&idle.party)),
         };
-        let call = words::call(&idle.frames, &explanation.legend);
-        let place = words::place(&idle.frames, &explanation.legend, 3);
+        let call = explanation.legend.call(&idle.frames);
+        let place = explanation.legend.place(&idle.frames, 3);
         let frames = call
             .filter(|&call| !place.starts_with(call))
             .into_iter()

@@ -99,7 +99,7 @@ impl Drawing<'_> {
         let shows_rest = is_shown(rest_ns) || groups.is_empty();
         for (paths, ns) in groups {
             let (step, next) = (&paths[0].steps[depth], paths[0].steps.get(depth + 1));
-            let place = words::place(&step.frames, self.legend, MAX_FRAMES);
+            let place = self.legend.place(&step.frames, MAX_FRAMES);
             self.add(
                 depth,
                 ns,

@@ -1,7 +1,7 @@
 //! The phrases for parties, steps and stacks. The names in them are not yet inert.
 
-use crate::model::explanation::{End, OnKind, Party, Path, Step};
-use crate::model::{Field, Layer, Legend, Name};
+use crate::model::Field;
+use crate::model::explanation::{End, On, OnKind, Party, Path, Step};
 use crate::render::findings::stalls;
 use crate::render::party::listed;
 
@@ -56,8 +56,8 @@ pub fn channel(step: &Step) -> Option<String> {
     let on = step.on.as_ref()?;
     match on.kind {
         OnKind::Socket | OnKind::Pipe | OnKind::File => Some(format!("on {}", on.name)),
-        OnKind::Lock if on.name.starts_with("futex") => Some("on a lock".into()),
-        OnKind::Lock if &*on.name == "kernel lock" => Some("on a lock in the kernel".into()),
+        OnKind::Lock if on.name.starts_with(On::FUTEX) => Some("on a lock".into()),
+        OnKind::Lock if &*on.name == On::KERNEL_LOCK => Some("on a lock in the kernel".into()),
         OnKind::Lock => Some(format!("on the lock of {}", on.name)),
         OnKind::Child => Some("to exit".into()),
         _ => None,
@@ -71,7 +71,7 @@ pub fn doing(step: &Step) -> String {
         None => (None, ""),
     };
     let what = match (step.state, kind) {
-        (_, Some(OnKind::Memory)) if name != "page fault" => memory(step, name),
+        (_, Some(OnKind::Memory)) if name != On::PAGE_FAULT => memory(step, name),
         (Field::Run, _) => "running".into(),
         (Field::Stopped, _) => "stopped".into(),
         (Field::Unknown, _) => "doing something unseen".into(),
@@ -113,11 +113,11 @@ fn disk(step: &Step, kind: Option<OnKind>, name: &str) -> String {
         .device()
         .map_or(String::new(), |device| format!(" {device}"));
     let what = match kind {
-        Some(OnKind::File) if name != "sync" => format!(", on {name}"),
+        Some(OnKind::File) if name != On::SYNC => format!(", on {name}"),
         Some(OnKind::Memory) => ", in a page fault".into(),
         _ => String::new(),
     };
-    let others_ns: u64 = step.culprits.iter().map(|culprit| culprit.1).sum();
+    let others_ns = (step.culprits.iter()).fold(0, |sum, culprit| culprit.1.saturating_add(sum));
     let behind = holders(step).filter(|_| others_ns > step.ns / 3);
     let behind = behind.map_or(String::new(), |holders| format!(", behind {holders}"));
     format!("waiting for the disk{device}{what}{behind}")
@@ -138,7 +138,7 @@ pub fn families<'a>(culprits: impl IntoIterator<Item = &'a (Party, u64)>) -> Vec
                     .filter(|pid| !known.pids.contains(pid))
                     .collect();
                 known.pids.extend(new);
-                *sum_ns += ns;
+                *sum_ns = sum_ns.saturating_add(*ns);
             }
             None => families.push((party.clone(), *ns)),
         }
@@ -163,6 +163,24 @@ fn holders(step: &Step) -> Option<String> {
     })))
 }
 
+/// Takes the threads of the cycle.
+pub fn deadlock<'a>(threads: impl Iterator<Item = &'a Step>) -> String {
+    match &Vec::from_iter(threads.map(|step| &step.party))[..] {
+        [] => "Deadlock.".into(),
+        [only] => format!(
+            "Deadlock: {} waits for a lock that it holds itself.",
+            thread(only)
+        ),
+        all @ [first, ..] => {
+            let tids = listed(all.iter().filter_map(|party| Some(party.tid?.to_string())));
+            format!(
+                "Deadlock in {}: threads {tids} each wait for a lock that the next one holds.",
+                process(first)
+            )
+        }
+    }
+}
+
 pub fn reason(end: End) -> &'static str {
     match end {
         End::StillWaiting => "not ended",
@@ -179,66 +197,11 @@ pub fn reason(end: End) -> &'static str {
     }
 }
 
-/// The frames that tell most, innermost first: Python's if it has any, and the program's before a library's.
-pub fn telling<'a>(frames: &'a [Name], legend: &Legend) -> Vec<&'a str> {
-    // A script that only starts a package's main loop tells nothing.
-    let is_launcher = |frame: &Name| {
-        frame.starts_with("<module>")
-            && frames
-                .iter()
-                .filter(|frame| legend.is_python(frame))
-                .count()
-                > 8
-    };
-    let named = || {
-        frames
-            .iter()
-            .rev()
-            .filter(is_named)
-            .filter(|frame| !is_launcher(frame))
-    };
-    let rank = |frame: &Name| (legend.is_python(frame), legend.layer(frame));
-    let best = named().map(rank).max();
-    (named()
-        .filter(|frame| Some(rank(frame)) == best)
-        .map(|frame| &**frame))
-    .collect()
-}
-
-/// The library's function that the program called, such as `epoll_wait`.
-pub fn call<'a>(frames: &'a [Name], legend: &Legend) -> Option<&'a str> {
-    let is_native_library =
-        |frame: &&Name| legend.layer(frame) <= Layer::System && !legend.is_python(frame);
-    let inner = frames.iter().rev().take_while(is_native_library);
-    let inner = inner.take_while(|frame| !frame.starts_with("__libc_start"));
-    inner.filter(is_named).last().map(|frame| &**frame)
-}
-
-fn is_named(frame: &&Name) -> bool {
-    !frame.contains("+0x") && !frame.starts_with('[') && &***frame != "_start"
-}
-
-/// Such as `flush < run < main`. A Python frame has its line, and needs no callers.
-pub fn place(frames: &[Name], legend: &Legend, most: usize) -> String {
-    let telling = telling(frames, legend);
-    let has_lines = telling
-        .first()
-        .is_some_and(|&frame| legend.is_python(&frame.into()));
-    let is_library = telling
-        .first()
-        .is_some_and(|&frame| legend.layer(&frame.into()) <= Layer::System);
-    if is_library && !has_lines {
-        return call(frames, legend).unwrap_or_default().into();
-    }
-    let count = if has_lines { 1 } else { most };
-    telling[..count.min(telling.len())].join(" < ")
-}
-
 /// Such as `waiting for python3 (54), which was asleep on a timer in main (batch.py:3)`.
-pub fn cause(path: &Path, legend: &Legend) -> String {
+pub fn cause(path: &Path) -> String {
     let step = path.cause();
     let mut what = doing(step);
-    let place = place(&step.frames, legend, 1);
+    let place = &step.place;
     if !place.is_empty() && step.state != Field::Runqueue {
         let comma = if step.state == Field::Run || !what.contains([',', '(']) {
             ""

@@ -2,27 +2,36 @@
 
 mod decode;
 pub mod holds;
+mod names;
 mod objects;
 mod rings;
 mod sideband;
 
-use std::cell::OnceCell;
+use std::cell::RefCell;
 use std::time::Duration;
 
 use anyhow::Result;
 use foldhash::HashMap;
 
+use tracer_common::vigil::Overrun;
+
 use self::decode::decode;
+use self::names::LiveNames;
 use self::rings::{Batch, Rings};
 use self::sideband::Sideband;
 use super::live::Live;
 use super::live::program::NO_STACKS;
 use super::profile::samples::Samples;
-use crate::model::event::{Event, Hold, Listener, Namer, Who};
-use crate::model::{Field, Health, Interval, Legend, Name, Selection, StackId};
-use crate::stack::{Names, Trim};
+use crate::host::process;
+use crate::model::event::{Event, Hold, Listener, Who};
+use crate::model::{Field, Health, Interval, Selection, StackId};
+use crate::stack::Names;
 
 const SAMPLING_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 99);
+/// The same where the timer stays on.
+const STANDING_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 49);
+/// With more files than this open for their symbols, it is time to start again.
+const MAX_OPEN_FILES: usize = 512;
 
 pub struct EventLog {
     rings: Rings,
@@ -30,19 +39,36 @@ pub struct EventLog {
     samples: Samples<Sideband>,
     /// Without the timer, all but running code has its stacks.
     timer_failure: Option<anyhow::Error>,
+    names: RefCell<Names>,
+    /// Whether it is read only now and then, as by `run --slow`.
+    is_sparse: bool,
+    /// Up to when events have been passed on.
+    told_ns: u64,
     lost_records: u64,
+    /// The lost stacks that `health` has told of.
+    told_lost: u64,
 }
 
 impl EventLog {
     /// `live` must have been attached with the event log. It should not have begun, so that every state is known by then.
     pub fn start(live: &mut Live) -> Result<Self> {
         let sideband = Sideband::new(live.config.calls);
+        let is_sparse = live.config.slow_us != 0;
+        let period = if is_sparse {
+            STANDING_PERIOD
+        } else {
+            SAMPLING_PERIOD
+        };
         let mut log = Self {
-            rings: Rings::follow(live)?,
+            rings: Rings::follow(live, !is_sparse)?,
             batch: Batch::default(),
             samples: Samples::start(live, sideband)?,
-            timer_failure: live.start_timers(SAMPLING_PERIOD).err(),
+            timer_failure: live.start_timers(period).err(),
+            names: RefCell::default(),
+            is_sparse,
+            told_ns: live.clock.now_ns(),
             lost_records: 0,
+            told_lost: 0,
         };
         log.find_states(live)?;
         log.samples.find_off_cpu(live)?;
@@ -81,18 +107,56 @@ impl EventLog {
         self.samples.poll(live)
     }
 
-    /// Passes on the events up to the last cut, and then names their threads from the interval that it ended.
+    /// Reads the ring of samples, and returns the sleepers' stacks that were in it, by tid.
+    pub(super) fn drain(&mut self, live: &Live) -> Vec<(u32, StackId)> {
+        self.samples.keeper.make_room();
+        let known = self.samples.keeper.events.len();
+        self.samples.drain();
+        // The hooks can walk an interpreter only once they have been told of it.
+        for pid in self.samples.frames.new_pythons.drain(..) {
+            live.forget_sites(|who| who.pid == pid);
+        }
+        let stack = |(_, event): &(u64, Event)| match *event {
+            Event::OffCpu { tid, stack, .. } => Some((tid, stack)),
+            _ => None,
+        };
+        self.samples.keeper.events[known..]
+            .iter()
+            .filter_map(stack)
+            .collect()
+    }
+
+    pub(super) fn take_overruns(&mut self) -> Vec<Overrun> {
+        std::mem::take(&mut self.samples.keeper.overruns)
+    }
+
+    pub(super) fn is_python(&self, pid: u32) -> bool {
+        self.samples.keeper.pythons.contains(&pid)
+    }
+
+    /// Whether events from `since_ns` on that have not been passed on would soon be overwritten.
+    pub(super) fn is_about_to_lose(&self, since_ns: u64) -> bool {
+        self.rings.is_half_full(since_ns)
+    }
+
+    /// Passes over the events before `since_ns`, if they are many.
+    pub(super) fn skip_to(&mut self, since_ns: u64) {
+        if since_ns > self.told_ns {
+            self.rings.skip(self.told_ns, since_ns);
+        }
+    }
+
+    /// Passes on the events up to `end_ns`.
     pub fn tell(
         &mut self,
         live: &mut Live,
-        all: &Interval,
-        selection: &Selection,
+        end_ns: u64,
         listener: &mut impl Listener,
     ) -> Result<()> {
-        let end_ns = live.began_ns() + live.elapsed().as_nanos() as u64;
+        self.told_ns = end_ns;
         self.rings.take(&mut self.batch);
         self.samples.drain();
-        if !self.batch.gaps.is_empty() {
+        if self.is_sparse || !self.batch.gaps.is_empty() {
             self.find_states(live)?;
         }
         let Sideband {
@@ -105,7 +169,7 @@ impl EventLog {
         );
         let (records, others) = (&mut self.batch.records, &mut self.samples.keeper.events);
         for gap in self.batch.gaps.drain(..) {
-            self.lost_records += gap.records;
+            self.lost_records += gap.records * u64::from(!self.is_sparse);
             let since_ns = gap.since_ns;
             // A gap across the cut is told on both sides of it.
             let times = [gap.until_ns.min(end_ns) - 1, gap.until_ns - 1];
@@ -136,7 +200,6 @@ impl EventLog {
             listener.add(record.time_ns, decode(&record, cpu));
         }
         others.for_each(|(time_ns, event)| listener.add(time_ns, event));
-        name_threads(all, selection, listener);
         Ok(())
     }
 
@@ -147,20 +210,37 @@ impl EventLog {
         Ok(std::mem::take(&mut self.samples.keeper.holds))
     }
 
-    /// Names for every stack so far. Files' symbols are read when the first is asked for.
+    /// Files' symbols are read when a stack is asked for.
     pub fn names(&self) -> LiveNames<'_> {
         LiveNames {
             samples: &self.samples,
-            names: OnceCell::new(),
+            names: &self.names,
+            names_all: !self.is_sparse,
         }
     }
 
-    /// What the log lost, and what this kernel can't show.
-    pub fn health(&self, live: &Live, names: &LiveNames) -> Health {
+    /// Whether so much is known of stacks, files and objects that it is time to forget it.
+    pub fn is_worn(&self) -> bool {
+        self.samples.keeper.is_large() || self.samples.frames.walker.open_files() > MAX_OPEN_FILES
+    }
+
+    pub(super) fn forget(&mut self, live: &Live) {
+        self.samples.keeper = Sideband::new(live.config.calls);
+        self.samples.frames.close_files();
+        self.names.take();
+        live.forget_sites(|_| true);
+        live.forget_objects();
+    }
+
+    /// What the log has lost since the last call, and what this kernel can't show.
+    pub fn health(&mut self, live: &Live) -> Health {
         let mut health = self.samples.health(live);
-        health.lost.transitions += self.lost_records;
-        health.lost.stacks += self.samples.keeper.dropped;
-        health.unavailable.extend(names.get().0.remedies.clone());
+        health.lost.stacks -= std::mem::replace(&mut self.told_lost, health.lost.stacks);
+        health.lost.stacks += std::mem::take(&mut self.samples.keeper.dropped);
+        health.lost.transitions += std::mem::take(&mut self.lost_records);
+        health
+            .unavailable
+            .extend(self.names.borrow().remedies.clone());
         let timer = self.timer_failure.iter();
         let timer = timer.map(|error| format!("running code has no stacks: {error:#}"));
         (health.unavailable).extend(timer.map(|reason| ("run_frames".into(), reason)));
@@ -173,6 +253,17 @@ impl EventLog {
                  or a new connection ends has no address, and may be misjudged as idle or as stalled",
             ),
             (
+                self.is_sparse && live.config.stacks != 0 && !process::may_read_others(),
+                "frames",
+                "without CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH, other users' stacks lack names, and their deadlocks are not proved",
+            ),
+            (
+                self.is_sparse && !live.sees_answers(),
+                "answers",
+                "this kernel has no sock_send_length tracepoint (Linux 6.3), so a request that only computes \
+                 can't be told from a busy server, and gives no finding",
+            ),
+            (
                 !live.program.sees_locks,
                 "kernel_locks",
                 "this kernel has no contention_begin tracepoint (Linux 5.19), so a wait for a lock in the kernel \
@@ -183,60 +274,32 @@ impl EventLog {
         (health.unavailable).extend(lacks.map(|(_, name, reason)| (name.into(), reason.into())));
         health
     }
-}
 
-fn name_threads(all: &Interval, selection: &Selection, listener: &mut impl Listener) {
-    let processes: HashMap<_, _> = all.processes.iter().map(|row| (row.key, row)).collect();
-    let mut threads: Vec<_> = all.threads.iter().collect();
-    // Of those that had one tid, the last comes first.
-    threads.sort_by_key(|thread| {
-        (
-            thread.tid,
-            thread.exited(),
-            std::cmp::Reverse(thread.start_us),
-        )
-    });
-    for namesakes in threads.chunk_by(|a, b| a.tid == b.tid) {
-        for (earlier, thread) in namesakes.iter().enumerate() {
-            if let Some(process) = processes.get(&thread.process) {
-                let is_own = process.key.pid.0 == std::process::id();
-                let is_selected = selection.takes(thread.tid, process) && !is_own;
-                let mut who = Who::new(thread.tid, thread.comm.clone(), process, is_selected);
-                if who.shortage.is_some() {
-                    who.stall_ns = thread.figures.or_zero(Field::MemoryStall);
+    /// Names the threads that have rows.
+    pub fn name_threads(all: &Interval, selection: &Selection, listener: &mut impl Listener) {
+        let processes: HashMap<_, _> = all.processes.iter().map(|row| (row.key, row)).collect();
+        let mut threads: Vec<_> = all.threads.iter().collect();
+        // Of those that had one tid, the last comes first.
+        threads.sort_by_key(|thread| {
+            (
+                thread.tid,
+                thread.exited(),
+                std::cmp::Reverse(thread.start_us),
+            )
+        });
+        for namesakes in threads.chunk_by(|a, b| a.tid == b.tid) {
+            for (earlier, thread) in namesakes.iter().enumerate() {
+                if let Some(process) = processes.get(&thread.process) {
+                    let is_own = process.key.pid.0 == std::process::id();
+                    let is_selected = selection.takes(thread.tid, process) && !is_own;
+                    let mut who = Who::new(thread.tid, thread.comm.clone(), process, is_selected);
+                    who.has_exited = thread.exited();
+                    if who.shortage.is_some() {
+                        who.stall_ns = thread.figures.or_zero(Field::MemoryStall);
+                    }
+                    listener.name(who, earlier);
                 }
-                listener.name(who, earlier);
             }
         }
-    }
-}
-
-pub struct LiveNames<'a> {
-    samples: &'a Samples<Sideband>,
-    names: OnceCell<(Names<'a>, Legend)>,
-}
-
-impl<'a> LiveNames<'a> {
-    fn get(&self) -> &(Names<'a>, Legend) {
-        self.names.get_or_init(|| {
-            let Sideband { stacks, used, .. } = &self.samples.keeper;
-            let names = Names::new(&self.samples.frames.walker, stacks, used.iter().copied());
-            let legend = names.legend();
-            (names, legend)
-        })
-    }
-}
-
-impl Namer for LiveNames<'_> {
-    fn frames(&self, stack: StackId) -> Vec<Name> {
-        self.get().0.of(stack, Trim::Hook)
-    }
-
-    fn object(&self, key: u64) -> Option<Name> {
-        self.samples.keeper.objects.get(&key).cloned()
-    }
-
-    fn legend(&self) -> &Legend {
-        &self.get().1
     }
 }

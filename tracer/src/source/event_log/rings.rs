@@ -1,4 +1,4 @@
-//! Copies the records out of each CPU's ring, on a thread that nothing else delays.
+//! Copies the records out of each CPU's ring: when asked, or all the time, on a thread that nothing else delays.
 
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -15,7 +15,10 @@ const PAUSE: Duration = Duration::from_millis(10);
 /// While this many records are waiting to be taken, the rings are left to overflow.
 const MAX_WAITING: usize = 2 << 20;
 
-/// Records that were overwritten before they were read.
+/// It takes this many records to be worth passing over, since what they hide must be found again.
+const LEAST_SKIPPED: u64 = 1 << 15;
+
+/// Records that were overwritten or passed over before they were read.
 pub struct Gap {
     pub since_ns: u64,
     pub until_ns: u64,
@@ -46,7 +49,7 @@ struct Reader {
 
 impl Rings {
     /// What was logged before this is passed over.
-    pub fn follow(live: &Live) -> Result<Self> {
+    pub fn follow(live: &Live, keeps_up: bool) -> Result<Self> {
         let (cpus, now_ns) = (live.program.share("CPUS")?, live.clock.now_ns());
         let start = |cpu| (cpus.get(cpu, place!(CpuSlot, logged)), now_ns);
         let reader = Arc::new(Mutex::new(Reader {
@@ -58,18 +61,65 @@ impl Rings {
         }));
         let (running, stopped) = mpsc::channel();
         let shared = reader.clone();
-        std::thread::Builder::new().spawn(move || {
+        let keep_up = move || {
             while stopped.recv_timeout(PAUSE) == Err(RecvTimeoutError::Timeout) {
                 let mut reader = lock(&shared);
                 if reader.batch.records.len() < MAX_WAITING {
                     reader.copy();
                 }
             }
-        })?;
+        };
+        if keeps_up {
+            std::thread::Builder::new().spawn(keep_up)?;
+        }
         Ok(Self {
             reader,
             _running: running,
         })
+    }
+
+    /// Whether some ring is half full of unread records from `since_ns` on.
+    pub fn is_half_full(&self, since_ns: u64) -> bool {
+        let reader = lock(&self.reader);
+        (0..reader.places.len()).any(|cpu| {
+            let (unread, half) = (reader.unread(cpu), reader.ring_records / 2);
+            unread.end - unread.start >= half
+                && reader.record(cpu, unread.end - half).time_ns >= since_ns
+        })
+    }
+
+    /// Makes a gap of the unread records before `until_ns`, unless they are few. All before `since_ns` have been read.
+    pub fn skip(&self, since_ns: u64, until_ns: u64) {
+        let mut reader = lock(&self.reader);
+        let first_kept = |cpu| {
+            let mut range = reader.unread(cpu);
+            while !range.is_empty() {
+                let middle = range.start.midpoint(range.end);
+                match reader.record(cpu, middle).time_ns < until_ns {
+                    true => range.start = middle + 1,
+                    false => range.end = middle,
+                }
+            }
+            // If all that is left is later, the ring has wrapped, and that is a longer gap.
+            let (next, oldest) = (reader.places[cpu].0, reader.unread(cpu).start);
+            if range.start <= oldest {
+                next
+            } else {
+                range.start
+            }
+        };
+        let firsts: Vec<_> = (0..reader.places.len()).map(first_kept).collect();
+        let records = (firsts.iter().zip(&reader.places))
+            .map(|(first, place)| first - place.0)
+            .sum();
+        if records >= LEAST_SKIPPED {
+            reader.places = firsts.into_iter().map(|first| (first, until_ns)).collect();
+            reader.batch.gaps.push(Gap {
+                since_ns,
+                until_ns,
+                records,
+            });
+        }
     }
 
     /// Moves all that has been logged to the end of `batch`.
@@ -86,21 +136,33 @@ fn lock(reader: &Mutex<Reader>) -> MutexGuard<'_, Reader> {
 }
 
 impl Reader {
-    fn copy(&mut self) {
-        let (size, records) = (self.ring_records, &mut self.batch.records);
-        for (cpu, (next, last_ns)) in self.places.iter_mut().enumerate() {
-            let logged = || self.cpus.get(cpu, place!(CpuSlot, logged));
-            // The record that is being written has taken the place of one more.
-            let oldest = |logged: u64| (logged + 1).saturating_sub(size).max(*next);
-            let (end, start) = (logged(), records.len());
-            let read = |number| {
-                self.log
-                    .read((cpu as u64 * size + (number & (size - 1))) as usize)
-            };
-            records.extend((oldest(end)..end).map(|number| (read(number), cpu as u32)));
+    /// The numbers of a CPU's records that are still in its ring, and have not been read.
+    fn unread(&self, cpu: usize) -> std::ops::Range<u64> {
+        let logged = self.cpus.get(cpu, place!(CpuSlot, logged));
+        (logged + 1)
+            .saturating_sub(self.ring_records)
+            .max(self.places[cpu].0)..logged
+    }
 
-            let first_sound = oldest(logged()).min(end);
-            records.drain(start..start + (first_sound - oldest(end).min(end)) as usize);
+    fn record(&self, cpu: usize, number: u64) -> Record {
+        let size = self.ring_records;
+        (self.log).read((cpu as u64 * size + (number & (size - 1))) as usize)
+    }
+
+    fn copy(&mut self) {
+        let mut records = std::mem::take(&mut self.batch.records);
+        for cpu in 0..self.places.len() {
+            let (unread, start) = (self.unread(cpu), records.len());
+            records.extend(
+                unread
+                    .clone()
+                    .map(|number| (self.record(cpu, number), cpu as u32)),
+            );
+
+            // Those that the ring has lost meanwhile, the one that is being written included, may be torn.
+            let (first_sound, end) = (self.unread(cpu).start.min(unread.end), unread.end);
+            records.drain(start..start + first_sound.saturating_sub(unread.start) as usize);
+            let (next, last_ns) = &mut self.places[cpu];
             let (Some(first), Some(last)) = (records.get(start), records.last()) else {
                 continue;
             };
@@ -113,5 +175,6 @@ impl Reader {
             }
             (*next, *last_ns) = (end, last.0.time_ns);
         }
+        self.batch.records = records;
     }
 }

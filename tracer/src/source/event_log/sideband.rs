@@ -5,6 +5,7 @@ use tracer_common::State;
 use tracer_common::call::{Call, SYSCALLS, SleepKind};
 use tracer_common::event_log::{DiskRequest, Found, ObjectName, event, form};
 use tracer_common::stacks::{Sample, kind};
+use tracer_common::vigil::Overrun;
 
 use super::decode::{self, decode};
 use super::objects;
@@ -16,6 +17,8 @@ use crate::stack::{Frame, Stacks};
 
 /// Files and sockets past this many have no names.
 const MAX_OBJECTS: usize = 1 << 16;
+/// While the log is not being read, this many requests to disks are kept: the latest.
+const MAX_REQUESTS: usize = 1 << 15;
 
 pub struct Sideband {
     /// Those that have not been passed on yet, with their times.
@@ -29,6 +32,9 @@ pub struct Sideband {
     pub holds: Vec<Hold>,
     /// The ids of the cgroups that requests were charged to.
     pub cgroups: HashSet<u64>,
+    pub overruns: Vec<Overrun>,
+    /// The processes that have been seen to run Python.
+    pub pythons: HashSet<u32>,
     /// By the hooks' key. Several paths to one disk share an id.
     disks: HashMap<u64, DiskId>,
     calls: [u8; SYSCALLS],
@@ -44,8 +50,27 @@ impl Sideband {
             objects: HashMap::default(),
             holds: Vec::new(),
             cgroups: HashSet::default(),
+            overruns: Vec::new(),
+            pythons: HashSet::default(),
             disks: HashMap::default(),
             calls,
+        }
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.stacks.is_large()
+            || self.objects.len() >= MAX_OBJECTS
+            || self.pythons.len() >= MAX_OBJECTS
+    }
+
+    /// Drops the earliest requests and states, if many events are waiting. The stacks are few, and are taken only once.
+    pub fn make_room(&mut self) {
+        if self.events.len() > 2 * MAX_REQUESTS {
+            let mut old = self.events.len() - MAX_REQUESTS;
+            self.events.retain(|(_, event)| {
+                old = old.saturating_sub(1);
+                old == 0 || matches!(event, Event::OffCpu { .. } | Event::Stored { .. })
+            });
         }
     }
 
@@ -96,6 +121,8 @@ impl Keeper for Sideband {
             return;
         };
         self.used.insert(stack);
+        self.pythons
+            .extend(frames.iter().any(is_python).then_some(sample.pid));
         let event = match sample.kind {
             kind::RUNNING => Event::OnCpu {
                 tid: sample.tid,
@@ -122,6 +149,7 @@ impl Keeper for Sideband {
                 }),
                 Found { record, .. } => self.events.push((record.time_ns, decode(&record, 0))),
             },
+            kind::OVERRUN => self.overruns.push(bytemuck::pod_read_unaligned(record)),
             kind::REQUEST => {
                 let request: DiskRequest = bytemuck::pod_read_unaligned(record);
                 let event = decode::request(&request, self.disk(request.disk));

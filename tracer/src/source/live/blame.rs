@@ -5,7 +5,7 @@ use std::mem::offset_of;
 
 use anyhow::Result;
 use bytemuck::Zeroable;
-use tracer_common::blame::{CpuLog, Epoch, Owner, ThreadBlame, ThrottledWait, TopOwners};
+use tracer_common::blame::{CpuLog, Epoch, Owner, ThreadBlame, ThrottledWait};
 use tracer_common::call::SleepKind;
 use tracer_common::{Ledger, State, Totals, Window};
 
@@ -32,19 +32,18 @@ impl Blamer {
     ///
     /// The hooks have booked the waits and sleeps that ended. One that is open at the cut is booked here.
     pub fn read(&self, slot: usize, ledger: &Ledger, totals: &Totals, window: Window) -> Blame {
-        let thread = self.threads.read(slot);
-        let epoch = thread
-            .epochs
-            .into_iter()
-            .find(|e| e.start_ns == window.start_ns);
-        let epoch = epoch.unwrap_or(Epoch::zeroed());
+        let starts_ns = self.threads.get(slot, place!(ThreadBlame, starts_ns));
+        let epoch = match starts_ns.iter().position(|&ns| ns == window.start_ns) {
+            Some(at) => self.threads.get(slot, place!(ThreadBlame, epochs))[at],
+            None => Epoch::zeroed(),
+        };
         let open_ns = window
             .end_ns
             .saturating_sub(ledger.entered_ns.max(window.start_ns));
 
         let mut waits = Budget::new(totals.ns[State::RUNQUEUE.index()]);
         waits.spend(Cause::Reason(Reason::Throttled), totals.throttled_ns);
-        waits.spend_all(&epoch.waited_for);
+        waits.spend_all(&epoch.culprits, &epoch.waited_ns);
         if ledger.state == State::RUNQUEUE && (ledger.cpu as usize) < self.logs.len() {
             self.divide_open_wait(ledger, window.end_ns - open_ns, window.end_ns, &mut waits);
         }
@@ -57,7 +56,7 @@ impl Blamer {
         };
         let mut sleeps = Budget::new(slept_ns);
         sleeps.spend(Cause::Reason(Reason::StillAsleep), open_ns);
-        sleeps.spend_all(&epoch.woken_by);
+        sleeps.spend_all(&epoch.wakers, &epoch.woken_ns);
 
         let (mut slept_on, mut left_ns) = (epoch.slept_on, slept_ns);
         slept_on[usize::from(ledger.sleep_kind) % SleepKind::COUNT] += open_ns;
@@ -94,10 +93,9 @@ impl Blamer {
     /// Frees an epoch that began at a cut which was taken back, so that it doesn't push the present one out.
     /// What it held becomes `other`.
     pub fn discard_after(&self, slot: usize, start_ns: u64) {
-        const FIRST: usize = offset_of!(ThreadBlame, epochs);
         let start = |epoch: usize| {
-            let offset = FIRST + epoch * size_of::<Epoch>() + offset_of!(Epoch, start_ns);
-            Place::new(offset, |blame: &ThreadBlame| &blame.epochs[0].start_ns)
+            let offset = offset_of!(ThreadBlame, starts_ns) + epoch * size_of::<u64>();
+            Place::new(offset, |blame: &ThreadBlame| &blame.starts_ns[0])
         };
         for epoch in (0..2).filter(|&epoch| self.threads.get(slot, start(epoch)) > start_ns) {
             self.threads.set(slot, start(epoch), 0);
@@ -129,8 +127,8 @@ impl Budget {
         self.shares.credit(cause, ns);
     }
 
-    fn spend_all(&mut self, tally: &TopOwners) {
-        for (owner, ns) in tally.owners.into_iter().zip(tally.ns) {
+    fn spend_all(&mut self, owners: &[Owner], ns: &[u64]) {
+        for (&owner, &ns) in owners.iter().zip(ns) {
             self.spend(cause(owner), ns);
         }
     }

@@ -12,15 +12,19 @@ mod layout;
 mod limits;
 mod losses;
 mod machine;
+mod options;
 mod own_cost;
 pub(super) mod program;
 mod quota;
 mod requirements;
+mod roll_call;
 mod schedule;
 mod shortages;
+mod sizes;
 mod slots;
 mod threads;
 mod tree;
+mod vigils;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
@@ -45,6 +49,7 @@ use self::layout::Kernel;
 use self::limits::Limits;
 use self::losses::LossMeter;
 use self::machine::Machine;
+pub use self::options::Options;
 use self::own_cost::Meter;
 use self::program::Program;
 pub use self::requirements::REQUIREMENTS;
@@ -54,47 +59,10 @@ use self::slots::Slots;
 use self::threads::Threads;
 pub use self::threads::comm_name;
 use super::rows::Rows;
-use crate::counter::EventList;
 use crate::host::memory::Paging;
 use crate::model::{Field, Health, Interval, Name, Origin, Pid, Selection, Tid};
 use crate::sys::shared::{SharedArray, place};
 use crate::sys::{heap, readiness};
-
-pub const DEFAULT_MAX_THREADS: u32 = 40_000;
-/// The size of the event log, which is shared out among the CPUs.
-const LOG_RECORDS: u32 = 1 << 21;
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub max_threads: u32,
-    /// CPUs that are not interrupted at each cut.
-    pub spared_cpus: BTreeSet<u32>,
-    /// Whether the hooks write to the `log` crate's logger.
-    pub verbose: bool,
-    /// At most `MAX_COUNTERS`.
-    pub counters: Option<EventList>,
-    pub blame: bool,
-    /// Whether the hooks log each switch and wakeup. If the kernel can't take `stacks`, that goes on without them.
-    pub event_log: bool,
-    /// Bits of `stacks::capture`.
-    pub stacks: u32,
-    pub shortest_span: Duration,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            max_threads: DEFAULT_MAX_THREADS,
-            spared_cpus: BTreeSet::new(),
-            verbose: false,
-            counters: None,
-            blame: false,
-            event_log: false,
-            stacks: 0,
-            shortest_span: Duration::ZERO,
-        }
-    }
-}
 
 /// The attached hooks. It needs a tokio runtime.
 pub struct Live {
@@ -131,30 +99,7 @@ impl Live {
         let kernel = Kernel::inspect()?;
         let cpus = aya::util::nr_cpus().map_err(|(_, error)| error);
         let cpus = cpus.context("can't count the CPUs: mount /sys")? as u32;
-        let mut config = Config {
-            layout: kernel.layout,
-            slots: options.max_threads,
-            deaths_per_ring: (options.max_threads / 64).next_power_of_two(),
-            verbose: options.verbose.into(),
-            counters: options
-                .counters
-                .as_ref()
-                .map_or(0, |list| list.events.len() as u32),
-            counters_have_times: 1,
-            blame: options.blame.into(),
-            orders_stores: cfg!(target_arch = "x86_64").into(),
-            stacks: options.stacks,
-            shortest_span_us: options
-                .shortest_span
-                .as_micros()
-                .try_into()
-                .unwrap_or(u32::MAX),
-            log_records: match options.event_log {
-                true => (LOG_RECORDS / cpus.next_power_of_two()).clamp(1 << 14, 1 << 17),
-                false => 0,
-            },
-            calls: calls::table(),
-        };
+        let mut config = options.config(&kernel, cpus);
         requirements::fits_in_memory(&config)?;
         let mut program = Program::attach(&kernel, &mut config, cpus)?;
         heap::trim();
@@ -179,7 +124,12 @@ impl Live {
             window: Window::default(),
             cpus: Cpus::new(program.share("CPUS")?),
             spared_cpus: BTreeSet::new(),
-            threads: Threads::new(Slots::new(&mut program)?, extras, cgroups),
+            threads: Threads::new(
+                Slots::new(&mut program)?,
+                extras,
+                cgroups,
+                options.slow.is_some(),
+            ),
             rows: Rows::new(selection.wants_threads()),
             limits: Limits::default(),
             shortages: Shortages::new(),
@@ -287,6 +237,15 @@ impl Live {
         self.threads.cgroups.path(id)
     }
 
+    /// The present interval.
+    pub fn window(&self) -> Window {
+        self.window
+    }
+
+    pub fn time_of(&self, ns: u64) -> jiff::Timestamp {
+        self.clock.time_of(ns)
+    }
+
     pub(super) fn losses(&self) -> Losses {
         self.control.get(0, place!(Control, losses))
     }
@@ -382,6 +341,7 @@ impl Live {
         note_missing(&mut interval);
         self.shortages
             .attach(&mut interval.processes, Paging::read());
+        self.threads.roll.note_limits(&interval.processes);
         if let Some(logger) = &mut self.logger {
             logger.flush();
         }

@@ -20,10 +20,9 @@ use tracer_common::abi::{ABSENT, Config};
 use tracer_common::stacks::capture;
 
 use super::layout::Kernel;
-use super::requirements;
+use super::{requirements, sizes};
 use crate::host::{cpus, perf_policy};
 use crate::model::Field;
-use crate::stack::python::MAX_INTERPRETERS;
 use crate::sys::shared::SharedArray;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/tracer.bpf.o");
@@ -78,8 +77,8 @@ const LOG_HOOKS: [&str; 7] = [
     "contention_begin",
     "mm_filemap_fault",
 ];
+const ANSWER_HOOK: &str = "sock_send_length";
 pub const NO_STACKS: &str = "stacks need the BPF of Linux 5.15, or on arm64 of 5.18";
-const MAX_SITES: u32 = 1 << 17;
 const REQUESTS: [&str; 3] = ["calibrate", "flush", "read_quota"];
 
 /// Nothing is pinned, so however this process ends, the kernel drops all of it.
@@ -92,6 +91,7 @@ pub struct Program {
     pub is_old: bool,
     /// Whether the hooks can tell that a thread waits for a lock in the kernel.
     pub sees_locks: bool,
+    pub sees_answers: bool,
 }
 
 impl Program {
@@ -145,32 +145,8 @@ impl Program {
         // The object has no relocations, and this frees the loader's own copy of the BTF.
         loader.btf(None);
         loader.override_global("CONFIG", bytemuck::bytes_of(config), true);
-        let sizes: [(&[&str], u32); 11] = [
-            (&["CPUS"], cpus),
-            (
-                &["LEDGERS", "COLD_SLOTS", "OWNERS", "FREE_SLOTS"],
-                config.slots,
-            ),
-            (&["LAST_READINGS"], cpus * config.counters),
-            (&["THREAD_COUNTS"], config.slots * config.counters),
-            (&["PYTHONS"], MAX_INTERPRETERS * config.stacks.min(1)),
-            (
-                &["OFF_CPU_SPANS", "PYTHON_THREADS"],
-                config.slots * config.stacks.min(1),
-            ),
-            (&["SITES"], MAX_SITES * config.stacks.min(1)),
-            (
-                &["SAMPLES"],
-                sample_ring_bytes(config, cpus) * (config.stacks | config.log_records).min(1),
-            ),
-            (&["CPU_LOGS"], cpus * config.blame),
-            (&["EVENT_LOG"], cpus * config.log_records),
-            (&["BLAME"], config.slots * config.blame),
-        ];
-        for (names, size) in sizes {
-            for name in names {
-                loader.map_max_entries(name, size.max(1));
-            }
+        for (name, size) in sizes::of_maps(config, cpus) {
+            loader.map_max_entries(name, size);
         }
         let mut program = Self {
             ebpf: loader
@@ -180,6 +156,7 @@ impl Program {
             memory_bytes: 0,
             is_old,
             sees_locks: kernel.tracepoints.contains("contention_begin"),
+            sees_answers: kernel.tracepoints.contains(ANSWER_HOOK),
         };
         let maps = program.ebpf.maps().filter_map(|(_, map)| data(map));
         program.memory_bytes = maps.map(|map| memory_bytes(map.fd().as_fd())).sum();
@@ -194,7 +171,10 @@ impl Program {
             .chain(REQUESTS)
             .chain(["census"])
             .chain((config.log_records != 0).then_some("find_states"))
-            .chain((config.stacks != 0).then_some("find_off_cpu"))
+            .chain((config.stacks != 0).then_some(match config.slow_us {
+                0 => "find_off_cpu",
+                _ => "sample_sleeper",
+            }))
             .chain((config.stacks & capture::ON_CPU != 0).then_some("sample_running"))
         {
             (program.load(name, &btf)).with_context(|| format!("the kernel refused `{name}`"))?;
@@ -343,12 +323,13 @@ fn hooks(
     let needs_wakers = has_log || config.blame != 0;
     let lacks_preempt_count =
         [layout.task_preempt_count, layout.rq_to_preempt_count] == [ABSENT; 2];
-    let groups: [(&[&str], bool); 6] = [
+    let groups: [(&[&str], bool); 7] = [
         (&HOOKS, true),
         (&RECLAIM_HOOKS, needs_reclaim),
         (&WAKEUP_HOOKS, needs_wakers),
         (&INTERRUPT_HOOKS, needs_wakers && lacks_preempt_count),
         (&LOG_HOOKS, has_log),
+        (&[ANSWER_HOOK], config.slow_us != 0),
         (
             &["mm_filemap_add_to_page_cache"],
             has_log && !has("mm_filemap_fault"),
@@ -359,14 +340,6 @@ fn hooks(
         .flat_map(|group| group.0)
         .copied()
         .filter(move |name| has(name) || name.starts_with("sched_"))
-}
-
-/// A power of two. The reader maps it twice, and all of that counts as resident.
-fn sample_ring_bytes(config: &Config, cpus: u32) -> u32 {
-    match config.stacks & capture::EVERY_THREAD {
-        0 => cpus.clamp(16, 64).next_power_of_two() << 20,
-        _ => 64 << 20,
-    }
 }
 
 fn data(map: &Map) -> Option<&MapData> {

@@ -6,11 +6,10 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use rustix::thread::{CapabilitySet, capabilities};
-use tracer_common::Ledger;
-use tracer_common::abi::{ColdSlot, Config, CounterReading};
-use tracer_common::blame::ThreadBlame;
+use tracer_common::abi::Config;
 
 use super::layout::BTF_PATH;
+use super::sizes;
 use crate::host::memory;
 use crate::text::units::bytes;
 
@@ -56,15 +55,9 @@ pub fn explain(error: anyhow::Error) -> anyhow::Error {
 
 /// Maps are charged to the cgroup, and past its limit the kernel may kill tracer before it can say why.
 pub fn fits_in_memory(config: &Config) -> Result<()> {
-    /// A slot's entry in the hash by address, and its place among the free.
-    const INDEX_BYTES: usize = 84;
     /// What the loader itself needs at least, while it reads the kernel's BTF.
     const LOADER_BYTES: u64 = 16 << 20;
-    let slot_bytes = size_of::<Ledger>()
-        + size_of::<ColdSlot>()
-        + INDEX_BYTES
-        + config.blame as usize * size_of::<ThreadBlame>()
-        + config.counters as usize * size_of::<CounterReading>();
+    let slot_bytes = sizes::bytes_per_thread(config);
     let needed_bytes = LOADER_BYTES + u64::from(config.slots) * slot_bytes as u64;
     match memory::own_limit() {
         Some((limit_bytes, path)) if limit_bytes < needed_bytes => bail!(

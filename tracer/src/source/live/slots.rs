@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use aya::maps::{MapData, Stack};
 use tracer_common::abi::{ColdSlot, Control, Identity, status};
 use tracer_common::snapshot::{self, Reader};
+use tracer_common::vigil::Vigil;
 use tracer_common::{Ledger, State};
 
 use super::program::Program;
@@ -13,6 +14,8 @@ pub struct Slots {
     control: SharedArray<Control>,
     ledgers: SharedArray<Ledger>,
     cold: SharedArray<ColdSlot>,
+    /// It has one element, unless `run --slow` needs it.
+    vigils: SharedArray<Vigil>,
     free: Stack<MapData, u32>,
 }
 
@@ -22,6 +25,7 @@ impl Slots {
             control: program.share("CONTROL")?,
             ledgers: program.share("LEDGERS")?,
             cold: program.share("COLD_SLOTS")?,
+            vigils: program.share("VIGILS")?,
             free: program.take("FREE_SLOTS")?,
         };
         // Without a fetching add the hooks can't number fresh slots, so they are given all of them.
@@ -84,11 +88,21 @@ impl Slots {
 
     pub fn mark(&self, slot: usize, mark: u32) {
         self.cold.set(slot, place!(ColdSlot, identity.mark), mark);
+        self.forget_sites(slot);
+    }
+
+    pub fn forget_sites(&self, slot: usize) {
+        if slot < self.vigils.len() {
+            self.vigils.set(slot, place!(Vigil, sampled), [0; 2]);
+        }
     }
 
     pub fn free(&mut self, slot: usize) -> Result<()> {
         self.cold.clear(slot);
         self.ledgers.clear(slot);
+        if slot < self.vigils.len() {
+            self.vigils.clear(slot);
+        }
         self.free.push(slot as u32, 0).context("can't free a slot")
     }
 }

@@ -4,13 +4,13 @@ use std::ffi::CStr;
 
 use anyhow::Result;
 use tracer_common::abi::{Identity, mark, status};
-use tracer_common::{DeltaTracker, Ledger, Window};
+use tracer_common::{DeltaTracker, Ledger, State, Totals, Window};
 
 use super::cgroups::Cgroups;
-
 use super::extras::Extras;
+use super::roll_call::Roll;
 use super::slots::{Slots, is_final};
-use crate::model::{Name, Pid, ProcessKey, ThreadState, Tid};
+use crate::model::{Interval, Name, Pid, ProcessKey, ThreadState, Tid};
 use crate::source::rows::{Rows, Share};
 
 /// What the reader remembers of a slot's thread.
@@ -30,17 +30,19 @@ pub struct Threads {
     pub slots: Slots,
     pub extras: Extras,
     pub cgroups: Cgroups,
+    pub roll: Roll,
     known: Vec<Option<Known>>,
     /// When the first interval began. Of a state that began earlier, the start may not have been seen.
     pub began_ns: u64,
 }
 
 impl Threads {
-    pub fn new(slots: Slots, extras: Extras, cgroups: Cgroups) -> Self {
+    pub fn new(slots: Slots, extras: Extras, cgroups: Cgroups, calls_rolls: bool) -> Self {
         Self {
             slots,
             extras,
             cgroups,
+            roll: Roll::new(calls_rolls),
             known: Vec::new(),
             began_ns: 0,
         }
@@ -78,6 +80,46 @@ impl Threads {
         }
         self.cgroups.sweep();
         Ok(())
+    }
+
+    pub fn roll_call(&mut self) -> Interval {
+        let (mut rows, nothing) = (Rows::new(true), Totals::default());
+        let mut add = |who: &Identity, comm: &Name, cgroup: Option<&Name>, has_exited| {
+            let mut share = share_of(who, comm, cgroup, &nothing);
+            share.state.state = if has_exited {
+                State::DEAD
+            } else {
+                State::UNKNOWN
+            };
+            if who.tid != 0 {
+                rows.add(&share);
+            }
+        };
+        for (who, cgroup) in self.roll.departed.drain(..) {
+            add(&who, &comm_name(&who.comm), cgroup.as_ref(), true);
+        }
+        for slot in self.slots.used() {
+            let (status, who) = (self.slots.status(slot), self.slots.identity(slot));
+            if status != status::FREE {
+                let known = Known::of(&mut self.known, slot, &who);
+                known.refresh(&who, &mut self.cgroups);
+                add(
+                    &who,
+                    &known.comm,
+                    known.cgroup.as_ref(),
+                    status == status::DEAD,
+                );
+            }
+        }
+        let (mut processes, threads) = rows.finish();
+        processes
+            .iter_mut()
+            .for_each(|process| self.roll.add_limits(process));
+        Interval {
+            processes,
+            threads,
+            ..Interval::default()
+        }
     }
 
     /// After a cut was taken back: keeps what the hooks that saw it would otherwise lose.
@@ -118,26 +160,14 @@ impl Threads {
         if identity.tid != 0 && !known.has_ended {
             let is_first_state = ledger.entered_ns <= identity.opened_ns;
             let share = Share {
-                tid: Tid(identity.tid),
-                start_us: identity.start_ns / 1000,
-                process: ProcessKey {
-                    pid: Pid(identity.pid),
-                    start_us: identity.process_start_ns / 1000,
-                    boot: 0,
-                },
-                ppid: Pid(identity.ppid),
-                comm: &known.comm,
-                cgroup: known.cgroup.as_ref(),
-                in_tree: identity.mark == mark::MEMBER,
-                is_forked: Some(identity.is_forked != 0),
                 is_new: identity.opened_ns >= window.start_ns,
                 state: ThreadState {
                     state: ledger.state,
                     ns: window.end_ns.saturating_sub(ledger.entered_ns),
                     is_estimate: is_first_state && identity.opened_ns < self.began_ns,
                 },
-                totals: &totals,
                 extras,
+                ..share_of(&identity, &known.comm, known.cgroup.as_ref(), &totals)
             };
             // A worker that calls exec takes over its leader's tid, and its own is gone.
             let old_tid = std::mem::replace(&mut known.tid, identity.tid);
@@ -149,11 +179,43 @@ impl Threads {
         known.has_ended = is_final(ledger, window.end_ns);
         // On a spared CPU, the hook that booked the death may not be done with the slot yet.
         if known.has_ended && self.slots.status(slot) == status::DEAD {
+            self.roll.note_departure(&identity, &known.cgroup);
             self.known[slot] = None;
             self.extras.free(slot);
             self.slots.free(slot)?;
         }
         Ok(())
+    }
+}
+
+/// It has no state yet.
+fn share_of<'a>(
+    who: &Identity,
+    comm: &'a Name,
+    cgroup: Option<&'a Name>,
+    totals: &'a Totals,
+) -> Share<'a> {
+    Share {
+        tid: Tid(who.tid),
+        start_us: who.start_ns / 1000,
+        process: ProcessKey {
+            pid: Pid(who.pid),
+            start_us: who.process_start_ns / 1000,
+            boot: 0,
+        },
+        ppid: Pid(who.ppid),
+        comm,
+        cgroup,
+        in_tree: who.mark == mark::MEMBER,
+        is_forked: Some(who.is_forked != 0),
+        is_new: false,
+        state: ThreadState {
+            state: State::UNKNOWN,
+            ns: 0,
+            is_estimate: false,
+        },
+        totals,
+        extras: None,
     }
 }
 

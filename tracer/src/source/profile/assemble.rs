@@ -42,12 +42,13 @@ pub fn assemble(
             .chain([sampled.stack])
     });
     let names = Names::new(walker, stacks, used);
+    let name = |stack, trim| names.of(stacks, stack, trim);
 
     let mut found: HashMap<(ThreadKey, usize), Named> = HashMap::new();
     for entry in entries {
         let Sampled { thread, state, .. } = entry.sampled;
         let named = found.entry((thread, state as usize)).or_default();
-        add(named, entry, threads[&thread], ledger.length_ns, &names);
+        add(named, entry, threads[&thread], ledger.length_ns, &name);
     }
     let mut stacks = Vec::new();
     for thread in &ledger.threads {
@@ -75,7 +76,7 @@ pub fn assemble(
             age_ns: window.end_ns - left_ns,
             is_estimate: left_ns < window.start_ns,
             futex: sampled.futex,
-            frames: frames(&names, sampled.stack, Trim::Hook),
+            frames: frames(&name, sampled.stack, Trim::Hook),
         })
     };
     let mut sleepers: Vec<_> = open.into_iter().filter_map(sleeper).collect();
@@ -94,14 +95,16 @@ pub fn assemble(
     profile
 }
 
-fn frames(names: &Names, stack: StackId, trim: Trim) -> Vec<Name> {
+type Namer<'a> = &'a dyn Fn(StackId, Trim) -> Vec<Name>;
+
+fn frames(name: Namer, stack: StackId, trim: Trim) -> Vec<Name> {
     match stack == StackId::default() {
         true => no_stack("the thread has none of the kind asked for"),
-        false => names.of(stack, trim),
+        false => name(stack, trim),
     }
 }
 
-fn add(named: &mut Named, entry: Entry, thread: &Thread, length_ns: u64, names: &Names) {
+fn add(named: &mut Named, entry: Entry, thread: &Thread, length_ns: u64, name: Namer) {
     let Entry {
         sampled,
         spans,
@@ -115,7 +118,7 @@ fn add(named: &mut Named, entry: Entry, thread: &Thread, length_ns: u64, names: 
         } else {
             Trim::Hook
         };
-        [vec![waker.who], names.of(waker.stack, trim)].concat()
+        [vec![waker.who], name(waker.stack, trim)].concat()
     });
     let trim = if sampled.state == Field::Run {
         Trim::Nothing
@@ -124,7 +127,7 @@ fn add(named: &mut Named, entry: Entry, thread: &Thread, length_ns: u64, names: 
     };
     let frames = match samples {
         0 => no_stack("no sample"),
-        _ => frames(names, sampled.stack, trim),
+        _ => frames(name, sampled.stack, trim),
     };
     let stack = named
         .entry([frames.clone(), waker.clone()])

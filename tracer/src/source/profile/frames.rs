@@ -1,5 +1,7 @@
 //! Turns the hooks' samples into stacks.
 
+use std::collections::VecDeque;
+
 use anyhow::Result;
 use aya::maps::{HashMap, MapData};
 use tracer_common::python::{self, Interpreter};
@@ -8,7 +10,7 @@ use tracer_common::stacks::{MAX_FRAMES, PAGE_BYTES, Sample, capture, kind};
 use super::mappings::Mappings;
 use crate::host::process::Memory;
 use crate::source::live::Live;
-use crate::stack::python::Pythons;
+use crate::stack::python::{MAX_INTERPRETERS, Pythons};
 use crate::stack::{Frame, Locator, Origin, Owner, Registers, StackCopy, Walk, Walker};
 
 pub struct Frames {
@@ -18,6 +20,8 @@ pub struct Frames {
     pub mappings: Mappings,
     pub walker: Walker,
     pub pythons: Pythons,
+    /// The last processes in which an interpreter was found.
+    pub new_pythons: VecDeque<u32>,
     /// The interpreters that the hooks know.
     interpreters: HashMap<MapData, u64, [u8; size_of::<Interpreter>()]>,
     /// The Python frames that wait for their sample, by thread.
@@ -32,9 +36,19 @@ impl Frames {
             mappings: Mappings::follow(captured != 0)?,
             walker: Walker::new(Origin::Live, Locator::default()),
             pythons: Pythons::default(),
+            new_pythons: VecDeque::new(),
             interpreters: live.program.take("PYTHONS")?,
             python_stacks: Default::default(),
         })
+    }
+
+    /// No earlier stack can be named after this.
+    pub fn close_files(&mut self) {
+        self.walker = Walker::new(Origin::Live, Locator::default());
+        for image in self.interpreters.keys().flatten().collect::<Vec<_>>() {
+            let _ = self.interpreters.remove(&image);
+        }
+        self.pythons = Pythons::default();
     }
 
     pub fn hold(&mut self, stack: Box<python::Stack>) {
@@ -129,6 +143,8 @@ impl Frames {
                 let _ = self.interpreters.remove(&image);
             }
             if let Some(interpreter) = news.interpreter {
+                self.new_pythons.truncate(MAX_INTERPRETERS as usize);
+                self.new_pythons.push_front(owner.pid);
                 let _ =
                     self.interpreters
                         .insert(image, bytemuck::cast::<_, [u8; _]>(interpreter), 0);

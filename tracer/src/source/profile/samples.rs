@@ -6,6 +6,7 @@ use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use rustix::time::ClockId;
 use tracer_common::stacks::{OffCpuSpan, Sample, capture, kind};
+use tracer_common::vigil::Vigil;
 
 use super::frames::Frames;
 use crate::host::clock::read_ns;
@@ -38,6 +39,8 @@ pub struct Samples<K> {
     captured: u32,
     ring: RingBuf<MapData>,
     off_cpu_spans: SharedArray<OffCpuSpan>,
+    /// They stand in for those under `run --slow`.
+    vigils: Option<SharedArray<Vigil>>,
     /// Samples that the ring had no room for, but that were taken again.
     retried: u64,
     /// On the clock that counts from boot.
@@ -55,6 +58,9 @@ impl<K: Keeper> Samples<K> {
             captured,
             ring: live.program.take("SAMPLES")?,
             off_cpu_spans: live.program.share("OFF_CPU_SPANS")?,
+            vigils: (live.config.slow_us != 0)
+                .then(|| live.program.share("VIGILS"))
+                .transpose()?,
             retried: 0,
             busy_until_ns: read_ns(ClockId::Boottime) + BUSY_NS,
             next_look_ns: 0,
@@ -136,9 +142,17 @@ impl<K: Keeper> Samples<K> {
                 let (head, copy) = record.split_at(size_of::<Sample>());
                 let sample: Sample = bytemuck::pod_read_unaligned(head);
                 let has_not_run = || {
-                    let off_cpu = matches!(kind, kind::LEFT | kind::FOUND)
-                        .then(|| self.off_cpu_spans.read(sample.slot as usize));
-                    off_cpu.is_some_and(|span| span.sample == sample.id && span.left_ns != 0)
+                    let slot = sample.slot as usize;
+                    matches!(kind, kind::LEFT | kind::FOUND)
+                        && match &self.vigils {
+                            Some(vigils) => {
+                                (1..=sample.time_ns).contains(&vigils.read(slot).left_ns)
+                            }
+                            None => {
+                                let span = self.off_cpu_spans.read(slot);
+                                span.sample == sample.id && span.left_ns != 0
+                            }
+                        }
                 };
                 if let Some(frames) = self.frames.of(&sample, copy, has_not_run) {
                     self.keeper.keep(&sample, &frames);

@@ -8,7 +8,7 @@ use crate::model::event::{
     Event, Hold, IDLE, Listener, Namer, Object, Shape, Wait, Waker, Wakeup, Who,
 };
 use crate::model::explanation::Explanation;
-use crate::model::{Legend, Name, Pid, StackId, Tid};
+use crate::model::{Name, Pid, StackId, Tid};
 
 pub const US: u64 = 1000;
 pub const POLL: Call = Call::new(SleepKind::Poll, 0);
@@ -35,7 +35,6 @@ pub struct Script {
     pub threads: Vec<Who>,
     stacks: Vec<&'static str>,
     pub holds: Vec<Hold>,
-    legend: Legend,
 }
 
 impl Script {
@@ -157,9 +156,5 @@ impl Namer for Script {
 
     fn object(&self, _: u64) -> Option<Name> {
         Some("192.0.2.7:5432".into())
-    }
-
-    fn legend(&self) -> &Legend {
-        &self.legend
     }
 }

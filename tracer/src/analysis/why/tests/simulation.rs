@@ -8,7 +8,7 @@ use tracer_common::State;
 
 use super::script::who;
 use crate::analysis::why::{Investigation, Rules};
-use crate::model::event::{Event, IDLE, Listener, Wait, Waker, Wakeup};
+use crate::model::event::{Event, IDLE, Listener, NoNames, Wait, Waker, Wakeup};
 use crate::model::explanation::{End, Explanation};
 use crate::model::{Field, Legend};
 
@@ -166,7 +166,7 @@ impl World {
 
     /// With a capacity, it settles whenever that is reached.
     fn investigate(&self, selected: usize, rules: Rules, capacity: Option<usize>) -> Explanation {
-        let (mut investigation, names) = (Investigation::new(0, rules, 3), Legend::default());
+        let (mut investigation, names) = (Investigation::new(0, rules, 3), NoNames);
         investigation.capacity = capacity.unwrap_or(usize::MAX);
         for (at, &(time_ns, event)) in self.events.iter().enumerate() {
             investigation.add(time_ns, event);

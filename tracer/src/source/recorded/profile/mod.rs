@@ -16,7 +16,7 @@ use anyhow::Result;
 use self::events::Events;
 use self::replay::Replay;
 use self::sums::{Key, Process};
-use crate::model::{Field, Health, Profile, Selection, Spans, Stack, Tid, no_stack, scale};
+use crate::model::{Field, Health, Name, Profile, Selection, Spans, Stack, Tid, no_stack, scale};
 use crate::perf::Reader;
 use crate::perf::tasks::{self, Tasks};
 use crate::stack::{Names, StackId, Trim};
@@ -92,7 +92,9 @@ pub(crate) fn import(
         }
         let mut stacks: HashMap<_, Stack> = HashMap::new();
         for (key, spans) in sums.iter().filter(|(key, _)| is_selected(key)) {
-            let stack = stack_of(key, &replay.sums.processes[&key.thread], &names);
+            let stack = stack_of(key, &replay.sums.processes[&key.thread], |stack| {
+                names.of(&replay.traces.stacks, stack, Trim::Nothing)
+            });
             let stack = stacks
                 .entry((key.thread, stack.frames.clone()))
                 .or_insert(stack);
@@ -125,13 +127,13 @@ fn share_run(sums: &mut [(Key, Spans)], mut total_ns: u64) {
     }
 }
 
-fn stack_of(key: &Key, process: &Process, names: &Names) -> Stack {
+fn stack_of(key: &Key, process: &Process, frames_of: impl Fn(StackId) -> Vec<Name>) -> Stack {
     let state = Field::STATES[key.state];
     let frames = match key.stack {
         None if state == Field::Run => no_stack("no sample"),
         None => no_stack("began before the recording"),
         Some(stack) if stack == StackId::default() => no_stack("not recorded"),
-        Some(stack) => names.of(stack, Trim::Nothing),
+        Some(stack) => frames_of(stack),
     };
     Stack::new(
         (

@@ -1,0 +1,291 @@
+//! `run --slow`: cuts what the hooks suspect at its idle waits, and says which of the long parts are someone's trouble.
+
+use foldhash::HashMap;
+use tracer_common::State;
+use tracer_common::call::SleepKind;
+use tracer_common::vigil::{Opening, Stint};
+
+use super::idle::Judge;
+use super::timeline::{Activity, Ending, Sleep, Thread, ThreadId, Timelines};
+use crate::model::event::Object;
+
+/// An episode that has not ended is stored at this age, and again each time that its age has doubled.
+const UNFINISHED_NS: u64 = 1_000_000_000;
+/// A thread's slow episodes are rare if it has this many episodes for each.
+const RARITY: u64 = 4;
+/// A thread that wakes others this often as it runs is getting through many jobs.
+const MANY_WAKEUPS: u64 = 8;
+
+/// An episode over the threshold.
+#[derive(Clone, Copy, Debug)]
+pub struct Overrun {
+    pub thread: ThreadId,
+    pub from_ns: u64,
+    pub to_ns: u64,
+    /// Whether it is only one wait of a thread that is never idle.
+    pub is_cut: bool,
+    pub is_ongoing: bool,
+    /// Whether nothing shows that it is more than the thread's ordinary job.
+    pub is_background: bool,
+}
+
+impl Overrun {
+    pub fn ns(&self) -> u64 {
+        self.to_ns - self.from_ns
+    }
+}
+
+pub struct Overruns {
+    threshold_ns: u64,
+    pub sees_answers: bool,
+    records: HashMap<ThreadId, Record>,
+    /// How many there have been, by family.
+    counts: HashMap<u64, u64>,
+}
+
+#[derive(Default)]
+struct Record {
+    /// No later episode begins before this.
+    told_ns: u64,
+    /// The start of the unfinished episode that was stored last, and its length then.
+    stored: (u64, u64),
+}
+
+/// What began an episode.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Opener {
+    Unseen,
+    Timer,
+    /// Another thread.
+    Feeder,
+    Client,
+}
+
+impl Opener {
+    fn after(rest: &Sleep) -> Self {
+        match rest.ending {
+            _ if rest.object.is_served() || rest.signs.is_unasked || rest.signs.is_relay => {
+                Self::Client
+            }
+            Ending::Timer | Ending::Missed | Ending::Open => Self::Timer,
+            _ => Self::Feeder,
+        }
+    }
+}
+
+/// The time between two idle waits, by what it went on.
+#[derive(Clone, Copy, Default)]
+struct Part {
+    from_ns: u64,
+    to_ns: u64,
+    working_ns: u64,
+    /// On what the thread itself asked for: timers and children.
+    napping_ns: u64,
+    disk_ns: u64,
+    lock_ns: u64,
+    /// On anything else that others cause.
+    held_ns: u64,
+    wakeups: u64,
+}
+
+impl Part {
+    fn at(from_ns: u64) -> Self {
+        Self {
+            from_ns,
+            to_ns: from_ns,
+            ..Self::default()
+        }
+    }
+
+    fn add(
+        &mut self,
+        judge: &Judge,
+        thread: &Thread,
+        activity: &Activity,
+        (from_ns, to_ns): (u64, u64),
+    ) {
+        self.to_ns = to_ns;
+        self.wakeups += u64::from(matches!(activity, Activity::Run { has_woken: true }));
+        *match activity {
+            Activity::Run { .. } => &mut self.working_ns,
+            Activity::Asleep(sleep)
+                if judge.is_on_lock(thread, sleep) || sleep.object == Object::KERNEL_LOCK =>
+            {
+                &mut self.lock_ns
+            }
+            Activity::Asleep(sleep) if sleep.object == Object::MEMORY => &mut self.held_ns,
+            Activity::Asleep(sleep)
+                if sleep.state == State::IOWAIT || sleep.call.is(SleepKind::Sync) =>
+            {
+                &mut self.disk_ns
+            }
+            Activity::Asleep(sleep) if sleep.is_timed() || sleep.call.is(SleepKind::Child) => {
+                &mut self.napping_ns
+            }
+            Activity::Asleep(_) | Activity::Throttled => &mut self.held_ns,
+            // A thread that computes for long is preempted now and then.
+            Activity::Queued { .. } if self.working_ns > (self.to_ns - self.from_ns) / 4 => {
+                &mut self.working_ns
+            }
+            Activity::Queued { .. } => &mut self.held_ns,
+            Activity::Unknown | Activity::Dead => return,
+        } += to_ns - from_ns;
+    }
+
+    fn is_mostly(&self, ns: u64) -> bool {
+        ns > (self.to_ns - self.from_ns) / 2
+    }
+}
+
+impl Overruns {
+    pub fn new(threshold_ns: u64, sees_answers: bool) -> Self {
+        Self {
+            threshold_ns,
+            sees_answers,
+            records: HashMap::default(),
+            counts: HashMap::default(),
+        }
+    }
+
+    /// Each suspicion says whether it is over. They come in the order of their ends.
+    pub fn confirm(
+        &mut self,
+        timelines: &Timelines,
+        judge: &Judge,
+        suspicions: Vec<(ThreadId, Stint, bool)>,
+    ) -> Vec<Overrun> {
+        timelines.drop_forgotten(&mut self.records);
+        let mut overruns = Vec::new();
+        for (id, stint, is_over) in suspicions {
+            let Some(thread) = timelines.get(id).filter(|thread| thread.who.is_selected) else {
+                continue;
+            };
+            let told_ns = self
+                .records
+                .entry(id)
+                .or_default()
+                .told_ns
+                .max(timelines.start_ns);
+            for (part, opener) in parts(timelines, judge, id, stint, told_ns, self.threshold_ns) {
+                let is_ongoing = !is_over && part.to_ns == stint.to_ns;
+                if !is_ongoing {
+                    self.records.entry(id).or_default().told_ns = part.to_ns;
+                }
+                let count = self.counts.entry(thread.family).or_default();
+                *count += u64::from(!is_ongoing);
+                let is_rare = judge.rounds(id) >= RARITY * (*count).max(1);
+                overruns.push(Overrun {
+                    thread: id,
+                    from_ns: part.from_ns,
+                    to_ns: part.to_ns,
+                    is_cut: opener == Opener::Unseen,
+                    is_ongoing,
+                    is_background: !self.is_trouble(&part, opener, judge.is_in_pool(id), is_rare),
+                });
+            }
+        }
+        overruns
+    }
+
+    /// A client waits for its answer. Of any other thread, it takes two signs to tell that this is not just its job.
+    fn is_trouble(&self, part: &Part, opener: Opener, is_in_pool: bool, is_rare: bool) -> bool {
+        let is_working = part.is_mostly(part.working_ns);
+        let is_held = part.is_mostly(part.held_ns + part.lock_ns);
+        match opener {
+            Opener::Client if is_working => self.sees_answers,
+            Opener::Client => true,
+            _ if is_working && (!is_rare || part.wakeups >= MANY_WAKEUPS) => false,
+            _ => {
+                let is_on_lock = part.is_mostly(part.lock_ns);
+                let signs = [
+                    opener == Opener::Feeder,
+                    is_in_pool,
+                    is_rare,
+                    is_held,
+                    is_on_lock,
+                ];
+                signs.into_iter().filter(|&sign| sign).count() >= 2
+            }
+        }
+    }
+
+    /// Whether an episode that is still going on at `end_ns` is to be stored then.
+    pub fn is_due(&self, overrun: &Overrun, end_ns: u64) -> bool {
+        let (from_ns, ns) = self
+            .records
+            .get(&overrun.thread)
+            .map_or((0, 0), |record| record.stored);
+        let least_ns = if from_ns == overrun.from_ns {
+            2 * ns
+        } else {
+            0
+        };
+        end_ns.saturating_sub(overrun.from_ns) >= least_ns.max(UNFINISHED_NS)
+    }
+
+    pub fn note_stored(&mut self, overrun: &Overrun) {
+        self.records.entry(overrun.thread).or_default().stored = (overrun.from_ns, overrun.ns());
+    }
+}
+
+/// The parts of a stint after `told_ns` that are `least_ns` or longer.
+///
+/// Unknown time may hide an idle wait, so it is in a part only while the hooks' word for that part's start stands.
+/// Where no start is known, each wait is a part by itself.
+fn parts(
+    timelines: &Timelines,
+    judge: &Judge,
+    id: ThreadId,
+    stint: Stint,
+    told_ns: u64,
+    least_ns: u64,
+) -> Vec<(Part, Opener)> {
+    let (from_ns, mut parts) = (stint.from_ns.max(told_ns), Vec::new());
+    let Some(thread) = timelines.get(id).filter(|_| from_ns < stint.to_ns) else {
+        return parts;
+    };
+    let before = thread.sleep_before(from_ns + 1).map(|(sleep, _)| sleep);
+    let mut opener = match (
+        stint.opening,
+        before.filter(|sleep| judge.is_rest(timelines, id, sleep)),
+    ) {
+        (Opening::SERVED, _) => Opener::Client,
+        (Opening::IDLE, rest) => rest.map_or(Opener::Timer, Opener::after),
+        _ => Opener::Unseen,
+    };
+    let (mut part, mut is_vouched) = (Part::at(from_ns), opener != Opener::Unseen);
+    if !is_vouched {
+        part = Part::at(from_ns.max(thread.spans.start_ns()));
+    }
+    let mut close = |part: Part, opener| {
+        let is_own = part.is_mostly(part.working_ns) || part.is_mostly(part.napping_ns);
+        if part.to_ns - part.from_ns >= least_ns && (opener != Opener::Unseen || !is_own) {
+            parts.push((part, opener));
+        }
+    };
+    thread
+        .spans
+        .over((from_ns, stint.to_ns), &mut 0, |activity, span, _| {
+            let next = match activity {
+                Activity::Asleep(sleep) if judge.is_rest(timelines, id, sleep) => {
+                    Opener::after(sleep)
+                }
+                Activity::Unknown if is_vouched => return part.add(judge, thread, activity, span),
+                Activity::Unknown | Activity::Dead => Opener::Unseen,
+                _ => {
+                    part.add(judge, thread, activity, span);
+                    if opener != Opener::Unseen {
+                        return;
+                    }
+                    opener
+                }
+            };
+            close(std::mem::replace(&mut part, Part::at(span.1)), opener);
+            (opener, is_vouched) = (next, false);
+        });
+    if is_vouched {
+        part.to_ns = stint.to_ns;
+    }
+    close(part, opener);
+    parts
+}

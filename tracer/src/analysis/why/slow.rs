@@ -1,0 +1,291 @@
+//! `run --slow`: confirms the hooks' suspicions from stretches of events, and explains the worst episodes of each interval.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use foldhash::HashSet;
+use jiff::Timestamp;
+use tracer_common::call::SleepKind;
+use tracer_common::vigil::Stint;
+
+use super::chains::{Chains, Job, Jobs, Target};
+use super::idle::{Judge, Rules};
+use super::lessons::Tutor;
+use super::overruns::{Overrun, Overruns};
+use super::paths;
+use super::stuck::{Owners, open_sleep};
+use super::tally::Members;
+use super::timeline::{ThreadId, Timelines};
+use super::tree::{ROOT, Tree};
+use crate::model::event::{Event, Hold, Lessons, Listener, Namer, Who};
+use crate::model::explanation::{Episode, Stuck};
+use crate::model::slow::{Deadlock, Program, Slow, SlowCount};
+use crate::model::{Pid, Tid};
+
+/// How many episodes are explained in one interval: of one program, and in all.
+const WORST_OF_PROGRAM: usize = 3;
+const WORST: usize = 12;
+/// How many spans are kept from one look to the next.
+const KEPT_SPANS: usize = 100_000;
+/// Past this many threads, living and dead, it is time to start again.
+const MAX_THREADS: usize = 1 << 18;
+
+/// An episode that is to be stored, before it has names.
+struct Caught {
+    overrun: Overrun,
+    who: Rc<Who>,
+    family: u64,
+    tree: Tree,
+}
+
+impl Caught {
+    /// Those that count for findings come first.
+    fn rank(overrun: &Overrun) -> impl Ord + use<> {
+        (overrun.is_background, Reverse(overrun.ns()))
+    }
+}
+
+pub struct SlowWatch {
+    timelines: Timelines,
+    judge: Judge,
+    tutor: Tutor,
+    overruns: Overruns,
+    suspicions: Vec<(ThreadId, Stint, bool)>,
+    /// The tids that this look has named, and that have not exited.
+    present: HashSet<Tid>,
+    /// Those that the last look found going on.
+    ongoing: Vec<Overrun>,
+    caught: Vec<Caught>,
+    deadlocks: Vec<Vec<Stuck>>,
+    found: Slow,
+}
+
+impl Listener for SlowWatch {
+    #[inline]
+    fn add(&mut self, time_ns: u64, event: Event) {
+        match event {
+            Event::Suspicion {
+                tid,
+                stint,
+                is_over,
+            } => {
+                let id = self.timelines.by_tid.get(&tid).copied();
+                let id = id.or_else(|| self.timelines.living(tid));
+                self.suspicions.extend(id.map(|id| (id, stint, is_over)));
+            }
+            event => self.timelines.add(time_ns, event),
+        }
+    }
+
+    fn name(&mut self, who: Who, earlier: usize) {
+        self.present.extend((!who.has_exited).then_some(who.tid));
+        self.timelines.name(who, earlier);
+    }
+}
+
+impl SlowWatch {
+    /// `sees_answers` says whether a server's answers end its episodes, as its idle waits do.
+    pub fn new(start_ns: u64, threshold_ns: u64, sees_answers: bool) -> Self {
+        Self {
+            timelines: Timelines {
+                start_ns,
+                is_sparse: true,
+                ..Timelines::default()
+            },
+            judge: Judge::new(Rules::default()),
+            tutor: Tutor::default(),
+            overruns: Overruns::new(threshold_ns, sees_answers),
+            suspicions: Vec::new(),
+            present: HashSet::default(),
+            ongoing: Vec::new(),
+            caught: Vec::new(),
+            deadlocks: Vec::new(),
+            found: Slow {
+                threshold_ns,
+                ..Slow::default()
+            },
+        }
+    }
+
+    /// Ends a look, whose events went up to `end_ns`. Returns where threads are idle.
+    pub fn review(&mut self, end_ns: u64, namer: &dyn Namer) -> Lessons {
+        let timelines = &mut self.timelines;
+        timelines.bury_absent(&std::mem::take(&mut self.present), end_ns);
+        timelines.bring_up_to(end_ns);
+        for (id, stint, _) in &self.suspicions {
+            timelines
+                .get_mut(*id)
+                .into_iter()
+                .for_each(|thread| thread.note_stint(*stint));
+        }
+        let fresh = self.tutor.fresh(timelines);
+        self.judge.learn(timelines, &fresh, end_ns, namer);
+
+        self.suspicions.sort_by_key(|(_, stint, _)| stint.to_ns);
+        let suspicions = std::mem::take(&mut self.suspicions);
+        let overruns = self.overruns.confirm(timelines, &self.judge, suspicions);
+        let (ongoing, mut ended): (Vec<_>, Vec<_>) =
+            overruns.into_iter().partition(|it| it.is_ongoing);
+        self.ongoing = ongoing;
+        for overrun in &ended {
+            if let Some(thread) = self.timelines.get(overrun.thread) {
+                let count = SlowCount {
+                    count: 1,
+                    ns: overrun.ns(),
+                };
+                self.found.count(program(&thread.who), count);
+            }
+        }
+        ended.sort_by_key(Caught::rank);
+        self.catch(ended);
+        let lessons = self.tutor.lessons(&self.timelines, &self.judge, &fresh);
+        self.timelines.trim(KEPT_SPANS);
+        lessons
+    }
+
+    /// Explains those that are among the worst so far. They come the worst first.
+    fn catch(&mut self, overruns: Vec<Overrun>) {
+        let chains = Chains::new(&self.timelines, &self.judge);
+        for overrun in overruns {
+            let Some(thread) = self.timelines.get(overrun.thread) else {
+                continue;
+            };
+            let (caught, own) = (&mut self.caught, program(&thread.who));
+            let is_own = |other: &Caught| program(&other.who) == own;
+            let at = caught
+                .partition_point(|other| Caught::rank(&other.overrun) <= Caught::rank(&overrun));
+            if at >= WORST
+                || caught[..at].iter().filter(|other| is_own(other)).count() >= WORST_OF_PROGRAM
+            {
+                continue;
+            }
+            let (mut tree, target) = (Tree::default(), Target::Thread(overrun.thread));
+            let job = Job {
+                parent: ROOT,
+                target,
+                class: 0,
+            };
+            let part = ((overrun.from_ns, overrun.to_ns), 1);
+            chains.explain(Jobs::from_iter([(job, vec![part])]), &mut tree);
+            let (who, family) = (thread.who.clone(), thread.family);
+            caught.insert(
+                at,
+                Caught {
+                    overrun,
+                    who,
+                    family,
+                    tree,
+                },
+            );
+            let surplus = (0..caught.len())
+                .filter(|&at| is_own(&caught[at]))
+                .nth(WORST_OF_PROGRAM);
+            surplus.into_iter().for_each(|at| drop(caught.remove(at)));
+            caught.truncate(WORST);
+        }
+    }
+
+    /// Whether the last look found an episode going on that is to be stored, or a deadlock.
+    pub fn has_unfinished(&self, end_ns: u64) -> bool {
+        !self.deadlocks.is_empty()
+            || self
+                .ongoing
+                .iter()
+                .any(|it| self.overruns.is_due(it, end_ns))
+    }
+
+    /// The threads whose locks' owners [`Self::add_unfinished`] should be told.
+    pub fn lock_waiters(&self) -> Vec<(Pid, Tid)> {
+        let threads = self
+            .ongoing
+            .iter()
+            .filter_map(|overrun| self.timelines.get(overrun.thread));
+        let waiters = threads.filter(|thread| {
+            open_sleep(thread).is_some_and(|(sleep, _)| sleep.call.is(SleepKind::Futex))
+        });
+        waiters
+            .map(|thread| (thread.who.pid, thread.who.tid))
+            .collect()
+    }
+
+    /// After a look that went up to a cut: explains what is still going on, if that is due or the cut is the last.
+    pub fn add_unfinished(
+        &mut self,
+        end_ns: u64,
+        is_last: bool,
+        holds: &[Hold],
+        namer: &dyn Namer,
+    ) {
+        let owners = Owners::apply(&mut self.timelines, holds);
+        self.deadlocks = owners.deadlocks(&self.timelines, &self.judge, end_ns, namer);
+        let mut due = self.ongoing.clone();
+        due.retain(|overrun| is_last || self.overruns.is_due(overrun, end_ns));
+        due.iter()
+            .for_each(|overrun| self.overruns.note_stored(overrun));
+        due.sort_by_key(Caught::rank);
+        self.catch(due);
+    }
+
+    /// Ends an interval. `time_of` gives the time of day.
+    pub fn take(
+        &mut self,
+        end_ns: u64,
+        time_of: impl Fn(u64) -> Timestamp,
+        namer: &dyn Namer,
+    ) -> Slow {
+        namer.prepare(&Vec::from_iter(
+            self.caught.iter().flat_map(|it| it.tree.stacks()),
+        ));
+        let episode = |Caught {
+                           overrun,
+                           who,
+                           family,
+                           tree,
+                       }| {
+            let mut members = Members::default();
+            members.credit(&who, 1);
+            Episode {
+                start_ns: overrun.from_ns - self.timelines.start_ns,
+                time: Some(time_of(overrun.from_ns)),
+                host: None,
+                party: members.party(family),
+                ns: overrun.ns(),
+                is_cut: overrun.is_cut || overrun.is_ongoing,
+                is_ongoing: overrun.is_ongoing,
+                is_background: overrun.is_background,
+                paths: paths::brief(&tree, namer),
+                usual_ns: None,
+            }
+        };
+        let mut episodes: Vec<_> = self.caught.drain(..).map(episode).collect();
+        episodes.sort_by_key(|episode| Reverse(episode.ns));
+        let deadlock = |threads: &Vec<Stuck>| Deadlock {
+            seen: Some(time_of(end_ns)),
+            threads: threads.clone(),
+        };
+        Slow {
+            threshold_ns: self.found.threshold_ns,
+            episodes,
+            counts: std::mem::take(&mut self.found.counts),
+            deadlocks: self.deadlocks.iter().map(deadlock).collect(),
+        }
+    }
+
+    pub fn is_worn(&self) -> bool {
+        self.timelines.threads.len() > MAX_THREADS
+    }
+
+    /// Forgets every thread. It must have been taken from since its last look.
+    pub fn renew(&mut self, now_ns: u64) {
+        *self = Self::new(
+            self.timelines.start_ns,
+            self.found.threshold_ns,
+            self.overruns.sees_answers,
+        );
+        self.timelines.lost_ns = Some(now_ns);
+    }
+}
+
+fn program(who: &Who) -> Program {
+    (who.process_comm.clone(), who.cgroup.clone())
+}

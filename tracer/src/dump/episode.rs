@@ -1,0 +1,379 @@
+//! Episodes and their paths, as `why` writes them and as `run --slow` stores them.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::explanation::{self as model, End, OnKind, Party};
+use crate::model::slow::{self, Program};
+use crate::model::{Field, Name, Pid, Tid};
+
+const LISTED_PIDS: usize = 32;
+
+const KINDS: [(OnKind, &str); 10] = [
+    (OnKind::Socket, "socket"),
+    (OnKind::File, "file"),
+    (OnKind::Pipe, "pipe"),
+    (OnKind::Lock, "lock"),
+    (OnKind::Timer, "timer"),
+    (OnKind::Child, "child"),
+    (OnKind::Cpu, "cpu"),
+    (OnKind::Quota, "quota"),
+    (OnKind::Memory, "memory"),
+    (OnKind::Other, "other"),
+];
+
+const ENDS: [(End, &str); 11] = [
+    (End::StillWaiting, "still_waiting"),
+    (End::TimedOut, "timed_out"),
+    (End::Deadlock, "deadlock"),
+    (End::Network, "network"),
+    (End::Interrupt, "interrupt"),
+    (End::KernelThread, "kernel_thread"),
+    (End::Outside, "outside_namespace"),
+    (End::Missed, "lost_events"),
+    (End::Forgotten, "forgotten"),
+    (End::TooDeep, "too_deep"),
+    (End::TooMany, "too_many_paths"),
+];
+
+fn word<T: PartialEq>(table: &[(T, &str)], value: T) -> Name {
+    let entry = table.iter().find(|entry| entry.0 == value);
+    entry.map_or("", |entry| entry.1).into()
+}
+
+fn meaning<T: Copy>(table: &[(T, &str)], word: &str) -> Option<T> {
+    Some(table.iter().find(|entry| entry.1 == word)?.0)
+}
+
+/// A thread's work from one idle wait to the next.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(!default)]
+pub struct Episode {
+    /// When it began, in UTC.
+    #[schemars(extend("format" = "date-time"))]
+    time: Option<String>,
+    /// The same, from the start of the run.
+    offset_ns: u64,
+    /// Only in a report over several hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<Name>,
+    #[serde(flatten)]
+    who: Who,
+    ns: u64,
+    /// Whether its start or its end was not seen, so that it was longer.
+    cut: bool,
+    /// Whether it had not ended. It is then stored again later.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    ongoing: bool,
+    /// Whether it may be just its thread's ordinary job. It then makes no finding.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    background: bool,
+    /// Only from `why`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    usual_ns: Option<u64>,
+    /// They add up to `ns`, and the most time comes first.
+    paths: Vec<Path>,
+}
+
+/// One thread, or several that were merged.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(!default)]
+pub struct Who {
+    /// Of several processes, the one with the most time.
+    pid: Option<u32>,
+    /// The first 32.
+    pids: Vec<u32>,
+    /// Null for several threads.
+    tid: Option<u32>,
+    comm: Name,
+    /// The process's name.
+    process: Name,
+    cgroup: Option<Name>,
+}
+
+/// A selected thread, whom it waited for, and so on. The last step is where the time went.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Path {
+    ns: u64,
+    steps: Vec<Step>,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(!default)]
+pub struct Step {
+    #[serde(flatten)]
+    who: Who,
+    state: Name,
+    /// All the time that went through it. In a deadlock, how long it has waited.
+    ns: u64,
+    /// Outermost first.
+    frames: Vec<Name>,
+    /// The frame that tells most.
+    place: Option<Name>,
+    on: Option<On>,
+    /// Who else had the CPU or the disk meanwhile.
+    culprits: Vec<Culprit>,
+    /// Whether their shares are a model, as they are of a disk.
+    culprits_modelled: bool,
+    /// Why the path can't be followed further.
+    end: Option<Name>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct On {
+    /// socket, file, pipe, lock, timer, child, cpu, quota, memory or other.
+    kind: Name,
+    name: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    device: Option<Name>,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(!default, rename = "Holder")]
+pub struct Culprit {
+    pid: Option<u32>,
+    pids: Vec<u32>,
+    comm: Name,
+    cgroup: Option<Name>,
+    ns: u64,
+}
+
+/// A thread whose wait has not ended.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Stuck {
+    #[serde(flatten)]
+    step: Step,
+    /// Who has the lock that it waits for.
+    owner: Option<Who>,
+}
+
+/// One program's episodes that ended over the threshold, be they listed or not.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct SlowCount {
+    comm: Name,
+    cgroup: Option<Name>,
+    count: u64,
+    ns: u64,
+}
+
+impl Episode {
+    pub fn new(episode: &model::Episode) -> Self {
+        Self {
+            time: episode.time.map(|time| format!("{time:.6}")),
+            offset_ns: episode.start_ns,
+            host: episode.host.clone(),
+            who: Who::new(&episode.party),
+            ns: episode.ns,
+            cut: episode.is_cut,
+            ongoing: episode.is_ongoing,
+            background: episode.is_background,
+            usual_ns: episode.usual_ns,
+            paths: episode.paths.iter().map(Path::new).collect(),
+        }
+    }
+
+    /// One that has no step tells nothing.
+    pub(super) fn into_model(self) -> Option<model::Episode> {
+        let paths = self.paths.into_iter().filter(|path| !path.steps.is_empty());
+        let paths: Vec<_> = paths.map(Path::into_model).collect();
+        (!paths.is_empty()).then(|| model::Episode {
+            start_ns: self.offset_ns,
+            time: self.time.and_then(|time| time.parse::<Timestamp>().ok()),
+            host: None,
+            party: self.who.into_model(),
+            ns: self.ns,
+            is_cut: self.cut,
+            is_ongoing: self.ongoing,
+            is_background: self.background,
+            paths,
+            usual_ns: self.usual_ns,
+        })
+    }
+}
+
+impl Who {
+    pub fn new(party: &Party) -> Self {
+        let pids: Vec<_> = party
+            .pids
+            .iter()
+            .take(LISTED_PIDS)
+            .map(|pid| pid.0)
+            .collect();
+        Self {
+            pid: pids.first().copied(),
+            pids,
+            tid: party.tid.map(|tid| tid.0),
+            comm: party.comm.clone(),
+            process: party.process_comm.clone(),
+            cgroup: party.cgroup.clone(),
+        }
+    }
+
+    fn into_model(mut self) -> Party {
+        self.pids.extend(self.pid.filter(|_| self.pids.is_empty()));
+        let process_comm = if self.process.is_empty() {
+            &self.comm
+        } else {
+            &self.process
+        };
+        Party {
+            family: foldhash::quality::FixedState::default().hash_one((process_comm, &self.cgroup)),
+            process_comm: process_comm.clone(),
+            tid: self.tid.filter(|_| !self.pids.is_empty()).map(Tid),
+            threads: self.pids.len(),
+            pids: self.pids.into_iter().map(Pid).collect(),
+            comm: self.comm,
+            cgroup: self.cgroup,
+            shortage: None,
+        }
+    }
+}
+
+impl Path {
+    pub fn new(path: &model::Path) -> Self {
+        Self {
+            ns: path.ns,
+            steps: path.steps.iter().map(|step| Step::new(step)).collect(),
+        }
+    }
+
+    fn into_model(self) -> model::Path {
+        let steps = self
+            .steps
+            .into_iter()
+            .map(|step| Arc::new(step.into_model()));
+        model::Path {
+            ns: self.ns,
+            steps: steps.collect(),
+        }
+    }
+}
+
+impl Step {
+    pub fn new(step: &model::Step) -> Self {
+        Self {
+            who: Who::new(&step.party),
+            state: step.state.word().into(),
+            ns: step.ns,
+            frames: step.frames.clone(),
+            place: Some(step.place.clone()).filter(|place| !place.is_empty()),
+            on: step.on.as_ref().map(|on| On {
+                kind: word(&KINDS, on.kind),
+                name: on.name.clone(),
+                device: on.device.clone(),
+            }),
+            culprits: step.culprits.iter().map(Culprit::new).collect(),
+            culprits_modelled: step.device().is_some(),
+            end: step.end.map(|end| word(&ENDS, end)),
+        }
+    }
+
+    fn into_model(self) -> model::Step {
+        let state = Field::STATES
+            .into_iter()
+            .find(|state| state.word() == &*self.state);
+        model::Step {
+            party: self.who.into_model(),
+            state: state.unwrap_or(Field::Unknown),
+            frames: self.frames,
+            place: self.place.unwrap_or_default(),
+            on: self.on.map(|on| model::On {
+                kind: meaning(&KINDS, &on.kind).unwrap_or(OnKind::Other),
+                name: on.name,
+                device: on.device,
+            }),
+            ns: self.ns,
+            culprits: self.culprits.into_iter().map(Culprit::into_model).collect(),
+            end: self.end.and_then(|end| meaning(&ENDS, &end)),
+        }
+    }
+}
+
+impl Culprit {
+    pub fn new((party, ns): &(Party, u64)) -> Self {
+        let Who {
+            pid,
+            pids,
+            process,
+            cgroup,
+            ..
+        } = Who::new(party);
+        Self {
+            pid,
+            pids,
+            comm: process,
+            cgroup,
+            ns: *ns,
+        }
+    }
+
+    fn into_model(self) -> (Party, u64) {
+        let Self {
+            pid,
+            pids,
+            comm,
+            cgroup,
+            ns,
+        } = self;
+        (
+            Who {
+                pid,
+                pids,
+                comm,
+                cgroup,
+                ..Who::default()
+            }
+            .into_model(),
+            ns,
+        )
+    }
+}
+
+impl Stuck {
+    pub fn new(stuck: &model::Stuck) -> Self {
+        Self {
+            step: Step {
+                ns: stuck.ns,
+                ..Step::new(&stuck.step)
+            },
+            owner: stuck.owner.as_ref().map(Who::new),
+        }
+    }
+
+    pub(super) fn into_model(self) -> model::Stuck {
+        model::Stuck {
+            ns: self.step.ns,
+            step: self.step.into_model(),
+            owner: self.owner.map(Who::into_model),
+        }
+    }
+}
+
+impl SlowCount {
+    pub(super) fn new(((comm, cgroup), count): (&Program, &slow::SlowCount)) -> Self {
+        Self {
+            comm: comm.clone(),
+            cgroup: cgroup.clone(),
+            count: count.count,
+            ns: count.ns,
+        }
+    }
+
+    pub(super) fn into_model(self) -> (Program, slow::SlowCount) {
+        let Self {
+            comm,
+            cgroup,
+            count,
+            ns,
+        } = self;
+        ((comm, cgroup), slow::SlowCount { count, ns })
+    }
+}

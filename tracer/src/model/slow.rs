@@ -1,0 +1,118 @@
+//! What `run --slow` found in an interval, or in several.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::Name;
+use super::explanation::{Episode, Party, Stuck};
+
+/// A sum keeps this many episodes, and of one program's no more than half as many.
+const MAX_EPISODES: usize = 2000;
+/// Programs past this many are not counted, and deadlocks not listed.
+const MAX_PROGRAMS: usize = 4096;
+const MAX_DEADLOCKS: usize = 64;
+
+/// A process's name and cgroup.
+pub type Program = (Name, Option<Name>);
+
+#[derive(Clone, Debug, Default)]
+pub struct Slow {
+    pub threshold_ns: u64,
+    /// The worst few. See [`Self::tidy`].
+    pub episodes: Vec<Episode>,
+    /// Every episode that ended, be it listed or not.
+    pub counts: BTreeMap<Program, SlowCount>,
+    /// Each is the threads of a cycle, as they were last seen.
+    pub deadlocks: Vec<Deadlock>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Deadlock {
+    pub seen: Option<jiff::Timestamp>,
+    pub threads: Vec<Stuck>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SlowCount {
+    pub count: u64,
+    pub ns: u64,
+}
+
+impl SlowCount {
+    pub fn add(&mut self, other: Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.ns = self.ns.saturating_add(other.ns);
+    }
+}
+
+impl Party {
+    pub fn program(&self) -> Program {
+        (self.process_comm.clone(), self.cgroup.clone())
+    }
+}
+
+impl Slow {
+    pub fn count(&mut self, program: Program, count: SlowCount) {
+        if self.counts.len() < MAX_PROGRAMS || self.counts.contains_key(&program) {
+            self.counts.entry(program).or_default().add(count);
+        }
+    }
+
+    pub fn sum(sum: &mut Option<Box<Self>>, later: Option<Box<Self>>) {
+        let Some(later) = later else { return };
+        let sum = sum.get_or_insert_default();
+        sum.threshold_ns = later.threshold_ns;
+        (later.counts.into_iter()).for_each(|(program, count)| sum.count(program, count));
+        for deadlock in later.deadlocks {
+            let tids = |it: &Deadlock| {
+                Vec::from_iter(it.threads.iter().map(|thread| thread.step.party.tid))
+            };
+            sum.deadlocks.retain(|known| tids(known) != tids(&deadlock));
+            sum.deadlocks
+                .extend((sum.deadlocks.len() < MAX_DEADLOCKS).then_some(deadlock));
+        }
+        sum.episodes.extend(later.episodes);
+        if sum.episodes.len() >= 2 * MAX_EPISODES {
+            sum.tidy();
+        }
+    }
+
+    /// Drops what an episode was stored as while it was going on, and all but the worst. The longest comes first.
+    pub fn tidy(&mut self) {
+        let episodes = &mut self.episodes;
+        episodes.sort_by_key(|episode| (episode.party.tid, episode.start_ns, Reverse(episode.ns)));
+        episodes.dedup_by(|shorter, longer| {
+            let is_same = shorter.is_ongoing
+                && (shorter.party.tid, shorter.start_ns) == (longer.party.tid, longer.start_ns);
+            longer.is_background &= !is_same || shorter.is_background;
+            is_same
+        });
+        episodes.sort_by_key(|episode| (episode.is_background, Reverse(episode.ns)));
+        let mut kept: HashMap<Program, usize> = HashMap::default();
+        episodes.retain(|episode| {
+            let kept = kept.entry(episode.party.program()).or_default();
+            *kept += 1;
+            *kept <= MAX_EPISODES / 2
+        });
+        episodes.truncate(MAX_EPISODES);
+        episodes.sort_by_key(|episode| Reverse(episode.ns));
+    }
+
+    /// Keeps what is of the parties that pass, and the counts of the programs that do.
+    pub fn retain(
+        &mut self,
+        passes: impl Fn(&Party) -> bool,
+        is_counted: impl Fn(&Program) -> bool,
+    ) {
+        self.episodes.retain(|episode| passes(&episode.party));
+        (self.deadlocks).retain(|deadlock| {
+            deadlock
+                .threads
+                .iter()
+                .any(|thread| passes(&thread.step.party))
+        });
+        self.counts.retain(|program, _| is_counted(program));
+    }
+}

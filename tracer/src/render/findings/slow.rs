@@ -1,0 +1,157 @@
+//! The sentences for slow episodes and deadlocks.
+
+use super::sentences::Sentences;
+use crate::analysis::findings::slow::SlowEpisodes;
+use crate::model::explanation::{Episode, Path, Stuck, causes};
+use crate::model::slow::Slow;
+use crate::render::party::listed;
+use crate::render::why::words;
+use crate::text::units::{counted, duration, local, percent};
+
+/// How many episodes have their times given.
+const LISTED_TIMES: usize = 5;
+
+pub fn episodes(who: &str, evidence: &SlowEpisodes) -> Sentences {
+    let SlowEpisodes { episodes, path, .. } = evidence;
+    let (longest_ns, cause) = (
+        episodes.iter().map(|episode| episode.ns).max(),
+        words::cause(path),
+    );
+    let longest = duration(longest_ns.unwrap_or(0));
+    let summary = match &episodes[..] {
+        [only] if only.is_ongoing => {
+            format!("{who} had an episode that had not ended after {longest}. It was {cause}.")
+        }
+        [_] => format!("{who} had a slow episode of {longest}. It was {cause}."),
+        _ => format!(
+            "{who} had {} slow episodes, of up to {longest}. They were {cause}.",
+            episodes.len()
+        ),
+    };
+    let its = if episodes.len() == 1 { "its" } else { "their" };
+    let share = percent(path.ns as f64 / evidence.ns().max(1) as f64);
+    let others = evidence
+        .others
+        .iter()
+        .map(|(comm, count)| format!("{comm} had {count}"));
+    let (count, threshold) = (evidence.count, duration(evidence.threshold_ns));
+    let sentences = [
+        Some(format!("That was {share} of {its} time.")),
+        chain(path),
+        (episodes.len() > 1).then(|| times(episodes)),
+        (!evidence.others.is_empty()).then(|| format!("With the same cause, {}.", listed(others))),
+        (count > episodes.len() as u64).then(|| {
+            format!("In all it had {} over {threshold}, of which only the worst few in each interval are explained.", counted(count, "episode"))
+        }),
+    ];
+    (summary, sentences.into_iter().flatten().collect())
+}
+
+/// Those that the wait went through, if there were any between the victim and the cause.
+fn chain(path: &Path) -> Option<String> {
+    let mut names: Vec<_> = path
+        .steps
+        .iter()
+        .map(|step| words::process(&step.party))
+        .collect();
+    names.dedup();
+    let first = &path.steps[0];
+    let start = words::channel(first)
+        .filter(|_| path.steps.len() > 1)
+        .map(|channel| match &*first.place {
+            "" => format!("It waited {channel}."),
+            place => format!("It waited {channel}, in {place}."),
+        });
+    (names.len() > 2)
+        .then(|| format!("The chain was {}.", names.join(" > ")))
+        .or(start)
+}
+
+fn times(episodes: &[Episode]) -> String {
+    let mut worst: Vec<_> = episodes.iter().collect();
+    worst.sort_by_key(|episode| std::cmp::Reverse(episode.ns));
+    worst.truncate(LISTED_TIMES);
+    worst.sort_by_key(|episode| episode.time);
+    let which = if worst.len() < episodes.len() {
+        "The longest"
+    } else {
+        "They"
+    };
+    let times = worst
+        .iter()
+        .map(|episode| format!("{} ({})", start(episode), duration(episode.ns)));
+    format!("{which} began at {}.", listed(times))
+}
+
+fn start(episode: &Episode) -> String {
+    (episode.time).map_or("an unknown time".into(), |time| local(time, "%H:%M:%S%.3f"))
+}
+
+pub fn deadlock(threads: &[Stuck]) -> Sentences {
+    let each = threads.iter().map(|Stuck { step, ns, .. }| {
+        let place = Some(&step.place).filter(|place| !place.is_empty());
+        let place = place.map_or(String::new(), |place| format!(" in {place}"));
+        let tid = step
+            .party
+            .tid
+            .map_or(String::new(), |tid| format!(" {tid}"));
+        format!("Thread{tid} had waited{place} for {}.", duration(*ns))
+    });
+    (
+        words::deadlock(threads.iter().map(|thread| &thread.step)),
+        each.collect(),
+    )
+}
+
+/// A sentence for each deadlock, and for each of the worst `most` episodes.
+pub fn lines(slow: &Slow, most: usize) -> Vec<String> {
+    let deadlocks = slow.deadlocks.iter().map(|it| deadlock(&it.threads).0);
+    let mut episodes: Vec<_> = slow.episodes.iter().collect();
+    episodes.sort_by_key(|episode| (episode.is_background, std::cmp::Reverse(episode.ns)));
+    let episodes = episodes.into_iter().take(most).filter_map(|episode| {
+        let cause = words::cause(causes(&episode.paths).first()?);
+        let (who, length) = (words::thread(&episode.party), duration(episode.ns));
+        let took = if episode.is_ongoing {
+            "has taken"
+        } else {
+            "took"
+        };
+        Some(format!(
+            "Slow from {}: {who} {took} {length}, {cause}.",
+            start(episode)
+        ))
+    });
+    let counts = slow
+        .counts
+        .values()
+        .fold(0, |sum, count| count.count.saturating_add(sum));
+    let mut lines: Vec<_> = deadlocks.chain(episodes).collect();
+    if counts > (lines.len() - slow.deadlocks.len()) as u64 {
+        lines.push(format!(
+            "In all, {} took over {}.",
+            counted(counts, "episode"),
+            duration(slow.threshold_ns)
+        ));
+    }
+    lines
+}
+
+/// What an all-clear adds, of a recording that has `--slow`.
+pub fn all_clear(slow: &Slow) -> String {
+    let threshold = duration(slow.threshold_ns);
+    let mut names: Vec<_> = slow
+        .episodes
+        .iter()
+        .map(|episode| episode.party.process_comm.to_string())
+        .collect();
+    names.sort();
+    names.dedup();
+    names.truncate(LISTED_TIMES);
+    match names.is_empty() {
+        true => format!("No episode took over {threshold}."),
+        false => format!(
+            "Episodes over {threshold} were only in what looks like background work, such as that of {}.",
+            listed(names)
+        ),
+    }
+}

@@ -1,0 +1,70 @@
+//! What the hooks are asked to do.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tracer_common::abi::Config;
+use tracer_common::stacks::capture;
+
+use super::layout::Kernel;
+use super::{calls, sizes};
+use crate::counter::EventList;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// By default it goes by the machine's memory.
+    pub max_threads: Option<u32>,
+    /// CPUs that are not interrupted at each cut.
+    pub spared_cpus: BTreeSet<u32>,
+    /// Whether the hooks write to the `log` crate's logger.
+    pub verbose: bool,
+    /// At most `MAX_COUNTERS`.
+    pub counters: Option<EventList>,
+    pub blame: bool,
+    /// Whether the hooks log each switch and wakeup. If the kernel can't take `stacks`, that goes on without them.
+    pub event_log: bool,
+    /// Bits of `stacks::capture`.
+    pub stacks: u32,
+    /// Whether stacks are taken of every thread, and not only of marked ones.
+    pub watches_all: bool,
+    pub shortest_span: Duration,
+    /// See [`Self::with_slow`].
+    pub slow: Option<Duration>,
+}
+
+impl Options {
+    /// Has the hooks tell of episodes that pass `threshold`, and keep what explains them.
+    pub fn with_slow(self, threshold: Duration, watches_all: bool) -> Self {
+        Self {
+            slow: Some(threshold),
+            event_log: true,
+            stacks: capture::KERNEL | capture::USER_MEMORY | capture::ON_CPU,
+            watches_all,
+            ..self
+        }
+    }
+
+    pub(super) fn config(&self, kernel: &Kernel, cpus: u32) -> Config {
+        let slots = self.max_threads.unwrap_or_else(sizes::default_threads);
+        let micros = |time: Duration| time.as_micros().try_into().unwrap_or(u32::MAX);
+        Config {
+            layout: kernel.layout,
+            slots,
+            deaths_per_ring: (slots / 64).next_power_of_two(),
+            verbose: self.verbose.into(),
+            counters: self
+                .counters
+                .as_ref()
+                .map_or(0, |list| list.events.len() as u32),
+            counters_have_times: 1,
+            blame: self.blame.into(),
+            orders_stores: cfg!(target_arch = "x86_64").into(),
+            stacks: self.stacks,
+            shortest_span_us: micros(self.shortest_span),
+            log_records: sizes::log_records(cpus, self.slow.is_some()) * u32::from(self.event_log),
+            slow_us: self.slow.map_or(0, micros),
+            watches_all: self.watches_all.into(),
+            calls: calls::table(),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! What `run --slow` asks of the hooks between cuts.
+
+use anyhow::Result;
+use foldhash::HashSet;
+use tracer_common::abi::{Control, Identity, mark, status};
+use tracer_common::vigil::Credit;
+
+use super::{Live, comm_name};
+use crate::model::{Interval, Pid, Selection};
+use crate::sys::shared::place;
+
+impl Live {
+    /// Whether the hooks see a server answer its clients.
+    pub fn sees_answers(&self) -> bool {
+        self.program.sees_answers
+    }
+
+    pub(in crate::source) fn living_at(&self, slot: usize) -> Option<Identity> {
+        let slots = &self.threads.slots;
+        (slots.status(slot) == status::LIVE).then(|| slots.identity(slot))
+    }
+
+    /// Rows with names and no figures: of every living thread, and of those that have exited since the last call.
+    pub(in crate::source) fn roll_call(&mut self) -> Interval {
+        self.threads.roll_call()
+    }
+
+    /// Has stacks taken of the processes that `--comm` and `-G` select, and returns them. Without those flags it does nothing.
+    pub(in crate::source) fn watch_admitted(
+        &mut self,
+        selection: &Selection,
+    ) -> Result<HashSet<Pid>> {
+        if selection.comm.is_none() && selection.cgroups.is_empty() {
+            return Ok(HashSet::default());
+        }
+        let (slots, cgroups) = (&self.threads.slots, &mut self.threads.cgroups);
+        let leaders = slots
+            .living()
+            .map(|(_, who)| who)
+            .filter(|who| who.tid == who.pid);
+        let admitted = leaders.filter(|who| {
+            let cgroup = (!selection.cgroups.is_empty())
+                .then(|| cgroups.path(who.cgroup))
+                .flatten();
+            selection.admits(&comm_name(&who.comm), cgroup.as_deref())
+        });
+        let pids: HashSet<_> = admitted.map(|who| Pid(who.pid)).collect();
+        if !selection.has_ids() {
+            self.watch(&Selection {
+                pids: pids.iter().copied().collect(),
+                ..Selection::default()
+            })?;
+        }
+        Ok(pids)
+    }
+
+    /// Replaces the hooks' credit, and returns what was left of the last.
+    pub(in crate::source) fn grant(&self, credit: Credit) -> Credit {
+        let left = self.control.get(0, place!(Control, credit));
+        if bytemuck::bytes_of(&left) != bytemuck::bytes_of(&credit) {
+            self.control.set(0, place!(Control, credit), credit);
+        }
+        left
+    }
+
+    /// Samples a sleeping thread if its stacks are wanted, and then returns its tid.
+    pub(in crate::source) fn sample_sleeper(&self, slot: usize) -> Result<Option<u32>> {
+        let is_watched = |who: &Identity| {
+            let is_marked = ![mark::NONE, mark::LAUNCHER].contains(&who.mark);
+            who.tid != 0 && self.config.stacks != 0 && (is_marked || self.config.watches_all != 0)
+        };
+        let Some(who) = self.living_at(slot).filter(is_watched) else {
+            return Ok(None);
+        };
+        self.program.request("sample_sleeper", slot as u64, None)?;
+        Ok(Some(who.tid))
+    }
+
+    /// Has the hooks sample each site of these threads again.
+    pub(in crate::source) fn forget_sites(&self, which: impl Fn(&Identity) -> bool) {
+        let slots = &self.threads.slots;
+        (slots.living().filter(|(_, who)| which(who)))
+            .for_each(|(slot, _)| slots.forget_sites(slot));
+    }
+
+    /// Has the hooks send each object's name again.
+    pub(in crate::source) fn forget_objects(&self) {
+        let place = || place!(Control, names_epoch);
+        self.control
+            .set(0, place(), self.control.get(0, place()) + 1);
+    }
+}

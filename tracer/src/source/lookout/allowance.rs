@@ -1,0 +1,46 @@
+//! A share of one CPU, which can be saved up.
+
+use rustix::time::ClockId;
+
+use crate::host::clock::read_ns;
+
+pub struct Allowance {
+    /// It earns a nanosecond in this many.
+    parts: u64,
+    most_ns: i64,
+    /// Work that was begun is finished, so this can fall below 0.
+    balance_ns: i64,
+}
+
+impl Allowance {
+    /// One part in `parts` of a CPU. It starts with all that it can save.
+    pub const fn new(parts: u64, most_ns: i64) -> Self {
+        Self {
+            parts,
+            most_ns,
+            balance_ns: most_ns,
+        }
+    }
+
+    pub fn earn(&mut self, passed_ns: u64) {
+        self.balance_ns = (self.balance_ns + (passed_ns / self.parts) as i64).min(self.most_ns);
+    }
+
+    pub fn spend(&mut self, work: Work) {
+        let ns = read_ns(ClockId::ThreadCPUTime) - work.0;
+        self.balance_ns = (self.balance_ns - ns as i64).max(-self.most_ns);
+    }
+
+    pub fn left_ns(&self) -> u64 {
+        self.balance_ns.max(0) as u64
+    }
+}
+
+/// This thread's CPU time from some moment on.
+pub struct Work(u64);
+
+impl Work {
+    pub fn begin() -> Self {
+        Self(read_ns(ClockId::ThreadCPUTime))
+    }
+}

@@ -1,0 +1,128 @@
+//! What the reader remembers of one thread's vigil, and what it wants done about that thread.
+
+use tracer_common::call::{Call, SleepKind};
+use tracer_common::vigil::{LONGEST_FOLLOWED_NS, Opening, Stint, Vigil, long_ns};
+
+#[derive(Clone, Default)]
+pub struct Track {
+    /// The start of the last long sleep that was seen, and what is to be done about its stack.
+    sleep_ns: u64,
+    stack: StackWish,
+    /// That sleep's site, and how many long ones in a row have been there.
+    site: u32,
+    pub repeats: u32,
+    /// A sleep at an idle site whose stack shows that it is no idle wait, and the episode that it is in.
+    pub doubt: Option<(u64, Stint)>,
+    /// The start of what a look last saw going on, and its age then.
+    looked: (u64, u64),
+    /// The end of the last episode that was passed on as over.
+    pub passed_ns: u64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum StackWish {
+    #[default]
+    Never,
+    /// Only if some episode is on its way to being slow.
+    OnAlert,
+    /// Also if there is time to spare.
+    Routine,
+    Urgent,
+}
+
+/// One thread, now.
+pub struct Sight {
+    pub vigil: Vigil,
+    pub stint: Stint,
+    /// How long it has been asleep.
+    pub sleep_ns: u64,
+    pub is_resting: bool,
+    /// Whether what it is in can be taken for an episode before the log is read.
+    pub is_trusted: bool,
+    /// Its episode, or for a thread that is never idle its sleep: the start, and how long ago that was.
+    pub focus: (u64, u64),
+}
+
+impl Track {
+    pub fn see(&self, vigil: Vigil, now_ns: u64) -> Sight {
+        let is_doubted = self.doubt.is_some_and(|doubt| doubt.0 == vigil.left_ns);
+        let is_resting = vigil.left_ns != 0 && vigil.is_at_idle_site() && !is_doubted;
+        let stint = Stint {
+            to_ns: if is_resting { vigil.left_ns } else { now_ns },
+            ..vigil.stint(now_ns)
+        };
+        let sleep_ns = now_ns.saturating_sub(vigil.left_ns) * u64::from(vigil.left_ns != 0);
+        let is_endless = vigil.is_endless(now_ns);
+        let is_held = sleep_ns > 0 && (vigil.is_blocked() || Call(vigil.call).has(Call::LOCKS));
+        Sight {
+            vigil,
+            stint,
+            sleep_ns,
+            is_resting,
+            is_trusted: !is_endless || is_held,
+            focus: match is_endless && is_held {
+                true => (vigil.left_ns, sleep_ns),
+                false => (stint.from_ns, stint.ns()),
+            },
+        }
+    }
+
+    /// Whether a look would show something new of what is going on: it has doubled in age since the last.
+    pub fn is_due(&self, sight: &Sight) -> bool {
+        sight.focus.0 != self.looked.0 || sight.focus.1 >= 2 * self.looked.1
+    }
+
+    pub fn note_look(&mut self, sight: &Sight) {
+        if self.is_due(sight) {
+            self.looked = sight.focus;
+        }
+    }
+
+    /// `is_python` is asked once for each long sleep.
+    pub fn wish(
+        &mut self,
+        sight: &Sight,
+        slow_ns: u64,
+        is_python: impl FnOnce() -> bool,
+    ) -> StackWish {
+        let vigil = &sight.vigil;
+        // A thread that has slept since before the watch needs a stack only if a look finds that it is not idle.
+        let is_dormant = vigil.left_ns == vigil.began_ns && vigil.opening == Opening::UNSEEN;
+        if is_dormant && !sight.is_trusted && (sight.is_resting || self.looked.0 != vigil.began_ns)
+        {
+            let is_new = self.sleep_ns != vigil.left_ns && Call(vigil.call).is(SleepKind::Timer);
+            return if is_new {
+                StackWish::OnAlert
+            } else {
+                StackWish::Never
+            };
+        }
+        if sight.sleep_ns < long_ns(slow_ns) {
+            return StackWish::Never;
+        }
+        if std::mem::replace(&mut self.sleep_ns, vigil.left_ns) != vigil.left_ns {
+            let is_repeat = std::mem::replace(&mut self.site, vigil.site) == vigil.site;
+            self.repeats = if is_repeat { self.repeats + 1 } else { 1 };
+            // One site stands for many stacks in an interpreter, and below a function that any code may call to sleep.
+            let is_vague = || Call(vigil.call).is(SleepKind::Timer) || is_python();
+            self.stack = match () {
+                () if !sight.is_resting && sight.is_trusted => StackWish::Urgent,
+                () if sight.is_resting && vigil.is_sampled() && !is_vague() => StackWish::Never,
+                () if self.repeats.is_power_of_two() => StackWish::Routine,
+                () => StackWish::OnAlert,
+            };
+        }
+        self.stack
+    }
+
+    pub fn note_sample(&mut self, left_ns: u64) {
+        (self.sleep_ns, self.stack) = (left_ns, StackWish::Never);
+    }
+}
+
+impl Sight {
+    /// Whether it is in what may be a request, and has been for `ns`.
+    pub fn is_held_up_for(&self, ns: u64) -> bool {
+        !self.is_resting && self.is_trusted && (ns..LONGEST_FOLLOWED_NS).contains(&self.focus.1)
+    }
+}
