@@ -16,6 +16,7 @@ pub fn check(dump: &Value, earlier: &[Value]) {
     unknown_time_has_a_counted_loss(dump, earlier);
     processes_are_the_sums_of_their_threads(dump);
     cpus_hold_the_run_time(dump);
+    crate::slow::check(dump);
     let is_complete = dump["health"]["lost"]
         .as_object()
         .unwrap()

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::Signal;
@@ -18,6 +19,7 @@ const NOBODY: u32 = 65534;
 pub struct Postgres {
     server: Child,
     directory: TempDir,
+    port: u16,
 }
 
 impl Postgres {
@@ -37,11 +39,7 @@ impl Postgres {
     fn with(settings: &str, port: u16) -> Self {
         let directory = tempfile::tempdir().unwrap();
         chown(&directory, Some(NOBODY), Some(NOBODY)).unwrap();
-        let program = |directory, line: &str| {
-            let mut command = program(directory, line);
-            command.env("PGPORT", port.to_string());
-            command
-        };
+        let program = |directory, line: &str| program(directory, port, line);
         succeed(program(&directory, "initdb --no-sync --auth=trust"));
         let mut server = program(&directory, &format!("postgres {settings} -k"));
         let server = server
@@ -52,26 +50,47 @@ impl Postgres {
         let is_ready = || Finished::of(&mut program(&directory, "pg_isready")).code == Some(0);
         wait_until("PostgreSQL is ready", is_ready);
         succeed(program(&directory, "pgbench --initialize"));
-        Self { server, directory }
+        Self {
+            server,
+            directory,
+            port,
+        }
     }
 
     pub fn pid(&self) -> u32 {
         self.server.id()
     }
 
-    /// Starts four clients that only read, and go on until this is dropped.
-    pub fn load(&self) -> Background {
-        Background::start(&mut program(&self.directory, "pgbench -n -S -c 4 -T 600"))
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
     }
 
-    /// Runs four clients that only read.
-    pub fn transactions_per_second(&self, seconds: u32) -> f64 {
-        let report = succeed(program(
+    /// Starts four clients that only read, and go on until this is dropped.
+    pub fn load(&self) -> Background {
+        self.bench("-S -c 4")
+    }
+
+    pub fn bench(&self, flags: &str) -> Background {
+        Background::start(&mut program(
             &self.directory,
+            self.port,
+            &format!("pgbench -n -T 3600 {flags}"),
+        ))
+    }
+
+    /// Runs the same for a time.
+    pub fn read_for(&self, seconds: u32) {
+        succeed(program(
+            &self.directory,
+            self.port,
             &format!("pgbench -n -S -c 4 -T {seconds}"),
         ));
-        let rest = report.split_once("tps = ").unwrap().1;
-        rest.split(' ').next().unwrap().parse().unwrap()
+    }
+
+    pub fn query(&self, query: &str) {
+        let mut psql = program(&self.directory, self.port, "psql -c");
+        psql.arg(query);
+        succeed(psql);
     }
 }
 
@@ -82,7 +101,7 @@ impl Drop for Postgres {
     }
 }
 
-fn program(directory: &TempDir, line: &str) -> Command {
+fn program(directory: &TempDir, port: u16, line: &str) -> Command {
     let versions = fs::read_dir("/usr/lib/postgresql").expect("PostgreSQL is not installed");
     let mut programs = versions.map(|version| version.unwrap().path().join("bin"));
     let programs = programs
@@ -97,6 +116,7 @@ fn program(directory: &TempDir, line: &str) -> Command {
         .current_dir(directory)
         .env_clear();
     command
+        .env("PGPORT", port.to_string())
         .env("PGDATA", "data")
         .env("PGHOST", directory.path())
         .env("PGDATABASE", "postgres");

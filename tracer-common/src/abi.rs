@@ -87,6 +87,7 @@ pub struct Layout {
     pub mutex_owner: u32,
     pub rwsem_owner: u32,
     pub task_flags: u32,
+    pub task_pending_signals: u32,
     /// The kernel stack, and where in it the user registers are. Only old kernels lack a helper for that.
     pub task_stack: u32,
     pub stack_pt_regs: u32,

@@ -31,6 +31,8 @@ pub mod event {
     pub const FOUND: u8 = 8;
     /// `other` has the kernel lock that `tid` waits for. This comes the same way.
     pub const HOLD: u8 = 9;
+    /// `tid` is woken because its process is ending.
+    pub const WOKEN_TO_DIE: u8 = 10;
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -133,6 +135,9 @@ impl Object {
     }
 }
 
+/// A pipe with no name needs no [`ObjectName`]: its key has this above its inode's number, which is above the low byte.
+pub const PIPE_KEY: u64 = 1 << 62;
+
 /// The room for a path. Its last component may run on into `ObjectName::bytes`' spare end.
 pub const PATH_BYTES: usize = 512;
 pub const COMPONENT_BYTES: usize = 256;
@@ -143,8 +148,6 @@ pub mod form {
     pub const PATH: u32 = 1;
     /// The same, where the first components didn't fit.
     pub const PATH_END: u32 = 2;
-    /// No bytes: `number` is a pipe's inode.
-    pub const PIPE: u32 = 3;
     /// The server's address, with its port in `number`.
     pub const IPV4: u32 = 4;
     pub const IPV6: u32 = 5;

@@ -9,6 +9,24 @@ fn store(word: &mut u64, value: u64) {
     *word = value;
 }
 
+/// What owner 1 is left with, of waits that are each an owner and microseconds.
+fn first_owners_us(waits: impl Iterator<Item = (u32, u64)>) -> u64 {
+    let mut blame = ThreadBlame::zeroed();
+    for (owner, us) in waits {
+        blame
+            .epoch(1)
+            .unwrap()
+            .waited_for
+            .credit(Owner(owner), us * 1000);
+    }
+    let epoch = blame.epochs[0];
+    let parts = epoch.culprits.into_iter().zip(epoch.waited_ns);
+    parts
+        .filter(|part| part.0.0 == 1)
+        .map(|part| part.1 / 1000)
+        .sum()
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
@@ -32,26 +50,16 @@ proptest! {
 
     #[test]
     fn a_crowd_of_small_culprits_never_pushes_out_a_large_one(crowd in prop::collection::vec(2..1000_u32, 0..200)) {
-        let mut tally = TopOwners::zeroed();
-        for &owner in &crowd {
-            tally.credit(Owner(owner), 1);
-            tally.credit(Owner(1), 1000);
-        }
-        let large = tally.owners.iter().zip(tally.ns).filter(|(owner, _)| owner.0 == 1);
-        prop_assert_eq!(large.map(|(_, ns)| ns).sum::<u64>(), 1000 * crowd.len() as u64);
+        let waits = crowd.iter().flat_map(|&owner| [(owner, 1), (1, 1000)]);
+        prop_assert_eq!(first_owners_us(waits), 1000 * crowd.len() as u64);
     }
 }
 
 #[test]
 fn a_large_culprit_that_comes_late_gets_a_place() {
-    let mut tally = TopOwners::zeroed();
-    (0..CULPRITS as u32).for_each(|early| tally.credit(Owner(100 + early), 50));
-    for small in 1000..2000 {
-        tally.credit(Owner(1), 10);
-        tally.credit(Owner(small), 1);
-    }
-    let place = tally.owners.iter().position(|owner| owner.0 == 1).unwrap();
-    assert_eq!(tally.ns[place], 10_000);
+    let early = (0..CULPRITS as u32).map(|early| (100 + early, 50));
+    let late = (1000..2000).flat_map(|small| [(1, 10), (small, 1)]);
+    assert_eq!(first_owners_us(early.chain(late)), 10_000);
 }
 
 #[test]

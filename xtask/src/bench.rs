@@ -1,8 +1,11 @@
 //! Builds the benchmarks, installs their peers, and runs them.
 
+use std::fs;
+use std::path::PathBuf;
+
 use anyhow::Result;
 
-use crate::shell::{self, Need, Run, as_root, cargo};
+use crate::shell::{self, Need, Run, as_root, cargo, command};
 use crate::{tools, vm};
 
 const PEERS: &[Need] = &[
@@ -12,6 +15,12 @@ const PEERS: &[Need] = &[
     Need("time", "time"),
     Need("jq", "jq"),
     Need("pg_createcluster", "postgresql"),
+    Need("wrk", "wrk"),
+    Need("gunicorn", "gunicorn"),
+    Need(
+        "/usr/share/doc/python3-psycopg2/copyright",
+        "python3-psycopg2",
+    ),
 ];
 
 /// The benchmarks that change the whole machine.
@@ -19,6 +28,35 @@ const IN_A_GUEST: [&str; 2] = ["memory", "storage"];
 
 /// The one benchmark that links the library.
 const OF_THE_LIBRARY: &str = "counter-read";
+
+/// The commit of the first release.
+const FIRST_RELEASE: &str = "72acb75";
+
+/// Builds the first release, and returns a directory that has it as `release-1`.
+fn first_release() -> Result<PathBuf> {
+    let directory = shell::target().join("tools/release-1");
+    if !directory.join("release-1").exists() {
+        let source = directory.join("source");
+        fs::create_dir_all(&source)?;
+        let archive = source.with_extension("tar");
+        (command("git", ["archive", FIRST_RELEASE, "-o"]).arg(&archive))
+            .current_dir(shell::root())
+            .run()?;
+        command("tar", ["-xf"])
+            .arg(&archive)
+            .current_dir(&source)
+            .run()?;
+        cargo("build --locked --package tracer --target-dir target")
+            .current_dir(&source)
+            .run()?;
+        fs::rename(
+            source.join("target/debug/tracer"),
+            directory.join("release-1"),
+        )?;
+        fs::remove_dir_all(source)?;
+    }
+    Ok(directory)
+}
 
 /// With no names, runs them all.
 pub fn run(names: &[String]) -> Result<()> {
@@ -34,7 +72,11 @@ pub fn run(names: &[String]) -> Result<()> {
         shell::install(PEERS)?;
         tools::install_duckdb()?;
         cargo("build --locked --release --package tracer --package tracer-tests").run()?;
-        as_root(shell::target().join("release/bench"))
+        let mut tools = vec![tools::nginx()?];
+        tools.extend(is_chosen("switches").then(first_release).transpose()?);
+        as_root("env")
+            .arg(format!("PATH={}", shell::path_with(tools)?.display()))
+            .arg(shell::target().join("release/bench"))
             .args(&on_the_host)
             .run()?;
     }

@@ -19,7 +19,7 @@ const COMPLETIONS: [(&str, &str); 3] = [
     ("zsh", "share/zsh/vendor-completions/_tracer"),
 ];
 /// They keep their places beside one another, so that links between them work.
-const DOCUMENTS: [&str; 8] = [
+const DOCUMENTS: [&str; 9] = [
     "README.md",
     "ARCHITECTURE.md",
     "LICENSE-APACHE",
@@ -28,6 +28,7 @@ const DOCUMENTS: [&str; 8] = [
     "packaging/alerts.yml",
     "packaging/fleet.sql",
     "packaging/prometheus.yml",
+    "packaging/slow.conf",
 ];
 
 pub fn run() -> Result<()> {

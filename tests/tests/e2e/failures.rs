@@ -187,6 +187,7 @@ fn a_bad_flag_is_wrong_usage() {
         ("--count 0", "--count"),
         ("-p nginx", "--comm"),
         ("--comm (", "--comm"),
+        ("--slow 10us", "from 1ms to 1h"),
         ("--sort size", "runqueue"),
         ("-o x.svg", "--format"),
     ] {

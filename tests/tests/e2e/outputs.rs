@@ -171,5 +171,5 @@ fn self_has_the_loaders_own_cost() {
             false => assert!(total(&dumps, &format!("self.counters.{event}.value")) > 0),
         }
     }
-    assert!((32 << 20..40 << 20).contains(&dumps[0].n("self.kernel_memory_bytes")));
+    assert!((8 << 20..40 << 20).contains(&dumps[0].n("self.kernel_memory_bytes")));
 }

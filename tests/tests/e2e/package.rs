@@ -3,8 +3,10 @@
 use std::fs;
 use std::process::Command;
 
+use serde_json::Value;
 use tracer_tests::machine::{require_guest, wait_until};
 use tracer_tests::tools::output_of;
+use tracer_tests::tracer::Finished;
 use tracer_tests::*;
 
 /// What a script that succeeds prints, on both streams.
@@ -14,6 +16,51 @@ fn shell(script: &str) -> String {
         "-ec",
         &format!("exec 2>&1; {script} || {{ journalctl -u tracer >&2; exit 1; }}"),
     ]))
+}
+
+/// The service is not root, and the workload is.
+fn slow_needs_its_drop_in() {
+    const DROP_INS: &str = "/etc/systemd/system/tracer.service.d";
+    let flags = "TRACER_FLAGS=\"--interval 1s --slow 300ms --comm workload --no-blame\"\n";
+    fs::write("/etc/default/tracer", flags).unwrap();
+    let restart = || {
+        shell(
+            "systemctl daemon-reload; systemctl stop tracer; rm /var/lib/tracer/*; systemctl start tracer",
+        )
+    };
+    let report = || {
+        let json = Finished::of(Command::new("tracer").args(["report", "/var/lib/tracer"])).stdout;
+        serde_json::from_str::<Value>(&json).unwrap_or_default()
+    };
+    restart();
+    wait_until("it says what it lacks", || {
+        (report()["health"]["unavailable"]["frames"].as_str())
+            .is_some_and(|reason| reason.contains("CAP_SYS_PTRACE"))
+    });
+
+    shell(&format!(
+        "mkdir {DROP_INS}; cp /usr/share/doc/tracer/packaging/slow.conf {DROP_INS}"
+    ));
+    let (mut convoy, mut cycle) = (Workload::ready("convoy 2 2000"), Workload::ready("cycle 2"));
+    restart();
+    wait_until("it has stored an interval", || !report().is_null());
+    convoy.work();
+    cycle.work();
+    wait_until("the deadlock is stored", || {
+        !report().rows("deadlocks").is_empty()
+    });
+    let report = report();
+    let mut causes = report
+        .rows("slow")
+        .iter()
+        .map(|episode| why::last_step(&episode["paths"][0]));
+    assert!(
+        causes.any(|step| profile::frames_with(step, "take_time") > 0),
+        "{}",
+        report["slow"]
+    );
+    assert!(report["health"]["unavailable"]["frames"].is_null());
+    shell(&format!("rm -r {DROP_INS}"));
 }
 
 #[test]
@@ -67,7 +114,7 @@ fn the_deb_installs_runs_under_systemd_and_purges_cleanly() {
     // An upgrade restarts it, and the report spans both runs.
     shell("dpkg -i /opt/tracer.deb");
     assert_ne!(shell("systemctl show -P MainPID tracer"), pid);
-    let report: serde_json::Value =
+    let report: Value =
         serde_json::from_str(&shell("tracer report /var/lib/tracer 2>/dev/null")).unwrap();
     let own = report
         .rows("processes")
@@ -79,6 +126,9 @@ fn the_deb_installs_runs_under_systemd_and_purges_cleanly() {
     let reason = report["health"]["unavailable"]["task-clock"].as_str();
     assert!(reason.unwrap().contains("it takes CAP_SYS_ADMIN"));
     assert!(report.n("self.cpu_ns") > 0 && report.n("self.rss_bytes") > 0);
+
+    assert!(report.rows("processes")[0]["waited_for"].is_array());
+    slow_needs_its_drop_in();
 
     fs::remove_file("/etc/default/tracer").unwrap();
     shell("dpkg --purge tracer");

@@ -242,9 +242,12 @@ pub fn waking(sleeper: Thread, task: Task, wakeup: Wakeup) {
         involve(slot);
     }
     let now = now();
-    if vigil::is_on() {
-        vigil::wake(sleeper, now, object, sent_ns);
-    }
+    // Under `run --slow`, only a long sleep is worth the cache line.
+    let is_long = !vigil::is_on() || vigil::wake(sleeper, now, object, sent_ns);
+    let event = match is_long && sleeper.task.is_being_killed() {
+        true => event::WOKEN_TO_DIE,
+        false => event,
+    };
     write(cpu, event, now, |record| {
         (record.tid, record.other) = (tid(sleeper), tid(Thread { task, slot }));
         (record.key, record.ns, record.object) = (keyed.key(), sent_ns, object);

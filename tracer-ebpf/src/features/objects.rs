@@ -1,7 +1,7 @@
 //! Gives each file, pipe, socket and disk in the event log a key, and sends its name to the reader once.
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
-use tracer_common::event_log::{Object, ObjectName, form};
+use tracer_common::event_log::{Object, ObjectName, PIPE_KEY, form};
 use tracer_common::stacks::kind;
 
 use super::sample::{QUIETLY, mix};
@@ -77,17 +77,16 @@ fn of_file(file: u64) -> Keyed {
         }
         _ => Object::FILE,
     };
-    let (number, is_pipe) = (inode.number(), object == Object::PIPE);
+    let (number, name_hash) = (inode.number(), file.name_hash());
+    if object == Object::PIPE && name_hash == 0 {
+        return Keyed::new(PIPE_KEY | u64::from(number as u32) << 8, object);
+    }
     // A file system soon gives a deleted file's number to another.
-    let name_hash = if is_pipe { 0 } else { file.name_hash() };
     let key = mix(mix(mix(0, number), inode.0), name_hash);
     let disk = key_of_disk(inode.disk());
-    Keyed::new(key, object).announce(|name| match is_pipe && file.name_hash() == 0 {
-        true => (name.form, name.number, name.length) = (form::PIPE, number, 0),
-        false => {
-            name.number = disk;
-            file.write_path(name);
-        }
+    Keyed::new(key, object).announce(|name| {
+        name.number = disk;
+        file.write_path(name);
     })
 }
 

@@ -139,18 +139,20 @@ pub fn wants_tick(slot: u32) -> bool {
         && take(&mut control.credit.urgent, 1) != 0
 }
 
-/// `sleeper` is being woken, by `socket` if by one.
+/// `sleeper` is being woken, by `socket` if by one. Returns whether its sleep was long.
 #[inline(always)]
-pub fn wake(sleeper: Thread, now: u64, socket: Object, sent_ns: u64) {
+pub fn wake(sleeper: Thread, now: u64, socket: Object, sent_ns: u64) -> bool {
     let Some(vigil) = of(sleeper.slot).filter(|vigil| vigil.left_ns != 0) else {
-        return;
+        return false;
     };
-    if now.saturating_sub(vigil.left_ns) >= long_ns(slow_ns()) {
+    let is_long = now.saturating_sub(vigil.left_ns) >= long_ns(slow_ns());
+    if is_long {
         event_log::recall_sleep(sleeper.task, sleeper.slot, vigil.left_ns, now);
     }
     if let Some(stint) = vigil.wake(now, socket, sent_ns) {
         end(sleeper.slot, stint);
     }
+    is_long
 }
 
 /// The thread in `slot` is back on a CPU. Its wakeup may have come before it had left.

@@ -11,6 +11,7 @@ use tracer_common::{State, Usage};
 
 use crate::config::layout;
 
+const SIGKILL: u32 = 9;
 const TASK_WAKING: u32 = 0x200;
 const TASK_NEW: u32 = 0x800;
 const PF_IO_WORKER: u32 = 0x10;
@@ -230,6 +231,12 @@ impl Task {
     #[inline(always)]
     pub fn is_kernel_thread(self) -> bool {
         self.flags() & NEVER_IN_USER_SPACE != 0
+    }
+
+    /// Every thread of a process that is ending is sent `SIGKILL`.
+    #[inline(always)]
+    pub fn is_being_killed(self) -> bool {
+        self.0.load::<u32>(layout!(task_pending_signals)) & 1 << (SIGKILL - 1) != 0
     }
 
     /// The address of its `files_struct`.

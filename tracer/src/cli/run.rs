@@ -32,8 +32,11 @@ use tracer_common::abi::MAX_COUNTERS;
 #[derive(clap::Args)]
 pub struct Args {
     /// Say who held the CPU during each wait, who ended each sleep, and what kind of sleep it was
-    #[arg(long)]
+    #[arg(long, overrides_with_all = ["blame", "no_blame"])]
     blame: bool,
+    /// Undo an earlier --blame, such as the service's
+    #[arg(long, overrides_with_all = ["blame", "no_blame"])]
+    no_blame: bool,
     #[command(flatten)]
     slow: Threshold,
     /// Add these counters to each row, such as cycles,instructions. `tracer stat --list` has the names

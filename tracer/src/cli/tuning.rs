@@ -9,7 +9,7 @@ use crate::source::live::Options;
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Kernel side")]
 pub struct Tuning {
-    /// Room for this many threads, at 0.9 to 1.6 kB of kernel memory each [default: 4,096 for each GiB of memory, up to 40,000]
+    /// Room for this many threads, at 0.9 to 1.6 kB of kernel memory each [default: as many as fit in a 128th of the memory, up to 40,000]
     #[arg(long, value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(16..=4_194_304))]
     max_threads: Option<u32>,

@@ -26,10 +26,11 @@ const KINDS: [(OnKind, &str); 10] = [
     (OnKind::Other, "other"),
 ];
 
-const ENDS: [(End, &str); 11] = [
+const ENDS: [(End, &str); 12] = [
     (End::StillWaiting, "still_waiting"),
     (End::TimedOut, "timed_out"),
     (End::Deadlock, "deadlock"),
+    (End::Killed, "killed"),
     (End::Network, "network"),
     (End::Interrupt, "interrupt"),
     (End::KernelThread, "kernel_thread"),

@@ -153,6 +153,8 @@ pub enum Waker {
     KernelThread(u32),
     Timer,
     Interrupt,
+    /// The end of its process. Whoever caused that is not what it waited for.
+    Kill,
 }
 
 /// What can be told of a stack before it has names.

@@ -180,6 +180,8 @@ pub enum End {
     StillWaiting,
     TimedOut,
     Deadlock,
+    /// Its process ended first.
+    Killed,
     /// Data came on a socket, and no thread here was seen to send it.
     Network,
     Interrupt,

@@ -1,12 +1,14 @@
 //! Measures tracer beside its peers in one run, and prints the rows of the table in `docs/cost.md`.
 
 mod day;
+mod hooks;
 mod loader;
 mod memory;
 mod postgres;
 mod profile;
 mod recordings;
 mod report;
+mod slow;
 mod storage;
 mod switches;
 mod tool;
@@ -18,6 +20,12 @@ use clap::{Parser, ValueEnum};
 enum Benchmark {
     /// Time added to each switch
     Switches,
+    /// The same with stacks, and with counters
+    Extras,
+    /// The loader's CPU time under `--slow`
+    Slow,
+    /// Ten minutes of servers with nothing wrong, under `--slow`
+    Healthy,
     /// The loader's CPU time for each dump
     Dumps,
     /// Time from launch to the first dump
@@ -60,7 +68,13 @@ fn main() {
     report::heading();
     for benchmark in benchmarks {
         match benchmark {
-            Benchmark::Switches => switches::run(),
+            Benchmark::Switches => switches::run(switches::LEDGER),
+            Benchmark::Extras => {
+                switches::run(switches::EXTRAS);
+                switches::dwarf();
+            }
+            Benchmark::Slow => slow::loader(),
+            Benchmark::Healthy => slow::healthy(),
             Benchmark::Dumps => loader::cpu_per_dump(),
             Benchmark::Start => loader::first_dump(),
             Benchmark::Bytes => loader::bytes_written(),

@@ -88,7 +88,7 @@ fn one_command_names_the_neighbour_that_slows_postgresql() {
         "--blame --by comm --tree {} --interval 1h",
         database.pid()
     ));
-    database.transactions_per_second(2);
+    database.read_for(2);
     let dumps = tracer.stop();
     drop(hogs);
     let postgres = dumps[0]

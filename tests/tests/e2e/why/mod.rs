@@ -2,6 +2,7 @@
 
 mod disks;
 mod host;
+mod slow;
 
 use std::fs;
 use std::io::{Read, Write};

@@ -418,6 +418,7 @@ pub fn step_of(thread: &Thread, sleep: &Sleep, is_on_lock: bool) -> (Key, Option
         _ if explains_itself => (None, None),
         Ending::Thread(id) | Ending::Owner(id) => (Some(id), None),
         Ending::Open => (None, Some(End::StillWaiting)),
+        Ending::Kill => (None, Some(End::Killed)),
         Ending::Deadlock => (None, Some(End::Deadlock)),
         Ending::Timer => (None, Some(End::TimedOut)),
         // A kernel thread does many jobs, and its past says nothing of this one.

@@ -175,7 +175,8 @@ impl Judge {
         for (id, thread, index, sleep) in sleeps().filter(|sleep| !sleep.3.signs.is_unasked) {
             let place = Place::of(thread, sleep);
             let (from_ns, to_ns) = (thread.spans.0[index].start_ns, thread.spans.end_ns(index));
-            let is_at_edge = from_ns <= timelines.start_ns || to_ns >= end_ns;
+            let is_at_edge =
+                from_ns <= timelines.start_ns || to_ns >= end_ns || sleep.ending == Ending::Kill;
             let span = (from_ns.max(timelines.start_ns), to_ns.min(end_ns));
             let visits = self.visits.entry(id).or_default().entry(place).or_default();
             let shape = thread

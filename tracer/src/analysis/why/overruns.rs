@@ -68,6 +68,7 @@ impl Opener {
                 Self::Client
             }
             Ending::Timer | Ending::Missed | Ending::Open => Self::Timer,
+            Ending::Kill => Self::Unseen,
             _ => Self::Feeder,
         }
     }

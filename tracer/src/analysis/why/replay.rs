@@ -211,6 +211,7 @@ impl Timelines {
             Waker::KernelThread(_) => Ending::KernelThread,
             Waker::Timer => Ending::Timer,
             Waker::Interrupt => Ending::Interrupt,
+            Waker::Kill => Ending::Kill,
         };
         let wakers_served_ns = match ending {
             Ending::Thread(waker) => self.get(waker).map_or(0, |waker| waker.recent.served_ns),

@@ -69,6 +69,7 @@ pub enum Ending {
     Outside,
     Timer,
     Interrupt,
+    Kill,
     Missed,
 }
 
@@ -102,10 +103,11 @@ impl Sleep {
         }
     }
 
+    /// Whether what it waited for has not come.
     pub fn is_open(&self) -> bool {
         matches!(
             self.ending,
-            Ending::Open | Ending::Owner(_) | Ending::Deadlock
+            Ending::Open | Ending::Owner(_) | Ending::Deadlock | Ending::Kill
         )
     }
 

@@ -206,7 +206,10 @@ impl Thread {
         else {
             return;
         };
-        sleep.ending = ending;
+        // What was known of its lock still holds.
+        if ending != Ending::Kill || sleep.ending == Ending::Open {
+            sleep.ending = ending;
+        }
         sleep.signs.was_mutual =
             matches!(ending, Ending::Thread(id) if recent.woken.contains(&Some(id)));
         sleep.signs.is_relay = wakers_served_ns > *left_ns;

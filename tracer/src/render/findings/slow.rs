@@ -2,7 +2,7 @@
 
 use super::sentences::Sentences;
 use crate::analysis::findings::slow::SlowEpisodes;
-use crate::model::explanation::{Episode, Path, Stuck, causes};
+use crate::model::explanation::{End, Episode, Path, Stuck, causes};
 use crate::model::slow::Slow;
 use crate::render::party::listed;
 use crate::render::why::words;
@@ -18,13 +18,20 @@ pub fn episodes(who: &str, evidence: &SlowEpisodes) -> Sentences {
         words::cause(path),
     );
     let longest = duration(longest_ns.unwrap_or(0));
+    let is_lost =
+        matches!(path.cause().end, Some(End::Missed | End::Forgotten)) && path.steps.len() == 1;
+    let [it, they] = match is_lost {
+        true => ["It", "They"]
+            .map(|who| format!("{who} could not be explained: the event log had wrapped.")),
+        false => [format!("It was {cause}."), format!("They were {cause}.")],
+    };
     let summary = match &episodes[..] {
         [only] if only.is_ongoing => {
-            format!("{who} had an episode that had not ended after {longest}. It was {cause}.")
+            format!("{who} had an episode that had not ended after {longest}. {it}")
         }
-        [_] => format!("{who} had a slow episode of {longest}. It was {cause}."),
+        [_] => format!("{who} had a slow episode of {longest}. {it}"),
         _ => format!(
-            "{who} had {} slow episodes, of up to {longest}. They were {cause}.",
+            "{who} had {} slow episodes, of up to {longest}. {they}",
             episodes.len()
         ),
     };
@@ -36,7 +43,7 @@ pub fn episodes(who: &str, evidence: &SlowEpisodes) -> Sentences {
         .map(|(comm, count)| format!("{comm} had {count}"));
     let (count, threshold) = (evidence.count, duration(evidence.threshold_ns));
     let sentences = [
-        Some(format!("That was {share} of {its} time.")),
+        (!is_lost).then(|| format!("That was {share} of {its} time.")),
         chain(path),
         (episodes.len() > 1).then(|| times(episodes)),
         (!evidence.others.is_empty()).then(|| format!("With the same cause, {}.", listed(others))),

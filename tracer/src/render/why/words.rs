@@ -186,6 +186,7 @@ pub fn reason(end: End) -> &'static str {
         End::StillWaiting => "not ended",
         End::TimedOut => "timed out",
         End::Deadlock => "deadlock",
+        End::Killed => "until its process ended",
         End::Network => "no sender on this machine was seen",
         End::Interrupt => "ended by an interrupt",
         End::KernelThread => "ended by a kernel thread",

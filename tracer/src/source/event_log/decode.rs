@@ -43,6 +43,7 @@ pub fn decode(record: &Record, cpu: u32) -> Event {
         event::WOKEN_BY_KERNEL_THREAD => waking(Waker::KernelThread(other)),
         event::WOKEN_BY_TIMER => waking(Waker::Timer),
         event::WOKEN_BY_INTERRUPT => waking(Waker::Interrupt),
+        event::WOKEN_TO_DIE => waking(Waker::Kill),
         event::BIRTH => Event::Birth {
             tid,
             creator: other,

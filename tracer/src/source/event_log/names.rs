@@ -2,6 +2,7 @@
 
 use std::cell::{Ref, RefCell};
 
+use super::objects;
 use super::sideband::Sideband;
 use crate::model::event::Namer;
 use crate::model::{Legend, Name, StackId};
@@ -40,7 +41,8 @@ impl Namer for LiveNames<'_> {
     }
 
     fn object(&self, key: u64) -> Option<Name> {
-        self.samples.keeper.objects.get(&key).cloned()
+        let sent = self.samples.keeper.objects.get(&key).cloned();
+        sent.or_else(|| objects::pipe(key).map(Name::from))
     }
 
     fn place(&self, frames: &[Name]) -> Name {

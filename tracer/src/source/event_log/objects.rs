@@ -2,7 +2,13 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use tracer_common::event_log::{ObjectName, form};
+use tracer_common::event_log::{ObjectName, PIPE_KEY, form};
+
+/// The name of a pipe that has none, if the key is of one.
+pub fn pipe(key: u64) -> Option<String> {
+    let inode = u32::try_from((key ^ PIPE_KEY) >> 8).ok()?;
+    Some(format!("pipe:[{inode}]"))
+}
 
 pub fn text(name: &ObjectName) -> String {
     let bytes = &name.bytes[..name.bytes.len().min(name.length as usize)];
@@ -10,7 +16,6 @@ pub fn text(name: &ObjectName) -> String {
     let address: [u8; 16] = std::array::from_fn(|at| name.bytes[at]);
     let [a, b, c, d, ..] = address;
     match name.form {
-        form::PIPE => format!("pipe:[{}]", name.number),
         form::IPV4 => socket([a, b, c, d].into()).to_string(),
         form::IPV6 => socket(address.into()).to_string(),
         form::DISK => disk(String::from_utf8_lossy(bytes).trim_end_matches('\0')),

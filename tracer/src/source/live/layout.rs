@@ -185,6 +185,7 @@ fn layout(btf: &Btf) -> Result<Layout> {
         mutex_owner: optional("mutex.owner"),
         rwsem_owner: optional("rw_semaphore.owner"),
         task_flags: task("flags")?,
+        task_pending_signals: task("pending.signal")?,
         task_stack: task("stack")?,
         stack_pt_regs: stack_bytes - btf.size_of("pt_regs").with_context(|| missing("pt_regs"))?,
         task_is_compat: flag(COMPAT_FLAG),

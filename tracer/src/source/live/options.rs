@@ -45,12 +45,11 @@ impl Options {
     }
 
     pub(super) fn config(&self, kernel: &Kernel, cpus: u32) -> Config {
-        let slots = self.max_threads.unwrap_or_else(sizes::default_threads);
         let micros = |time: Duration| time.as_micros().try_into().unwrap_or(u32::MAX);
-        Config {
+        let unsized_config = Config {
             layout: kernel.layout,
-            slots,
-            deaths_per_ring: (slots / 64).next_power_of_two(),
+            slots: 0,
+            deaths_per_ring: 0,
             verbose: self.verbose.into(),
             counters: self
                 .counters
@@ -65,6 +64,14 @@ impl Options {
             slow_us: self.slow.map_or(0, micros),
             watches_all: self.watches_all.into(),
             calls: calls::table(),
+        };
+        let slots = self
+            .max_threads
+            .unwrap_or_else(|| sizes::default_threads(&unsized_config));
+        Config {
+            slots,
+            deaths_per_ring: (slots / 64).next_power_of_two(),
+            ..unsized_config
         }
     }
 }

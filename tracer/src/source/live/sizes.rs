@@ -8,8 +8,8 @@ use tracer_common::vigil::Vigil;
 
 use crate::stack::python::MAX_INTERPRETERS;
 
-/// By default there is room for one thread for each this much of the machine's memory, within these bounds.
-const MEMORY_PER_THREAD: u64 = 256 << 10;
+/// By default the threads' slots take one part in this many of the machine's memory, within these bounds on their number.
+const SLOTS_SHARE: u64 = 128;
 const DEFAULT_THREADS: (u64, u64) = (2048, 40_000);
 /// How many records `why`'s event log has, on all CPUs together.
 const LOG_RECORDS: u64 = 1 << 21;
@@ -22,8 +22,9 @@ fn memory_bytes() -> u64 {
     info.totalram * u64::from(info.mem_unit)
 }
 
-pub fn default_threads() -> u32 {
-    (memory_bytes() / MEMORY_PER_THREAD).clamp(DEFAULT_THREADS.0, DEFAULT_THREADS.1) as u32
+pub fn default_threads(config: &Config) -> u32 {
+    let fitting = memory_bytes() / SLOTS_SHARE / bytes_per_thread(config) as u64;
+    fitting.clamp(DEFAULT_THREADS.0, DEFAULT_THREADS.1) as u32
 }
 
 /// How many records each CPU's ring has.

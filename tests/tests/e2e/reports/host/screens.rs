@@ -1,9 +1,8 @@
 //! The page in a browser, and `top` in a terminal.
 
 use std::process::Command;
-use std::time::{Duration, Instant};
 
-use tracer_tests::machine::binary;
+use tracer_tests::terminal::Tmux;
 use tracer_tests::tools::{output_of, tracer_on};
 use tracer_tests::*;
 
@@ -77,68 +76,6 @@ fn the_page_draws_sorts_and_keeps_hostile_names_as_text() {
         "{seen}"
     );
     assert!(seen["finding"].as_str().unwrap().contains("burst"));
-}
-
-/// A tmux server of the test's own, with one window of 80 by 24.
-struct Tmux(tempfile::TempDir);
-
-impl Tmux {
-    fn top(args: &str) -> Self {
-        let tmux = Self(tempfile::tempdir().unwrap());
-        let script = format!(
-            r#"was=$(stty -g); TZ=UTC {} top {args}; echo "status $?"; [ "$was" = "$(stty -g)" ] && echo restored; read _"#,
-            binary("tracer").display()
-        );
-        tmux.run(&[
-            "new-session",
-            "-d",
-            "-x",
-            "80",
-            "-y",
-            "24",
-            "sh",
-            "-c",
-            &script,
-        ]);
-        tmux
-    }
-
-    fn command(&self) -> Command {
-        let mut command = Command::new("tmux");
-        command
-            .args(["-u", "-f", "/dev/null", "-S"])
-            .arg(self.0.path().join("socket"));
-        command
-    }
-
-    fn run(&self, args: &[&str]) -> String {
-        output_of(self.command().args(args))
-    }
-
-    /// Presses keys, and returns the screen once it has these words.
-    #[track_caller]
-    fn after(&self, keys: &str, words: &str) -> String {
-        keys.split_whitespace()
-            .for_each(|key| drop(self.run(&["send-keys", key])));
-        let start = Instant::now();
-        loop {
-            let screen = self.run(&["capture-pane", "-p"]);
-            if screen.contains(words) {
-                return screen;
-            }
-            assert!(
-                start.elapsed() < Duration::from_secs(30),
-                "no `{words}` in\n{screen}"
-            );
-            std::thread::sleep(Duration::from_millis(20));
-        }
-    }
-}
-
-impl Drop for Tmux {
-    fn drop(&mut self) {
-        let _ = self.command().arg("kill-server").status();
-    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod pools;
 mod recordings;
+mod slow;
 mod tiers;
 
 use tracer_tests::scene::Scene;

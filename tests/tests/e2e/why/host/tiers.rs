@@ -1,82 +1,15 @@
 //! wrk, nginx, gunicorn and PostgreSQL, over loopback.
 
-use std::net::TcpStream;
-
-use tracer_tests::background::Background;
-use tracer_tests::postgres::Postgres;
+use tracer_tests::tiers::Tiers;
 use tracer_tests::tools::output_of;
-use tracer_tests::why::free_port;
 
 use super::*;
 
-struct Tiers {
-    nginx: Background,
-    gunicorn: Background,
-    postgres: Postgres,
-    /// nginx's, gunicorn's and PostgreSQL's.
-    ports: [u16; 3],
-    scene: Scene,
-}
-
-impl Tiers {
-    fn start() -> Self {
-        let ports @ [front, back, database] = [(); 3].map(|()| free_port());
-        let scene = scene(&format!(
-            "sed -i 's/FRONT/{front}/; s/BACK/{back}/' nginx.conf"
-        ));
-        let postgres = Postgres::on_port(database);
-        let tiers = Self {
-            nginx: run(&scene, database, "nginx -p . -e error.log -c nginx.conf"),
-            gunicorn: run(
-                &scene,
-                database,
-                &format!("gunicorn -w 2 -b 127.0.0.1:{back} app:app"),
-            ),
-            postgres,
-            ports,
-            scene,
-        };
-        wait_until("a request is answered", || tiers.answers());
-        tiers
-    }
-
-    fn answers(&self) -> bool {
-        let mut reply = String::new();
-        let ask = |mut stream: TcpStream| {
-            stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
-            stream.read_to_string(&mut reply)
-        };
-        TcpStream::connect(("127.0.0.1", self.ports[0]))
-            .and_then(ask)
-            .is_ok()
-            && reply.ends_with("ok")
-    }
-
-    fn run(&self, line: &str) -> Background {
-        run(&self.scene, self.ports[2], line)
-    }
-
-    fn load(&self, connections: u32, path: &str) -> Background {
-        self.run(&format!(
-            "wrk -t 1 -c {connections} -d 600 http://127.0.0.1:{}/{path}",
-            self.ports[0]
-        ))
-    }
-
-    fn why(&self, seconds: u32) -> Value {
-        answer_of(&finished(&format!(
-            "why -d {seconds} -p {}",
-            self.nginx.pid()
-        )))
-    }
-}
-
-fn run(scene: &Scene, port: u16, line: &str) -> Background {
-    let mut shell = scene.shell(&format!("exec {line}"));
-    Background::start(shell.env(
-        "DATABASE",
-        format!("host=127.0.0.1 port={port} user=nobody dbname=postgres"),
-    ))
+fn why(tiers: &Tiers, seconds: u32) -> Value {
+    answer_of(&finished(&format!(
+        "why -d {seconds} -p {}",
+        tiers.nginx.pid()
+    )))
 }
 
 /// Incident 9.
@@ -84,7 +17,7 @@ fn run(scene: &Scene, port: u16, line: &str) -> Background {
 fn a_row_lock_three_tiers_down_leads_to_the_batch_jobs_line() {
     let (_alone, tiers) = (exclusive(), Tiers::start());
     let (batch, _load) = (tiers.run("/usr/bin/python3 batch.py"), tiers.load(4, ""));
-    let answer = tiers.why(4);
+    let answer = why(&tiers, 4);
     let path = &answer["paths"][0];
     let comms = json!(["nginx", "gunicorn", "postgres", "postgres", "python3"]);
     assert_eq!(column(path, "/comm"), comms);
@@ -124,7 +57,7 @@ fn a_hog_beside_the_database_is_named_from_nginx() {
         tiers.postgres.pid()
     );
     output_of(&mut tiers.scene.shell(&starve));
-    let answer = tiers.why(2);
+    let answer = why(&tiers, 2);
     let (path, finding) = (&answer["paths"][0], &answer["findings"][0]);
     assert_eq!(
         column(path, "/comm"),
@@ -148,14 +81,14 @@ fn a_hog_beside_the_database_is_named_from_nginx() {
 #[test]
 fn healthy_tiers_get_no_alarm() {
     let (_alone, tiers) = (exclusive(), Tiers::start());
-    assert_eq!(tiers.why(1)["episode_ns"], 0);
+    assert_eq!(why(&tiers, 1)["episode_ns"], 0);
     let parent = finished(&format!("why -d 300ms -p {}", tiers.gunicorn.pid())).stderr;
     assert!(
         parent.contains(&format!("use --tree {}", tiers.gunicorn.pid())),
         "{parent}"
     );
     let _load = tiers.load(2, "");
-    let answer = tiers.why(2);
+    let answer = why(&tiers, 2);
     assert!(answer["episodes"].n("count") > 100);
     assert_timing(answer["findings"] == json!([]), &answer["findings"]);
 }

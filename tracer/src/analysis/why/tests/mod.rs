@@ -1,3 +1,4 @@
 mod script;
 mod simulation;
+mod slow;
 mod verdicts;

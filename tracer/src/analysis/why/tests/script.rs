@@ -1,13 +1,19 @@
 //! Writes the events of threads that each have a CPU of their own. Times are in microseconds.
 
+use std::collections::BTreeMap;
+
+use bytemuck::Zeroable;
+use jiff::Timestamp;
 use tracer_common::State;
 use tracer_common::call::{Call, SleepKind};
+use tracer_common::vigil::{Opening, Stint, Vigil};
 
-use crate::analysis::why::{Investigation, Rules};
+use crate::analysis::why::{Investigation, Rules, SlowWatch};
 use crate::model::event::{
     Event, Hold, IDLE, Listener, Namer, Object, Shape, Wait, Waker, Wakeup, Who,
 };
 use crate::model::explanation::Explanation;
+use crate::model::slow::Slow;
 use crate::model::{Name, Pid, StackId, Tid};
 
 pub const US: u64 = 1000;
@@ -133,6 +139,74 @@ impl Script {
     pub fn loses(&mut self, [from_us, to_us]: [u64; 2]) {
         let since_ns = (START_US + from_us) * US;
         self.push(to_us, Event::Lost { since_ns });
+    }
+
+    /// Runs `--slow 100ms` with a look at the end of each second, and lists what its intervals stored.
+    pub fn watch(mut self, end_us: u64) -> Slow {
+        const SLOW_NS: u64 = 100_000_000;
+        const INTERVAL_NS: u64 = 1_000_000_000;
+        let (start_ns, end_ns) = (START_US * US, (START_US + end_us) * US);
+        let (mut watch, mut all) = (SlowWatch::new(start_ns, SLOW_NS, true), None);
+        let new = |who: &Who| (who.tid.0, Vigil::zeroed());
+        let mut vigils: BTreeMap<_, _> = self.threads.iter().map(new).collect();
+        vigils
+            .values_mut()
+            .for_each(|vigil| vigil.began_ns = start_ns);
+        self.events.sort_by_key(|event| event.0);
+        let mut events = self.events.iter().peekable();
+        for cut_ns in (start_ns..end_ns)
+            .step_by(INTERVAL_NS as usize)
+            .map(|ns| end_ns.min(ns + INTERVAL_NS))
+        {
+            let mut suspicions = Vec::new();
+            while let Some(&(now, event)) = events.next_if(|event| event.0 < cut_ns) {
+                watch.add(now, event);
+                match event {
+                    Event::Switch { prev, wait, .. } if prev != IDLE => {
+                        (vigils.get_mut(&prev).unwrap())
+                            .fall_asleep(now, wait.site, wait.call, wait.state);
+                    }
+                    Event::Waking { tid, wakeup } => {
+                        let stint =
+                            vigils
+                                .get_mut(&tid)
+                                .unwrap()
+                                .wake(now, wakeup.socket, wakeup.sent_ns);
+                        suspicions.extend(stint.map(|stint| (tid, stint, true)));
+                    }
+                    _ => {}
+                }
+            }
+            for (&tid, vigil) in vigils.iter().filter(|(_, vigil)| vigil.site != 0) {
+                let stint = vigil.stint(cut_ns);
+                let opening = if vigil.is_endless(cut_ns) {
+                    Opening::UNSEEN
+                } else {
+                    stint.opening
+                };
+                suspicions.push((tid, Stint { opening, ..stint }, stint.to_ns < cut_ns));
+            }
+            for (tid, stint, is_over) in suspicions.into_iter().filter(|it| it.1.ns() >= SLOW_NS) {
+                watch.add(
+                    cut_ns,
+                    Event::Suspicion {
+                        tid,
+                        stint,
+                        is_over,
+                    },
+                );
+            }
+            (self.threads.iter()).for_each(|who| watch.name(who.clone(), 0));
+            for (tid, sites) in watch.review(cut_ns, &self).sites {
+                vigils.get_mut(&tid.0).unwrap().idle_sites = sites;
+            }
+            watch.add_unfinished(cut_ns, cut_ns == end_ns, &self.holds, &self);
+            Slow::sum(
+                &mut all,
+                Some(watch.take(cut_ns, |_| Timestamp::UNIX_EPOCH, &self).into()),
+            );
+        }
+        *all.unwrap()
     }
 
     pub fn explain(mut self, end_us: u64) -> Explanation {

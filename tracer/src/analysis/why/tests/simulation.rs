@@ -8,9 +8,9 @@ use tracer_common::State;
 
 use super::script::who;
 use crate::analysis::why::{Investigation, Rules};
+use crate::model::Field;
 use crate::model::event::{Event, IDLE, Listener, NoNames, Wait, Waker, Wakeup};
 use crate::model::explanation::{End, Explanation};
-use crate::model::{Field, Legend};
 
 /// Long enough that no run is taken for a moment.
 const TICK_NS: u64 = 2_000_000;

@@ -1,0 +1,191 @@
+//! `run --slow` explains episodes after the fact, on any kernel.
+
+use std::time::Duration;
+
+use tracer_tests::slow::{SlowRun, Stored};
+
+use super::*;
+
+/// A workload whose requests come by its standard input, and that tracer has seen waiting for one.
+fn served(job: &str, flags: &str) -> (Workload, SlowRun) {
+    let mut worker = Workload::ready(job);
+    worker.work();
+    let run = SlowRun::start(&format!(
+        "--slow {}ms --interval 200ms --tree {} {flags}",
+        long_ms(40),
+        worker.pid
+    ));
+    std::thread::sleep(Duration::from_millis(long_ms(300)));
+    (worker, run)
+}
+
+#[test]
+fn a_chain_is_stored_once_for_each_request_and_counted_for_prometheus() {
+    let _alone = exclusive();
+    let job = format!("tiers tcp 2 {}", long_ms(150));
+    let (mut front, run) = served(&job, "--listen 0 --metrics-by comm");
+    let mut ask = |_| {
+        let report = front.work();
+        std::thread::sleep(Duration::from_millis(long_ms(20)));
+        report
+    };
+    let reports = [0; 3].map(&mut ask);
+    let counter = r#"tracer_slow_episodes_total{comm="tier1"}"#;
+    wait_until("all three are counted", || {
+        prometheus::scrape(run.tracer.address()).get(counter) == Some(&3.0)
+    });
+    let pid = front.pid;
+    drop(front);
+    let stored = Stored::of(run.stop());
+
+    let episodes = stored
+        .report
+        .rows("slow")
+        .iter()
+        .filter(|it| it["pid"] == pid);
+    let longest = reports.iter().map(|report| report.n("ns")).max().unwrap();
+    assert_timing(
+        episodes.clone().count() == 3,
+        "the front's episodes are not its requests",
+    );
+    assert_time_near(
+        "the longest",
+        episodes.clone().next().unwrap().n("ns"),
+        longest,
+        5.0,
+    );
+    let [finding] = stored.findings("slow_episode")[..] else {
+        panic!("three tiers had one cause");
+    };
+    assert_eq!(
+        (&finding["pid"], finding.rows("times").len()),
+        (&json!(pid), 3)
+    );
+    assert_eq!(
+        column(finding, "/comm"),
+        json!(["workload", "tier2", "tier1"])
+    );
+    assert_eq!(finding["steps"][0]["on"]["name"], reports[0]["on"]);
+    assert_in(&stored.report, last_step(finding), "take_time");
+    assert!(
+        stored
+            .text
+            .contains("With the same cause, tier1 had 3 and tier2 had 3.")
+    );
+}
+
+#[test]
+fn a_deadlock_is_stored_while_it_lasts_and_is_not_blamed_on_its_killer() {
+    let _alone = exclusive();
+    let mut worker = Workload::ready("cycle 2");
+    let mut tracer = Tracer::run(&format!("--slow 100ms --interval 300ms -p {}", worker.pid));
+    let mut tids: Vec<u64> = serde_json::from_value(worker.work()).unwrap();
+    wait_until("the deadlock is in a dump", || {
+        !tracer.next_dump().rows("deadlocks").is_empty()
+    });
+    let cycle = tracer.next_dump()["deadlocks"][0].as_array().unwrap();
+    let mut found: Vec<_> = cycle.iter().map(|thread| thread.n("tid")).collect();
+    tids.sort_unstable();
+    found.sort_unstable();
+    assert_eq!(found, tids);
+    drop(worker);
+    let dumps = tracer.finish();
+    let episodes: Vec<_> = dumps.iter().flat_map(|dump| dump.rows("slow")).collect();
+    assert_eq!(episodes[0]["ongoing"], true);
+    for episode in episodes {
+        assert_eq!(column(&episode["paths"][0], "/end"), json!(["deadlock"]));
+    }
+}
+
+#[test]
+fn threads_that_are_always_busy_or_that_nap_leave_nothing() {
+    let _alone = exclusive();
+    let workload = workload::path();
+    let script = format!(
+        "{workload} spin & first=$!; {workload} paced-ring 4 2000 & for n in 1 2 3 4 5 6; do {workload} sleep 300; done; kill $first $!"
+    );
+    let mut run = command("run --slow 100ms --interval 500ms -o - -- sh -c");
+    let dumps = Finished::of(run.arg(script)).dumps();
+    let episodes = dumps.iter().flat_map(|dump| dump.rows("slow"));
+    let trouble: Vec<_> = episodes
+        .clone()
+        .filter(|it| it["background"] != true)
+        .collect();
+    assert_timing(
+        trouble.is_empty() && episodes.count() <= 2,
+        format_args!("{trouble:?}"),
+    );
+}
+
+#[test]
+fn time_that_the_log_no_longer_holds_is_unknown() {
+    let _alone = exclusive();
+    let (mut front, run) = served(&format!("tiers tcp 1 {}", long_ms(100)), "");
+    front.work();
+    std::thread::sleep(Duration::from_millis(long_ms(300)));
+    run.tracer.signal(Signal::STOP);
+    let own_ns = front.work().n("ns");
+    // A CPU's ring has at most 131,072 records, and a lap takes four.
+    for cpu in two_cpus() {
+        Workload::ready(&format!(
+            "--cpu {cpu} ring 2 {}",
+            if is_guest() { 20_000 } else { 40_000 }
+        ))
+        .work();
+    }
+    run.tracer.signal(Signal::CONT);
+    let stored = Stored::of(run.stop());
+    let episodes = stored
+        .report
+        .rows("slow")
+        .iter()
+        .filter(|it| it["comm"] == "tier1");
+    let last = episodes.max_by_key(|it| it.n("offset_ns")).unwrap();
+    assert_time_near("its length", last.n("ns"), own_ns, 10.0);
+    assert_eq!(column(&last["paths"][0], "/state"), json!(["unknown"]));
+    assert!(
+        stored
+            .text
+            .contains("could not be explained: the event log had wrapped"),
+        "{}",
+        stored.text
+    );
+}
+
+#[test]
+fn the_whole_machine_is_watched_and_a_culprit_that_strikes_once_has_its_stack() {
+    let _alone = exclusive();
+    let (workload, directory) = (workload::path(), tempfile::tempdir().unwrap());
+    let script = format!(
+        "cd {}; mkfifo said; {} run --slow {}ms --dir dumps 2>said & read banner <said
+         (sleep 1; echo) | {workload} --steered convoy 3 {} >/dev/null; kill -INT $!; wait $!",
+        directory.path().display(),
+        machine::binary("tracer").display(),
+        long_ms(50),
+        long_ms(200),
+    );
+    let mut own_machine = Command::new("unshare");
+    tools::output_of(own_machine.args(["-pf", "--mount-proc", "sh", "-c", &script]));
+    let stored = Stored::of(directory);
+    let finding = stored.findings("slow_episode")[0];
+    assert_eq!(column(finding, "/on/kind"), json!(["lock", "timer"]));
+    assert_in(&stored.report, last_step(finding), "take_time");
+}
+
+#[test]
+fn with_everything_on_the_maps_are_within_their_stated_size() {
+    let bytes = |flags| {
+        finished(&format!(
+            "run --blame --slow 1s --count 1 --interval 10ms {flags}"
+        ))
+        .dumps()[0]
+            .n("self.kernel_memory_bytes")
+    };
+    let cpus = fs::read_to_string("/proc/stat")
+        .unwrap()
+        .matches("\ncpu")
+        .count() as u64;
+    assert!(bytes("--max-threads 40000") <= (64 << 20) + cpus * (6 << 20));
+    let memory = oracle::keyed_number("/proc/meminfo", "MemTotal:") << 10;
+    assert!(bytes("") <= memory / 64);
+}
