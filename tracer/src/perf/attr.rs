@@ -127,16 +127,16 @@ impl Attr {
     }
 
     /// Where a sample's id lies in its body.
-    fn id_offset(&self) -> Option<usize> {
+    fn id_offset(&self) -> Option<u8> {
         let before = self.size_of(SAMPLE_IP | SAMPLE_TID | SAMPLE_TIME | SAMPLE_ADDR);
         self.has(SAMPLE_IDENTIFIER)
             .then_some(0)
-            .or(self.has(SAMPLE_ID).then_some(before))
+            .or(self.has(SAMPLE_ID).then_some(before as u8))
     }
 
-    fn time_offset(&self) -> Option<usize> {
+    fn time_offset(&self) -> Option<u8> {
         self.has(SAMPLE_TIME)
-            .then(|| self.size_of(SAMPLE_IDENTIFIER | SAMPLE_IP | SAMPLE_TID))
+            .then(|| self.size_of(SAMPLE_IDENTIFIER | SAMPLE_IP | SAMPLE_TID) as u8)
     }
 
     /// A name for recordings that store none.
@@ -158,7 +158,7 @@ pub(crate) struct EventType {
     pub attr: Attr,
     pub format: Option<Arc<Format>>,
     /// Where the time lies in a sample's body.
-    pub time_offset: Option<usize>,
+    pub time_offset: Option<u8>,
 }
 
 /// Every event of a recording, and the ids by which records name them.
@@ -170,7 +170,7 @@ pub(crate) struct Catalog {
     by_near_id: Vec<Option<u32>>,
     first_id: u64,
     /// All events of a recording put the id in the same place.
-    id_offset: Option<usize>,
+    id_offset: Option<u8>,
     /// Tracepoints that wait for their format, by tracepoint id.
     without_format: HashMap<u64, Vec<usize>>,
 }
@@ -282,7 +282,7 @@ impl Catalog {
     #[inline(always)]
     pub fn owner_of_sample(&self, body: Bytes) -> Option<&EventType> {
         let id = match self.id_offset {
-            Some(offset) if self.types.len() > 1 => body.at(offset)?.u64()?,
+            Some(offset) if self.types.len() > 1 => body.u64_at(offset)?,
             _ => 0,
         };
         // The records that perf makes up itself have id 0.

@@ -88,6 +88,12 @@ impl<'a> Bytes<'a> {
         Some(self.order.bytes(self.rest.get(offset..)?))
     }
 
+    #[inline(always)]
+    pub fn u64_at(self, offset: u8) -> Option<u64> {
+        let offset = usize::from(offset);
+        self.order.bytes(self.rest.get(offset..offset + 8)?).u64()
+    }
+
     /// A string that ends with a NUL, which is consumed too.
     pub fn c_string(&mut self) -> Option<&'a [u8]> {
         let text = until_nul(self.rest);

@@ -3,7 +3,7 @@
 use perf_event_open_sys::bindings as abi;
 
 use super::attr::{Catalog, EventType};
-use super::bytes::ByteOrder;
+use super::bytes::{ByteOrder, Bytes};
 use super::record::{Header, Record, Sample};
 
 struct Entry {
@@ -32,6 +32,8 @@ pub(crate) struct ReorderQueue {
     next: usize,
     released: usize,
     newest_ns: u64,
+    /// The oldest time that has come after a newer one, since the entries were last sorted.
+    unsorted_ns: u64,
     /// The time of the record that came last.
     pub last_ns: u64,
     handed_out_ns: u64,
@@ -52,6 +54,7 @@ impl ReorderQueue {
             next: 0,
             released: 0,
             newest_ns: 0,
+            unsorted_ns: u64::MAX,
             last_ns: 0,
             handed_out_ns: 0,
             lost_reported: 0,
@@ -77,7 +80,7 @@ impl ReorderQueue {
         } else if Record::is_wanted_sideband(header) {
             let body = self.order.bytes(&record[Header::SIZE..]);
             match catalog.owner_of_sideband(body) {
-                Some(event) => self.enter(event, event.attr.trailer_time(body), 0, header),
+                Some(event) => self.enter(event, event.attr.trailer_time(body), self.arena.end(), header),
                 None => self.malformed += 1,
             }
             self.arena.newer.extend_from_slice(record);
@@ -101,38 +104,51 @@ impl ReorderQueue {
 
     /// Takes the whole samples that `bytes` starts with, in one copy, and returns their length.
     pub fn push_samples(&mut self, catalog: &Catalog, bytes: &[u8]) -> usize {
-        let mut taken = 0;
-        while let Some(header) = Header::parse(&mut self.order.bytes(&bytes[taken..]))
-            && header.kind == abi::PERF_RECORD_SAMPLE
-            && let Some(body) = bytes.get(taken + Header::SIZE..taken + header.size)
-        {
-            let body = self.order.bytes(body);
-            match catalog.owner_of_sample(body) {
-                Some(event) => self.enter(
-                    event,
-                    event.time_offset.and_then(|offset| body.at(offset)?.u64()),
-                    taken,
-                    header,
-                ),
-                None => self.malformed += 1,
-            }
-            taken += header.size;
-        }
+        // With the byte order a constant, each number is one load.
+        let taken = match self.order {
+            ByteOrder::Little => self.enter_samples(catalog, ByteOrder::Little.bytes(bytes)),
+            ByteOrder::Big => self.enter_samples(catalog, ByteOrder::Big.bytes(bytes)),
+        };
         self.arena.newer.extend_from_slice(&bytes[..taken]);
         taken
     }
 
-    /// Lists a record that will lie `offset` bytes past the arena's present end.
+    /// Lists the whole samples that `bytes` starts with, which will lie at the arena's present end.
     #[inline(always)]
-    fn enter(&mut self, event: &EventType, time_ns: Option<u64>, offset: usize, header: Header) {
+    fn enter_samples(&mut self, catalog: &Catalog, bytes: Bytes) -> usize {
+        let (mut rest, mut position) = (bytes, self.arena.end());
+        while let Some(header) = Header::parse(&mut { rest })
+            && header.kind == abi::PERF_RECORD_SAMPLE
+            && let Some(body) = { rest }.take(header.size).and_then(|it| it.at(Header::SIZE))
+        {
+            match catalog.owner_of_sample(body) {
+                Some(event) => {
+                    let time_ns = event.time_offset.and_then(|at| body.u64_at(at));
+                    self.enter(event, time_ns, position, header);
+                }
+                None => self.malformed += 1,
+            }
+            rest.rest = &rest.rest[header.size..];
+            position += header.size as u64;
+        }
+        bytes.rest.len() - rest.rest.len()
+    }
+
+    /// Lists a record that will lie at `position` in the arena.
+    #[inline(always)]
+    fn enter(&mut self, event: &EventType, time_ns: Option<u64>, position: u64, header: Header) {
         // A record without a time stays behind those that came before it.
         let time_ns = time_ns
             .filter(|&time| time != 0 && time != u64::MAX)
             .unwrap_or(self.newest_ns);
         let is_sample = header.kind == abi::PERF_RECORD_SAMPLE;
-        (self.newest_ns, self.last_ns) = (self.newest_ns.max(time_ns), time_ns);
-        self.late += u64::from(is_sample && time_ns < self.handed_out_ns);
-        let position = self.arena.end() + offset as u64;
+        self.last_ns = time_ns;
+        if time_ns >= self.newest_ns {
+            self.newest_ns = time_ns;
+        } else {
+            self.unsorted_ns = self.unsorted_ns.min(time_ns);
+            self.late += u64::from(is_sample && time_ns < self.handed_out_ns);
+        }
         self.entries.push(Entry {
             time_ns,
             position,
@@ -144,13 +160,21 @@ impl ReorderQueue {
 
     /// Lets the records up to `time_ns` out.
     pub fn release(&mut self, time_ns: u64) {
-        // Each buffer is a sorted run, which the stable sort merges in linear time.
-        self.entries[self.next..].sort_by_key(|entry| entry.time_ns);
+        self.sort();
         self.released =
             self.next + self.entries[self.next..].partition_point(|entry| entry.time_ns <= time_ns);
         if let Some(last) = self.entries[self.next..self.released].last() {
             self.handed_out_ns = self.handed_out_ns.max(last.time_ns);
         }
+    }
+
+    fn sort(&mut self) {
+        let unsorted_ns = std::mem::replace(&mut self.unsorted_ns, u64::MAX);
+        let held = &mut self.entries[self.next..];
+        // Whatever is older than that came in order, and so before all the rest.
+        let sorted = held.partition_point(|entry| entry.time_ns < unsorted_ns);
+        // Each buffer is a sorted run, which the stable sort merges in linear time.
+        held[sorted..].sort_by_key(|entry| entry.time_ns);
     }
 
     /// Frees the room of the records that were handed out.
@@ -193,11 +217,17 @@ impl ReorderQueue {
         {
             let body = self.order.bytes(self.arena.get(entry)).at(Header::SIZE);
             let Some(body) = body else { break };
-            let Some(sample) = Sample::parse(&catalog.types()[entry.event as usize], body) else {
+            let event = &catalog.types()[entry.event as usize];
+            // Each call of `visit` is compiled apart, so the first knows which fields are there.
+            if let Some(sample) = Sample::parse_usual(event, body) {
+                self.next += 1;
+                visit(sample)?;
+            } else if let Some(sample) = Sample::parse(event, body) {
+                self.next += 1;
+                visit(sample)?;
+            } else {
                 break;
-            };
-            self.next += 1;
-            visit(sample)?;
+            }
         }
         Ok(())
     }

@@ -23,6 +23,8 @@ const SIMPLEPERF_ROUND_BYTES: usize = 4 << 20;
 /// Nor does `perf record --threads`, but each of its files is one buffer's, in order.
 const ROUND_BYTES_OF_A_PART: usize = 256 << 10;
 const MAX_PARTS: usize = 1000;
+/// Progress takes a system call to find, and a round may be a few records. It is told this far apart.
+const PROGRESS_BYTES: u64 = 1 << 20;
 
 /// Told the bytes read so far, and the size of the file.
 pub(crate) type Progress = Box<dyn FnMut(u64, u64) + Send>;
@@ -35,6 +37,8 @@ pub(crate) struct Reader {
     safe_ns: u64,
     at_end: bool,
     progress: Option<Progress>,
+    /// How much had been read when progress was last told.
+    told_bytes: u64,
 }
 
 impl Reader {
@@ -86,6 +90,7 @@ impl Reader {
             safe_ns: 0,
             at_end: false,
             progress: None,
+            told_bytes: 0,
         };
         // Pipe mode and simpleperf keep metadata among the first records.
         reader.read_round();
@@ -219,6 +224,15 @@ impl Reader {
         self.safe_ns = behind_ns
             .filter(|_| self.parts.len() > 1)
             .unwrap_or(queue.newest_ns());
+        self.tell_progress();
+    }
+
+    fn tell_progress(&mut self) {
+        let read_bytes: u64 = self.parts.iter().map(|part| part.input.position()).sum();
+        if read_bytes.abs_diff(self.told_bytes) < PROGRESS_BYTES {
+            return;
+        }
+        self.told_bytes = read_bytes;
         let sum = |(done, total), (more_done, more)| (done + more_done, total + more);
         if let Some(progress) = &mut self.progress
             && let Some((done, total)) = self

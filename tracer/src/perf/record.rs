@@ -18,6 +18,7 @@ impl Header {
 
     #[inline]
     pub fn parse(bytes: &mut Bytes) -> Option<Self> {
+        let mut bytes = bytes.take(Self::SIZE)?;
         Some(Self {
             kind: bytes.u32()?,
             misc: bytes.u16()?,
@@ -173,7 +174,12 @@ pub(crate) struct BranchEntry {
 impl<'a> Sample<'a> {
     #[inline(always)]
     pub fn parse(event: &'a EventType, body: Bytes<'a>) -> Option<Self> {
-        /// What `perf sched record` writes. As a constant, it turns the parse into a few loads.
+        Self::parse_as(event.attr.sample_type, event, body)
+    }
+
+    /// `None` too if it isn't laid out as by `perf sched record`. With the layout a constant, the parse is a few loads.
+    #[inline(always)]
+    pub fn parse_usual(event: &'a EventType, body: Bytes<'a>) -> Option<Self> {
         const USUAL: u64 = SAMPLE_IDENTIFIER
             | SAMPLE_IP
             | SAMPLE_TID
@@ -181,12 +187,15 @@ impl<'a> Sample<'a> {
             | SAMPLE_CPU
             | SAMPLE_PERIOD
             | SAMPLE_RAW;
-        match (event.attr.sample_type, body.order) {
-            (USUAL, ByteOrder::Little) => {
-                Self::parse_as(USUAL, event, ByteOrder::Little.bytes(body.rest))
-            }
-            (sample_type, _) => Self::parse_as(sample_type, event, body),
+        /// Up to the tracepoint's fields. One check of it stands for those of each part.
+        const FIXED_BYTES: usize = 6 * 8 + 4;
+        let is_usual = event.attr.sample_type == USUAL
+            && body.order == ByteOrder::Little
+            && body.rest.len() >= FIXED_BYTES;
+        if !is_usual {
+            return None;
         }
+        Self::parse_as(USUAL, event, ByteOrder::Little.bytes(body.rest))
     }
 
     #[inline(always)]

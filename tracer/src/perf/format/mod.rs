@@ -27,6 +27,39 @@ pub(crate) struct Field {
     order: ByteOrder,
     place: Place,
     kind: Kind,
+    tail: Tail,
+}
+
+/// A little-endian integer as the top of the 8 bytes that end with it: one load, whatever its size.
+#[derive(Clone, Copy, Debug)]
+struct Tail {
+    word_offset: u32,
+    shift: u32,
+}
+
+impl Tail {
+    /// For a field that can't be read so. It lies past the end of any record.
+    const NONE: Self = Self {
+        word_offset: u32::MAX,
+        shift: 0,
+    };
+
+    fn new(offset: usize, size: usize, order: ByteOrder) -> Self {
+        match (order, size, (offset + size).checked_sub(8)) {
+            (ByteOrder::Little, 1 | 2 | 4 | 8, Some(word_offset)) => Self {
+                word_offset: word_offset as u32,
+                shift: 64 - 8 * size as u32,
+            },
+            _ => Self::NONE,
+        }
+    }
+
+    #[inline(always)]
+    fn read(self, record: &[u8]) -> Option<u64> {
+        let start = self.word_offset as usize;
+        let word = record.get(start..start + 8)?.try_into().ok()?;
+        Some(u64::from_le_bytes(word) >> self.shift)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -205,6 +238,7 @@ impl Field {
             order,
             place,
             kind,
+            tail: Tail::new(offset, size, order),
         })
     }
 
@@ -238,6 +272,12 @@ impl Field {
     /// The bits of an integer field.
     #[inline(always)]
     pub fn uint(&self, record: &[u8]) -> Option<u64> {
+        self.tail.read(record).or_else(|| self.any_uint(record))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn any_uint(&self, record: &[u8]) -> Option<u64> {
         self.order.bytes(record).at(self.offset)?.uint(self.size)
     }
 
@@ -245,11 +285,19 @@ impl Field {
     #[inline(always)]
     pub fn bytes<'a>(&self, record: &'a [u8]) -> Option<&'a [u8]> {
         let from_field = record.get(self.offset..)?;
+        match self.place {
+            Place::Inline => from_field.get(..self.size),
+            _ => self.variable_bytes(record, from_field),
+        }
+    }
+
+    /// Apart from the usual place, which then needs no jump table.
+    #[inline(never)]
+    fn variable_bytes<'a>(&self, record: &'a [u8], from_field: &'a [u8]) -> Option<&'a [u8]> {
         let base = match self.place {
-            Place::Inline => return from_field.get(..self.size),
-            Place::Trailing => return Some(from_field),
             Place::Absolute => record,
             Place::Relative => from_field.get(4..)?,
+            Place::Inline | Place::Trailing => return Some(from_field),
         };
         let location = self.order.bytes(from_field).u32()? as usize;
         base.get(location & 0xffff..)?.get(..location >> 16)

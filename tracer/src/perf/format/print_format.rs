@@ -47,6 +47,7 @@ fn split_arguments(text: &str) -> Vec<&str> {
 /// The letter for each bit of `prev_state`. The bits were renumbered in Linux 4.14.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct StateNames {
+    /// From the lowest bit up.
     pub letters: Vec<(u64, u8)>,
     /// The bit above the named ones marks a preemption.
     pub highest_bit: u64,
@@ -65,8 +66,9 @@ impl StateNames {
             let letter = name.trim().trim_matches('"').bytes().next();
             Some((bit.ok()?, letter.filter(u8::is_ascii_alphabetic)?))
         };
-        let letters: Vec<_> = table.split('{').skip(1).take(32).map_while(pair).collect();
-        let highest_bit = letters.iter().map(|&(bit, _)| bit).max()?;
+        let mut letters: Vec<_> = table.split('{').skip(1).take(32).map_while(pair).collect();
+        letters.sort_by_key(|&(bit, _)| bit);
+        let &(highest_bit, _) = letters.last()?;
         Some(Self {
             letters,
             highest_bit,

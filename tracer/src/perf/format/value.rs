@@ -103,9 +103,8 @@ impl<'a> TaskState<'a> {
 
     pub(crate) fn letters(&self) -> impl Iterator<Item = u8> + 'a {
         let bits = self.bits;
-        self.names
-            .letters
-            .iter()
+        (self.names.letters.iter())
+            .take_while(move |&&(bit, _)| bit <= bits)
             .filter(move |&&(bit, _)| bits & bit != 0)
             .map(|&(_, letter)| letter)
     }

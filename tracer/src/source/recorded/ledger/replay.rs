@@ -95,22 +95,20 @@ impl Replay {
         let Some(now) = sample.time_ns.filter(|&time| time < MAX_TIME_NS) else {
             return;
         };
-        let Some(event) = decoder.decode(sample) else {
-            return;
-        };
-        match &mut self.window {
-            Some(window) => window.end_ns = window.end_ns.max(now),
-            None => {
-                self.window = Some(Window {
-                    start_ns: now,
-                    end_ns: now,
-                });
-                sample
-                    .task
-                    .inspect(|&task| self.tasks.observe(task, decoder.current(sample)));
+        if self.window.is_none() && decoder.decode(sample).is_some() {
+            self.window = Some(Window {
+                start_ns: now,
+                end_ns: now,
+            });
+            if let Some(task) = sample.task {
+                self.tasks.observe(task, decoder.current(sample));
             }
         }
         let cpu = sample.cpu.filter(|&cpu| cpu < MAX_CPUS);
+        // With nothing between the decoder's match and this one, the compiler joins them.
+        let Some(event) = decoder.decode(sample) else {
+            return;
+        };
         match event {
             Sched::Switch { prev, state, next } => {
                 self.switch(sample, cpu, now, prev, sched::ledger_state(state), next)
@@ -158,6 +156,9 @@ impl Replay {
                 self.thread(task).usage.migrations += 1
             }
             _ => {}
+        }
+        if let Some(window) = &mut self.window {
+            window.end_ns = window.end_ns.max(now);
         }
     }
 

@@ -12,6 +12,8 @@ use crate::perf::tasks::{self, Tasks};
 
 /// A waker spins until its target is off the CPU, so a switch follows an early waking closely.
 const MAX_EARLY_WAKING_NS: u64 = 1_000_000;
+/// The time of the last cut, in a window that has had none.
+const NO_CUT: u64 = 0;
 
 /// Answers the state machine from the events so far. A recording is one interval, with no quotas.
 #[derive(Clone, Copy)]
@@ -137,10 +139,13 @@ impl Thread {
     #[inline(always)]
     pub fn rename(&mut self, party: &SchedTask) {
         let comm = party.padded_comm();
-        self.comm = match comm.first_chunk() {
-            Some(whole) => *whole,
-            None => std::array::from_fn(|index| comm.get(index).copied().unwrap_or(0)),
-        };
+        match comm.first_chunk() {
+            Some(whole) => self.comm = *whole,
+            None => {
+                self.comm.fill(0);
+                self.comm[..comm.len()].copy_from_slice(comm);
+            }
+        }
     }
 
     pub fn comm(&self) -> Option<Name> {
@@ -153,9 +158,8 @@ impl Thread {
         if self.ledger.state == State::BLOCKED {
             self.last_blocked_ns = now.saturating_sub(self.ledger.booked_ns);
         }
-        if !self.is_dead() {
-            let context = context!(self);
-            self.ledger.wake(context, now);
+        if !self.ledger.try_wake(context!(self), NO_CUT, now) && !self.is_dead() {
+            self.ledger.wake(context!(self), now);
         }
     }
 
@@ -171,8 +175,9 @@ impl Thread {
             self.wake(self.ledger.entered_ns, false);
         }
         self.last_blocked_ns = 0;
-        let context = context!(self);
-        self.ledger.switch_in(context, now, cpu);
+        if !self.ledger.try_switch_in(context!(self), NO_CUT, now, cpu) {
+            self.ledger.switch_in(context!(self), now, cpu);
+        }
     }
 
     #[inline(always)]
@@ -184,8 +189,9 @@ impl Thread {
         *count = count.wrapping_add(1);
         self.early_waking_ns
             .take_if(|woken| now.saturating_sub(*woken) > MAX_EARLY_WAKING_NS);
-        let context = context!(self);
-        self.ledger.switch_out(context, now, state);
+        if !(self.ledger).try_switch_out(context!(self), NO_CUT, now, state) {
+            self.ledger.switch_out(context!(self), now, state);
+        }
     }
 
     /// It is running on `cpu`, though no switch said so.
