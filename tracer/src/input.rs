@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 pub(super) const MAX_SECTION_BYTES: u64 = 64 << 20;
 
 /// Room for several records of the largest size, 64 KiB.
-const WINDOW_BYTES: usize = 256 << 10;
+pub(super) const WINDOW_BYTES: usize = 256 << 10;
 
 /// A buffered reader that can show a whole record before it is consumed.
 pub(super) struct ReadBuffer<R> {
@@ -54,19 +54,42 @@ impl<R: Read> ReadBuffer<R> {
         self.buffer.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
         while self.end < len {
-            match self.source.read(&mut self.buffer[self.end..]) {
-                Ok(0) => break,
-                Ok(read) => self.end += read,
-                // How decompressors say that their input was cut short.
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                    self.was_cut = true;
-                    break;
-                }
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
+            let room = &mut self.buffer[self.end..];
+            match read_once(&mut self.source, room, &mut self.was_cut)? {
+                0 => break,
+                read => self.end += read,
             }
         }
         Ok(())
+    }
+
+    fn read_into(
+        &mut self,
+        window: &mut [u8],
+        take: impl FnOnce(&[u8]) -> usize,
+    ) -> io::Result<usize> {
+        let (held, room) = window.split_at_mut(self.end - self.start);
+        held.copy_from_slice(self.buffered());
+        let len = held.len() + read_once(&mut self.source, room, &mut self.was_cut)?;
+        let taken = take(&window[..len]);
+        (self.start, self.end) = (0, len - taken);
+        self.buffer[..self.end].copy_from_slice(&window[taken..len]);
+        Ok(taken)
+    }
+}
+
+/// Reads nothing only at the end.
+fn read_once(source: &mut impl Read, room: &mut [u8], was_cut: &mut bool) -> io::Result<usize> {
+    loop {
+        match source.read(room) {
+            // How decompressors say that their input was cut short.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                *was_cut = true;
+                return Ok(0);
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            outcome => return outcome,
+        }
     }
 }
 
@@ -172,6 +195,18 @@ impl Input {
     pub fn consume(&mut self, len: usize) {
         self.window.consume(len);
         self.position += len as u64;
+    }
+
+    /// Puts what is buffered, and one more read, in the caller's `window` of [`WINDOW_BYTES`], which spares it a copy.
+    /// Consumes as many of those bytes as `take` says, and returns that.
+    pub fn read_into(
+        &mut self,
+        window: &mut [u8],
+        take: impl FnOnce(&[u8]) -> usize,
+    ) -> io::Result<usize> {
+        let taken = self.window.read_into(window, take)?;
+        self.position += taken as u64;
+        Ok(taken)
     }
 
     /// Moves to `offset`, or to the end if that comes first. In a compressed file, going back

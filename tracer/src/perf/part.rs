@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
+use perf_event_open_sys::bindings::PERF_RECORD_SAMPLE;
 
 use super::attr::Attr;
 use super::bytes::{ByteOrder, Bytes, until_nul};
@@ -72,7 +73,7 @@ impl Part {
         }
     }
 
-    /// Reads the samples that are next in the buffer, and then one record of any kind.
+    /// Reads the samples that are next in the buffer, and then more of them, or one record of any kind.
     #[inline]
     pub fn step(&mut self, contents: &mut Contents) -> Result<Step> {
         const TRUNCATED: &str = "the recording is truncated";
@@ -96,12 +97,13 @@ impl Part {
             }
         }
 
-        let left = self
-            .data_end
-            .map_or(u64::MAX, |end| end.saturating_sub(self.input.position()));
+        let left = self.left();
         let buffered = self.input.buffered();
         self.input
-            .consume(contents.add_samples(buffered.get(..left as usize).unwrap_or(buffered)));
+            .consume(contents.add_samples(buffered.get(..left).unwrap_or(buffered)));
+        if self.is_within_sample(order) && self.read_samples(contents)? > 0 {
+            return Ok(Step::More);
+        }
 
         let at_data_end = self
             .data_end
@@ -162,6 +164,26 @@ impl Part {
         }
         self.input.consume(header.size);
         Ok(step)
+    }
+
+    /// How many more bytes may be records.
+    fn left(&self) -> usize {
+        let left = |end: u64| end.saturating_sub(self.input.position()) as usize;
+        self.data_end.map_or(usize::MAX, left)
+    }
+
+    /// Whether the buffer ends within a sample, or too early to tell. Then more samples are likely.
+    fn is_within_sample(&self, order: ByteOrder) -> bool {
+        let buffered = self.input.buffered();
+        Header::parse(&mut order.bytes(buffered))
+            .is_none_or(|next| next.kind == PERF_RECORD_SAMPLE && next.size > buffered.len())
+    }
+
+    fn read_samples(&mut self, contents: &mut Contents) -> Result<usize> {
+        let (catalog, left) = (&contents.metadata.catalog, self.left());
+        let taken = (contents.queue).read_samples(catalog, &mut self.input, left)?;
+        contents.round_bytes += taken;
+        Ok(taken)
     }
 }
 

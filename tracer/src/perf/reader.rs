@@ -176,7 +176,7 @@ impl Reader {
                 "events lost while recording (try a larger `perf record -m`)",
             ),
             (queue.malformed, "malformed records skipped"),
-            (queue.late, "samples out of time order"),
+            (queue.late(), "samples out of time order"),
         ];
         let counted = counted.into_iter().filter(|&(count, _)| count > 0);
         let counted = counted.map(|(count, what)| format!("{what}: {count}"));
@@ -201,9 +201,8 @@ impl Reader {
                 self.at_end = true;
                 break;
             };
-            self.contents.queue.last_ns = part.reached_ns;
             let step = part.step(&mut self.contents);
-            part.reached_ns = self.contents.queue.last_ns;
+            part.reached_ns = (self.contents.queue.take_last_ns()).unwrap_or(part.reached_ns);
             match step {
                 Ok(Step::More) => {}
                 Ok(Step::EndOfRound) => break,
