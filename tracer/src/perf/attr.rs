@@ -157,8 +157,24 @@ pub(crate) struct EventType {
     pub name: String,
     pub attr: Attr,
     pub format: Option<Arc<Format>>,
+}
+
+/// All that it takes to put an event's samples in order.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Owner {
+    /// The event's place in the catalog.
+    pub index: u32,
     /// Where the time lies in a sample's body.
     pub time_offset: Option<u8>,
+}
+
+impl Owner {
+    fn of(event: &EventType) -> Self {
+        Self {
+            index: event.index as u32,
+            time_offset: event.attr.time_offset(),
+        }
+    }
 }
 
 /// Every event of a recording, and the ids by which records name them.
@@ -167,7 +183,7 @@ pub(crate) struct Catalog {
     types: Vec<EventType>,
     by_id: HashMap<u64, usize>,
     /// The same for the first ids, which the kernel hands out in a run: by distance from `first_id`.
-    by_near_id: Vec<Option<u32>>,
+    by_near_id: Vec<Option<Owner>>,
     first_id: u64,
     /// All events of a recording put the id in the same place.
     id_offset: Option<u8>,
@@ -217,7 +233,6 @@ impl Catalog {
             name: attr.fallback_name(),
             attr,
             format: None,
-            time_offset: attr.time_offset(),
         });
         if attr.is_tracepoint() {
             self.without_format
@@ -241,7 +256,7 @@ impl Catalog {
             if let Ok(distance) = u16::try_from(id.wrapping_sub(self.first_id)).map(usize::from) {
                 self.by_near_id
                     .resize(self.by_near_id.len().max(distance + 1), None);
-                self.by_near_id[distance] = Some(index as u32);
+                self.by_near_id[distance] = Some(Owner::of(&self.types[index]));
             }
         }
         Ok(())
@@ -270,24 +285,28 @@ impl Catalog {
         }
     }
 
-    #[inline(always)]
     pub fn index_of(&self, id: u64) -> Option<usize> {
-        match self.by_near_id.get(id.wrapping_sub(self.first_id) as usize) {
-            Some(near) => near.map(|index| index as usize),
-            None => self.by_id.get(&id).copied(),
-        }
+        self.by_id.get(&id).copied()
     }
 
     /// The event that a sample belongs to.
     #[inline(always)]
-    pub fn owner_of_sample(&self, body: Bytes) -> Option<&EventType> {
+    pub fn owner_of_sample(&self, body: Bytes) -> Option<Owner> {
         let id = match self.id_offset {
             Some(offset) if self.types.len() > 1 => body.u64_at(offset)?,
             _ => 0,
         };
+        match self.by_near_id.get(id.wrapping_sub(self.first_id) as usize) {
+            Some(&Some(owner)) => Some(owner),
+            _ => self.owner_of_far_id(id),
+        }
+    }
+
+    #[cold]
+    fn owner_of_far_id(&self, id: u64) -> Option<Owner> {
         // The records that perf makes up itself have id 0.
-        self.types
-            .get(self.index_of(id).or((id == 0).then_some(0))?)
+        let index = self.index_of(id).or((id == 0).then_some(0))?;
+        self.types.get(index).map(Owner::of)
     }
 
     /// The event whose layout any other record has.

@@ -272,12 +272,10 @@ impl Field {
     /// The bits of an integer field.
     #[inline(always)]
     pub fn uint(&self, record: &[u8]) -> Option<u64> {
-        self.tail.read(record).or_else(|| self.any_uint(record))
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn any_uint(&self, record: &[u8]) -> Option<u64> {
+        if let Some(bits) = self.tail.read(record) {
+            return Some(bits);
+        }
+        std::hint::cold_path();
         self.order.bytes(record).at(self.offset)?.uint(self.size)
     }
 

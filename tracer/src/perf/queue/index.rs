@@ -2,7 +2,7 @@
 
 use perf_event_open_sys::bindings as abi;
 
-use crate::perf::attr::{Catalog, EventType};
+use crate::perf::attr::Catalog;
 use crate::perf::bytes::ByteOrder::{Big, Little};
 use crate::perf::bytes::Bytes;
 use crate::perf::record::Header;
@@ -62,9 +62,9 @@ impl Index {
             && let Some(body) = bytes.take(header.size).and_then(|it| it.at(Header::SIZE))
         {
             match catalog.owner_of_sample(body) {
-                Some(event) => {
-                    let time_ns = event.time_offset.and_then(|offset| body.u64_at(offset));
-                    self.add(event, time_ns, position, header);
+                Some(owner) => {
+                    let time_ns = owner.time_offset.and_then(|offset| body.u64_at(offset));
+                    self.add(owner.index, time_ns, position, header);
                 }
                 None => *malformed += 1,
             }
@@ -74,7 +74,7 @@ impl Index {
     }
 
     #[inline(always)]
-    pub fn add(&mut self, event: &EventType, time_ns: Option<u64>, position: u64, header: Header) {
+    pub fn add(&mut self, event: u32, time_ns: Option<u64>, position: u64, header: Header) {
         // A record without a time stays behind those that came before it.
         let time_ns = time_ns
             .filter(|&time| time != 0 && time != u64::MAX)
@@ -92,7 +92,7 @@ impl Index {
             position,
             len: header.size as u16,
             is_sample,
-            event: event.index as u32,
+            event,
         });
     }
 

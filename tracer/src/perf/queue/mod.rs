@@ -65,7 +65,8 @@ impl ReorderQueue {
             match catalog.owner_of_sideband(body) {
                 Some(event) => {
                     let time_ns = event.attr.trailer_time(body);
-                    self.index.add(event, time_ns, self.arena.end(), header);
+                    self.index
+                        .add(event.index as u32, time_ns, self.arena.end(), header);
                 }
                 None => self.malformed += 1,
             }

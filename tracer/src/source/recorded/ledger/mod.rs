@@ -3,6 +3,7 @@
 mod coverage;
 mod replay;
 mod rows;
+mod slots;
 mod thread;
 
 use anyhow::{Result, ensure};

@@ -1,10 +1,10 @@
 //! Plays a recording's events into the ledgers of its threads and CPUs.
 
 use bytemuck::Zeroable;
-use foldhash::HashMap;
 use tracer_common::{CpuLedger, CpuState, State, Window};
 
 use super::coverage::Coverage;
+use super::slots::Slots;
 use super::thread::Thread;
 use crate::model::Pid;
 use crate::perf::attr::Catalog;
@@ -22,8 +22,7 @@ pub(super) struct Replay {
     /// From the first sample to the latest.
     pub window: Option<Window>,
     pub threads: Vec<Thread>,
-    /// Each tid's latest owner, as a place in `threads`.
-    slots: HashMap<u32, u32>,
+    slots: Slots,
     /// By number. One that no event has come from is offline.
     pub cpus: Vec<CpuLedger>,
     pub tasks: Tasks,
@@ -37,7 +36,7 @@ impl Replay {
         Self {
             window: None,
             threads: Vec::new(),
-            slots: HashMap::default(),
+            slots: Slots::new(),
             cpus: Vec::new(),
             tasks: Tasks::new(tree_root.iter().map(|root| root.0).collect()),
             coverage: Coverage::new(catalog),
@@ -73,10 +72,10 @@ impl Replay {
                 }
                 // Its last switch ends a thread, if switches were recorded.
                 Record::Exit { task, time_ns } if !self.coverage.has_switches => {
-                    if let Some(&slot) = self
+                    if let Some(slot) = self
                         .tasks
                         .kernel_tid(task.tid)
-                        .and_then(|tid| self.slots.get(&tid))
+                        .and_then(|tid| self.slots.get(tid))
                     {
                         let thread = &mut self.threads[slot as usize];
                         thread.resume(time_ns.clamp(now, MAX_TIME_NS), State::DEAD);
@@ -243,7 +242,7 @@ impl Replay {
         }
         let slot = match task.tid {
             IDLE => NO_SLOT,
-            tid if is_first && !self.slots.contains_key(&tid) => {
+            tid if is_first && self.slots.get(tid).is_none() => {
                 self.open(Thread::new(tid, since_ns, State::RUN))
             }
             _ => self.living_slot(task, since_ns),
@@ -259,8 +258,8 @@ impl Replay {
     fn took_leaders_tid(&mut self, slot: u32, tid: u32) -> bool {
         let leader_is_dead = self
             .slots
-            .get(&tid)
-            .is_some_and(|&leader| self.threads[leader as usize].is_dead());
+            .get(tid)
+            .is_some_and(|leader| self.threads[leader as usize].is_dead());
         let Some(thread) = self
             .threads
             .get_mut(slot as usize)
@@ -274,8 +273,9 @@ impl Replay {
             .is_some_and(|(_, pid)| pid == tid);
         if took {
             thread.took_over = true;
-            self.slots.remove(&std::mem::replace(&mut thread.tid, tid));
-            self.slots.insert(tid, slot);
+            self.slots
+                .set(std::mem::replace(&mut thread.tid, tid), None);
+            self.slots.set(tid, Some(slot));
         }
         took
     }
@@ -304,7 +304,7 @@ impl Replay {
 
     /// Up to three records tell of one birth.
     fn born(&mut self, tid: u32, now: u64) -> &mut Thread {
-        let mut slot = self.slots.get(&tid).copied().unwrap_or(NO_SLOT);
+        let mut slot = self.slots.get(tid).unwrap_or(NO_SLOT);
         match self.threads.get_mut(slot as usize) {
             Some(same) if same.was_born && !same.has_run() && !same.is_dead() => {}
             earlier => {
@@ -328,8 +328,8 @@ impl Replay {
     /// What a thread did before its first event is unknown.
     #[inline(always)]
     fn slot(&mut self, task: SchedTask) -> u32 {
-        match self.slots.get(&task.tid) {
-            Some(&slot) => slot,
+        match self.slots.get(task.tid) {
+            Some(slot) => slot,
             None => self.open_unknown(task, self.start_ns()),
         }
     }
@@ -353,7 +353,7 @@ impl Replay {
 
     fn open(&mut self, thread: Thread) -> u32 {
         let slot = self.threads.len() as u32;
-        self.slots.insert(thread.tid, slot);
+        self.slots.set(thread.tid, Some(slot));
         self.threads.push(thread);
         slot
     }
