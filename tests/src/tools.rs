@@ -58,6 +58,15 @@ pub fn tracer_on(args: &str, path: &Path) -> Finished {
     Finished::of(crate::tracer::command(args).arg(path))
 }
 
+/// tracer, held to one CPU or to two.
+pub fn on_cores(cores: usize) -> Command {
+    let cpus = crate::machine::two_cpus().map(|cpu| cpu.to_string());
+    let mut taskset = Command::new("taskset");
+    taskset.args(["--cpu-list", &cpus[..cores].join(",")]);
+    taskset.arg(crate::machine::binary("tracer"));
+    taskset
+}
+
 /// One of the public recordings, or `None` after saying that the test is skipped.
 pub fn public_recording(name: &str) -> Option<PathBuf> {
     let directory = std::env::var_os("TRACER_RECORDINGS");

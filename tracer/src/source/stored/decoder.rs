@@ -1,6 +1,7 @@
 //! Turns the text of dumps into intervals, and notes what a report must say of them.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 
@@ -9,10 +10,47 @@ use super::records::bare;
 use crate::dump::Dump;
 use crate::model::{Interval, Name};
 
+/// A number for each host and boot id, in the order in which they came.
+pub type Boots = HashMap<(Name, Name), u32>;
+
+/// A dump that has been decoded, but not yet noted.
+pub struct Decoded {
+    interval: Interval,
+    top: Option<u64>,
+    lacks_idle: bool,
+    unbalanced: u64,
+}
+
+impl Decoded {
+    fn new(text: &[u8], head: &Head, number: impl FnOnce((Name, Name)) -> u32) -> Result<Self> {
+        let dump: Dump = serde_json::from_str(str::from_utf8(bare(text))?)?;
+        let (top, lacks_idle) = (dump.selection.top, dump.selection.skip_idle);
+        let mut interval =
+            dump.into_model(|origin| number((origin.host.clone(), origin.boot_id.clone())))?;
+        interval.origin.run_id = head.run.as_str().into();
+        (interval.seq, interval.end) = (head.seq, Some(head.end));
+        Ok(Self {
+            top: top.map(|top| top as u64),
+            lacks_idle,
+            unbalanced: interval.figures().filter(|row| !row.adds_up()).count() as u64,
+            interval,
+        })
+    }
+
+    /// Decodes a dump out of turn. `None` if it is damaged, or if its boot has no number yet: only its turn can give one.
+    pub fn of_known_boot(text: &[u8], head: &Head, boots: &Boots) -> Option<Self> {
+        let mut number = None;
+        let decoded = Self::new(text, head, |boot| {
+            number = boots.get(&boot).copied();
+            number.unwrap_or_default()
+        });
+        number.and(decoded.ok())
+    }
+}
+
 #[derive(Default)]
 pub struct Decoder {
-    /// A number for each host and boot id.
-    boots: HashMap<(Name, Name), u32>,
+    boots: Arc<Boots>,
     /// The smallest `--top` that a dump was written with.
     pub top: Option<u64>,
     /// Whether any was written with `--skip-idle`.
@@ -22,20 +60,28 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    pub fn boots(&self) -> &Arc<Boots> {
+        &self.boots
+    }
+
     pub fn decode(&mut self, text: &[u8], head: &Head) -> Result<Interval> {
-        let dump: Dump = serde_json::from_str(str::from_utf8(bare(text))?)?;
-        let (top, lacks_idle) = (dump.selection.top, dump.selection.skip_idle);
-        let mut interval = dump.into_model(|origin| {
-            let next = self.boots.len() as u32;
-            let boot = (origin.host.clone(), origin.boot_id.clone());
-            *self.boots.entry(boot).or_insert(next)
-        })?;
-        interval.origin.run_id = head.run.as_str().into();
-        (interval.seq, interval.end) = (head.seq, Some(head.end));
-        self.top = self.top.into_iter().chain(top.map(|top| top as u64)).min();
-        self.lacks_idle |= lacks_idle;
-        self.unbalanced += interval.figures().filter(|row| !row.adds_up()).count() as u64;
-        Ok(interval)
+        let decoded = Decoded::new(text, head, |boot| self.number(boot))?;
+        Ok(self.note(decoded))
+    }
+
+    pub fn note(&mut self, dump: Decoded) -> Interval {
+        self.top = self.top.into_iter().chain(dump.top).min();
+        self.lacks_idle |= dump.lacks_idle;
+        self.unbalanced += dump.unbalanced;
+        dump.interval
+    }
+
+    fn number(&mut self, boot: (Name, Name)) -> u32 {
+        let next = self.boots.len() as u32;
+        self.boots.get(&boot).copied().unwrap_or_else(|| {
+            Arc::make_mut(&mut self.boots).insert(boot, next);
+            next
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Dumps that `tracer run` wrote, in files, directories or a pipe.
 
+mod ahead;
 mod coverage;
 mod decoder;
 mod files;
@@ -14,11 +15,12 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
+use self::ahead::{ReadAhead, Record};
 use self::coverage::Coverage;
-use self::decoder::Decoder;
+use self::decoder::{Decoded, Decoder};
 pub use self::files::{Kind, Stored, find};
 use self::head::{Head, NewerSchema};
-use self::records::Records;
+use self::records::{Place, Records};
 pub use self::replay::Replay;
 use crate::model::{InputStats, Interval, TimeFilter};
 
@@ -150,21 +152,25 @@ impl Pass {
             search::skip_to(records, len, self.window)?;
         }
         let mut damaged_in_a_row = 0;
-        while records.advance()? {
-            let mut outcome = self.decode(&records.text);
+        let mut ahead = ReadAhead::new(records);
+        while let Some(record) = ahead.next(&self.decoder, |head| self.wants(head))? {
+            let Record {
+                text,
+                place,
+                decoded,
+            } = record;
+            let mut outcome = self.decode(&text, decoded);
             if let Err(error) = outcome {
-                ensure!(!error.is::<NewerSchema>(), "{}: {error}", records.place());
+                ensure!(!error.is::<NewerSchema>(), "{place}: {error}");
                 damaged_in_a_row += 1;
                 ensure!(
                     damaged_in_a_row <= MAX_DAMAGED_IN_A_ROW,
-                    "it doesn't hold dumps: {}: {error:#}",
-                    records.place()
+                    "it doesn't hold dumps: {place}: {error:#}"
                 );
-                self.skip(path, &records.place(), &error);
+                self.skip(path, place, &error);
                 // After a crash, the next run's first dump may be on the same line as the torn one.
-                let glued =
-                    memchr::memmem::rfind(&records.text, b"{\"schema\"").filter(|&at| at > 0);
-                outcome = glued.map_or(Err(error), |at| self.decode(&records.text[at..]));
+                let glued = memchr::memmem::rfind(&text, b"{\"schema\"").filter(|&at| at > 0);
+                outcome = glued.map_or(Err(error), |at| self.decode(&text[at..], None));
             }
             let Ok((end, interval)) = outcome else {
                 continue;
@@ -185,8 +191,16 @@ impl Pass {
         Ok(())
     }
 
-    /// A dump's end, and its interval if that is wanted and new.
-    fn decode(&mut self, text: &[u8]) -> Result<(Timestamp, Option<Interval>)> {
+    fn wants(&self, head: &Head) -> bool {
+        self.window.holds(head.end) && !self.coverage.has(head)
+    }
+
+    /// A dump's end, and its interval if that is wanted and new. A worker may have `decoded` it already.
+    fn decode(
+        &mut self,
+        text: &[u8],
+        decoded: Option<Decoded>,
+    ) -> Result<(Timestamp, Option<Interval>)> {
         let head = Head::parse(text)?;
         if !self.window.holds(head.end) {
             return Ok((head.end, None));
@@ -195,13 +209,16 @@ impl Pass {
             self.stats.duplicates += 1;
             return Ok((head.end, None));
         }
-        let interval = self.decoder.decode(text, &head)?;
+        let interval = match decoded {
+            Some(decoded) => self.decoder.note(decoded),
+            None => self.decoder.decode(text, &head)?,
+        };
         self.coverage.add(&head, &interval);
         self.stats.intervals += 1;
         Ok((head.end, Some(interval)))
     }
 
-    fn skip(&mut self, path: &Path, place: &str, error: &anyhow::Error) {
+    fn skip(&mut self, path: &Path, place: Place, error: &anyhow::Error) {
         self.stats.damaged += 1;
         if self.stats.damaged > MAX_WARNINGS {
             return;

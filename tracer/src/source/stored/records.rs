@@ -1,5 +1,7 @@
 //! Cuts a file into records: a dump on one line, or over many as jq indents it.
 
+use std::fmt;
+
 use anyhow::{Result, ensure};
 
 use crate::input::Input;
@@ -7,6 +9,22 @@ use crate::input::Input;
 /// Room for some 400,000 rows.
 const MAX_RECORD_BYTES: usize = 256 << 20;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// Where a record is, for a message.
+#[derive(Clone, Copy)]
+pub enum Place {
+    Line(u64),
+    Byte(u64),
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Line(line) => write!(out, "line {line}"),
+            Self::Byte(offset) => write!(out, "the line at byte {offset}"),
+        }
+    }
+}
 
 pub struct Records {
     pub input: Input,
@@ -37,12 +55,8 @@ impl Records {
         Ok(self.input.seek(offset)?)
     }
 
-    /// Where the record is, for a message.
-    pub fn place(&self) -> String {
-        match self.lines {
-            Some((_, line)) => format!("line {line}"),
-            None => format!("the line at byte {}", self.offset),
-        }
+    pub fn place(&self) -> Place {
+        (self.lines).map_or(Place::Byte(self.offset), |(_, line)| Place::Line(line))
     }
 
     /// Finds the next record, and returns whether there is one.

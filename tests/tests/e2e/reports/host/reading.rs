@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::Value;
 use tracer_tests::day::{Day, INTERVAL_NS, figures, totals_query};
-use tracer_tests::tools::{duckdb, output_of, tracer_on};
+use tracer_tests::tools::{duckdb, on_cores, output_of, tracer_on};
 use tracer_tests::tracer::{Finished, command};
 use tracer_tests::*;
 
@@ -163,6 +163,43 @@ fn a_torn_end_is_a_warning_and_a_newer_schema_is_an_error() {
         saved(whole.replace("\"schema\":1", "\"schema\":2")).path(),
     )
     .assert_refused(1, "schema 2, which is newer");
+}
+
+#[test]
+fn one_core_and_two_give_the_same_report_and_warnings() {
+    let directory = tempfile::tempdir().unwrap();
+    let other = Day {
+        host: "db2",
+        ..QUIET
+    };
+    let torn = &QUIET.dump(900)[..900];
+    // Each file is several times what is read ahead. Repeats come both near their first and far from it.
+    let plain = [
+        lines(&QUIET, 0..900),
+        format!("{torn}\n{torn}"),
+        lines(&QUIET, 900..950),
+        lines(&other, 0..300),
+        lines(&QUIET, 940..1000),
+        lines(&other, 299..310),
+    ];
+    fs::write(directory.path().join("plain"), plain.concat()).unwrap();
+    let frames = [990..1900, 1900..1901].map(|seqs| through("zstd", &lines(&QUIET, seqs)));
+    let cut = [&frames[0], &frames[1][..frames[1].len() / 2]].concat();
+    fs::write(directory.path().join("cut"), cut).unwrap();
+
+    let run = |cores, flags: &str| {
+        let mut tracer = on_cores(cores);
+        tracer.arg("report").args(flags.split_whitespace());
+        Finished::of(tracer.arg(directory.path()))
+    };
+    for flags in ["", "--timeline", "--since 2025-12-01T01:00:00Z"] {
+        let [one, two] = [1, 2].map(|cores| run(cores, flags));
+        assert_eq!(one.json_lines(), two.json_lines());
+        assert_eq!(one.stderr, two.stderr);
+    }
+    let report = run(2, "").json_lines().remove(0);
+    let counts = ["intervals", "duplicates", "damaged"].map(|count| report["input"].n(count));
+    assert_eq!(counts, [1900 + 310, 10 + 1 + 10, 3]);
 }
 
 #[test]
