@@ -19,9 +19,9 @@ pub(super) struct Entry {
 #[derive(Default)]
 pub(super) struct Index {
     /// Those before `next` have been handed out, and those before `released` may be.
-    pub entries: Vec<Entry>,
-    pub next: usize,
-    pub released: usize,
+    entries: Vec<Entry>,
+    next: usize,
+    released: usize,
     pub newest_ns: u64,
     /// The time of the record that came last.
     pub last_ns: Option<u64>,
@@ -128,6 +128,11 @@ impl Index {
         let entry = self.entries[..self.released].get(self.next)?;
         self.next += 1;
         Some(entry)
+    }
+
+    /// Hands out all that are ready but the last `count`.
+    pub fn leave_ready(&mut self, count: usize) {
+        self.next = self.released - count;
     }
 
     /// Forgets those that were handed out.

@@ -142,34 +142,38 @@ impl ReorderQueue {
     }
 
     /// Visits the released samples, up to a record that [`ReorderQueue::pop`] has to deal with.
-    #[inline(always)]
     pub fn pop_samples<E>(
         &mut self,
         catalog: &Catalog,
         mut visit: impl FnMut(Sample) -> Result<(), E>,
     ) -> Result<(), E> {
-        let Index {
-            entries,
-            next,
-            released,
-            ..
-        } = &mut self.index;
-        for entry in (entries[*next..*released].iter()).take_while(|entry| entry.is_sample) {
-            let body = self.order.bytes(self.arena.get(entry)).at(Header::SIZE);
-            let Some(body) = body else { break };
-            let event = &catalog.types()[entry.event as usize];
-            // Each call of `visit` is compiled apart, so the first knows which fields are there.
-            if let Some(sample) = Sample::parse_usual(event, body) {
-                *next += 1;
-                visit(sample)?;
-            } else if let Some(sample) = Sample::parse(event, body) {
-                *next += 1;
-                visit(sample)?;
-            } else {
-                break;
+        self.pop_samples_as::<true, E>(catalog, &mut visit)?;
+        self.pop_samples_as::<false, E>(catalog, &mut visit)
+    }
+
+    /// Each form is compiled apart, so that in the usual one `visit` knows which fields are there.
+    #[inline(never)]
+    fn pop_samples_as<const IS_USUAL: bool, E>(
+        &mut self,
+        catalog: &Catalog,
+        visit: &mut impl FnMut(Sample) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (events, order, arena) = (catalog.types(), self.order, &self.arena);
+        let mut ready = self.index.ready();
+        let mut outcome = Ok(());
+        while outcome.is_ok()
+            && let [entry, rest @ ..] = ready
+            && entry.is_sample
+            && let Some(body) = order.bytes(arena.get(entry)).at(Header::SIZE)
+            && let Some(sample) = match IS_USUAL {
+                true => Sample::parse_usual(&events[entry.event as usize], body),
+                false => Sample::parse(&events[entry.event as usize], body),
             }
+        {
+            (ready, outcome) = (rest, visit(sample));
         }
-        Ok(())
+        self.index.leave_ready(ready.len());
+        outcome
     }
 
     /// The oldest record that was released.
