@@ -49,6 +49,32 @@ impl Thrashing {
 /// A limit that was reached in this interval, and the bytes that were read again under it if that is known.
 type Reached = (MemoryLimit, Option<u64>);
 
+/// The processes that were short of memory under one limit, or on the host if there is none.
+struct Sharers<'a> {
+    reached: Option<Reached>,
+    processes: Vec<&'a mut Process>,
+}
+
+impl Sharers<'_> {
+    /// Gives each its shortage, with a share of the refaults by how much it read.
+    fn share_out(self, is_on_host: bool, on_host_bytes: u64) {
+        let (limit, bytes) = self.reached.unzip();
+        let bytes = bytes.flatten().unwrap_or(on_host_bytes) as f64;
+        let whole: f64 = self.processes.iter().map(|it| read_bytes(it)).sum();
+        for process in self.processes {
+            process.shortage = Some(Box::new(Shortage {
+                limit: limit.clone(),
+                is_on_host,
+                refaulted_bytes: (read_bytes(process) * bytes / whole.max(bytes).max(1.0)) as u64,
+            }));
+        }
+    }
+}
+
+fn read_bytes(process: &Process) -> f64 {
+    process.figures.or_zero(Field::ReadBytes) as f64
+}
+
 impl Shortages {
     pub fn new() -> Self {
         Self {
@@ -67,17 +93,29 @@ impl Shortages {
         let before = self.reclaims.replace(paging.reclaims);
         let is_on_host = before.is_some_and(|before| paging.reclaims > before);
         let on_host_bytes = self.on_host.advance(paging.refaults);
-        let read = |process: &Process| process.figures.or_zero(Field::ReadBytes) as f64;
         let may_have_stalled =
             |process: &&mut Process| match process.figures.get(Field::MemoryStall) {
                 _ if before.is_none() => true,
                 Some(ns) => ns > 0,
-                None => on_host_bytes > 0 && read(process) > 0.0,
+                None => on_host_bytes > 0 && read_bytes(process) > 0.0,
             };
+        let stalled = self.find_cgroups(processes.iter_mut().filter(may_have_stalled));
+        let by_limit = self.read_limits(stalled, is_on_host);
+        if before.is_some() {
+            for sharers in by_limit {
+                sharers.share_out(is_on_host, on_host_bytes);
+            }
+        }
+        self.tidy();
+    }
 
-        let (mut looked_at, mut memberships) = (HashMap::new(), HashMap::new());
-        let mut by_limit: HashMap<_, (Option<Reached>, Vec<&mut Process>)> = HashMap::new();
-        for process in processes.iter_mut().filter(may_have_stalled) {
+    /// Each process with its memory cgroup, if that can be told.
+    fn find_cgroups<'a>(
+        &self,
+        processes: impl Iterator<Item = &'a mut Process>,
+    ) -> Vec<(Name, &'a mut Process)> {
+        let mut memberships = HashMap::new();
+        let with_cgroup = |process: &'a mut Process| {
             // Under v1 a process leaves its cgroup as it exits. Its parent's is the best guess.
             let pid = if process.exited {
                 process.ppid
@@ -91,7 +129,19 @@ impl Shortages {
                     .or_insert_with(|| membership(pid, "memory").map(Name::from))
                     .clone(),
             };
-            let Some(cgroup) = cgroup else { continue };
+            Some((cgroup?, process))
+        };
+        processes.filter_map(with_cgroup).collect()
+    }
+
+    /// Groups processes by the innermost limit that each has reached. The others share the host's memory, if that was short.
+    fn read_limits<'a>(
+        &mut self,
+        processes: Vec<(Name, &'a mut Process)>,
+        is_on_host: bool,
+    ) -> Vec<Sharers<'a>> {
+        let (mut looked_at, mut by_limit) = (HashMap::new(), HashMap::new());
+        for (cgroup, process) in processes {
             let paths = Path::new(&*cgroup).ancestors().filter_map(Path::to_str);
             let limits = paths.map(|path| {
                 looked_at
@@ -99,31 +149,19 @@ impl Shortages {
                     .or_insert_with(|| self.reached(path))
                     .clone()
             });
-            let innermost = limits.fold(None, Option::or);
+            let reached = limits.fold(None, Option::or);
             // A limit that can't be read can't be ruled out.
             let is_readable = || self.directory(&cgroup).is_some_and(|path| path.exists());
-            if before.is_some() && (innermost.is_some() || (is_on_host && is_readable())) {
-                let place = innermost.as_ref().map(|(limit, _)| limit.cgroup.clone());
-                by_limit
-                    .entry(place)
-                    .or_insert((innermost, Vec::new()))
-                    .1
-                    .push(process);
+            if reached.is_some() || (is_on_host && is_readable()) {
+                let place = reached.as_ref().map(|(limit, _)| limit.cgroup.clone());
+                let sharers = by_limit.entry(place).or_insert(Sharers {
+                    reached,
+                    processes: Vec::new(),
+                });
+                sharers.processes.push(process);
             }
         }
-        for (reached, members) in by_limit.into_values() {
-            let (limit, bytes) = reached.unzip();
-            let bytes = bytes.flatten().unwrap_or(on_host_bytes) as f64;
-            let whole: f64 = members.iter().map(|process| read(process)).sum();
-            for process in members {
-                process.shortage = Some(Box::new(Shortage {
-                    limit: limit.clone(),
-                    is_on_host,
-                    refaulted_bytes: (read(process) * bytes / whole.max(bytes).max(1.0)) as u64,
-                }));
-            }
-        }
-        self.tidy();
+        by_limit.into_values().collect()
     }
 
     fn directory(&self, cgroup: &str) -> Option<PathBuf> {
