@@ -22,15 +22,15 @@ pub fn hierarchy(controller: &str) -> Option<String> {
 
 /// The cgroup that `process`, a name in `/proc`, is in for a controller.
 pub fn membership(process: impl Display, controller: &str) -> Option<String> {
-    on_v1(&process, controller).or_else(|| on_v1(&process, ""))
+    path_in(&process, controller).or_else(|| path_in(&process, ""))
 }
 
 pub fn is_on_v1(controller: &str) -> bool {
-    on_v1("self", controller).is_some()
+    path_in("self", controller).is_some()
 }
 
-/// Version 2's hierarchy has the empty name.
-fn on_v1(process: impl Display, controller: &str) -> Option<String> {
+/// A process's cgroup in the hierarchy that is named for a controller. Version 2's has the empty name.
+fn path_in(process: impl Display, controller: &str) -> Option<String> {
     let memberships = fs::read(format!("/proc/{process}/cgroup")).ok()?;
     String::from_utf8_lossy(&memberships)
         .lines()
@@ -68,8 +68,7 @@ impl Bandwidth {
         Some(Self {
             quota_us: numbers.next()?.ok()?,
             period_us: numbers.next()?.ok()?,
-            throttled_periods: (read("cpu.stat")?.lines())
-                .find_map(|line| line.strip_prefix("nr_throttled ")?.parse().ok())?,
+            throttled_periods: sum_of(&read("cpu.stat")?, |name| name == "nr_throttled"),
         })
     }
 }

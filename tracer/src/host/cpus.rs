@@ -52,7 +52,7 @@ pub(crate) fn online() -> io::Result<BTreeSet<u32>> {
 
 /// Each online CPU's time since boot in hard interrupts, in soft ones, and taken by a hypervisor.
 #[cfg(feature = "cli")]
-pub(crate) fn detours_ns() -> Vec<(u32, [u64; 3])> {
+pub(crate) fn detours_ns() -> std::collections::HashMap<u32, [u64; 3]> {
     let tick_ns = 1_000_000_000 / rustix::param::clock_ticks_per_second();
     let text = fs::read_to_string("/proc/stat").unwrap_or_default();
     let cpus = text.lines().filter_map(|line| {

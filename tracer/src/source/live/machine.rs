@@ -13,7 +13,7 @@ pub struct Machine {
 
 impl Machine {
     pub fn read(&mut self, interval: &mut Interval) {
-        let now: HashMap<_, _> = cpus::detours_ns().into_iter().collect();
+        let now = cpus::detours_ns();
         let unavailable = &mut interval.health.unavailable;
         if now.is_empty() {
             let reason = "/proc/stat can't be read";
