@@ -10,6 +10,7 @@ use crate::model::{Interval, Selection};
 use crate::source::event_log::holds;
 use crate::source::live::{Live, Options};
 use crate::source::lookout::{Lookout, Moment, Work};
+use crate::sys::heap;
 
 const THRESHOLDS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(1)..=Duration::from_hours(1);
@@ -61,6 +62,7 @@ impl SlowEpisodes {
         };
         self.lookout.tell(live, &look, &mut self.watch)?;
         let lessons = self.watch.review(look.end_ns, &self.lookout.log.names());
+        heap::trim();
         self.lookout.teach(live, look, lessons);
         Ok(true)
     }

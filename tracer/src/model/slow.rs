@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::Name;
-use super::explanation::{Episode, Party, Stuck};
+use super::explanation::{End, Episode, Party, Stuck};
 
 /// A sum keeps this many episodes, and of one program's no more than half as many.
 const MAX_EPISODES: usize = 2000;
@@ -58,6 +58,12 @@ impl Slow {
         if self.counts.len() < MAX_PROGRAMS || self.counts.contains_key(&program) {
             self.counts.entry(program).or_default().add(count);
         }
+    }
+
+    /// Those that are not a thread's wait in one of the deadlocks.
+    pub fn episodes_besides_deadlocks(&self) -> impl Iterator<Item = &Episode> {
+        let is_deadlocked = |episode: &Episode| episode.paths.first().is_some_and(|path| path.cause().end == Some(End::Deadlock));
+        (self.episodes.iter()).filter(move |episode| self.deadlocks.is_empty() || !is_deadlocked(episode))
     }
 
     pub fn sum(sum: &mut Option<Box<Self>>, later: Option<Box<Self>>) {

@@ -31,9 +31,12 @@ fn a_chain_is_stored_once_for_each_request_and_counted_for_prometheus() {
     };
     let reports = [0; 3].map(&mut ask);
     let counter = r#"tracer_slow_episodes_total{comm="tier1"}"#;
-    wait_until("all three are counted", || {
-        prometheus::scrape(run.tracer.address()).get(counter) == Some(&3.0)
+    let scrape = |name| prometheus::scrape(run.tracer.address())[name];
+    let until = scrape("tracer_traced_seconds_total") + 0.5;
+    wait_until("they are counted", || {
+        scrape("tracer_traced_seconds_total") > until
     });
+    assert_eq!(scrape(counter), 3.0);
     let pid = front.pid;
     drop(front);
     let stored = Stored::of(run.stop());
@@ -98,7 +101,7 @@ fn a_deadlock_is_stored_while_it_lasts_and_is_not_blamed_on_its_killer() {
 }
 
 #[test]
-fn threads_that_are_always_busy_or_that_nap_leave_nothing() {
+fn threads_that_are_always_busy_or_that_nap_make_no_finding_and_no_flood() {
     let _alone = exclusive();
     let workload = workload::path();
     let script = format!(
@@ -112,7 +115,7 @@ fn threads_that_are_always_busy_or_that_nap_leave_nothing() {
         .filter(|it| it["background"] != true)
         .collect();
     assert_timing(
-        trouble.is_empty() && episodes.count() <= 2,
+        trouble.is_empty() && episodes.count() <= dumps.len(),
         format_args!("{trouble:?}"),
     );
 }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Evidence, Finding, Incident, Roles};
 use crate::analysis::ProcessRef;
-use crate::model::explanation::{End, Episode, OnKind, Party, Path, Stuck};
+use crate::model::explanation::{Episode, OnKind, Party, Path, Stuck};
 use crate::model::slow::{Deadlock, Program, Slow};
 use crate::model::{Field, Name};
 
@@ -105,16 +105,8 @@ type Group<'a> = Vec<(&'a Episode, Path)>;
 
 fn by_cause(slow: &Slow) -> Vec<Group<'_>> {
     let mut groups: HashMap<Cause, Group> = HashMap::default();
-    for episode in slow
-        .episodes
-        .iter()
-        .filter(|episode| !episode.is_background)
-    {
-        let is_of_deadlock =
-            |path: &Path| path.cause().end == Some(End::Deadlock) && !slow.deadlocks.is_empty();
-        if let Some((cause, path)) =
-            main_path(episode.paths.iter()).filter(|main| !is_of_deadlock(&main.1))
-        {
+    for episode in slow.episodes_besides_deadlocks().filter(|episode| !episode.is_background) {
+        if let Some((cause, path)) = main_path(episode.paths.iter()) {
             groups.entry(cause).or_default().push((episode, path));
         }
     }

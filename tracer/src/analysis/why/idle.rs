@@ -104,7 +104,7 @@ impl Judge {
                 && !sleep.object.is_socket()
                 && !self.is_on_lock(thread, sleep)
                 && !self.is_given_work(id)
-                && !thread.is_for_a_client
+                && !thread.is_served
         };
         self.is_idle(timelines, thread, sleep) || is_nap()
     }
@@ -118,9 +118,20 @@ impl Judge {
         self.habits.get(&self.home(id)?)
     }
 
-    /// How often threads have been seen to wait for work where this one does.
+    /// How often threads have been seen to come back for work where this one does. The sleeps at a watch's two ends don't count.
     pub fn rounds(&self, id: ThreadId) -> u64 {
-        self.home_habit(id).map_or(0, |habit| habit.sleeps)
+        self.home_habit(id)
+            .map_or(0, |habit| habit.sleeps.saturating_sub(2 * habit.threads))
+    }
+
+    /// Whether most of a thread's time asleep has been on timers.
+    pub fn mostly_naps(&self, id: ThreadId) -> bool {
+        let places = self.visits.get(&id).into_iter().flatten();
+        let signed = |(place, visits): (&Place, &Visits)| match self.habits[place].is_timer() {
+            true => i128::from(visits.ns),
+            false => -i128::from(visits.ns),
+        };
+        places.map(signed).sum::<i128>() > 0
     }
 
     pub fn is_in_pool(&self, id: ThreadId) -> bool {
@@ -272,7 +283,7 @@ impl Judge {
                 }
             });
             let options: Vec<_> = options.collect();
-            let mut chosen = choose(options.clone());
+            let mut chosen = choose(options.clone(), thread.is_served);
             // In a server, a thread that is given no work does its chores by timers. If it holds others up, their chains tell.
             if servers.contains(&thread.who.pid) && !self.is_given_work(id) && !is_for_one_job {
                 let timers = options.iter().filter(|option| {
@@ -334,16 +345,22 @@ struct Choice<'a> {
     visits: &'a Visits,
 }
 
-/// The places at which one thread waits for work.
-fn choose(mut options: Vec<Choice>) -> Vec<Place> {
+/// The places at which one thread waits for work. `has_clients` tells what the events may not have shown.
+fn choose(mut options: Vec<Choice>, has_clients: bool) -> Vec<Place> {
     let is_served = |option: &mut Choice| option.standing == Some(Standing::Served);
     let served: Vec<_> = options.extract_if(.., is_served).collect();
     let mut chosen: Vec<_> = served.iter().map(|option| option.place).collect();
     // A thread that was told once to start may then keep a loop of its own going.
-    let least_visits = RARITY * served.iter().map(|option| option.visits.count).sum::<u64>();
+    let least_visits = RARITY
+        * served
+            .iter()
+            .map(|option| option.visits.count)
+            .sum::<u64>()
+            .max(1);
     options.retain(|option| {
         let is_own_loop = option.standing == Some(Standing::Fed) || option.habit.is_timer();
-        served.is_empty() || (is_own_loop && option.visits.count > least_visits)
+        let may_be_home = served.is_empty() && !(has_clients && option.habit.is_timer());
+        may_be_home || (is_own_loop && option.visits.count > least_visits)
     });
     while let Some(best) = likeliest(&options) {
         chosen.push(best.place);

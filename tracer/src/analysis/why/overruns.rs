@@ -5,6 +5,7 @@ use tracer_common::State;
 use tracer_common::call::SleepKind;
 use tracer_common::vigil::{Opening, Stint};
 
+use super::habit::Place;
 use super::idle::Judge;
 use super::timeline::{Activity, Ending, Sleep, Thread, ThreadId, Timelines};
 use crate::model::event::Object;
@@ -39,8 +40,8 @@ pub struct Overruns {
     threshold_ns: u64,
     pub sees_answers: bool,
     records: HashMap<ThreadId, Record>,
-    /// How many there have been, by family.
-    counts: HashMap<u64, u64>,
+    /// How many there have been, by the place at which their threads wait for work.
+    counts: HashMap<Option<Place>, u64>,
 }
 
 #[derive(Default)]
@@ -156,47 +157,47 @@ impl Overruns {
         suspicions: Vec<(ThreadId, Stint, bool)>,
     ) -> Vec<Overrun> {
         timelines.drop_forgotten(&mut self.records);
-        let mut overruns = Vec::new();
+        let mut found = Vec::new();
         for (id, stint, is_over) in suspicions {
-            let Some(thread) = timelines.get(id).filter(|thread| thread.who.is_selected) else {
+            if !timelines
+                .get(id)
+                .is_some_and(|thread| thread.who.is_selected)
+            {
                 continue;
-            };
-            let told_ns = self
-                .records
-                .entry(id)
-                .or_default()
-                .told_ns
-                .max(timelines.start_ns);
+            }
+            let record = self.records.entry(id).or_default();
+            let told_ns = record.told_ns.max(timelines.start_ns);
             for (part, opener) in parts(timelines, judge, id, stint, told_ns, self.threshold_ns) {
                 let is_ongoing = !is_over && part.to_ns == stint.to_ns;
                 if !is_ongoing {
-                    self.records.entry(id).or_default().told_ns = part.to_ns;
+                    record.told_ns = part.to_ns;
+                    *self.counts.entry(judge.home(id)).or_default() += 1;
                 }
-                let count = self.counts.entry(thread.family).or_default();
-                *count += u64::from(!is_ongoing);
-                let is_rare = judge.rounds(id) >= RARITY * (*count).max(1);
-                overruns.push(Overrun {
-                    thread: id,
-                    from_ns: part.from_ns,
-                    to_ns: part.to_ns,
-                    is_cut: opener == Opener::Unseen,
-                    is_ongoing,
-                    is_background: !self.is_trouble(&part, opener, judge.is_in_pool(id), is_rare),
-                });
+                found.push((id, part, opener, is_ongoing));
             }
         }
-        overruns
+        let overrun = |(thread, part, opener, is_ongoing): (_, Part, _, _)| Overrun {
+            thread,
+            from_ns: part.from_ns,
+            to_ns: part.to_ns,
+            is_cut: opener == Opener::Unseen,
+            is_ongoing,
+            is_background: !self.is_trouble(judge, thread, &part, opener),
+        };
+        found.into_iter().map(overrun).collect()
     }
 
     /// A client waits for its answer. Of any other thread, it takes two signs to tell that this is not just its job.
-    fn is_trouble(&self, part: &Part, opener: Opener, is_in_pool: bool, is_rare: bool) -> bool {
+    fn is_trouble(&self, judge: &Judge, id: ThreadId, part: &Part, opener: Opener) -> bool {
+        let count = self.counts.get(&judge.home(id)).copied().unwrap_or(1);
+        let (is_rare, is_in_pool) = (judge.rounds(id) >= RARITY * count, judge.is_in_pool(id));
         let is_working = part.is_mostly(part.working_ns);
-        let is_held = part.is_mostly(part.held_ns + part.lock_ns);
         match opener {
-            Opener::Client if is_working => self.sees_answers,
-            Opener::Client => true,
+            Opener::Client => !is_working || self.sees_answers,
             _ if is_working && (!is_rare || part.wakeups >= MANY_WAKEUPS) => false,
+            _ if part.is_mostly(part.napping_ns) && !is_in_pool && judge.mostly_naps(id) => false,
             _ => {
+                let is_held = part.is_mostly(part.held_ns + part.lock_ns);
                 let is_on_lock = part.is_mostly(part.lock_ns);
                 let signs = [
                     opener == Opener::Feeder,

@@ -22,8 +22,9 @@ use crate::model::explanation::{Episode, Stuck};
 use crate::model::slow::{Deadlock, Program, Slow, SlowCount};
 use crate::model::{Pid, Tid};
 
-/// How many episodes are explained in one interval: of one program, and in all.
-const WORST_OF_PROGRAM: usize = 3;
+/// How many episodes are explained in one interval: of one [`Caught::class`], and in all.
+const WORST_OF_CLASS: usize = 3;
+const WORST_IN_BACKGROUND: usize = 1;
 const WORST: usize = 12;
 /// How many spans are kept from one look to the next.
 const KEPT_SPANS: usize = 100_000;
@@ -39,6 +40,11 @@ struct Caught {
 }
 
 impl Caught {
+    /// Episodes push out only those of their own program and sort.
+    fn class(overrun: &Overrun, who: &Who) -> impl PartialEq + use<> {
+        (program(who), overrun.is_ongoing, overrun.is_background)
+    }
+
     /// Those that count for findings come first.
     fn rank(overrun: &Overrun) -> impl Ord + use<> {
         (overrun.is_background, Reverse(overrun.ns()))
@@ -150,13 +156,16 @@ impl SlowWatch {
             let Some(thread) = self.timelines.get(overrun.thread) else {
                 continue;
             };
-            let (caught, own) = (&mut self.caught, program(&thread.who));
-            let is_own = |other: &Caught| program(&other.who) == own;
+            let (caught, own) = (&mut self.caught, Caught::class(&overrun, &thread.who));
+            let is_own = |other: &Caught| Caught::class(&other.overrun, &other.who) == own;
+            let room = if overrun.is_background {
+                WORST_IN_BACKGROUND
+            } else {
+                WORST_OF_CLASS
+            };
             let at = caught
                 .partition_point(|other| Caught::rank(&other.overrun) <= Caught::rank(&overrun));
-            if at >= WORST
-                || caught[..at].iter().filter(|other| is_own(other)).count() >= WORST_OF_PROGRAM
-            {
+            if at >= WORST || caught[..at].iter().filter(|other| is_own(other)).count() >= room {
                 continue;
             }
             let (mut tree, target) = (Tree::default(), Target::Thread(overrun.thread));
@@ -179,7 +188,7 @@ impl SlowWatch {
             );
             let surplus = (0..caught.len())
                 .filter(|&at| is_own(&caught[at]))
-                .nth(WORST_OF_PROGRAM);
+                .nth(room);
             surplus.into_iter().for_each(|at| drop(caught.remove(at)));
             caught.truncate(WORST);
         }

@@ -207,7 +207,8 @@ pub struct Thread {
     pub sites: Sites,
     /// Who made it and when, if that was seen.
     pub birth: Option<(Option<ThreadId>, u64)>,
-    /// Whether the hooks saw it made just after a client came.
+    /// Whether the hooks have seen it work for a client, and whether it was made just after one came.
+    pub is_served: bool,
     pub is_for_a_client: bool,
     /// The thread that had its tid before it.
     pub namesake: Option<ThreadId>,
@@ -272,6 +273,7 @@ impl Thread {
         let is_from_birth = self
             .birth
             .is_some_and(|(_, born_ns)| born_ns >= stint.from_ns);
+        self.is_served |= stint.opening == Opening::SERVED;
         self.is_for_a_client |= is_from_birth && stint.opening == Opening::SERVED;
     }
 

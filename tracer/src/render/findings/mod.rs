@@ -15,7 +15,7 @@ use crate::analysis::findings::{Evidence, Finding};
 use crate::model::InputStats;
 use crate::text::grid::{Screen, Style};
 use crate::text::inert;
-use crate::text::units::{between, duration};
+use crate::text::units::{between, duration, local};
 
 /// A finding in words.
 pub struct RenderedFinding {
@@ -141,6 +141,18 @@ impl<'a> Verdict<'a> {
 
 fn when(finding: &Finding, names_host: bool) -> String {
     let time = match finding.span {
+        Some((from, to)) if matches!(finding.evidence, Evidence::Slow(_)) => {
+            let is_one_day = local(from, "%F") == local(to, "%F");
+            let to = local(
+                to,
+                if is_one_day {
+                    "%T%.3f %Z"
+                } else {
+                    "%F %T%.3f %Z"
+                },
+            );
+            format!("From {} to {to}", local(from, "%F %T%.3f"))
+        }
         Some((from, to)) if finding.is_of_one_stretch() => {
             format!("At some time from {}", between(from, to))
         }

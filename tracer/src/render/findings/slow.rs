@@ -113,7 +113,7 @@ pub fn deadlock(threads: &[Stuck]) -> Sentences {
 /// A sentence for each deadlock, and for each of the worst `most` episodes.
 pub fn lines(slow: &Slow, most: usize) -> Vec<String> {
     let deadlocks = slow.deadlocks.iter().map(|it| deadlock(&it.threads).0);
-    let mut episodes: Vec<_> = slow.episodes.iter().collect();
+    let mut episodes: Vec<_> = slow.episodes_besides_deadlocks().collect();
     episodes.sort_by_key(|episode| (episode.is_background, std::cmp::Reverse(episode.ns)));
     let episodes = episodes.into_iter().take(most).filter_map(|episode| {
         let cause = words::cause(causes(&episode.paths).first()?);

@@ -200,6 +200,9 @@ impl EventLog {
             listener.add(record.time_ns, decode(&record, cpu));
         }
         others.for_each(|(time_ns, event)| listener.add(time_ns, event));
+        if self.is_sparse {
+            records.shrink_to_fit();
+        }
         Ok(())
     }
 

@@ -34,6 +34,7 @@ pub struct Batch {
 
 pub struct Rings {
     reader: Arc<Mutex<Reader>>,
+    keeps_up: bool,
     /// Dropping it ends the thread.
     _running: Sender<()>,
 }
@@ -74,6 +75,7 @@ impl Rings {
         }
         Ok(Self {
             reader,
+            keeps_up,
             _running: running,
         })
     }
@@ -127,6 +129,9 @@ impl Rings {
         let mut reader = lock(&self.reader);
         reader.copy();
         batch.records.append(&mut reader.batch.records);
+        if !self.keeps_up {
+            reader.batch.records.shrink_to_fit();
+        }
         batch.gaps.append(&mut reader.batch.gaps);
     }
 }

@@ -179,7 +179,7 @@ impl Script {
             }
             for (&tid, vigil) in vigils.iter().filter(|(_, vigil)| vigil.site != 0) {
                 let stint = vigil.stint(cut_ns);
-                let opening = if vigil.is_endless(cut_ns) {
+                let opening = if vigil.is_endless(cut_ns) && stint.to_ns == cut_ns {
                     Opening::UNSEEN
                 } else {
                     stint.opening
