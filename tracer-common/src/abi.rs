@@ -2,7 +2,6 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::call::SYSCALLS;
 use crate::memory::{Io, ReclaimClock};
 use crate::vigil::Credit;
 use crate::{CpuLedger, Ledger, Usage, Window};
@@ -42,8 +41,14 @@ pub struct Config {
     pub slow_us: u32,
     /// Whether that and stacks are for every thread, and not only for marked ones.
     pub watches_all: u32,
-    /// The `Call` of each system call.
-    pub calls: [u8; SYSCALLS],
+}
+
+/// The operands of instructions that the loader fills in.
+pub mod placeholder {
+    /// This plus a field's offset in [`Config`](super::Config) stands for that field.
+    pub const SETTING: u32 = 0x5e77_0000;
+    /// A call of this stands for one of `bpf_rdonly_cast`.
+    pub const CAST: u32 = 0x5e78_0000;
 }
 
 /// One bit of a kernel structure.
@@ -88,7 +93,7 @@ pub struct Layout {
     pub rwsem_owner: u32,
     pub task_flags: u32,
     pub task_pending_signals: u32,
-    /// The kernel stack, and where in it the user registers are. Only old kernels lack a helper for that.
+    /// The kernel stack, and where in it the user registers are. Only old kernels can't measure that.
     pub task_stack: u32,
     pub stack_pt_regs: u32,
     /// Set while a task makes 32-bit system calls, which have other numbers.
@@ -138,6 +143,11 @@ pub struct Layout {
     pub switch_has_prev_state: u32,
     /// `CPUHP_TEARDOWN_CPU`: the hotplug step that stops a CPU.
     pub cpuhp_teardown: u32,
+
+    /// The BTF id of `bpf_rdonly_cast`, or 0, and that of any structure that starts with a 64-bit number.
+    pub cast_function: u32,
+    pub cast_type: u32,
+    pub pt_regs_type: u32,
 
     pub files: FileLayout,
     pub sockets: SocketLayout,

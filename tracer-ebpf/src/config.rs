@@ -1,15 +1,16 @@
-//! The settings that the loader writes into `.rodata`.
+//! The settings that the loader fills in.
 
-use tracer_common::abi::Config;
+use tracer_common::abi::placeholder;
+use tracer_common::call::SYSCALLS;
 
+/// The `Call` of each system call.
 #[unsafe(no_mangle)]
-// SAFETY: `Config` is plain data.
-pub static CONFIG: Config = unsafe { core::mem::zeroed() };
+pub static CALLS: [u8; SYSCALLS] = [0; SYSCALLS];
 
 /// Reads a setting. The verifier knows its value, and the compiler must not.
 macro_rules! config {
     ($($field:ident).+) => {
-        $crate::config::opaque(&$crate::config::CONFIG.$($field).+)
+        $crate::config::setting::<{ core::mem::offset_of!(tracer_common::abi::Config, $($field).+) as u32 }>()
     };
 }
 
@@ -22,8 +23,18 @@ macro_rules! layout {
 
 pub(crate) use {config, layout};
 
+/// The loader puts the value in the instruction itself, which spares each use a load.
 #[inline(always)]
-pub fn opaque(setting: &u32) -> u32 {
-    // SAFETY: a reference is valid to read.
-    unsafe { core::ptr::read_volatile(setting) }
+pub fn setting<const OFFSET: u32>() -> u32 {
+    let value;
+    // SAFETY: the instruction only sets its register.
+    unsafe {
+        core::arch::asm!(
+            "{value} = {placeholder}",
+            value = out(wreg) value,
+            placeholder = const placeholder::SETTING + OFFSET,
+            options(nomem, nostack),
+        );
+    }
+    value
 }

@@ -11,6 +11,7 @@ mod features;
 mod hooks;
 mod kernel;
 mod maps;
+mod prefetch;
 mod slot;
 
 #[unsafe(link_section = "license")]

@@ -12,9 +12,12 @@ use tracer_common::{Ledger, QuotaMark, State, TaskContext, Usage, Window};
 use crate::atomic::{increment, publish, take};
 use crate::config::{config, layout};
 use crate::features::vigil;
+use crate::kernel::context::this_cpu;
 use crate::kernel::task::{Task, probe_read, visible_id};
 use crate::kernel::{cgroup, quota, sleep};
-use crate::maps::{BLAME, COLD_SLOTS, DOORBELL, FREE_SLOTS, LEDGERS, OWNERS, control, element};
+use crate::maps::{
+    BLAME, COLD_SLOTS, CPUS, DOORBELL, FREE_SLOTS, LEDGERS, OWNERS, control, element,
+};
 
 const PF_FORKNOEXEC: u32 = 0x40;
 
@@ -24,10 +27,10 @@ static mut HINTS: [u32; HINT_COUNT] = [0; HINT_COUNT];
 const HINT_COUNT: usize = 1 << 18;
 
 #[inline(always)]
-fn hint(kernel_tid: u32) -> *mut u32 {
+fn hint(task: Task) -> *mut u32 {
     (&raw mut HINTS)
         .cast::<u32>()
-        .wrapping_add(kernel_tid as usize % HINT_COUNT)
+        .wrapping_add(task.kernel_tid() as usize % HINT_COUNT)
 }
 
 /// A task with the id of its slot: all that the state machine needs to ask.
@@ -41,7 +44,7 @@ impl Thread {
     /// The thread and its ledger. A thread that has none is given one, if there is room.
     #[inline(always)]
     pub fn find(task: Task, now: u64) -> Option<(Self, &'static mut Ledger)> {
-        Self::hinted(task, task.kernel_tid()).or_else(|| {
+        Self::hinted(task).or_else(|| {
             let slot = find_or_open(task, now);
             Some((Self { task, slot }, element(&LEDGERS, slot)?))
         })
@@ -50,14 +53,24 @@ impl Thread {
     /// The thread and its ledger, if it has one.
     #[inline(always)]
     pub fn existing(task: Task) -> Option<(Self, &'static mut Ledger)> {
-        Self::hinted(task, task.kernel_tid()).or_else(|| Self::at(task, owned_by(task.address())))
+        Self::hinted(task).or_else(|| Self::at(task, owned_by(task.address())))
     }
 
     /// The thread and its ledger, if the hint for its tid is right.
     #[inline(always)]
-    pub fn hinted(task: Task, kernel_tid: u32) -> Option<(Self, &'static mut Ledger)> {
+    fn hinted(task: Task) -> Option<(Self, &'static mut Ledger)> {
         // SAFETY: the index is in bounds, and any value is a harmless guess.
-        Self::at(task, unsafe { hint(kernel_tid).read_volatile() })
+        Self::at(task, unsafe { hint(task).read_volatile() })
+    }
+
+    /// The current thread, if its CPU's ledger knows it. It looks in no hash map.
+    #[inline(always)]
+    pub fn current(task: Task) -> Option<Self> {
+        let here = &element(&CPUS, this_cpu())?.ledger;
+        (here.task == task.address()).then_some(Self {
+            task,
+            slot: here.slot,
+        })
     }
 
     /// The thread and its ledger, if `slot` is its own.
@@ -195,7 +208,7 @@ pub fn find_or_open(task: Task, now: u64) -> u32 {
 #[inline(always)]
 pub fn hint_at(task: Task, slot: u32) {
     // SAFETY: as in `Thread::hinted`.
-    unsafe { hint(task.kernel_tid()).write_volatile(slot) };
+    unsafe { hint(task).write_volatile(slot) };
 }
 
 /// Gives a task a slot, in the state that it is found in. Returns `NO_SLOT` if all are taken.

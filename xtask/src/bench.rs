@@ -54,6 +54,7 @@ fn first_release() -> Result<PathBuf> {
             directory.join("release-1"),
         )?;
         fs::remove_dir_all(source)?;
+        fs::remove_file(archive)?;
     }
     Ok(directory)
 }

@@ -16,7 +16,7 @@ use crate::slot::{Thread, errand};
 /// It looks in no hash map, since that takes a lock, and so may the caller be doing.
 #[inline(always)]
 fn own_errand(task: Task) -> Option<&'static mut Errand> {
-    errand(Thread::hinted(task, task.kernel_tid())?.0.slot)
+    errand(Thread::current(task)?.slot)
 }
 
 #[inline(always)]

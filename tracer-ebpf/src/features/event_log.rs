@@ -223,8 +223,7 @@ pub fn waking(sleeper: Thread, task: Task, wakeup: Wakeup) {
         Waker::Timer => event::WOKEN_BY_TIMER,
         Waker::Interrupt => event::WOKEN_BY_INTERRUPT,
     };
-    let here = element(&CPUS, cpu).filter(|here| here.ledger.task == task.address());
-    let slot = here.map_or(NO_SLOT, |here| here.ledger.slot);
+    let slot = Thread::current(task).map_or(NO_SLOT, |thread| thread.slot);
     let (keyed, sent_ns) = match wakeup.socket.0 {
         0 => (Keyed(0), 0),
         socket => (Keyed(key_of_socket(socket)), wakeup.socket.sent_ns()),

@@ -11,7 +11,7 @@ use super::python::{emit_python, find_python_thread};
 use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::kernel::context::now;
-use crate::kernel::task::{Task, probe_read};
+use crate::kernel::task::{Task, probe_read, registers_on};
 use crate::maps::{LEDGERS, SAMPLES, control, element};
 use crate::slot::{Thread, identity};
 
@@ -50,7 +50,7 @@ pub fn emit(
 pub fn emit_asleep(context: *mut c_void, slot: u32, site: u32) -> Option<u64> {
     let ledger = element(&LEDGERS, slot)?;
     let stack: u64 = probe_read(ledger.task, layout!(task_stack));
-    let user = User::of(slot, ledger.task, stack + u64::from(layout!(stack_pt_regs)));
+    let user = User::of(slot, ledger.task, registers_on(stack));
     Some(write(context, slot, None, user, kind::FOUND, |sample| {
         (sample.site, sample.state) = (site.into(), ledger.state.index() as u32);
     }))

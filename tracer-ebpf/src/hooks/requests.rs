@@ -15,10 +15,11 @@ use crate::kernel::task::{Task, pid_level, probe_read, upid};
 use crate::maps::{control, enabled};
 use crate::slot::{Thread, find_or_open};
 
-/// Notes the caller's pid namespace, and answers with the hooks' clock.
+/// Notes the caller's pid namespace and where its registers are, and answers with the hooks' clock.
 #[raw_tracepoint]
 pub fn calibrate(_: RawTracePointContext) {
     if let Some(control) = control() {
+        Task::current().find_registers();
         let reader = Task::current().address();
         control.pid_level = pid_level(reader);
         control.pid_namespace = probe_read(upid(reader, control.pid_level), layout!(upid_ns));

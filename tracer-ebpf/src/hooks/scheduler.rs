@@ -5,16 +5,16 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use tracer_common::abi::NO_SLOT;
 use tracer_common::call::Call;
-use tracer_common::{CpuState, Ledger, State};
+use tracer_common::{CpuState, State};
 
 use crate::config::{config, layout};
-use crate::cpu;
 use crate::features::{blame, counters, event_log, stacks, vigil, waker};
 use crate::kernel::context::{argument, now, this_cpu};
 use crate::kernel::sleep;
 use crate::kernel::task::Task;
 use crate::maps::{CPUS, element, enabled};
 use crate::slot::Thread;
+use crate::{cpu, prefetch};
 
 #[btf_tracepoint(function = "sched_wakeup")]
 pub fn sched_wakeup(context: BtfTracePointContext) {
@@ -24,7 +24,7 @@ pub fn sched_wakeup(context: BtfTracePointContext) {
     let Some((thread, ledger)) = Thread::find(task, now) else {
         return;
     };
-    prefetch(ledger);
+    prefetch::ledger(ledger);
     if config!(blame) != 0 {
         blame::wake(thread, ledger, cut_ns, now);
     }
@@ -140,16 +140,6 @@ fn note_leaving(context: &BtfTracePointContext, thread: Thread, state: State, cp
     }
     if config!(stacks) != 0 && !vigil::is_on() {
         stacks::leave(context.as_ptr(), task, slot, state, now);
-    }
-}
-
-/// Fetches the cache lines that the coming switch needs, so that their misses overlap with the wakeup's own.
-#[inline(always)]
-fn prefetch(ledger: &Ledger) {
-    // SAFETY: references are valid to read. BPF has no prefetch instruction.
-    unsafe {
-        core::ptr::read_volatile(&ledger.totals.usage.cpu_ns);
-        core::ptr::read_volatile(&ledger.totals.max_wait_ns);
     }
 }
 

@@ -9,6 +9,7 @@ use crate::config::config;
 use crate::features::{blame, event_log, waker};
 use crate::kernel::context::{argument, now};
 use crate::kernel::task::Task;
+use crate::prefetch;
 use crate::slot::Thread;
 
 /// Only here is the current task the waker. No run-queue lock is held.
@@ -16,6 +17,7 @@ use crate::slot::Thread;
 pub fn sched_waking(context: BtfTracePointContext) {
     let task: Task = argument(&context, 0);
     let slot = Thread::existing(task).map_or(NO_SLOT, |(thread, _)| thread.slot);
+    prefetch::slot(slot);
     let current = Task::current();
     let wakeup = waker::of(task, current);
     if config!(blame) != 0 {

@@ -3,7 +3,7 @@
 use tracer_common::call::{Call, SleepKind};
 
 use super::task::{Task, Typed};
-use crate::config::{CONFIG, layout};
+use crate::config::{CALLS, layout};
 
 #[inline(always)]
 pub fn call(task: Task) -> Call {
@@ -18,7 +18,7 @@ pub fn call_in(registers: Typed) -> Call {
         u32::MAX => Call::new(SleepKind::PageFault, 0),
         // SAFETY: a reference is valid to read, and the compiler must not assume the table's contents.
         number => Call(
-            (CONFIG.calls.get(widened(number)))
+            (CALLS.get(widened(number)))
                 .map_or(0, |call| unsafe { core::ptr::read_volatile(call) }),
         ),
     }

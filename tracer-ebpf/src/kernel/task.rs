@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 use aya_ebpf::helpers::generated::{
     bpf_get_current_task, bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs,
 };
-use tracer_common::abi::{ABSENT, Control};
+use tracer_common::abi::{ABSENT, Control, placeholder};
 use tracer_common::memory::Io;
 use tracer_common::{State, Usage};
 
@@ -42,11 +42,31 @@ impl Typed {
     }
 }
 
-/// Reads through a bare address, with a helper call. A fault reads as 0.
+/// Reads through a bare address. A fault reads as 0.
 #[inline(always)]
 pub fn probe_read<T: Into<u64>>(address: u64, offset: u32) -> T {
-    // SAFETY: `T` is an integer.
-    unsafe { probe((address + u64::from(offset)) as *const T) }
+    let address = address + u64::from(offset);
+    match can_cast() {
+        true => cast(address, layout!(cast_type)).load(0),
+        // SAFETY: `T` is an integer.
+        false => unsafe { probe(address as *const T) },
+    }
+}
+
+/// From Linux 6.2 an address can be given a type, which is no call at run time. Under some mitigations a helper's takes 60 ns.
+#[inline(always)]
+fn can_cast() -> bool {
+    !IS_OLD_KERNEL && layout!(cast_function) != 0
+}
+
+#[inline(always)]
+fn cast(address: u64, btf_id: u32) -> Typed {
+    // SAFETY: the loader makes this a call of `bpf_rdonly_cast`, which takes any address.
+    unsafe {
+        let function: extern "C" fn(u64, u32) -> *const u8 =
+            core::mem::transmute(placeholder::CAST as usize);
+        Typed(function(address, btf_id))
+    }
 }
 
 /// # Safety
@@ -64,6 +84,25 @@ unsafe fn probe<T>(from: *const T) -> T {
         );
         value.assume_init()
     }
+}
+
+#[inline(always)]
+fn bare(address: u64) -> u64 {
+    // SAFETY: it is an integer.
+    unsafe { probe(&raw const address) }
+}
+
+static mut REGISTERS_OFFSET: u64 = 0;
+
+/// The address of the user's registers on the kernel stack that starts at `stack`.
+#[inline(always)]
+pub fn registers_on(stack: u64) -> u64 {
+    stack
+        + match IS_OLD_KERNEL {
+            true => layout!(stack_pt_regs).into(),
+            // SAFETY: it is written once, before any hook is on.
+            false => unsafe { (&raw const REGISTERS_OFFSET).read_volatile() },
+        }
 }
 
 #[derive(Clone, Copy)]
@@ -96,8 +135,20 @@ impl Task {
     /// The address as a number that the verifier has lost track of, which an exported function needs.
     #[inline(always)]
     pub fn bare_address(self) -> u64 {
-        let address = self.address();
-        probe_read((&raw const address) as u64, 0)
+        bare(self.address())
+    }
+
+    /// Measures where a kernel stack has the user's registers. That depends on how the kernel was configured.
+    #[inline(always)]
+    pub fn find_registers(self) {
+        if !IS_OLD_KERNEL {
+            let stack: u64 = self.0.load(layout!(task_stack));
+            // SAFETY: the argument is a task, and only the reader's first request writes the offset.
+            unsafe {
+                let registers = bare(bpf_task_pt_regs(self.as_ptr()) as u64);
+                (&raw mut REGISTERS_OFFSET).write_volatile(registers.wrapping_sub(stack));
+            }
+        }
     }
 
     /// The tid in the first pid namespace. It is 0 for a CPU's idle task.
@@ -218,13 +269,12 @@ impl Task {
     #[inline(always)]
     pub fn user_registers(self) -> Option<Typed> {
         let is_compat = self.bit(layout!(task_is_compat.offset), layout!(task_is_compat.mask));
-        (self.flags() & NEVER_IN_USER_SPACE | is_compat == 0).then(|| match IS_OLD_KERNEL {
-            true => {
-                let stack: u64 = self.0.load(layout!(task_stack));
-                Typed((stack + u64::from(layout!(stack_pt_regs))) as _)
-            }
+        let address = || registers_on(self.0.load(layout!(task_stack)));
+        (self.flags() & NEVER_IN_USER_SPACE | is_compat == 0).then(|| match () {
+            () if IS_OLD_KERNEL => Typed(address() as _),
+            () if can_cast() => cast(address(), layout!(pt_regs_type)),
             // SAFETY: the argument is a task.
-            false => Typed(unsafe { bpf_task_pt_regs(self.as_ptr()) } as _),
+            () => Typed(unsafe { bpf_task_pt_regs(self.as_ptr()) } as _),
         })
     }
 

@@ -62,8 +62,14 @@ impl Slow {
 
     /// Those that are not a thread's wait in one of the deadlocks.
     pub fn episodes_besides_deadlocks(&self) -> impl Iterator<Item = &Episode> {
-        let is_deadlocked = |episode: &Episode| episode.paths.first().is_some_and(|path| path.cause().end == Some(End::Deadlock));
-        (self.episodes.iter()).filter(move |episode| self.deadlocks.is_empty() || !is_deadlocked(episode))
+        let is_deadlocked = |episode: &Episode| {
+            episode
+                .paths
+                .first()
+                .is_some_and(|path| path.cause().end == Some(End::Deadlock))
+        };
+        (self.episodes.iter())
+            .filter(move |episode| self.deadlocks.is_empty() || !is_deadlocked(episode))
     }
 
     pub fn sum(sum: &mut Option<Box<Self>>, later: Option<Box<Self>>) {

@@ -12,9 +12,9 @@ use crate::hooks::{EMPTY, Hooks};
 use crate::report::{compare, median};
 use crate::tool::Tool;
 
-const ROUNDS: usize = 40;
+const ROUNDS: usize = 12;
 /// The cost depends on where the maps land in memory, so each tool is started this many times.
-const STARTS: usize = 5;
+const STARTS: usize = 8;
 
 /// Each of tracer's modes, with a peer.
 pub const LEDGER: Pairs = &[

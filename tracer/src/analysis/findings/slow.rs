@@ -105,7 +105,10 @@ type Group<'a> = Vec<(&'a Episode, Path)>;
 
 fn by_cause(slow: &Slow) -> Vec<Group<'_>> {
     let mut groups: HashMap<Cause, Group> = HashMap::default();
-    for episode in slow.episodes_besides_deadlocks().filter(|episode| !episode.is_background) {
+    for episode in slow
+        .episodes_besides_deadlocks()
+        .filter(|episode| !episode.is_background)
+    {
         if let Some((cause, path)) = main_path(episode.paths.iter()) {
             groups.entry(cause).or_default().push((episode, path));
         }

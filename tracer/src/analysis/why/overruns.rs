@@ -83,6 +83,8 @@ struct Part {
     working_ns: u64,
     /// On what the thread itself asked for: timers and children.
     napping_ns: u64,
+    /// The part of that which went on children.
+    child_ns: u64,
     disk_ns: u64,
     lock_ns: u64,
     /// On anything else that others cause.
@@ -107,6 +109,9 @@ impl Part {
         (from_ns, to_ns): (u64, u64),
     ) {
         self.to_ns = to_ns;
+        if matches!(activity, Activity::Asleep(sleep) if sleep.call.is(SleepKind::Child)) {
+            self.child_ns += to_ns - from_ns;
+        }
         self.wakeups += u64::from(matches!(activity, Activity::Run { has_woken: true }));
         *match activity {
             Activity::Run { .. } => &mut self.working_ns,
@@ -261,7 +266,11 @@ fn parts(
     }
     let mut close = |part: Part, opener| {
         let is_own = part.is_mostly(part.working_ns) || part.is_mostly(part.napping_ns);
-        if part.to_ns - part.from_ns >= least_ns && (opener != Opener::Unseen || !is_own) {
+        let is_script = opener != Opener::Client && part.is_mostly(part.child_ns);
+        if part.to_ns - part.from_ns >= least_ns
+            && !is_script
+            && (opener != Opener::Unseen || !is_own)
+        {
             parts.push((part, opener));
         }
     };

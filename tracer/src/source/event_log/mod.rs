@@ -19,8 +19,8 @@ use self::decode::decode;
 use self::names::LiveNames;
 use self::rings::{Batch, Rings};
 use self::sideband::Sideband;
-use super::live::Live;
 use super::live::program::NO_STACKS;
+use super::live::{Live, calls};
 use super::profile::samples::Samples;
 use crate::host::process;
 use crate::model::event::{Event, Hold, Listener, Who};
@@ -52,7 +52,7 @@ pub struct EventLog {
 impl EventLog {
     /// `live` must have been attached with the event log. It should not have begun, so that every state is known by then.
     pub fn start(live: &mut Live) -> Result<Self> {
-        let sideband = Sideband::new(live.config.calls);
+        let sideband = Sideband::new(calls::table());
         let is_sparse = live.config.slow_us != 0;
         let period = if is_sparse {
             STANDING_PERIOD
@@ -228,7 +228,7 @@ impl EventLog {
     }
 
     pub(super) fn forget(&mut self, live: &Live) {
-        self.samples.keeper = Sideband::new(live.config.calls);
+        self.samples.keeper = Sideband::new(calls::table());
         self.samples.frames.close_files();
         self.names.take();
         live.forget_sites(|_| true);

@@ -115,6 +115,19 @@ impl<'a> Btf<'a> {
         })
     }
 
+    pub fn function_id(&self, name: &str) -> Option<u32> {
+        self.id(FUNC, name)
+    }
+
+    pub fn structure_id(&self, name: &str) -> Option<u32> {
+        self.id(STRUCT, name)
+    }
+
+    fn id(&self, kind: u32, name: &str) -> Option<u32> {
+        let is_it = |found: &Type| found.kind == kind && self.is(found.name, name);
+        Some(self.types.iter().position(is_it)? as u32 + 1)
+    }
+
     pub fn size_of(&self, structure: &str) -> Option<u32> {
         Some(self.named(STRUCT, structure).next()?.size_or_type)
     }

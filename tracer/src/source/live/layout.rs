@@ -79,6 +79,7 @@ fn layout(btf: &Btf) -> Result<Layout> {
     let missing =
         |what: &str| format!("this kernel has no `{what}`, which tracer can't do without");
     let required = |path: &str| find(path).with_context(|| missing(path));
+    let structure = |name| btf.structure_id(name).with_context(|| missing(name));
     let task = |member: &str| required(&format!("task_struct.{member}"));
     let bit = |path: &str| {
         let bits = btf.bit_offset(path);
@@ -231,6 +232,10 @@ fn layout(btf: &Btf) -> Result<Layout> {
         switch_has_prev_state: (switch_arguments.with_context(|| missing("sched_switch"))? > 3)
             .into(),
         cpuhp_teardown: (btf.enum_value("cpuhp_state", "CPUHP_TEARDOWN_CPU")).unwrap_or(ABSENT),
+
+        cast_function: btf.function_id("bpf_rdonly_cast").unwrap_or(0),
+        cast_type: structure("timespec64")?,
+        pt_regs_type: structure("pt_regs")?,
 
         files: files(required)?,
         block: block(optional, btf.argument_count("block_rq_issue") == Some(2)),

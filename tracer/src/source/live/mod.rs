@@ -2,7 +2,7 @@
 
 mod blame;
 mod btf;
-mod calls;
+pub(super) mod calls;
 mod cgroups;
 pub mod clock;
 mod counters;
@@ -14,6 +14,7 @@ mod losses;
 mod machine;
 mod options;
 mod own_cost;
+mod patch;
 pub(super) mod program;
 mod quota;
 mod requirements;

@@ -7,7 +7,7 @@ use tracer_common::abi::Config;
 use tracer_common::stacks::capture;
 
 use super::layout::Kernel;
-use super::{calls, sizes};
+use super::sizes;
 use crate::counter::EventList;
 
 #[derive(Clone, Debug, Default)]
@@ -63,7 +63,6 @@ impl Options {
             log_records: sizes::log_records(cpus, self.slow.is_some()) * u32::from(self.event_log),
             slow_us: self.slow.map_or(0, micros),
             watches_all: self.watches_all.into(),
-            calls: calls::table(),
         };
         let slots = self
             .max_threads

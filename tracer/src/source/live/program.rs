@@ -20,7 +20,7 @@ use tracer_common::abi::{ABSENT, Config};
 use tracer_common::stacks::capture;
 
 use super::layout::Kernel;
-use super::{requirements, sizes};
+use super::{calls, patch, requirements, sizes};
 use crate::host::{cpus, perf_policy};
 use crate::model::Field;
 use crate::sys::shared::SharedArray;
@@ -118,12 +118,18 @@ impl Program {
                 break;
             }
             let mut first_error = None;
-            // Some verifiers refuse the helper that gives a counter's times.
-            for have_times in [1, 0]
+            // Some verifiers refuse the helper that gives a counter's times. With no JIT, no kernel function can be called.
+            let casts = [kernel.layout.cast_function, 0]
                 .into_iter()
-                .take(1 + usize::from(config.counters > 0))
+                .skip(usize::from(is_old || kernel.layout.cast_function == 0));
+            let times = [1, 0]
+                .into_iter()
+                .take(1 + usize::from(config.counters > 0));
+            for (cast_function, have_times) in
+                casts.flat_map(|cast| times.clone().map(move |has| (cast, has)))
             {
-                config.counters_have_times = have_times;
+                (config.layout.cast_function, config.counters_have_times) =
+                    (cast_function, have_times);
                 match Self::attach_object(kernel, config, cpus, is_old) {
                     Err(error) if error.is::<ProgramError>() => {
                         first_error = first_error.or(Some(error))
@@ -144,13 +150,15 @@ impl Program {
         let mut loader = EbpfLoader::new();
         // The object has no relocations, and this frees the loader's own copy of the BTF.
         loader.btf(None);
-        loader.override_global("CONFIG", bytemuck::bytes_of(config), true);
+        let calls = calls::table();
+        loader.override_global("CALLS", &calls, true);
+        let object = patch::fitted(if is_old { OLD_KERNELS_OBJECT } else { OBJECT }, config)?;
         for (name, size) in sizes::of_maps(config, cpus) {
             loader.map_max_entries(name, size);
         }
         let mut program = Self {
             ebpf: loader
-                .load(if is_old { OLD_KERNELS_OBJECT } else { OBJECT })
+                .load(bytemuck::cast_slice(&object))
                 .context("can't create the kernel maps")?,
             hook_infos: Vec::new(),
             memory_bytes: 0,
