@@ -11,7 +11,6 @@ mod features;
 mod hooks;
 mod kernel;
 mod maps;
-mod prefetch;
 mod slot;
 
 #[unsafe(link_section = "license")]

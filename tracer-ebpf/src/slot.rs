@@ -11,12 +11,12 @@ use tracer_common::{Ledger, QuotaMark, State, TaskContext, Usage, Window};
 
 use crate::atomic::{increment, publish, take};
 use crate::config::{config, layout};
-use crate::features::vigil;
 use crate::kernel::context::this_cpu;
+use crate::kernel::site::site_key_at;
 use crate::kernel::task::{Task, probe_read, visible_id};
 use crate::kernel::{cgroup, quota, sleep};
 use crate::maps::{
-    BLAME, COLD_SLOTS, CPUS, DOORBELL, FREE_SLOTS, LEDGERS, OWNERS, control, element,
+    BLAME, COLD_SLOTS, CPUS, DOORBELL, FREE_SLOTS, LEDGERS, OWNERS, VIGILS, control, element,
 };
 
 const PF_FORKNOEXEC: u32 = 0x40;
@@ -246,8 +246,16 @@ pub fn open(task: Task, now: u64, mark: u32) -> u32 {
         }
         Thread { task, slot }.note_sleep(sleep::call(task));
     }
-    if vigil::is_on() {
-        vigil::open(Thread { task, slot }, ledger.state, now);
+    if config!(slow_us) != 0
+        && let Some(vigil) = element(&VIGILS, slot)
+    {
+        vigil.began_ns = now;
+        if ledger.state.is_asleep()
+            && let Some(registers) = task.user_registers()
+        {
+            let site = site_key_at(task, ledger.state, Some(registers)) as u32;
+            vigil.fall_asleep(now, site, sleep::call_in(registers), ledger.state);
+        }
     }
 
     let claimed = ledger.state != State::DEAD

@@ -8,8 +8,8 @@ use tracer_common::stacks::kind;
 
 use super::errands::{awaited_lock, faulted_file};
 use super::objects::{Keyed, key_of_file, key_of_socket};
-use super::sample::{QUIETLY, mix};
-use super::stacks::{is_watched, site_key_at};
+use super::sample::QUIETLY;
+use super::stacks::is_watched;
 use super::vigil;
 use super::waker::{Waker, Wakeup};
 use crate::atomic::{increment, release};
@@ -17,6 +17,7 @@ use crate::config::{config, layout};
 use crate::kernel::context::{CensusContext, now, this_cpu};
 use crate::kernel::file::{File, format};
 use crate::kernel::lock::Lock;
+use crate::kernel::site::{mix, site_key_at};
 use crate::kernel::sleep;
 use crate::kernel::task::{Task, Typed, visible_id};
 use crate::maps::{CPUS, EVENT_LOG, LEDGERS, SAMPLES, control, element};

@@ -4,9 +4,10 @@ use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use tracer_common::event_log::{Object, ObjectName, PIPE_KEY, form};
 use tracer_common::stacks::kind;
 
-use super::sample::{QUIETLY, mix};
+use super::sample::QUIETLY;
 use crate::config::{config, layout};
 use crate::kernel::file::{File, format};
+use crate::kernel::site::mix;
 use crate::kernel::socket::Socket;
 use crate::maps::{SAMPLES, control};
 

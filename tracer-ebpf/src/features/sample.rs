@@ -11,7 +11,7 @@ use super::python::{emit_python, find_python_thread};
 use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::kernel::context::now;
-use crate::kernel::task::{Task, probe_read, registers_on};
+use crate::kernel::task::{Task, Typed, probe_read, registers_on};
 use crate::maps::{LEDGERS, SAMPLES, control, element};
 use crate::slot::{Thread, identity};
 
@@ -23,14 +23,6 @@ pub fn captures(what: u32) -> bool {
     config!(stacks) & what != 0
 }
 
-/// Adds a word to a hash. The low half of the result depends on all of it.
-#[inline(always)]
-pub fn mix(hash: u64, word: u64) -> u64 {
-    (hash ^ word)
-        .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-        .rotate_left(32)
-}
-
 /// Sends a thread's stacks to the reader. Returns the sample's id, or 0 if the ring is full.
 /// A thread with no slot gives its kernel stack alone.
 #[inline(always)]
@@ -40,9 +32,9 @@ pub fn emit(
     kind: u64,
     finish: impl FnOnce(&mut Sample),
 ) -> u64 {
-    let registers = thread.task.user_registers();
-    let user = registers.and_then(|at| User::of(thread.slot, thread.task.address(), at.address()));
-    write(context, thread.slot, Some(thread.task), user, kind, finish)
+    let registers = thread.task.user_registers().map_or(0, Typed::address);
+    let user = User::of(thread.slot, thread.task.address(), registers);
+    write(context, thread.slot, Some(thread.task), &user, kind, finish)
 }
 
 /// The same for a sleeping thread that is known only by its slot. It has no kernel stack.
@@ -51,7 +43,7 @@ pub fn emit_asleep(context: *mut c_void, slot: u32, site: u32) -> Option<u64> {
     let ledger = element(&LEDGERS, slot)?;
     let stack: u64 = probe_read(ledger.task, layout!(task_stack));
     let user = User::of(slot, ledger.task, registers_on(stack));
-    Some(write(context, slot, None, user, kind::FOUND, |sample| {
+    Some(write(context, slot, None, &user, kind::FOUND, |sample| {
         (sample.site, sample.state) = (site.into(), ledger.state.index() as u32);
     }))
 }
@@ -61,13 +53,13 @@ fn write(
     context: *mut c_void,
     slot: u32,
     task: Option<Task>,
-    user: Option<User>,
+    user: &User,
     kind: u64,
     finish: impl FnOnce(&mut Sample),
 ) -> u64 {
     let Some(control) = control() else { return 0 };
     let (is_current, time_ns) = (kind != kind::FOUND, now());
-    let mut pages = 0;
+    let (user, mut pages) = (Some(user).filter(|user| user.registers != 0), 0);
     if let Some(user) = &user
         && is_current
         && captures(capture::USER_MEMORY | capture::USER_FRAME_POINTERS)
@@ -135,7 +127,7 @@ fn write(
 /// A thread's side in user space.
 struct User {
     tid: u32,
-    /// The address of its `pt_regs`.
+    /// The address of its `pt_regs`, or 0 if it has no such side. An `Option` would leave words undefined, which the verifier refuses.
     registers: u64,
     sp: u64,
     thread_pointer: u64,
@@ -146,18 +138,18 @@ struct User {
 
 impl User {
     #[inline(always)]
-    fn of(slot: u32, task: u64, registers: u64) -> Option<Self> {
-        let tid = identity(slot)?.tid;
+    fn of(slot: u32, task: u64, registers: u64) -> Self {
+        let who = identity(slot);
         let mm = probe_read(task, layout!(task_mm));
         let start_stack = probe_read::<u64>(mm, layout!(mm_start_stack));
-        Some(Self {
-            tid,
-            registers,
+        Self {
+            tid: who.as_ref().map_or(0, |who| who.tid),
+            registers: who.map_or(0, |_| registers),
             sp: probe_read(registers, layout!(pt_regs_sp)),
             thread_pointer: probe_read(task, layout!(task_thread_pointer)),
             start_stack,
             image: start_stack ^ probe_read::<u64>(mm, layout!(mm_start_code)).rotate_left(24),
-        })
+        }
     }
 
     #[inline(always)]

@@ -11,12 +11,13 @@ use tracer_common::abi::mark;
 use tracer_common::blame::Owner;
 use tracer_common::stacks::{BRIEF_NS, CallSite, OffCpuSpan, Spans, SwitchIn, capture, kind};
 
-use super::sample::{QUIETLY, captures, emit, mix};
+use super::sample::{QUIETLY, captures, emit};
 use super::vigil;
 use crate::atomic::increment;
-use crate::config::{config, layout};
+use crate::config::config;
 use crate::kernel::context::CensusContext;
-use crate::kernel::task::{Task, Typed};
+use crate::kernel::site::site_key_at;
+use crate::kernel::task::Task;
 use crate::maps::{OFF_CPU_SPANS, SAMPLES, SITES, control, element};
 use crate::slot::{Thread, identity};
 
@@ -51,21 +52,6 @@ fn site_key(task: Task, state: State) -> u64 {
         state,
         task.user_registers().filter(|_| state.is_asleep()),
     )
-}
-
-/// A thread can be preempted anywhere, so only a sleep has `registers`. All its preemptions are one site, as are all its ticks.
-#[inline(always)]
-pub fn site_key_at(task: Task, state: State, registers: Option<Typed>) -> u64 {
-    let key = mix(
-        mix(task.start_ns(), task.kernel_tid().into()),
-        state.index() as u64,
-    );
-    let key = registers.map_or(key, |registers| {
-        let [ip, sp] = [layout!(pt_regs_ip), layout!(pt_regs_sp)].map(|at| registers.load(at));
-        mix(mix(key, ip), sp)
-    });
-    // The event log keeps the low half, in which 0 stands for no site.
-    key | 1 << 31
 }
 
 /// The current thread is leaving its CPU.

@@ -13,11 +13,10 @@ use tracer_common::vigil::{LONGEST_FOLLOWED_NS, Opening, Overrun, Stint, Vigil, 
 
 use super::event_log::{self, send};
 use super::sample::{emit, emit_asleep};
-use super::stacks::{is_watched, site_key_at};
+use super::stacks::is_watched;
 use crate::atomic::take;
 use crate::config::config;
 use crate::kernel::context::{argument, now, this_cpu};
-use crate::kernel::sleep;
 use crate::kernel::socket::is_answer;
 use crate::kernel::task::{Task, Typed};
 use crate::maps::{CPUS, VIGILS, control, element};
@@ -40,20 +39,6 @@ fn slow_ns() -> u64 {
 #[inline(always)]
 fn of(slot: u32) -> Option<&'static mut Vigil> {
     element(&VIGILS, slot)
-}
-
-/// Starts a zeroed vigil, for a thread that is in `state`.
-#[inline(always)]
-pub fn open(thread: Thread, state: State, now: u64) {
-    if let Some(vigil) = of(thread.slot) {
-        vigil.began_ns = now;
-        if state.is_asleep()
-            && let Some(registers) = thread.task.user_registers()
-        {
-            let site = site_key_at(thread.task, state, Some(registers)) as u32;
-            vigil.fall_asleep(now, site, sleep::call_in(registers), state);
-        }
-    }
 }
 
 /// A thread that is made just after a client came is made for that client.
@@ -179,11 +164,12 @@ fn end(slot: u32, stint: Stint) {
     }
 }
 
+/// A process that is selected by its name may not have been marked yet.
 #[cold]
 #[inline(never)]
 fn tell(slot: u32, from_ns: u64, to_ns: u64, opening: Opening) {
     if let Some(who) = identity(slot).filter(|who| who.tid != 0)
-        && (who.mark != mark::NONE || config!(watches_all) != 0)
+        && (opening != Opening::UNSEEN || who.mark != mark::NONE || config!(watches_all) != 0)
     {
         send(|overrun: &mut Overrun| {
             (overrun.kind, overrun.opening) = (kind::OVERRUN, opening);
@@ -203,7 +189,7 @@ pub fn sock_send_length(hook: BtfTracePointContext) {
         && let Some(vigil) = of(here.ledger.slot).filter(|vigil| vigil.site != 0)
     {
         let now = now();
-        end(here.ledger.slot, vigil.begin(now, now, Opening::SERVED));
+        end(here.ledger.slot, vigil.begin(now, now, Opening::ANSWERED));
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod lifecycle;
 mod memory;
+mod prefetch;
 mod requests;
 mod scheduler;
 mod wakeups;

@@ -7,14 +7,15 @@ use tracer_common::abi::NO_SLOT;
 use tracer_common::call::Call;
 use tracer_common::{CpuState, State};
 
+use super::prefetch;
 use crate::config::{config, layout};
+use crate::cpu;
 use crate::features::{blame, counters, event_log, stacks, vigil, waker};
 use crate::kernel::context::{argument, now, this_cpu};
 use crate::kernel::sleep;
 use crate::kernel::task::Task;
 use crate::maps::{CPUS, element, enabled};
 use crate::slot::Thread;
-use crate::{cpu, prefetch};
 
 #[btf_tracepoint(function = "sched_wakeup")]
 pub fn sched_wakeup(context: BtfTracePointContext) {

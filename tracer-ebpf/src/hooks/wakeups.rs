@@ -5,11 +5,11 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use tracer_common::abi::NO_SLOT;
 
+use super::prefetch;
 use crate::config::config;
 use crate::features::{blame, event_log, waker};
 use crate::kernel::context::{argument, now};
 use crate::kernel::task::Task;
-use crate::prefetch;
 use crate::slot::Thread;
 
 /// Only here is the current task the waker. No run-queue lock is held.

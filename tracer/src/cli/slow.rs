@@ -15,6 +15,9 @@ use crate::sys::heap;
 const THRESHOLDS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(1)..=Duration::from_hours(1);
 
+/// What is known of stacks and threads is dropped when it has grown large, but no more often than this.
+const RENEWAL_NS: u64 = 3600 * 1_000_000_000;
+
 #[derive(clap::Args)]
 pub struct Threshold {
     /// Explain each episode, such as a request, that takes this long. That stores names of functions and files, and addresses
@@ -39,6 +42,7 @@ impl Threshold {
 pub struct SlowEpisodes {
     lookout: Lookout,
     watch: SlowWatch,
+    renewed_ns: u64,
 }
 
 impl SlowEpisodes {
@@ -46,7 +50,11 @@ impl SlowEpisodes {
     pub fn start(live: &mut Live, selection: &Selection) -> Result<Self> {
         let lookout = Lookout::start(live, selection)?;
         let watch = SlowWatch::new(lookout.start_ns, lookout.slow_ns, live.sees_answers());
-        Ok(Self { lookout, watch })
+        Ok(Self {
+            renewed_ns: lookout.start_ns,
+            lookout,
+            watch,
+        })
     }
 
     /// Returns how soon to do it again.
@@ -90,7 +98,8 @@ impl SlowEpisodes {
         let slow = self.watch.take(end_ns, |ns| live.time_of(ns), &log.names());
         interval.slow = Some(slow.into());
         interval.health.add(log.health(live));
-        if log.is_worn() || self.watch.is_worn() {
+        if end_ns > self.renewed_ns + RENEWAL_NS && (log.is_worn() || self.watch.is_worn()) {
+            self.renewed_ns = end_ns;
             self.lookout.renew(live);
             self.watch.renew(end_ns);
         }

@@ -40,13 +40,20 @@ struct Cause {
     /// One function may run, and wait for its disk, by turns. Without a function, the state must do.
     place: Name,
     state: Option<(usize, Option<OnKind>)>,
+    /// Who had the CPU or the disk for much of the wait, or the peer that it was for.
+    behind: Option<Program>,
 }
 
 impl Cause {
     fn of(path: &Path) -> Self {
         let step = path.cause();
         let is_in_code = !step.place.is_empty() && step.state != Field::Runqueue;
+        let others_ns = (step.culprits.iter()).fold(0, |sum, holder| holder.1.saturating_add(sum));
+        let holder = step.culprits.first().filter(|_| others_ns > step.ns / 3);
+        let holder = holder.map(|(party, _)| party.program());
+        let peer = step.on.as_ref().filter(|on| on.kind == OnKind::Socket);
         Self {
+            behind: holder.or(peer.map(|on| (on.name.clone(), None))),
             program: step.party.program(),
             place: if is_in_code {
                 step.place.clone()
@@ -61,7 +68,9 @@ impl Cause {
     fn is_vague_form_of(&self, other: &Self, path: &Path) -> bool {
         let step = path.cause();
         let state = (step.state as usize, step.on.as_ref().map(|on| on.kind));
-        self.program == other.program && other.state.is_none() && self.state == Some(state)
+        (&self.program, &self.behind) == (&other.program, &other.behind)
+            && other.state.is_none()
+            && self.state == Some(state)
     }
 }
 

@@ -53,6 +53,8 @@ pub struct Judge {
     visits: HashMap<ThreadId, HashMap<Place, Visits>>,
     /// Each thread's main idle place.
     homes: HashMap<ThreadId, Place>,
+    /// The threads that share theirs with another of their process, or with a living one.
+    pooled: HashSet<ThreadId>,
 }
 
 impl Judge {
@@ -114,13 +116,10 @@ impl Judge {
         places.any(|place| self.habits[place].has_given_work())
     }
 
-    fn home_habit(&self, id: ThreadId) -> Option<&Habit> {
-        self.habits.get(&self.home(id)?)
-    }
-
     /// How often threads have been seen to come back for work where this one does. The sleeps at a watch's two ends don't count.
     pub fn rounds(&self, id: ThreadId) -> u64 {
-        self.home_habit(id)
+        self.home(id)
+            .and_then(|home| self.habits.get(&home))
             .map_or(0, |habit| habit.sleeps.saturating_sub(2 * habit.threads))
     }
 
@@ -135,7 +134,7 @@ impl Judge {
     }
 
     pub fn is_in_pool(&self, id: ThreadId) -> bool {
-        self.home_habit(id).is_some_and(|habit| habit.threads > 1)
+        self.pooled.contains(&id)
     }
 
     /// Whether a sleep waits for a lock that threads take by turns.
@@ -327,6 +326,27 @@ impl Judge {
             ))
         };
         self.homes = self.visits.iter().filter_map(home).collect();
+        self.find_pools(timelines);
+    }
+
+    fn find_pools(&mut self, timelines: &Timelines) {
+        let keys = |id: ThreadId, home: Place| {
+            let thread = timelines.get(id);
+            let of_process = thread.map(|thread| (home, Some(thread.who.pid)));
+            let of_living = thread
+                .filter(|thread| !thread.is_dead())
+                .map(|_| (home, None));
+            of_process.into_iter().chain(of_living)
+        };
+        let mut counts: HashMap<_, usize> = HashMap::default();
+        for (&id, &home) in &self.homes {
+            keys(id, home).for_each(|key| *counts.entry(key).or_default() += 1);
+        }
+        let pooled = self
+            .homes
+            .iter()
+            .filter(|&(&id, &home)| keys(id, home).any(|key| counts[&key] > 1));
+        self.pooled = pooled.map(|(&id, _)| id).collect();
     }
 }
 

@@ -48,6 +48,8 @@ pub struct Overruns {
 struct Record {
     /// No later episode begins before this.
     told_ns: u64,
+    /// The same for single waits, which a long episode may have many of.
+    waits_told_ns: u64,
     /// The start of the unfinished episode that was stored last, and its length then.
     stored: (u64, u64),
 }
@@ -60,6 +62,8 @@ enum Opener {
     /// Another thread.
     Feeder,
     Client,
+    /// Its own answer to one.
+    Answer,
 }
 
 impl Opener {
@@ -171,11 +175,15 @@ impl Overruns {
                 continue;
             }
             let record = self.records.entry(id).or_default();
-            let told_ns = record.told_ns.max(timelines.start_ns);
+            let waits_told_ns = record.waits_told_ns * u64::from(stint.opening == Opening::UNSEEN);
+            let told_ns = record.told_ns.max(waits_told_ns).max(timelines.start_ns);
             for (part, opener) in parts(timelines, judge, id, stint, told_ns, self.threshold_ns) {
                 let is_ongoing = !is_over && part.to_ns == stint.to_ns;
                 if !is_ongoing {
-                    record.told_ns = part.to_ns;
+                    record.waits_told_ns = part.to_ns;
+                    if opener != Opener::Unseen {
+                        record.told_ns = part.to_ns;
+                    }
                     *self.counts.entry(judge.home(id)).or_default() += 1;
                 }
                 found.push((id, part, opener, is_ongoing));
@@ -199,6 +207,8 @@ impl Overruns {
         let is_working = part.is_mostly(part.working_ns);
         match opener {
             Opener::Client => !is_working || self.sees_answers,
+            // One that sends, sleeps and sends again keeps no client waiting.
+            Opener::Answer if !part.is_mostly(part.napping_ns) => true,
             _ if is_working && (!is_rare || part.wakeups >= MANY_WAKEUPS) => false,
             _ if part.is_mostly(part.napping_ns) && !is_in_pool && judge.mostly_naps(id) => false,
             _ => {
@@ -257,6 +267,7 @@ fn parts(
         before.filter(|sleep| judge.is_rest(timelines, id, sleep)),
     ) {
         (Opening::SERVED, _) => Opener::Client,
+        (Opening::ANSWERED, _) => Opener::Answer,
         (Opening::IDLE, rest) => rest.map_or(Opener::Timer, Opener::after),
         _ => Opener::Unseen,
     };

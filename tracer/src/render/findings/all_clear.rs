@@ -30,7 +30,10 @@ pub fn of(report: &Report) -> String {
     let remark = grouped.or_else(|| busy(report)).or_else(|| idle(report));
     let sentences = [
         Some(verdict.into()),
-        total.slow.as_deref().map(super::slow::all_clear),
+        total
+            .slow
+            .as_deref()
+            .map(|slow| super::slow::all_clear(slow, &total.health.lost)),
         remark,
     ];
     Vec::from_iter(sentences.into_iter().flatten()).join(" ")

@@ -2,6 +2,7 @@
 
 use super::sentences::Sentences;
 use crate::analysis::findings::slow::SlowEpisodes;
+use crate::model::Lost;
 use crate::model::explanation::{End, Episode, Path, Stuck, causes};
 use crate::model::slow::Slow;
 use crate::render::party::listed;
@@ -144,7 +145,7 @@ pub fn lines(slow: &Slow, most: usize) -> Vec<String> {
 }
 
 /// What an all-clear adds, of a recording that has `--slow`.
-pub fn all_clear(slow: &Slow) -> String {
+pub fn all_clear(slow: &Slow, lost: &Lost) -> String {
     let threshold = duration(slow.threshold_ns);
     let mut names: Vec<_> = slow
         .episodes
@@ -155,6 +156,9 @@ pub fn all_clear(slow: &Slow) -> String {
     names.dedup();
     names.truncate(LISTED_TIMES);
     match names.is_empty() {
+        true if lost.stacks > 0 => {
+            format!("No episode over {threshold} was seen, but some records were lost.")
+        }
         true => format!("No episode took over {threshold}."),
         false => format!(
             "Episodes over {threshold} were only in what looks like background work, such as that of {}.",

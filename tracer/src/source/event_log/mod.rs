@@ -126,6 +126,10 @@ impl EventLog {
             .collect()
     }
 
+    pub(super) fn sample_count(&self) -> u64 {
+        self.samples.keeper.count
+    }
+
     pub(super) fn take_overruns(&mut self) -> Vec<Overrun> {
         std::mem::take(&mut self.samples.keeper.overruns)
     }
@@ -154,6 +158,7 @@ impl EventLog {
         listener: &mut impl Listener,
     ) -> Result<()> {
         self.told_ns = end_ns;
+        self.samples.keeper.holds.clear();
         self.rings.take(&mut self.batch);
         self.samples.drain();
         if self.is_sparse || !self.batch.gaps.is_empty() {

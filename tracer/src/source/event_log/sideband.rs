@@ -25,6 +25,8 @@ pub struct Sideband {
     pub events: Vec<(u64, Event)>,
     pub stacks: Stacks,
     pub used: HashSet<StackId>,
+    /// How many samples there have been.
+    pub count: u64,
     /// Stacks that there was no room for.
     pub dropped: u64,
     pub objects: HashMap<u64, Name>,
@@ -46,6 +48,7 @@ impl Sideband {
             events: Vec::new(),
             stacks: Stacks::default(),
             used: HashSet::default(),
+            count: 0,
             dropped: 0,
             objects: HashMap::default(),
             holds: Vec::new(),
@@ -103,6 +106,7 @@ impl Sideband {
 
 impl Keeper for Sideband {
     fn keep(&mut self, sample: &Sample, frames: &[Frame]) {
+        self.count += 1;
         // The system call says enough of most waits, and the kernel's frames would split one wait into several.
         let state = State::at(sample.state as u8);
         let kernel_depth = frames

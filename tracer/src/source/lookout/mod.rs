@@ -205,6 +205,10 @@ impl Lookout {
         let (slow_ns, mut sleepers) = (self.slow_ns, Vec::new());
         for slot in 0..self.tracks.len() {
             let (vigil, track) = (self.vigils.read(slot), &mut self.tracks[slot]);
+            // The slot may have another thread by now.
+            track
+                .doubt
+                .take_if(|_| vigil.site == 0 || vigil.opening == Opening::UNSEEN);
             if vigil.site == 0
                 || (now_ns < vigil.began_ns + long_ns(slow_ns) && track.doubt.is_none())
             {
@@ -313,6 +317,7 @@ impl Lookout {
                 resting.extend(vigil.is_at_taught_site().then_some((tid, (slot, vigil))));
             }
         }
+        let known = self.log.sample_count();
         for (tid, stack) in self.log.drain(live) {
             if let Some((slot, vigil)) = resting
                 .remove(&tid)
@@ -321,7 +326,9 @@ impl Lookout {
                 self.tracks[slot].doubt = Some((vigil.left_ns, vigil.stint(vigil.left_ns)));
             }
         }
-        self.allowances[if is_urgent { URGENT } else { STACKS }].spend(work);
+        if self.log.sample_count() != known {
+            self.allowances[if is_urgent { URGENT } else { STACKS }].spend(work);
+        }
         Ok(())
     }
 
@@ -406,7 +413,7 @@ impl Lookout {
     pub fn renew(&mut self, live: &mut Live) {
         self.log.forget(live);
         self.idle_stacks.clear();
-        self.tracks.fill(Track::default());
+        self.tracks.iter_mut().for_each(Track::forget);
         self.review_ns = 0;
     }
 }

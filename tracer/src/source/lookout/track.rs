@@ -115,6 +115,14 @@ impl Track {
         self.stack
     }
 
+    /// Forgets all but which episodes have been passed on.
+    pub fn forget(&mut self) {
+        *self = Self {
+            passed_ns: self.passed_ns,
+            ..Self::default()
+        };
+    }
+
     pub fn note_sample(&mut self, left_ns: u64) {
         (self.sleep_ns, self.stack) = (left_ns, StackWish::Never);
     }
