@@ -103,7 +103,7 @@ impl Vigil {
     /// Whether its last sleep was at an idle site.
     #[inline(always)]
     pub fn is_at_idle_site(&self) -> bool {
-        self.site == self.served_site || self.idle_sites.iter().any(|&site| site == self.site)
+        self.site == self.served_site || self.idle_sites.contains(&self.site)
     }
 
     /// The episode up to `now`, or up to the idle wait that it is in.

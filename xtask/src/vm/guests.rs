@@ -19,6 +19,8 @@ pub struct Guest {
     pub suite: &'static str,
     qemu_args: &'static str,
     pub test_args: &'static str,
+    /// What `--quick` leaves to another guest.
+    pub left_to_others: &'static [&'static str],
     /// Whether it runs a whole Debian and has tracer's `.deb`, in place of busybox alone.
     pub has_systemd: bool,
 }
@@ -31,6 +33,7 @@ const ORDINARY: Guest = Guest {
     suite: STABLE,
     qemu_args: "-smp 2",
     test_args: "--test-threads 1 --include-ignored --skip host:: --skip pmu:: --skip recordings:: --skip package:: --skip lockdown::",
+    left_to_others: &[],
     has_systemd: false,
 };
 
@@ -59,6 +62,14 @@ pub const GUESTS: [Guest; 11] = [
     Guest {
         name: "6.1",
         series: "6.1",
+        left_to_others: &[
+            "offcpu::",
+            "quotas::",
+            "why::a_chain_crosses",
+            "why::slow::",
+            "why::disks::two_writers",
+            "why::disks::writeback",
+        ],
         ..ORDINARY
     },
     ORDINARY,
@@ -75,6 +86,17 @@ pub const GUESTS: [Guest; 11] = [
     Guest {
         name: "arm64",
         arch: Arch::Arm64,
+        left_to_others: &[
+            "failures::",
+            "identity::",
+            "memory::",
+            "reports::",
+            "service::",
+            "states::",
+            "why::disks::slow_commits",
+            "why::slow::threads",
+            "why::slow::time",
+        ],
         ..ORDINARY
     },
     Guest {

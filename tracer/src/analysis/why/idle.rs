@@ -107,13 +107,18 @@ impl Judge {
                 && !self.is_on_lock(thread, sleep)
                 && !self.is_given_work(id)
                 && !thread.is_served
+                && !self.has_place(id, |habit| habit.standing() == Some(Standing::Served))
         };
         self.is_idle(timelines, thread, sleep) || is_nap()
     }
 
-    fn is_given_work(&self, id: ThreadId) -> bool {
+    fn has_place(&self, id: ThreadId, fits: impl Fn(&Habit) -> bool) -> bool {
         let mut places = self.visits.get(&id).into_iter().flat_map(HashMap::keys);
-        places.any(|place| self.habits[place].has_given_work())
+        places.any(|place| fits(&self.habits[place]))
+    }
+
+    fn is_given_work(&self, id: ThreadId) -> bool {
+        self.has_place(id, Habit::has_given_work)
     }
 
     /// How often threads have been seen to come back for work where this one does. The sleeps at a watch's two ends don't count.

@@ -341,8 +341,10 @@ impl Lookout {
     ) -> Result<()> {
         self.log.skip_to(look.since_ns);
         self.log.tell(live, look.end_ns, listener)?;
+        // A short one for a client is no suspicion yet, but it tells that its thread is not napping.
+        let tells = |stint: Stint| stint.ns() >= self.slow_ns || stint.opening == Opening::SERVED;
         let going_on = (self.sights(look.end_ns))
-            .filter(|(_, sight)| !sight.is_resting && sight.stint.ns() >= self.slow_ns)
+            .filter(|(_, sight)| !sight.is_resting && tells(sight.stint))
             .filter_map(|(slot, sight)| Some((slot, self.selected(live, slot)?.tid, sight)));
         let going_on: Vec<_> = going_on.collect();
         let (over, later) =
@@ -353,7 +355,9 @@ impl Lookout {
         }
         let ended = suspicions.len();
         for (slot, tid, sight) in going_on {
-            self.tracks[slot].note_look(&sight);
+            if sight.stint.ns() >= self.slow_ns {
+                self.tracks[slot].note_look(&sight);
+            }
             let opening = match sight.vigil.is_endless(look.end_ns) {
                 true => Opening::UNSEEN,
                 false => sight.stint.opening,

@@ -146,6 +146,16 @@ fn a_wait_that_goes_on_is_stored_as_its_age_doubles_and_counts_once() {
 }
 
 #[test]
+fn a_first_request_that_a_look_finds_just_begun_is_not_taken_for_a_nap() {
+    let mut script = Script::new(&[1]);
+    script.sleeps(1, 0, POLL, "main;poll");
+    script.receives(1, 990 * MS, Object::CLIENT, None);
+    script.naps(1, [991 * MS, 1200 * MS], TIMER, "main;handle");
+    script.sleeps(1, 1201 * MS, POLL, "main;poll");
+    assert_eq!(lengths(&script.watch(2000 * MS))[0], [211]);
+}
+
+#[test]
 fn time_that_the_log_has_lost_is_unknown_and_in_the_episode() {
     let mut script = Script::new(&[1]);
     script.sleeps(1, 0, POLL, "main;poll");
