@@ -332,6 +332,15 @@ pub struct Identity {
     pub opened_io: Io,
 }
 
+impl Identity {
+    /// Whether its stacks are wanted.
+    #[inline(always)]
+    pub fn is_watched(&self, watches_all: bool) -> bool {
+        let is_marked = self.mark != mark::NONE && self.mark != mark::LAUNCHER;
+        self.tid != 0 && (is_marked || watches_all)
+    }
+}
+
 /// Values of [`Identity::mark`], which a thread takes from its creator.
 pub mod mark {
     pub const NONE: u32 = 0;

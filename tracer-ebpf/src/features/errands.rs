@@ -75,6 +75,8 @@ pub fn contention_end(hook: BtfTracePointContext) {
 pub fn awaited_lock(Thread { task, slot }: Thread) -> Lock {
     Lock(match errand(slot).map_or(0, |errand| errand.lock) {
         0 if layout!(task_blocker) != ABSENT => task.blocker(),
+        // The end of a wait can be missed. Without this, every later sleep would be put down to that lock.
+        lock if lock != 0 && Lock(lock).is_free() => 0,
         lock => lock,
     })
 }

@@ -7,7 +7,6 @@ use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use tracer_common::State;
-use tracer_common::abi::mark;
 use tracer_common::blame::Owner;
 use tracer_common::stacks::{BRIEF_NS, CallSite, OffCpuSpan, Spans, SwitchIn, capture, kind};
 
@@ -33,10 +32,7 @@ static BLANK: CallSite = CallSite {
 
 #[inline(always)]
 pub fn is_watched(slot: u32) -> bool {
-    identity(slot).is_some_and(|who| {
-        let is_marked = who.mark != mark::NONE && who.mark != mark::LAUNCHER;
-        who.tid != 0 && (is_marked || config!(watches_all) != 0)
-    })
+    identity(slot).is_some_and(|who| who.is_watched(config!(watches_all) != 0))
 }
 
 #[inline(always)]

@@ -15,7 +15,7 @@ impl Lock {
     const OWNERLESS: u64 = 1;
     const RWSEM: u64 = 2;
 
-    /// From the arguments of `contention_begin`. A spinlock gives 0.
+    /// From the arguments of `contention_begin`. A spinlock gives 0, and so does a spin for a mutex, which begins again before it sleeps.
     #[inline(always)]
     pub fn contended(address: u64, flags: u32) -> Self {
         const SPIN: u32 = 1;
@@ -23,8 +23,8 @@ impl Lock {
         const WRITE: u32 = 4;
         const MUTEX: u32 = 32;
         Self(match flags {
-            _ if flags & MUTEX != 0 => address | Self::MUTEX,
             _ if flags & SPIN != 0 => 0,
+            MUTEX => address | Self::MUTEX,
             READ | WRITE => address | Self::RWSEM,
             _ => address | Self::OWNERLESS,
         })
@@ -33,6 +33,12 @@ impl Lock {
     #[inline(always)]
     pub fn address(self) -> u64 {
         self.0 & !Self::KIND_BITS
+    }
+
+    /// Whether it is known that nobody has it or waits for it. The first word of a mutex or an rwsem is 0 only then.
+    #[inline(always)]
+    pub fn is_free(self) -> bool {
+        self.0 & Self::KIND_BITS != Self::OWNERLESS && probe_read::<u64>(self.address(), 0) == 0
     }
 
     /// The task that has it, or 0. A lock that readers have keeps at most a hint, which may be stale.

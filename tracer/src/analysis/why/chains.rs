@@ -13,7 +13,7 @@ use super::disks::Owner;
 use super::idle::Judge;
 use super::tally::Members;
 use super::timeline::{Activity, Ending, Line, Sleep, Span, Thread, ThreadId, Timelines};
-use super::tree::{Key, Label, Node, NodeId, Tree};
+use super::tree::{Key, Label, Node, NodeId, ROOT, Tree};
 use crate::model::event::{DiskId, NO_DISK, Object};
 use crate::model::explanation::{End, OnKind};
 use crate::model::{Pid, StackId};
@@ -31,6 +31,16 @@ pub struct Job {
     pub parent: NodeId,
     pub target: Target,
     pub class: usize,
+}
+
+impl Job {
+    pub fn of_episode(thread: ThreadId, class: usize) -> Self {
+        Self {
+            parent: ROOT,
+            target: Target::Thread(thread),
+            class,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -7,14 +7,14 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use tracer_common::call::SleepKind;
 
-use super::chains::{Chains, Job, Jobs, Target};
+use super::chains::{Chains, Job, Jobs};
 use super::habit::Place;
 use super::idle::Judge;
 use super::roles::{RoleKey, Roles};
 use super::tally::Members;
 use super::timeline::{Activity, Ending, Sleep, Thread, ThreadId, Timelines};
 use super::transitions::{CHORE_NS, MOMENT_NS};
-use super::tree::{ROOT, Tree, length_class};
+use super::tree::{Tree, length_class};
 use crate::model::StackId;
 use crate::model::event::{Object, Who};
 
@@ -73,11 +73,7 @@ impl Episode {
     }
 
     fn job(&self) -> (Job, ((u64, u64), u64)) {
-        let job = Job {
-            parent: ROOT,
-            target: Target::Thread(self.thread),
-            class: length_class(self.ns()),
-        };
+        let job = Job::of_episode(self.thread, length_class(self.ns()));
         (job, ((self.explained_ns, self.end_ns), 1))
     }
 

@@ -18,18 +18,23 @@ pub struct Place {
 impl Place {
     #[inline]
     pub fn of(thread: &Thread, sleep: &Sleep) -> Self {
-        match thread.sites.get(sleep.site) {
+        Self::at(thread, sleep.site, sleep.stack)
+    }
+
+    #[inline]
+    pub fn at(thread: &Thread, site: u32, stack: StackId) -> Self {
+        match thread.sites.get(site) {
             Some(known) if known.shape.caller == Caller::Jit => Self {
                 stack: known.first,
-                site: sleep.site,
+                site,
             },
-            Some(known) if sleep.stack == StackId::default() => Self {
+            Some(known) if stack == StackId::default() => Self {
                 stack: known.first,
                 site: 0,
             },
             _ => Self {
-                stack: sleep.stack,
-                site: sleep.site * u32::from(sleep.stack == StackId::default()),
+                stack,
+                site: site * u32::from(stack == StackId::default()),
             },
         }
     }
@@ -55,6 +60,15 @@ impl Visits {
         self.last_ns = to_ns;
     }
 
+    pub fn absorb(&mut self, other: &Self) {
+        if self.count == 0 || other.first_ns < self.first_ns {
+            self.first_ns = other.first_ns;
+        }
+        self.count += other.count;
+        self.ns += other.ns;
+        self.last_ns = self.last_ns.max(other.last_ns);
+    }
+
     pub fn overlaps(&self, other: &Self) -> bool {
         self.first_ns < other.last_ns && other.first_ns < self.last_ns
     }
@@ -74,7 +88,7 @@ pub enum Standing {
 }
 
 /// All selected threads' sleeps at one place. Most fields count sleeps.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Habit {
     call: Call,
     caller: Caller,
@@ -124,6 +138,16 @@ impl Habit {
                 self.mutual += u64::from(sleep.signs.was_mutual);
                 self.relays += u64::from(sleep.signs.is_relay);
             }
+        }
+    }
+
+    /// The same evidence, for a place that has a stack and no thread yet.
+    pub fn moved(&self, caller: Caller) -> Self {
+        Self {
+            caller,
+            threads: 0,
+            is_named: false,
+            ..self.clone()
         }
     }
 

@@ -14,7 +14,7 @@ use super::habit::{Habit, Place, Standing, Visits, looks_like_a_lock};
 use super::timeline::{Activity, Ending, Sleep, Thread, ThreadId, Timelines};
 use super::transitions::CHORE_NS;
 use crate::model::event::{Namer, Object};
-use crate::model::{Name, no_stack};
+use crate::model::{Name, StackId, no_stack};
 
 /// A place is rare beside one that has this many times its sleeps.
 const RARITY: u64 = 20;
@@ -173,6 +173,7 @@ impl Judge {
         end_ns: u64,
         namer: &dyn Namer,
     ) {
+        self.add_late_stacks(timelines);
         let sleeps = || {
             let threads = fresh
                 .iter()
@@ -243,6 +244,28 @@ impl Judge {
         let visited: HashSet<_> = self.visits.values().flat_map(HashMap::keys).collect();
         (self.habits).retain(|place, _| place.site == 0 || visited.contains(place));
         self.vote(timelines, end_ns);
+    }
+
+    /// Moves visits to a site whose stack was not known then. Otherwise a thread would vote against its own idle place.
+    fn add_late_stacks(&mut self, timelines: &Timelines) {
+        for (&id, places) in &mut self.visits {
+            let Some(thread) = timelines.get(id) else {
+                continue;
+            };
+            let late = (places.keys())
+                .filter(|place| place.stack == StackId::default())
+                .filter_map(|&place| Some((place, thread.sites.get(place.site)?.shape)));
+            for (old, shape) in late.collect::<Vec<_>>() {
+                let new = Place::at(thread, old.site, old.stack);
+                let (earlier, lore) = (places.remove(&old).unwrap_or_default(), &self.habits[&old]);
+                let lore = lore.moved(shape.caller);
+                let habit = self.habits.entry(new).or_insert(lore);
+                habit.threads += u64::from(!places.contains_key(&new));
+                let visits = places.entry(new).or_default();
+                visits.absorb(&earlier);
+                visits.depth = shape.depth;
+            }
+        }
     }
 
     fn vote(&mut self, timelines: &Timelines, end_ns: u64) {

@@ -105,7 +105,7 @@ impl Investigation {
 
     /// The threads whose locks' owners [`Self::finish`] should be told.
     pub fn lock_waiters(&self) -> Vec<(Pid, Tid)> {
-        stuck::lock_waiters(&self.timelines)
+        stuck::lock_waiters(self.timelines.selected().map(|(_, thread)| thread))
     }
 
     pub fn finish(mut self, end_ns: u64, holds: &[Hold], namer: &dyn Namer) -> Explanation {

@@ -89,9 +89,8 @@ struct Part {
     napping_ns: u64,
     /// The part of that which went on children.
     child_ns: u64,
-    disk_ns: u64,
     lock_ns: u64,
-    /// On anything else that others cause.
+    /// On anything else that others cause. A wait for a disk may be either, and is in none of these.
     held_ns: u64,
     wakeups: u64,
 }
@@ -128,7 +127,7 @@ impl Part {
             Activity::Asleep(sleep)
                 if sleep.state == State::IOWAIT || sleep.call.is(SleepKind::Sync) =>
             {
-                &mut self.disk_ns
+                return;
             }
             Activity::Asleep(sleep) if sleep.is_timed() || sleep.call.is(SleepKind::Child) => {
                 &mut self.napping_ns

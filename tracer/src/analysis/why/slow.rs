@@ -5,18 +5,17 @@ use std::rc::Rc;
 
 use foldhash::HashSet;
 use jiff::Timestamp;
-use tracer_common::call::SleepKind;
 use tracer_common::vigil::Stint;
 
-use super::chains::{Chains, Job, Jobs, Target};
+use super::chains::{Chains, Job, Jobs};
 use super::idle::{Judge, Rules};
 use super::lessons::Tutor;
 use super::overruns::{Overrun, Overruns};
 use super::paths;
-use super::stuck::{Owners, open_sleep};
+use super::stuck::{Owners, lock_waiters};
 use super::tally::Members;
 use super::timeline::{ThreadId, Timelines};
-use super::tree::{ROOT, Tree};
+use super::tree::Tree;
 use crate::model::event::{Event, Hold, Lessons, Listener, Namer, Who};
 use crate::model::explanation::{Episode, Stuck};
 use crate::model::slow::{Deadlock, Program, Slow, SlowCount};
@@ -168,12 +167,7 @@ impl SlowWatch {
             if at >= WORST || caught[..at].iter().filter(|other| is_own(other)).count() >= room {
                 continue;
             }
-            let (mut tree, target) = (Tree::default(), Target::Thread(overrun.thread));
-            let job = Job {
-                parent: ROOT,
-                target,
-                class: 0,
-            };
+            let (mut tree, job) = (Tree::default(), Job::of_episode(overrun.thread, 0));
             let part = ((overrun.from_ns, overrun.to_ns), 1);
             chains.explain(Jobs::from_iter([(job, vec![part])]), &mut tree);
             let (who, family) = (thread.who.clone(), thread.family);
@@ -205,16 +199,8 @@ impl SlowWatch {
 
     /// The threads whose locks' owners [`Self::add_unfinished`] should be told.
     pub fn lock_waiters(&self) -> Vec<(Pid, Tid)> {
-        let threads = self
-            .ongoing
-            .iter()
-            .filter_map(|overrun| self.timelines.get(overrun.thread));
-        let waiters = threads.filter(|thread| {
-            open_sleep(thread).is_some_and(|(sleep, _)| sleep.call.is(SleepKind::Futex))
-        });
-        waiters
-            .map(|thread| (thread.who.pid, thread.who.tid))
-            .collect()
+        let threads = self.ongoing.iter();
+        lock_waiters(threads.filter_map(|overrun| self.timelines.get(overrun.thread)))
     }
 
     /// After a look that went up to a cut: explains what is still going on, if that is due or the cut is the last.

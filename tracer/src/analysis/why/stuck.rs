@@ -27,14 +27,13 @@ pub fn open_sleep(thread: &Thread) -> Option<(&Sleep, u64)> {
     }
 }
 
-/// The selected threads that may be waiting for a lock whose owner can be read.
-pub fn lock_waiters(timelines: &Timelines) -> Vec<(Pid, Tid)> {
-    let waits = |thread: &Thread| {
+/// Those of `threads` that may be waiting for a lock whose owner can be read.
+pub fn lock_waiters<'a>(threads: impl Iterator<Item = &'a Thread>) -> Vec<(Pid, Tid)> {
+    let waiters = threads.filter(|thread| {
         open_sleep(thread).is_some_and(|(sleep, _)| sleep.call.is(SleepKind::Futex))
-    };
-    let waiters = timelines.selected().filter(|(_, thread)| waits(thread));
+    });
     waiters
-        .map(|(_, thread)| (thread.who.pid, thread.who.tid))
+        .map(|thread| (thread.who.pid, thread.who.tid))
         .collect()
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use foldhash::HashSet;
-use tracer_common::abi::{Control, Identity, mark, status};
+use tracer_common::abi::{Control, Identity, status};
 use tracer_common::vigil::Credit;
 
 use super::{Live, comm_name};
@@ -66,8 +66,7 @@ impl Live {
     /// Samples a sleeping thread if its stacks are wanted, and then returns its tid.
     pub(in crate::source) fn sample_sleeper(&self, slot: usize) -> Result<Option<u32>> {
         let is_watched = |who: &Identity| {
-            let is_marked = ![mark::NONE, mark::LAUNCHER].contains(&who.mark);
-            who.tid != 0 && self.config.stacks != 0 && (is_marked || self.config.watches_all != 0)
+            self.config.stacks != 0 && who.is_watched(self.config.watches_all != 0)
         };
         let Some(who) = self.living_at(slot).filter(is_watched) else {
             return Ok(None);

@@ -1,6 +1,6 @@
 //! `run --slow`: watches the threads' vigils, has the stacks of long sleeps taken, and says when the event log is worth reading.
 //!
-//! Reading it is a *look*. All of this is paid for from allowances, so that no machine can make it cost more.
+//! Reading it is a *look*. Looks and stacks are paid for from allowances, which bound their share of a CPU.
 
 mod allowance;
 mod track;
@@ -12,8 +12,8 @@ use foldhash::{HashMap, HashSet};
 use tracer_common::abi::{Identity, mark};
 use tracer_common::vigil::{Credit, Opening, Stint, Vigil, long_ns};
 
-use self::allowance::Allowance;
 pub use self::allowance::Work;
+use self::allowance::{Agenda, Allowance, NEVER, Wish};
 use self::track::{Sight, StackWish, Track};
 use super::event_log::EventLog;
 use super::live::{Live, comm_name};
@@ -32,21 +32,6 @@ const REVIEWS_NS: (u64, u64) = (3000 * MS, 60_000 * MS);
 const SAMPLE_NS: u64 = 100_000;
 const SAMPLES_AT_ONCE: u64 = 24;
 const MAX_SUSPICIONS: usize = 1 << 16;
-
-/// A look that is wanted.
-#[derive(Clone, Copy)]
-struct Wish {
-    since_ns: u64,
-    /// When it is to be made at the latest. If that is never, it only keeps an episode's events from being overwritten.
-    due_ns: u64,
-}
-
-impl Wish {
-    fn add(wish: &mut Option<Self>, since_ns: u64, due_ns: u64) {
-        let known = wish.get_or_insert(Self { since_ns, due_ns });
-        (known.since_ns, known.due_ns) = (known.since_ns.min(since_ns), known.due_ns.min(due_ns));
-    }
-}
 
 /// A look that is to be made now.
 pub struct Look {
@@ -73,25 +58,26 @@ pub struct Lookout {
     pub slow_ns: u64,
     vigils: SharedArray<Vigil>,
     tracks: Vec<Track>,
+    /// By slot: the start of a sleep about which nothing more is to be done, unless there is an alert.
+    settled: Vec<u64>,
+    own_pid: u32,
     /// The processes that `--comm` and `-G` admit, and when to find them again.
     admitted: (HashSet<Pid>, u64),
     /// The episodes that have ended since the last look, by tid.
     suspicions: Vec<(u32, Stint)>,
     idle_stacks: HashSet<StackId>,
-    /// For what is likely to be a slow episode, and for learning where threads are idle.
-    wishes: [Option<Wish>; 2],
-    /// These go with the wishes. The third is for stacks that no episode needs yet.
-    allowances: [Allowance; 3],
+    /// The looks at what is likely to be a slow episode. Its allowance pays for their stacks too.
+    urgent: Agenda,
+    /// The looks that learn where threads are idle.
+    routine: Agenda,
+    /// For the stacks that no episode needs yet.
+    spare: Allowance,
     /// The hooks' last credit of urgent samples.
     granted: u64,
     is_alert: bool,
     polled_ns: u64,
     review_ns: u64,
 }
-
-const URGENT: usize = 0;
-const ROUTINE: usize = 1;
-const STACKS: usize = 2;
 
 impl Lookout {
     /// `live` must have been attached with a threshold, and should not have begun.
@@ -104,15 +90,14 @@ impl Lookout {
             slow_ns,
             vigils: live.program.share("VIGILS")?,
             tracks: Vec::new(),
+            settled: Vec::new(),
+            own_pid: std::process::id(),
             admitted: Default::default(),
             suspicions: Vec::new(),
             idle_stacks: HashSet::default(),
-            wishes: [None; 2],
-            allowances: [
-                Allowance::new(25, 3000 * MS as i64),
-                Allowance::new(1000, 500 * MS as i64),
-                Allowance::new(2000, 150 * MS as i64),
-            ],
+            urgent: Agenda::new(Allowance::new(25, 3000 * MS)),
+            routine: Agenda::new(Allowance::new(1000, 500 * MS)),
+            spare: Allowance::new(2000, 150 * MS),
             granted: 0,
             is_alert: false,
             polled_ns: now_ns,
@@ -120,7 +105,7 @@ impl Lookout {
         })
     }
 
-    /// How soon to poll again. On a machine with very many threads, reading their vigils takes no more than a 500th of a CPU.
+    /// How soon to poll again. That is later on a machine with very many threads, so that reading their vigils stays cheap.
     pub fn pause(&self) -> Duration {
         const NS_PER_VIGIL: u64 = 10;
         let least_ns = self.tracks.len() as u64 * NS_PER_VIGIL * 500;
@@ -135,7 +120,13 @@ impl Lookout {
     pub fn poll(&mut self, live: &mut Live, moment: Moment) -> Result<Option<Look>> {
         let now_ns = live.clock.now_ns();
         let passed_ns = now_ns - std::mem::replace(&mut self.polled_ns, now_ns);
-        (self.allowances.iter_mut()).for_each(|allowance| allowance.earn(passed_ns));
+        for allowance in [
+            &mut self.urgent.allowance,
+            &mut self.routine.allowance,
+            &mut self.spare,
+        ] {
+            allowance.earn(passed_ns);
+        }
         if now_ns >= self.admitted.1 {
             self.admitted = (live.watch_admitted(&self.selection)?, now_ns + PATIENCE_NS);
         }
@@ -143,28 +134,25 @@ impl Lookout {
         self.sample(live, sleepers)?;
         self.take_overruns(now_ns);
         if now_ns >= self.review_ns {
-            Wish::add(&mut self.wishes[ROUTINE], now_ns - self.slow_ns, now_ns);
+            self.routine.wish(now_ns - self.slow_ns, now_ns);
         }
 
         if moment == Moment::Unfinished {
-            Wish::add(&mut self.wishes[URGENT], now_ns, now_ns);
+            self.urgent.wish(now_ns, now_ns);
         }
-        let is_ripe = |wish: &Wish| match moment {
+        let is_ripe = |wish: Wish| match moment {
             Moment::Poll => wish.due_ns <= now_ns || self.log.is_about_to_lose(wish.since_ns),
-            _ => wish.due_ns != u64::MAX,
+            _ => wish.due_ns != NEVER,
         };
-        let is_granted = |kind: usize| {
-            self.wishes[kind].as_ref().is_some_and(is_ripe) && self.allowances[kind].left_ns() > 0
-        };
-        let is_urgent = moment == Moment::Last || is_granted(URGENT);
-        if !is_urgent && !is_granted(ROUTINE) {
+        let is_urgent = moment == Moment::Last || self.urgent.affordable().is_some_and(is_ripe);
+        if !is_urgent && !self.routine.affordable().is_some_and(is_ripe) {
             return Ok(None);
         }
         let end_ns = match moment {
             Moment::Poll => now_ns.min(live.window().end_ns),
             _ => live.window().start_ns,
         };
-        let wishes = std::mem::take(&mut self.wishes).into_iter().flatten();
+        let wishes = self.urgent.take().into_iter().chain(self.routine.take());
         let since_ns = wishes.map(|wish| wish.since_ns).fold(end_ns, u64::min);
         Ok(Some(Look {
             since_ns: since_ns.saturating_sub(self.slow_ns),
@@ -181,7 +169,7 @@ impl Lookout {
         // A process that is too new to have been admitted may still have the right name.
         let is_admitted =
             || self.admitted.0.contains(&Pid(pid)) || selection.admits(&comm_name(comm), None);
-        tid != 0 && pid != std::process::id() && is_named && is_admitted()
+        tid != 0 && pid != self.own_pid && is_named && is_admitted()
     }
 
     fn selected(&self, live: &Live, slot: usize) -> Option<Identity> {
@@ -200,77 +188,69 @@ impl Lookout {
 
     /// Notes what is worth a look, and returns the sleepers whose stacks may be wanted.
     fn scan(&mut self, live: &Live, now_ns: u64) -> Vec<(usize, StackWish)> {
-        self.tracks.resize(live.used_slots().end, Track::default());
+        let count = live.used_slots().end;
+        self.tracks.resize(count, Track::default());
+        self.settled.resize(count, 0);
         self.is_alert = false;
-        let (slow_ns, mut sleepers) = (self.slow_ns, Vec::new());
-        for slot in 0..self.tracks.len() {
-            let (vigil, track) = (self.vigils.read(slot), &mut self.tracks[slot]);
-            // The slot may have another thread by now.
-            track
-                .doubt
-                .take_if(|_| vigil.site == 0 || vigil.opening == Opening::UNSEEN);
-            if vigil.site == 0
-                || (now_ns < vigil.began_ns + long_ns(slow_ns) && track.doubt.is_none())
-            {
-                continue;
+        let (settled, stirring): (Vec<_>, Vec<_>) = (0..count).partition(|&slot| {
+            let left_ns = self.vigils.get(slot, place!(Vigil, left_ns));
+            left_ns != 0 && left_ns == self.settled[slot]
+        });
+        let mut sleepers = Vec::new();
+        for slots in [stirring, settled] {
+            for slot in slots {
+                match self.inspect(live, slot, now_ns) {
+                    StackWish::Never => {}
+                    wish => sleepers.push((slot, wish)),
+                }
             }
-            let sight = track.see(vigil, now_ns);
-            let is_python = || {
-                live.living_at(slot)
-                    .is_some_and(|who| self.log.is_python(who.pid))
-            };
-            match track.wish(&sight, slow_ns, is_python) {
-                StackWish::Never => {}
-                wish => sleepers.push((slot, wish)),
-            }
-            self.is_alert |= vigil.is_watched() && sight.is_held_up_for(slow_ns / 2);
-
-            let over = match track.doubt.take_if(|doubt| doubt.0 != vigil.left_ns) {
-                Some((_, stint)) => Some(Stint {
-                    to_ns: now_ns,
-                    ..stint
-                }),
-                None => Some(sight.stint)
-                    .filter(|stint| sight.is_resting && stint.to_ns != track.passed_ns),
-            };
-            let over = over.filter(|stint| stint.ns() >= slow_ns);
-            let is_due = !sight.is_resting && sight.focus.1 >= slow_ns && track.is_due(&sight);
-            if over.is_none() && !is_due && !sight.is_held_up_for(slow_ns) {
-                continue;
-            }
-            track.passed_ns = over.map_or(track.passed_ns, |stint| stint.to_ns);
-            let Some(who) = self.selected(live, slot) else {
-                self.tracks[slot].note_look(&sight);
-                continue;
-            };
-            if let Some(stint) = over {
-                self.suspect(who.tid, stint, now_ns);
-            } else if sight.is_trusted {
-                let due_ns = if is_due {
-                    now_ns + PATIENCE_NS
-                } else {
-                    u64::MAX
-                };
-                Wish::add(&mut self.wishes[URGENT], sight.focus.0, due_ns);
-            } else {
-                Wish::add(
-                    &mut self.wishes[ROUTINE],
-                    now_ns - slow_ns,
-                    now_ns + PATIENCE_NS,
-                );
+            if !self.is_alert {
+                break;
             }
         }
         sleepers
     }
 
+    fn inspect(&mut self, live: &Live, slot: usize, now_ns: u64) -> StackWish {
+        let (vigil, track, slow_ns) =
+            (self.vigils.read(slot), &mut self.tracks[slot], self.slow_ns);
+        // The slot may have another thread by now.
+        (track.doubt).take_if(|_| vigil.site == 0 || vigil.opening == Opening::UNSEEN);
+        if vigil.site == 0 || (now_ns < vigil.began_ns + long_ns(slow_ns) && track.doubt.is_none())
+        {
+            return StackWish::Never;
+        }
+        let sight = track.see(vigil, now_ns);
+        let is_python = || (live.living_at(slot)).is_some_and(|who| self.log.is_python(who.pid));
+        let wish = track.wish(&sight, slow_ns, is_python);
+        self.is_alert |= vigil.is_watched() && sight.is_held_up_for(slow_ns / 2);
+
+        let over = track.take_ended(&sight, slow_ns, now_ns);
+        let is_settled = sight.is_resting
+            && sight.sleep_ns >= long_ns(slow_ns)
+            && matches!(wish, StackWish::Never | StackWish::OnAlert);
+        self.settled[slot] = vigil.left_ns * u64::from(is_settled);
+        let is_due = !sight.is_resting && sight.focus.1 >= slow_ns && track.is_due(&sight);
+        if over.is_none() && !is_due && !sight.is_held_up_for(slow_ns) {
+            return wish;
+        }
+        match (self.selected(live, slot), over) {
+            (None, _) => self.tracks[slot].note_look(&sight),
+            (Some(who), Some(stint)) => self.suspect(who.tid, stint, now_ns),
+            _ if !sight.is_trusted => self.routine.wish(now_ns - slow_ns, now_ns + PATIENCE_NS),
+            _ if is_due => self.urgent.wish(sight.focus.0, now_ns + PATIENCE_NS),
+            _ => self.urgent.wish(sight.focus.0, NEVER),
+        }
+        wish
+    }
+
     fn suspect(&mut self, tid: u32, stint: Stint, now_ns: u64) {
-        let kind = if stint.opening == Opening::UNSEEN {
-            ROUTINE
-        } else {
-            URGENT
+        let (agenda, room) = match stint.opening {
+            Opening::UNSEEN => (&mut self.routine, MAX_SUSPICIONS / 2),
+            _ => (&mut self.urgent, MAX_SUSPICIONS),
         };
-        Wish::add(&mut self.wishes[kind], stint.from_ns, now_ns + PATIENCE_NS);
-        if self.suspicions.len() < MAX_SUSPICIONS >> kind {
+        agenda.wish(stint.from_ns, now_ns + PATIENCE_NS);
+        if self.suspicions.len() < room {
             self.suspicions.push((tid, stint));
         }
     }
@@ -286,10 +266,10 @@ impl Lookout {
     /// Takes the stacks that there is time for, and tells the hooks how many they may take.
     fn sample(&mut self, live: &mut Live, mut sleepers: Vec<(usize, StackWish)>) -> Result<()> {
         let affordable =
-            |kind: usize| (self.allowances[kind].left_ns() / SAMPLE_NS).min(SAMPLES_AT_ONCE);
+            |allowance: &Allowance| (allowance.left_ns() / SAMPLE_NS).min(SAMPLES_AT_ONCE);
         let credit = Credit {
-            routine: affordable(STACKS),
-            urgent: affordable(URGENT),
+            routine: affordable(&self.spare),
+            urgent: affordable(&self.urgent.allowance),
             is_alert: self.is_alert.into(),
         };
         let has_used_urgent =
@@ -324,10 +304,14 @@ impl Lookout {
                 .filter(|_| !self.idle_stacks.contains(&stack))
             {
                 self.tracks[slot].doubt = Some((vigil.left_ns, vigil.stint(vigil.left_ns)));
+                self.settled[slot] = 0;
             }
         }
         if self.log.sample_count() != known {
-            self.allowances[if is_urgent { URGENT } else { STACKS }].spend(work);
+            match is_urgent {
+                true => self.urgent.allowance.spend(work),
+                false => self.spare.spend(work),
+            }
         }
         Ok(())
     }
@@ -347,13 +331,21 @@ impl Lookout {
             .filter(|(_, sight)| !sight.is_resting && tells(sight.stint))
             .filter_map(|(slot, sight)| Some((slot, self.selected(live, slot)?.tid, sight)));
         let going_on: Vec<_> = going_on.collect();
-        let (over, later) =
+        let (over, later): (Vec<_>, Vec<_>) =
             (self.suspicions.drain(..)).partition(|(_, stint)| stint.to_ns <= look.end_ns);
-        let mut suspicions: Vec<_> = over;
+        let mut tell = |tid, stint, is_over| {
+            let suspicion = Event::Suspicion {
+                tid,
+                stint,
+                is_over,
+            };
+            listener.add(look.end_ns, suspicion);
+        };
         for (tid, stint) in later {
             self.suspect(tid, stint, look.end_ns);
         }
-        let ended = suspicions.len();
+        over.into_iter()
+            .for_each(|(tid, stint)| tell(tid, stint, true));
         for (slot, tid, sight) in going_on {
             if sight.stint.ns() >= self.slow_ns {
                 self.tracks[slot].note_look(&sight);
@@ -362,23 +354,13 @@ impl Lookout {
                 true => Opening::UNSEEN,
                 false => sight.stint.opening,
             };
-            suspicions.push((
+            tell(
                 tid,
                 Stint {
                     opening,
                     ..sight.stint
                 },
-            ));
-        }
-        for (index, (tid, stint)) in suspicions.into_iter().enumerate() {
-            let is_over = index < ended;
-            listener.add(
-                look.end_ns,
-                Event::Suspicion {
-                    tid,
-                    stint,
-                    is_over,
-                },
+                false,
             );
         }
         EventLog::name_threads(&live.roll_call(), &self.selection, listener);
@@ -398,6 +380,7 @@ impl Lookout {
                 has_changed = true;
             }
         }
+        self.settled.clear();
         self.idle_stacks = lessons.stacks;
         self.review_ns = look.end_ns
             + if has_changed {
@@ -405,18 +388,22 @@ impl Lookout {
             } else {
                 REVIEWS_NS.1
             };
-        self.allowances[if look.is_urgent { URGENT } else { ROUTINE }].spend(look.work);
+        match look.is_urgent {
+            true => self.urgent.allowance.spend(look.work),
+            false => self.routine.allowance.spend(look.work),
+        }
     }
 
     /// Pays for the naming of what was found.
     pub fn pay(&mut self, work: Work) {
-        self.allowances[URGENT].spend(work);
+        self.urgent.allowance.spend(work);
     }
 
     /// Starts again with no stacks and no names, so that memory stays flat.
     pub fn renew(&mut self, live: &mut Live) {
         self.log.forget(live);
         self.idle_stacks.clear();
+        self.settled.clear();
         self.tracks.iter_mut().for_each(Track::forget);
         self.review_ns = 0;
     }

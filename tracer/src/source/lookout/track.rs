@@ -16,7 +16,7 @@ pub struct Track {
     /// The start of what a look last saw going on, and its age then.
     looked: (u64, u64),
     /// The end of the last episode that was passed on as over.
-    pub passed_ns: u64,
+    passed_ns: u64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -65,6 +65,20 @@ impl Track {
                 false => (stint.from_ns, stint.ns()),
             },
         }
+    }
+
+    /// The episode of `slow_ns` or more that has ended, if it has not been passed on.
+    pub fn take_ended(&mut self, sight: &Sight, slow_ns: u64, now_ns: u64) -> Option<Stint> {
+        let ended = match self.doubt.take_if(|doubt| doubt.0 != sight.vigil.left_ns) {
+            Some((_, stint)) => Stint {
+                to_ns: now_ns,
+                ..stint
+            },
+            None if sight.is_resting && sight.stint.to_ns != self.passed_ns => sight.stint,
+            None => return None,
+        };
+        (ended.ns() >= slow_ns).then(|| self.passed_ns = ended.to_ns)?;
+        Some(ended)
     }
 
     /// Whether a look would show something new of what is going on: it has doubled in age since the last.

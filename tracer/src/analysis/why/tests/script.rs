@@ -141,6 +141,11 @@ impl Script {
         self.push(to_us, Event::Lost { since_ns });
     }
 
+    /// Takes back every stack so far, as if there had been no time for them.
+    pub fn drops_stacks(&mut self) {
+        (self.events).retain(|(_, event)| !matches!(event, Event::OffCpu { .. }));
+    }
+
     /// Runs `--slow 100ms` with a look at the end of each second, and lists what its intervals stored.
     pub fn watch(mut self, end_us: u64) -> Slow {
         const SLOW_NS: u64 = 100_000_000;

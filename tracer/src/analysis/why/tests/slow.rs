@@ -56,6 +56,24 @@ fn a_pools_rare_sleep_is_stored_and_its_long_idle_waits_are_not() {
 }
 
 #[test]
+fn a_pool_whose_stacks_come_late_is_still_idle_where_it_was() {
+    let mut script = Script::new(&[1, 2, 100]);
+    for tid in [1, 2] {
+        script.sleeps(tid, 0, FUTEX, "main;take");
+    }
+    let fast = (1..=100).map(|job| job * 20 * MS);
+    for (job, start) in (0..).zip(fast.chain((1..=6).map(|job| job * 3000 * MS))) {
+        if job == 100 {
+            script.drops_stacks();
+        }
+        script.wakes(100, 1 + job % 2, start);
+        script.sleeps(1 + job % 2, start + MS, FUTEX, "main;take");
+    }
+    let slow = script.watch(20_000 * MS);
+    assert_eq!((lengths(&slow), count(&slow)), ([vec![], vec![]], 0));
+}
+
+#[test]
 fn an_episode_of_many_short_waits_is_slow_too() {
     let slow = pool(|script, tid, job, start| {
         let steps = if job == 150 { 30 } else { 1 };
