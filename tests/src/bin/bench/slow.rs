@@ -21,7 +21,7 @@ pub fn loader() {
     const DUMPS: [usize; 2] = [5, 25];
     for (threads, job) in [
         ("that sleep", "--sleepers 1000 sleep 3600000"),
-        ("that switch 10000 times a second", "paced-ring 1000 10000"),
+        ("that switch 20000 times a second", "paced-ring 1000 20000"),
     ] {
         let (workload, tracer) = (workload::path(), binary("tracer"));
         let script = format!(

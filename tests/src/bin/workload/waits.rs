@@ -77,8 +77,9 @@ impl Job {
             Self::PacedRing { threads, rate } => {
                 set_policy(libc::SCHED_BATCH, 0);
                 let (ring, each_lap) = (ring(threads), Duration::from_secs(threads as u64) / rate);
-                for laps in (0..).step_by(100) {
-                    (0..100).for_each(|_| lap(ring));
+                let batch = (rate / threads as u32 / 20).clamp(1, 100);
+                for laps in (batch..).step_by(batch as usize) {
+                    (0..batch).for_each(|_| lap(ring));
                     thread::sleep((each_lap * laps).saturating_sub(start.elapsed()));
                 }
             }

@@ -295,10 +295,11 @@ impl EventLog {
                 std::cmp::Reverse(thread.start_us),
             )
         });
+        let own_pid = std::process::id();
         for namesakes in threads.chunk_by(|a, b| a.tid == b.tid) {
             for (earlier, thread) in namesakes.iter().enumerate() {
                 if let Some(process) = processes.get(&thread.process) {
-                    let is_own = process.key.pid.0 == std::process::id();
+                    let is_own = process.key.pid.0 == own_pid;
                     let is_selected = selection.takes(thread.tid, process) && !is_own;
                     let mut who = Who::new(thread.tid, thread.comm.clone(), process, is_selected);
                     who.has_exited = thread.exited();
