@@ -2,6 +2,7 @@
 
 pub mod background;
 pub mod bpf;
+pub mod browser;
 pub mod countable;
 pub mod day;
 pub mod disk;

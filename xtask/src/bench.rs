@@ -14,6 +14,7 @@ const PEERS: &[Need] = &[
     Need("perf", "linux-perf"),
     Need("time", "time"),
     Need("jq", "jq"),
+    Need("chromium", "chromium"),
     Need("pg_createcluster", "postgresql"),
     Need("wrk", "wrk"),
     Need("gunicorn", "gunicorn"),

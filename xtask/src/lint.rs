@@ -1,6 +1,7 @@
 //! Checks the code and its dependencies.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::process::Stdio;
 
 use anyhow::{Result, ensure};
@@ -16,6 +17,7 @@ pub fn run() -> Result<()> {
     light_library()?;
     ebpf::lint()?;
     api::check()?;
+    scripts()?;
     dependencies()
 }
 
@@ -35,6 +37,28 @@ fn light_library() -> Result<()> {
         crates.len()
     );
     Ok(())
+}
+
+/// Checks the types of the pages' scripts. Those in one directory are joined into one module, and so they are here.
+fn scripts() -> Result<()> {
+    const FLAGS: &str = "--allowJs --checkJs --noEmit --strict --noUnusedLocals --moduleDetection force --target es2024 --module es2022";
+    let (tsc, joined) = (tools::typescript()?, shell::target().join("scripts"));
+    fs::create_dir_all(&joined)?;
+    let mut check = command(tsc, FLAGS.split(' '));
+    for owner in [
+        "html/report/mod.rs",
+        "html/why/mod.rs",
+        "profile/flame_graph.rs",
+    ] {
+        let path = shell::root().join("tracer/src/render").join(owner);
+        let code = fs::read_to_string(&path)?;
+        let names = code.split('"').filter(|word| word.ends_with(".js"));
+        let texts = names.map(|name| fs::read_to_string(path.with_file_name(name)));
+        let module = joined.join(owner.replace('/', "-")).with_extension("js");
+        fs::write(&module, texts.collect::<Result<String, _>>()?)?;
+        check.arg(module);
+    }
+    check.run()
 }
 
 fn dependencies() -> Result<()> {

@@ -8,6 +8,7 @@ use crate::arch::Arch;
 use crate::debian::Archive;
 use crate::shell::{self, Need, Run, cargo, command, which};
 
+const TYPESCRIPT: &str = "typescript@5.9.3";
 const DENY_VERSION: &str = "0.19.0";
 
 /// Installs packages that their own makers publish on PyPI, and returns their directory.
@@ -30,6 +31,20 @@ pub fn install_duckdb() -> Result<()> {
 pub fn zig() -> Result<[PathBuf; 2]> {
     let directory = from_pypi("zig", &["ziglang==0.17.1", "cargo-zigbuild==0.24.1"])?;
     Ok(["ziglang", "bin"].map(|name| directory.join(name)))
+}
+
+/// TypeScript's compiler, which checks the types in the scripts' comments.
+pub fn typescript() -> Result<PathBuf> {
+    let directory = shell::target().join("tools/typescript");
+    let tsc = directory.join("node_modules/.bin/tsc");
+    if !tsc.exists() {
+        shell::install(&[Need("npm", "npm")])?;
+        eprintln!("Installing with npm, under target/: {TYPESCRIPT}");
+        command("npm", ["install", "--silent", TYPESCRIPT, "--prefix"])
+            .arg(directory)
+            .run()?;
+    }
+    Ok(tsc)
 }
 
 /// The directory of `prometheus` and `promtool`.

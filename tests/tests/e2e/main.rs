@@ -16,6 +16,7 @@ mod memory;
 mod offcpu;
 mod outputs;
 mod package;
+mod pages;
 mod profile;
 mod quotas;
 mod recordings;

@@ -16,7 +16,6 @@ struct Host {
     lineage: Lineage,
     watcher: Watcher,
     timeline: Vec<TimelineEntry>,
-    history: History,
     boot_id: Option<Name>,
 }
 
@@ -25,7 +24,7 @@ pub struct ReportBuilder {
     selection: Selection,
     tree: Tree,
     hosts: BTreeMap<Name, Host>,
-    keeps_history: bool,
+    history: Option<History>,
     keeps_timeline: bool,
     idle_parents: IdleParents,
 }
@@ -42,8 +41,9 @@ pub struct Report {
     /// Who ran most, and for how long.
     pub busiest: Option<(ProcessRef, u64)>,
     pub idle_parent: Option<IdleParent>,
-    /// One for each host. They are empty unless they were asked for, as `timeline` is.
-    pub histories: Vec<(Name, History)>,
+    pub host_count: usize,
+    /// These two are empty unless they were asked for.
+    pub history: History,
     pub timeline: Vec<TimelineEntry>,
     /// Whether processes that exited were too many to keep their own rows.
     pub has_folded: bool,
@@ -58,7 +58,7 @@ impl ReportBuilder {
     }
 
     pub fn keep_history(&mut self) {
-        self.keeps_history = true;
+        self.history = Some(History::default());
     }
 
     pub fn keep_timeline(&mut self) {
@@ -100,8 +100,8 @@ impl ReportBuilder {
         }
         host.watcher
             .watch(&interval, &unselected, &unselected_groups);
-        if self.keeps_history {
-            host.history.add(&interval);
+        if let Some(history) = &mut self.history {
+            history.add(&interval, &self.selection);
         }
         if self.keeps_timeline {
             host.timeline.push(TimelineEntry::new(&interval));
@@ -114,7 +114,11 @@ impl ReportBuilder {
     }
 
     pub fn finish(self) -> Report {
+        let mut history = self.history.unwrap_or_default();
+        history.finish(&self.selection);
         let mut report = Report {
+            host_count: self.hosts.len(),
+            history,
             selection: self.selection,
             idle_parent: self.idle_parents.worst(),
             ..Report::default()
@@ -149,7 +153,6 @@ impl ReportBuilder {
             } else {
                 add_beside(&mut report.total, total, &name);
             }
-            report.histories.push((name, host.history));
         }
         report.total.slow.iter_mut().for_each(|slow| slow.tidy());
         report.timeline.sort_by_key(|entry| entry.end);

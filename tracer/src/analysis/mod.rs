@@ -20,7 +20,7 @@ pub use accumulator::Accumulator;
 pub use builder::{Report, ReportBuilder};
 pub use diff::{Change, Diff};
 pub use fold::{Fold, Folds};
-pub use history::{History, Slice};
+pub use history::{History, HostHistory, Member, Place, Track};
 pub use idle_parent::{IdleParent, IdleParents};
 pub use lineage::Lineage;
 pub use order::{Ranked, arrange, group, group_with, sort};

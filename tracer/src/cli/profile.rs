@@ -219,7 +219,8 @@ impl Args {
         while let Some(interval) = sampler.next_polling(&mut child, &mut poll).await? {
             ledger.add_threads(interval, MAX_THREADS);
         }
-        let profile = recorder.finish(&mut sampler.source.live, ledger.finish(), &states)?;
+        let mut profile = recorder.finish(&mut sampler.source.live, ledger.finish(), &states)?;
+        profile.has_wakers = self.wakers;
         self.write(&profile, format, &selection, to)?;
         Ok(sampler.status())
     }

@@ -106,12 +106,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
             csv.finish()?;
         }
         (Form::Html, _) => {
-            let page = html::render(
-                &Summary::new(total, selection),
+            let sources = html::report::Sources {
+                summary: &Summary::new(total, selection),
                 selection,
-                &verdict,
-                &report.histories,
-            )?;
+                verdict: &verdict,
+                invocation: &invocation,
+            };
+            let page = html::report::render(&sources, report.history)?;
             to.write_all(page.as_bytes())?;
         }
         (Form::Table, _) => {

@@ -12,7 +12,7 @@ use tracer_common::stacks::capture;
 
 use super::child::{Child, Launch};
 use super::flags::Watch;
-use super::out::{Out, TableOrJson};
+use super::out::{Format, Out};
 use super::sampler::{Sampler, SelectedRows, Source};
 use super::signals::Stop;
 use super::tuning::Tuning;
@@ -22,7 +22,7 @@ use crate::model::event::NoNames;
 use crate::model::explanation::Explanation;
 use crate::model::{Field, Health, Pid, Selection};
 use crate::perf::Reader;
-use crate::render::why;
+use crate::render::{html, why};
 use crate::sink::destination::Destination;
 use crate::source::event_log::{EventLog, holds};
 use crate::source::live::{Options, Schedule};
@@ -36,6 +36,21 @@ const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 const INTERVAL: Duration = Duration::from_millis(500);
 /// How many of a recording's records are read between looks at the memory that they take.
 const RECORDS_PER_LOOK: u64 = 1 << 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Form {
+    #[value(alias = "txt")]
+    Table,
+    #[value(aliases = ["jsonl", "ndjson"])]
+    Json,
+    #[value(alias = "htm")]
+    Html,
+}
+
+impl Format for Form {
+    const TABLE: Self = Self::Table;
+    const JSON: Self = Self::Json;
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,7 +75,7 @@ pub struct Args {
     #[command(flatten)]
     watch: Watch,
     #[command(flatten)]
-    out: Out<TableOrJson>,
+    out: Out<Form>,
     #[command(flatten)]
     tuning: Tuning,
     #[command(flatten)]
@@ -199,14 +214,15 @@ pub(crate) fn explain(
     Ok(explanation)
 }
 
-fn write(explanation: &Explanation, format: TableOrJson, mut to: Destination) -> Result<()> {
+fn write(explanation: &Explanation, format: Form, mut to: Destination) -> Result<()> {
     for warning in why::warnings(explanation) {
         crate::text::say(format_args!("tracer: warning: {warning}"));
     }
     let mut bytes = Vec::new();
     match format {
-        TableOrJson::Table => bytes = why::table(explanation, to.screen()).into(),
-        TableOrJson::Json => json::write_line(&mut bytes, &why::json(explanation))?,
+        Form::Table => bytes = why::table(explanation, to.screen()).into(),
+        Form::Html => bytes = html::why::render(explanation)?.into(),
+        Form::Json => json::write_line(&mut bytes, &why::json(explanation))?,
     }
     Ok(to.write_all(&bytes)?)
 }

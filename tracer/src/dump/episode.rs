@@ -196,6 +196,7 @@ impl Episode {
             is_background: self.background,
             paths,
             usual_ns: self.usual_ns,
+            lanes: Vec::new(),
         })
     }
 }

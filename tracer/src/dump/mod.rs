@@ -14,7 +14,7 @@ mod text;
 
 pub use self::family::Family;
 pub use self::limits::{Quota, Shortage};
-pub use self::schema_1::{Dump, Health};
+pub use self::schema_1::{Dump, Health, Selection};
 pub use self::text::Text;
 
 /// The JSON Schema of a dump.

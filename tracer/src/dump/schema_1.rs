@@ -17,6 +17,7 @@ use super::rows::{Group, Process, Thread};
 use super::text::Text;
 use crate::model::slow::{Deadlock, Slow};
 use crate::model::{self, By, Detours, Field, Interval, Origin};
+use crate::text::quoted;
 
 /// Ten years, as for `--interval`.
 const LONGEST_NS: u64 = 10 * 365 * 86_400 * 1_000_000_000;
@@ -347,7 +348,30 @@ fn explain_later_figures(interval: &mut Interval) {
 }
 
 impl<'a> Selection<'a> {
-    fn new(selection: &'a model::Selection) -> Self {
+    /// The flags that name processes and threads. They add to one another.
+    pub fn id_flags(&self) -> Vec<String> {
+        let list = |flag: &str, ids: &[u32]| {
+            let ids: Vec<_> = ids.iter().map(u32::to_string).collect();
+            (!ids.is_empty()).then(|| format!("{flag} {}", ids.join(",")))
+        };
+        let flags = [
+            list("-p", &self.pids),
+            list("-t", &self.tids),
+            list("--tree", self.tree.as_slice()),
+            self.command.then(|| "-- COMMAND".into()),
+        ];
+        flags.into_iter().flatten().collect()
+    }
+
+    pub fn narrowing_flags(&self) -> Vec<String> {
+        let cgroups = self.cgroups.iter().map(|path| ("-G", path));
+        let flags = cgroups.chain(self.comm.iter().map(|regex| ("--comm", regex)));
+        flags
+            .map(|(flag, value)| format!("{flag} {}", quoted(value)))
+            .collect()
+    }
+
+    pub fn new(selection: &'a model::Selection) -> Self {
         let path = |path: &'a String| if path.is_empty() { "/" } else { path.as_str() };
         Self {
             pids: selection.pids.iter().map(|pid| pid.0).collect(),

@@ -70,6 +70,29 @@ pub struct Episode {
     pub paths: Vec<Path>,
     /// Only from `why`: how long a usual episode spends on the cause of the first path.
     pub usual_ns: Option<u64>,
+    /// Only from `why`. The first is its own thread.
+    pub lanes: Vec<Lane>,
+}
+
+/// What one thread, or several of one family, did while an episode was waiting for them.
+#[derive(Clone, Debug)]
+pub struct Lane {
+    pub party: Party,
+    /// In the order of time.
+    pub marks: Vec<Mark>,
+}
+
+/// One step's time, or that of several which are too short to tell apart.
+#[derive(Clone, Debug)]
+pub struct Mark {
+    /// From the start of the episode.
+    pub start_ns: u64,
+    pub ns: u64,
+    /// The longest.
+    pub step: Arc<Step>,
+    /// Whether the path ends there.
+    pub is_cause: bool,
+    pub count: u64,
 }
 
 /// A selected thread, whom it waited for, and so on. The last step is where the time went.

@@ -1,8 +1,10 @@
 //! What was read to make a report, and what was missing from it.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
-use super::Name;
+use super::{Name, TimeFilter};
 
 /// A time on one host that no interval covers, or that two runs cover.
 #[derive(Clone, Debug)]
@@ -15,6 +17,9 @@ pub struct TimeRange {
 /// What a reading left out, and what was wrong with the recording as a whole.
 #[derive(Clone, Debug, Default)]
 pub struct InputStats {
+    pub window: TimeFilter,
+    /// The flags that chose the dumps' rows. There are few, however many the dumps had.
+    pub selections: BTreeSet<String>,
     pub intervals: u64,
     pub duplicates: u64,
     pub damaged: u64,

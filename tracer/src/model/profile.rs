@@ -20,6 +20,7 @@ pub struct Profile {
     pub health: Health,
     /// Those that were asked for.
     pub states: Vec<Field>,
+    pub has_wakers: bool,
     pub legend: Legend,
 }
 

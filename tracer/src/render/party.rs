@@ -1,7 +1,8 @@
-//! How a sentence names a party. The names are not yet inert.
+//! How a sentence or a command names a party. The names are not yet inert.
 
 use crate::analysis::ProcessRef;
 use crate::model::Tie;
+use crate::text::quoted;
 
 /// Up to this many processes that last are named by their pids.
 const LISTED_PIDS: u64 = 4;
@@ -48,6 +49,24 @@ fn counted(party: &ProcessRef) -> String {
         _ if party.is_mixed => format!("{comm} and other programs"),
         Some(count @ 2..) => format!("{comm} ×{count}"),
         _ => comm.to_string(),
+    }
+}
+
+/// The flag that selects a party.
+pub fn flag(party: &ProcessRef) -> String {
+    let pids: Vec<_> = party.pids.iter().map(ToString::to_string).collect();
+    let by_name = format!(
+        "--comm {}",
+        quoted(&format!("^{}$", regex_lite::escape(&party.comm)))
+    );
+    match &party.family {
+        _ if party.is_cgroup() => format!("-G {}", quoted(&party.comm)),
+        _ if party.pid().is_some() => format!("-p {}", pids[0]),
+        _ if party.count == Some(pids.len() as u64) && pids.len() <= 8 => {
+            format!("-p {}", pids.join(","))
+        }
+        Some(family) => format!("--tree {} {by_name}", family.pid),
+        None => by_name,
     }
 }
 

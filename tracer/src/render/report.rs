@@ -6,8 +6,6 @@ use anyhow::Result;
 
 use super::findings::{RenderedFinding, Verdict};
 use crate::analysis::findings::Evidence;
-use crate::analysis::findings::contention::Behind;
-use crate::analysis::findings::suspect::Suspect;
 use crate::analysis::{self, ProcessRef};
 use crate::dump::episode::Step;
 use crate::dump::report::{Conclusions, Culprit, Finding, Input, Processes, TimeRange};
@@ -18,7 +16,11 @@ use crate::text::json;
 impl<'a> Finding<'a> {
     fn new(incident: usize, rendered: &'a RenderedFinding) -> Self {
         let finding = &rendered.finding;
-        let (culprits, is_guess) = culprits(&finding.evidence);
+        let (culprits, is_guess) = finding.evidence.culprits();
+        let culprit = |(party, ns)| Culprit {
+            processes: Processes::new(party),
+            ns,
+        };
         let throttling = match &finding.evidence {
             Evidence::Throttling(throttling) => Some(throttling),
             _ => None,
@@ -49,7 +51,7 @@ impl<'a> Finding<'a> {
             memory_shortage: shortage.map(Shortage::new),
             quota: throttling.and_then(|throttling| throttling.quota.as_deref().map(Quota::new)),
             ns: finding.evidence.ns(),
-            culprits,
+            culprits: culprits.into_iter().map(culprit).collect(),
             is_guess,
             steps: match &finding.evidence {
                 Evidence::Slow(slow) => {
@@ -79,67 +81,6 @@ impl<'a> Processes<'a> {
             pids: party.pids.iter().map(|pid| pid.0).collect(),
             family: party.family.as_ref().map(Family::new),
         }
-    }
-}
-
-fn culprits<'a>(evidence: &'a Evidence) -> (Vec<Culprit<'a>>, bool) {
-    const LISTED: usize = 4;
-    let list = |suspects: Vec<&'a Suspect>, ns: fn(&Suspect) -> u64| {
-        let culprit = |suspect: &'a Suspect| Culprit {
-            processes: Processes::new(&suspect.party),
-            ns: ns(suspect),
-        };
-        suspects.into_iter().map(culprit).collect()
-    };
-    match evidence {
-        Evidence::Contention(contention) => {
-            let named: &[_] = match &contention.behind {
-                Behind::Guessed(guesses) => {
-                    return (
-                        list(guesses.iter().collect(), |guess| guess.times.run_ns),
-                        true,
-                    );
-                }
-                Behind::Known(culprits) | Behind::Partly(culprits) => culprits,
-                _ => &[],
-            };
-            let holders = contention.holders.iter().flatten();
-            let others =
-                holders.filter(|holder| !named.iter().any(|culprit| culprit.meets(holder)));
-            // A newcomer is worth listing however small its share.
-            let is_new = |holder: &Suspect| {
-                contention
-                    .behind
-                    .culprits()
-                    .iter()
-                    .any(|new| new.meets(holder))
-            };
-            let main = (0..)
-                .zip(named.iter().chain(others))
-                .filter(|&(at, one)| at < LISTED || is_new(one));
-            (
-                list(main.map(|(_, one)| one).collect(), |holder| holder.held_ns),
-                false,
-            )
-        }
-        Evidence::IoStall(stall) => (
-            list(stall.culprits.iter().collect(), |guess| {
-                guess.times.iowait_ns
-            }),
-            !stall.culprits.is_empty(),
-        ),
-        Evidence::Slow(slow) => {
-            let holders = slow
-                .culprits
-                .iter()
-                .take(LISTED)
-                .map(|(party, ns)| Culprit {
-                    processes: Processes::new(party),
-                    ns: *ns,
-                });
-            (holders.collect(), false)
-        }
-        _ => (Vec::new(), false),
     }
 }
 

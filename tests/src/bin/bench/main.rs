@@ -4,6 +4,7 @@ mod day;
 mod hooks;
 mod loader;
 mod memory;
+mod page;
 mod postgres;
 mod profile;
 mod recordings;
@@ -42,6 +43,8 @@ enum Benchmark {
     Recordings,
     /// Reporting a day of dumps
     Report,
+    /// Opening the page of such a day, and clicking in it
+    Page,
     /// Disassembling a branch trace
     Disasm,
     /// Memory through a soak. It changes `pid_max`, so it runs in a guest alone
@@ -83,6 +86,7 @@ fn main() {
             Benchmark::Why => why::run(),
             Benchmark::Recordings => recordings::scheduler(),
             Benchmark::Report => day::run(),
+            Benchmark::Page => page::run(),
             Benchmark::Disasm => recordings::disasm(),
             Benchmark::Memory => memory::soak(),
             Benchmark::Storage => storage::bytes_a_day(),

@@ -9,6 +9,7 @@ pub mod burst;
 pub mod contention;
 mod contention_case;
 mod course;
+mod culprits;
 pub mod io_stall;
 mod loads;
 pub mod memory_stall;

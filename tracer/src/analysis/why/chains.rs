@@ -313,6 +313,13 @@ impl Walk<'_> {
         };
         let ns = self.ns(part);
         self.tree.node(id).members.credit(&self.thread.who, ns);
+        if let (Some(lanes), Target::Thread(thread)) = (&mut self.tree.lanes, self.job.target) {
+            lanes.add(
+                (thread, self.thread),
+                (id, self.tree.nodes[id as usize].depth),
+                part,
+            );
+        }
         id
     }
 

@@ -83,7 +83,7 @@ impl Episode {
             let (job, part) = self.job();
             chains.explain(
                 Jobs::from_iter([(job, vec![part])]),
-                self.tree.get_or_insert_default(),
+                self.tree.get_or_insert_with(|| Tree::with_lanes().into()),
             );
             self.explained_ns = self.end_ns;
         }

@@ -9,6 +9,7 @@ mod episodes;
 mod findings;
 mod habit;
 mod idle;
+mod lanes;
 mod lessons;
 mod overruns;
 mod paths;
@@ -119,7 +120,8 @@ impl Investigation {
         let episodes = self.episodes;
         let (paths, counted) = (paths::of(&episodes.tree, namer), episodes.roles.finish());
         let slow = |episode: episodes::Episode| {
-            let own = paths::of(episode.tree.as_deref()?, namer);
+            let tree = episode.tree.as_deref()?;
+            let own = paths::of(tree, namer);
             let own: Vec<_> = own.into_iter().map(|(path, _)| path).collect();
             let mut members = Members::default();
             members.credit(&episode.who, 1);
@@ -134,6 +136,7 @@ impl Investigation {
                 is_background: false,
                 usual_ns: Some(usual_ns(own.first()?, &paths, counted.lengths)),
                 paths: own,
+                lanes: tree.lanes.as_ref()?.named(tree, episode.start_ns, namer),
             })
         };
         let mut subjects: Vec<_> = episodes.subjects.iter().collect();

@@ -250,6 +250,7 @@ impl SlowWatch {
                 is_background: overrun.is_background,
                 paths: paths::brief(&tree, namer),
                 usual_ns: None,
+                lanes: Vec::new(),
             }
         };
         let mut episodes: Vec<_> = self.caught.drain(..).map(episode).collect();

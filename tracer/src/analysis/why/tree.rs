@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 use tracer_common::State;
 
+use super::lanes::Lanes;
 use super::tally::{Members, Tally};
 use crate::model::StackId;
 use crate::model::explanation::{End, OnKind};
@@ -112,6 +113,8 @@ impl Node {
 pub struct Tree {
     pub nodes: Vec<Node>,
     children: HashMap<(NodeId, Key), NodeId>,
+    /// Only in the tree of one of `why`'s episodes.
+    pub lanes: Option<Lanes>,
 }
 
 impl Default for Tree {
@@ -119,11 +122,19 @@ impl Default for Tree {
         Self {
             nodes: vec![Node::new(Key::new(0, State::DEAD, None, None), ROOT, 0)],
             children: HashMap::default(),
+            lanes: None,
         }
     }
 }
 
 impl Tree {
+    pub fn with_lanes() -> Self {
+        Self {
+            lanes: Some(Lanes::default()),
+            ..Self::default()
+        }
+    }
+
     /// The node's key has an `end` if there was no room for the one that was asked for.
     #[inline]
     pub fn child(&mut self, parent: NodeId, mut key: Key) -> NodeId {

@@ -69,7 +69,7 @@ impl<'a> Verdict<'a> {
             RenderedFinding {
                 summary,
                 evidence,
-                when: when(finding, report.histories.len() > 1),
+                when: when(finding, report.host_count > 1),
                 next: next::on_recording(finding, invocation, &report.selection),
                 next_live: next::on_machine(finding),
                 finding: finding.clone(),

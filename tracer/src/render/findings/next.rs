@@ -2,10 +2,9 @@
 
 use jiff::SignedDuration;
 
-use crate::analysis::ProcessRef;
 use crate::analysis::findings::{Evidence, Finding};
 use crate::model::{By, Selection};
-use crate::text::quoted;
+use crate::render::party::flag;
 
 /// How `report` was run.
 #[derive(Default)]
@@ -15,24 +14,6 @@ pub struct Invocation {
     /// A perf.data file is one interval, so it has no timeline and can't be cut by time.
     pub is_perf: bool,
     pub is_timeline: bool,
-}
-
-/// The flag that selects a party.
-fn flag(party: &ProcessRef) -> String {
-    let pids: Vec<_> = party.pids.iter().map(ToString::to_string).collect();
-    let by_name = format!(
-        "--comm {}",
-        quoted(&format!("^{}$", regex_lite::escape(&party.comm)))
-    );
-    match &party.family {
-        _ if party.is_cgroup() => format!("-G {}", quoted(&party.comm)),
-        _ if party.pid().is_some() => format!("-p {}", pids[0]),
-        _ if party.count == Some(pids.len() as u64) && pids.len() <= 8 => {
-            format!("-p {}", pids.join(","))
-        }
-        Some(family) => format!("--tree {} {by_name}", family.pid),
-        None => by_name,
-    }
 }
 
 /// It reads the finding's own time from the recording, in another view than the one just given.

@@ -1,44 +1,113 @@
-// @ts-check
-/** @type {SVGElement[]} */
-const frames = Array.from(document.querySelectorAll(".frame"));
+// Zooms and searches a flame graph, and keeps its controls in view.
 
-/** @param {SVGElement} frame @returns {[number, number]} its start and its width, as shares of the whole */
-const span = (frame) => [Number(frame.dataset.x), Number(frame.dataset.width)];
+/** @typedef {{ element: SVGElement, name: string, from: number, to: number, y: number }} Frame */
 
-/** @param {SVGElement} chosen */
+/** Each comes before its callees, and after all that is to its left. @type {Frame[]} */
+const tiles = [...document.querySelectorAll("#frames > svg")].map((node) => {
+  const element = /** @type {SVGElement} */ (node);
+  const [from, ns] = (element.dataset.ns ?? "").split(" ").map(Number);
+  const title = element.firstChild?.textContent ?? "";
+  return { element, name: title.slice(0, title.lastIndexOf(": ")), from, to: from + ns, y: Number(element.getAttribute("y")) };
+});
+const byElement = new Map(tiles.map((frame) => [frame.element, frame]));
+const pattern = /** @type {HTMLInputElement} */ (document.getElementById("search"));
+const reset = /** @type {HTMLButtonElement} */ (document.getElementById("reset"));
+const controls = /** @type {Element} */ (document.getElementById("controls"));
+let zoomed = tiles[0];
+let current = tiles[0];
+
+/** @param {string} id @param {string} words */
+const say = (id, words) => document.getElementById(id)?.replaceChildren(words);
+/** @param {Frame} frame */
+const isInView = (frame) => frame.to > zoomed.from && frame.from < zoomed.to;
+
+/** @param {Frame} chosen */
 function zoom(chosen) {
-  const [left, whole] = span(chosen);
-  for (const frame of frames) {
-    const [x, width] = span(frame);
-    const from = Math.max(0, (x - left) / whole);
-    const to = Math.min(1, (x + width - left) / whole);
-    frame.setAttribute("x", `${from * 100}%`);
-    frame.setAttribute("width", `${to - from > 1e-6 ? (to - from) * 100 : 0}%`);
-  }
-}
-
-/** @param {string} words */
-function search(words) {
-  let covered = 0;
-  let end = 0;
-  for (const frame of frames) {
-    const name = frame.querySelector("text")?.textContent ?? "";
-    const isFound = words !== "" && name.toLowerCase().includes(words.toLowerCase());
-    frame.classList.toggle("found", isFound);
-    const [x, width] = span(frame);
-    // Frames come left to right and callers first, so a match within a match counts once.
-    if (isFound && x + width > end) {
-      covered += x + width - Math.max(x, end);
-      end = x + width;
+  zoomed = chosen;
+  reset.disabled = chosen === tiles[0];
+  /** @param {number} ns */
+  const percent = (ns) => Math.min(100, Math.max(0, (100 * (ns - chosen.from)) / (chosen.to - chosen.from)));
+  for (const frame of tiles) {
+    const { element } = frame;
+    element.style.display = isInView(frame) ? "" : "none";
+    if (!isInView(frame)) continue;
+    const width = percent(frame.to) - percent(frame.from);
+    element.setAttribute("x", `${percent(frame.from)}%`);
+    element.setAttribute("width", `${width}%`);
+    element.classList.toggle("caller", frame.y < chosen.y);
+    if (width >= 0.5 && element.childElementCount < 3) {
+      const text = element.appendChild(document.createElementNS(element.namespaceURI, "text"));
+      text.setAttribute("x", "3");
+      text.setAttribute("y", "12");
+      text.textContent = frame.name;
     }
   }
-  const status = document.getElementById("status");
-  if (status) status.textContent = `"${words}" is in ${(covered * 100).toFixed(1)}% of the time.`;
+  search();
 }
 
-for (const frame of frames) frame.addEventListener("click", () => zoom(frame));
+function search() {
+  let expression;
+  try {
+    expression = pattern.value ? new RegExp(pattern.value, "i") : undefined;
+  } catch (error) {
+    return say("found", /** @type {Error} */ (error).message);
+  }
+  let [foundNs, mergedNs, end] = [0, 0, 0];
+  for (const frame of tiles) {
+    const isWithin = isInView(frame) && frame.y >= zoomed.y;
+    const isMerged = frame.element.classList.contains("merged");
+    const isFound = isWithin && !isMerged && (expression?.test(frame.name) ?? false);
+    frame.element.classList.toggle("found", isFound);
+    // A match below a match counts once.
+    if (!isWithin || frame.to <= end) continue;
+    if (isMerged) mergedNs += frame.to - frame.from;
+    if (isFound) [foundNs, end] = [foundNs + frame.to - frame.from, frame.to];
+  }
+  /** @param {number} ns */
+  const share = (ns) => `${((100 * ns) / (zoomed.to - zoomed.from)).toFixed(1)}%`;
+  const unsearched = share(mergedNs) === "0.0%" ? "" : `, and ${share(mergedNs)} is too small to search`;
+  say("found", expression ? `${share(foundNs)} of ${zoomed === tiles[0] ? "the time" : "the zoom"} matches${unsearched}` : "");
+}
+
+/** @param {Frame | undefined} frame */
+function point(frame) {
+  if (!frame) return;
+  current.element.classList.remove("current");
+  current = frame;
+  frame.element.classList.add("current");
+  say("status", frame.element.firstChild?.textContent ?? "");
+}
+
+/** @param {string} key @returns {Frame | undefined} */
+function neighbour(key) {
+  const visible = tiles.filter(isInView);
+  const beside = visible.filter((frame) => frame.y === current.y);
+  const inLine = visible.filter((frame) => frame.to > current.from && frame.from < current.to);
+  const below = inLine.filter((frame) => frame.y > current.y);
+  if (key === "ArrowUp") return inLine.filter((frame) => frame.y < current.y).at(-1);
+  if (key === "ArrowDown") return below.sort((a, b) => a.y - b.y || b.to - b.from - (a.to - a.from))[0];
+  return beside[beside.indexOf(current) + (key === "ArrowLeft" ? -1 : 1)];
+}
+
+/** @param {Event} event */
+const frameAt = (event) => byElement.get(/** @type {SVGElement} */ (/** @type {Node} */ (event.target).parentNode));
+addEventListener("pointerover", (event) => point(frameAt(event)));
+addEventListener("click", (event) => {
+  const frame = event.target === reset ? tiles[0] : frameAt(event);
+  if (frame) zoom(frame);
+});
+addEventListener("scroll", () => controls.setAttribute("y", `${scrollY}`));
+pattern.addEventListener("input", search);
 addEventListener("keydown", (event) => {
-  if (event.key !== "/") return;
+  if (event.target === pattern) return void (event.key === "Enter" && pattern.blur());
+  if (event.altKey || event.ctrlKey || event.metaKey || (event.target === reset && event.key === "Enter")) return;
+  if (event.key === "/") pattern.focus({ preventScroll: true });
+  else if (event.key === "Escape") zoom(tiles[0]);
+  else if (event.key === "Enter") zoom(current);
+  else if (event.key.startsWith("Arrow")) {
+    point(neighbour(event.key));
+    const top = current.y - tiles[0].y;
+    scrollTo(0, Math.min(top, Math.max(scrollY, current.y + 40 - innerHeight)));
+  } else return;
   event.preventDefault();
-  search(prompt("Search for") ?? "");
 });

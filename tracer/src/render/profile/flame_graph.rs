@@ -1,118 +1,202 @@
-//! A profile as a flame graph: one SVG file that zooms and searches.
+//! A profile as a flame graph: one SVG file that zooms and searches. The root is at the top, where a file opens.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 
-use crate::model::{Profile, Stack};
+use maud::{Markup, PreEscaped, html};
+
+use crate::model::{Field, Profile, Stack};
+use crate::render::html::{MAX_BYTES, STATES};
 use crate::text::units::{counted, duration, percent};
-use crate::text::{escaped, inert, shorten};
+use crate::text::{inert, shorten};
 
-const SCRIPT: &str = include_str!("flame_graph.js");
 const ROW: usize = 17;
-const TOP: usize = 50;
-/// Frames with less of the whole than this are left out. Zoomed in 20 times, they are still under a pixel.
+/// The height of the controls.
+const TOP: usize = 104;
+/// Frames with less of the whole than this are merged. Zoomed in 20 times, they are still under a pixel.
 const LEAST_SHARE: f64 = 0.00003;
+/// A narrower frame has no room for its name until it is zoomed to.
+const NAMED_SHARE: f64 = 0.005;
+const WOKEN_BY: &str = "[woken by]";
+const NO_WAKER: &str = "[waker unknown]";
 
-/// A box: the time before it, its own time, its depth, and the state that it is under.
+#[derive(Default)]
 struct Frame<'a> {
-    name: &'a str,
+    ns: u64,
+    samples: u64,
+    /// What gives it its colour.
+    class: &'a str,
+    callees: BTreeMap<&'a str, usize>,
+}
+
+/// A frame, or the sum of those beside one another that are too narrow.
+struct Tile<'a> {
+    name: std::borrow::Cow<'a, str>,
     before_ns: u64,
     ns: u64,
     samples: u64,
     depth: usize,
-    state: &'a str,
+    class: &'a str,
 }
 
 pub fn render(profile: &Profile) -> String {
-    let merged = profile.merged(Stack::path).into_iter();
-    let paths: BTreeMap<_, _> = merged
-        .map(|(spans, stacks)| (stacks[0].path(), (spans.ns, super::samples(&stacks))))
-        .collect();
-    let mut frames = vec![Frame {
-        name: "all",
-        before_ns: 0,
-        ns: 0,
-        samples: 0,
-        depth: 0,
-        state: "",
-    }];
-    // In sorted order, each path shares its first boxes with the one before.
-    let mut open = vec![0];
-    for (path, (ns, samples)) in &paths {
-        let shared = open[1..]
-            .iter()
-            .zip(path)
-            .take_while(|(at, name)| frames[**at].name == **name)
-            .count();
-        open.truncate(shared + 1);
-        for (name, depth) in path.iter().zip(1..).skip(shared) {
-            open.push(frames.len());
-            let state = if depth > 1 { path[1] } else { "" };
-            frames.push(Frame {
-                name,
-                before_ns: frames[0].ns,
-                ns: 0,
-                samples: 0,
-                depth,
-                state,
-            });
+    let (frames, mut least_share) = (frames(profile), LEAST_SHARE);
+    loop {
+        let tiles = tiles(&frames, (frames[0].ns as f64 * least_share) as u64);
+        // No tile takes fewer bytes than this.
+        if tiles.len() * 150 < MAX_BYTES {
+            let svg = draw(profile, &tiles, least_share).into_string();
+            if svg.len() < MAX_BYTES {
+                return svg;
+            }
         }
-        for &at in &open {
-            frames[at].ns = frames[at].ns.saturating_add(*ns);
-            frames[at].samples += samples;
-        }
+        least_share *= 1.3;
     }
-    let whole_ns = frames[0].ns.max(1) as f64;
-    frames.retain(|frame| frame.ns as f64 / whole_ns >= LEAST_SHARE);
-    let rows = frames
-        .iter()
-        .map(|frame| frame.depth + 1)
-        .max()
-        .unwrap_or(0);
-
-    let mut svg = format!(
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="100%" height="{}" font-family="monospace" font-size="12">
-<style>.frame {{ cursor: pointer }} .frame rect {{ stroke: white }} .found rect {{ fill: #e879f9 }}</style>
-<rect width="100%" height="100%" fill="white"/>
-<text x="8" y="20" font-size="16">{}</text>
-<text x="8" y="39" id="status" fill="dimgray">Click a frame to zoom, and the bottom one to go back. Press / to search.</text>
-"#,
-        TOP + rows * ROW + 4,
-        super::title(profile),
-    );
-    for frame in &frames {
-        let (x, width) = (
-            frame.before_ns as f64 / whole_ns,
-            frame.ns as f64 / whole_ns,
-        );
-        let (name, y) = (
-            escaped(&shorten(&inert(frame.name), 400)),
-            TOP + (rows - 1 - frame.depth) * ROW,
-        );
-        let _ = writeln!(
-            svg,
-            r#"<svg class="frame" x="{:.4}%" y="{y}" width="{:.4}%" height="{ROW}" data-x="{x}" data-width="{width}"><title>{name}: {}, {}, {}</title><rect width="100%" height="100%" fill="{}"/><text x="3" y="12">{name}</text></svg>"#,
-            x * 100.0,
-            width * 100.0,
-            duration(frame.ns),
-            percent(width),
-            counted(frame.samples, "sample"),
-            color(frame),
-        );
-    }
-    svg + &format!("<script><![CDATA[\n{SCRIPT}]]></script>\n</svg>\n")
 }
 
-/// The hue tells the state, and the shade tells neighbours apart.
-fn color(frame: &Frame) -> String {
-    let (hue, saturation) = match frame.state {
-        "run" => (130, 50),
-        "sleep" => (210, 70),
-        "runqueue" => (35, 90),
-        "blocked" => (0, 75),
-        "iowait" => (275, 55),
-        _ => (0, 0),
+/// The first is the root.
+fn frames(profile: &Profile) -> Vec<Frame<'_>> {
+    let mut frames = vec![Frame {
+        class: "root",
+        ..Frame::default()
+    }];
+    for stack in &profile.stacks {
+        let mut at = 0;
+        for step in [None]
+            .into_iter()
+            .chain(path(stack, profile.has_wakers).map(Some))
+        {
+            if let Some((name, class)) = step {
+                let next = frames.len();
+                at = *frames[at].callees.entry(name).or_insert(next);
+                frames.extend((at == next).then(|| Frame {
+                    class,
+                    ..Frame::default()
+                }));
+            }
+            frames[at].ns = frames[at].ns.saturating_add(stack.spans.ns);
+            frames[at].samples += stack.samples;
+        }
+    }
+    frames
+}
+
+/// Each name from the root down, with its class.
+fn path(stack: &Stack, has_wakers: bool) -> impl Iterator<Item = (&str, &str)> {
+    let state = stack.state.word();
+    let is_sleep = matches!(stack.state, Field::Sleep | Field::Blocked | Field::Iowait);
+    let divider = match stack.waker.is_empty() {
+        true => (has_wakers && is_sleep).then_some((NO_WAKER, "lost")),
+        false => Some((WOKEN_BY, "waker")),
     };
-    let shade = frame.name.bytes().map(usize::from).sum::<usize>() % 14;
-    format!("hsl({hue},{saturation}%,{}%)", 70 + shade)
+    ([(&*stack.comm, "root"), (state, state)].into_iter())
+        .chain(stack.frames.iter().map(move |frame| (&**frame, state)))
+        .chain(divider)
+        .chain(stack.waker.iter().rev().map(|frame| (&**frame, "waker")))
+}
+
+/// Each comes before its callees, and after all that is to its left.
+fn tiles<'a>(frames: &[Frame<'a>], least_ns: u64) -> Vec<Tile<'a>> {
+    let tile = |name: &'a str, frame: &Frame<'a>, before_ns, depth| Tile {
+        name: name.into(),
+        before_ns,
+        ns: frame.ns,
+        samples: frame.samples,
+        depth,
+        class: frame.class,
+    };
+    let (mut tiles, mut open) = (Vec::new(), vec![(tile("all", &frames[0], 0, 0), Some(0))]);
+    while let Some((parent, at)) = open.pop() {
+        let callees = at.iter().flat_map(|&at| &frames[at].callees);
+        let (wide, narrow): (Vec<_>, Vec<_>) =
+            callees.partition(|&(_, &at)| frames[at].ns >= least_ns);
+        let (first, mut before_ns) = (open.len(), parent.before_ns);
+        for (name, &at) in wide {
+            open.push((
+                tile(name, &frames[at], before_ns, parent.depth + 1),
+                Some(at),
+            ));
+            before_ns = before_ns.saturating_add(frames[at].ns);
+        }
+        if !narrow.is_empty() {
+            let mut rest = tile("", &Frame::default(), before_ns, parent.depth + 1);
+            (rest.name, rest.class) = (
+                format!("[{}]", counted(narrow.len() as u64, "smaller frame")).into(),
+                "merged",
+            );
+            for (_, &at) in narrow {
+                rest.ns = rest.ns.saturating_add(frames[at].ns);
+                rest.samples += frames[at].samples;
+            }
+            open.push((rest, None));
+        }
+        open[first..].reverse();
+        tiles.push(parent);
+    }
+    tiles
+}
+
+fn draw(profile: &Profile, tiles: &[Tile], least_share: f64) -> Markup {
+    let share = |ns: u64| ns as f64 / tiles[0].ns.max(1) as f64;
+    let rows = tiles.iter().map(|tile| tile.depth + 1).max().unwrap_or(0);
+    html! {
+        svg xmlns="http://www.w3.org/2000/svg" width="100%" height=(TOP + rows * ROW + 4) {
+            title { (super::title(profile)) }
+            style { (include_str!("flame_graph.css")) }
+            g #frames {
+                @for tile in tiles {
+                    @let name = inert(&tile.name);
+                    @let name = shorten(&name, 400);
+                    svg class=(tile.class) x=(format!("{:.3}%", 100.0 * share(tile.before_ns))) y=(TOP + tile.depth * ROW)
+                        width=(format!("{:.3}%", 100.0 * share(tile.ns))) height=(ROW) data-ns={ (tile.before_ns) " " (tile.ns) } {
+                        title { (name) ": " (duration(tile.ns)) ", " (percent(share(tile.ns))) ", " (counted(tile.samples, "sample")) }
+                        rect {}
+                        @if share(tile.ns) >= NAMED_SHARE { text x="3" y="12" { (name) } }
+                    }
+                }
+            }
+            foreignObject #controls width="100%" height=(TOP) { (controls(profile, tiles, least_share)) }
+            script { (PreEscaped("<![CDATA[\n")) (PreEscaped(include_str!("flame_graph.js"))) (PreEscaped("]]>")) }
+        }
+    }
+}
+
+fn controls(profile: &Profile, tiles: &[Tile], least_share: f64) -> Markup {
+    let merged = tiles.iter().filter(|tile| tile.class == "merged");
+    let merged_share = merged.map(|tile| tile.ns as f64).sum::<f64>() / tiles[0].ns.max(1) as f64;
+    let merged = format!(
+        "frames under {:.3}% each: {} of the time is in them",
+        100.0 * least_share,
+        percent(merged_share)
+    );
+    let states = STATES
+        .iter()
+        .map(|(state, meaning)| (state.word(), state.word(), *meaning));
+    let others = [
+        (
+            "waker",
+            "woken by",
+            "who ended the sleep, innermost frame first, and then its name",
+        ),
+        (
+            "lost",
+            "waker unknown",
+            "the sleep had not ended, or its wakeup was not sampled",
+        ),
+        ("merged", "merged", &merged),
+    ];
+    let keys = states
+        .chain(others)
+        .filter(|key| tiles.iter().any(|tile| tile.class == key.0));
+    html! {
+        div xmlns="http://www.w3.org/1999/xhtml" {
+            div.bar {
+                b { (super::title(profile)) }
+                button #reset disabled="" { "Zoom out" }
+                (PreEscaped(r#"<input id="search" type="search" placeholder="Search by regular expression ( / )" aria-label="Search"/>"#))
+                span #found aria-live="polite" {}
+            }
+            div.keys { @for (class, word, meaning) in keys { span class=(class) { b { (word) } " " (meaning) } " " } }
+            div #status aria-live="polite" { "Width is time, and callees are below their callers. Click a frame, or use the arrow keys and Enter, to zoom." }
+        }
+    }
 }

@@ -49,6 +49,24 @@ impl Ranked for Line {
 }
 
 pub fn of(summary: &Summary, selection: &Selection) -> Vec<Line> {
+    let mut threads: HashMap<ProcessKey, Vec<Line>> = HashMap::new();
+    let is_nested = selection.by.unwrap_or_default() == By::Process;
+    for row in summary.total.threads.iter().filter(|_| is_nested) {
+        let mut line = thread(row);
+        line.name = format!("  {}", line.name).into();
+        threads.entry(row.process).or_default().push(line);
+    }
+    let mut lines = Vec::new();
+    for line in unnested(summary, selection) {
+        let own = line.process.and_then(|key| threads.remove(&key));
+        lines.push(line);
+        lines.extend(top(own.unwrap_or_default(), selection, "  "));
+    }
+    lines
+}
+
+/// The same, with no threads under the processes.
+pub fn unnested(summary: &Summary, selection: &Selection) -> Vec<Line> {
     let total = &summary.total;
     let by = selection.by.unwrap_or_default();
     if by == By::Thread {
@@ -63,12 +81,6 @@ pub fn of(summary: &Summary, selection: &Selection) -> Vec<Line> {
         return top(groups.into_iter().map(group).collect(), selection, "");
     }
 
-    let mut threads: HashMap<ProcessKey, Vec<Line>> = HashMap::new();
-    for row in &total.threads {
-        let mut line = thread(row);
-        line.name = format!("  {}", line.name).into();
-        threads.entry(row.process).or_default().push(line);
-    }
     let processes = total.processes.iter().map(process);
     let mut namesakes: HashMap<_, u64> = HashMap::new();
     for fold in summary.folds.iter() {
@@ -77,13 +89,7 @@ pub fn of(summary: &Summary, selection: &Selection) -> Vec<Line> {
     let folds = summary.folds.iter();
     let processes =
         processes.chain(folds.map(|f| fold(f, namesakes[&(&f.sum.comm, &f.parent)] > 1)));
-    let mut lines = Vec::new();
-    for line in top(processes.collect(), selection, "") {
-        let own = line.process.and_then(|key| threads.remove(&key));
-        lines.push(line);
-        lines.extend(top(own.unwrap_or_default(), selection, "  "));
-    }
-    lines
+    top(processes.collect(), selection, "")
 }
 
 fn top(mut lines: Vec<Line>, selection: &Selection, indent: &str) -> Vec<Line> {

@@ -6,6 +6,7 @@ mod contention;
 mod families;
 mod long_recordings;
 mod next;
+mod pages;
 mod scene;
 mod shortages;
 mod stalls;

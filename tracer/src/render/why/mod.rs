@@ -1,5 +1,7 @@
 //! What `why` found, as sentences and a tree, or as JSON.
 
+pub mod answer;
+pub mod branches;
 mod disks;
 mod findings;
 mod json;

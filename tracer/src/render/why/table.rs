@@ -1,27 +1,22 @@
 //! An explanation for people: the answer first, and then the evidence.
 
-use super::{disks, findings, tree, words};
-use crate::model::explanation::{End, Episode, Explanation, FindingKind, Path, Stuck, causes};
+use super::{answer, disks, tree, words};
+use crate::model::explanation::{Episode, Explanation, FindingKind, Stuck, causes};
 use crate::model::{Field, Legend, Name};
-use crate::render::party::listed;
 use crate::text::grid::{Screen, Style};
-use crate::text::units::{counted, duration, local, percent};
+use crate::text::units::{counted, duration, local};
 use crate::text::{inert, shorten};
 
-const LISTED_SUBJECTS: usize = 3;
 const LISTED_STUCK: usize = 12;
 const LISTED_IDLE: usize = 4;
 const LISTED_FRAMES: usize = 8;
 
 pub fn render(explanation: &Explanation, screen: Screen) -> String {
-    if explanation.subjects.is_empty() {
-        return screen.wrap(
-            "No thread was selected: `tracer top` shows what is running.",
-            Style::Plain,
-        );
-    }
+    let answer = answer::sentences(explanation).into_iter();
     let sections = [
-        answer(explanation, screen),
+        answer
+            .map(|(sentence, style)| screen.wrap(&sentence, style))
+            .collect(),
         stuck(explanation, screen),
         paths(explanation, screen),
         disks::render(&explanation.paths, screen),
@@ -36,83 +31,6 @@ pub fn render(explanation: &Explanation, screen: Screen) -> String {
     sections.join("\n")
 }
 
-fn answer(explanation: &Explanation, screen: Screen) -> String {
-    let Explanation {
-        subjects, lengths, ..
-    } = explanation;
-    let others = subjects.len().saturating_sub(LISTED_SUBJECTS) as u64;
-    let names = subjects.iter().take(LISTED_SUBJECTS).map(words::process);
-    let who = listed(names.chain((others > 0).then(|| counted(others, "other program"))));
-    let (time, window) = (
-        duration(explanation.episode_ns),
-        duration(explanation.length_ns),
-    );
-    let mut text = screen.wrap(
-        &match lengths.count {
-            0 => format!("{who} had no work in {window}: every thread was idle."),
-            1 => format!("In {window}, {who} spent {time} in 1 episode of work."),
-            count => format!(
-                "In {window}, {who} spent {time} in {count} episodes of work: half under {}, the slowest {}.",
-                duration(lengths.p50_ns),
-                duration(lengths.max_ns)
-            ),
-        },
-        Style::Bold,
-    );
-    let findings = &explanation.findings;
-    let is_of_all_time = |kind| {
-        !matches!(
-            kind,
-            FindingKind::Deadlock | FindingKind::Stuck | FindingKind::Tail(_)
-        )
-    };
-    // A finding may have said it already.
-    let main = causes(&explanation.paths)
-        .into_iter()
-        .next()
-        .filter(|main| {
-            let has_not_ended = matches!(main.cause().end, Some(End::Deadlock | End::StillWaiting));
-            findings
-                .iter()
-                .all(|finding| !is_of_all_time(finding.kind) && !has_not_ended)
-        });
-    if let Some(main) = &main {
-        let share = main.ns as f64 / explanation.episode_ns as f64;
-        let part = if share > 0.5 {
-            "Most of it"
-        } else {
-            "The largest part"
-        };
-        let mut cause = words::cause(main);
-        if subjects.len() > 1 {
-            cause = format!("by {} {cause}", words::process(&main.steps[0].party));
-        }
-        text += &screen.wrap(
-            &format!("{part}, {}, was spent {cause}.", percent(share)),
-            Style::Plain,
-        );
-    }
-    for finding in findings {
-        let is_main = |main: &Path| main.cause().likeness() == finding.path.cause().likeness();
-        let sentence = match finding.kind {
-            FindingKind::Tail(ns) if main.as_ref().is_some_and(is_main) => {
-                format!(
-                    "Alarm: {} That was their cause too.",
-                    findings::tail(finding, ns, explanation)
-                )
-            }
-            FindingKind::Deadlock | FindingKind::Stuck => findings::summary(finding, explanation),
-            _ => format!("Alarm: {}", findings::summary(finding, explanation)),
-        };
-        text += &screen.wrap(&sentence, Style::Warning);
-    }
-    if findings.is_empty() && explanation.stuck.is_empty() && lengths.count > 0 {
-        let all_clear = "No alarm: no thread was seen to be stuck, no episode stands out, and no lock, CPU, disk or want of memory held much of the work up.";
-        text += &screen.wrap(all_clear, Style::Plain);
-    }
-    text
-}
-
 /// A line that is cut at the screen's edge.
 fn line(text: &str, screen: Screen) -> String {
     format!("{}\n", shorten(inert(text).trim_end(), screen.width))
@@ -120,20 +38,11 @@ fn line(text: &str, screen: Screen) -> String {
 
 fn stuck(explanation: &Explanation, screen: Screen) -> String {
     let describe = |stuck: &Stuck| {
-        let mut step = stuck.step.clone();
-        step.end = None;
-        let owner = stuck.owner.as_ref();
-        let owner = owner.map(|owner| format!(" that {} holds", words::other(owner, &step.party)));
-        let what = format!("{}{}", words::doing(&step), owner.unwrap_or_default());
         let mut text = line(
-            &format!(
-                "{:>8}  {}: {what}",
-                duration(stuck.ns),
-                words::thread(&step.party)
-            ),
+            &format!("{:>8}  {}", duration(stuck.ns), words::stuck(stuck)),
             screen,
         );
-        let place = explanation.legend.place(&step.frames, 4);
+        let place = explanation.legend.place(&stuck.step.frames, 4);
         if !place.is_empty() {
             text += &line(&format!("{:10}in {place}", ""), screen);
         }
@@ -260,10 +169,7 @@ fn idle(explanation: &Explanation, screen: Screen) -> String {
         );
     }
     for idle in explanation.idle.iter().take(LISTED_IDLE) {
-        let threads = match idle.party.threads {
-            1 => words::thread(&idle.party),
-            count => format!("{count} threads of {}", words::process(&idle.party)),
-        };
+        let threads = words::threads(&idle.party);
         let call = explanation.legend.call(&idle.frames);
         let place = explanation.legend.place(&idle.frames, 3);
         let frames = call

@@ -1,7 +1,7 @@
 //! The phrases for parties, steps and stacks. The names in them are not yet inert.
 
 use crate::model::Field;
-use crate::model::explanation::{End, On, OnKind, Party, Path, Step};
+use crate::model::explanation::{End, On, OnKind, Party, Path, Step, Stuck};
 use crate::render::findings::stalls;
 use crate::render::party::listed;
 
@@ -38,6 +38,28 @@ pub fn thread(party: &Party) -> String {
         Some(tid) => format!("thread {} ({tid}) of {}", party.comm, process(party)),
         None => process(party),
     }
+}
+
+/// The same, with a count if it is several threads.
+pub fn threads(party: &Party) -> String {
+    match party.threads {
+        ..=1 => thread(party),
+        count => format!("{count} threads of {}", process(party)),
+    }
+}
+
+/// Such as `thread 7 of pool (5): waiting on a lock that its thread 8 holds`.
+pub fn stuck(Stuck { step, owner, .. }: &Stuck) -> String {
+    let what = doing(&Step {
+        end: None,
+        ..step.clone()
+    });
+    let owner = (owner.as_ref()).map(|owner| format!(" that {} holds", other(owner, &step.party)));
+    format!(
+        "{}: {what}{}",
+        thread(&step.party),
+        owner.unwrap_or_default()
+    )
 }
 
 /// `party`, as one that `waiter` waits for.

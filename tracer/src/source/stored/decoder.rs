@@ -10,6 +10,8 @@ use super::records::bare;
 use crate::dump::Dump;
 use crate::model::{Interval, Name};
 
+const MAX_SELECTIONS: usize = 8;
+
 /// A number for each host and boot id, in the order in which they came.
 pub type Boots = HashMap<(Name, Name), u32>;
 
@@ -18,6 +20,7 @@ pub struct Decoded {
     interval: Interval,
     top: Option<u64>,
     lacks_idle: bool,
+    flags: String,
     unbalanced: u64,
 }
 
@@ -25,6 +28,9 @@ impl Decoded {
     fn new(text: &[u8], head: &Head, number: impl FnOnce((Name, Name)) -> u32) -> Result<Self> {
         let dump: Dump = serde_json::from_str(str::from_utf8(bare(text))?)?;
         let (top, lacks_idle) = (dump.selection.top, dump.selection.skip_idle);
+        let flags = [dump.selection.id_flags(), dump.selection.narrowing_flags()]
+            .concat()
+            .join(" ");
         let mut interval =
             dump.into_model(|origin| number((origin.host.clone(), origin.boot_id.clone())))?;
         interval.origin.run_id = head.run.as_str().into();
@@ -32,6 +38,7 @@ impl Decoded {
         Ok(Self {
             top: top.map(|top| top as u64),
             lacks_idle,
+            flags,
             unbalanced: interval.figures().filter(|row| !row.adds_up()).count() as u64,
             interval,
         })
@@ -55,6 +62,7 @@ pub struct Decoder {
     pub top: Option<u64>,
     /// Whether any was written with `--skip-idle`.
     pub lacks_idle: bool,
+    pub selections: std::collections::BTreeSet<String>,
     /// How many rows had states that don't add up.
     pub unbalanced: u64,
 }
@@ -72,6 +80,9 @@ impl Decoder {
     pub fn note(&mut self, dump: Decoded) -> Interval {
         self.top = self.top.into_iter().chain(dump.top).min();
         self.lacks_idle |= dump.lacks_idle;
+        if !dump.flags.is_empty() && self.selections.len() < MAX_SELECTIONS {
+            self.selections.insert(dump.flags);
+        }
         self.unbalanced += dump.unbalanced;
         dump.interval
     }

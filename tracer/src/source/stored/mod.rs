@@ -105,6 +105,8 @@ impl Archive {
         }
         pass.coverage.settle(&mut pass.stats);
         Ok(InputStats {
+            window,
+            selections: pass.decoder.selections,
             top: pass.decoder.top,
             unbalanced: pass.decoder.unbalanced,
             lacks_idle: pass.decoder.lacks_idle,

@@ -1,0 +1,3 @@
+//! The pages and the flame graph, in a browser.
+
+mod host;
