@@ -10,6 +10,7 @@ pub mod dump;
 mod invariants;
 pub mod machine;
 pub mod oracle;
+pub mod pod;
 pub mod postgres;
 pub mod profile;
 pub mod prometheus;

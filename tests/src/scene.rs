@@ -11,9 +11,13 @@ use crate::tracer::{Finished, command};
 pub struct Scene(pub TempDir);
 
 impl Scene {
+    pub fn empty() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
     /// `programs` is a directory below `tests/e2e`. `script` builds them.
     pub fn of(programs: &str, script: &str) -> Self {
-        let scene = Self(TempDir::new().unwrap());
+        let scene = Self::empty();
         let programs = format!("{}/tests/e2e/{programs}", env!("CARGO_MANIFEST_DIR"));
         scene.run(&format!("cp '{programs}'/* . && {script}"));
         scene

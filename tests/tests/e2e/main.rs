@@ -17,6 +17,7 @@ mod offcpu;
 mod outputs;
 mod package;
 mod pages;
+mod pods;
 mod profile;
 mod quotas;
 mod recordings;

@@ -39,7 +39,11 @@ impl Folds {
             let key = (
                 process.comm.clone(),
                 process.family.as_ref().map(|family| family.pid),
-                [parent.clone(), process.cgroup.clone(), process.host.clone()],
+                [
+                    parent.clone(),
+                    process.cgroup.as_ref().map(|it| it.path.clone()),
+                    process.host.clone(),
+                ],
             );
             let count = 1 + process.others;
             (self.0.entry(key))

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use crate::model::explanation::Party;
-use crate::model::{By, Cause, Family, Group, Kin, Name, Pid, Process, Tie};
+use crate::model::{By, Cause, Cgroup, Family, Group, Kin, Name, Pid, Process, Tie};
 
 /// Two processes of one name may well be a victim and its culprit. This many that behave alike are a pool.
 pub const LEAST_SIBLINGS: usize = 3;
@@ -17,7 +17,7 @@ const KEPT_PIDS: usize = 32;
 pub struct ProcessRef {
     /// The name of the process, of the busiest of several, or of a group in dumps that have only groups.
     pub comm: Name,
-    pub cgroup: Option<Name>,
+    pub cgroup: Option<Cgroup>,
     /// The first few, in order.
     pub pids: Vec<Pid>,
     /// How many processes it has, if that is known.
@@ -42,8 +42,16 @@ impl ProcessRef {
     pub fn of_group(group: &Group, by: Option<By>) -> Self {
         Self {
             comm: group.key.clone(),
-            cgroup: group.cgroup(by).cloned(),
+            cgroup: group.cgroup(by),
             count: Some(group.process_count),
+            ..Self::default()
+        }
+    }
+
+    pub fn of_cgroup(cgroup: Cgroup) -> Self {
+        Self {
+            comm: cgroup.path.clone(),
+            cgroup: Some(cgroup),
             ..Self::default()
         }
     }
@@ -72,7 +80,10 @@ impl ProcessRef {
             return None;
         };
         Some(Self {
-            comm: comm.clone().or(cgroup.clone()).unwrap_or("unknown".into()),
+            comm: comm
+                .clone()
+                .or(cgroup.as_ref().map(|it| it.path.clone()))
+                .unwrap_or("unknown".into()),
             cgroup: cgroup.clone(),
             pids: Vec::from_iter(*pid),
             count: pid.map(|_| 1),
@@ -96,7 +107,7 @@ impl ProcessRef {
     }
 
     pub fn is_cgroup(&self) -> bool {
-        self.pids.is_empty() && self.cgroup.as_ref() == Some(&self.comm)
+        self.pids.is_empty() && self.cgroup.as_deref() == Some(&self.comm)
     }
 
     pub fn tie(&self) -> Option<Tie> {
@@ -120,6 +131,13 @@ impl ProcessRef {
         }
         self.count = (self.count.zip(other.count)).map(|(a, b)| a.saturating_add(b) - known);
         self.family = self.family.take().or(other.family.clone());
+        // A container may have had no name yet.
+        if let Some((own, later)) = self.cgroup.as_mut().zip(other.cgroup.as_ref())
+            && own == later
+            && later.pod.is_some()
+        {
+            own.pod.clone_from(&later.pod);
+        }
         self.is_mixed |= other.is_mixed || other.comm != self.comm;
     }
 }

@@ -37,9 +37,9 @@ pub fn select_ids(interval: &mut Interval, selection: &Selection) -> Vec<Process
     others.collect()
 }
 
-/// Applies `--comm` and `-G`, and returns the processes that it took out.
+/// Applies `--comm`, `-G` and `--pod`, and returns the processes that it took out.
 pub fn narrow(interval: &mut Interval, selection: &Selection) -> Vec<Process> {
-    let is_out = |p: &mut Process| !selection.admits(&p.comm, p.cgroup.as_deref());
+    let is_out = |p: &mut Process| !selection.admits(&p.comm, p.cgroup.as_ref());
     let others: Vec<_> = interval.processes.extract_if(.., is_out).collect();
     if !others.is_empty() {
         drop_stray_threads(interval);
@@ -47,10 +47,10 @@ pub fn narrow(interval: &mut Interval, selection: &Selection) -> Vec<Process> {
     others
 }
 
-/// Applies `--comm` or `-G` to stored groups, and returns those that it took out.
+/// Applies the same to stored groups, and returns those that it took out.
 pub fn narrow_groups(interval: &mut Interval, selection: &Selection) -> Vec<Group> {
     let by = interval.grouped;
-    let is_out = |row: &mut Group| !selection.admits(&row.key, row.cgroup(by).map(|path| &**path));
+    let is_out = |row: &mut Group| !selection.admits(&row.key, row.cgroup(by).as_ref());
     interval.groups.extract_if(.., is_out).collect()
 }
 
@@ -71,13 +71,13 @@ pub fn select_slow(interval: &mut Interval, selection: &Selection) {
             .iter()
             .any(|&pid| selection.names_process(pid, in_tree(pid)))
             || party.tid.is_some_and(|tid| selection.tids.contains(&tid));
-        is_named && selection.admits(&party.process_comm, party.cgroup.as_deref())
+        is_named && selection.admits(&party.process_comm, party.cgroup.as_ref())
     };
     slow.retain(passes, |(comm, cgroup)| match selection.has_ids() {
         true => rows
             .iter()
             .any(|row| (&row.comm, &row.cgroup) == (comm, cgroup)),
-        false => selection.admits(comm, cgroup.as_deref()),
+        false => selection.admits(comm, cgroup.as_ref()),
     });
 }
 

@@ -7,7 +7,7 @@ use clap::{Args, value_parser};
 use regex_lite::Regex;
 
 use super::duration;
-use crate::model::{By, Pid, Selection, SortKey, Tid};
+use crate::model::{By, Pid, PodPattern, Selection, SortKey, Tid};
 use crate::source::live::Schedule;
 
 /// What to watch. By default, everything.
@@ -26,6 +26,9 @@ pub struct Watch {
     /// Only processes in this cgroup or below it; may be repeated
     #[arg(short = 'G', long = "cgroup", value_name = "CGROUP", value_parser = cgroup)]
     pub cgroups: Vec<String>,
+    /// Only processes of this pod, or of those named POD-…. NAMESPACE/[POD[/CONTAINER]] works too; may be repeated
+    #[arg(long = "pod", value_name = "POD")]
+    pub pods: Vec<PodPattern>,
     /// Only processes whose name matches
     #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
     pub comm: Option<Regex>,
@@ -38,6 +41,7 @@ impl Watch {
             tids: self.tids.iter().copied().map(Tid).collect(),
             tree: self.tree.map(Pid),
             cgroups: self.cgroups.clone(),
+            pods: self.pods.clone(),
             comm: self.comm.clone(),
             ..Selection::default()
         }

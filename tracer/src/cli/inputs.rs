@@ -122,7 +122,7 @@ fn read_dumps(
     let stats = archive.read(window, |interval| {
         if let Some(by) = interval.grouped {
             let narrows_by_other = if by == By::Comm {
-                !selection.cgroups.is_empty()
+                selection.narrows_by_cgroup()
             } else {
                 selection.comm.is_some()
             };

@@ -60,11 +60,12 @@ pub fn close(reader: Reader, path: &Path) {
 }
 
 pub fn refuse_cgroups(selection: &Selection) -> Result<()> {
-    if selection.cgroups.is_empty() && selection.by != Some(crate::model::By::Cgroup) {
+    if !selection.narrows_by_cgroup() && selection.by != Some(crate::model::By::Cgroup) {
         return Ok(());
     }
     Err(Usage(
-        "a perf.data file doesn't say which cgroup a thread is in: choose by pid or name".into(),
+        "a perf.data file doesn't say which cgroup or pod a thread is in: choose by pid or name"
+            .into(),
     )
     .into())
 }

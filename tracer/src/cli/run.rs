@@ -4,6 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use clap::builder::NonEmptyStringValueParser;
 
 use super::Usage;
 use super::child::{Child, Launch};
@@ -45,6 +46,9 @@ pub struct Args {
     /// Leave out the processes and threads that only slept in an interval
     #[arg(long)]
     skip_idle: bool,
+    /// The host's name in the dumps, such as the node's when tracer runs in a pod [default: the kernel's]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    host: Option<String>,
     #[command(flatten)]
     watch: Watch,
     #[command(flatten)]
@@ -75,6 +79,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let options = Options {
         counters: counters(&args.events)?,
         blame: args.blame,
+        host: args.host.clone(),
         ..args.slow.apply(args.tuning.options(), &selection)
     };
     let mut sampler = Sampler::start(&options, &selection, schedule)?;

@@ -1,13 +1,15 @@
 //! Checks that what the flags name exists on this machine.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use crate::host::cgroup::hierarchy;
-use crate::model::{Pid, Process, Selection, Tid};
+use crate::host::cgroup::{hierarchy, membership};
+use crate::host::task;
+use crate::model::{Cgroup, Pid, Process, Selection, Tid};
+use crate::source::live::pods::{LINKS, Pods};
 
 /// `living` has every thread, with its process.
 pub fn check_ids(selection: &Selection, living: &HashMap<Tid, Pid>) -> Result<()> {
@@ -40,14 +42,52 @@ pub fn check_cgroups(selection: &Selection, processes: &[Process]) -> Result<()>
         };
         let is_in_use = processes
             .iter()
-            .any(|p| alone.admits(&p.comm, p.cgroup.as_deref()));
+            .any(|p| alone.admits(&p.comm, p.cgroup.as_ref()));
         ensure!(
             is_in_use || cgroup_directory(cgroup).is_some_and(|directory| directory.is_dir()),
             "there is no cgroup {cgroup} in the hierarchy that has the cpu controller: \
              `tracer run --by cgroup` shows those in use"
         );
     }
-    Ok(())
+    check_pods(selection).map(drop)
+}
+
+fn check_pods(selection: &Selection) -> Result<Pods> {
+    let pods = Pods::default();
+    for pattern in &selection.pods {
+        fs::read_dir(LINKS).with_context(|| format!("--pod needs the kubelet's {LINKS}"))?;
+        ensure!(
+            pods.known().any(|name| pattern.matches(name)),
+            "no pod on this node matches {pattern}: `tracer run --by cgroup` shows those that are here"
+        );
+    }
+    Ok(pods)
+}
+
+/// For a command that has no ledger: turns `--pod` into the cgroups that it has now.
+pub fn pods_as_cgroups(selection: Selection) -> Result<Selection> {
+    if selection.pods.is_empty() {
+        return Ok(selection);
+    }
+    let paths: BTreeSet<_> = task::pids()
+        .filter_map(|pid| membership(pid, "cpu"))
+        .collect();
+    let mut cgroups: Vec<_> = paths.into_iter().map(Cgroup::from).collect();
+    check_pods(&selection)?.name(&mut cgroups);
+    let by_place = Selection {
+        comm: None,
+        ..selection.clone()
+    };
+    cgroups.retain(|cgroup| by_place.admits("", Some(cgroup)));
+    ensure!(
+        !cgroups.is_empty(),
+        "the pods that --pod selects have no process"
+    );
+    Ok(Selection {
+        cgroups: cgroups.iter().map(ToString::to_string).collect(),
+        pods: Vec::new(),
+        ..selection
+    })
 }
 
 /// Where a cgroup's directory would be.

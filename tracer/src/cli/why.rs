@@ -94,7 +94,7 @@ impl Args {
         };
         if selection.is_everything() {
             bail!(Usage(
-                "say what is slow: give -p PID, --comm NAME, -G CGROUP or `-- COMMAND`. `tracer top` shows what is running".into()
+                "say what is slow: give -p PID, --comm NAME, -G CGROUP, --pod POD or `-- COMMAND`. `tracer top` shows what is running".into()
             ));
         }
         let (explanation, to, status) = match &self.input {

@@ -7,6 +7,7 @@ use serde::de::MapAccess;
 use serde::{Deserialize, Serialize};
 
 use super::family::Family;
+use super::pod;
 use super::text::Text;
 use crate::model::{self, Cause, Pid, Reason, SLEEP_KINDS, Shares};
 
@@ -31,6 +32,12 @@ struct Share<'a> {
     comm: Option<Text<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cgroup: Option<Text<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<Text<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pod: Option<Text<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    container: Option<Text<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     family: Option<Family<'a>>,
     /// throttled, idle, timer, interrupt, still_asleep or other.
@@ -93,14 +100,21 @@ impl<'a> Share<'a> {
                 comm,
                 cgroup,
                 family,
-            } => Self {
-                pid: pid.map(|pid| pid.0),
-                comm: comm.as_ref().map(Text::from),
-                cgroup: cgroup.as_ref().map(Text::from),
-                family: family.as_ref().map(Family::new),
-                reason: None,
-                ns,
-            },
+            } => {
+                let [namespace, pod, container] =
+                    pod::texts(cgroup.as_ref().and_then(|it| it.pod.as_ref()));
+                Self {
+                    pid: pid.map(|pid| pid.0),
+                    comm: comm.as_ref().map(Text::from),
+                    cgroup: cgroup.as_deref().map(Text::from),
+                    namespace,
+                    pod,
+                    container,
+                    family: family.as_ref().map(Family::new),
+                    reason: None,
+                    ns,
+                }
+            }
             Cause::Reason(reason) => Self {
                 reason: Some(reason.word().into()),
                 ns,
@@ -120,7 +134,7 @@ impl<'a> Share<'a> {
             None => Cause::Culprit {
                 pid: self.pid.map(Pid),
                 comm: self.comm.map(Text::into_name),
-                cgroup: self.cgroup.map(Text::into_name),
+                cgroup: pod::cgroup(self.cgroup, [self.namespace, self.pod, self.container]),
                 family: self.family.and_then(Family::into_model),
             },
         }

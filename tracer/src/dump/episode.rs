@@ -7,9 +7,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::PodNames;
 use crate::model::explanation::{self as model, End, OnKind, Party};
 use crate::model::slow::{self, Program};
-use crate::model::{Field, Name, Pid, Tid};
+use crate::model::{Cgroup, Field, Name, Pid, Tid};
 
 const LISTED_PIDS: usize = 32;
 
@@ -95,7 +96,15 @@ pub struct Who {
     comm: Name,
     /// The process's name.
     process: Name,
+    #[serde(flatten)]
+    whereabouts: Whereabouts,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+struct Whereabouts {
     cgroup: Option<Name>,
+    #[serde(flatten)]
+    names: PodNames,
 }
 
 /// A selected thread, whom it waited for, and so on. The last step is where the time went.
@@ -143,7 +152,8 @@ pub struct Culprit {
     pid: Option<u32>,
     pids: Vec<u32>,
     comm: Name,
-    cgroup: Option<Name>,
+    #[serde(flatten)]
+    whereabouts: Whereabouts,
     ns: u64,
 }
 
@@ -160,7 +170,8 @@ pub struct Stuck {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct SlowCount {
     comm: Name,
-    cgroup: Option<Name>,
+    #[serde(flatten)]
+    whereabouts: Whereabouts,
     count: u64,
     ns: u64,
 }
@@ -215,27 +226,41 @@ impl Who {
             tid: party.tid.map(|tid| tid.0),
             comm: party.comm.clone(),
             process: party.process_comm.clone(),
-            cgroup: party.cgroup.clone(),
+            whereabouts: Whereabouts::new(party.cgroup.as_ref()),
         }
     }
 
     fn into_model(mut self) -> Party {
         self.pids.extend(self.pid.filter(|_| self.pids.is_empty()));
+        let cgroup = self.whereabouts.into_model();
         let process_comm = if self.process.is_empty() {
             &self.comm
         } else {
             &self.process
         };
         Party {
-            family: foldhash::quality::FixedState::default().hash_one((process_comm, &self.cgroup)),
+            family: foldhash::quality::FixedState::default().hash_one((process_comm, &cgroup)),
             process_comm: process_comm.clone(),
             tid: self.tid.filter(|_| !self.pids.is_empty()).map(Tid),
             threads: self.pids.len(),
             pids: self.pids.into_iter().map(Pid).collect(),
             comm: self.comm,
-            cgroup: self.cgroup,
+            cgroup,
             shortage: None,
         }
+    }
+}
+
+impl Whereabouts {
+    fn new(cgroup: Option<&Cgroup>) -> Self {
+        Self {
+            cgroup: cgroup.map(|it| it.path.clone()),
+            names: PodNames::of(cgroup),
+        }
+    }
+
+    fn into_model(self) -> Option<Cgroup> {
+        self.names.onto(self.cgroup)
     }
 }
 
@@ -305,14 +330,14 @@ impl Culprit {
             pid,
             pids,
             process,
-            cgroup,
+            whereabouts,
             ..
         } = Who::new(party);
         Self {
             pid,
             pids,
             comm: process,
-            cgroup,
+            whereabouts,
             ns: *ns,
         }
     }
@@ -322,7 +347,7 @@ impl Culprit {
             pid,
             pids,
             comm,
-            cgroup,
+            whereabouts,
             ns,
         } = self;
         (
@@ -330,7 +355,7 @@ impl Culprit {
                 pid,
                 pids,
                 comm,
-                cgroup,
+                whereabouts,
                 ..Who::default()
             }
             .into_model(),
@@ -363,7 +388,7 @@ impl SlowCount {
     pub(super) fn new(((comm, cgroup), count): (&Program, &slow::SlowCount)) -> Self {
         Self {
             comm: comm.clone(),
-            cgroup: cgroup.clone(),
+            whereabouts: Whereabouts::new(cgroup.as_ref()),
             count: count.count,
             ns: count.ns,
         }
@@ -372,10 +397,13 @@ impl SlowCount {
     pub(super) fn into_model(self) -> (Program, slow::SlowCount) {
         let Self {
             comm,
-            cgroup,
+            whereabouts,
             count,
             ns,
         } = self;
-        ((comm, cgroup), slow::SlowCount { count, ns })
+        (
+            (comm, whereabouts.into_model()),
+            slow::SlowCount { count, ns },
+        )
     }
 }

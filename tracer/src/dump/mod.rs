@@ -7,6 +7,7 @@ mod figures;
 mod latency;
 mod limits;
 mod list;
+mod pod;
 pub mod report;
 mod rows;
 mod schema_1;
@@ -14,6 +15,7 @@ mod text;
 
 pub use self::family::Family;
 pub use self::limits::{Quota, Shortage};
+pub use self::pod::PodNames;
 pub use self::schema_1::{Dump, Health, Selection};
 pub use self::text::Text;
 

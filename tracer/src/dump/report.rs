@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::episode::Step;
-use super::{Family, Quota, Shortage};
+use super::{Family, PodNames, Quota, Shortage};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Conclusions<'a> {
@@ -63,6 +63,8 @@ pub struct Processes<'a> {
     pub comm: &'a str,
     /// The first 32 of them.
     pub pids: Vec<u32>,
+    #[serde(flatten)]
+    pub names: PodNames,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub family: Option<Family<'a>>,
 }

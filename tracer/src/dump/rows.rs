@@ -8,6 +8,7 @@ use super::family::Family;
 use super::figures::Figures;
 use super::limits::{Quota, Shortage};
 use super::list::Row;
+use super::pod;
 use super::text::Text;
 use crate::model::{self, By, Pid, ProcessKey, ThreadState, Tid};
 
@@ -31,6 +32,13 @@ pub struct Process<'a> {
     #[serde(flatten, skip_deserializing)]
     #[schemars(!skip_deserializing)]
     placement: Placement<'a>,
+    /// Kubernetes's names, where the kubelet gives them. A pod's sandbox has no `container`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<Text<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pod: Option<Text<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    container: Option<Text<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     family: Option<Family<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -90,6 +98,13 @@ pub struct Group<'a> {
     #[serde(flatten, skip_deserializing)]
     #[schemars(!skip_deserializing)]
     placement: Placement<'a>,
+    /// Kubernetes's names, where the kubelet gives them. A pod's sandbox has no `container`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<Text<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pod: Option<Text<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    container: Option<Text<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     quota: Option<Quota<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -146,13 +161,17 @@ impl<'a> Row<'a> for Group<'a> {
 
 impl<'a> Process<'a> {
     pub fn new(process: &'a model::Process) -> Self {
+        let [namespace, pod, container] = pod::texts(process.pod());
         Self {
             host: process.host.as_ref().map(Text::from),
             pid: process.key.pid.0,
             ppid: process.ppid.0,
             start_us: process.key.start_us,
             comm: Text::from(&process.comm),
-            cgroup: process.cgroup.as_ref().map(Text::from),
+            cgroup: process.cgroup.as_deref().map(Text::from),
+            namespace,
+            pod,
+            container,
             placement: Placement::new(process.cgroup.as_deref()),
             family: process.family.as_ref().map(Family::new),
             quota: process.quota.as_deref().map(Quota::new),
@@ -174,7 +193,7 @@ impl<'a> Process<'a> {
             },
             ppid: Pid(self.ppid),
             comm: self.comm.into_name(),
-            cgroup: self.cgroup.map(Text::into_name),
+            cgroup: pod::cgroup(self.cgroup, [self.namespace, self.pod, self.container]),
             family: self.family.and_then(Family::into_model),
             quota: self.quota.map(Quota::into_model),
             shortage: self.memory_shortage.map(Shortage::into_model),
@@ -252,10 +271,14 @@ impl<'a> Thread<'a> {
 
 impl<'a> Group<'a> {
     pub fn new(group: &'a model::Group, by: Option<By>) -> Self {
+        let [namespace, pod, container] = pod::texts(group.pod.as_ref());
         Self {
             host: group.host.as_ref().map(Text::from),
             key: Text::from(&group.key),
-            placement: Placement::new(group.cgroup(by).map(|path| &**path)),
+            placement: Placement::new((by == Some(By::Cgroup)).then_some(&group.key)),
+            namespace,
+            pod,
+            container,
             quota: group.quota.as_deref().map(Quota::new),
             memory_shortage: group.shortage.as_deref().map(Shortage::new),
             process_count: group.process_count,
@@ -268,6 +291,7 @@ impl<'a> Group<'a> {
         model::Group {
             key: self.key.into_name(),
             host: None,
+            pod: pod::name([self.namespace, self.pod, self.container]),
             process_count: self.process_count,
             thread_count: self.thread_count,
             quota: self.quota.map(Quota::into_model),

@@ -108,6 +108,8 @@ pub struct Selection<'a> {
     command: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     cgroups: Vec<Text<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pods: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     comm: Option<Text<'a>>,
     /// Processes and threads that only slept have no rows, and are in no group.
@@ -364,8 +366,11 @@ impl<'a> Selection<'a> {
     }
 
     pub fn narrowing_flags(&self) -> Vec<String> {
-        let cgroups = self.cgroups.iter().map(|path| ("-G", path));
-        let flags = cgroups.chain(self.comm.iter().map(|regex| ("--comm", regex)));
+        let cgroups = self.cgroups.iter().map(|path| ("-G", &**path));
+        let pods = self.pods.iter().map(|pattern| ("--pod", &**pattern));
+        let flags = cgroups
+            .chain(pods)
+            .chain(self.comm.as_deref().map(|regex| ("--comm", regex)));
         flags
             .map(|(flag, value)| format!("{flag} {}", quoted(value)))
             .collect()
@@ -379,6 +384,7 @@ impl<'a> Selection<'a> {
             tree: selection.tree.map(|pid| pid.0),
             command: selection.command,
             cgroups: selection.cgroups.iter().map(path).map(Text::from).collect(),
+            pods: selection.pods.iter().map(ToString::to_string).collect(),
             comm: selection.comm.as_ref().map(|regex| regex.as_str().into()),
             skip_idle: selection.skip_idle,
             by: selection.by.map(|by| by.word().into()),

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Write};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::totals::{MetricSums, Series};
-use crate::model::{By, Cpu, Field, Placement, Unit};
+use crate::model::{By, Cpu, Field, Placement, PodName, Unit};
 use crate::store::Progress;
 use crate::text::inert;
 
@@ -172,13 +172,15 @@ fn episodes(page: &mut Page, groups: &[(String, &Series)], deadlocks: usize) {
 }
 
 fn placements(page: &mut Page, totals: &MetricSums) {
-    page.gauge(
-        "cgroup_info",
-        "The unit, container and pod that a cgroup's path names",
-    );
-    for cgroup in totals.groups.keys() {
+    page.gauge("cgroup_info", "A cgroup's unit, container and pod");
+    for (cgroup, series) in &totals.groups {
         let placement = Placement::of(Some(cgroup));
         let known = (Placement::NAMES.into_iter().zip(placement.values()))
+            .chain(
+                PodName::PARTS
+                    .into_iter()
+                    .zip(PodName::parts(series.pod.as_ref())),
+            )
             .filter_map(|(name, value)| Some(format!(",{}", label(name, value?))));
         page.sample(label("cgroup", cgroup) + &known.collect::<String>(), 1);
     }

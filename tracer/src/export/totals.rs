@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::analysis::{self, Accumulator};
 use crate::model::slow::SlowCount;
-use crate::model::{By, Counters, Field, Group, Histogram, Interval, add_counters};
+use crate::model::{By, Counters, Field, Group, Histogram, Interval, PodName, add_counters};
 use crate::text::{inert, shorten};
 
 /// The label of every group that has no series of its own.
@@ -21,6 +21,7 @@ pub struct Series {
     pub latency: Histogram,
     pub counters: Counters,
     pub slow: SlowCount,
+    pub pod: Option<PodName>,
     /// In the last interval.
     pub process_count: u64,
     pub thread_count: u64,
@@ -35,6 +36,7 @@ impl Default for Series {
             latency: Histogram::default(),
             counters: Counters::new(),
             slow: SlowCount::default(),
+            pod: None,
             process_count: 0,
             thread_count: 0,
             active_ns: 0,
@@ -127,7 +129,9 @@ impl MetricSums {
                     label = OTHER.into();
                 }
             }
+            let pod = group.pod.clone().filter(|_| label != OTHER);
             let series = self.groups.entry(label).or_default();
+            series.pod = pod.or(series.pod.take());
             series.add(group);
             if is_active {
                 series.active_ns = now_ns;
@@ -137,7 +141,7 @@ impl MetricSums {
         self.deadlocks = slow.as_ref().map(|slow| slow.deadlocks.len());
         for ((comm, cgroup), count) in slow.into_iter().flat_map(|slow| slow.counts) {
             let key = if self.by == By::Cgroup {
-                cgroup
+                cgroup.map(|cgroup| cgroup.path)
             } else {
                 Some(comm)
             };

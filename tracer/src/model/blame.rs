@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use tracer_common::call::SleepKind;
 
-use super::{By, Family, Name, Pid, Tie};
+use super::{By, Cgroup, Family, Name, Pid, Tie};
 
 /// A sum keeps this many causes. When it has twice as many, the lesser half is pooled by family,
 /// or becomes [`Reason::Other`].
@@ -63,7 +63,7 @@ pub enum Cause {
     Culprit {
         pid: Option<Pid>,
         comm: Option<Name>,
-        cgroup: Option<Name>,
+        cgroup: Option<Cgroup>,
         family: Option<Family>,
     },
     Reason(Reason),

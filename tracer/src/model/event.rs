@@ -9,7 +9,7 @@ pub use tracer_common::event_log::{IDLE, OUTSIDE, Object};
 
 use tracer_common::vigil::{IDLE_SITES, Stint};
 
-use super::{Field, Legend, Name, Pid, Process, Quota, Shortage, StackId, Tid};
+use super::{Cgroup, Field, Legend, Name, Pid, Process, Quota, Shortage, StackId, Tid};
 
 /// Threads are given by their tids, with [`IDLE`] and [`OUTSIDE`].
 #[derive(Clone, Copy, Debug)]
@@ -185,7 +185,7 @@ pub struct Who {
     pub ppid: Pid,
     pub comm: Name,
     pub process_comm: Name,
-    pub cgroup: Option<Name>,
+    pub cgroup: Option<Cgroup>,
     pub quota: Option<Arc<Quota>>,
     /// If its process lost much of the last interval for want of memory.
     pub shortage: Option<Arc<Shortage>>,
@@ -235,6 +235,9 @@ pub trait Namer {
     /// Outermost first.
     fn frames(&self, stack: StackId) -> Vec<Name>;
     fn object(&self, key: u64) -> Option<Name>;
+    fn cgroup(&self, key: u64) -> Option<Cgroup> {
+        self.object(key).map(Cgroup::from)
+    }
     /// Of frames that it has named, the one that tells most.
     fn place(&self, frames: &[Name]) -> Name {
         self.legend().place(frames, 1).into()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Field, Health, Legend, Name, Pid, Shortage, Tid};
+use super::{Cgroup, Field, Health, Legend, Name, Pid, Shortage, Tid};
 
 #[derive(Debug, Default)]
 pub struct Explanation {
@@ -155,7 +155,7 @@ pub struct Party {
     /// The threads' name if they share one, and otherwise their process's.
     pub comm: Name,
     pub process_comm: Name,
-    pub cgroup: Option<Name>,
+    pub cgroup: Option<Cgroup>,
     /// Why it was last short of memory, if it was.
     pub shortage: Option<Arc<Shortage>>,
     /// Equal for the threads that may be merged.

@@ -1,6 +1,6 @@
 //! Which processes belong together. A name alone never says so.
 
-use super::{Name, Pid};
+use super::{Cgroup, Name, Pid};
 
 /// How a process is tied to the head of its family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,12 +35,12 @@ pub struct Family {
 pub struct Kin {
     pub head: Pid,
     pub comm: Name,
-    pub cgroup: Option<Name>,
+    pub cgroup: Option<Cgroup>,
     pub is_short_lived: bool,
 }
 
 impl Kin {
-    pub fn new(pid: Pid, comm: &Name, cgroup: &Option<Name>, family: &Option<Family>) -> Self {
+    pub fn new(pid: Pid, comm: &Name, cgroup: &Option<Cgroup>, family: &Option<Family>) -> Self {
         let family = family.as_ref().filter(|family| family.tie != Tie::Sibling);
         Self {
             head: family.map_or(pid, |family| family.pid),

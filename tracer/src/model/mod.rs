@@ -1,6 +1,7 @@
 //! The ledger in memory: intervals and their rows. No I/O.
 
 mod blame;
+mod cgroup;
 mod column;
 mod count;
 pub mod event;
@@ -14,6 +15,7 @@ mod input;
 mod interval;
 mod legend;
 mod placement;
+mod pod;
 mod profile;
 mod quota;
 mod row;
@@ -24,6 +26,7 @@ pub mod tree;
 mod window;
 
 pub use blame::{Blame, Cause, Reason, SLEEP_KINDS, Shares};
+pub use cgroup::Cgroup;
 pub use column::{Column, Shown};
 pub use count::{Counters, ScaledCount, add_counters};
 pub use family::{Family, Kin, Tie};
@@ -35,6 +38,7 @@ pub use input::{InputStats, TimeRange};
 pub use interval::{Cpu, Detours, Interval, Origin, OwnCost, Pressure};
 pub use legend::{Layer, Legend, UnnamedFile};
 pub use placement::Placement;
+pub use pod::{PodName, PodPattern};
 pub use profile::{Profile, Sleeper, Spans, Stack, StackId, no_stack, scale};
 pub use quota::Quota;
 pub use row::{Group, Name, Pid, Process, ProcessKey, Thread, ThreadState, Tid};

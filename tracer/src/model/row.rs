@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tracer_common::State;
 
-use super::{By, Family, Field, Figures, Kin, Quota, Shortage, Tie};
+use super::{By, Cgroup, Family, Field, Figures, Kin, PodName, Quota, Shortage, Tie};
 
 /// A process name or a cgroup path. It is untrusted: each output makes it inert in its own way.
 pub type Name = Arc<str>;
@@ -47,7 +47,7 @@ pub struct Process {
     pub key: ProcessKey,
     pub ppid: Pid,
     pub comm: Name,
-    pub cgroup: Option<Name>,
+    pub cgroup: Option<Cgroup>,
     pub exited: bool,
     /// Whether it descends from `--tree`'s process or from CMD. Only the source can tell.
     pub in_tree: bool,
@@ -87,6 +87,10 @@ impl Process {
         self.exited && self.is_new() && self.lived_ns() < Self::SHORT_LIFE_NS
     }
 
+    pub fn pod(&self) -> Option<&PodName> {
+        self.cgroup.as_ref()?.pod.as_ref()
+    }
+
     pub fn kin(&self) -> Kin {
         Kin::new(self.key.pid, &self.comm, &self.cgroup, &self.family)
     }
@@ -95,7 +99,11 @@ impl Process {
     pub fn group_key(&self, by: By) -> Option<Name> {
         match by {
             By::Comm => Some(self.comm.clone()),
-            By::Cgroup => Some(self.cgroup.clone().unwrap_or_else(|| "unknown".into())),
+            By::Cgroup => Some(
+                self.cgroup
+                    .as_ref()
+                    .map_or("unknown".into(), |it| it.path.clone()),
+            ),
             By::Process | By::Thread => None,
         }
     }
@@ -167,7 +175,8 @@ pub struct Group {
     pub host: Option<Name>,
     pub process_count: u64,
     pub thread_count: u64,
-    /// Only for a cgroup.
+    /// These two are only for a cgroup.
+    pub pod: Option<PodName>,
     pub quota: Option<Arc<Quota>>,
     pub shortage: Option<Box<Shortage>>,
     pub figures: Figures,
@@ -178,22 +187,32 @@ impl Group {
     pub fn extend(&mut self, later: Self) {
         self.process_count = self.process_count.max(later.process_count);
         self.thread_count = self.thread_count.max(later.thread_count);
+        self.pod = later.pod.or(self.pod.take());
         self.quota = later.quota.or(self.quota.take());
         Shortage::add(&mut self.shortage, &later.shortage);
         self.figures.add(&later.figures);
     }
 
     /// Its cgroup, if that is what it was grouped by.
-    pub fn cgroup(&self, by: Option<By>) -> Option<&Name> {
-        (by == Some(By::Cgroup)).then_some(&self.key)
+    pub fn cgroup(&self, by: Option<By>) -> Option<Cgroup> {
+        (by == Some(By::Cgroup)).then(|| Cgroup {
+            path: self.key.clone(),
+            pod: self.pod.clone(),
+        })
+    }
+
+    /// What people know it by.
+    pub fn name(&self) -> &Name {
+        self.pod.as_ref().map_or(&self.key, PodName::whole)
     }
 
     /// Adds a row that stands for `count` processes.
     pub fn add(&mut self, process: &Process, count: u64, by: By) {
         self.process_count += count + process.others;
         self.thread_count += process.thread_count;
-        if by == By::Cgroup && process.quota.is_some() {
-            self.quota.clone_from(&process.quota);
+        if by == By::Cgroup {
+            self.pod = process.pod().cloned().or(self.pod.take());
+            self.quota = process.quota.clone().or(self.quota.take());
         }
         Shortage::add(&mut self.shortage, &process.shortage);
         self.figures.add_grouped(&process.figures, by);

@@ -4,9 +4,9 @@ use std::str::FromStr;
 
 use regex_lite::Regex;
 
-use super::{Column, Field, Figures, Pid, Process, Tid};
+use super::{Cgroup, Column, Field, Figures, Pid, PodPattern, Process, Tid};
 
-/// `pids`, `tids` and the tree add to one another. `cgroups` and `comm` narrow what they give.
+/// `pids`, `tids` and the tree add to one another. `cgroups`, `pods` and `comm` narrow what they give.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub pids: Vec<Pid>,
@@ -16,6 +16,7 @@ pub struct Selection {
     pub command: bool,
     /// Absolute paths, with no slash at the end. So the root is empty.
     pub cgroups: Vec<String>,
+    pub pods: Vec<PodPattern>,
     pub comm: Option<Regex>,
     /// Whether `-L` was given.
     pub threads: bool,
@@ -32,7 +33,16 @@ impl Selection {
     }
 
     pub fn is_everything(&self) -> bool {
-        !self.has_ids() && self.cgroups.is_empty() && self.comm.is_none()
+        !self.has_ids() && !self.narrows()
+    }
+
+    /// Whether [`Self::admits`] may refuse a process.
+    pub fn narrows(&self) -> bool {
+        self.comm.is_some() || self.narrows_by_cgroup()
+    }
+
+    pub fn narrows_by_cgroup(&self) -> bool {
+        !self.cgroups.is_empty() || !self.pods.is_empty()
     }
 
     pub fn wants_threads(&self) -> bool {
@@ -47,14 +57,17 @@ impl Selection {
     /// Whether a thread is selected, given its process.
     pub fn takes(&self, tid: Tid, process: &Process) -> bool {
         (self.names_process(process.key.pid, process.in_tree) || self.tids.contains(&tid))
-            && self.admits(&process.comm, process.cgroup.as_deref())
+            && self.admits(&process.comm, process.cgroup.as_ref())
     }
 
-    /// Whether a process passes `--comm` and `-G`.
-    pub fn admits(&self, comm: &str, cgroup: Option<&str>) -> bool {
+    /// Whether a process passes `--comm`, `-G` and `--pod`.
+    pub fn admits(&self, comm: &str, cgroup: Option<&Cgroup>) -> bool {
+        let pod = cgroup.and_then(|cgroup| cgroup.pod.as_ref());
+        let names_pod = |pattern: &PodPattern| pod.is_some_and(|pod| pattern.matches(pod));
         let within = |parent: &String| cgroup.is_some_and(|path| is_within(path, parent));
         self.comm.as_ref().is_none_or(|regex| regex.is_match(comm))
             && (self.cgroups.is_empty() || self.cgroups.iter().any(within))
+            && (self.pods.is_empty() || self.pods.iter().any(names_pod))
     }
 }
 

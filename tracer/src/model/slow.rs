@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::Name;
 use super::explanation::{End, Episode, Party, Stuck};
+use super::{Cgroup, Name};
 
 /// A sum keeps this many episodes, and of one program's no more than half as many.
 const MAX_EPISODES: usize = 2000;
@@ -15,7 +15,7 @@ const MAX_PROGRAMS: usize = 4096;
 const MAX_DEADLOCKS: usize = 64;
 
 /// A process's name and cgroup.
-pub type Program = (Name, Option<Name>);
+pub type Program = (Name, Option<Cgroup>);
 
 #[derive(Clone, Debug, Default)]
 pub struct Slow {

@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use crate::analysis;
-use crate::model::{By, Field, Figures, Interval, Name, Placement, Selection, SortKey};
+use crate::model::{By, Field, Figures, Interval, Name, Placement, PodName, Selection, SortKey};
 use crate::sink::Output;
 use crate::text::inert;
 
@@ -59,6 +59,7 @@ struct Labels<'a> {
     tid: Option<u32>,
     comm: Option<&'a Name>,
     cgroup: Option<&'a Name>,
+    pod: Option<&'a PodName>,
     exited: Option<bool>,
     process_count: Option<u64>,
     thread_count: u64,
@@ -87,6 +88,7 @@ impl<W: Write> Csv<W> {
             .chain(counters.iter().map(|name| &**name))
             .chain(Placement::NAMES)
             .chain(names(later))
+            .chain(PodName::PARTS)
             .map(text)
             .collect();
         self.counters = Some(counters);
@@ -128,6 +130,7 @@ fn line(interval: &Interval, labels: Labels, figures: &Figures, counters: &[Name
     let placement = Placement::of(labels.cgroup.map(|path| &**path));
     line.extend(placement.values().map(|value| cell(value.map(text))));
     line.extend(cells(later));
+    line.extend(PodName::parts(labels.pod).map(|part| cell(part.map(text))));
     line
 }
 
@@ -143,6 +146,7 @@ impl<W: Write + Send + 'static> Output for Csv<W> {
                 kind: by,
                 comm: key(By::Comm),
                 cgroup: key(By::Cgroup),
+                pod: group.pod.as_ref(),
                 process_count: Some(group.process_count),
                 thread_count: group.thread_count,
                 ..Labels::default()
@@ -155,7 +159,8 @@ impl<W: Write + Send + 'static> Output for Csv<W> {
                 host: process.host.as_ref(),
                 pid: Some(process.key.pid.0),
                 comm: Some(&process.comm),
-                cgroup: process.cgroup.as_ref(),
+                cgroup: process.cgroup.as_ref().map(|it| &it.path),
+                pod: process.pod(),
                 exited: Some(process.exited),
                 process_count: Some(1 + process.others),
                 thread_count: process.thread_count,

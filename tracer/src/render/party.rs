@@ -1,18 +1,29 @@
 //! How a sentence or a command names a party. The names are not yet inert.
 
 use crate::analysis::ProcessRef;
-use crate::model::Tie;
+use crate::model::{Cgroup, Tie};
 use crate::text::quoted;
 
 /// Up to this many processes that last are named by their pids.
 const LISTED_PIDS: u64 = 4;
 
-/// Such as `redis (812)`, `yes ×2 (14, 15)` or `gzip ×33 (started by backup.sh 7)`.
+/// Such as `redis (812) in container shop/cart-0/redis`.
 pub fn named(party: &ProcessRef) -> String {
-    let comm = &party.comm;
-    if party.is_cgroup() {
-        return format!("cgroup {comm}");
+    match &party.cgroup {
+        Some(cgroup) if party.is_cgroup() => cgroup.title(),
+        cgroup => processes(party) + &in_pod(cgroup.as_ref()),
     }
+}
+
+/// What follows the name of a process that is in a pod. It is empty for any other.
+pub fn in_pod(cgroup: Option<&Cgroup>) -> String {
+    let pod = cgroup.and_then(|cgroup| cgroup.pod.as_ref());
+    pod.map_or(String::new(), |pod| format!(" in {}", pod.title()))
+}
+
+/// Such as `redis (812)`, `yes ×2 (14, 15)` or `gzip ×33 (started by backup.sh 7)`.
+pub fn processes(party: &ProcessRef) -> String {
+    let comm = &party.comm;
     if let Some(pid) = party.pid() {
         return format!("{comm} ({pid})");
     }
@@ -37,9 +48,10 @@ pub fn named(party: &ProcessRef) -> String {
 
 /// A shorter name, for a party that the same paragraph has named in full.
 pub fn named_again(party: &ProcessRef) -> String {
-    match party.pid() {
-        Some(_) => named(party),
-        None => counted(party),
+    match (party.pid(), &party.cgroup) {
+        (Some(_), _) => processes(party),
+        (None, Some(cgroup)) if party.is_cgroup() && cgroup.pod.is_some() => cgroup.title(),
+        _ => counted(party),
     }
 }
 
@@ -60,7 +72,10 @@ pub fn flag(party: &ProcessRef) -> String {
         quoted(&format!("^{}$", regex_lite::escape(&party.comm)))
     );
     match &party.family {
-        _ if party.is_cgroup() => format!("-G {}", quoted(&party.comm)),
+        _ if party.is_cgroup() => match party.cgroup.as_ref().and_then(|it| it.pod.as_ref()) {
+            Some(pod) => format!("--pod {}", quoted(pod.whole())),
+            None => format!("-G {}", quoted(&party.comm)),
+        },
         _ if party.pid().is_some() => format!("-p {}", pids[0]),
         _ if party.count == Some(pids.len() as u64) && pids.len() <= 8 => {
             format!("-p {}", pids.join(","))

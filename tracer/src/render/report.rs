@@ -9,7 +9,7 @@ use crate::analysis::findings::Evidence;
 use crate::analysis::{self, ProcessRef};
 use crate::dump::episode::Step;
 use crate::dump::report::{Conclusions, Culprit, Finding, Input, Processes, TimeRange};
-use crate::dump::{Dump, Family, Quota, Shortage};
+use crate::dump::{Dump, Family, PodNames, Quota, Shortage};
 use crate::model::{Interval, Selection};
 use crate::text::json;
 
@@ -78,6 +78,7 @@ impl<'a> Processes<'a> {
         Self {
             pid: party.pid().map(|pid| pid.0),
             comm: &party.comm,
+            names: PodNames::of(party.cgroup.as_ref()),
             pids: party.pids.iter().map(|pid| pid.0).collect(),
             family: party.family.as_ref().map(Family::new),
         }

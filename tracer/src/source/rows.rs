@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tracer_common::{State, Totals};
 
-use crate::model::{Figures, Name, Pid, Process, ProcessKey, Thread, ThreadState, Tid};
+use crate::model::{Cgroup, Figures, Name, Pid, Process, ProcessKey, Thread, ThreadState, Tid};
 
 /// One thread's part of one interval.
 pub struct Share<'a> {
@@ -13,7 +13,7 @@ pub struct Share<'a> {
     pub process: ProcessKey,
     pub ppid: Pid,
     pub comm: &'a Name,
-    pub cgroup: Option<&'a Name>,
+    pub cgroup: Option<&'a Cgroup>,
     pub in_tree: bool,
     pub is_forked: Option<bool>,
     /// Whether the thread was born in this interval.
@@ -44,7 +44,7 @@ pub struct Rows {
     places: HashMap<ProcessKey, (usize, Namer)>,
     processes: Vec<Process>,
     threads: Vec<Thread>,
-    leaderless: HashMap<ProcessKey, (Name, Option<Name>)>,
+    leaderless: HashMap<ProcessKey, (Name, Option<Cgroup>)>,
 }
 
 impl Rows {

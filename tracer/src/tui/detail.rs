@@ -8,7 +8,7 @@ use crate::model::explanation::Party;
 use crate::model::slow::Program;
 use crate::model::{Field, Interval};
 use crate::render::findings::slow;
-use crate::render::party::named;
+use crate::render::party::processes;
 use crate::render::table::blame::{Habits, waits, wakers};
 use crate::text::inert;
 use crate::text::units::duration;
@@ -18,14 +18,18 @@ pub fn lines(interval: &Interval, key: &Key) -> Vec<Line<'static>> {
         return vec!["The row that is open isn't in this interval. Esc closes it.".into()];
     };
     let name = match key {
-        Key::Process(_) | Key::Family(_) => named(&row.party),
+        Key::Process(_) | Key::Family(_) => processes(&row.party),
         Key::Thread(..) => format!("{} ({})", row.name, row.id),
         Key::Comm(_) | Key::Cgroup(_) => format!("{} ×{}", row.name, row.id),
     };
     let state = row
         .state
         .map(|state| format!("{} for {}", state.word(), duration(state.ns)));
-    let place = state.or(row.cgroup.as_ref().map(|path| format!("in cgroup {path}")));
+    let cgroup = row
+        .cgroup
+        .as_ref()
+        .filter(|_| !matches!(key, Key::Cgroup(_)));
+    let place = state.or(cgroup.map(|cgroup| format!("in {}", cgroup.title())));
     let title = format!("{name} {}", place.unwrap_or_default());
 
     let mut sentences = episodes(interval, key, &row);
@@ -46,7 +50,7 @@ fn episodes(interval: &Interval, key: &Key, row: &Row) -> Vec<String> {
         return Vec::new();
     };
     let is_its_program = |(comm, cgroup): &Program| match key {
-        Key::Cgroup(path) => cgroup.as_ref() == Some(path),
+        Key::Cgroup(path) => cgroup.as_deref() == Some(path),
         Key::Comm(name) => comm == name,
         _ => (comm, cgroup) == (&row.party.comm, &row.party.cgroup),
     };

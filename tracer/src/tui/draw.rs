@@ -35,7 +35,7 @@ Enter              open a row: its blame, and its processes or threads
 Esc                close it, or clear the filter
 s S                sort by the next or the previous figure
 g                  group by process, comm, cgroup or thread
-/                  filter by name, cgroup or id
+/                  filter by name, cgroup, pod or id
 Space p            pause, or go on
 ← → Home End       step through the intervals
 t                  jump to a time, such as 14:30:05 or 2m ago
@@ -188,7 +188,7 @@ fn table(app: &App, area: Rect) -> Vec<Line<'static>> {
 
     let histories = histories(app, shown, by, history_width);
     for (at, row) in (skipped..).zip(shown) {
-        let name = shorten(&inert(&row.name), name_width).into_owned();
+        let name = shorten(&inert(&row.caption()), name_width).into_owned();
         let padding = name_width.saturating_sub(Span::raw(&name).width());
         let label = Span::from(format!("{:>7} {name}{:padding$}", row.id, ""));
         let mut line = Line::from(vec![

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use crate::analysis::{self, ProcessRef, Ranked};
 use crate::model::{
-    By, Figures, Interval, Kin, Name, Process, ProcessKey, Quota, Thread, ThreadState, Tid,
+    By, Cgroup, Figures, Interval, Kin, Name, PodName, Process, ProcessKey, Quota, Thread,
+    ThreadState, Tid,
 };
 
 /// What follows a row from one interval to the next.
@@ -55,7 +56,7 @@ pub struct Row {
     /// A pid, a tid, or how many processes a group has. A family has its head's pid.
     pub id: u32,
     pub name: Name,
-    pub cgroup: Option<Name>,
+    pub cgroup: Option<Cgroup>,
     /// The processes that the row stands for. A thread or a group has none.
     pub party: ProcessRef,
     pub quota: Option<Arc<Quota>>,
@@ -74,9 +75,18 @@ impl Ranked for Row {
 }
 
 impl Row {
+    /// Its name, and then its pod's without the namespace.
+    pub fn caption(&self) -> String {
+        match PodName::parts(self.party.cgroup.as_ref().and_then(|it| it.pod.as_ref())) {
+            [_, Some(pod), _] => format!("{} · {pod}", self.name),
+            _ => self.name.to_string(),
+        }
+    }
+
     /// `text` is in lower case.
     pub fn matches(&self, text: &str) -> bool {
-        let mut names = [&self.name].into_iter().chain(&self.cgroup);
+        let places = self.cgroup.iter().flat_map(|it| [&it.path, it.name()]);
+        let mut names = [&self.name].into_iter().chain(places);
         let mut ids = [self.id]
             .into_iter()
             .chain(self.party.pids.iter().map(|pid| pid.0));
@@ -156,8 +166,8 @@ pub fn all(interval: &Interval, by: By) -> Vec<Row> {
     let rows = groups.into_iter().map(|group| Row {
         key: Key::of_group(&group.key, by),
         id: group.process_count as u32,
-        name: group.key,
-        cgroup: None,
+        name: group.name().clone(),
+        cgroup: group.cgroup(Some(by)),
         party: ProcessRef::default(),
         quota: group.quota,
         state: None,

@@ -7,14 +7,14 @@ use super::spell::{Spell, spells};
 use super::stretch::{Id, Stretch, Times};
 use super::{Evidence, Finding, MS, Roles, harm};
 use crate::analysis::gather;
-use crate::model::{Name, Quota};
+use crate::model::{Cgroup, Quota};
 
 const LEAST_LOSS_NS: u64 = 200 * MS;
 
 #[derive(Clone, Debug)]
 pub struct Throttling {
     /// Missing in dumps that were grouped by name.
-    pub cgroup: Option<Name>,
+    pub cgroup: Option<Cgroup>,
     pub quota: Option<Arc<Quota>>,
     /// Of all that the cgroup holds.
     pub times: Times,
@@ -47,11 +47,12 @@ pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
 
 fn sum(stretch: &Stretch, members: &[&Id]) -> Throttling {
     let mut sum = Throttling {
-        cgroup: members[0].kin.cgroup.clone(),
+        cgroup: None,
         quota: None,
         times: Times::default(),
     };
     for (_, load) in (stretch.loads.iter()).filter(|(id, _)| members.binary_search(id).is_ok()) {
+        sum.cgroup.clone_from(&load.party.cgroup);
         sum.times.add(&load.times);
         sum.quota = sum.quota.or(load.quota.clone());
     }

@@ -78,11 +78,7 @@ impl Victim {
                     .filter(|holder| holder.1 >= lost_ns / 3)
                     .map(|holder| holder.0)
             }
-            Field::Throttled => load.party.cgroup.clone().map(|path| ProcessRef {
-                comm: path.clone(),
-                cgroup: Some(path),
-                ..ProcessRef::default()
-            }),
+            Field::Throttled => load.party.cgroup.clone().map(ProcessRef::of_cgroup),
             _ => None,
         };
         Some(Self {

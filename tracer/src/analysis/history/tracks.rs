@@ -3,7 +3,9 @@
 use foldhash::{HashMap, HashSet};
 
 use super::cells::{Cells, Place, Summable};
-use crate::model::{By, Family, Field, Figures, Interval, Name, Pid, Process, ProcessKey, Tid};
+use crate::model::{
+    By, Cgroup, Family, Field, Figures, Interval, Name, Pid, Process, ProcessKey, Tid,
+};
 
 /// Whom a track is of.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -12,7 +14,7 @@ pub enum Member {
     /// With its start.
     Thread(ProcessKey, Tid, u64),
     /// The short-lived processes of one name, head of family and cgroup.
-    Fold(Name, Option<Pid>, Option<Name>),
+    Fold(Name, Option<Pid>, Option<Cgroup>),
     Group(Name),
     /// These two are all that were too small for a track each.
     Others,
@@ -37,7 +39,7 @@ impl Member {
 #[derive(Default)]
 pub struct Track {
     pub name: Name,
-    pub cgroup: Option<Name>,
+    pub cgroup: Option<Cgroup>,
     pub family: Option<Family>,
     /// A pid or a tid. Of several processes, it is the first's.
     pub id: Option<u32>,
@@ -80,11 +82,17 @@ impl Tracks {
     /// With `keeps_all`, short-lived processes are not folded.
     pub fn add(&mut self, interval: &Interval, place: Place, by: By, keeps_all: bool) {
         for group in &interval.groups {
-            self.group(&group.key).cells.at(place).add(&group.figures);
+            self.group(&group.key, group.cgroup(Some(by)))
+                .cells
+                .at(place)
+                .add(&group.figures);
         }
         for process in &interval.processes {
             match process.group_key(by) {
-                Some(key) => (self.group(&key).cells.at(place)).add_grouped(&process.figures, by),
+                Some(key) => {
+                    let cgroup = process.cgroup.clone().filter(|_| by == By::Cgroup);
+                    (self.group(&key, cgroup).cells.at(place)).add_grouped(&process.figures, by);
+                }
                 None => self.add_process(process, place, keeps_all),
             }
         }
@@ -101,16 +109,18 @@ impl Tracks {
         }
     }
 
-    fn group(&mut self, key: &Name) -> &mut Track {
+    fn group(&mut self, key: &Name, mut cgroup: Option<Cgroup>) -> &mut Track {
         let mut member = Member::Group(key.clone());
         if self.merged.contains(&member) {
-            member = Member::Others;
+            (member, cgroup) = (Member::Others, None);
         }
-        self.by_member.entry(member).or_insert_with(|| Track {
+        let track = self.by_member.entry(member).or_insert_with(|| Track {
             name: key.clone(),
             count: 1,
             ..Track::default()
-        })
+        });
+        track.cgroup = cgroup;
+        track
     }
 
     fn add_process(&mut self, process: &Process, place: Place, keeps_all: bool) {
@@ -127,6 +137,7 @@ impl Tracks {
             .map(|ns| ns.saturating_add(process.lived_ns()));
         if (&track.name, &track.cgroup, &track.family)
             != (&process.comm, &process.cgroup, &process.family)
+            || process.pod().is_some()
         {
             (track.name, track.cgroup) = (process.comm.clone(), process.cgroup.clone());
             track.family.clone_from(&process.family);

@@ -199,7 +199,7 @@ fn culprits(node: &Node, namer: &dyn Namer) -> Vec<(Party, u64)> {
         let party = Party {
             comm: Party::WRITEBACK.into(),
             process_comm: Party::WRITEBACK.into(),
-            cgroup: namer.object(key),
+            cgroup: namer.cgroup(key),
             family: key,
             ..Party::default()
         };

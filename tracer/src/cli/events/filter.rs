@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use foldhash::HashMap;
 
 use super::running;
-use crate::model::{Name, Pid, Selection, Tid};
+use crate::model::{Cgroup, Name, Pid, Selection, Tid};
 use crate::perf::attr::Catalog;
 use crate::perf::record::{Sample, TaskId};
 use crate::perf::sched::{Decoder, Sched};
@@ -36,8 +36,7 @@ struct Threads {
 
 impl Filter {
     pub fn new(catalog: &Catalog, selection: Selection) -> Self {
-        let is_everything =
-            !selection.has_ids() && selection.comm.is_none() && selection.cgroups.is_empty();
+        let is_everything = selection.is_everything();
         let threads = Threads {
             selection,
             is_everything,
@@ -152,7 +151,7 @@ impl Threads {
         if self.left_out.contains(&pid) || !self.names(tid, pid, tasks) {
             return false;
         }
-        if self.selection.comm.is_none() && self.selection.cgroups.is_empty() {
+        if !self.selection.narrows() {
             return true;
         }
         let comm = task.and_then(|task| tasks.process_comm(task));
@@ -164,11 +163,11 @@ impl Threads {
             return *verdict;
         }
         let cgroup = (!self.selection.cgroups.is_empty())
-            .then(|| running::cgroup(pid, tasks))
+            .then(|| running::cgroup(pid, tasks).map(Cgroup::from))
             .flatten();
         let verdict = self
             .selection
-            .admits(comm.map_or("", |comm| comm), cgroup.as_deref());
+            .admits(comm.map_or("", |comm| comm), cgroup.as_ref());
         self.verdicts.insert(pid, (comm.cloned(), verdict));
         verdict
     }

@@ -1,7 +1,6 @@
 //! What `/proc` says of the threads that were there before a live stream began.
 
-use std::fs;
-
+use crate::host::cgroup::membership;
 use crate::host::task::{self, Task};
 use crate::model::Selection;
 use crate::model::tree::ancestors;
@@ -50,21 +49,12 @@ pub(super) fn cgroup(pid: u32, tasks: &Tasks) -> Option<String> {
     const MAX_GENERATIONS: usize = 64;
     let lineage = ancestors(pid, |&pid| Some(tasks.get(pid)?.ppid));
     let is_alive = |pid: &u32| tasks.get(*pid).is_none_or(|task| !task.exited);
-    let text = lineage
+    lineage
         .take(MAX_GENERATIONS)
         .filter(is_alive)
         .find_map(|pid| {
-            let text = fs::read(format!("/proc/{pid}/cgroup")).ok()?;
+            let path = membership(pid, "cpu")?;
             // A zombie shows the root on cgroup v1.
-            Task::threads_of(pid as i32).next().map(|_| text)
-        })?;
-    let text = String::from_utf8_lossy(&text);
-    let path_in = |is_wanted: fn(&str) -> bool| {
-        text.lines().find_map(|line| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            is_wanted(controllers).then(|| path.to_owned())
+            Task::threads_of(pid as i32).next().map(|_| path)
         })
-    };
-    path_in(|controllers| controllers.split(',').any(|name| name == "cpu"))
-        .or_else(|| path_in(str::is_empty))
 }

@@ -83,14 +83,14 @@ impl Args {
     fn subject(&self) -> Result<(Selection, Subject)> {
         let mut selection = Selection {
             threads: self.threads,
-            ..self.watch.selection()
+            ..targets::pods_as_cgroups(self.watch.selection())?
         };
         let names_tasks = selection.has_ids() || selection.comm.is_some();
         let names_cpus = self.all_cpus || self.cpus.is_some() || !selection.cgroups.is_empty();
         selection.command = self.launch.is_given() && !names_cpus;
         ensure!(
             !(names_tasks && names_cpus),
-            Usage("a counter follows either threads (-p, -t, --tree, --comm) or CPUs (-a, -C, -G), not both".into())
+            Usage("a counter follows either threads (-p, -t, --tree, --comm) or CPUs (-a, -C, -G, --pod), not both".into())
         );
         ensure!(
             !(selection.command && selection.comm.is_some()),
@@ -181,7 +181,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let opened = counters.sample()?.counts;
     refuse_if_forbidden(&opened)?;
     let mut printer = Printer {
-        origin: live::origin()?,
+        origin: live::origin(None)?,
         to: args.out.open(has_command)?,
         format,
         selection,

@@ -9,7 +9,8 @@ use crate::analysis::findings::storm::Storm;
 use crate::analysis::findings::stuck::Stuck;
 use crate::analysis::findings::throttling::Throttling;
 use crate::analysis::findings::{Evidence, Finding, share};
-use crate::render::party::{listed, named};
+use crate::model::Cgroup;
+use crate::render::party::{listed, named, processes};
 use crate::text::units::{cpus, duration, percent};
 
 pub type Sentences = (String, Vec<String>);
@@ -20,7 +21,9 @@ pub fn of(finding: &Finding) -> Sentences {
         Evidence::Contention(evidence) => contention::sentences(finding, evidence),
         Evidence::Throttling(evidence) => throttling(finding, evidence),
         Evidence::IoStall(evidence) => stalls::io(&who, evidence),
-        Evidence::MemoryStall(evidence) => stalls::memory(&who, evidence),
+        Evidence::MemoryStall(evidence) => {
+            stalls::memory(&who, finding.subject.cgroup.as_ref(), evidence)
+        }
         Evidence::Steal(evidence) => steal(&who, evidence),
         Evidence::Blocking(evidence) => blocking(&who, evidence),
         Evidence::Stuck(evidence) => stuck(&who, evidence, finding.is_ongoing),
@@ -58,7 +61,7 @@ fn throttling(
     }: &Throttling,
 ) -> Sentences {
     let who = match cgroup.as_ref().filter(|_| !finding.subject.is_cgroup()) {
-        Some(path) => format!("{} in cgroup {path}", named(&finding.subject)),
+        Some(cgroup) => format!("{} in {}", processes(&finding.subject), cgroup.title()),
         None => named(&finding.subject),
     };
     let loss = loss(times.throttled_ns, "throttled", times.run_ns, None);
@@ -72,9 +75,12 @@ fn throttling(
             ],
         );
     };
-    let place = match cgroup.as_ref() == Some(&quota.cgroup) {
+    let place = match cgroup.as_deref() == Some(&quota.cgroup) {
         true => "The quota".into(),
-        false => format!("The quota is set on cgroup {}, and", quota.cgroup),
+        false => format!(
+            "The quota is set on {}, and",
+            Cgroup::title_above(cgroup.as_ref(), &quota.cgroup)
+        ),
     };
     let [allowed, period] = [quota.quota_ns, quota.period_ns].map(duration);
     (

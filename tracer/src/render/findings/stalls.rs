@@ -4,7 +4,7 @@ use super::sentences::{Sentences, loss};
 use crate::analysis::findings::Times;
 use crate::analysis::findings::io_stall::IoStall;
 use crate::analysis::findings::memory_stall::MemoryStall;
-use crate::model::Shortage;
+use crate::model::{Cgroup, Shortage};
 use crate::render::party::{listed, named};
 use crate::text::units::{bytes, counted, duration, percent};
 
@@ -58,12 +58,12 @@ fn moved(times: &Times) -> String {
 }
 
 /// Such as `the limit of 64.0 MiB on cgroup /app was reached`.
-pub fn cause(shortage: &Shortage) -> Option<String> {
+pub fn cause(shortage: &Shortage, own: Option<&Cgroup>) -> Option<String> {
     match &shortage.limit {
         Some(limit) => Some(format!(
-            "the limit of {} on cgroup {} was reached",
+            "the limit of {} on {} was reached",
             bytes(limit.bytes),
-            limit.cgroup
+            Cgroup::title_above(own, &limit.cgroup)
         )),
         None => shortage
             .is_on_host
@@ -71,7 +71,11 @@ pub fn cause(shortage: &Shortage) -> Option<String> {
     }
 }
 
-pub(super) fn memory(who: &str, MemoryStall { times, shortage }: &MemoryStall) -> Sentences {
+pub(super) fn memory(
+    who: &str,
+    own: Option<&Cgroup>,
+    MemoryStall { times, shortage }: &MemoryStall,
+) -> Sentences {
     let share = times.memory_ns as f64 / times.active_ns().max(times.memory_ns) as f64;
     let mut evidence = vec![format!(
         "It lost {} of its working time: {} on freeing memory and on reading back what was evicted or swapped out, summed over threads.",
@@ -95,7 +99,7 @@ pub(super) fn memory(who: &str, MemoryStall { times, shortage }: &MemoryStall) -
     {
         evidence.push("The host had to free memory too.".into());
     }
-    match shortage.as_deref().and_then(cause) {
+    match shortage.as_deref().and_then(|it| cause(it, own)) {
         Some(cause) => (format!("{who} stalled on memory: {cause}."), evidence),
         None => {
             evidence.push("No limit was seen to be reached, nor the host to run short. Its pages may have been evicted earlier, or tracer could not read its cgroup.".into());

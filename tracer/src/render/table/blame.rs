@@ -147,7 +147,9 @@ pub fn subjects(summary: &Summary, lines: &[Line], selection: &Selection) -> Vec
 
 fn of_line(line: &Line, selection: &Selection) -> Subject {
     let name = match (selection.by, line.id) {
-        (Some(By::Cgroup), _) => format!("cgroup {}", line.name),
+        (Some(By::Cgroup), _) => {
+            (line.pod.as_ref()).map_or(format!("cgroup {}", line.name), |pod| pod.title())
+        }
         (_, Some(tid)) => format!("thread {} ({tid})", line.name),
         _ => line.name.to_string(),
     };

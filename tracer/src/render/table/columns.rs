@@ -73,14 +73,16 @@ pub fn of(lines: &[Line], length_ns: u64, selection: &Selection, span: Span) -> 
         let counts = lines.iter().map(|line| plain(count(line.thread_count)));
         columns.push(Column::number("THREADS", 20, counts));
     }
-    if lines
-        .iter()
-        .any(|line| line.cgroup.as_deref().is_some_and(|path| path != "/"))
-    {
-        let paths = lines
-            .iter()
-            .map(|line| line.cgroup.as_deref().unwrap_or("").to_owned());
-        columns.push(Column::text("CGROUP", 10, paths));
+    let cgroups = || lines.iter().map(|line| line.cgroup.as_ref());
+    if cgroups().flatten().any(|cgroup| &**cgroup != "/") {
+        let has_pods = cgroups().flatten().any(|cgroup| cgroup.pod.is_some());
+        let (heading, importance) = if has_pods {
+            ("POD OR CGROUP", 60)
+        } else {
+            ("CGROUP", 10)
+        };
+        let names = cgroups().map(|cgroup| cgroup.map_or("", |it| it.name()).to_owned());
+        columns.push(Column::text(heading, importance, names));
     }
     columns
 }

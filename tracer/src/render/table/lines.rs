@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use crate::analysis::{self, Fold, Ranked, Summary};
 use crate::model::{
-    By, Figures, Group, Name, Process, ProcessKey, Quota, Selection, SortKey, Thread, ThreadState,
+    By, Cgroup, Figures, Group, Name, PodName, Process, ProcessKey, Quota, Selection, SortKey,
+    Thread, ThreadState,
 };
 use crate::render::DEFAULT_TOP;
 use crate::render::figures::figure;
@@ -16,7 +17,9 @@ pub struct Line {
     /// A pid or a tid. A line for several processes has none.
     pub id: Option<u32>,
     pub name: Name,
-    pub cgroup: Option<Name>,
+    pub cgroup: Option<Cgroup>,
+    /// Of a group whose name is its pod's.
+    pub pod: Option<PodName>,
     pub host: Option<Name>,
     pub quota: Option<Arc<Quota>>,
     pub thread_count: u64,
@@ -118,6 +121,7 @@ fn process(process: &Process) -> Line {
             false => process.comm.clone(),
         },
         cgroup: process.cgroup.clone(),
+        pod: None,
         host: process.host.clone(),
         quota: None,
         thread_count: process.thread_count,
@@ -167,9 +171,10 @@ fn thread(thread: &Thread) -> Line {
 fn group(group: Group) -> Line {
     Line {
         name: match group.process_count {
-            1 => group.key,
-            count => format!("{} ×{count}", group.key).into(),
+            1 => group.name().clone(),
+            count => format!("{} ×{count}", group.name()).into(),
         },
+        pod: group.pod,
         host: group.host,
         quota: group.quota,
         thread_count: group.thread_count,

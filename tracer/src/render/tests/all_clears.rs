@@ -158,6 +158,7 @@ fn what_is_wrong_with_the_input_is_said() {
         overlaps: vec![seam(0, 5)],
         top: Some(3),
         lacks_idle: true,
+        ..InputStats::default()
     };
     let mut report = healthy().builder(false);
     report.has_folded = true;

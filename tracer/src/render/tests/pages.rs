@@ -31,7 +31,7 @@ fn interval(seed: u64, seq: u64, rows: u32) -> Interval {
         };
         row.figures.add_to(
             Field::Run,
-            Some(noise << (u64::from(pid) % 50 == seq % 50) as u64 * 12),
+            Some(noise << ((u64::from(pid) % 50 == seq % 50) as u64 * 12)),
         );
         row
     };

@@ -121,10 +121,7 @@ fn slowest(explanation: &Explanation, screen: Screen) -> String {
     let describe = |episode: &Episode| {
         let when = match episode.time {
             Some(time) => local(time, "%T%.3f"),
-            None => format!(
-                "+{:.3} s",
-                (episode.start_ns - explanation.start_ns) as f64 / 1e9
-            ),
+            None => format!("+{:.3} s", episode.start_ns as f64 / 1e9),
         };
         let took = format!(
             "{}{}",

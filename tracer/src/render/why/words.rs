@@ -1,9 +1,9 @@
 //! The phrases for parties, steps and stacks. The names in them are not yet inert.
 
-use crate::model::Field;
 use crate::model::explanation::{End, On, OnKind, Party, Path, Step, Stuck};
+use crate::model::{Cgroup, Field};
 use crate::render::findings::stalls;
-use crate::render::party::listed;
+use crate::render::party::{in_pod, listed};
 
 /// Up to this many processes are named by their pids.
 const LISTED_PIDS: usize = 3;
@@ -17,15 +17,16 @@ pub fn process(party: &Party) -> String {
         .map(ToString::to_string)
         .collect();
     let (comm, pids) = (&party.process_comm, pids.join(", "));
+    let pod = in_pod(party.cgroup.as_ref());
     match party.pids.len() {
         0 if &**comm == Party::WRITEBACK => match &party.cgroup {
-            Some(cgroup) => format!("writeback for cgroup {cgroup}"),
+            Some(cgroup) => format!("writeback for {}", cgroup.title()),
             None => "the kernel's writeback".into(),
         },
         0 => "an unknown thread".into(),
-        1 => format!("{comm} ({pids})"),
-        count @ ..=LISTED_PIDS => format!("{comm} ×{count} ({pids})"),
-        count => format!("{comm} ×{count} ({pids}, …)"),
+        1 => format!("{comm} ({pids}){pod}"),
+        count @ ..=LISTED_PIDS => format!("{comm} ×{count} ({pids}){pod}"),
+        count => format!("{comm} ×{count} ({pids}, …){pod}"),
     }
 }
 
@@ -97,7 +98,13 @@ pub fn doing(step: &Step) -> String {
         (Field::Run, _) => "running".into(),
         (Field::Stopped, _) => "stopped".into(),
         (Field::Unknown, _) => "doing something unseen".into(),
-        (_, Some(OnKind::Quota)) => format!("throttled by the quota of cgroup {name}"),
+        (_, Some(OnKind::Quota)) => {
+            let (path, value) = name.split_at(name.rfind(" (").unwrap_or(name.len()));
+            format!(
+                "throttled by the quota of {}{value}",
+                Cgroup::title_above(step.party.cgroup.as_ref(), path)
+            )
+        }
         (Field::Runqueue, _) => match holders(step) {
             Some(holders) => format!("waiting for a CPU, behind {holders}"),
             None => "waiting for a CPU to wake".into(),
@@ -122,7 +129,11 @@ pub fn doing(step: &Step) -> String {
 }
 
 fn memory(step: &Step, name: &str) -> String {
-    let why = step.party.shortage.as_deref().and_then(stalls::cause);
+    let why = step
+        .party
+        .shortage
+        .as_deref()
+        .and_then(|it| stalls::cause(it, step.party.cgroup.as_ref()));
     let why = why.map_or(String::new(), |why| format!(" ({why})"));
     match name.starts_with(['/', '…']) {
         true => format!("short of memory{why}, reading {name} again"),

@@ -165,10 +165,10 @@ impl EventLog {
             self.find_states(live)?;
         }
         let Sideband {
-            cgroups, objects, ..
+            charged, cgroups, ..
         } = &mut self.samples.keeper;
-        objects.extend(
-            cgroups
+        cgroups.extend(
+            charged
                 .drain()
                 .filter_map(|id| Some((decode::cgroup_key(id), live.cgroup(id)?))),
         );

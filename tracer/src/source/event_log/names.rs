@@ -5,7 +5,7 @@ use std::cell::{Ref, RefCell};
 use super::objects;
 use super::sideband::Sideband;
 use crate::model::event::Namer;
-use crate::model::{Legend, Name, StackId};
+use crate::model::{Cgroup, Legend, Name, StackId};
 use crate::source::profile::samples::Samples;
 use crate::stack::{Names, Trim};
 
@@ -43,6 +43,10 @@ impl Namer for LiveNames<'_> {
     fn object(&self, key: u64) -> Option<Name> {
         let sent = self.samples.keeper.objects.get(&key).cloned();
         sent.or_else(|| objects::pipe(key).map(Name::from))
+    }
+
+    fn cgroup(&self, key: u64) -> Option<Cgroup> {
+        self.samples.keeper.cgroups.get(&key).cloned()
     }
 
     fn place(&self, frames: &[Name]) -> Name {

@@ -10,7 +10,7 @@ use tracer_common::vigil::Overrun;
 use super::decode::{self, decode};
 use super::objects;
 use crate::model::event::{Caller, DiskId, Event, Hold, Shape};
-use crate::model::{Layer, Name, StackId, Tid};
+use crate::model::{Cgroup, Layer, Name, StackId, Tid};
 use crate::perf::maps::MappedFile;
 use crate::source::profile::samples::Keeper;
 use crate::stack::{Frame, Stacks};
@@ -32,8 +32,9 @@ pub struct Sideband {
     pub objects: HashMap<u64, Name>,
     /// The holds on kernel locks that were found.
     pub holds: Vec<Hold>,
-    /// The ids of the cgroups that requests were charged to.
-    pub cgroups: HashSet<u64>,
+    /// The ids of the cgroups that requests were charged to, until they are put in `cgroups` by their keys.
+    pub charged: HashSet<u64>,
+    pub cgroups: HashMap<u64, Cgroup>,
     pub overruns: Vec<Overrun>,
     /// The processes that have been seen to run Python.
     pub pythons: HashSet<u32>,
@@ -52,7 +53,8 @@ impl Sideband {
             dropped: 0,
             objects: HashMap::default(),
             holds: Vec::new(),
-            cgroups: HashSet::default(),
+            charged: HashSet::default(),
+            cgroups: HashMap::default(),
             overruns: Vec::new(),
             pythons: HashSet::default(),
             disks: HashMap::default(),
@@ -62,7 +64,7 @@ impl Sideband {
 
     pub fn is_large(&self) -> bool {
         self.stacks.is_large()
-            || self.objects.len() >= MAX_OBJECTS
+            || self.objects.len() + self.cgroups.len() >= MAX_OBJECTS
             || self.pythons.len() >= MAX_OBJECTS
     }
 
@@ -157,7 +159,7 @@ impl Keeper for Sideband {
             kind::REQUEST => {
                 let request: DiskRequest = bytemuck::pod_read_unaligned(record);
                 let event = decode::request(&request, self.disk(request.disk));
-                self.cgroups
+                self.charged
                     .extend(Some(request.cgroup).filter(|&id| id != 0));
                 self.events.push((request.time_ns, event));
             }

@@ -1,4 +1,4 @@
-//! Turns cgroup ids into paths, from the names that the hooks record.
+//! Turns cgroups' ids into paths, from the names that the hooks record.
 
 use std::collections::HashMap;
 use std::ffi::CStr;
@@ -6,7 +6,8 @@ use std::ffi::CStr;
 use aya::maps::MapData;
 use tracer_common::abi::CgroupName;
 
-use crate::model::Name;
+use super::pods::Pods;
+use crate::model::{Cgroup, Name, Process};
 
 /// One more than the depth to which the hooks record names.
 const MAX_STEPS: usize = 33;
@@ -17,6 +18,7 @@ pub struct Cgroups {
     names: Names,
     /// The paths of the names that the last sweep took out, and of those looked up since.
     paths: HashMap<u64, Name>,
+    pub pods: Pods,
 }
 
 impl Cgroups {
@@ -24,12 +26,26 @@ impl Cgroups {
         Self {
             names,
             paths: HashMap::new(),
+            pods: Pods::default(),
         }
     }
 
     /// The path of a cgroup that a thread was born in or moved to since the sweep before last.
     pub fn path(&mut self, id: u64) -> Option<Name> {
         self.path_within(id, MAX_STEPS)
+    }
+
+    /// The same, with its pod if that is known.
+    pub fn named(&mut self, id: u64) -> Option<Cgroup> {
+        let mut cgroup = Cgroup::from(self.path(id)?);
+        self.pods.name([&mut cgroup]);
+        Some(cgroup)
+    }
+
+    pub fn name_pods(&mut self, processes: &mut [Process]) {
+        self.pods.read();
+        self.pods
+            .name(processes.iter_mut().flat_map(|process| &mut process.cgroup));
     }
 
     fn path_within(&mut self, id: u64, steps: usize) -> Option<Name> {

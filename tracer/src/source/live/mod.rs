@@ -15,6 +15,7 @@ mod machine;
 mod options;
 mod own_cost;
 mod patch;
+pub mod pods;
 pub(super) mod program;
 mod quota;
 mod requirements;
@@ -61,7 +62,7 @@ use self::threads::Threads;
 pub use self::threads::comm_name;
 use super::rows::Rows;
 use crate::host::memory::Paging;
-use crate::model::{Field, Health, Interval, Name, Origin, Pid, Selection, Tid};
+use crate::model::{Cgroup, Field, Health, Interval, Origin, Pid, Selection, Tid};
 use crate::sys::shared::{SharedArray, place};
 use crate::sys::{heap, readiness};
 
@@ -137,7 +138,7 @@ impl Live {
             machine: Machine::default(),
             losses: LossMeter::default(),
             meter: Meter::start(program.memory_bytes)?,
-            origin: origin()?,
+            origin: origin(options.host.as_deref())?,
             unavailable: kernel.unavailable,
             program,
             config,
@@ -233,9 +234,9 @@ impl Live {
         }
     }
 
-    /// The path of a cgroup that a hook has named since the cut before last.
-    pub(super) fn cgroup(&mut self, id: u64) -> Option<Name> {
-        self.threads.cgroups.path(id)
+    /// A cgroup that a hook has named since the cut before last.
+    pub(super) fn cgroup(&mut self, id: u64) -> Option<Cgroup> {
+        self.threads.cgroups.named(id)
     }
 
     /// The present interval.
@@ -319,6 +320,7 @@ impl Live {
         let open_waits = quota::open_waits(&self.program, &self.control, &self.cpus, window.end_ns);
         self.threads.collect(window, &mut self.rows, open_waits)?;
         let (mut processes, threads) = self.rows.finish();
+        self.threads.cgroups.name_pods(&mut processes);
         self.limits.attach(&mut processes);
         let mut health = Health {
             lost: self.losses.read(&mut self.program, &self.control)?,
@@ -392,12 +394,17 @@ fn note_missing(interval: &mut Interval) {
     }
 }
 
-pub fn origin() -> Result<Origin> {
+pub fn origin(host: Option<&str>) -> Result<Origin> {
     let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
     let mut run_id = [0; 16];
     rustix::rand::getrandom(&mut run_id, rustix::rand::GetRandomFlags::INSECURE)?;
     Ok(Origin {
-        host: rustix::system::uname().nodename().to_string_lossy().into(),
+        host: host
+            .map_or(
+                rustix::system::uname().nodename().to_string_lossy(),
+                Into::into,
+            )
+            .into(),
         boot_id: boot_id
             .context("can't read the boot id: mount /proc")?
             .trim()

@@ -21,6 +21,8 @@ pub struct Options {
     /// At most `MAX_COUNTERS`.
     pub counters: Option<EventList>,
     pub blame: bool,
+    /// In place of the kernel's name for the host.
+    pub host: Option<String>,
     /// Whether the hooks log each switch and wakeup. If the kernel can't take `stacks`, that goes on without them.
     pub event_log: bool,
     /// Bits of `stacks::capture`.

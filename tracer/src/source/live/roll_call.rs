@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tracer_common::abi::Identity;
 
-use crate::model::{Name, Process, ProcessKey, Quota, Shortage};
+use crate::model::{Cgroup, Process, ProcessKey, Quota, Shortage};
 
 /// Past this many, the earliest lose their names.
 const MAX_DEPARTED: usize = 1 << 14;
@@ -15,7 +15,7 @@ const MAX_DEPARTED: usize = 1 << 14;
 pub struct Roll {
     is_kept: bool,
     /// The threads whose slots have been freed, with their cgroups.
-    pub departed: VecDeque<(Identity, Option<Name>)>,
+    pub departed: VecDeque<(Identity, Option<Cgroup>)>,
     /// What held each process back in the last interval.
     limits: HashMap<ProcessKey, Limits>,
 }
@@ -30,7 +30,7 @@ impl Roll {
         }
     }
 
-    pub fn note_departure(&mut self, who: &Identity, cgroup: &Option<Name>) {
+    pub fn note_departure(&mut self, who: &Identity, cgroup: &Option<Cgroup>) {
         if self.is_kept {
             if self.departed.len() == MAX_DEPARTED {
                 self.departed.pop_front();

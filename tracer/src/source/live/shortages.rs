@@ -123,7 +123,7 @@ impl Shortages {
                 process.key.pid
             };
             let cgroup = match self.is_unified {
-                true => process.cgroup.clone(),
+                true => process.cgroup.as_ref().map(|it| it.path.clone()),
                 false => memberships
                     .entry(pid)
                     .or_insert_with(|| membership(pid, "memory").map(Name::from))

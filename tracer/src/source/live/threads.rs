@@ -10,7 +10,7 @@ use super::cgroups::Cgroups;
 use super::extras::Extras;
 use super::roll_call::Roll;
 use super::slots::{Slots, is_final};
-use crate::model::{Interval, Name, Pid, ProcessKey, ThreadState, Tid};
+use crate::model::{Cgroup, Interval, Name, Pid, ProcessKey, ThreadState, Tid};
 use crate::source::rows::{Rows, Share};
 
 /// What the reader remembers of a slot's thread.
@@ -19,7 +19,7 @@ struct Known {
     raw_comm: [u8; 16],
     comm: Name,
     cgroup_id: u64,
-    cgroup: Option<Name>,
+    cgroup: Option<Cgroup>,
     /// Whether its last row has been given out.
     has_ended: bool,
     /// The tid that its last row had, or 0.
@@ -84,7 +84,7 @@ impl Threads {
 
     pub fn roll_call(&mut self) -> Interval {
         let (mut rows, nothing) = (Rows::new(true), Totals::default());
-        let mut add = |who: &Identity, comm: &Name, cgroup: Option<&Name>, has_exited| {
+        let mut add = |who: &Identity, comm: &Name, cgroup: Option<&Cgroup>, has_exited| {
             let mut share = share_of(who, comm, cgroup, &nothing);
             share.state.state = if has_exited {
                 State::DEAD
@@ -112,6 +112,7 @@ impl Threads {
             }
         }
         let (mut processes, threads) = rows.finish();
+        self.cgroups.name_pods(&mut processes);
         processes
             .iter_mut()
             .for_each(|process| self.roll.add_limits(process));
@@ -192,7 +193,7 @@ impl Threads {
 fn share_of<'a>(
     who: &Identity,
     comm: &'a Name,
-    cgroup: Option<&'a Name>,
+    cgroup: Option<&'a Cgroup>,
     totals: &'a Totals,
 ) -> Share<'a> {
     Share {
@@ -256,7 +257,7 @@ impl Known {
             self.comm = comm_name(&identity.comm);
         }
         if self.cgroup_id != identity.cgroup {
-            self.cgroup = cgroups.path(identity.cgroup);
+            self.cgroup = cgroups.path(identity.cgroup).map(Cgroup::from);
             // A name that is still being recorded will be there next time.
             self.cgroup_id = self.cgroup.as_ref().map_or(0, |_| identity.cgroup);
         }

@@ -25,24 +25,28 @@ impl Live {
         self.threads.roll_call()
     }
 
-    /// Has stacks taken of the processes that `--comm` and `-G` select, and returns them. Without those flags it does nothing.
+    /// Has stacks taken of the processes that `--comm`, `-G` and `--pod` select, and returns them. Without those flags it does nothing.
     pub(in crate::source) fn watch_admitted(
         &mut self,
         selection: &Selection,
     ) -> Result<HashSet<Pid>> {
-        if selection.comm.is_none() && selection.cgroups.is_empty() {
+        if !selection.narrows() {
             return Ok(HashSet::default());
         }
         let (slots, cgroups) = (&self.threads.slots, &mut self.threads.cgroups);
+        if !selection.pods.is_empty() {
+            cgroups.pods.read();
+        }
         let leaders = slots
             .living()
             .map(|(_, who)| who)
             .filter(|who| who.tid == who.pid);
         let admitted = leaders.filter(|who| {
-            let cgroup = (!selection.cgroups.is_empty())
-                .then(|| cgroups.path(who.cgroup))
+            let cgroup = selection
+                .narrows_by_cgroup()
+                .then(|| cgroups.named(who.cgroup))
                 .flatten();
-            selection.admits(&comm_name(&who.comm), cgroup.as_deref())
+            selection.admits(&comm_name(&who.comm), cgroup.as_ref())
         });
         let pids: HashSet<_> = admitted.map(|who| Pid(who.pid)).collect();
         if !selection.has_ids() {

@@ -7,10 +7,6 @@ use super::*;
 
 const STATES_CHART: &str = "#states-chart svg";
 
-fn scene() -> Scene {
-    Scene::of("why/host/programs", "true")
-}
-
 fn report(scene: &Scene, flags: &str) -> Value {
     scene
         .tracer(&format!("report {flags} --format json"))
@@ -78,7 +74,7 @@ fn shares(browser: &mut Browser, list: &str) -> Vec<Value> {
 
 #[test]
 fn time_findings_processes_and_blame_are_linked_and_have_the_figures_of_the_json() {
-    let (_alone, scene, cpu) = (exclusive(), scene(), two_cpus()[1]);
+    let (_alone, scene, cpu) = (exclusive(), Scene::empty(), two_cpus()[1]);
     let victim = Workload::start(&format!(
         "--cpu {cpu} --sleepers 2 --name {} duty 9999",
         hex(HOSTILE[0])
@@ -216,7 +212,7 @@ fn with_a_gap(scene: &Scene) -> PathBuf {
 
 #[test]
 fn ticks_are_at_their_labels_a_gap_is_no_idle_time_and_keys_do_what_the_pointer_does() {
-    let (_alone, scene, mut browser) = (exclusive(), scene(), Browser::start());
+    let (_alone, scene, mut browser) = (exclusive(), Scene::empty(), Browser::start());
     browser.open_report(&with_a_gap(&scene), "");
     let ends = browser
         .each(
@@ -295,7 +291,7 @@ fn ticks_are_at_their_labels_a_gap_is_no_idle_time_and_keys_do_what_the_pointer_
 
 #[test]
 fn the_page_fits_600_pixels_has_a_dark_theme_and_tells_much_without_its_script() {
-    let (_alone, scene, mut browser) = (exclusive(), scene(), Browser::start());
+    let (_alone, scene, mut browser) = (exclusive(), Scene::empty(), Browser::start());
     let (page, json) = (with_a_gap(&scene), report(&scene, "d.jsonl"));
     browser.resize(600);
     for choice in [
@@ -343,7 +339,7 @@ fn the_page_fits_600_pixels_has_a_dark_theme_and_tells_much_without_its_script()
 
 #[test]
 fn two_thousand_hosts_fit_in_a_page_with_their_totals_intact() {
-    let (_alone, scene, mut browser) = (exclusive(), scene(), Browser::start());
+    let (_alone, scene, mut browser) = (exclusive(), Scene::empty(), Browser::start());
     let host = |at: u64| {
         let (host, burst) = (&format!("web{at}"), (at == 1234).then_some(at + 2));
         // A host's numbers follow from `seq`, and its time is put back beside the others'.

@@ -45,7 +45,7 @@ const stretchOf = (finding) => (finding.span && overlapping(...finding.span)) ??
 
 /** @param {Row} row @param {string} words */
 const matches = (row, words) =>
-  [row.name, row.id, row.cgroup, hosts.length > 1 && hosts[row.host].name].some((text) => text && String(text).toLowerCase().includes(words));
+  [row.name, row.id, row.cgroup, row.pod, hosts.length > 1 && hosts[row.host].name].some((text) => text && String(text).toLowerCase().includes(words));
 
 /** What is not in the recording, as in an address that was typed wrongly, is not chosen. @returns {View} */
 function currentView() {

@@ -8,7 +8,7 @@
 /** @typedef {{ name: string, recorded: Series, busy: Series, idle: Series }} Host */
 /** @typedef {{ span: [number, number] | null, host: number, victims: number[], culprits: number[] }} Finding */
 /**
- * @typedef {{ name: string, id: number | null, host: number, cgroup: string | null, parent: number | null,
+ * @typedef {{ name: string, id: number | null, host: number, cgroup: string | null, pod: string | null, parent: number | null,
  *   flag: string | null, note: string | null, figures: Series[], waits: Parts, waitedFor: Parts, wokenBy: Parts, sleptOn: Parts }} Row
  */
 /**

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::series::{Grid, Parts, Series};
 use crate::analysis::{History, Member, ProcessRef, Track};
-use crate::model::{By, Cause, Name, Pid, Reason, SortKey, Tie};
+use crate::model::{By, Cause, Cgroup, Name, Pid, Reason, SortKey, Tie};
 use crate::render::party::{self, named};
 use crate::text::inert;
 use crate::text::units::counted;
@@ -17,6 +17,7 @@ pub struct Row {
     id: Option<u32>,
     host: usize,
     cgroup: Option<String>,
+    pod: Option<String>,
     /// The row of a thread's process.
     parent: Option<usize>,
     /// What selects it in `report`, if anything does.
@@ -103,7 +104,7 @@ impl<'a> Directory<'a> {
                 .cgroup
                 .as_ref()
                 .filter(|_| self.by == By::Cgroup)
-                .unwrap_or(&party.comm);
+                .map_or(&party.comm, |cgroup| &cgroup.path);
             let member = Member::Group(key.clone());
             return Vec::from_iter(self.position(host, &member));
         }
@@ -199,10 +200,7 @@ impl<'a> Directory<'a> {
     fn label(&self, host: usize, member: &Member, track: &Track) -> Row {
         let party = ProcessRef {
             comm: track.name.clone(),
-            cgroup: match member {
-                Member::Group(key) => (self.by == By::Cgroup).then(|| key.clone()),
-                _ => track.cgroup.clone(),
-            },
+            cgroup: track.cgroup.clone(),
             pids: Vec::from_iter(track.id.filter(|_| track.count == 1).map(Pid)),
             count: Some(track.count),
             family: track.family.clone(),
@@ -215,15 +213,27 @@ impl<'a> Directory<'a> {
             }
             Member::Thread(_, tid, _) => (track.name.to_string(), Some(format!("-t {tid}"))),
             // A flag would take in more than the row has.
-            Member::Fold(..) if track.count > 1 => (named(&party), None),
-            Member::Group(_) if self.by == By::Cgroup => (track.name.to_string(), None),
+            Member::Fold(..) if track.count > 1 => (party::processes(&party), None),
+            Member::Group(_) if self.by == By::Cgroup => (
+                track
+                    .cgroup
+                    .as_ref()
+                    .map_or(&track.name, Cgroup::name)
+                    .to_string(),
+                None,
+            ),
             _ => (track.name.to_string(), Some(party::flag(&party))),
         };
+        let cgroup = track
+            .cgroup
+            .as_ref()
+            .filter(|cgroup| **cgroup.name() != name);
         Row {
             name: inert(&name).into(),
             id: party.pid().map(|pid| pid.0),
             host,
-            cgroup: track.cgroup.as_deref().map(|path| inert(path).into()),
+            cgroup: cgroup.map(|path| inert(path).into()),
+            pod: cgroup.and_then(|it| Some(inert(it.pod.as_ref()?.whole()).into())),
             parent: member
                 .parent()
                 .and_then(|key| self.position(host, &Member::Process(key))),

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::Sources;
 use crate::analysis::History;
 use crate::dump;
-use crate::model::{Field, Selection, SortKey};
+use crate::model::{Cgroup, Field, Selection, SortKey};
 use crate::render::figures::heading;
 use crate::render::findings::{self, Verdict};
 use crate::render::html::Text;
@@ -96,7 +96,7 @@ pub fn totals(sources: &Sources) -> Markup {
                 @for line in &lines {
                     tr {
                         td { @if let Some(id) = line.id { (id) } }
-                        td.text { (Text(&line.name)) @for place in [&line.host, &line.cgroup].into_iter().flatten() { " " span.dim { (Text(place)) } } }
+                        td.text { (Text(&line.name)) @for place in [line.host.as_ref(), line.cgroup.as_ref().map(Cgroup::name)].into_iter().flatten() { " " span.dim { (Text(place)) } } }
                         @for &key in &keys { td data-value=[key.figure(&line.figures)] { (line.figure(key)) } }
                     }
                 }

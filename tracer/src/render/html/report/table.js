@@ -49,7 +49,7 @@ function table(id, all, { choice, stretch }, page) {
 }
 
 /** @param {Row} row */
-const placeOf = (row) => present([hosts.length > 1 && hosts[row.host].name, row.cgroup !== "/" && row.cgroup]).join(" ");
+const placeOf = (row) => present([hosts.length > 1 && hosts[row.host].name, row.pod ?? (row.cgroup !== "/" && row.cgroup)]).join(" ");
 
 /** @param {Row} row @param {View} view @returns {Line} */
 function lineOf(row, { finding, row: chosenRow }) {
@@ -81,7 +81,7 @@ function details(row, view) {
   ];
 }
 
-const finder = tag("input", { type: "search", placeholder: "Find by name, id, cgroup or host", "aria-label": "Find rows", "data-key": "find" });
+const finder = tag("input", { type: "search", placeholder: "Find by name, id, pod, cgroup or host", "aria-label": "Find rows", "data-key": "find" });
 const listing = tag("div");
 const rowsHead = tag("div", { class: "head" }, tag("h2", {}, { comm: "Programs", cgroup: "Cgroups", thread: "Threads" }[recording.by] ?? "Processes"), finder);
 part("rows").append(rowsHead, listing);
