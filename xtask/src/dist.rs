@@ -1,4 +1,4 @@
-//! Builds the packages: a tarball and a `.deb` for each architecture, with the same files.
+//! Builds the packages: for each architecture a tarball and a `.deb` with the same files, and an image.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::arch::Arch;
 use crate::shell::{self, Need, Run, cargo, command};
 use crate::toolchain::Toolchain;
-use crate::tools;
+use crate::{oci, tools};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The oldest that Rust supports, from 2012.
@@ -19,13 +19,14 @@ const COMPLETIONS: [(&str, &str); 3] = [
     ("zsh", "share/zsh/vendor-completions/_tracer"),
 ];
 /// They keep their places beside one another, so that links between them work.
-const DOCUMENTS: [&str; 9] = [
+const DOCUMENTS: [&str; 10] = [
     "README.md",
     "ARCHITECTURE.md",
     "LICENSE-APACHE",
     "LICENSE-MIT",
     "docs",
     "packaging/alerts.yml",
+    "packaging/daemonset.yaml",
     "packaging/fleet.sql",
     "packaging/prometheus.yml",
     "packaging/slow.conf",
@@ -35,12 +36,15 @@ pub fn run() -> Result<()> {
     let directory = shell::target().join("dist");
     let native = compile(Arch::native())?;
     for arch in Arch::ALL {
-        let package = Package::stage(arch, &compile(arch)?, &native, &directory)?;
-        println!(
-            "{}\n{}",
-            package.tarball()?.display(),
-            package.deb()?.display()
-        );
+        let binary = if arch.is_native() {
+            native.clone()
+        } else {
+            compile(arch)?
+        };
+        let package = Package::stage(arch, &binary, &native, &directory)?;
+        for path in [package.tarball()?, package.deb()?, package.image()?] {
+            println!("{}", path.display());
+        }
     }
     Ok(())
 }
@@ -119,6 +123,18 @@ impl Package {
             .args([&format!("--transform=s/^usr/{name}/"), "usr"])
             .current_dir(&self.root)
             .run()?;
+        Ok(path)
+    }
+
+    pub fn image(&self) -> Result<PathBuf> {
+        let path =
+            (self.directory).join(format!("tracer-{VERSION}-{}.oci.tar", self.arch.debian()));
+        oci::write(
+            self.arch,
+            &self.root,
+            &self.root.with_added_extension("image"),
+            &path,
+        )?;
         Ok(path)
     }
 

@@ -18,6 +18,9 @@ pub fn run() -> Result<()> {
     ebpf::lint()?;
     api::check()?;
     scripts()?;
+    tools::kubernetes_validate()?
+        .arg(shell::root().join("packaging/daemonset.yaml"))
+        .run()?;
     dependencies()
 }
 

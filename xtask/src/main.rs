@@ -8,6 +8,7 @@ mod dist;
 mod ebpf;
 mod layers;
 mod lint;
+mod oci;
 mod shell;
 mod suite;
 mod tally;

@@ -1,6 +1,7 @@
 //! Programs that are kept under `target/`, since Debian lacks them or would start them as services.
 
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::Result;
 
@@ -17,7 +18,7 @@ fn from_pypi(name: &str, packages: &[&str]) -> Result<PathBuf> {
     if !directory.exists() {
         shell::install(&[Need("pip3", "python3-pip")])?;
         eprintln!("Installing with pip, under target/: {}", packages.join(" "));
-        let mut pip = command("pip3", ["install", "-q", "--no-deps", "--target"]);
+        let mut pip = command("pip3", ["install", "-q", "--target"]);
         pip.arg(&directory).args(packages).run()?;
     }
     Ok(directory)
@@ -25,6 +26,14 @@ fn from_pypi(name: &str, packages: &[&str]) -> Result<PathBuf> {
 
 pub fn install_duckdb() -> Result<()> {
     from_pypi("duckdb", &["duckdb-cli==2.0.1"]).map(drop)
+}
+
+/// A command that checks manifests against Kubernetes's schemas, which it has with it.
+pub fn kubernetes_validate() -> Result<Command> {
+    let directory = from_pypi("kubernetes-validate", &["kubernetes-validate==1.37.0"])?;
+    let mut validate = command(directory.join("bin/kubernetes-validate"), ["--strict"]);
+    validate.env("PYTHONPATH", directory);
+    Ok(validate)
 }
 
 /// The directories of `zig` and `cargo-zigbuild`, which link against an old glibc.

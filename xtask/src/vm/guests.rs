@@ -21,7 +21,7 @@ pub struct Guest {
     pub test_args: &'static str,
     /// What `--quick` leaves to another guest.
     pub left_to_others: &'static [&'static str],
-    /// Whether it runs a whole Debian and has tracer's `.deb`, in place of busybox alone.
+    /// Whether it runs a whole Debian and has tracer's packages, in place of busybox alone.
     pub has_systemd: bool,
 }
 

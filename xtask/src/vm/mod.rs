@@ -16,6 +16,7 @@ use clap::builder::PossibleValuesParser;
 use self::guests::{GUESTS, Guest};
 use self::qemu::Qemu;
 use crate::arch::Arch;
+use crate::debian::Archive;
 use crate::dist::Package;
 use crate::shell::{self, Need};
 use crate::suite;
@@ -39,6 +40,9 @@ pub struct Args {
     /// The package for the systemd guest to install [default: one made of the tests' own build]
     #[arg(long, value_name = "FILE")]
     deb: Option<PathBuf>,
+    /// The same for the image that it runs
+    #[arg(long, value_name = "FILE")]
+    image: Option<PathBuf>,
     /// For the test runner, such as part of a test's name
     #[arg(last = true)]
     test_args: Vec<String>,
@@ -52,6 +56,7 @@ pub fn shell(guest: &str, command: &str) -> Result<()> {
         quick: false,
         shell: Some(command.into()),
         deb: None,
+        image: None,
         test_args: Vec::new(),
     })
 }
@@ -79,11 +84,7 @@ pub fn run(args: &Args) -> Result<()> {
         for guest in guests {
             let mut files = programs.clone();
             if guest.has_systemd {
-                let deb = args
-                    .deb
-                    .clone()
-                    .map_or_else(|| package(arch, &programs), Ok);
-                files.push(("tracer.deb".into(), deb?));
+                files.extend(packages(arch, &programs, args)?);
             }
             // Fetching is done here, so that no two guests do it at once.
             image::prepare(guest, &files, "")?;
@@ -114,10 +115,36 @@ pub fn run(args: &Args) -> Result<()> {
     }
 }
 
-fn package(arch: Arch, programs: &[(String, PathBuf)]) -> Result<PathBuf> {
+/// The `.deb`, the image, and the runtime for that.
+fn packages(
+    arch: Arch,
+    programs: &[(String, PathBuf)],
+    args: &Args,
+) -> Result<Vec<(String, PathBuf)>> {
     let tracer = programs.iter().find(|program| program.0 == "tracer");
     let tracer = &tracer.context("tracer was not built")?.1;
-    Package::stage(arch, tracer, tracer, &shell::target().join("vm/package"))?.deb()
+    let own = Package::stage(arch, tracer, tracer, &shell::target().join("vm/package"))?;
+    let archive = Archive::open(arch)?;
+    let mut files = vec![
+        (
+            "tracer.deb".into(),
+            args.deb.clone().map_or_else(|| own.deb(), Ok)?,
+        ),
+        (
+            "image.tar".into(),
+            args.image.clone().map_or_else(|| own.image(), Ok)?,
+        ),
+        (
+            "runc".into(),
+            archive.package("runc")?.join("usr/sbin/runc"),
+        ),
+    ];
+    let containerd = archive.package("containerd")?.join("usr/bin");
+    files.extend(
+        ["containerd", "containerd-shim-runc-v2", "ctr"]
+            .map(|name| (name.into(), containerd.join(name))),
+    );
+    Ok(files)
 }
 
 /// The workspace's programs and the end-to-end tests, by name.
