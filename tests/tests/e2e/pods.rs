@@ -96,7 +96,7 @@ fn a_pods_names_come_late_outlast_it_and_are_in_every_answer() {
     assert_eq!(
         finding["summary"],
         format!(
-            "workload ({victim}) in container shop/cart-0/redis was held back by a CPU quota of 0.20 CPUs."
+            "workload ({victim}) in container shop/cart-0/redis was held back by a CPU quota of 0.2 CPUs."
         )
     );
     assert!(

@@ -1,7 +1,7 @@
 //! How a sentence or a command names a party. The names are not yet inert.
 
 use crate::analysis::ProcessRef;
-use crate::model::{Cgroup, Tie};
+use crate::model::{Cgroup, Family, Tie};
 use crate::text::quoted;
 
 /// Up to this many processes that last are named by their pids.
@@ -35,8 +35,7 @@ pub fn processes(party: &ProcessRef) -> String {
                 || !has_every_pid
                 || party.count > Some(LISTED_PIDS) =>
         {
-            let head = family.comm.as_deref().unwrap_or("process");
-            format!("{name} (started by {head} {})", family.pid)
+            format!("{name} ({})", started_by(family))
         }
         _ if has_every_pid && !party.pids.is_empty() => {
             let pids: Vec<_> = party.pids.iter().map(ToString::to_string).collect();
@@ -44,6 +43,14 @@ pub fn processes(party: &ProcessRef) -> String {
         }
         _ => name,
     }
+}
+
+pub fn started_by(family: &Family) -> String {
+    format!(
+        "started by {} {}",
+        family.comm.as_deref().unwrap_or("process"),
+        family.pid
+    )
 }
 
 /// A shorter name, for a party that the same paragraph has named in full.

@@ -1,6 +1,7 @@
 //! Slow episodes with one cause, and deadlocks. They come from `run --slow`, which has explained each already.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
@@ -48,9 +49,17 @@ impl Cause {
     fn of(path: &Path) -> Self {
         let step = path.cause();
         let is_in_code = !step.place.is_empty() && step.state != Field::Runqueue;
-        let others_ns = (step.culprits.iter()).fold(0, |sum, holder| holder.1.saturating_add(sum));
-        let holder = step.culprits.first().filter(|_| others_ns > step.ns / 3);
-        let holder = holder.map(|(party, _)| party.program());
+        let mut holders: BTreeMap<Program, u64> = BTreeMap::new();
+        for (party, ns) in &step.culprits {
+            let sum = holders.entry(party.program()).or_default();
+            *sum = sum.saturating_add(*ns);
+        }
+        let others_ns = holders.values().copied().fold(0, u64::saturating_add);
+        let holder = holders
+            .into_iter()
+            .max_by_key(|holder| holder.1)
+            .filter(|_| others_ns > step.ns / 3)
+            .map(|holder| holder.0);
         let peer = step.on.as_ref().filter(|on| on.kind == OnKind::Socket);
         Self {
             behind: holder.or(peer.map(|on| (on.name.clone(), None))),

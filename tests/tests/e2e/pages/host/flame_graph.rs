@@ -53,6 +53,7 @@ fn a_flame_graph_opens_at_its_root_keeps_its_controls_in_view_and_searches_withi
     assert_no_intruder(&mut browser);
 
     browser.eval("scrollTo(0, 1000)");
+    browser.settle();
     browser.press("/ ^(nap|.*<IMG>)$ Enter");
     assert_eq!(browser.eval("scrollY"), 1000);
     assert_eq!(browser.each("#found, #search", is_in_view), [true, true]);

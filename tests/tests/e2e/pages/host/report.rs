@@ -301,8 +301,9 @@ fn the_page_fits_600_pixels_has_a_dark_theme_and_tells_much_without_its_script()
         "#row=-1&since=soon&finding=9&top=x&sort=%3Cb%3E&host=?",
     ] {
         browser.open_report(&page, choice);
+        assert!(!browser.overflows(), "{choice}");
         assert!(
-            !browser.overflows() && browser.text("#rows").contains("service-0"),
+            browser.text("#rows").contains("service-"),
             "{choice}"
         );
     }

@@ -2,25 +2,39 @@
 
 const [VICTIMS, CULPRITS, SHARES] = [8, 4, 8];
 
-/** A name, the row that it links to, and its time. @typedef {[string, number | null | undefined, number]} Share */
+/** As in the terminal: this many of a family are one party, if none took under a quarter of the largest's time. */
+const [LEAST_SIBLINGS, LIKENESS] = [3, 4];
+
+/** A name, the row that it links to or the name to find, and its time. @typedef {[string, number | string | null | undefined, number]} Share */
+
+/** @param {Share[]} some */
+const timeIn = (some) => some.reduce((ns, share) => ns + share[2], 0);
 
 /** @param {Row} row @param {Parts} parts @param {Stretch} stretch @returns {Share[]} */
-const culpritsOf = (row, parts, stretch) =>
-  ranked([parts], stretch).map(([at, ns]) => {
-    const { name, row: own } = recording.culprits[at];
-    return own !== null && own === (row.parent ?? rowIndex.get(row)) ? [row.id === null ? "one another" : "its own threads", null, ns] : [name, own, ns];
+function culpritsOf(row, parts, stretch) {
+  const all = ranked([parts], stretch).map(([at, ns]) => {
+    const { name, row: own, family } = recording.culprits[at];
+    const isOwn = own !== null && own === (row.parent ?? rowIndex.get(row));
+    const share = /** @type {Share} */ (isOwn ? [row.id === null ? "one another" : "its own threads", null, ns] : [name, own, ns]);
+    return { share, family: isOwn ? null : family };
   });
+  const families = Map.groupBy(all, (one) => (one.family ? `${one.family.comm} ${one.family.head}` : one));
+  return [...families.values()].flatMap((members) => {
+    const [{ family }, shares] = [members[0], members.map((one) => one.share)];
+    const alike = shares.filter((share) => share[2] * LIKENESS >= shares[0][2]);
+    if (!family || alike.length < LEAST_SIBLINGS) return shares;
+    return [/** @type {Share} */ ([`${family.comm} ×${alike.length} ${family.head}`, family.comm, timeIn(alike)]), ...shares.slice(alike.length)];
+  }).sort((a, b) => b[2] - a[2]);
+}
 
 /** The largest, and then all the others as one. @param {string} key @param {Share[]} all @param {string} state @param {number} most */
 function shares(key, all, state, most) {
-  /** @param {Share[]} some */
-  const timeIn = (some) => some.reduce((ns, share) => ns + share[2], 0);
   const [main, rest, whole] = [all.slice(0, most), all.slice(most), timeIn(all)];
   if (rest.length > 0) main.push([`${rest.length} more`, null, timeIn(rest)]);
   return tag("ul", { class: "shares", "data-shares": key }, ...main.map(([name, at, ns]) =>
     tag("li", { class: "line" },
       tag("span", { class: `share ${state}`, style: `--share:${ns / whole}` }, percent(ns / whole)),
-      figure("span", ns), tag("span", { class: "words" }, rowLink(key, at, name)))));
+      figure("span", ns), tag("span", { class: "words" }, typeof at === "string" ? link(`${key} ${name}`, { find: at, row: null, top: null }, name) : rowLink(key, at, name)))));
 }
 
 /** @param {Row} row @param {Stretch} stretch */

@@ -49,7 +49,7 @@ function statePlot({ members, hosts: shown }, stretch, height) {
     const [busy, idle] = [shown.map((host) => host.busy), shown.map((host) => host.idle)].map((all) => all.reduce((ns, series) => ns + sum(series, within), 0));
     const keys = DRAWN.flatMap((state, at) => {
       const ns = drawn.layers[at].subarray(...within).reduce((a, b) => a + b);
-      return ns === 0 ? [] : [tag("span", { class: `key ${state}` }, `${state} `, figure("span", ns), dim(ns ? ` (${average(ns / length)} threads)` : "")), " "];
+      return ns === 0 ? [] : [tag("span", { class: `key ${state}` }, `${state} `, figure("span", ns), dim(ns ? ` (${average(ns / length)} thread${average(ns / length) === "1" ? "" : "s"})` : "")), " "];
     });
     return [...keys, keys.length === 0 && "No thread was awake. ", busy + idle > 0 && dim(`CPUs ${percent(busy / (busy + idle))} busy`)];
   };
@@ -67,11 +67,11 @@ function statePlot({ members, hosts: shown }, stretch, height) {
 function flags(view, time) {
   const isVisible = visibility({ ...view, stretch: time.stretch });
   const findings = recording.findings.flatMap((finding, at) => {
-    if (!finding.span || !isVisible(finding.host, [...finding.victims, ...finding.culprits], stretchOf(finding))) return [];
+    if (!finding.span || (view.finding ?? finding) !== finding || !isVisible(finding.host, [...finding.victims, ...finding.culprits], stretchOf(finding))) return [];
     const [from, to] = finding.span.map(time.x);
     return [shape("g", { class: "flag" }, shape("rect", { x: from, y: 9, width: Math.max(2, to - from), height: 2 }), shape("text", { x: from, y: 8 }, `${at + 1}`))];
   });
-  const episodes = episodesIn({ ...view, stretch: time.stretch }).map((episode) => `M${time.x(episode.from).toFixed(1)} 19l-3 -7h6Z`);
+  const episodes = episodesIn({ ...view, stretch: time.stretch }).filter((episode) => !episode.isBackground).map((episode) => `M${time.x(episode.from).toFixed(1)} 19l-3 -7h6Z`);
   return [...findings, shape("path", { class: "flag", d: episodes.join("") })];
 }
 

@@ -88,6 +88,7 @@ struct Finding {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Episode<'a> {
     from: f64,
     ns: u64,
@@ -97,7 +98,8 @@ struct Episode<'a> {
     others: Vec<usize>,
     who: String,
     cause: String,
-    note: Option<&'static str>,
+    is_ongoing: bool,
+    is_background: bool,
     chains: Option<&'a str>,
 }
 
@@ -314,11 +316,8 @@ fn episode<'a>(
             .collect(),
         who: text(&words::thread(&episode.party)),
         cause: text(&main.as_ref().map(words::cause).unwrap_or_default()),
-        note: match () {
-            () if episode.is_ongoing => Some("not ended"),
-            () if episode.is_background => Some("may be its ordinary job"),
-            () => None,
-        },
+        is_ongoing: episode.is_ongoing,
+        is_background: episode.is_background,
         chains,
     }
 }

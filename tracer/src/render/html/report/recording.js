@@ -6,6 +6,7 @@
 /** @typedef {{ key: string, heading: string, help: string, unit: Unit, importance: number }} Column */
 /** @typedef {Zone & { from: number, to: number }} Slice */
 /** @typedef {{ name: string, recorded: Series, busy: Series, idle: Series }} Host */
+/** @typedef {{ name: string, row: number | null, family: { comm: string, head: string } | null }} Culprit */
 /** @typedef {{ span: [number, number] | null, host: number, victims: number[], culprits: number[] }} Finding */
 /**
  * @typedef {{ name: string, id: number | null, host: number, cgroup: string | null, pod: string | null, parent: number | null,
@@ -13,12 +14,12 @@
  */
 /**
  * @typedef {{ from: number, ns: number, host: number, rows: number[], others: number[], who: string, cause: string,
- *   note: string | null, chains: string | null }} Episode
+ *   isOngoing: boolean, isBackground: boolean, chains: string | null }} Episode
  */
 /**
  * @typedef {{ command: string, window: (string | null)[], ids: string, hasClock: boolean, canBeCut: boolean, hasBlame: boolean,
  *   by: string, sort: string, top: number | null, columns: Column[], sleepKinds: string[], slices: Slice[], hosts: Host[], rows: Row[],
- *   culprits: { name: string, row: number | null }[], findings: Finding[], episodes: Episode[] | null }} Recording
+ *   culprits: Culprit[], findings: Finding[], episodes: Episode[] | null }} Recording
  */
 
 /** @returns {Promise<Recording>} */

@@ -34,10 +34,19 @@ pub struct Row {
 }
 
 /// Whom or what a wait went to.
-#[derive(Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
 pub struct Culprit {
     name: String,
     row: Option<usize>,
+    /// Of one process. The script sums a family's members where they took alike.
+    family: Option<Kinship>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+struct Kinship {
+    comm: String,
+    /// Such as `(started by backup.sh 7)`.
+    head: String,
 }
 
 /// What a name in a finding, an episode or a row's blame is looked up by.
@@ -150,11 +159,12 @@ impl<'a> Directory<'a> {
         );
         let mut culprit = |host: usize, cause: &'a Cause| {
             *by_cause.entry((host, cause)).or_insert_with(|| {
-                let (name, row) = self.culprit(host, cause);
-                *by_look.entry((name.clone(), row)).or_insert_with(|| {
-                    culprits.push(Culprit { name, row });
-                    culprits.len() as u64 - 1
-                })
+                *by_look
+                    .entry(self.culprit(host, cause))
+                    .or_insert_with_key(|culprit| {
+                        culprits.push(culprit.clone());
+                        culprits.len() as u64 - 1
+                    })
             })
         };
         let mut rows = Vec::new();
@@ -184,16 +194,36 @@ impl<'a> Directory<'a> {
         (rows, culprits)
     }
 
-    fn culprit(&self, host: usize, cause: &Cause) -> (String, Option<usize>) {
+    fn culprit(&self, host: usize, cause: &Cause) -> Culprit {
         let Some(mut party) = ProcessRef::of_cause(cause) else {
-            return (reason(cause).into(), None);
+            return Culprit {
+                name: reason(cause).into(),
+                row: None,
+                family: None,
+            };
         };
         let row = self.rows_of(host, &party).first().copied();
         let is_folded = row.is_none_or(|row| self.tracks[row].2.count > 1);
         if is_folded && party.tie() == Some(Tie::ShortLived) {
             (party.pids, party.count) = (Vec::new(), None);
         }
-        (inert(&named(&party)).into(), row)
+        let family = party
+            .pid()
+            .and(party.family.as_ref())
+            .map(|family| Kinship {
+                comm: inert(&party.comm).into(),
+                head: inert(&format!(
+                    "({}){}",
+                    party::started_by(family),
+                    party::in_pod(party.cgroup.as_ref())
+                ))
+                .into(),
+            });
+        Culprit {
+            name: inert(&named(&party)).into(),
+            row,
+            family,
+        }
     }
 
     /// A row with no figures.

@@ -55,7 +55,7 @@ const placeOf = (row) => present([hosts.length > 1 && hosts[row.host].name, row.
 function lineOf(row, { finding, row: chosenRow }) {
   const at = Number(rowIndex.get(row));
   const process = chosenRow ? undefined : rows[row.parent ?? -1];
-  const note = finding?.victims.includes(at) ? "the finding is about it" : row.note;
+  const note = finding?.victims.includes(at) ? "in the finding" : row.note;
   const place = process ? `of ${labelOf(process)}` : row.parent === null && placeOf(row);
   const label = () => [rowLink("row", at, row.name), note && dim(` ${note}`), place && tag("div", { class: "where", title: place }, tag("bdi", {}, place))];
   return { members: [row], id: row.id, name: row.name, label };
