@@ -4,7 +4,7 @@ WITH dumps AS (
     SELECT DISTINCT ON (run_id, seq) host, processes
     FROM read_ndjson('*/tracer-*.jsonl.zst', maximum_object_size = 268435456, columns = {
         host: 'VARCHAR', run_id: 'VARCHAR', seq: 'UBIGINT', time: 'TIMESTAMPTZ',
-        processes: 'STRUCT(comm VARCHAR, unit VARCHAR, container_id VARCHAR, pod_uid VARCHAR,
+        processes: 'STRUCT(comm VARCHAR, unit VARCHAR, container_id VARCHAR, pod_uid VARCHAR, namespace VARCHAR, pod VARCHAR,
             run_ns UBIGINT, runqueue_ns UBIGINT, throttled_ns UBIGINT, iowait_ns UBIGINT)[]'
     })
 )

@@ -1,5 +1,5 @@
 //! The snapshot protocol, both sides: how the reader gets every ledger as of one instant, the *cut*,
-//! while the hooks go on writing and never wait. `docs/snapshots.md` lists each shared word.
+//! while the hooks go on writing and never wait. `ARCHITECTURE.md` lists each shared word.
 //!
 //! 1. The reader publishes the cut ahead of time, with [`publish_cut`].
 //! 2. A ledger's first event after the cut calls [`roll_over`], which saves a copy as of the cut

@@ -302,10 +302,7 @@ fn the_page_fits_600_pixels_has_a_dark_theme_and_tells_much_without_its_script()
     ] {
         browser.open_report(&page, choice);
         assert!(!browser.overflows(), "{choice}");
-        assert!(
-            browser.text("#rows").contains("service-"),
-            "{choice}"
-        );
+        assert!(browser.text("#rows").contains("service-"), "{choice}");
     }
     let colours = "(style => [style.color, style.backgroundColor].map(it => Number(it.match(/\\d+/)) > 128))(getComputedStyle(document.body))";
     for (theme, is_light) in [("light", [false, true]), ("dark", [true, false])] {

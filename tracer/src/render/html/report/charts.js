@@ -49,7 +49,8 @@ function statePlot({ members, hosts: shown }, stretch, height) {
     const [busy, idle] = [shown.map((host) => host.busy), shown.map((host) => host.idle)].map((all) => all.reduce((ns, series) => ns + sum(series, within), 0));
     const keys = DRAWN.flatMap((state, at) => {
       const ns = drawn.layers[at].subarray(...within).reduce((a, b) => a + b);
-      return ns === 0 ? [] : [tag("span", { class: `key ${state}` }, `${state} `, figure("span", ns), dim(ns ? ` (${average(ns / length)} thread${average(ns / length) === "1" ? "" : "s"})` : "")), " "];
+      const threads = average(ns / length);
+      return ns === 0 ? [] : [tag("span", { class: `key ${state}` }, `${state} `, figure("span", ns), ns / length >= 0.001 && dim(` (${threads} thread${threads === "1" ? "" : "s"})`)), " "];
     });
     return [...keys, keys.length === 0 && "No thread was awake. ", busy + idle > 0 && dim(`CPUs ${percent(busy / (busy + idle))} busy`)];
   };

@@ -39,7 +39,7 @@ function table(id, all, { choice, stretch }, page) {
   return tag("table", {},
     tag("thead", {}, tag("tr", {},
       heading("pid", "id", {}), heading("comm", "name", { class: "text" }), tag("th", { class: "text" }, hasTime && "timeline"),
-      ...shown.map((column) => heading(column.key, column.heading, { title: column.help })))),
+      ...shown.map((column) => heading(column.key, column.heading.replace("CPU ", "CPU\xa0"), { title: column.help })))),
     tag("tbody", {}, ...lines.map((line) => tag("tr", {},
       tag("td", {}, String(line.id ?? "")), tag("td", { class: "text name" }, ...line.label()),
       tag("td", { class: "text" }, hasTime && sparkline(line.members, time)), ...figures(line.members)))),
