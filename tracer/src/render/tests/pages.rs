@@ -17,7 +17,7 @@ fn noise(seed: u64, at: u64) -> u64 {
 fn interval(seed: u64, seq: u64, rows: u32) -> Interval {
     let row = |pid: u32| {
         let noise = noise(seed, seq << 20 | u64::from(pid));
-        let is_brief = pid % 7 == 0;
+        let is_brief = pid.is_multiple_of(7);
         let mut row = Process {
             key: ProcessKey {
                 pid: Pid(pid),
