@@ -1,4 +1,4 @@
-//! The log of switches and wakeups that `why` follows.
+//! The log of switches and wakeups that `why` and `run --slow` follow.
 //!
 //! Each CPU has a ring of [`Record`]s, which it writes with interrupts off, and overwrites when it is full.
 //! It stores `CpuSlot::logged` after each record. The reader copies records, and then reads that count again

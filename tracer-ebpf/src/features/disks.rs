@@ -1,4 +1,4 @@
-//! `why`: tells of each request to a disk. Interrupts may be on, so these go by the ring of samples.
+//! `why` and `--slow`: tells of each request to a disk. Interrupts may be on, so these go by the ring of samples.
 
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;

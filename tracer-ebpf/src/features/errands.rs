@@ -1,4 +1,4 @@
-//! `why`: notes the file that a thread faults on and the kernel lock that it waits for, which no register tells.
+//! `why` and `--slow`: notes the file that a thread faults on and the kernel lock that it waits for, which no register tells.
 
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;

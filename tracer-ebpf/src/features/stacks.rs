@@ -1,4 +1,4 @@
-//! `profile` and `offcpu`: samples each watched thread's stacks, as it leaves its CPU and on a timer.
+//! Samples each watched thread's stacks, as it leaves its CPU and on a timer.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_NOEXIST;

@@ -176,8 +176,9 @@ fn add_beside(total: &mut Interval, mut part: Interval, host: &Name) {
     total.processes.append(&mut part.processes);
     total.threads.append(&mut part.threads);
     total.groups.append(&mut part.groups);
-    for episode in part.slow.iter_mut().flat_map(|slow| &mut slow.episodes) {
-        episode.host = Some(host.clone());
+    if let Some(slow) = &mut part.slow {
+        (slow.episodes.iter_mut()).for_each(|episode| episode.host = Some(host.clone()));
+        (slow.deadlocks.iter_mut()).for_each(|deadlock| deadlock.host = Some(host.clone()));
     }
     Slow::sum(&mut total.slow, part.slow);
     total.pressure = None;

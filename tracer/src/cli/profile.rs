@@ -274,7 +274,7 @@ impl Args {
         let mut bytes = Vec::new();
         match format {
             ProfileFormat::Table => {
-                let is_everything = !selection.has_ids() && selection.comm.is_none();
+                let is_everything = selection.is_everything();
                 bytes =
                     profile::table::render(profile, self.top, is_everything, to.screen()).into();
             }

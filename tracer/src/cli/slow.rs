@@ -7,7 +7,6 @@ use anyhow::Result;
 use super::duration;
 use crate::analysis::why::SlowWatch;
 use crate::model::{Interval, Selection};
-use crate::source::event_log::holds;
 use crate::source::live::{Live, Options};
 use crate::source::lookout::{Lookout, Moment, Work};
 use crate::sys::heap;
@@ -91,8 +90,7 @@ impl SlowEpisodes {
         let has_looked = self.look(live, moment)?;
         let (work, log) = (Work::begin(), &mut self.lookout.log);
         if has_looked && (is_last || self.watch.has_unfinished(end_ns)) {
-            let mut holds = log.kernel_holds(live)?;
-            holds.extend(holds::read(self.watch.lock_waiters()));
+            let holds = log.holds(live, self.watch.lock_waiters())?;
             (self.watch).add_unfinished(end_ns, is_last, &holds, &log.names());
         }
         let slow = self.watch.take(end_ns, |ns| live.time_of(ns), &log.names());

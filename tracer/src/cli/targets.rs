@@ -1,13 +1,12 @@
 //! Checks that what the flags name exists on this machine.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::host::cgroup::{hierarchy, membership};
-use crate::host::task;
+use crate::host::cgroup::{hierarchy, subtree};
 use crate::model::{Cgroup, Pid, Process, Selection, Tid};
 use crate::source::live::pods::{LINKS, Pods};
 
@@ -64,15 +63,14 @@ fn check_pods(selection: &Selection) -> Result<Pods> {
     Ok(pods)
 }
 
-/// For a command that has no ledger: turns `--pod` into the cgroups that it has now.
+/// Turns `--pod` into the cgroups that it has now.
 pub fn pods_as_cgroups(selection: Selection) -> Result<Selection> {
     if selection.pods.is_empty() {
         return Ok(selection);
     }
-    let paths: BTreeSet<_> = task::pids()
-        .filter_map(|pid| membership(pid, "cpu"))
-        .collect();
-    let mut cgroups: Vec<_> = paths.into_iter().map(Cgroup::from).collect();
+    let mount = hierarchy("cpu").context("--pod needs a mounted cgroup hierarchy")?;
+    let path = |directory: PathBuf| Some(Cgroup::from(directory.to_str()?.strip_prefix(&mount)?));
+    let mut cgroups: Vec<_> = subtree(mount.as_ref()).filter_map(path).collect();
     check_pods(&selection)?.name(&mut cgroups);
     let by_place = Selection {
         comm: None,
@@ -81,7 +79,7 @@ pub fn pods_as_cgroups(selection: Selection) -> Result<Selection> {
     cgroups.retain(|cgroup| by_place.admits("", Some(cgroup)));
     ensure!(
         !cgroups.is_empty(),
-        "the pods that --pod selects have no process"
+        "the pods that --pod selects have no cgroup"
     );
     Ok(Selection {
         cgroups: cgroups.iter().map(ToString::to_string).collect(),

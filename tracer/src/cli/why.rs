@@ -24,7 +24,7 @@ use crate::model::{Field, Health, Pid, Selection};
 use crate::perf::Reader;
 use crate::render::{html, why};
 use crate::sink::destination::Destination;
-use crate::source::event_log::{EventLog, holds};
+use crate::source::event_log::EventLog;
 use crate::source::live::{Options, Schedule};
 use crate::source::recorded::events::Events;
 use crate::sys::descriptors;
@@ -237,8 +237,9 @@ struct Logged {
 
 impl Logged {
     fn finish(mut self) -> Result<Explanation> {
-        let mut holds = self.log.kernel_holds(&mut self.rows.live)?;
-        holds.extend(holds::read(self.investigation.lock_waiters()));
+        let holds = self
+            .log
+            .holds(&mut self.rows.live, self.investigation.lock_waiters())?;
         let live = &self.rows.live;
         let explanation =
             (self.investigation).finish(live.window().start_ns, &holds, &self.log.names());

@@ -193,7 +193,7 @@ impl Episode {
     }
 
     /// One that has no step tells nothing.
-    pub(super) fn into_model(self) -> Option<model::Episode> {
+    pub fn into_model(self) -> Option<model::Episode> {
         let paths = self.paths.into_iter().filter(|path| !path.steps.is_empty());
         let paths: Vec<_> = paths.map(Path::into_model).collect();
         (!paths.is_empty()).then(|| model::Episode {

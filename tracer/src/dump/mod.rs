@@ -11,12 +11,14 @@ mod pod;
 pub mod report;
 mod rows;
 mod schema_1;
+mod selection;
 mod text;
 
 pub use self::family::Family;
 pub use self::limits::{Quota, Shortage};
 pub use self::pod::PodNames;
-pub use self::schema_1::{Dump, Health, Selection};
+pub use self::schema_1::{Dump, Health};
+pub use self::selection::Selection;
 pub use self::text::Text;
 
 /// The JSON Schema of a dump.

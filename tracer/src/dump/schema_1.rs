@@ -14,10 +14,10 @@ use super::figures::{Counters, counters, counters_into_model};
 use super::list::RowList;
 use super::report::Conclusions;
 use super::rows::{Group, Process, Thread};
+use super::selection::Selection;
 use super::text::Text;
 use crate::model::slow::{Deadlock, Slow};
 use crate::model::{self, By, Detours, Field, Interval, Origin};
-use crate::text::quoted;
 
 /// Ten years, as for `--interval`.
 const LONGEST_NS: u64 = 10 * 365 * 86_400 * 1_000_000_000;
@@ -90,37 +90,6 @@ pub struct Dump<'a> {
     #[serde(flatten, skip_deserializing)]
     #[schemars(!skip_deserializing)]
     pub conclusions: Option<Conclusions<'a>>,
-}
-
-/// The flags that chose and shaped the rows. Empty when every process has a row.
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-#[schemars(!default)]
-pub struct Selection<'a> {
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pids: Vec<u32>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    tids: Vec<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    tree: Option<u32>,
-    /// Rows are those of a command that tracer started. Its command line is not stored.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    command: bool,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    cgroups: Vec<Text<'a>>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pods: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    comm: Option<Text<'a>>,
-    /// Processes and threads that only slept have no rows, and are in no group.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub skip_idle: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    by: Option<Text<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    sort: Option<Text<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub top: Option<usize>,
 }
 
 /// The busy, idle and offline times add up to `interval_ns`.
@@ -291,6 +260,7 @@ impl<'a> Dump<'a> {
         let mut cpus: Vec<_> = self.cpus.into_iter().map(Cpu::into_model).collect();
         cpus.sort_by_key(|cpu| cpu.cpu);
         let deadlock = |threads: Vec<Stuck>| Deadlock {
+            host: None,
             seen: self.time.as_ref().and_then(|time| time.parse().ok()),
             threads: threads.into_iter().map(Stuck::into_model).collect(),
         };
@@ -346,51 +316,6 @@ fn explain_later_figures(interval: &mut Interval) {
     for name in names {
         let reason = interval.health.unavailable.entry(name.into());
         reason.or_insert_with(|| "the release that wrote the dump did not measure it".into());
-    }
-}
-
-impl<'a> Selection<'a> {
-    /// The flags that name processes and threads. They add to one another.
-    pub fn id_flags(&self) -> Vec<String> {
-        let list = |flag: &str, ids: &[u32]| {
-            let ids: Vec<_> = ids.iter().map(u32::to_string).collect();
-            (!ids.is_empty()).then(|| format!("{flag} {}", ids.join(",")))
-        };
-        let flags = [
-            list("-p", &self.pids),
-            list("-t", &self.tids),
-            list("--tree", self.tree.as_slice()),
-            self.command.then(|| "-- COMMAND".into()),
-        ];
-        flags.into_iter().flatten().collect()
-    }
-
-    pub fn narrowing_flags(&self) -> Vec<String> {
-        let cgroups = self.cgroups.iter().map(|path| ("-G", &**path));
-        let pods = self.pods.iter().map(|pattern| ("--pod", &**pattern));
-        let flags = cgroups
-            .chain(pods)
-            .chain(self.comm.as_deref().map(|regex| ("--comm", regex)));
-        flags
-            .map(|(flag, value)| format!("{flag} {}", quoted(value)))
-            .collect()
-    }
-
-    pub fn new(selection: &'a model::Selection) -> Self {
-        let path = |path: &'a String| if path.is_empty() { "/" } else { path.as_str() };
-        Self {
-            pids: selection.pids.iter().map(|pid| pid.0).collect(),
-            tids: selection.tids.iter().map(|tid| tid.0).collect(),
-            tree: selection.tree.map(|pid| pid.0),
-            command: selection.command,
-            cgroups: selection.cgroups.iter().map(path).map(Text::from).collect(),
-            pods: selection.pods.iter().map(ToString::to_string).collect(),
-            comm: selection.comm.as_ref().map(|regex| regex.as_str().into()),
-            skip_idle: selection.skip_idle,
-            by: selection.by.map(|by| by.word().into()),
-            sort: selection.sort.map(|key| key.word().into()),
-            top: selection.top,
-        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Where the hierarchy that has a controller is mounted.
 pub fn hierarchy(controller: &str) -> Option<String> {
@@ -71,4 +71,16 @@ impl Bandwidth {
             throttled_periods: sum_of(&read("cpu.stat")?, |name| name == "nr_throttled"),
         })
     }
+}
+
+/// A cgroup's directory, and those below it.
+pub fn subtree(top: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let mut unvisited = vec![top.to_owned()];
+    std::iter::from_fn(move || {
+        let directory = unvisited.pop()?;
+        let entries = fs::read_dir(&directory).into_iter().flatten().flatten();
+        let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        unvisited.extend(below.map(|entry| entry.path()));
+        Some(directory)
+    })
 }

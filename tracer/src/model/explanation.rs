@@ -63,12 +63,13 @@ pub struct Episode {
     pub party: Party,
     pub ns: u64,
     /// Whether it began before the watch did, or had not ended, so that it was longer.
+    /// Under `run --slow`, so is each wait of a thread that is never idle.
     pub is_cut: bool,
     /// Only from `run --slow`: whether it had not ended, and whether it may be just its thread's ordinary job.
     pub is_ongoing: bool,
     pub is_background: bool,
     pub paths: Vec<Path>,
-    /// Only from `why`: how long a usual episode spends on the cause of the first path.
+    /// Only from `why`: how long a usual episode spends on the first of its [`causes`].
     pub usual_ns: Option<u64>,
     /// Only from `why`. The first is its own thread.
     pub lanes: Vec<Lane>,
@@ -106,6 +107,11 @@ impl Path {
     pub fn cause(&self) -> &Step {
         &self.steps[self.steps.len() - 1]
     }
+
+    /// Whether it is the sum of the paths that there was no room for, which is no one cause.
+    pub fn is_remainder(&self) -> bool {
+        self.cause().end == Some(End::TooMany)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -139,6 +145,16 @@ impl Step {
         )
     }
 
+    /// Whether others had the CPU or the disk for a third of it.
+    pub fn is_behind_others(&self) -> bool {
+        let others_ns = self
+            .culprits
+            .iter()
+            .map(|culprit| culprit.1)
+            .fold(0, u64::saturating_add);
+        others_ns > self.ns / 3
+    }
+
     pub fn device(&self) -> Option<&Name> {
         self.on.as_ref()?.device.as_ref()
     }
@@ -163,6 +179,17 @@ pub struct Party {
 }
 
 impl Party {
+    /// Takes in another's processes.
+    pub fn include(&mut self, other: &Self) {
+        let new: Vec<_> = other
+            .pids
+            .iter()
+            .filter(|pid| !self.pids.contains(pid))
+            .collect();
+        self.pids.extend(new);
+        self.tid.take_if(|tid| other.tid != Some(*tid));
+    }
+
     /// As a `comm` with no pids: the kernel's writing of dirty pages, for the party's cgroup if it has one.
     pub const WRITEBACK: &str = "[writeback]";
 }
@@ -247,7 +274,7 @@ pub struct Finding {
 pub enum FindingKind {
     /// Its path is the cycle.
     Deadlock,
-    /// Its path is the thread, and then the lock's owner if that is known.
+    /// Its path is the thread's one step.
     Stuck,
     /// Some episodes are far slower than the usual one. The longest of them took this long.
     Tail(u64),
@@ -260,7 +287,7 @@ pub enum FindingKind {
     Blocking,
 }
 
-/// Sums paths by their last steps. Each sum keeps the steps of its largest path. The most time comes first.
+/// Sums paths by their last steps. Each sum keeps the steps of its largest path. The most time comes first, but a remainder last.
 pub fn causes<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Vec<Path> {
     let mut places = foldhash::HashMap::default();
     let mut sums: Vec<(Path, u64)> = Vec::new();
@@ -276,6 +303,30 @@ pub fn causes<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Vec<Path> {
             None => sums.push((path.clone(), path.ns)),
         }
     }
-    sums.sort_by_key(|sum| std::cmp::Reverse(sum.1));
+    sums.sort_by_key(|(path, ns)| (path.is_remainder(), std::cmp::Reverse(*ns)));
     (sums.into_iter().map(|(path, ns)| Path { ns, ..path })).collect()
+}
+
+/// A deadlock began when its last thread joined it.
+pub fn deadlock_ns(threads: &[Stuck]) -> u64 {
+    threads.iter().map(|thread| thread.ns).min().unwrap_or(0)
+}
+
+/// Sums the parties that have one key. The longest comes first.
+pub fn sum_by<'a, K: PartialEq>(
+    parties: impl IntoIterator<Item = &'a (Party, u64)>,
+    key: impl Fn(&Party) -> K,
+) -> Vec<(Party, u64)> {
+    let mut sums: Vec<(Party, u64)> = Vec::new();
+    for (party, ns) in parties {
+        match sums.iter_mut().find(|known| key(&known.0) == key(party)) {
+            Some((known, sum_ns)) => {
+                known.include(party);
+                *sum_ns = sum_ns.saturating_add(*ns);
+            }
+            None => sums.push((party.clone(), *ns)),
+        }
+    }
+    sums.sort_by_key(|sum| std::cmp::Reverse(sum.1));
+    sums
 }

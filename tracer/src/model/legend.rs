@@ -76,7 +76,8 @@ impl Legend {
         let is_library = telling
             .first()
             .is_some_and(|&frame| self.layer(&frame.into()) <= Layer::System);
-        if is_library && !has_lines {
+        let has_caller = frames.iter().any(|frame| self.layer(frame) > Layer::System);
+        if is_library && !has_lines && has_caller {
             return self.call(frames).unwrap_or_default().into();
         }
         let count = if has_lines { 1 } else { most };

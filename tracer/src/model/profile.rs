@@ -104,13 +104,25 @@ impl Stack {
         }
     }
 
-    /// The whole path for a flame graph: the name, the state, the frames, and the waker's going back out.
+    /// The name, the state and the frames, from the root down.
+    pub fn own_path(&self) -> impl Iterator<Item = &str> {
+        [&*self.comm, self.state.word()]
+            .into_iter()
+            .chain(self.frames.iter().map(|frame| &**frame))
+    }
+
+    /// What goes below those: the waker's frames, going back out.
+    pub fn wakers_path(&self) -> impl Iterator<Item = &str> {
+        self.waker.iter().rev().map(|frame| &**frame)
+    }
+
+    /// Both, with the divider that other tools' flame graphs know.
     pub fn path(&self) -> Vec<&str> {
-        let mut path = vec![&*self.comm, self.state.word()];
-        path.extend(self.frames.iter().map(|frame| &**frame));
-        path.extend((!self.waker.is_empty()).then_some("--"));
-        path.extend(self.waker.iter().rev().map(|frame| &**frame));
-        path
+        let divider = (!self.waker.is_empty()).then_some("--");
+        self.own_path()
+            .chain(divider)
+            .chain(self.wakers_path())
+            .collect()
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Slow {
 
 #[derive(Clone, Debug)]
 pub struct Deadlock {
+    /// Only in a sum over several hosts.
+    pub host: Option<Name>,
     pub seen: Option<jiff::Timestamp>,
     pub threads: Vec<Stuck>,
 }
@@ -79,7 +81,10 @@ impl Slow {
         (later.counts.into_iter()).for_each(|(program, count)| sum.count(program, count));
         for deadlock in later.deadlocks {
             let tids = |it: &Deadlock| {
-                Vec::from_iter(it.threads.iter().map(|thread| thread.step.party.tid))
+                (
+                    it.host.clone(),
+                    Vec::from_iter(it.threads.iter().map(|thread| thread.step.party.tid)),
+                )
             };
             sum.deadlocks.retain(|known| tids(known) != tids(&deadlock));
             sum.deadlocks
@@ -94,11 +99,17 @@ impl Slow {
     /// Drops what an episode was stored as while it was going on, and all but the worst. The longest comes first.
     pub fn tidy(&mut self) {
         let episodes = &mut self.episodes;
-        episodes.sort_by_key(|episode| (episode.party.tid, episode.start_ns, Reverse(episode.ns)));
+        let identity = |it: &Episode| (it.host.clone(), it.party.tid, it.start_ns);
+        episodes.sort_by_key(|episode| (identity(episode), Reverse(episode.ns)));
         episodes.dedup_by(|shorter, longer| {
-            let is_same = shorter.is_ongoing
-                && (shorter.party.tid, shorter.start_ns) == (longer.party.tid, longer.start_ns);
-            longer.is_background &= !is_same || shorter.is_background;
+            let is_same = shorter.is_ongoing && identity(shorter) == identity(longer);
+            // The last verdict stands, unless the episode was cut off and so told no more.
+            let is_cut_off = longer.is_ongoing
+                || longer
+                    .paths
+                    .first()
+                    .is_some_and(|path| path.cause().end.is_some());
+            longer.is_background &= !(is_same && is_cut_off) || shorter.is_background;
             is_same
         });
         episodes.sort_by_key(|episode| (episode.is_background, Reverse(episode.ns)));

@@ -79,10 +79,8 @@ pub fn flag(party: &ProcessRef) -> String {
         quoted(&format!("^{}$", regex_lite::escape(&party.comm)))
     );
     match &party.family {
-        _ if party.is_cgroup() => match party.cgroup.as_ref().and_then(|it| it.pod.as_ref()) {
-            Some(pod) => format!("--pod {}", quoted(pod.whole())),
-            None => format!("-G {}", quoted(&party.comm)),
-        },
+        // `--pod` would also take the pods whose names go on from this one's.
+        _ if party.is_cgroup() => format!("-G {}", quoted(&party.comm)),
         _ if party.pid().is_some() => format!("-p {}", pids[0]),
         _ if party.count == Some(pids.len() as u64) && pids.len() <= 8 => {
             format!("-p {}", pids.join(","))

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Seek};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -68,7 +68,8 @@ impl JitMap {
     /// `None` if the process has no map.
     pub fn names(&self, addresses: BTreeSet<u64>) -> Option<BTreeMap<u64, String>> {
         let (latest, mut bytes) = (self.open(), Vec::new());
-        let file = latest.as_ref().or(self.first_seen.as_ref())?;
+        let mut file = latest.as_ref().or(self.first_seen.as_ref())?;
+        file.rewind().ok()?;
         file.take(MAX_MAP_BYTES).read_to_end(&mut bytes).ok()?;
         Some(look_up(&String::from_utf8_lossy(&bytes), addresses))
     }

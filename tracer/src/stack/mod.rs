@@ -1,4 +1,4 @@
-//! Turns addresses into stacks and names. An address with no symbol never gets the nearest name.
+//! Turns addresses into stacks and names. An address in a file never gets the name of a symbol that ends before it.
 //!
 //! A [`Walker`] makes frames while their process lives, [`Stacks`] keeps them, and [`Names`] names them.
 

@@ -73,7 +73,7 @@ fn a_chain_is_stored_once_for_each_request_and_counted_for_prometheus() {
     assert!(
         stored
             .text
-            .contains("With the same cause, tier1 had 3 and tier2 had 3.")
+            .contains("had this cause too: 3 of tier1 and 3 of tier2.")
     );
 }
 

@@ -10,6 +10,7 @@ pub mod contention;
 mod contention_case;
 mod course;
 mod culprits;
+mod deadlock;
 pub mod io_stall;
 mod loads;
 pub mod memory_stall;
@@ -88,7 +89,7 @@ impl Evidence {
             Self::Storm(storm) => storm.times.active_ns(),
             Self::Burst(burst) => burst.active_ns,
             Self::Slow(slow) => slow.ns(),
-            Self::Deadlock(threads) => slow::deadlock_ns(threads),
+            Self::Deadlock(threads) => crate::model::explanation::deadlock_ns(threads),
         }
     }
 }

@@ -1,15 +1,15 @@
-//! Slow episodes with one cause, and deadlocks. They come from `run --slow`, which has explained each already.
+//! Slow episodes with one cause. They come from `run --slow`, which has explained each already.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Evidence, Finding, Incident, Roles};
 use crate::analysis::ProcessRef;
-use crate::model::explanation::{Episode, OnKind, Party, Path, Stuck};
-use crate::model::slow::{Deadlock, Program, Slow};
+use crate::model::explanation::{Episode, OnKind, Party, Path, Step, sum_by};
+use crate::model::slow::{Program, Slow};
 use crate::model::{Field, Name};
 
 /// The slow episodes of one cause.
@@ -49,17 +49,11 @@ impl Cause {
     fn of(path: &Path) -> Self {
         let step = path.cause();
         let is_in_code = !step.place.is_empty() && step.state != Field::Runqueue;
-        let mut holders: BTreeMap<Program, u64> = BTreeMap::new();
-        for (party, ns) in &step.culprits {
-            let sum = holders.entry(party.program()).or_default();
-            *sum = sum.saturating_add(*ns);
-        }
-        let others_ns = holders.values().copied().fold(0, u64::saturating_add);
-        let holder = holders
+        let holder = sum_by(&step.culprits, Party::program)
             .into_iter()
-            .max_by_key(|holder| holder.1)
-            .filter(|_| others_ns > step.ns / 3)
-            .map(|holder| holder.0);
+            .next()
+            .filter(|_| step.is_behind_others())
+            .map(|holder| holder.0.program());
         let peer = step.on.as_ref().filter(|on| on.kind == OnKind::Socket);
         Self {
             behind: holder.or(peer.map(|on| (on.name.clone(), None))),
@@ -93,7 +87,7 @@ fn main_path<'a>(paths: impl Iterator<Item = &'a Path>) -> Option<(Cause, Path)>
     }
     let main = sums
         .into_iter()
-        .max_by(|a, b| (a.1.0, &a.0).cmp(&(b.1.0, &b.0)));
+        .max_by_key(|(cause, (ns, path))| (!path.is_remainder(), *ns, cause.clone()));
     main.map(|(cause, (ns, path))| (cause, Path { ns, ..path.clone() }))
 }
 
@@ -102,7 +96,7 @@ pub fn incidents(host: &Name, slow: &Slow, end: Option<Timestamp>) -> Vec<Incide
     let deadlocks = slow
         .deadlocks
         .iter()
-        .filter_map(|deadlock| of_deadlock(deadlock, end));
+        .filter_map(|deadlock| super::deadlock::of(deadlock, end));
     let findings = deadlocks.chain(
         by_cause(slow)
             .into_iter()
@@ -149,6 +143,26 @@ fn by_cause(slow: &Slow) -> Vec<Group<'_>> {
     groups.into_iter().map(|(_, group)| group).collect()
 }
 
+/// The steps of `model`, each with the processes that played its part in any of `paths`. The last has all their culprits.
+fn joined(model: &Path, paths: &[&Path]) -> Vec<Arc<Step>> {
+    let mut steps: Vec<Step> = model.steps.iter().map(|step| Step::clone(step)).collect();
+    for (depth, step) in steps.iter_mut().rev().enumerate() {
+        let program = step.party.program();
+        let peers = paths
+            .iter()
+            .filter_map(|path| path.steps.iter().rev().nth(depth));
+        for peer in peers.filter(|peer| peer.party.program() == program) {
+            step.party.include(&peer.party);
+        }
+    }
+    if let Some(last) = steps.last_mut() {
+        let causes = || paths.iter().map(|path| path.cause());
+        last.ns = causes().map(|step| step.ns).fold(0, u64::saturating_add);
+        last.culprits = sum_by(causes().flat_map(|step| &step.culprits), Party::program);
+    }
+    steps.into_iter().map(Arc::new).collect()
+}
+
 /// The victim is the program that is farthest from the cause: the front of several tiers.
 fn of_episodes(group: Group, slow: &Slow, end: Option<Timestamp>) -> Option<Finding> {
     let programs_in = |path: &Path| {
@@ -170,7 +184,10 @@ fn of_episodes(group: Group, slow: &Slow, end: Option<Timestamp>) -> Option<Find
         ns: own
             .iter()
             .fold(0, |sum, (_, path)| path.ns.saturating_add(sum)),
-        steps: clearest.1.steps.clone(),
+        steps: joined(
+            &clearest.1,
+            &Vec::from_iter(own.iter().map(|(_, path)| path)),
+        ),
     };
     let mut episodes: Vec<_> = own.iter().map(|&&(episode, _)| episode.clone()).collect();
     episodes.sort_by_key(|episode| episode.time);
@@ -220,29 +237,11 @@ fn of_episodes(group: Group, slow: &Slow, end: Option<Timestamp>) -> Option<Find
     ))
 }
 
-fn of_deadlock(Deadlock { seen, threads }: &Deadlock, end: Option<Timestamp>) -> Option<Finding> {
-    let ns = deadlock_ns(threads);
-    let span = seen.and_then(|seen| Some((seen.checked_sub(nanos(ns)).ok()?, seen)));
-    let subject = subject(threads.get(..1)?.iter().map(|thread| &thread.step.party));
-    Some(finding(
-        subject,
-        span,
-        *seen >= end,
-        f64::MAX,
-        Evidence::Deadlock(threads.clone()),
-    ))
-}
-
-/// It began when the last thread joined it.
-pub fn deadlock_ns(threads: &[Stuck]) -> u64 {
-    threads.iter().map(|thread| thread.ns).min().unwrap_or(0)
-}
-
-fn nanos(ns: u64) -> SignedDuration {
+pub(super) fn nanos(ns: u64) -> SignedDuration {
     SignedDuration::from_nanos(ns.try_into().unwrap_or(i64::MAX))
 }
 
-fn subject<'a>(parties: impl Iterator<Item = &'a Party>) -> ProcessRef {
+pub(super) fn subject<'a>(parties: impl Iterator<Item = &'a Party>) -> ProcessRef {
     let all = parties.map(ProcessRef::of_party).reduce(|mut all, one| {
         all.include(&one);
         all
@@ -250,7 +249,7 @@ fn subject<'a>(parties: impl Iterator<Item = &'a Party>) -> ProcessRef {
     all.unwrap_or_default()
 }
 
-fn finding(
+pub(super) fn finding(
     subject: ProcessRef,
     span: Option<(Timestamp, Timestamp)>,
     is_ongoing: bool,

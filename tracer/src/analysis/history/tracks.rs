@@ -3,8 +3,9 @@
 use foldhash::{HashMap, HashSet};
 
 use super::cells::{Cells, Place, Summable};
+use crate::analysis::group;
 use crate::model::{
-    By, Cgroup, Family, Field, Figures, Interval, Name, Pid, Process, ProcessKey, Tid,
+    By, Cgroup, Family, Field, Figures, Group, Interval, Name, Pid, Process, ProcessKey, Tid,
 };
 
 /// Whom a track is of.
@@ -81,20 +82,12 @@ pub struct Tracks {
 impl Tracks {
     /// With `keeps_all`, short-lived processes are not folded.
     pub fn add(&mut self, interval: &Interval, place: Place, by: By, keeps_all: bool) {
-        for group in &interval.groups {
-            self.group(&group.key, group.cgroup(Some(by)))
-                .cells
-                .at(place)
-                .add(&group.figures);
+        let groups = group(interval, by);
+        for group in groups.as_ref().unwrap_or(&interval.groups) {
+            self.add_group(group, by, place);
         }
-        for process in &interval.processes {
-            match process.group_key(by) {
-                Some(key) => {
-                    let cgroup = process.cgroup.clone().filter(|_| by == By::Cgroup);
-                    (self.group(&key, cgroup).cells.at(place)).add_grouped(&process.figures, by);
-                }
-                None => self.add_process(process, place, keeps_all),
-            }
+        for process in interval.processes.iter().filter(|_| groups.is_none()) {
+            self.add_process(process, place, keeps_all);
         }
         for thread in &interval.threads {
             if self
@@ -109,18 +102,15 @@ impl Tracks {
         }
     }
 
-    fn group(&mut self, key: &Name, mut cgroup: Option<Cgroup>) -> &mut Track {
-        let mut member = Member::Group(key.clone());
-        if self.merged.contains(&member) {
-            (member, cgroup) = (Member::Others, None);
+    fn add_group(&mut self, group: &Group, by: By, place: Place) {
+        if let Some(track) = self.credit(
+            Member::Group(group.key.clone()),
+            &group.figures,
+            place,
+            false,
+        ) {
+            (track.name, track.cgroup) = (group.key.clone(), group.cgroup(Some(by)));
         }
-        let track = self.by_member.entry(member).or_insert_with(|| Track {
-            name: key.clone(),
-            count: 1,
-            ..Track::default()
-        });
-        track.cgroup = cgroup;
-        track
     }
 
     fn add_process(&mut self, process: &Process, place: Place, keeps_all: bool) {

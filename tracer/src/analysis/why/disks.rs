@@ -3,7 +3,8 @@
 
 use foldhash::HashMap;
 
-use super::timeline::{Line, ThreadId, Timelines};
+use super::line::Line;
+use super::timeline::{ThreadId, Timelines};
 use crate::model::event::{DiskId, Maker, NO_DISK, Object, Stage, Wait};
 
 /// A smaller request costs a device about as much as one of this size.
@@ -151,7 +152,12 @@ impl Disk {
                 let overtaken: Vec<_> = overtaken.collect();
                 overtaken.into_iter().for_each(|(_, old)| self.unload(old));
             }
-            (Stage::Done, _) => {}
+            (Stage::Done, Some(_)) => {}
+            // It was never issued, or that was missed. The id's next request is not its owner's.
+            (Stage::Done, None) => {
+                self.queued.remove(&id);
+                self.refused.remove(&id);
+            }
         }
         if self.issued.is_empty() || now >= self.round_ns + ROUND_NS {
             self.end_round(now);

@@ -12,7 +12,7 @@ use super::tree::{Key, LENGTH_CLASSES, Label, Node, ROOT, length_class};
 use crate::model::Field;
 use crate::model::event::Namer;
 use crate::model::explanation::{
-    End, Episode, Explanation, Finding, FindingKind, OnKind, Path, Step, Stuck, causes,
+    End, Episode, Explanation, Finding, FindingKind, OnKind, Path, Step, Stuck, causes, deadlock_ns,
 };
 
 const MS: u64 = 1_000_000;
@@ -34,7 +34,7 @@ pub fn of(explanation: &Explanation, paths: &[Classed], is_blind: bool) -> Vec<F
     let deadlocks = explanation.deadlocks.iter().map(|cycle| Finding {
         kind: FindingKind::Deadlock,
         path: Path {
-            ns: cycle.iter().map(|thread| thread.ns).min().unwrap_or(0),
+            ns: deadlock_ns(cycle),
             steps: cycle
                 .iter()
                 .map(|thread| Arc::new(thread.step.clone()))

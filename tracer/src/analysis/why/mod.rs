@@ -11,12 +11,14 @@ mod habit;
 mod idle;
 mod lanes;
 mod lessons;
+mod line;
 mod overruns;
 mod paths;
 mod replay;
 mod roles;
 mod sites;
 mod slow;
+mod steps;
 mod stuck;
 mod tally;
 #[cfg(test)]
@@ -39,7 +41,7 @@ use self::tally::Members;
 use self::timeline::Timelines;
 use self::tree::length_class;
 use crate::model::event::{Event, Hold, Listener, Namer, Who};
-use crate::model::explanation::{Episode, Explanation, Idle, Lengths, Path};
+use crate::model::explanation::{Episode, Explanation, Idle, Lengths, Path, causes};
 use crate::model::{Pid, StackId, Tid};
 
 /// How many spans the timelines may hold before they are settled. A switch makes about four.
@@ -123,18 +125,16 @@ impl Investigation {
             let tree = episode.tree.as_deref()?;
             let own = paths::of(tree, namer);
             let own: Vec<_> = own.into_iter().map(|(path, _)| path).collect();
-            let mut members = Members::default();
-            members.credit(&episode.who, 1);
             Some(Episode {
                 start_ns: episode.start_ns - self.timelines.start_ns,
                 time: None,
                 host: None,
-                party: members.party(episode.family),
+                party: Members::of(&episode.who).party(episode.family),
                 ns: episode.ns(),
                 is_cut: episode.is_cut,
                 is_ongoing: false,
                 is_background: false,
-                usual_ns: Some(usual_ns(own.first()?, &paths, counted.lengths)),
+                usual_ns: Some(usual_ns(causes(&own).first()?, &paths, counted.lengths)),
                 paths: own,
                 lanes: tree.lanes.as_ref()?.named(tree, episode.start_ns, namer),
             })

@@ -26,6 +26,8 @@ pub struct Overrun {
     /// Whether it is only one wait of a thread that is never idle.
     pub is_cut: bool,
     pub is_ongoing: bool,
+    /// Whether it has ended, after it was stored as going on.
+    pub is_sequel: bool,
     /// Whether nothing shows that it is more than the thread's ordinary job.
     pub is_background: bool,
 }
@@ -90,6 +92,8 @@ struct Part {
     /// The part of that which went on children.
     child_ns: u64,
     lock_ns: u64,
+    /// The part of `held_ns` that went on futexes which are no locks, as for a queue or a thread's end.
+    awaiting_ns: u64,
     /// On anything else that others cause. A wait for a disk may be either, and is in none of these.
     held_ns: u64,
     wakeups: u64,
@@ -114,6 +118,10 @@ impl Part {
         self.to_ns = to_ns;
         if matches!(activity, Activity::Asleep(sleep) if sleep.call.is(SleepKind::Child)) {
             self.child_ns += to_ns - from_ns;
+        }
+        if matches!(activity, Activity::Asleep(sleep) if sleep.call.is(SleepKind::Futex) && !sleep.is_timed() && !judge.is_on_lock(thread, sleep))
+        {
+            self.awaiting_ns += to_ns - from_ns;
         }
         self.wakeups += u64::from(matches!(activity, Activity::Run { has_woken: true }));
         *match activity {
@@ -188,12 +196,13 @@ impl Overruns {
                 found.push((id, part, opener, is_ongoing));
             }
         }
-        let overrun = |(thread, part, opener, is_ongoing): (_, Part, _, _)| Overrun {
+        let overrun = |(thread, part, opener, is_ongoing): (_, Part, _, bool)| Overrun {
             thread,
             from_ns: part.from_ns,
             to_ns: part.to_ns,
             is_cut: opener == Opener::Unseen,
             is_ongoing,
+            is_sequel: !is_ongoing && self.records[&thread].stored.0 == part.from_ns,
             is_background: !self.is_trouble(judge, thread, &part, opener),
         };
         found.into_iter().map(overrun).collect()
@@ -209,6 +218,8 @@ impl Overruns {
             // One that sends, sleeps and sends again keeps no client waiting.
             Opener::Answer if !part.is_mostly(part.napping_ns) => true,
             _ if is_working && (!is_rare || part.wakeups >= MANY_WAKEUPS) => false,
+            // Such as a main thread that joins its workers, or a helper with two places to idle at.
+            _ if part.is_mostly(part.awaiting_ns) && !is_in_pool => false,
             _ if part.is_mostly(part.napping_ns) && !is_in_pool && judge.mostly_naps(id) => false,
             _ => {
                 let is_held = part.is_mostly(part.held_ns + part.lock_ns);

@@ -3,7 +3,8 @@
 use tracer_common::State;
 use tracer_common::call::SleepKind;
 
-use super::timeline::{Activity, Ending, Line, Sleep, Thread, ThreadId, Timelines};
+use super::line::Line;
+use super::timeline::{Activity, Ending, Sleep, Thread, ThreadId, Timelines};
 use super::transitions::{RUN, queued};
 use crate::model::event::{Event, IDLE, NO_DISK, OUTSIDE, Object, Wait, Waker, Wakeup, Who};
 

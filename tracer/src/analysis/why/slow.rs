@@ -41,7 +41,12 @@ struct Caught {
 impl Caught {
     /// Episodes push out only those of their own program and sort.
     fn class(overrun: &Overrun, who: &Who) -> impl PartialEq + use<> {
-        (program(who), overrun.is_ongoing, overrun.is_background)
+        (
+            program(who),
+            overrun.is_ongoing,
+            overrun.is_sequel,
+            overrun.is_background,
+        )
     }
 
     /// Those that count for findings come first.
@@ -157,7 +162,8 @@ impl SlowWatch {
             };
             let (caught, own) = (&mut self.caught, Caught::class(&overrun, &thread.who));
             let is_own = |other: &Caught| Caught::class(&other.overrun, &other.who) == own;
-            let room = if overrun.is_background {
+            // Without its last form, an episode would seem never to have ended.
+            let room = if overrun.is_background && !overrun.is_sequel {
                 WORST_IN_BACKGROUND
             } else {
                 WORST_OF_CLASS
@@ -237,8 +243,7 @@ impl SlowWatch {
                            family,
                            tree,
                        }| {
-            let mut members = Members::default();
-            members.credit(&who, 1);
+            let members = Members::of(&who);
             Episode {
                 start_ns: overrun.from_ns - self.timelines.start_ns,
                 time: Some(time_of(overrun.from_ns)),
@@ -256,6 +261,7 @@ impl SlowWatch {
         let mut episodes: Vec<_> = self.caught.drain(..).map(episode).collect();
         episodes.sort_by_key(|episode| Reverse(episode.ns));
         let deadlock = |threads: &Vec<Stuck>| Deadlock {
+            host: None,
             seen: Some(time_of(end_ns)),
             threads: threads.clone(),
         };

@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use foldhash::{HashMap, HashSet};
 use tracer_common::call::{Call, SleepKind};
 
-use super::chains::step_of;
 use super::idle::Judge;
 use super::paths;
+use super::steps::step_of;
 use super::tally::Members;
 use super::timeline::{Activity, Ending, Sleep, Thread, ThreadId, Timelines};
 use super::tree::{Node, ROOT};
@@ -90,11 +90,7 @@ impl Owners {
         (id, end_ns): (ThreadId, u64),
         namer: &dyn Namer,
     ) -> Option<Stuck> {
-        let party = |thread: &Thread| {
-            let mut members = Members::default();
-            members.credit(&thread.who, 1);
-            members
-        };
+        let party = |thread: &Thread| Members::of(&thread.who);
         let thread = timelines.get(id)?;
         let (sleep, since_ns) = open_sleep(thread)?;
         let mut node = Node::new(

@@ -86,6 +86,12 @@ impl<K: Copy + Hash + Ord, V: Clone> Tally<K, V> {
 pub type Members = Tally<(Pid, Tid), Rc<Who>>;
 
 impl Members {
+    pub fn of(who: &Rc<Who>) -> Self {
+        let mut members = Self::default();
+        members.credit(who, 1);
+        members
+    }
+
     #[inline]
     pub fn credit(&mut self, who: &Rc<Who>, ns: u64) {
         let known = self.add((who.pid, who.tid), ns, || who.clone());

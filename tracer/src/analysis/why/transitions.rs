@@ -3,7 +3,8 @@
 use tracer_common::State;
 use tracer_common::call::SleepKind;
 
-use super::timeline::{Activity, Ending, Sleep, Span, Thread, ThreadId};
+use super::line::Span;
+use super::timeline::{Activity, Ending, Sleep, Thread, ThreadId};
 use crate::model::StackId;
 use crate::model::event::{Object, Wait, Wakeup};
 

@@ -12,6 +12,7 @@ use crate::perf::attr::Catalog;
 use crate::perf::record::{Sample, TaskId};
 use crate::perf::sched::{Decoder, Sched};
 use crate::perf::tasks::Tasks;
+use crate::source::live::pods::Pods;
 use crate::tracepoint::{Error, Patterns};
 
 /// No record tells of a move to another cgroup, so what is known of a process lasts only this long.
@@ -29,15 +30,18 @@ struct Threads {
     is_everything: bool,
     /// The processes whose events the output itself causes.
     left_out: Vec<u32>,
-    /// Whether each process, under the name that it had, passes `--comm` and `-G`.
+    /// Whether each process, under the name that it had, passes `--comm`, `-G` and `--pod`.
     verdicts: HashMap<u32, (Option<Name>, bool)>,
     verdicts_since_ns: u64,
+    /// Only with `--pod`.
+    pods: Option<Pods>,
 }
 
 impl Filter {
     pub fn new(catalog: &Catalog, selection: Selection) -> Self {
         let is_everything = selection.is_everything();
         let threads = Threads {
+            pods: (!selection.pods.is_empty()).then(Pods::default),
             selection,
             is_everything,
             left_out: Vec::new(),
@@ -90,6 +94,7 @@ impl Filter {
         let now = sample.time_ns.unwrap_or(0);
         if now.abs_diff(threads.verdicts_since_ns) > VERDICT_LIFE_NS {
             threads.verdicts.clear();
+            threads.pods.iter_mut().for_each(Pods::read);
             threads.verdicts_since_ns = now;
         }
 
@@ -162,9 +167,12 @@ impl Threads {
         {
             return *verdict;
         }
-        let cgroup = (!self.selection.cgroups.is_empty())
+        let mut cgroup = self
+            .selection
+            .narrows_by_cgroup()
             .then(|| running::cgroup(pid, tasks).map(Cgroup::from))
             .flatten();
+        (self.pods.iter_mut()).for_each(|pods| pods.name(&mut cgroup));
         let verdict = self
             .selection
             .admits(comm.map_or("", |comm| comm), cgroup.as_ref());

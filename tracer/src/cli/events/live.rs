@@ -27,7 +27,7 @@ pub async fn trace(args: &Args) -> Result<ExitCode> {
     let format = args.format()?;
     let selection = Selection {
         command: args.launch.is_given(),
-        ..targets::pods_as_cgroups(args.watch.selection())?
+        ..args.watch.selection()
     };
     let mut stop = Stop::listen()?;
     // A command keeps the limit that it would have had.

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 
 use super::descendants::Descendants;
 use crate::counter::Inherit;
+use crate::host::cgroup::subtree;
 use crate::host::task::{self, Task};
 use crate::model::{Pid, Selection, Tid};
 
@@ -130,19 +131,12 @@ fn is_alive(pid: i32) -> bool {
 /// The threads of a cgroup and of those below it.
 pub(super) fn threads_in(cgroup: &Path) -> Vec<Task> {
     let mut threads = Vec::new();
-    let mut unvisited: Vec<PathBuf> = vec![cgroup.into()];
-    while let Some(directory) = unvisited.pop() {
+    for directory in subtree(cgroup) {
         // The list has one name in each version of cgroups.
         for list in ["cgroup.threads", "tasks"] {
             let tids = fs::read_to_string(directory.join(list)).unwrap_or_default();
             threads.extend(tids.lines().filter_map(|tid| Task::find(tid.parse().ok()?)));
         }
-        let entries = fs::read_dir(&directory).into_iter().flatten().flatten();
-        unvisited.extend(
-            entries
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                .map(|entry| entry.path()),
-        );
     }
     threads
 }

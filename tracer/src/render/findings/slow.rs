@@ -41,13 +41,13 @@ pub fn episodes(who: &str, evidence: &SlowEpisodes) -> Sentences {
     let others = evidence
         .others
         .iter()
-        .map(|(comm, count)| format!("{comm} had {count}"));
+        .map(|(comm, count)| format!("{count} of {comm}"));
     let (count, threshold) = (evidence.count, duration(evidence.threshold_ns));
     let sentences = [
         (!is_lost).then(|| format!("That was {share} of {its} time.")),
         chain(path),
         (episodes.len() > 1).then(|| times(episodes)),
-        (!evidence.others.is_empty()).then(|| format!("With the same cause, {}.", listed(others))),
+        (!evidence.others.is_empty()).then(|| format!("Other programs' slow episodes had this cause too: {}.", listed(others))),
         (count > episodes.len() as u64).then(|| {
             format!("In all it had {} over {threshold}, of which only the worst few in each interval are explained.", counted(count, "episode"))
         }),

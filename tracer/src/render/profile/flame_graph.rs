@@ -88,10 +88,12 @@ fn path(stack: &Stack, has_wakers: bool) -> impl Iterator<Item = (&str, &str)> {
         true => (has_wakers && is_sleep).then_some((NO_WAKER, "lost")),
         false => Some((WOKEN_BY, "waker")),
     };
-    ([(&*stack.comm, "root"), (state, state)].into_iter())
-        .chain(stack.frames.iter().map(move |frame| (&**frame, state)))
+    let classes = ["root"].into_iter().chain(std::iter::repeat(state));
+    stack
+        .own_path()
+        .zip(classes)
         .chain(divider)
-        .chain(stack.waker.iter().rev().map(|frame| (&**frame, "waker")))
+        .chain(stack.wakers_path().map(|name| (name, "waker")))
 }
 
 /// Each comes before its callees, and after all that is to its left.

@@ -9,5 +9,6 @@ mod next;
 mod pages;
 mod scene;
 mod shortages;
+mod slow;
 mod stalls;
 mod storms;

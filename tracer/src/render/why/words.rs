@@ -1,6 +1,6 @@
 //! The phrases for parties, steps and stacks. The names in them are not yet inert.
 
-use crate::model::explanation::{End, On, OnKind, Party, Path, Step, Stuck};
+use crate::model::explanation::{End, On, OnKind, Party, Path, Step, Stuck, sum_by};
 use crate::model::{Cgroup, Field};
 use crate::render::findings::stalls;
 use crate::render::party::{in_pod, listed};
@@ -107,7 +107,7 @@ pub fn doing(step: &Step) -> String {
         }
         (Field::Runqueue, _) => match holders(step) {
             Some(holders) => format!("waiting for a CPU, behind {holders}"),
-            None => "waiting for a CPU to wake".into(),
+            None => "waiting for a CPU".into(),
         },
         (Field::Iowait, _) => disk(step, kind, name),
         (_, Some(OnKind::Timer)) => "asleep on a timer".into(),
@@ -150,40 +150,19 @@ fn disk(step: &Step, kind: Option<OnKind>, name: &str) -> String {
         Some(OnKind::Memory) => ", in a page fault".into(),
         _ => String::new(),
     };
-    let others_ns = (step.culprits.iter()).fold(0, |sum, culprit| culprit.1.saturating_add(sum));
-    let behind = holders(step).filter(|_| others_ns > step.ns / 3);
-    let behind = behind.map_or(String::new(), |holders| format!(", behind {holders}"));
+    let behind = holders(step).map_or(String::new(), |holders| format!(", behind {holders}"));
     format!("waiting for the disk{device}{what}{behind}")
 }
 
 /// Sums culprits by family, the longest first.
 pub fn families<'a>(culprits: impl IntoIterator<Item = &'a (Party, u64)>) -> Vec<(Party, u64)> {
-    let mut families: Vec<(Party, u64)> = Vec::new();
-    for (party, ns) in culprits {
-        match families
-            .iter_mut()
-            .find(|known| known.0.family == party.family)
-        {
-            Some((known, sum_ns)) => {
-                let new: Vec<_> = party
-                    .pids
-                    .iter()
-                    .filter(|pid| !known.pids.contains(pid))
-                    .collect();
-                known.pids.extend(new);
-                *sum_ns = sum_ns.saturating_add(*ns);
-            }
-            None => families.push((party.clone(), *ns)),
-        }
-    }
-    families.sort_by_key(|family| std::cmp::Reverse(family.1));
-    families
+    sum_by(culprits, |party| party.family)
 }
 
-/// Those that had the CPU or the disk for most of a wait, by family.
+/// Those that had the CPU or the disk for much of a wait, by family.
 fn holders(step: &Step) -> Option<String> {
     let families = families(&step.culprits);
-    let least_ns = families.first()?.1 / 3;
+    let least_ns = families.first().filter(|_| step.is_behind_others())?.1 / 3;
     let main = families
         .iter()
         .take(2)

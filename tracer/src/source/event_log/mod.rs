@@ -1,7 +1,8 @@
 //! The live source of scheduler events: the kernel's log, joined with the samples of stacks.
 
 mod decode;
-pub mod holds;
+mod frames;
+mod holds;
 mod names;
 mod objects;
 mod rings;
@@ -24,7 +25,7 @@ use super::live::{Live, calls};
 use super::profile::samples::Samples;
 use crate::host::process;
 use crate::model::event::{Event, Hold, Listener, Who};
-use crate::model::{Field, Health, Interval, Selection, StackId};
+use crate::model::{Field, Health, Interval, Pid, Selection, StackId, Tid};
 use crate::stack::Names;
 
 const SAMPLING_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 99);
@@ -211,11 +212,13 @@ impl EventLog {
         Ok(())
     }
 
-    /// Who has the locks in the kernel that threads are waiting for now.
-    pub fn kernel_holds(&mut self, live: &mut Live) -> Result<Vec<Hold>> {
+    /// Who has the locks that threads are waiting for now: all those in the kernel, and the mutexes of `waiters`.
+    pub fn holds(&mut self, live: &mut Live, waiters: Vec<(Pid, Tid)>) -> Result<Vec<Hold>> {
         self.samples.keeper.holds.clear();
         self.find_states(live)?;
-        Ok(std::mem::take(&mut self.samples.keeper.holds))
+        let mut all = std::mem::take(&mut self.samples.keeper.holds);
+        all.extend(holds::read(waiters));
+        Ok(all)
     }
 
     /// Files' symbols are read when a stack is asked for.
@@ -233,11 +236,17 @@ impl EventLog {
     }
 
     pub(super) fn forget(&mut self, live: &Live) {
-        self.samples.keeper = Sideband::new(calls::table());
+        let old = std::mem::replace(&mut self.samples.keeper, Sideband::new(calls::table()));
+        (self.samples.keeper.overruns, self.samples.keeper.dropped) = (old.overruns, old.dropped);
         self.samples.frames.close_files();
         self.names.take();
         live.forget_sites(|_| true);
         live.forget_objects();
+    }
+
+    /// Counts something that there was no room for.
+    pub(super) fn note_loss(&mut self) {
+        self.lost_records += 1;
     }
 
     /// What the log has lost since the last call, and what this kernel can't show.

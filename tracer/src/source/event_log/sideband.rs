@@ -8,10 +8,10 @@ use tracer_common::stacks::{Sample, kind};
 use tracer_common::vigil::Overrun;
 
 use super::decode::{self, decode};
+use super::frames::{is_python, shape, without_interpreter};
 use super::objects;
-use crate::model::event::{Caller, DiskId, Event, Hold, Shape};
-use crate::model::{Cgroup, Layer, Name, StackId, Tid};
-use crate::perf::maps::MappedFile;
+use crate::model::event::{DiskId, Event, Hold};
+use crate::model::{Cgroup, Name, StackId, Tid};
 use crate::source::profile::samples::Keeper;
 use crate::stack::{Frame, Stacks};
 
@@ -68,7 +68,7 @@ impl Sideband {
             || self.pythons.len() >= MAX_OBJECTS
     }
 
-    /// Drops the earliest requests and states, if many events are waiting. The stacks are few, and are taken only once.
+    /// Drops the earliest events if many are waiting, as the log overwrites its own. Sleepers' stacks stay: they are few, and are taken only once.
     pub fn make_room(&mut self) {
         if self.events.len() > 2 * MAX_REQUESTS {
             let mut old = self.events.len() - MAX_REQUESTS;
@@ -166,50 +166,4 @@ impl Keeper for Sideband {
             _ => self.name(&bytemuck::pod_read_unaligned(record)),
         }
     }
-}
-
-fn is_python(frame: &Frame) -> bool {
-    matches!(frame, Frame::Python { .. })
-}
-
-/// An interpreter's own frames change as it specialises code, and would split one wait into several.
-/// Those of running code that are inside the last Python frame stay, since they tell what it is busy with.
-fn without_interpreter(frames: &[Frame], is_running: bool) -> Vec<Frame> {
-    fn file(frame: &Frame) -> Option<&MappedFile> {
-        match frame {
-            Frame::File { place, .. } => Some(&place.0),
-            _ => None,
-        }
-    }
-    let inner = frames.iter().position(is_python).unwrap_or(frames.len());
-    let interpreter = frames[inner..].iter().find_map(file);
-    let is_kept = |(depth, frame): &(usize, &Frame)| {
-        (is_running && *depth < inner) || interpreter.is_none() || file(frame) != interpreter
-    };
-    (frames.iter().enumerate().filter(is_kept))
-        .map(|(_, frame)| frame.clone())
-        .collect()
-}
-
-/// The depth counts the program's own frames, since a library's say only which call it made.
-fn shape(frames: &[Frame], sp: u64) -> Shape {
-    let python = frames.iter().find(|frame| is_python(frame));
-    let caller = match python.map(Frame::layer) {
-        Some(Layer::System) => Caller::PythonLibrary,
-        Some(_) => Caller::PythonProgram,
-        None if frames
-            .iter()
-            .any(|frame| matches!(frame, Frame::Jit { .. })) =>
-        {
-            Caller::Jit
-        }
-        None => Caller::Native,
-    };
-    let is_own =
-        |frame: &&Frame| frame.layer() > Layer::System && is_python(frame) == python.is_some();
-    let depth = match caller {
-        Caller::Jit => !sp,
-        _ => frames.iter().filter(is_own).count() as u64,
-    };
-    Shape { depth, caller }
 }

@@ -1,7 +1,7 @@
 //! What `run --slow` asks of the hooks between cuts.
 
 use anyhow::Result;
-use foldhash::HashSet;
+use foldhash::HashMap;
 use tracer_common::abi::{Control, Identity, status};
 use tracer_common::vigil::Credit;
 
@@ -25,13 +25,13 @@ impl Live {
         self.threads.roll_call()
     }
 
-    /// Has stacks taken of the processes that `--comm`, `-G` and `--pod` select, and returns them. Without those flags it does nothing.
+    /// Has stacks taken of the processes that `--comm`, `-G` and `--pod` select, and returns whether each process is one. Without those flags it does nothing.
     pub(in crate::source) fn watch_admitted(
         &mut self,
         selection: &Selection,
-    ) -> Result<HashSet<Pid>> {
+    ) -> Result<HashMap<Pid, bool>> {
         if !selection.narrows() {
-            return Ok(HashSet::default());
+            return Ok(HashMap::default());
         }
         let (slots, cgroups) = (&self.threads.slots, &mut self.threads.cgroups);
         if !selection.pods.is_empty() {
@@ -41,21 +41,24 @@ impl Live {
             .living()
             .map(|(_, who)| who)
             .filter(|who| who.tid == who.pid);
-        let admitted = leaders.filter(|who| {
+        let verdicts = leaders.map(|who| {
             let cgroup = selection
                 .narrows_by_cgroup()
                 .then(|| cgroups.named(who.cgroup))
                 .flatten();
-            selection.admits(&comm_name(&who.comm), cgroup.as_ref())
+            (
+                Pid(who.pid),
+                selection.admits(&comm_name(&who.comm), cgroup.as_ref()),
+            )
         });
-        let pids: HashSet<_> = admitted.map(|who| Pid(who.pid)).collect();
+        let verdicts: HashMap<_, _> = verdicts.collect();
         if !selection.has_ids() {
             self.watch(&Selection {
-                pids: pids.iter().copied().collect(),
+                pids: verdicts.iter().filter(|it| *it.1).map(|it| *it.0).collect(),
                 ..Selection::default()
             })?;
         }
-        Ok(pids)
+        Ok(verdicts)
     }
 
     /// Replaces the hooks' credit, and returns what was left of the last.

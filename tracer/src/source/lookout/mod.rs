@@ -2,6 +2,7 @@
 //!
 //! Reading it is a *look*. Looks and stacks are paid for from allowances, which bound their share of a CPU.
 
+mod agenda;
 mod allowance;
 mod track;
 
@@ -12,8 +13,9 @@ use foldhash::{HashMap, HashSet};
 use tracer_common::abi::{Identity, mark};
 use tracer_common::vigil::{Credit, Opening, Stint, Vigil, long_ns};
 
+use self::agenda::{Agenda, NEVER, Wish};
+use self::allowance::Allowance;
 pub use self::allowance::Work;
-use self::allowance::{Agenda, Allowance, NEVER, Wish};
 use self::track::{Sight, StackWish, Track};
 use super::event_log::EventLog;
 use super::live::{Live, comm_name};
@@ -62,7 +64,7 @@ pub struct Lookout {
     settled: Vec<u64>,
     own_pid: u32,
     /// The processes that `--comm` and `-G` admit, and when to find them again.
-    admitted: (HashSet<Pid>, u64),
+    admitted: (HashMap<Pid, bool>, u64),
     /// The episodes that have ended since the last look, by tid.
     suspicions: Vec<(u32, Stint)>,
     idle_stacks: HashSet<StackId>,
@@ -166,9 +168,12 @@ impl Lookout {
         let selection = &self.selection;
         let is_named = selection.names_process(Pid(pid), mark == mark::MEMBER)
             || selection.tids.contains(&Tid(tid));
-        // A process that is too new to have been admitted may still have the right name.
-        let is_admitted =
-            || self.admitted.0.contains(&Pid(pid)) || selection.admits(&comm_name(comm), None);
+        // A process may be newer than the verdicts, or have a newer name. The look checks again.
+        let is_admitted = || match self.admitted.0.get(&Pid(pid)) {
+            Some(true) => true,
+            Some(false) => selection.admits(&comm_name(comm), None),
+            None => (selection.comm.as_ref()).is_none_or(|regex| regex.is_match(&comm_name(comm))),
+        };
         tid != 0 && pid != self.own_pid && is_named && is_admitted()
     }
 
@@ -250,8 +255,9 @@ impl Lookout {
             _ => (&mut self.urgent, MAX_SUSPICIONS),
         };
         agenda.wish(stint.from_ns, now_ns + PATIENCE_NS);
-        if self.suspicions.len() < room {
-            self.suspicions.push((tid, stint));
+        match self.suspicions.len() < room {
+            true => self.suspicions.push((tid, stint)),
+            false => self.log.note_loss(),
         }
     }
 

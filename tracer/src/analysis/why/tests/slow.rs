@@ -200,3 +200,14 @@ fn a_wait_that_a_kill_ends_is_not_put_down_to_the_killer() {
     let path = &script.watch(601 * MS).episodes[0].paths[0];
     assert_eq!((path.steps.len(), path.cause().end), (1, Some(End::Killed)));
 }
+
+#[test]
+fn a_main_thread_that_starts_its_workers_and_then_joins_them_is_no_trouble() {
+    let mut script = Script::new(&[1, 100]);
+    for round in 0..16 {
+        script.sleeps(1, round * 2 * MS, FUTEX, "main;start");
+        script.wakes(100, 1, (round * 2 + 1) * MS);
+    }
+    script.sleeps(1, 40 * MS, FUTEX, "main;finish;join");
+    assert_eq!(lengths(&script.watch(9000 * MS))[0], [0; 0]);
+}

@@ -18,7 +18,7 @@ function culpritsOf(row, parts, stretch) {
     const share = /** @type {Share} */ (isOwn ? [row.id === null ? "one another" : "its own threads", null, ns] : [name, own, ns]);
     return { share, family: isOwn ? null : family };
   });
-  const families = Map.groupBy(all, (one) => (one.family ? `${one.family.comm} ${one.family.head}` : one));
+  const families = Map.groupBy(all, (one) => (one.family ? JSON.stringify(one.family) : one));
   return [...families.values()].flatMap((members) => {
     const [{ family }, shares] = [members[0], members.map((one) => one.share)];
     const alike = shares.filter((share) => share[2] * LIKENESS >= shares[0][2]);
@@ -71,5 +71,6 @@ function victimsIn({ members, stretch, finding }) {
 /** @param {View} view */
 function showBlame(view) {
   const hint = tag("p", { class: "dim" }, "Record with ", tag("code", {}, "tracer run --blame"), " to see who held the CPU during each wait.");
-  show("blame", tag("h2", {}, "Blame"), !recording.hasBlame ? hint : view.row ? blameOf(view.row, view.stretch) : victimsIn(view));
+  show("blame", tag("h2", {}, "Blame"), !recording.hasBlame ? hint : view.row ? blameOf(view.row, view.stretch) : victimsIn(view),
+    recording.hasBlame && tag("p", { class: "dim" }, "“others” are lesser culprits that were not kept, and processes outside tracer's pid namespace."));
 }

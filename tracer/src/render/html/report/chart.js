@@ -101,8 +101,10 @@ function chart({ id, title, stretch, recorded, height, draw, describe, rest }) {
   const point = (event) => {
     const x = event.clientX - svg.getBoundingClientRect().left;
     const at = time.indexes.find((at) => time.x(slices[at].to) >= x) ?? stretch[1] - 1;
+    const hasLeftGap = anchor >= 0;
     move(at, isDragging);
-    if (!isDragging && at > stretch[0] && x < time.start(at) - 1) {
+    const isInGap = at > stretch[0] && x < time.start(at) - 1;
+    if (isInGap && (!isDragging || anchor === at && !hasLeftGap)) {
       [cursor, anchor] = [-1, -1];
       brush.setAttribute("width", "0");
       readout.replaceChildren(tag("b", {}, between(slices[at - 1].to, slices[at].from, slices[at])), " not recorded");

@@ -68,12 +68,17 @@ function statePlot({ members, hosts: shown }, stretch, height) {
 function flags(view, time) {
   const isVisible = visibility({ ...view, stretch: time.stretch });
   const findings = recording.findings.flatMap((finding, at) => {
-    if (!finding.span || (view.finding ?? finding) !== finding || !isVisible(finding.host, [...finding.victims, ...finding.culprits], stretchOf(finding))) return [];
-    const [from, to] = finding.span.map(time.x);
-    return [shape("g", { class: "flag" }, shape("rect", { x: from, y: 9, width: Math.max(2, to - from), height: 2 }), shape("text", { x: from, y: 8 }, `${at + 1}`))];
+    const isShown = (view.finding ?? finding) === finding && isVisible(finding.host, [...finding.victims, ...finding.culprits], stretchOf(finding));
+    return finding.span && isShown ? [{ number: at + 1, from: time.x(finding.span[0]), to: time.x(finding.span[1]) }] : [];
+  });
+  let free = 0;
+  const marks = findings.sort((a, b) => a.from - b.from).map(({ number, from, to }) => {
+    const x = Math.max(from, free);
+    free = x + 11;
+    return shape("g", { class: "flag" }, shape("rect", { x: from, y: 9, width: Math.max(2, to - from), height: 2 }), shape("text", { x, y: 8 }, `${number}`));
   });
   const episodes = episodesIn({ ...view, stretch: time.stretch }).filter((episode) => !episode.isBackground).map((episode) => `M${time.x(episode.from).toFixed(1)} 19l-3 -7h6Z`);
-  return [...findings, shape("path", { class: "flag", d: episodes.join("") })];
+  return [...marks, shape("path", { class: "flag", d: episodes.join("") })];
 }
 
 /** @param {View} view */

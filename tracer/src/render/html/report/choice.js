@@ -83,7 +83,9 @@ function commandFor({ stretch, row, isNarrowed }) {
   const ends = [since ?? recording.window[0], until ?? recording.window[1]];
   const isById = row?.flag?.startsWith("--") === false;
   if ((isNarrowed && (!row?.flag || hosts.length > 1 || !(isById || recording.by === "comm"))) || (!recording.canBeCut && (since || until))) return;
-  const ids = isById && !recording.ids.includes("-t ") ? "" : recording.ids;
+  // Ids add to one another, and `-p` would take in the threads that `-t` left out.
+  if (row?.flag?.startsWith("-p") && recording.ids.includes("-t ")) return;
+  const ids = isById ? "" : recording.ids;
   return [recording.command, ends[0] && `--since ${ends[0]}`, ends[1] && `--until ${ends[1]}`, ids, row?.flag].filter(Boolean).join(" ");
 }
 
@@ -97,7 +99,7 @@ function showChoice(view) {
   const chips = present([
     stretch[1] - stretch[0] < slices.length && chip(timeOf(stretch), { since: null, until: null }),
     finding && chip(`Finding ${choice.get("finding")}`, { finding: null }),
-    view.hosts.length < hosts.length && !row && !finding && chip(`Host ${view.hosts[0].name}`, { host: null }),
+    view.hosts.length < hosts.length && chip(`Host ${view.hosts[0].name}`, { host: null, row: null, finding: null }),
     row && chip(process ? `Thread ${labelOf(row)} of ${labelOf(process)}` : labelOf(row), { row: row.parent }),
     !row && choice.has("find") && chip(`“${choice.get("find")}”`, { find: null }),
   ]);

@@ -15,7 +15,7 @@ function episodesIn(view) {
 function episodeLine(episode) {
   const time = episodeTimes.get(episode) ?? WHOLE;
   const zone = slices[time[0]];
-  const { date, precise } = clock(episode.from, zone);
+  const { date, precise } = clock(Math.floor(episode.from), zone);
   const key = `episode ${recording.episodes?.indexOf(episode)}`;
   const when = link(key, { ...windowOf(time), row: episode.rows[0] ?? null }, `${date} ${precise} ${zone.zone}`);
   const line = tag("details", { class: "episode", open: opened.has(episode) && "" }, tag("summary", { class: "line" },
@@ -33,7 +33,7 @@ function showEpisodes(view) {
   if (!recording.episodes) return;
   const episodes = episodesIn(view).sort((a, b) => Number(a.isBackground) - Number(b.isBackground));
   const count = parseInt(view.choice.get("episodes") ?? "") || LISTED_EPISODES;
-  const summary = episodes.length > 0 ? `${counted(episodes.length, "episode")} stored: the longest first, and those that may be ordinary last. The others are a ▼ each in the chart.` : "None was stored for this view.";
+  const summary = episodes.length > 0 ? `${counted(episodes.length, "episode")} stored, the longest first. The chart marks each with ▼, except those that may be ordinary work.` : "None was stored for this view.";
   show("episodes", tag("h2", {}, "Slow episodes"), tag("p", { class: "dim" }, summary), ...episodes.slice(0, count).map(episodeLine),
     episodes.length > count && tag("p", {}, link("episodes", { episodes: count + 4 * LISTED_EPISODES }, "Show more")));
 }

@@ -22,7 +22,10 @@ function render() {
   const focused = document.activeElement?.getAttribute("data-key");
   const view = currentView();
   for (const draw of [showChoice, showFindings, showCharts, showHosts, showRows, showBlame, showEpisodes]) draw(view);
-  const again = focused && [...document.querySelectorAll("[data-key]")].find((element) => element.getAttribute("data-key") === focused);
+  const keyed = [...document.querySelectorAll("[data-key]")];
+  // A table's last "show more" leaves its last row.
+  const again = keyed.find((element) => element.getAttribute("data-key") === focused) ??
+    (focused?.endsWith(" more") && [...part(focused.startsWith("hosts") ? "hosts" : "rows").querySelectorAll("tbody a")].at(-1));
   if (again instanceof HTMLElement || again instanceof SVGElement) again.focus({ preventScroll: true });
   return view;
 }

@@ -1,5 +1,6 @@
 //! A report as one page. Its findings and totals are plain markup. Its script adds the rest, from [`payload`].
 
+mod directory;
 mod episodes;
 mod payload;
 mod rows;

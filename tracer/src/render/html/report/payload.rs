@@ -11,8 +11,9 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::Sources;
+use super::directory::Directory;
 use super::episodes::Episodes;
-use super::rows::{Culprit, Directory, Row};
+use super::rows::{Culprit, Row};
 use super::series::{Grid, Series};
 use crate::analysis::findings::Evidence;
 use crate::analysis::{History, HostHistory, ProcessRef};

@@ -3,9 +3,10 @@
 use foldhash::HashMap;
 use serde::Serialize;
 
+use super::directory::Directory;
 use super::series::{Grid, Parts, Series};
-use crate::analysis::{History, Member, ProcessRef, Track};
-use crate::model::{By, Cause, Cgroup, Name, Pid, Reason, SortKey, Tie};
+use crate::analysis::{Member, ProcessRef, Track, is_batch};
+use crate::model::{By, Cause, Cgroup, Field, Figures, Pid, Reason, SortKey, Tie};
 use crate::render::party::{self, named};
 use crate::text::inert;
 use crate::text::units::counted;
@@ -47,110 +48,11 @@ struct Kinship {
     comm: String,
     /// Such as `(started by backup.sh 7)`.
     head: String,
-}
-
-/// What a name in a finding, an episode or a row's blame is looked up by.
-#[derive(PartialEq, Eq, Hash)]
-enum Handle {
-    Pid(u32),
-    /// The head of a family of short-lived processes.
-    Head(Pid),
-}
-
-pub struct Directory<'a> {
-    tracks: Vec<(usize, &'a Member, &'a Track)>,
-    hosts: Vec<&'a Name>,
-    by: By,
-    by_handle: HashMap<(usize, Handle), Vec<usize>>,
+    /// A worker that computes is not summed with those that answer.
+    computes: bool,
 }
 
 impl<'a> Directory<'a> {
-    pub fn new(history: &'a History, by: By) -> Self {
-        let mut tracks = Vec::new();
-        for (index, host) in history.hosts.values().enumerate() {
-            tracks.extend(
-                host.tracks
-                    .by_member
-                    .iter()
-                    .map(|(member, track)| (index, member, track)),
-            );
-        }
-        tracks.sort_by_key(|&(host, member, _)| (host, member));
-        let mut by_handle: HashMap<_, Vec<_>> = HashMap::default();
-        for (row, &(host, member, track)) in tracks.iter().enumerate() {
-            let handles = match member {
-                Member::Process(key) => [Some(Handle::Pid(key.pid.0)), None],
-                Member::Fold(_, head, _) => [track.id.map(Handle::Pid), head.map(Handle::Head)],
-                _ => continue,
-            };
-            (handles.into_iter().flatten())
-                .for_each(|handle| by_handle.entry((host, handle)).or_default().push(row));
-        }
-        Self {
-            tracks,
-            hosts: history.hosts.keys().collect(),
-            by,
-            by_handle,
-        }
-    }
-
-    pub fn host(&self, name: &Name) -> usize {
-        self.hosts.binary_search(&name).unwrap_or(0)
-    }
-
-    fn under(&self, host: usize, handle: Handle) -> impl Iterator<Item = usize> + Clone {
-        self.by_handle
-            .get(&(host, handle))
-            .into_iter()
-            .flatten()
-            .copied()
-    }
-
-    /// The rows of a party's processes.
-    pub fn rows_of(&self, host: usize, party: &ProcessRef) -> Vec<usize> {
-        if matches!(self.by, By::Comm | By::Cgroup) {
-            let key = party
-                .cgroup
-                .as_ref()
-                .filter(|_| self.by == By::Cgroup)
-                .map_or(&party.comm, |cgroup| &cgroup.path);
-            let member = Member::Group(key.clone());
-            return Vec::from_iter(self.position(host, &member));
-        }
-        let has_name = |&row: &usize| party.is_mixed || self.tracks[row].2.name == party.comm;
-        let mut rows = Vec::new();
-        for pid in &party.pids {
-            // A pid may have been used twice, or its process may have called exec since.
-            let holders = self.under(host, Handle::Pid(pid.0));
-            let is_only = holders.clone().count() == 1;
-            rows.extend(holders.filter(|row| is_only || has_name(row)));
-        }
-        let has_all = party.count == Some(rows.len() as u64);
-        if let Some(family) = party
-            .family
-            .as_ref()
-            .filter(|family| family.tie == Tie::ShortLived && !has_all)
-        {
-            rows.extend(self.under(host, Handle::Head(family.pid)).filter(has_name));
-        }
-        rows
-    }
-
-    /// The rows of the short-lived processes that a party started.
-    pub fn offspring(&self, host: usize, party: &ProcessRef) -> Vec<usize> {
-        (party
-            .pids
-            .iter()
-            .flat_map(|&pid| self.under(host, Handle::Head(pid))))
-        .collect()
-    }
-
-    fn position(&self, host: usize, member: &Member) -> Option<usize> {
-        self.tracks
-            .binary_search_by_key(&(host, member), |it| (it.0, it.1))
-            .ok()
-    }
-
     pub fn rows(&self, keys: &[SortKey], grid: &Grid) -> (Vec<Row>, Vec<Culprit>) {
         let (mut culprits, mut by_cause, mut by_look) = (
             Vec::new(),
@@ -212,6 +114,7 @@ impl<'a> Directory<'a> {
             .and(party.family.as_ref())
             .map(|family| Kinship {
                 comm: inert(&party.comm).into(),
+                computes: row.is_some_and(|row| computes(self.tracks[row].2)),
                 head: inert(&format!(
                     "({}){}",
                     party::started_by(family),
@@ -284,7 +187,14 @@ fn reason(cause: &Cause) -> &'static str {
         Cause::Reason(Reason::Idle) => "an idle CPU, waking up",
         Cause::Reason(Reason::Timer) => "timers",
         Cause::Reason(Reason::Interrupt) => "interrupts",
-        Cause::Reason(Reason::StillAsleep) => "nobody within the interval",
+        Cause::Reason(Reason::StillAsleep) => "nobody: it outlasted an interval",
         _ => "others",
     }
+}
+
+fn computes(track: &Track) -> bool {
+    is_batch(
+        track.sum(Figures::active_ns),
+        track.sum(|cell| cell.or_zero(Field::VoluntarySwitches)),
+    )
 }

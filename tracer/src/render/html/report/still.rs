@@ -46,9 +46,11 @@ pub fn head(sources: &Sources, history: &History) -> Markup {
         .chain([("reported", reported)])
         .filter(|filter| !filter.1.is_empty());
     html! {
-        p.dim { (Text(&phrases.join(" · "))) }
-        @for (verb, flags) in filters { p.filter { "Only a part is here: it was " (verb) " with " code { (Text(&flags)) } "." } }
-    }
+           p.dim { (Text(&phrases.join(" · "))) }
+           @for (verb, flags) in filters { p.filter {
+    "Only a part is here: it was " (verb) " with " code { (Text(&flags)) } "."
+    @if flags.contains("-- COMMAND") { " The command's own line is never stored." } } }
+       }
 }
 
 pub fn findings(verdict: &Verdict) -> Markup {

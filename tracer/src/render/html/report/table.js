@@ -55,9 +55,9 @@ const placeOf = (row) => present([hosts.length > 1 && hosts[row.host].name, row.
 function lineOf(row, { finding, row: chosenRow }) {
   const at = Number(rowIndex.get(row));
   const process = chosenRow ? undefined : rows[row.parent ?? -1];
-  const note = finding?.victims.includes(at) ? "in the finding" : row.note;
-  const place = process ? `of ${labelOf(process)}` : row.parent === null && placeOf(row);
-  const label = () => [rowLink("row", at, row.name), note && dim(` ${note}`), place && tag("div", { class: "where", title: place }, tag("bdi", {}, place))];
+  const note = [finding?.victims.includes(at) ? "subject of the finding" : finding?.culprits.includes(at) && "named in the finding", row.note].filter(Boolean).join(", ");
+  const place = process ? `of ${labelOf(process)}${hosts.length > 1 ? ` on ${hosts[row.host].name}` : ""}` : row.parent === null && placeOf(row);
+  const label = () => [rowLink("row", at, row.name || "(no name)"), note && dim(` ${note}`), place && tag("div", { class: "where", title: place }, tag("bdi", {}, place))];
   return { members: [row], id: row.id, name: row.name, label };
 }
 
@@ -97,7 +97,7 @@ function showRows(view) {
   const inView = new Set(members);
   const listed = recording.by === "thread" ? rows.filter((one) => one.parent !== null && (inView.has(one) || inView.has(rows[one.parent]))) : members;
   const lines = listed.filter((one) => isAlive(one, stretch)).map((one) => lineOf(one, view));
-  listing.replaceChildren(...present([lines.length > 0 ? table("rows", lines, view, recording.top ?? PAGE) : tag("p", {}, "No row is in this view."), again]));
+  listing.replaceChildren(...present([lines.length > 0 ? table("rows", lines, view, recording.top ?? PAGE) : tag("p", {}, "No row is in this view. Processes that lived under a second are summed, so find those by name."), again]));
 }
 
 /** @param {View} view */

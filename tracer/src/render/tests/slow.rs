@@ -1,0 +1,71 @@
+//! The findings about stored slow episodes.
+
+use serde_json::{Value, json};
+
+use crate::analysis::findings::{Evidence, slow};
+use crate::model::slow::Slow;
+use crate::render::findings::slow::episodes;
+
+/// An episode of 200 ms in which a client waits for a server, which waits for a CPU that others had for some milliseconds.
+fn episode(client: u32, server: u32, holders: &[(u32, &str, u64)]) -> Value {
+    const NS: u64 = 200_000_000;
+    let holder = |&(pid, comm, ms): &(u32, &str, u64)| json!({"pid": pid, "comm": comm, "ns": ms * 1_000_000});
+    let steps = json!([
+        {"pid": client, "tid": client, "comm": "client", "state": "sleep", "ns": NS},
+        {"pid": server, "tid": server, "comm": "api", "state": "runqueue", "ns": NS, "culprits": Vec::from_iter(holders.iter().map(holder))},
+    ]);
+    json!({"pid": client, "tid": client, "comm": "client", "ns": NS, "paths": [{"ns": NS, "steps": steps}]})
+}
+
+fn summaries(stored: &[Value]) -> Vec<String> {
+    let episode = |json: &Value| {
+        serde_json::from_value::<crate::dump::episode::Episode>(json.clone())
+            .unwrap()
+            .into_model()
+    };
+    let all = Slow {
+        episodes: stored.iter().filter_map(episode).collect(),
+        ..Slow::default()
+    };
+    let findings = slow::incidents(&"db1".into(), &all, None)
+        .into_iter()
+        .flat_map(|incident| incident.findings);
+    let summary = |finding: crate::analysis::findings::Finding| match &finding.evidence {
+        Evidence::Slow(evidence) => episodes("It", evidence).0,
+        other => panic!("{other:?}"),
+    };
+    findings.map(summary).collect()
+}
+
+#[test]
+fn those_that_had_little_of_a_wait_for_a_cpu_are_not_blamed_for_it() {
+    assert_eq!(
+        summaries(&[episode(1, 2, &[(3, "bystander", 8)])]),
+        [
+            "It had a slow episode of 200 ms. It was waiting for api (2), which was waiting for a CPU."
+        ]
+    );
+}
+
+#[test]
+fn one_cause_is_one_finding_that_names_every_process_in_it() {
+    let first = episode(1, 2, &[(10, "gzip", 90), (11, "gzip", 90)]);
+    let second = episode(
+        3,
+        4,
+        &[
+            (9, "bystander", 50),
+            (10, "gzip", 45),
+            (11, "gzip", 45),
+            (12, "gzip", 45),
+        ],
+    );
+    let [summary] = &summaries(&[first, second])[..] else {
+        panic!()
+    };
+    assert!(
+        summary.contains("waiting for api ×2 (")
+            && summary.ends_with("behind gzip ×3 (10, 11, 12)."),
+        "{summary}"
+    );
+}
