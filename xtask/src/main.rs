@@ -60,7 +60,7 @@ enum Task {
         /// [default: all]
         names: Vec<String>,
     },
-    /// Build a .deb and a tarball for x86-64 and for arm64, in target/dist
+    /// Build a .deb and a tarball for x86-64 and for arm64, and an OCI image, in target/dist
     Dist,
     /// Check all the code, its layers, its public API and its dependencies
     Lint,

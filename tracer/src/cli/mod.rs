@@ -16,6 +16,7 @@ mod recording;
 mod report;
 mod run;
 mod sampler;
+mod selected_rows;
 mod signals;
 mod slow;
 mod stat;

@@ -77,8 +77,7 @@ pub fn own_tid(tid: u32) -> Option<u32> {
 }
 
 fn innermost_id(tid: u32, key: &str) -> Option<u32> {
-    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
+    let status = super::task::status(tid)?;
     let ids = status.lines().rev().find(|line| line.starts_with(key))?;
     ids.split('\t').next_back()?.parse().ok()
 }

@@ -16,8 +16,7 @@ pub struct Task {
 impl Task {
     /// The living thread with this id.
     pub fn find(tid: i32) -> Option<Task> {
-        let status = fs::read(format!("/proc/{tid}/status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
+        let status = status(tid)?;
         let pid = status.lines().find_map(|line| line.strip_prefix("Tgid:"))?;
         Task::read(pid.trim().parse().ok()?, tid).filter(|task| !task.is_zombie)
     }
@@ -63,6 +62,12 @@ impl Task {
 
 pub fn pids() -> impl Iterator<Item = i32> {
     numbered_entries("/proc")
+}
+
+/// The text of `/proc/TASK/status`. A name in it need not be UTF-8.
+pub fn status(task: impl std::fmt::Display) -> Option<String> {
+    let bytes = fs::read(format!("/proc/{task}/status")).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into())
 }
 
 fn numbered_entries(directory: &str) -> impl Iterator<Item = i32> + use<> {

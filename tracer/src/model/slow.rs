@@ -105,10 +105,18 @@ impl Slow {
             let is_same = shorter.is_ongoing && identity(shorter) == identity(longer);
             // The last verdict stands, unless the episode was cut off and so told no more.
             let is_cut_off = longer.is_ongoing
-                || longer
-                    .paths
-                    .first()
-                    .is_some_and(|path| path.cause().end.is_some());
+                || longer.paths.first().is_some_and(|path| {
+                    matches!(
+                        path.cause().end,
+                        Some(
+                            End::StillWaiting
+                                | End::Killed
+                                | End::Deadlock
+                                | End::Missed
+                                | End::Forgotten
+                        )
+                    )
+                });
             longer.is_background &= !(is_same && is_cut_off) || shorter.is_background;
             is_same
         });

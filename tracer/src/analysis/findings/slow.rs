@@ -213,7 +213,13 @@ fn of_episodes(group: Group, slow: &Slow, end: Option<Timestamp>) -> Option<Find
             && end_of(episode).and_then(|it| it.checked_add(nanos(episode.ns)).ok()) >= end
     });
     let cause = path.cause();
-    let last = (cause.party.pids != path.steps[0].party.pids).then_some((&cause.party, path.ns));
+    let is_victim = |pid| {
+        episodes
+            .iter()
+            .any(|episode| episode.party.pids.contains(pid))
+    };
+    let is_own = !cause.party.pids.is_empty() && cause.party.pids.iter().all(is_victim);
+    let last = (!is_own).then_some((&cause.party, path.ns));
     let share = |ns: u64| (ns as f64 * path.ns as f64 / cause.ns.max(1) as f64) as u64;
     let holders = cause.culprits.iter().map(|(party, ns)| (party, share(*ns)));
     let evidence = SlowEpisodes {

@@ -105,11 +105,18 @@ fn steal(
     (
         format!("The hypervisor took CPU time from this machine, where {who} ran most."),
         vec![
-            format!(
-                "It took {} of the time that the CPUs had work for: {}, summed over CPUs.",
-                percent(steal_ns as f64 / wanted_ns as f64),
-                duration(steal_ns)
-            ),
+            match steal_ns < wanted_ns {
+                true => format!(
+                    "It took {} of the time that the CPUs had work for: {}, summed over CPUs.",
+                    percent(steal_ns as f64 / wanted_ns as f64),
+                    duration(steal_ns)
+                ),
+                // A CPU that is slow to wake is still idle in the ledger.
+                false => format!(
+                    "It took {}, summed over CPUs, which is more than they were busy: they were slow to wake.",
+                    duration(steal_ns)
+                ),
+            },
             "The cause is outside this machine: a busy neighbour, or a cap on the virtual machine."
                 .into(),
         ],

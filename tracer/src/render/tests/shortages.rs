@@ -139,6 +139,10 @@ fn steal_is_told_when_it_takes_a_sixth_of_the_busy_time() {
             "The cause is outside this machine: a busy neighbour, or a cap on the virtual machine.",
         ]
     );
+    assert_eq!(
+        stolen(600).first()[1],
+        "It took 4.80 s, summed over CPUs, which is more than they were busy: they were slow to wake."
+    );
     assert!(stolen(150).table().contains("15% stolen"));
     assert!(stolen(40).summaries().is_empty() && !stolen(40).table().contains("stolen"));
 }

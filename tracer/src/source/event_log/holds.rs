@@ -67,8 +67,7 @@ impl Waiting {
         let (address, operation, value, timeout) =
             (argument()?, argument()?, argument()? as u32, argument()?);
         (value == futex::CONTENDED || futex::is_for_mutex(operation, value)).then_some(())?;
-        let status = fs::read(format!("/proc/{tid}/status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
+        let status = crate::host::task::status(tid)?;
         let switches = status
             .lines()
             .filter(|line| line.contains("ctxt_switches:"));

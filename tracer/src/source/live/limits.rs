@@ -7,10 +7,13 @@ use std::sync::Arc;
 use crate::host::cgroup::{Bandwidth, hierarchy};
 use crate::model::{Field, Name, Process, Quota};
 
+/// Past this many, only the last interval's are remembered.
+const MAX_CGROUPS: usize = 1 << 14;
+
 #[derive(Default)]
 pub struct Limits {
     mount: Option<String>,
-    /// The limits that were read for the last interval, by cgroup.
+    /// Each cgroup's limit, as it was last read.
     last: HashMap<Name, Option<Bandwidth>>,
 }
 
@@ -29,7 +32,10 @@ impl Limits {
                     .clone();
             }
         }
-        self.last = read;
+        if self.last.len() > MAX_CGROUPS {
+            self.last.clear();
+        }
+        self.last.extend(read);
     }
 
     /// Of the limits on a cgroup and above it, the one that was reached most often.
@@ -48,7 +54,9 @@ impl Limits {
                 (*entry.or_insert_with(|| Bandwidth::read(format!("{mount}{path}").as_ref())))?;
             let before = self.last.get(path).copied().flatten();
             let before = before.map_or(0, |limit| limit.throttled_periods);
-            Some((now.throttled_periods.saturating_sub(before), path, now))
+            // A cgroup that was made anew may have a lower count.
+            let reached = now.throttled_periods.checked_sub(before);
+            Some((reached.unwrap_or(now.throttled_periods), path, now))
         });
         let (_, path, limit) = limits
             .filter(|(_, _, limit)| limit.throttled_periods > 0)
@@ -89,6 +97,8 @@ mod tests {
             };
             process.figures.add_to(Field::Throttled, Some(1));
             limits.attach(std::slice::from_mut(&mut process));
+            // A quiet interval follows.
+            limits.attach(&mut []);
             let quota = process.quota.unwrap();
             (quota.cgroup.to_string(), quota.quota_ns)
         };

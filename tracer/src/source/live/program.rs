@@ -84,7 +84,7 @@ const REQUESTS: [&str; 3] = ["calibrate", "flush", "read_quota"];
 /// Nothing is pinned, so however this process ends, the kernel drops all of it.
 pub struct Program {
     ebpf: Ebpf,
-    /// The fdinfo of each attached hook.
+    /// The fdinfo of each hook on a tracepoint.
     hook_infos: Vec<File>,
     pub memory_bytes: u64,
     /// Whether this is the object for old kernels.

@@ -173,6 +173,12 @@ impl Shortages {
         let directory = self.directory(cgroup)?;
         let limits = Limit::read_all(&directory);
         let (earlier, thrashing) = self.counts.entry(cgroup.into()).or_default();
+        // The refaults from before a limit was reached are not its doing.
+        let refaults = limits
+            .iter()
+            .any(Option::is_some)
+            .then(|| Refaults::of(&directory));
+        let refaulted = refaults.flatten().map(|now| thrashing.advance(now));
         let mut pairs = limits.into_iter().zip(std::mem::replace(earlier, limits));
         // A cgroup that was made anew may have a lower count.
         let bytes = pairs.find_map(|(now, before)| {
@@ -180,7 +186,6 @@ impl Shortages {
             now.filter(|now| !old.contains(&now.times_reached))
                 .map(|now| now.bytes)
         })?;
-        let refaulted = Refaults::of(&directory).map(|now| thrashing.advance(now));
         Some((
             MemoryLimit {
                 cgroup: cgroup.into(),

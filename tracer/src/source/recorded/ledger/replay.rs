@@ -7,14 +7,13 @@ use super::coverage::Coverage;
 use super::slots::Slots;
 use super::thread::Thread;
 use crate::model::Pid;
+use crate::model::event::IDLE;
 use crate::perf::attr::Catalog;
 use crate::perf::record::{Record, Sample};
 use crate::perf::sched::{self, Decoder, Sched, SchedTask, Wake};
 use crate::perf::tasks::Tasks;
 use crate::source::recorded::{MAX_CPUS, MAX_TIME_NS};
 
-/// The idle task of every CPU.
-const IDLE: u32 = 0;
 /// `CpuLedger::slot` when no thread is known to be on the CPU.
 const NO_SLOT: u32 = u32::MAX;
 
