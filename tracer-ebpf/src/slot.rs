@@ -12,8 +12,9 @@ use tracer_common::{Ledger, QuotaMark, State, TaskContext, Usage, Window};
 use crate::atomic::{increment, publish, take};
 use crate::config::{config, layout};
 use crate::kernel::context::this_cpu;
+use crate::kernel::read::probe_read;
 use crate::kernel::site::site_key_at;
-use crate::kernel::task::{Task, probe_read, visible_id};
+use crate::kernel::task::{Task, visible_id};
 use crate::kernel::{cgroup, quota, sleep};
 use crate::maps::{
     BLAME, COLD_SLOTS, CPUS, DOORBELL, FREE_SLOTS, LEDGERS, OWNERS, VIGILS, control, element,

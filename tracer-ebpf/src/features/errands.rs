@@ -2,6 +2,7 @@
 
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
+use tracer_common::State;
 use tracer_common::abi::{ABSENT, Errand};
 use tracer_common::call::SleepKind;
 
@@ -9,8 +10,9 @@ use crate::config::layout;
 use crate::kernel::context::argument;
 use crate::kernel::file::File;
 use crate::kernel::lock::Lock;
+use crate::kernel::read::probe_read;
 use crate::kernel::sleep;
-use crate::kernel::task::{Task, probe_read};
+use crate::kernel::task::Task;
 use crate::slot::{Thread, errand};
 
 /// It looks in no hash map, since that takes a lock, and so may the caller be doing.
@@ -72,11 +74,14 @@ pub fn contention_end(hook: BtfTracePointContext) {
 
 /// The kernel lock that a thread waits for. `task->blocker` tells of waits from before the hooks too, but not of every kind.
 #[inline(always)]
-pub fn awaited_lock(Thread { task, slot }: Thread) -> Lock {
-    Lock(match errand(slot).map_or(0, |errand| errand.lock) {
+pub fn awaited_lock(Thread { task, slot }: Thread, state: State) -> Lock {
+    let lock = Lock(match errand(slot).map_or(0, |errand| errand.lock) {
         0 if layout!(task_blocker) != ABSENT => task.blocker(),
-        // The end of a wait can be missed. Without this, every later sleep would be put down to that lock.
-        lock if lock != 0 && Lock(lock).is_free() => 0,
         lock => lock,
-    })
+    });
+    // The end of a wait can be missed. Without this, every later sleep would be put down to that lock.
+    match lock.0 != 0 && lock.can_be_awaited_in(state) {
+        true => lock,
+        false => Lock(0),
+    }
 }

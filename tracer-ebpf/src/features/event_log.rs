@@ -17,9 +17,10 @@ use crate::config::{config, layout};
 use crate::kernel::context::{CensusContext, now, this_cpu};
 use crate::kernel::file::{File, format};
 use crate::kernel::lock::Lock;
+use crate::kernel::read::Typed;
 use crate::kernel::site::{mix, site_key_at};
 use crate::kernel::sleep;
-use crate::kernel::task::{Task, Typed, visible_id};
+use crate::kernel::task::{Task, visible_id};
 use crate::maps::{CPUS, EVENT_LOG, LEDGERS, SAMPLES, control, element};
 use crate::slot::{Thread, identity};
 
@@ -109,7 +110,7 @@ fn add_object(record: &mut Record, task: Task, slot: u32) {
     if state != State::BLOCKED && state != State::IOWAIT {
         return;
     }
-    let lock = awaited_lock(thread);
+    let lock = awaited_lock(thread, state);
     if lock.0 != 0 {
         (record.key, record.object) = (key_of_lock(lock), Object::KERNEL_LOCK);
         record.call = record.call.with(Call::LOCKS);
@@ -315,7 +316,7 @@ pub fn find_states(context: &CensusContext) -> i32 {
         // The time is taken last, so that if the thread has moved on meanwhile, the log tells that first.
         record.time_ns = now();
     });
-    let lock = awaited_lock(thread);
+    let lock = awaited_lock(thread, ledger.state);
     if lock.0 != 0
         && let Some(control) = control()
     {

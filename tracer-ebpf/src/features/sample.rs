@@ -11,7 +11,8 @@ use super::python::{emit_python, find_python_thread};
 use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::kernel::context::now;
-use crate::kernel::task::{Task, Typed, probe_read, registers_on};
+use crate::kernel::read::{Typed, probe_read};
+use crate::kernel::task::{Task, registers_on};
 use crate::maps::{LEDGERS, SAMPLES, control, element};
 use crate::slot::{Thread, identity};
 

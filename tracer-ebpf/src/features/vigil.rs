@@ -17,8 +17,9 @@ use super::stacks::is_watched;
 use crate::atomic::take;
 use crate::config::config;
 use crate::kernel::context::{argument, now, this_cpu};
+use crate::kernel::read::Typed;
 use crate::kernel::socket::is_answer;
-use crate::kernel::task::{Task, Typed};
+use crate::kernel::task::Task;
 use crate::maps::{CPUS, VIGILS, control, element};
 use crate::slot::{Thread, identity};
 

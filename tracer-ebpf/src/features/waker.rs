@@ -8,9 +8,10 @@ use tracer_common::call::{Call, SleepKind};
 use crate::config::layout;
 use crate::kernel::context::{argument, this_cpu};
 use crate::kernel::file::{File, format};
+use crate::kernel::read::probe_read;
 use crate::kernel::sleep;
 use crate::kernel::socket::Socket;
-use crate::kernel::task::{Task, probe_read};
+use crate::kernel::task::Task;
 use crate::maps::{CPUS, element};
 
 /// In `preempt_count`: a softirq is being served.

@@ -12,7 +12,8 @@ use crate::cpu;
 use crate::features::{event_log, vigil};
 use crate::kernel::cgroup;
 use crate::kernel::context::{argument, now};
-use crate::kernel::task::{Task, probe_read};
+use crate::kernel::read::probe_read;
+use crate::kernel::task::Task;
 use crate::maps::{LEDGERS, element, enabled};
 use crate::slot::{self, Thread, identity, owned_by};
 

@@ -5,7 +5,8 @@ use aya_ebpf::programs::{BtfTracePointContext, FEntryContext, FExitContext};
 use tracer_common::memory::Mark;
 
 use crate::kernel::context::{argument, now};
-use crate::kernel::task::{Task, probe_read};
+use crate::kernel::read::probe_read;
+use crate::kernel::task::Task;
 use crate::slot::{Thread, errand};
 
 /// Interrupts are on, so each word is changed by one store, and the mark last.

@@ -11,7 +11,8 @@ use crate::cpu;
 use crate::features::{blame, counters};
 use crate::kernel::context::{CensusContext, argument, now, this_cpu};
 use crate::kernel::quota;
-use crate::kernel::task::{Task, pid_level, probe_read, upid};
+use crate::kernel::read::probe_read;
+use crate::kernel::task::{Task, pid_level, upid};
 use crate::maps::{control, enabled};
 use crate::slot::{Thread, find_or_open};
 

@@ -2,7 +2,7 @@
 
 use tracer_common::abi::ABSENT;
 
-use super::task::probe_read;
+use super::read::probe_read;
 use crate::config::layout;
 
 /// A `struct request`.

@@ -4,7 +4,7 @@ use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use tracer_common::abi::{ABSENT, CgroupName};
 
-use super::task::probe_read;
+use super::read::probe_read;
 use crate::atomic::publish;
 use crate::config::layout;
 use crate::maps::CGROUP_NAMES;

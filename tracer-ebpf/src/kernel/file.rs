@@ -4,8 +4,9 @@ use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use tracer_common::abi::ABSENT;
 use tracer_common::event_log::{COMPONENT_BYTES, ObjectName, PATH_BYTES, form};
 
+use super::read::{Typed, probe_read};
 use super::socket::Socket;
-use super::task::{Task, Typed, probe_read};
+use super::task::Task;
 use crate::config::layout;
 
 /// A path with more components and mounts than this loses its start.

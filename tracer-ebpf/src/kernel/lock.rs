@@ -1,8 +1,9 @@
 //! The kernel's sleeping locks.
 
+use tracer_common::State;
 use tracer_common::abi::ABSENT;
 
-use super::task::probe_read;
+use super::read::probe_read;
 use crate::config::layout;
 
 /// A lock's address with its kind in the low bits, as `task->blocker` has it, or 0.
@@ -35,10 +36,12 @@ impl Lock {
         self.0 & !Self::KIND_BITS
     }
 
-    /// Whether it is known that nobody has it or waits for it. The first word of a mutex or an rwsem is 0 only then.
+    /// Only a mutex is awaited as I/O. The first word of a mutex or an rwsem is 0 if nobody has it or waits for it.
     #[inline(always)]
-    pub fn is_free(self) -> bool {
-        self.0 & Self::KIND_BITS != Self::OWNERLESS && probe_read::<u64>(self.address(), 0) == 0
+    pub fn can_be_awaited_in(self, state: State) -> bool {
+        let kind = self.0 & Self::KIND_BITS;
+        (state != State::IOWAIT || kind == Self::MUTEX)
+            && (kind == Self::OWNERLESS || probe_read::<u64>(self.address(), 0) != 0)
     }
 
     /// The task that has it, or 0. A lock that readers have keeps at most a hint, which may be stale.

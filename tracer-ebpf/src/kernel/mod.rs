@@ -6,6 +6,7 @@ pub mod context;
 pub mod file;
 pub mod lock;
 pub mod quota;
+pub mod read;
 pub mod site;
 pub mod sleep;
 pub mod socket;

@@ -3,7 +3,8 @@
 use tracer_common::QuotaMark;
 use tracer_common::abi::ABSENT;
 
-use super::task::{Task, probe_read};
+use super::read::probe_read;
+use super::task::Task;
 use crate::config::layout;
 
 #[inline(always)]

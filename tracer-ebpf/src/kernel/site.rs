@@ -2,7 +2,8 @@
 
 use tracer_common::State;
 
-use super::task::{Task, Typed};
+use super::read::Typed;
+use super::task::Task;
 use crate::config::layout;
 
 /// Adds a word to a hash. The low half of the result depends on all of it.

@@ -2,7 +2,8 @@
 
 use tracer_common::call::{Call, SleepKind};
 
-use super::task::{Task, Typed};
+use super::read::Typed;
+use super::task::Task;
 use crate::config::{CALLS, layout};
 
 #[inline(always)]

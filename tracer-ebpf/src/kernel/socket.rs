@@ -4,7 +4,7 @@ use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use tracer_common::abi::ABSENT;
 use tracer_common::event_log::{Object, ObjectName, form};
 
-use super::task::{Typed, probe_read};
+use super::read::{Typed, probe_read};
 use crate::config::layout;
 
 const AF_UNIX: u16 = 1;

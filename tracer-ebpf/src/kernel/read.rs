@@ -1,0 +1,82 @@
+//! Reads the kernel's memory, in the cheapest way that the running kernel allows.
+
+use core::mem::MaybeUninit;
+
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
+use tracer_common::abi::placeholder;
+
+use crate::config::layout;
+
+pub(super) const IS_OLD_KERNEL: bool = cfg!(feature = "old-kernels");
+
+/// A pointer whose type the verifier knows, so that a field is one load. On old kernels it is a helper call.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Typed(pub(super) *const u8);
+
+impl Typed {
+    #[inline(always)]
+    pub fn load<T>(self, offset: u32) -> T {
+        if IS_OLD_KERNEL {
+            // SAFETY: every field that is read is an integer or a pointer.
+            return unsafe { probe(self.0.wrapping_add(offset as usize).cast()) };
+        }
+        // SAFETY: the verifier checks the offset against the kernel's BTF, and a fault reads as 0.
+        unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.0 as u64
+    }
+}
+
+/// Reads through a bare address. A fault reads as 0.
+#[inline(always)]
+pub fn probe_read<T: Into<u64>>(address: u64, offset: u32) -> T {
+    let address = address + u64::from(offset);
+    match can_cast() {
+        true => cast(address, layout!(cast_type)).load(0),
+        // SAFETY: `T` is an integer.
+        false => unsafe { probe(address as *const T) },
+    }
+}
+
+/// From Linux 6.2 an address can be given a type, which is no call at run time. Under some mitigations a helper's takes 60 ns.
+#[inline(always)]
+pub(super) fn can_cast() -> bool {
+    !IS_OLD_KERNEL && layout!(cast_function) != 0
+}
+
+#[inline(always)]
+pub(super) fn cast(address: u64, btf_id: u32) -> Typed {
+    // SAFETY: the loader makes this a call of `bpf_rdonly_cast`, which takes any address.
+    unsafe {
+        let function: extern "C" fn(u64, u32) -> *const u8 =
+            core::mem::transmute(placeholder::CAST as usize);
+        Typed(function(address, btf_id))
+    }
+}
+
+/// # Safety
+///
+/// Any bytes must be a valid `T`.
+#[inline(always)]
+unsafe fn probe<T>(from: *const T) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: the helper accepts any address, and always fills `value`.
+    unsafe {
+        bpf_probe_read_kernel(
+            value.as_mut_ptr().cast(),
+            size_of::<T>() as u32,
+            from.cast(),
+        );
+        value.assume_init()
+    }
+}
+
+#[inline(always)]
+pub(super) fn bare(address: u64) -> u64 {
+    // SAFETY: it is an integer.
+    unsafe { probe(&raw const address) }
+}
