@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
 
 /// It has a process group of its own, which is killed when this is dropped.
 pub struct Background(Child);
@@ -11,6 +11,10 @@ pub struct Background(Child);
 impl Background {
     pub fn start(command: &mut Command) -> Self {
         let quiet = command.stdout(Stdio::null()).stderr(Stdio::null());
+        // Ctrl-C misses its group, and a runner that is killed drops nothing.
+        let die_with_test = || Ok(set_parent_process_death_signal(Some(Signal::KILL))?);
+        // SAFETY: that is one system call, which allocates nothing.
+        unsafe { quiet.pre_exec(die_with_test) };
         Self(quiet.process_group(0).spawn().unwrap())
     }
 

@@ -68,3 +68,8 @@ pub(crate) fn error_percent(what: &str, measured: u64, truth: u64) -> f64 {
     println!("{what}: {measured} against {truth} ({error:+.4}%)");
     error
 }
+
+/// Dumps as a file has them.
+pub fn json_lines(dumps: &[Value]) -> String {
+    dumps.iter().map(|dump| format!("{dump}\n")).collect()
+}

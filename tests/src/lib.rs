@@ -1,6 +1,7 @@
 //! The harness of the end-to-end tests: it starts tracer and workloads, and asks the kernel for the truth.
 
 pub mod background;
+pub mod binutils;
 pub mod bpf;
 pub mod browser;
 pub mod countable;
@@ -29,7 +30,7 @@ pub mod workload;
 pub use dump::{Row, assert_near, rows_of, total};
 pub use machine::{exclusive, is_guest, skip};
 pub use timing::{assert_time_near, assert_time_near_on_host, assert_timing};
-pub use tracer::Tracer;
+pub use tracer::{Tracer, one_line};
 pub use workload::Workload;
 
 pub const MS: u64 = 1_000_000;

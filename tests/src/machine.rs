@@ -138,3 +138,9 @@ impl Drop for Cgroup {
         }
     }
 }
+
+/// A port on loopback that nothing has just now.
+pub fn free_port() -> u16 {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.local_addr().unwrap().port()
+}

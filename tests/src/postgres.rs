@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 use crate::background::Background;
 use crate::machine::wait_until;
+use crate::tools::output_of;
 use crate::tracer::{Finished, signal};
 
 /// The server refuses to run as root.
@@ -40,7 +41,7 @@ impl Postgres {
         let directory = tempfile::tempdir().unwrap();
         chown(&directory, Some(NOBODY), Some(NOBODY)).unwrap();
         let program = |directory, line: &str| program(directory, port, line);
-        succeed(program(&directory, "initdb --no-sync --auth=trust"));
+        output_of(&mut program(&directory, "initdb --no-sync --auth=trust"));
         let mut server = program(&directory, &format!("postgres {settings} -k"));
         let server = server
             .arg(directory.path())
@@ -49,7 +50,7 @@ impl Postgres {
             .unwrap();
         let is_ready = || Finished::of(&mut program(&directory, "pg_isready")).code == Some(0);
         wait_until("PostgreSQL is ready", is_ready);
-        succeed(program(&directory, "pgbench --initialize"));
+        output_of(&mut program(&directory, "pgbench --initialize"));
         Self {
             server,
             directory,
@@ -80,7 +81,7 @@ impl Postgres {
 
     /// Runs the same for a time.
     pub fn read_for(&self, seconds: u32) {
-        succeed(program(
+        output_of(&mut program(
             &self.directory,
             self.port,
             &format!("pgbench -n -S -c 4 -T {seconds}"),
@@ -90,7 +91,7 @@ impl Postgres {
     pub fn query(&self, query: &str) {
         let mut psql = program(&self.directory, self.port, "psql -c");
         psql.arg(query);
-        succeed(psql);
+        output_of(&mut psql);
     }
 }
 
@@ -121,10 +122,4 @@ fn program(directory: &TempDir, port: u16, line: &str) -> Command {
         .env("PGHOST", directory.path())
         .env("PGDATABASE", "postgres");
     command
-}
-
-fn succeed(mut command: Command) -> String {
-    let finished = Finished::of(&mut command);
-    assert_eq!(finished.code, Some(0), "{finished:?}");
-    finished.stdout
 }

@@ -19,6 +19,11 @@ pub fn stop(tracer: &mut Tracer) -> Value {
     tracer.signal(Signal::INT);
     let mut text = String::new();
     tracer.stdout.read_to_string(&mut text).unwrap();
+    assert!(
+        tracer.child.wait().unwrap().success(),
+        "{}",
+        tracer.messages()
+    );
     serde_json::from_str(&text).unwrap()
 }
 

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
-use crate::machine::wait_until;
+use crate::machine::{free_port, wait_until};
 
 /// The status and the body of the answer to a request such as `GET /metrics`.
 pub fn request(address: SocketAddr, line: &str) -> Option<(u16, String)> {
@@ -51,10 +51,7 @@ pub struct Prometheus {
 impl Prometheus {
     /// `directory` has `prometheus.yml`, and takes the data.
     pub fn start(directory: &Path) -> Self {
-        let address = TcpListener::bind("127.0.0.1:0")
-            .unwrap()
-            .local_addr()
-            .unwrap();
+        let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
         let child = Command::new("prometheus")
             .args([
                 "--config.file=prometheus.yml",

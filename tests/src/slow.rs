@@ -5,7 +5,7 @@ use tempfile::TempDir;
 
 use crate::tools::tracer_on;
 use crate::why::outline;
-use crate::{Row, Tracer, total};
+use crate::{Row, Tracer, one_line, total};
 
 pub struct SlowRun {
     pub tracer: Tracer,
@@ -44,7 +44,7 @@ impl Stored {
             println!("{} {}", episode["ns"], outline(&episode["paths"][0]));
         }
         check(&report);
-        let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let text = one_line(&text);
         Self {
             report,
             text,

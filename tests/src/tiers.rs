@@ -4,10 +4,9 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use crate::background::Background;
-use crate::machine::wait_until;
+use crate::machine::{free_port, wait_until};
 use crate::postgres::Postgres;
 use crate::scene::Scene;
-use crate::why::free_port;
 
 pub struct Tiers {
     pub nginx: Background,

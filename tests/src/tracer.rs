@@ -83,6 +83,11 @@ pub fn signal(child: &Child, signal: Signal) {
     kill_process(Pid::from_child(child), signal).unwrap();
 }
 
+/// Text with each run of spaces and line breaks as one space, so that a wrapped sentence can be found.
+pub fn one_line(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
 /// A running tracer, which is killed when this is dropped.
 pub struct Tracer {
     pub child: Child,

@@ -87,9 +87,3 @@ pub fn summaries(answer: &Value) -> Vec<&str> {
         .map(|finding| finding["summary"].as_str().unwrap())
         .collect()
 }
-
-/// A port on loopback that nothing has just now.
-pub fn free_port() -> u16 {
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    listener.local_addr().unwrap().port()
-}

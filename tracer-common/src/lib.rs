@@ -9,6 +9,7 @@ pub mod blame;
 pub mod call;
 mod cpu;
 pub mod event_log;
+pub mod layout;
 mod ledger;
 pub mod memory;
 pub mod python;

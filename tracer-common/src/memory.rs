@@ -63,7 +63,7 @@ pub struct Memory {
     pub reclaim: ReclaimClock,
 }
 
-/// The part of [`Stall`] that the usual path reads.
+/// What the usual path reads in place of [`Stall`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Mark {

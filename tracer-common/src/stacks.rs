@@ -1,4 +1,4 @@
-//! What `profile` and `offcpu` share with their hooks, and how they choose which stacks to copy.
+//! What `profile`, `offcpu`, `why` and `--slow` share with their hooks about stacks, and how they choose which stacks to copy.
 //!
 //! A *site* is one thread leaving its CPU at one instruction, stack depth and state. Each site has its
 //! own budget of samples, so a busy one can't crowd out a rare one. The time of what is not sampled

@@ -111,6 +111,10 @@ impl Tally {
             "these failed: {}",
             self.failed.join(", ")
         );
+        ensure!(
+            self.passed.len() + self.skipped.len() > 0,
+            "no test has such a name"
+        );
         Ok(())
     }
 }

@@ -315,12 +315,9 @@ fn a_traced_process_is_stopped() {
     let tracer = Tracer::run(&format!("-p {} --interval 300ms", victim.pid));
     let held = debugger.work();
     let dumps = tracer.stop();
-    assert_time_near_on_host(
-        "stopped_ns",
-        total(&rows_of(&dumps, victim.pid), "stopped_ns"),
-        held.n("ns"),
-        0.5,
-    );
+    let stopped_ns = total(&rows_of(&dumps, victim.pid), "stopped_ns");
+    assert_timing(stopped_ns > held.n("ns") / 2, stopped_ns);
+    assert_time_near_on_host("stopped_ns", stopped_ns, held.n("ns"), 0.5);
 }
 
 #[test]

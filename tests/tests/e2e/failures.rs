@@ -130,6 +130,7 @@ fn at_debians_default_policy_the_true_remedy_is_named() {
     });
     let profile = as_nobody(two, "offcpu -U -o - -- sleep 0.5");
     if profile.stderr.contains("stacks need the BPF of") {
+        assert!(machine::is_kernel_before(5, 18), "{profile:?}");
         return profile.assert_refused(1, "`tracer run --blame` works without them");
     }
     assert!(

@@ -85,7 +85,7 @@ fn interrupts_steal_and_pressure_lie_between_the_kernels_own_counts() {
     }
 }
 
-/// Incident 14, after one pass over the same file under the same limit, which is no thrashing.
+/// One pass over the same file under the same limit comes first, and is no thrashing.
 #[test]
 #[ignore = "needs a guest"]
 fn thrashing_is_put_down_to_the_limit_and_reading_a_cold_file_is_not() {

@@ -45,13 +45,7 @@ fn a_pods_names_come_late_outlast_it_and_are_in_every_answer() {
         ),
         "throttled by the quota of pod shop/cart-0 (0.2",
     ] {
-        assert!(
-            why.split_whitespace()
-                .collect::<Vec<_>>()
-                .join(" ")
-                .contains(words),
-            "{why}"
-        );
+        assert!(one_line(&why).contains(words), "{why}");
     }
     let counted = scene
         .tracer("stat --pod batch/ -e task-clock -d 300ms")
@@ -71,8 +65,7 @@ fn a_pods_names_come_late_outlast_it_and_are_in_every_answer() {
     let row = *rows_of(&dumps, victim).last().unwrap();
     assert_eq!(names(row), json!(["shop", "cart-0", "redis"]));
 
-    let text: String = dumps.iter().map(|dump| format!("{dump}\n")).collect();
-    std::fs::write(scene.path("d.jsonl"), text).unwrap();
+    std::fs::write(scene.path("d.jsonl"), dump::json_lines(&dumps)).unwrap();
     let report = scene
         .tracer("report d.jsonl --pod shop/cart/redis")
         .json_lines()

@@ -77,7 +77,9 @@ fn a_life_is_as_long_as_its_parents_clock_says() {
     child.exit();
     // Its last switch comes just after it can be reaped.
     let has_exited = |row: &Value| row["pid"] == child.pid && row["exited"] == true;
-    while !tracer.next_dump().rows("processes").iter().any(has_exited) {}
+    machine::wait_until("its exit is in a dump", || {
+        tracer.next_dump().rows("processes").iter().any(has_exited)
+    });
     let dead_by = start.elapsed();
     let alive = Duration::from_nanos(total(&rows_of(&tracer.stop(), child.pid), "alive_ns"));
     assert!(
@@ -276,7 +278,9 @@ fn a_server_that_waits_in_io_uring_is_asleep_and_not_in_iowait() {
     server.go();
     oracle::Usage::at_rest(server.pid);
     for mut tracer in [watch(server.pid), from_before] {
-        while tracer.next_dump()["processes"][0]["cpu_ns"] != 0 {}
+        machine::wait_until("it is at rest", || {
+            tracer.next_dump()["processes"][0]["cpu_ns"] == 0
+        });
         tracer.skip_dumps(2);
         let dumps = tracer.stop();
         let last = dumps.last().unwrap();

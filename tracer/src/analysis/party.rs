@@ -64,7 +64,7 @@ impl ProcessRef {
             comm: party.process_comm.clone(),
             cgroup: party.cgroup.clone(),
             pids,
-            count: Some(party.pids.len() as u64),
+            count: Some(party.process_count() as u64),
             ..Self::default()
         }
     }

@@ -1,13 +1,13 @@
 //! Counts on CPUs, for everything or for cgroups, through hotplug.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::AsFd;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, bail};
 
 use super::{Counts, Error, EventList, EventSet, Start, Target};
-use crate::host::cpus::{CpuList, incarnation};
+use crate::host::cpus::{self, CpuList, incarnation};
 
 pub(crate) struct CpuWatch {
     events: EventList,
@@ -30,10 +30,10 @@ impl CpuWatch {
         chosen: Option<CpuList>,
         cgroup: Option<File>,
     ) -> Result<CpuWatch> {
-        let present = cpu_list("present")?;
+        let present = cpus::present()?;
         if let Some(cpu) = chosen
             .as_ref()
-            .and_then(|chosen| chosen.0.difference(&present.0).next())
+            .and_then(|chosen| chosen.0.difference(&present).next())
         {
             bail!("this machine has no CPU {cpu}");
         }
@@ -55,7 +55,7 @@ impl CpuWatch {
     /// Retires the counters of CPUs that have been offline, and opens those of CPUs that have come online.
     /// Returns whether it opened any.
     pub(crate) fn follow_hotplug(&mut self) -> Result<bool> {
-        let online = cpu_list("online")?.0;
+        let online = cpus::online()?;
         let is_over = |cpu: &u32, open: &mut OpenCpu| {
             !online.contains(cpu) || incarnation(*cpu) != open.incarnation
         };
@@ -109,10 +109,4 @@ impl CpuWatch {
         }
         Ok(total)
     }
-}
-
-fn cpu_list(name: &str) -> Result<CpuList> {
-    let path = format!("/sys/devices/system/cpu/{name}");
-    let text = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
-    text.parse().map_err(|problem| anyhow!("{path}: {problem}"))
 }

@@ -12,7 +12,7 @@ use crate::model::explanation::{self as model, End, OnKind, Party};
 use crate::model::slow::{self, Program};
 use crate::model::{Cgroup, Field, Name, Pid, Tid};
 
-const LISTED_PIDS: usize = 32;
+pub const LISTED_PIDS: usize = 32;
 
 const KINDS: [(OnKind, &str); 10] = [
     (OnKind::Socket, "socket"),
@@ -91,6 +91,9 @@ pub struct Who {
     pid: Option<u32>,
     /// The first 32.
     pids: Vec<u32>,
+    /// Only if `pids` doesn't list them all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    process_count: Option<usize>,
     /// Null for several threads.
     tid: Option<u32>,
     comm: Name,
@@ -151,6 +154,8 @@ struct On {
 pub struct Culprit {
     pid: Option<u32>,
     pids: Vec<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    process_count: Option<usize>,
     comm: Name,
     #[serde(flatten)]
     whereabouts: Whereabouts,
@@ -222,6 +227,7 @@ impl Who {
             .collect();
         Self {
             pid: pids.first().copied(),
+            process_count: Some(party.process_count()).filter(|&count| count > pids.len()),
             pids,
             tid: party.tid.map(|tid| tid.0),
             comm: party.comm.clone(),
@@ -232,6 +238,8 @@ impl Who {
 
     fn into_model(mut self) -> Party {
         self.pids.extend(self.pid.filter(|_| self.pids.is_empty()));
+        let count = self.process_count.unwrap_or(self.pids.len());
+        self.pids.truncate(Party::MAX_PIDS);
         let cgroup = self.whereabouts.into_model();
         let process_comm = if self.process.is_empty() {
             &self.comm
@@ -243,6 +251,7 @@ impl Who {
             process_comm: process_comm.clone(),
             tid: self.tid.filter(|_| !self.pids.is_empty()).map(Tid),
             threads: self.pids.len(),
+            unlisted: count.saturating_sub(self.pids.len()),
             pids: self.pids.into_iter().map(Pid).collect(),
             comm: self.comm,
             cgroup,
@@ -329,6 +338,7 @@ impl Culprit {
         let Who {
             pid,
             pids,
+            process_count,
             process,
             whereabouts,
             ..
@@ -336,6 +346,7 @@ impl Culprit {
         Self {
             pid,
             pids,
+            process_count,
             comm: process,
             whereabouts,
             ns: *ns,
@@ -346,6 +357,7 @@ impl Culprit {
         let Self {
             pid,
             pids,
+            process_count,
             comm,
             whereabouts,
             ns,
@@ -354,6 +366,7 @@ impl Culprit {
             Who {
                 pid,
                 pids,
+                process_count,
                 comm,
                 whereabouts,
                 ..Who::default()
@@ -405,5 +418,22 @@ impl SlowCount {
             (comm, whereabouts.into_model()),
             slow::SlowCount { count, ns },
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_party_keeps_its_count_of_processes_past_those_that_are_listed() {
+        let party = Party {
+            pids: (1..=200).map(Pid).collect(),
+            ..Party::default()
+        };
+        let text = serde_json::to_string(&Culprit::new(&(party, 1))).unwrap();
+        let (mut read, _) = serde_json::from_str::<Culprit>(&text).unwrap().into_model();
+        read.include(&read.clone());
+        assert_eq!((read.pids.len(), read.process_count()), (32, 200));
     }
 }

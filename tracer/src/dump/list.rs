@@ -7,12 +7,26 @@ use schemars::JsonSchema;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeSeed, Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 
 use super::figures::{Figures, FiguresReader};
 use super::text::Text;
 
 /// More than fit in the longest dump, if each has the figures that tracer writes.
 const MAX_ROWS: usize = 650_000;
+
+/// Reads nested lists of objects, which are counted first, since an empty one takes much memory too.
+pub fn nested<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<T, D::Error> {
+    let text = <&RawValue>::deserialize(from)?.get();
+    if text.matches('{').count() > MAX_ROWS {
+        return Err(too_many());
+    }
+    serde_json::from_str(text).map_err(D::Error::custom)
+}
+
+fn too_many<E: Error>() -> E {
+    E::custom(format!("over the limit of {MAX_ROWS} rows"))
+}
 
 /// A row whose own `Deserialize` skips its figures.
 pub trait Row<'a> {
@@ -47,9 +61,7 @@ impl<'de, 'a, T: Row<'a> + Deserialize<'de>> Visitor<'de> for RowList<T> {
         while let Some(row) = rows.next_element_seed(OneRow(PhantomData))? {
             // Empty rows take little room in a file and much in memory, so they are counted.
             if self.0.len() == MAX_ROWS {
-                return Err(A::Error::custom(format!(
-                    "over the limit of {MAX_ROWS} rows"
-                )));
+                return Err(too_many());
             }
             self.0.push(row);
         }

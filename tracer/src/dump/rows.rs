@@ -10,7 +10,7 @@ use super::limits::{Quota, Shortage};
 use super::list::Row;
 use super::pod;
 use super::text::Text;
-use crate::model::{self, By, Pid, ProcessKey, ThreadState, Tid};
+use crate::model::{self, By, Field, Pid, ProcessKey, ThreadState, Tid};
 
 /// The sum of a process's threads, the dead ones included.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -256,15 +256,12 @@ impl<'a> Thread<'a> {
     }
 
     fn state(&self) -> State {
-        match &*self.state {
-            _ if self.exited => State::DEAD,
-            "run" => State::RUN,
-            "runqueue" => State::RUNQUEUE,
-            "sleep" => State::SLEEP,
-            "blocked" => State::BLOCKED,
-            "iowait" => State::IOWAIT,
-            "stopped" => State::STOPPED,
-            _ => State::UNKNOWN,
+        let named = Field::STATES
+            .iter()
+            .position(|state| state.word() == &*self.state);
+        match self.exited {
+            true => State::DEAD,
+            false => named.map_or(State::UNKNOWN, |at| State::at(at as u8)),
         }
     }
 }

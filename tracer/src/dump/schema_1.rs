@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::episode::{Episode, SlowCount, Stuck};
 use super::figures::{Counters, counters, counters_into_model};
-use super::list::RowList;
+use super::list::{RowList, nested};
 use super::report::Conclusions;
 use super::rows::{Group, Process, Thread};
 use super::selection::Selection;
@@ -80,11 +80,13 @@ pub struct Dump<'a> {
     slow_threshold_ns: Option<u64>,
     /// The worst episodes over the threshold that ended in the interval, or that have long been going on. The longest comes first.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "nested")]
     slow: Option<Vec<Episode>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     slow_counts: Option<Vec<SlowCount>>,
     /// Each is the threads of a cycle.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "nested")]
     deadlocks: Option<Vec<Vec<Stuck>>>,
     /// Only in a report.
     #[serde(flatten, skip_deserializing)]
@@ -160,7 +162,7 @@ struct Lost {
     transitions: u64,
     /// Times the kernel skipped a hook because it was already running.
     recursion_misses: u64,
-    /// In a profile: stacks that were dropped, since they came faster than they were read.
+    /// In a profile, `why` or `--slow`: stacks that were dropped, since they came faster than they were read.
     #[serde(skip_serializing_if = "is_zero")]
     stacks: u64,
     /// In a profile: switches that got no stack, since the map of call sites was full.

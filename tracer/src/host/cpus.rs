@@ -46,8 +46,20 @@ impl FromStr for CpuList {
 }
 
 pub(crate) fn online() -> io::Result<BTreeSet<u32>> {
-    let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
-    Ok(list.parse::<CpuList>().map_err(io::Error::other)?.0)
+    listed("online")
+}
+
+/// Online or not.
+pub(crate) fn present() -> io::Result<BTreeSet<u32>> {
+    listed("present")
+}
+
+fn listed(name: &str) -> io::Result<BTreeSet<u32>> {
+    let path = format!("/sys/devices/system/cpu/{name}");
+    let text = fs::read_to_string(&path).map_err(|error| error.to_string());
+    let list = text.and_then(|text| text.parse::<CpuList>());
+    let list = list.map_err(|why| io::Error::other(format!("cannot read {path}: {why}")))?;
+    Ok(list.0)
 }
 
 /// Each online CPU's time since boot in hard interrupts, in soft ones, and taken by a hypervisor.

@@ -165,6 +165,8 @@ impl Step {
 pub struct Party {
     /// The most time first. It is empty for writeback, and if the thread's name was never learnt.
     pub pids: Vec<Pid>,
+    /// How many processes it has besides those.
+    pub unlisted: usize,
     /// Missing for several threads.
     pub tid: Option<Tid>,
     pub threads: usize,
@@ -179,14 +181,21 @@ pub struct Party {
 }
 
 impl Party {
-    /// Takes in another's processes.
+    pub const MAX_PIDS: usize = 1024;
+
+    pub fn process_count(&self) -> usize {
+        self.pids.len().saturating_add(self.unlisted)
+    }
+
+    /// Takes in another's processes. Those that are unlisted may be the same in both, so the count is the least that it can be.
     pub fn include(&mut self, other: &Self) {
-        let new: Vec<_> = other
-            .pids
-            .iter()
-            .filter(|pid| !self.pids.contains(pid))
-            .collect();
-        self.pids.extend(new);
+        let least = self.process_count().max(other.process_count());
+        for pid in &other.pids {
+            if self.pids.len() < Self::MAX_PIDS && !self.pids.contains(pid) {
+                self.pids.push(*pid);
+            }
+        }
+        self.unlisted = least.saturating_sub(self.pids.len());
         self.tid.take_if(|tid| other.tid != Some(*tid));
     }
 
@@ -289,10 +298,18 @@ pub enum FindingKind {
 
 /// Sums paths by their last steps. Each sum keeps the steps of its largest path. The most time comes first, but a remainder last.
 pub fn causes<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Vec<Path> {
+    causes_by(paths, |path| path.cause().likeness())
+}
+
+/// The same, with one cause for each `key`.
+pub fn causes_by<'a, K: Eq + std::hash::Hash>(
+    paths: impl IntoIterator<Item = &'a Path>,
+    key: impl Fn(&Path) -> K,
+) -> Vec<Path> {
     let mut places = foldhash::HashMap::default();
     let mut sums: Vec<(Path, u64)> = Vec::new();
     for path in paths {
-        let place = *places.entry(path.cause().likeness()).or_insert(sums.len());
+        let place = *places.entry(key(path)).or_insert(sums.len());
         match sums.get_mut(place) {
             Some((largest, ns)) => {
                 *ns = ns.saturating_add(path.ns);
@@ -313,13 +330,15 @@ pub fn deadlock_ns(threads: &[Stuck]) -> u64 {
 }
 
 /// Sums the parties that have one key. The longest comes first.
-pub fn sum_by<'a, K: PartialEq>(
+pub fn sum_by<'a, K: Eq + std::hash::Hash>(
     parties: impl IntoIterator<Item = &'a (Party, u64)>,
     key: impl Fn(&Party) -> K,
 ) -> Vec<(Party, u64)> {
+    let mut places = foldhash::HashMap::default();
     let mut sums: Vec<(Party, u64)> = Vec::new();
     for (party, ns) in parties {
-        match sums.iter_mut().find(|known| key(&known.0) == key(party)) {
+        let place = *places.entry(key(party)).or_insert(sums.len());
+        match sums.get_mut(place) {
             Some((known, sum_ns)) => {
                 known.include(party);
                 *sum_ns = sum_ns.saturating_add(*ns);

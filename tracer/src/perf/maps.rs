@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashSet};
 use super::metadata::Metadata;
 use super::record::{Mmap, Record, TaskId};
 
-const KERNEL: &[u8] = b"[kernel.kallsyms]";
+pub(super) const KERNEL: &[u8] = b"[kernel.kallsyms]";
 const UNSWEPT_FILES: usize = 1 << 16;
 
 /// A mapped file, as the recording names it. Equal ones are shared, so the pointer identifies it.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::attr::{Catalog, EventType};
 use super::bytes::{ByteOrder, Bytes, bounded_name, until_nul};
+use super::catalog::{Catalog, EventType};
 use super::format::Format;
 use super::record::Header;
 use crate::input::MAX_SECTION_BYTES;

@@ -2,6 +2,7 @@
 
 pub mod attr;
 pub mod bytes;
+pub mod catalog;
 pub mod format;
 pub mod generic;
 mod header;

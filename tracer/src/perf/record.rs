@@ -4,6 +4,7 @@ use perf_event_open_sys::bindings as abi;
 
 use super::attr::*;
 use super::bytes::{ByteOrder, Bytes, until_nul};
+use super::catalog::EventType;
 
 /// `perf_event_header`.
 #[derive(Clone, Copy, Debug)]

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::attr::Catalog;
 use super::bytes::ByteOrder;
+use super::catalog::Catalog;
 use super::queue::ReorderQueue;
 use super::record::Record;
 use crate::sys::ring::Ring;

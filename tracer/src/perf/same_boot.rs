@@ -7,8 +7,9 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::sync::Arc;
 
-use super::attr::{Catalog, NO_FORMATS};
+use super::catalog::{Catalog, NO_FORMATS};
 use super::format::Format;
+use super::maps::KERNEL;
 use super::queue::ReorderQueue;
 use super::record::{Record, TaskId};
 use crate::host::tracefs::Tracefs;
@@ -40,7 +41,7 @@ pub fn maps_running_kernel(record: &Record) -> bool {
         return false;
     };
     map.pid == TaskId::NONE
-        && map.path.starts_with(b"[kernel.kallsyms]")
+        && map.path.starts_with(KERNEL)
         && is_running_kernel([map.start, map.start.wrapping_add(map.len)])
 }
 

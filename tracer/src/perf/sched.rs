@@ -2,7 +2,7 @@
 
 use tracer_common::State;
 
-use super::attr::Catalog;
+use super::catalog::Catalog;
 use super::format::{Field, Format, TaskState};
 use super::record::Sample;
 

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use rustix::time::ClockId;
 
 use super::jit::JitMap;
 use super::module::Module;
@@ -10,6 +11,7 @@ use super::modules::Modules;
 use super::rule::{Rule, Step, Word};
 use super::runtime::Runtime;
 use super::{Frame, Locator, Origin, Owner, Registers};
+use crate::host::clock::read_ns;
 use crate::model::Layer;
 use crate::perf::maps::{FileKind, Maps};
 
@@ -106,13 +108,18 @@ impl Walker {
         self.modules.count() + self.jit_maps.len()
     }
 
-    /// A recording has turned out to be from this boot, so that this machine may name more of it.
+    /// A recording has this kernel's addresses, so that this machine may name more of it.
+    /// Without KASLR an earlier boot has them too, and only the file's age tells.
     pub fn know_boot(&mut self) {
         if let Origin::Recorded {
-            is_from_this_boot, ..
+            is_from_this_boot,
+            written,
+            ..
         } = &mut self.modules.origin
         {
-            *is_from_this_boot = true;
+            let age = written.and_then(|written| written.elapsed().ok());
+            *is_from_this_boot =
+                age.is_none_or(|age| age.as_nanos() <= read_ns(ClockId::Boottime).into());
         }
     }
 

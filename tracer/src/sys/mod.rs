@@ -1,4 +1,4 @@
-//! The only unsafe code in userspace.
+//! The only unsafe code in this crate.
 
 pub(crate) mod bpf;
 pub(crate) mod descriptors;

@@ -94,8 +94,6 @@ pub const GUESTS: [Guest; 11] = [
             "service::",
             "states::",
             "why::disks::slow_commits",
-            "why::slow::threads",
-            "why::slow::time",
         ],
         ..ORDINARY
     },

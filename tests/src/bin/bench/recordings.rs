@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use tracer_tests::binutils::{Listed, code_segments, listing};
 use tracer_tests::recording::Recording;
-use tracer_tests::tools::{Listed, code_segments, listing, output_of};
+use tracer_tests::tools::output_of;
 use tracer_tests::workload;
 
 use crate::report::{compare, digits, median, state};

@@ -49,6 +49,7 @@ fn a_thread_that_never_switches_is_credited_in_each_interval() {
     ))
     .finish();
     for row in rows_of(&dumps, spinner.pid) {
+        assert_timing(row.n("counters.cpu-clock.value") > row.n("run_ns") / 2, row);
         assert_time_near_on_host(
             "cpu-clock",
             row.n("counters.cpu-clock.value"),

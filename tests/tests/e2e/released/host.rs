@@ -44,7 +44,7 @@ fn flags(command: &str, lines: &mut Lines) {
                 .iter()
                 .map(|name| format!("{command} {}{value}", name.trim())),
         );
-        let entry = entry.split_whitespace().collect::<Vec<_>>().join(" ");
+        let entry = one_line(&entry);
         if let Some((_, rest)) = entry.split_once("[possible values: ") {
             let values = rest.split_once(']').unwrap().0.split(", ");
             lines
@@ -136,8 +136,8 @@ fn every_released_field_column_and_metric_of_the_other_outputs_is_still_there() 
     let recording = recording.save(directory.path());
     let (recording, dumps) = (recording.display(), "data/schema-1.jsonl");
     let (program, elsewhere) = (workload::path(), tempfile::tempdir().unwrap());
-    let segment = tools::code_segments(program.as_ref())[0];
-    let code = tools::listing("objdump", program.as_ref(), &[".text"]);
+    let segment = binutils::code_segments(program.as_ref())[0];
+    let code = binutils::listing("objdump", program.as_ref(), &[".text"]);
     let jump = code
         .iter()
         .find(|one| one.always_branches())

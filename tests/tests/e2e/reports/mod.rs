@@ -19,20 +19,12 @@ fn report(flags: &str, path: &Path) -> Value {
 /// The findings of a report on some dumps.
 pub fn findings(dumps: &[Value]) -> Vec<Value> {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(
-        &file,
-        dumps
-            .iter()
-            .map(|dump| format!("{dump}\n"))
-            .collect::<String>(),
-    )
-    .unwrap();
+    std::fs::write(&file, dump::json_lines(dumps)).unwrap();
     let findings = report("", file.path()).rows("findings").to_vec();
     findings.iter().for_each(|finding| println!("{finding}"));
     findings
 }
 
-/// Incident 2.
 #[test]
 #[ignore = "needs a guest"]
 fn two_services_of_one_name_under_quotas_are_each_told_with_their_quota() {

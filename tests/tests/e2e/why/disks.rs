@@ -56,7 +56,6 @@ fn a_fault_on_a_mapped_file_names_the_file_and_its_device_and_so_does_sendfile()
     }
 }
 
-/// Incident 15.
 #[test]
 #[ignore = "needs a guest"]
 fn slow_commits_name_the_file_the_device_and_who_floods_it() {
@@ -92,7 +91,7 @@ fn slow_commits_name_the_file_the_device_and_who_floods_it() {
 
     let journal = Workload::start(&format!("commit {file} 600000"));
     let table = finished(&format!("why -d 2 --format table -p {}", journal.pid)).stdout;
-    let words = table.split_whitespace().collect::<Vec<_>>().join(" ");
+    let words = one_line(&table);
     let cause = format!(
         "waiting for the disk nvme0n1, on {file}, behind fio ({})",
         fio.pid

@@ -132,7 +132,7 @@ fn a_convoy_is_one_step_and_ends_at_the_holder() {
     assert_eq!(path["steps"][0]["on"]["kind"], "lock");
     assert_eq!(last_step(path)["tid"], worker.pid);
     // Without stacks, nothing tells that the first in the queue waits where the others do.
-    if answer["health"]["unavailable"]["frames"].is_null() {
+    if answer["health"]["unavailable"]["frames"].is_null() || !machine::is_kernel_before(5, 18) {
         assert_eq!(column(path, "/tid"), json!([null, worker.pid]));
     }
     assert_timing(first_share(&answer) >= 0.8, outline(path));

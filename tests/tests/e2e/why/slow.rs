@@ -179,7 +179,8 @@ fn the_whole_machine_is_watched_and_a_culprit_that_strikes_once_has_its_stack() 
 fn with_everything_on_the_maps_are_within_their_stated_size() {
     let bytes = |flags| {
         finished(&format!(
-            "run --blame --slow 1s --count 1 --interval 10ms {flags}"
+            "run --blame --slow 1s --count 1 --interval 10ms -p {} {flags}",
+            std::process::id()
         ))
         .dumps()[0]
             .n("self.kernel_memory_bytes")

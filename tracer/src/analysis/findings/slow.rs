@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Evidence, Finding, Incident, Roles};
 use crate::analysis::ProcessRef;
-use crate::model::explanation::{Episode, OnKind, Party, Path, Step, sum_by};
+use crate::model::explanation::{Episode, OnKind, Party, Path, Step, causes_by, sum_by};
 use crate::model::slow::{Program, Slow};
 use crate::model::{Field, Name};
 
@@ -79,16 +79,8 @@ impl Cause {
 
 /// The cause with the most time in some episodes, and its largest path with all of that time.
 fn main_path<'a>(paths: impl Iterator<Item = &'a Path>) -> Option<(Cause, Path)> {
-    let mut sums: HashMap<Cause, (u64, &Path)> = HashMap::default();
-    for path in paths {
-        let (ns, largest) = sums.entry(Cause::of(path)).or_insert((0, path));
-        *ns = ns.saturating_add(path.ns);
-        *largest = if path.ns > largest.ns { path } else { largest };
-    }
-    let main = sums
-        .into_iter()
-        .max_by_key(|(cause, (ns, path))| (!path.is_remainder(), *ns, cause.clone()));
-    main.map(|(cause, (ns, path))| (cause, Path { ns, ..path.clone() }))
+    let main = causes_by(paths, Cause::of).into_iter().next()?;
+    Some((Cause::of(&main), main))
 }
 
 /// `end` is when the recording ends.

@@ -144,6 +144,7 @@ impl Members {
                 .iter()
                 .map(|threads| threads.ranked()[0].0.0)
                 .collect(),
+            unlisted: 0,
             tid: (threads.len() == 1).then_some(first.tid),
             threads: threads.len(),
             comm: if share_a_name {

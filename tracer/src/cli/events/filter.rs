@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::running;
 use crate::model::{Cgroup, Name, Pid, Selection, Tid};
-use crate::perf::attr::Catalog;
+use crate::perf::catalog::Catalog;
 use crate::perf::record::{Sample, TaskId};
 use crate::perf::sched::{Decoder, Sched};
 use crate::perf::tasks::Tasks;

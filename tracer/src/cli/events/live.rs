@@ -14,7 +14,7 @@ use crate::cli::child::Child;
 use crate::cli::signals::{PATIENCE, Stop};
 use crate::cli::targets;
 use crate::model::Selection;
-use crate::perf::attr::Catalog;
+use crate::perf::catalog::Catalog;
 use crate::perf::sched;
 use crate::sys::descriptors;
 use crate::text::units::counted;

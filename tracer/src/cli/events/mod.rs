@@ -23,7 +23,7 @@ use super::flags::Watch;
 use super::out::{self, Out};
 use super::{duration, recording};
 use crate::host::tracefs::Tracefs;
-use crate::perf::attr::Catalog;
+use crate::perf::catalog::Catalog;
 use crate::perf::sched;
 use crate::perf::tasks::Tasks;
 use crate::sink::destination::Destination;

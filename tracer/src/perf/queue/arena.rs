@@ -2,7 +2,7 @@
 
 use super::index::Entry;
 
-/// Whole records in order of arrival. Two buffers take turns, so that no record is ever moved.
+/// Whole records in order of arrival. Two buffers take turns, so that a record is rarely moved.
 /// A position counts from the first byte ever kept.
 #[derive(Default)]
 pub(super) struct Arena {
@@ -43,6 +43,23 @@ impl Arena {
         }
     }
 
+    /// Moves these records to new buffers if they are few, and keep much else from being freed.
+    /// One from a quiet CPU may wait for the end of the recording.
+    pub fn repack(&mut self, held: &mut [Entry]) {
+        const SMALL_BYTES: u64 = 4 << 20;
+        let bytes = self.end - self.newer_start;
+        let held_bytes = || held.iter().map(|entry| u64::from(entry.len)).sum::<u64>();
+        if bytes > SMALL_BYTES && held_bytes() < bytes / 4 {
+            let mut packed = Self::default();
+            for entry in held {
+                let position = packed.end;
+                packed.push(self.get(entry));
+                entry.position = position;
+            }
+            *self = packed;
+        }
+    }
+
     #[inline(always)]
     pub fn get(&self, entry: &Entry) -> &[u8] {
         let (buffer, start) = match entry.position >= self.newer_start {
@@ -50,5 +67,30 @@ impl Arena {
             false => (&self.older, self.older_start),
         };
         &buffer[(entry.position - start) as usize..][..entry.len.into()]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_that_waits_long_does_not_keep_those_that_came_after_it() {
+        let mut arena = Arena::default();
+        arena.push(b"before, quiet");
+        let mut held = [Entry {
+            time_ns: u64::MAX,
+            position: 8,
+            len: 5,
+            is_sample: true,
+            event: 0,
+        }];
+        for _ in 0..100 {
+            arena.push(&vec![0; 1 << 20]);
+            arena.free_before(held[0].position);
+            arena.repack(&mut held);
+            assert_eq!(arena.get(&held[0]), b"quiet");
+            assert!(arena.older.len() + arena.newer.len() < 8 << 20);
+        }
     }
 }

@@ -2,9 +2,9 @@
 
 use perf_event_open_sys::bindings as abi;
 
-use crate::perf::attr::Catalog;
 use crate::perf::bytes::ByteOrder::{Big, Little};
 use crate::perf::bytes::Bytes;
+use crate::perf::catalog::Catalog;
 use crate::perf::record::Header;
 
 pub(super) struct Entry {
@@ -115,6 +115,10 @@ impl Index {
     /// Those that have not been handed out.
     pub fn held(&self) -> &[Entry] {
         &self.entries[self.next..]
+    }
+
+    pub fn held_mut(&mut self) -> &mut [Entry] {
+        &mut self.entries[self.next..]
     }
 
     /// Those that have been released, and not yet handed out.

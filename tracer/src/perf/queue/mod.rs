@@ -9,8 +9,8 @@ use perf_event_open_sys::bindings as abi;
 
 use self::arena::Arena;
 use self::index::Index;
-use super::attr::Catalog;
 use super::bytes::ByteOrder;
+use super::catalog::Catalog;
 use super::record::{Header, Record, Sample};
 use crate::input::{Input, WINDOW_BYTES};
 
@@ -123,6 +123,7 @@ impl ReorderQueue {
         self.index.compact();
         let oldest = self.index.held().iter().map(|entry| entry.position).min();
         self.arena.free_before(oldest.unwrap_or(u64::MAX));
+        self.arena.repack(self.index.held_mut());
     }
 
     pub fn has_released(&self) -> bool {

@@ -3,10 +3,8 @@
 use serde_json::{Value, json};
 
 use super::findings;
-use crate::dump::episode::{Culprit, Episode, Path, Step, Stuck};
+use crate::dump::episode::{Culprit, Episode, LISTED_PIDS, Path, Step, Stuck};
 use crate::model::explanation::{self, Explanation, Finding, FindingKind};
-
-const LISTED_PIDS: usize = 32;
 
 pub fn of(explanation: &Explanation) -> Value {
     let lengths = explanation.lengths;

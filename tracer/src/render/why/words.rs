@@ -18,7 +18,7 @@ pub fn process(party: &Party) -> String {
         .collect();
     let (comm, pids) = (&party.process_comm, pids.join(", "));
     let pod = in_pod(party.cgroup.as_ref());
-    match party.pids.len() {
+    match party.process_count() {
         0 if &**comm == Party::WRITEBACK => match &party.cgroup {
             Some(cgroup) => format!("writeback for {}", cgroup.title()),
             None => "the kernel's writeback".into(),

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs;
 
 use anyhow::{Context, Result};
-use tracer_common::abi::{ABSENT, Bit, BlockLayout, FileLayout, Layout, SocketLayout};
+use tracer_common::abi::ABSENT;
+use tracer_common::layout::{Bit, BlockLayout, FileLayout, Layout, SocketLayout};
 
 use super::btf::Btf;
 use crate::host::{cgroup, pressure};

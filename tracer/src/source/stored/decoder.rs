@@ -138,6 +138,19 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_flood_of_empty_steps_is_refused() {
+        let with_steps = |count| {
+            let steps = vec!["{}"; count].join(",");
+            let slow = format!(r#""slow":[{{"paths":[{{"ns":1,"steps":[{steps}]}}]}}],"cpus""#);
+            let line = SAMPLE.lines().next().unwrap();
+            decode(line.replacen(r#""cpus""#, &slow, 1).as_bytes())
+        };
+        assert!(with_steps(3).is_ok());
+        let error = with_steps(700_000).unwrap_err().to_string();
+        assert!(error.contains("over the limit of 650000"), "{error}");
+    }
+
     /// What `new` has besides must be null, or the reason for that.
     fn assert_holds(new: &Value, old: &Value) {
         match (new, old) {

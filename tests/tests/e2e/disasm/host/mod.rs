@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
+use tracer_tests::binutils::*;
 use tracer_tests::recording::Recording;
 use tracer_tests::tools::*;
 use tracer_tests::tracer::Finished;

@@ -85,11 +85,7 @@ fn time_findings_processes_and_blame_are_linked_and_have_the_figures_of_the_json
     let mut tracer = Tracer::run(&format!("--blame -L --interval 250ms --count 16 -p {pids}"));
     tracer.skip_dumps(8);
     hog.go();
-    let dumps: String = tracer
-        .finish()
-        .iter()
-        .map(|dump| format!("{dump}\n"))
-        .collect();
+    let dumps = dump::json_lines(&tracer.finish());
     let (victim, hog) = ({ victim }.pid, { hog }.pid);
     std::fs::write(scene.path("d.jsonl"), dumps).unwrap();
     let (page, mut browser) = (

@@ -1,4 +1,4 @@
-//! Hard cases 29 and 31 to 34: stacks and names from files as systems really ship them.
+//! Stacks and names from files as systems really ship them.
 
 use super::*;
 
@@ -158,7 +158,11 @@ fn a_file_that_is_overwritten_in_place_gives_no_names_at_all() {
         "{}",
         run.stderr
     );
-    assert!(!run.stdout.contains("\"other\""));
+    let names = own(longest_sleep(&profile_of(&run))).join(" ");
+    assert!(
+        names.is_empty() && !run.stdout.contains("\"other\""),
+        "{names}"
+    );
 }
 
 #[test]

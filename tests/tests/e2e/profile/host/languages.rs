@@ -1,4 +1,4 @@
-//! Incident 8: the function that burns the CPU is named, in each language. Hard cases 30 and 35.
+//! The function that burns the CPU is named, in each language.
 
 use std::io::Read;
 

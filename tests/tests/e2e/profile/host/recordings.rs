@@ -1,4 +1,4 @@
-//! What `perf record` writes. Hard case 36.
+//! What `perf record` writes.
 
 use tracer_tests::tools::perf;
 

@@ -56,12 +56,7 @@ struct Report {
 impl Report {
     /// It also runs each finding's next command.
     fn of(dumps: &[Value]) -> Self {
-        let file = saved(
-            dumps
-                .iter()
-                .map(|dump| format!("{dump}\n"))
-                .collect::<String>(),
-        );
+        let file = saved(dump::json_lines(dumps));
         let table = tracer_on("report --format table", file.path()).stdout;
         println!("{table}");
         let findings = crate::reports::report("", file.path())
@@ -83,7 +78,7 @@ impl Report {
                 "{shown:?}"
             );
         }
-        let text = table.split_whitespace().collect::<Vec<_>>().join(" ");
+        let text = one_line(&table);
         Self { findings, text }
     }
 
@@ -123,7 +118,6 @@ fn assert_time(finding: &Value, dumps: &[Value], from: usize, to: usize) {
     assert_timing(time(to - 1) <= to_time && to_time <= time(to + 1), finding);
 }
 
-/// Incident 1.
 fn postgres_is_the_victim_of_hogs(_: Option<u32>) {
     let postgres = Postgres::start();
     let _clients = postgres.load();
@@ -149,7 +143,6 @@ fn postgres_is_the_victim_of_hogs(_: Option<u32>) {
     );
 }
 
-/// Incident 3.
 fn hogs_and_then_dd_are_two_spells(busy: Option<u32>) {
     let (_redis, directory) = (
         Redis::start(),
@@ -216,7 +209,6 @@ fn hogs_and_then_dd_are_two_spells(busy: Option<u32>) {
     );
 }
 
-/// Incident 4.
 fn a_script_leads_a_burst_in_one_long_interval(_: Option<u32>) {
     let (redis, directory) = (Redis::start(), tempfile::tempdir().unwrap());
     let path = directory.path().join("backup.sh");
@@ -249,7 +241,6 @@ fn a_script_leads_a_burst_in_one_long_interval(_: Option<u32>) {
     );
 }
 
-/// Incident 5.
 fn two_parents_have_a_storm_each(_: Option<u32>) {
     let tracer = record("--count 3");
     let loops = [
@@ -276,7 +267,7 @@ fn two_parents_have_a_storm_each(_: Option<u32>) {
     }
 }
 
-/// Incident 6. A busy program that loses its CPU to the build is a true victim, and the only one.
+/// A busy program that loses its CPU to the build is a true victim, and the only one.
 fn a_build_is_no_alarm(busy: Option<u32>) {
     let directory = tempfile::tempdir().unwrap();
     let function = |n| {
@@ -314,7 +305,6 @@ fn a_build_is_no_alarm(busy: Option<u32>) {
     assert!(report.text.contains("cc1 ×40 (make)"));
 }
 
-/// Incident 7.
 fn healthy_servers_get_an_all_clear(_: Option<u32>) {
     for (job, flags) in [
         ("pool 10", "--blame"),

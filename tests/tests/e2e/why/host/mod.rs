@@ -22,10 +22,9 @@ fn start(scene: &Scene, line: &str) -> Workload {
 fn table(flags: &str) -> String {
     let text = finished(&format!("why --format table {flags}")).stdout;
     println!("{text}");
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
+    one_line(&text)
 }
 
-/// Incident 11.
 #[test]
 fn workers_behind_a_mutex_wait_for_its_holders_fsync() {
     let _alone = exclusive();
@@ -38,13 +37,18 @@ fn workers_behind_a_mutex_wait_for_its_holders_fsync() {
     let answer = watch(&format!("-p {}", journal.pid), || {
         (0..6).for_each(|_| _ = journal.work())
     });
-    let path = &answer["paths"][0];
+    // A part of an fsync is the file system's own work on a CPU, which is a path of its own.
+    let has_waited = |path: &&Value| {
+        path.rows("steps").len() == 2
+            && last_step(path)["state"] != "run"
+            && last_step(path)["state"] != "runqueue"
+    };
+    let path = answer.rows("paths").iter().find(has_waited).unwrap();
     assert_eq!(column(path, "/on/kind"), json!(["lock", "file"]));
     assert_eq!(column(path, "/tid"), json!([null, journal.pid]));
     assert_eq!(last_step(path)["on"]["name"], json!(file));
     assert_in(&answer, &path["steps"][0], "append");
     assert_in(&answer, last_step(path), "flush_journal");
-    // A part of an fsync is the file system's own work on a CPU, which is a path of its own.
     let is_behind_flush = |path: &&Value| {
         path.rows("steps").len() == 2 && frames_with(last_step(path), "flush_journal") > 0
     };

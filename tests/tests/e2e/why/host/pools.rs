@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use tracer_tests::why::free_port;
+use tracer_tests::machine::free_port;
 
 use super::*;
 
@@ -78,7 +78,6 @@ fn the_episodes_of_an_event_loop_are_its_requests() {
     assert_eq!(answer["findings"], json!([]));
 }
 
-/// Incident 12.
 #[test]
 fn one_slow_request_in_500_leads_the_slowest_episodes() {
     let (_alone, scene) = (exclusive(), scene(BUILD_C));
@@ -114,7 +113,7 @@ fn a_healthy_pool_gets_no_alarm() {
     );
 }
 
-/// Incident 13. Returns the answer, once it is sure that just two threads are stuck, and that the pool is idle.
+/// Returns the answer, once it is sure that just two threads are stuck, and that the pool is idle.
 fn two_threads_are_stuck(program: &Workload, stuck_in: &str, idle_in: &str) -> Value {
     let answer = answer_of(&finished(&format!("why -d 2500ms -p {}", program.pid)));
     let cycles = answer

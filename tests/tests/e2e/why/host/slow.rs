@@ -1,4 +1,4 @@
-//! The incidents again, from a directory that `run --slow` filled.
+//! Real programs' stalls, explained from a directory that `run --slow` filled.
 
 use std::time::Duration;
 
@@ -8,7 +8,6 @@ use tracer_tests::tiers::Tiers;
 
 use super::*;
 
-/// Incident 9.
 #[test]
 fn a_row_lock_three_tiers_down_is_explained_after_every_tier_has_gone() {
     let (_alone, tiers) = (exclusive(), Tiers::start());
@@ -29,7 +28,6 @@ fn a_row_lock_three_tiers_down_is_explained_after_every_tier_has_gone() {
     assert!(stored.text.contains(&cause) && stored.text.contains("The chain was nginx"));
 }
 
-/// Incident 11.
 #[test]
 fn workers_behind_an_fsync_are_explained_by_its_function_and_file() {
     let (_alone, scene) = (exclusive(), scene("cc -O0 journal.c -o journal"));
@@ -53,7 +51,6 @@ fn workers_behind_an_fsync_are_explained_by_its_function_and_file() {
     assert!(stored.text.contains("It waited on a lock, in append."));
 }
 
-/// Incidents 12 and 13.
 #[test]
 fn a_rare_slow_request_and_a_deadlock_beside_it_are_in_the_report_and_in_top() {
     let (_alone, scene) = (exclusive(), scene("cc -O0 pool.c -o pool"));

@@ -12,7 +12,6 @@ fn why(tiers: &Tiers, seconds: u32) -> Value {
     )))
 }
 
-/// Incident 9.
 #[test]
 fn a_row_lock_three_tiers_down_leads_to_the_batch_jobs_line() {
     let (_alone, tiers) = (exclusive(), Tiers::start());
@@ -43,7 +42,6 @@ fn a_row_lock_three_tiers_down_leads_to_the_batch_jobs_line() {
     );
 }
 
-/// Incident 10.
 #[test]
 fn a_hog_beside_the_database_is_named_from_nginx() {
     let (_alone, tiers, [own_cpu, cpu]) = (exclusive(), Tiers::start(), two_cpus());

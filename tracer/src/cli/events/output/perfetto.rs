@@ -12,8 +12,8 @@ use super::protos::{
 };
 use super::{Encoder, for_each_field};
 use crate::model::Name;
-use crate::perf::attr::Catalog;
 use crate::perf::bytes::until_nul;
+use crate::perf::catalog::Catalog;
 use crate::perf::format::TaskState;
 use crate::perf::record::{Loss, Sample};
 use crate::perf::sched::{self, Decoder, Sched, SchedTask, Wake};

@@ -1,7 +1,7 @@
 //! Which figures a recording's events can tell, and why not the others.
 
 use crate::model::Field;
-use crate::perf::attr::Catalog;
+use crate::perf::catalog::Catalog;
 use crate::perf::sched;
 
 pub(super) struct Coverage {

@@ -18,7 +18,7 @@ pub(crate) fn import(reader: &mut Reader, selection: &Selection) -> Result<Inter
         "no sched_switch or sched_stat_runtime events",
         "perf sched record -- sleep 10",
     );
-    let is_usable = |event: &crate::perf::attr::EventType| {
+    let is_usable = |event: &crate::perf::catalog::EventType| {
         event
             .format
             .as_ref()

@@ -8,7 +8,7 @@ use super::slots::Slots;
 use super::thread::Thread;
 use crate::model::Pid;
 use crate::model::event::IDLE;
-use crate::perf::attr::Catalog;
+use crate::perf::catalog::Catalog;
 use crate::perf::record::{Record, Sample};
 use crate::perf::sched::{self, Decoder, Sched, SchedTask, Wake};
 use crate::perf::tasks::Tasks;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use perf_event_open_sys::bindings as abi;
 
-use crate::perf::attr::EventType;
+use crate::perf::catalog::EventType;
 use crate::perf::metadata::Metadata;
 use crate::perf::sched;
 
