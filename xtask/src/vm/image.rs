@@ -87,7 +87,10 @@ pub fn prepare(guest: &Guest, files: &[(String, PathBuf)], script: &str) -> Resu
     let disk = root.with_added_extension("ext4");
     fs::File::create(&disk)?.set_len(512 << 20)?;
     let options = "-q -b 4096 -J size=16 -E lazy_itable_init=0,lazy_journal_init=0";
-    command("mkfs.ext4", options.split(' ')).arg(&disk).run()?;
+    command("mkfs.ext4", options.split(' '))
+        .env("PATH", shell::path_with([])?)
+        .arg(&disk)
+        .run()?;
     Ok(Image {
         disk,
         kernel: find(&package, "vmlinuz-*")?,
