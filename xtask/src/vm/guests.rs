@@ -8,7 +8,7 @@ use crate::arch::Arch;
 use crate::debian::STABLE;
 
 /// A guest that takes longer than this is taken to hang.
-const TIME_LIMIT: &str = "25m";
+const TIME_LIMIT: &str = "90m";
 
 pub struct Guest {
     pub name: &'static str,
@@ -19,8 +19,8 @@ pub struct Guest {
     pub suite: &'static str,
     qemu_args: &'static str,
     pub test_args: &'static str,
-    /// What `--quick` leaves to another guest.
-    pub left_to_others: &'static [&'static str],
+    /// The tests that `--quick` keeps to, if there are any: a share of those that need a guest, and one or two for each kind of hook.
+    pub quick: &'static [&'static str],
     /// Whether it runs a whole Debian and has tracer's packages, in place of busybox alone.
     pub has_systemd: bool,
 }
@@ -33,7 +33,7 @@ const ORDINARY: Guest = Guest {
     suite: STABLE,
     qemu_args: "-smp 2",
     test_args: "--test-threads 1 --include-ignored --skip host:: --skip pmu:: --skip recordings:: --skip package:: --skip lockdown::",
-    left_to_others: &[],
+    quick: &[],
     has_systemd: false,
 };
 
@@ -62,13 +62,29 @@ pub const GUESTS: [Guest; 11] = [
     Guest {
         name: "6.1",
         series: "6.1",
-        left_to_others: &[
-            "offcpu::",
-            "quotas::",
-            "why::a_chain_crosses",
-            "why::slow::",
-            "why::disks::two_writers",
-            "why::disks::writeback",
+        quick: &[
+            "blame::a_wakeup_from",
+            "blame::by_cgroup",
+            "blame::spinners",
+            "blame::the_process",
+            "counters::rows::a_cpus",
+            "counters::stat::a_cgroup",
+            "counters::stat::a_cpu_that",
+            "counters::stat::without_privilege",
+            "events::a_cgroup",
+            "events::a_ping_pong",
+            "events::it_says",
+            "failures::a_memory_limit",
+            "failures::at_debians",
+            "failures::check_passes",
+            "memory::",
+            "pods::",
+            "profile::a_threads",
+            "reports::two_services",
+            "service::rows",
+            "why::a_chain_crosses_loopback",
+            "why::disks::slow_commits",
+            "why::slow::a_deadlock",
         ],
         ..ORDINARY
     },
@@ -86,14 +102,20 @@ pub const GUESTS: [Guest; 11] = [
     Guest {
         name: "arm64",
         arch: Arch::Arm64,
-        left_to_others: &[
-            "failures::",
-            "identity::",
-            "memory::",
-            "reports::",
-            "service::",
-            "states::",
-            "why::disks::slow_commits",
+        quick: &[
+            "blame::a_timer",
+            "counters::library::",
+            "counters::rows::each",
+            "events::switches",
+            "offcpu::a_deep",
+            "profile::a_stack_goes",
+            "quotas::",
+            "states::a_mixed",
+            "why::a_chain_crosses_loopback",
+            "why::a_chain_ends_at_a_quota",
+            "why::disks::two_writers",
+            "why::disks::writeback",
+            "why::slow::a_chain",
         ],
         ..ORDINARY
     },

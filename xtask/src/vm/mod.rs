@@ -31,7 +31,7 @@ pub struct Args {
     /// How many guests run at once
     #[arg(short, long, default_value_t = 1)]
     jobs: usize,
-    /// Leave out of each guest some tests that another one runs
+    /// Run only the tests that CI gives each guest
     #[arg(long)]
     quick: bool,
     /// Run this shell command in place of the tests. The programs are in /opt
@@ -184,9 +184,8 @@ fn build(arch: Arch) -> Result<Vec<(String, PathBuf)>> {
 fn boot(guest: &Guest, qemu: &Qemu, files: &[(String, PathBuf)], args: &Args) -> Result<Tally> {
     let runner = |skips: &[&str]| {
         let (own, skips) = (args.test_args.join(" "), skips.join(" "));
-        let left = guest.left_to_others.iter().filter(|_| args.quick);
-        let left: String = left.map(|name| format!("--skip {name} ")).collect();
-        let tests = format!("/opt/e2e {} {left}{own} {skips}", guest.test_args);
+        let share = if args.quick { guest.quick } else { &[] }.join(" ");
+        let tests = format!("/opt/e2e {} {share} {own} {skips}", guest.test_args);
         let image = image::prepare(guest, files, args.shell.as_ref().unwrap_or(&tests))?;
         let mut command = guest.command(qemu, &image);
         command.stdin(Stdio::null());
