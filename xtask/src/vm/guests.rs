@@ -82,7 +82,6 @@ pub const GUESTS: [Guest; 11] = [
             "profile::a_threads",
             "reports::two_services",
             "service::rows",
-            "why::a_chain_crosses_loopback",
             "why::disks::slow_commits",
             "why::slow::a_deadlock",
         ],

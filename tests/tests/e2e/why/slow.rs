@@ -32,8 +32,13 @@ fn a_chain_is_stored_once_for_each_request_and_counted_for_prometheus() {
     let reports = [0; 3].map(&mut ask);
     let counter = r#"tracer_slow_episodes_total{comm="tier1"}"#;
     let scrape = |name| prometheus::scrape(run.tracer.address())[name];
-    let until = scrape("tracer_traced_seconds_total") + 0.5;
+    // In a guest, naming the first can use up tracer's share of the CPU, and the others then wait.
     wait_until("they are counted", || {
+        let metrics = prometheus::scrape(run.tracer.address());
+        metrics.get(counter).is_some_and(|&count| count >= 3.0)
+    });
+    let until = scrape("tracer_traced_seconds_total") + 0.5;
+    wait_until("any more would be", || {
         scrape("tracer_traced_seconds_total") > until
     });
     assert_eq!(scrape(counter), 3.0);
