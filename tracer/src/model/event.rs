@@ -11,6 +11,9 @@ use tracer_common::vigil::{IDLE_SITES, Stint};
 
 use super::{Cgroup, Field, Legend, Name, Pid, Process, Quota, Shortage, StackId, Tid};
 
+/// A waking can come before the switch that it answers, but only just: the waker spins until that switch.
+pub const MAX_EARLY_WAKING_NS: u64 = 1_000_000;
+
 /// Threads are given by their tids, with [`IDLE`] and [`OUTSIDE`].
 #[derive(Clone, Copy, Debug)]
 pub enum Event {

@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
+use tracer_tests::MS;
 
 use super::*;
 
@@ -266,4 +267,33 @@ fn wakeups_give_a_profile_the_ledgers_waits() {
         stacks,
         json!([["sleep", 300, frames], ["runqueue", 10, frames]])
     );
+}
+
+#[test]
+fn a_sleep_with_no_wakeup_is_a_wait_for_a_cpu_only_if_one_came_just_before_it() {
+    for (waking_ns, state, lost) in [
+        (Some(5 * MS - 500), "runqueue", 0),
+        (Some(2 * MS), "sleep", 1),
+        (None, "sleep", 1),
+    ] {
+        let mut recording = Recording::of_tracepoints(&["switch", "waking"], false);
+        recording.at(MS, 0, 0).switch(0, 20);
+        if let Some(waking_ns) = waking_ns {
+            recording.at(waking_ns, 1, 0).event("waking", 20, 0);
+        }
+        recording.at(5 * MS, 0, 20).switch(SLEEPING, 0);
+        recording.at(25 * MS, 1, 0).switch(0, 20);
+        let run = on_bytes("offcpu -i", &recording.in_file_mode());
+        let profile = &run.json_lines()[0];
+        let stacks = profile.rows("stacks").iter();
+        let waits: Value = stacks.map(|s| json!([s["state"], s["ns"]])).collect();
+        assert_eq!(waits, json!([[state, 20 * MS]]), "{waking_ns:?}");
+        assert_eq!(profile.n("health.lost.transitions"), lost);
+        assert_eq!(
+            run.stderr.contains("lacks the wakeup of 1 sleep,"),
+            lost == 1,
+            "{}",
+            run.stderr
+        );
+    }
 }

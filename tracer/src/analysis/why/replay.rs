@@ -6,12 +6,12 @@ use tracer_common::call::SleepKind;
 use super::line::Line;
 use super::timeline::{Activity, Ending, Sleep, Thread, ThreadId, Timelines};
 use super::transitions::{RUN, queued};
-use crate::model::event::{Event, IDLE, NO_DISK, OUTSIDE, Object, Wait, Waker, Wakeup, Who};
+use crate::model::event::{
+    Event, IDLE, MAX_EARLY_WAKING_NS, NO_DISK, OUTSIDE, Object, Wait, Waker, Wakeup, Who,
+};
 
 /// One call wakes its threads within this of one another.
 const HERD_NS: u64 = 50_000;
-/// A wakeup comes no longer than this before the switch that it answers.
-const EARLY_NS: u64 = 1_000_000;
 /// Data on a socket that had sent nothing for this long before the watch is no reply.
 const STALE_NS: u64 = 10_000_000_000;
 
@@ -150,7 +150,7 @@ impl Timelines {
         let early = self.get_mut(id).and_then(|thread| {
             let (time_ns, wakeup) = thread.recent.early_wakeup.take()?;
             let left_ns = thread.spans.0.back()?.start_ns;
-            (thread.open_sleep().is_some() && left_ns <= time_ns + EARLY_NS)
+            (thread.open_sleep().is_some() && left_ns <= time_ns + MAX_EARLY_WAKING_NS)
                 .then_some((left_ns, wakeup))
         });
         if let Some((left_ns, wakeup)) = early {

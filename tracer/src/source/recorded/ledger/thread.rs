@@ -7,11 +7,10 @@ use tracer_common::snapshot::Writer;
 use tracer_common::{Ledger, QuotaMark, State, TaskContext, Usage, Window};
 
 use crate::model::Name;
+use crate::model::event::MAX_EARLY_WAKING_NS;
 use crate::perf::sched::SchedTask;
 use crate::perf::tasks::{self, Tasks};
 
-/// A waker spins until its target is off the CPU, so a switch follows an early waking closely.
-const MAX_EARLY_WAKING_NS: u64 = 1_000_000;
 /// The time of the last cut, in a window that has had none.
 const NO_CUT: u64 = 0;
 

@@ -153,12 +153,12 @@ fn health(replay: &Replay, lost: u64, options: &Options) -> Health {
             .gaps(options.wants_run(), options.wants_waits()),
         ..Health::default()
     };
-    let unended = if options.wants_waits() {
-        replay.waits.unended
-    } else {
-        0
+    let (unended, unwoken) = match options.wants_waits() {
+        true => (replay.waits.unended, replay.waits.unwoken),
+        false => (0, 0),
     };
-    (health.lost.transitions, health.lost.stacks) = (lost.max(unended), replay.traces.dropped);
+    health.lost.transitions = lost.max(unended + unwoken);
+    health.lost.stacks = replay.traces.dropped;
     let mut say = |name: &str, reason: String| health.unavailable.insert(name.into(), reason);
     if unended > 0 {
         say(
@@ -166,6 +166,15 @@ fn health(replay: &Replay, lost: u64, options: &Options) -> Health {
             format!(
                 "left out, since the recording doesn't say when they ended: {}",
                 counted(unended, "sleep")
+            ),
+        );
+    }
+    if unwoken > 0 {
+        say(
+            "wakeups",
+            format!(
+                "the recording lacks the wakeup of {}, and such a sleep includes the wait for a CPU after it",
+                counted(unwoken, "sleep")
             ),
         );
     }

@@ -8,6 +8,7 @@ use tracer_common::State;
 use super::events::Events;
 use super::sums::{Sums, Thread};
 use super::traces::Trace;
+use crate::model::event::MAX_EARLY_WAKING_NS;
 
 /// A thread's last departure from a CPU.
 struct Departure {
@@ -18,6 +19,8 @@ struct Departure {
     open: Option<(State, u64)>,
     /// What its wakeup says of the sleep, held until it is clear that no schedstats event follows.
     slept: Option<(State, u64)>,
+    /// A waking came just before the switch.
+    was_woken_early: bool,
 }
 
 pub struct Waits {
@@ -27,10 +30,14 @@ pub struct Waits {
     sees_all_wakeups: bool,
     sees_all_arrivals: bool,
     departures: HashMap<u32, Departure>,
+    /// When each thread was last woken without being asleep.
+    early_wakings: HashMap<u32, u64>,
     /// `sched_stat_blocked` repeats the `sched_stat_iowait` just before it.
     last_iowait: HashMap<u32, u64>,
     /// Sleeps whose end was not recorded.
     pub unended: u64,
+    /// Sleeps whose wakeup should have been recorded, and was not.
+    pub unwoken: u64,
 }
 
 impl Waits {
@@ -42,8 +49,10 @@ impl Waits {
             sees_all_wakeups: events.has_wakeups && !events.is_per_thread,
             sees_all_arrivals: events.has_switch_records || !events.is_per_thread,
             departures: HashMap::default(),
+            early_wakings: HashMap::default(),
             last_iowait: HashMap::default(),
             unended: 0,
+            unwoken: 0,
         }
     }
 
@@ -55,6 +64,8 @@ impl Waits {
         now: u64,
         sums: &mut Sums,
     ) {
+        let was_woken_early = (self.early_wakings.get(&thread.tid))
+            .is_some_and(|&woken_ns| now.saturating_sub(woken_ns) <= MAX_EARLY_WAKING_NS);
         // In a recording of some tasks alone, its arrival was not seen.
         self.arrive(thread, None, sums);
         if state == State::DEAD {
@@ -68,6 +79,7 @@ impl Waits {
                     trace,
                     open,
                     slept: None,
+                    was_woken_early,
                 },
             );
         }
@@ -83,6 +95,8 @@ impl Waits {
         {
             departure.slept = Some((state, now.saturating_sub(since_ns)));
             departure.open = Some((State::RUNQUEUE, now));
+        } else {
+            self.early_wakings.insert(tid, now);
         }
     }
 
@@ -104,23 +118,25 @@ impl Waits {
 
     /// Books what no schedstats event has told of, as the thread is found back on a CPU.
     pub fn arrive(&mut self, thread: Thread, now: Option<u64>, sums: &mut Sums) {
+        self.early_wakings.remove(&thread.tid);
         let Some(departure) = self.departures.get_mut(&thread.tid) else {
             return;
         };
         let (slept, open) = (departure.slept.take(), departure.open.take());
         self.unended +=
             u64::from(now.is_none() && open.is_some_and(|(state, _)| state.is_asleep()));
-        // With no wakeup in between, the waking came before the switch, so it was all a wait for a CPU.
-        let rest = open.zip(now).map(|((state, since_ns), now)| {
-            (
-                if self.sees_all_wakeups {
-                    State::RUNQUEUE
-                } else {
-                    state
-                },
-                now.saturating_sub(since_ns),
-            )
-        });
+        let mut rest =
+            (open.zip(now)).map(|((state, since_ns), now)| (state, now.saturating_sub(since_ns)));
+        if let Some((state, _)) = &mut rest
+            && state.is_asleep()
+            && self.sees_all_wakeups
+        {
+            // No other waking came, so an early one ended this sleep as it began.
+            match departure.was_woken_early {
+                true => *state = State::RUNQUEUE,
+                false => self.unwoken += 1,
+            }
+        }
         for (state, ns) in slept.into_iter().chain(rest.filter(|&(_, ns)| ns > 0)) {
             self.add(thread, state, ns, sums);
         }
