@@ -27,18 +27,25 @@ static void flush_journal(int file) {
     pthread_mutex_unlock(&journal);
 }
 
+// In one piece, since scattered blocks can cost the file system more time than the disk.
+static void fill(int file) {
+    static char block[1 << 20] = {1};
+    for (long i = 0; i < 128; i++)
+        pwrite(file, block, sizeof block, i * sizeof block);
+}
+
 int main(int argc, char **argv) {
-    static char block[4096] = {1};
     int file = open(argv[argc - 1], O_WRONLY | O_CREAT, 0600);
+    // The first round allocates pages and blocks, which is work on a CPU.
+    fill(file);
+    fsync(file);
     pthread_t thread;
     for (int i = 0; i < 16; i++)
         pthread_create(&thread, NULL, worker, NULL);
     setlinebuf(stdout);
     puts("\"ready\"");
     while (getchar() != EOF) {
-        // Scattered blocks take a disk long, though they are few bytes.
-        for (long i = 0; i < 4000; i++)
-            pwrite(file, block, sizeof block, i * 2 * sizeof block);
+        fill(file);
         flush_journal(file);
         puts("null");
     }
