@@ -5,6 +5,7 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use tracer_tests::machine::free_port;
+use tracer_tests::oracle::Usage;
 
 use super::*;
 
@@ -58,20 +59,19 @@ fn the_episodes_of_an_event_loop_are_its_requests() {
         BufReader::new(TcpStream::connect(("127.0.0.1", port)).unwrap()),
         Vec::new(),
     );
+    // The handler's own clock misses what the loop does around it, which can be a tenth of a request.
+    let awake_ns = || {
+        let totals = Usage::of(server.pid);
+        totals.cpu_ns + totals.run_delay_ns
+    };
     let answer = watch(&format!("-p {}", server.pid), || {
         for request in 0..100 {
-            let line = format!("{}\n", if request == 50 { 40 } else { 6 + request % 4 });
+            let line = format!("{}\n", if request == 50 { 40 } else { 5 + request % 5 });
+            let before_ns = awake_ns();
             stream.get_ref().write_all(line.as_bytes()).unwrap();
-            own_ns.push(
-                (&mut stream)
-                    .lines()
-                    .next()
-                    .unwrap()
-                    .unwrap()
-                    .parse()
-                    .unwrap(),
-            );
+            stream.read_line(&mut String::new()).unwrap();
             std::thread::sleep(Duration::from_millis(5));
+            own_ns.push(awake_ns() - before_ns);
         }
     });
     assert_episodes_match(&answer, own_ns);
