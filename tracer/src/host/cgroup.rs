@@ -25,6 +25,19 @@ pub fn membership(process: impl Display, controller: &str) -> Option<String> {
     path_in(&process, controller).or_else(|| path_in(&process, ""))
 }
 
+/// The directory of the process `pid`, whose cgroup is `path` as it sees it, in the hierarchy at `mount`.
+///
+/// A path starts at the process's cgroup namespace, and a mount may start above or below that.
+#[cfg(feature = "cli")]
+pub fn directory_of(pid: u32, path: &str, mount: &Path) -> Option<PathBuf> {
+    let (pid, likeliest) = (pid.to_string(), mount.join(path.trim_start_matches('/')));
+    let has_it = |directory: &PathBuf| {
+        let members = fs::read_to_string(directory.join("cgroup.procs"));
+        members.is_ok_and(|members| members.lines().any(|member| member == pid))
+    };
+    [likeliest].into_iter().chain(subtree(mount)).find(has_it)
+}
+
 pub fn is_on_v1(controller: &str) -> bool {
     path_in("self", controller).is_some()
 }

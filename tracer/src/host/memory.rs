@@ -1,9 +1,10 @@
 //! Limits on memory, and signs that it is short.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
-use super::cgroup::{hierarchy, membership, sum_of};
+use super::cgroup::{directory_of, hierarchy, membership, sum_of};
 
 /// The files of each kind of limit, after `memory.`: its value, and the count of times that it was reached.
 const LIMITS: [(&str, &str, &str); 4] = [
@@ -39,15 +40,65 @@ impl Limit {
     }
 }
 
-/// The least limit on this process's cgroup or above it, in bytes, and the cgroup that has it.
-pub fn own_limit() -> Option<(u64, String)> {
-    let (mount, own) = (hierarchy("memory")?, membership("self", "memory")?);
-    let limit = |path: &str| {
-        let [_, max, v1, _] = Limit::read_all(format!("{mount}{path}").as_ref());
-        Some((max.or(v1)?.bytes, path.to_owned()))
-    };
-    let paths = Path::new(&own).ancestors().filter_map(Path::to_str);
-    paths.filter_map(limit).min()
+/// What a cgroup can still take.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Room {
+    /// The limit, less what the kernel can't reclaim.
+    pub bytes: u64,
+    pub limit_bytes: u64,
+    /// Where the limit is set.
+    pub cgroup: String,
+}
+
+impl Room {
+    /// Under the tightest limit on this process's cgroup or above it.
+    pub fn own() -> Option<Self> {
+        static PLACE: LazyLock<Option<(PathBuf, PathBuf)>> = LazyLock::new(|| {
+            let mount = PathBuf::from(hierarchy("memory")?);
+            let own = directory_of(std::process::id(), &membership("self", "memory")?, &mount)?;
+            Some((mount, own))
+        });
+        let (mount, own) = PLACE.as_ref()?;
+        Self::tightest(mount, own)
+    }
+
+    fn tightest(mount: &Path, own: &Path) -> Option<Self> {
+        let paths = own.strip_prefix(mount).ok()?.ancestors();
+        paths.filter_map(|path| Self::of(mount, path)).min()
+    }
+
+    fn of(mount: &Path, path: &Path) -> Option<Self> {
+        /// Version 1 writes no limit as a number just under 2 to the 63rd.
+        const UNLIMITED: u64 = 1 << 62;
+        /// Version 1's bare names leave out the cgroups below.
+        const RECLAIMABLE: [&[&str]; 2] = [
+            &["active_file", "inactive_file", "slab_reclaimable"],
+            &["total_active_file", "total_inactive_file"],
+        ];
+        let directory = mount.join(path);
+        let read = |name| fs::read_to_string(directory.join(format!("memory.{name}"))).ok();
+        let number = |name| read(name)?.trim().parse::<u64>().ok();
+        let limits = ["high", "max", "limit_in_bytes"].into_iter();
+        let limit_bytes = limits
+            .filter_map(number)
+            .min()
+            .filter(|&it| it < UNLIMITED)?;
+        let (used, reclaimable) = match number("current") {
+            Some(used) => (used, RECLAIMABLE[0]),
+            None => (number("usage_in_bytes")?, RECLAIMABLE[1]),
+        };
+        let reclaimable = sum_of(&read("stat")?, |name| reclaimable.contains(&name));
+        Some(Self {
+            bytes: limit_bytes.saturating_sub(used.saturating_sub(reclaimable)),
+            limit_bytes,
+            cgroup: format!("/{}", path.display()),
+        })
+    }
+}
+
+/// The bytes that this process's cgroup can still take, or `None` if it has no limit.
+pub fn headroom() -> Option<u64> {
+    Room::own().map(|room| room.bytes)
 }
 
 /// Counts of pages that were read again after being evicted.
@@ -91,5 +142,36 @@ impl Paging {
             reclaims: sum_of(&text, |name| RECLAIMS.contains(&name)),
             refaults: Refaults::parse(&text, "workingset").unwrap_or_default(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_room_is_under_the_fullest_limit_wherever_the_cgroup_namespace_starts() {
+        let mount = tempfile::tempdir().unwrap();
+        let mount = mount.path();
+        fs::create_dir_all(mount.join("pods/pod/app")).unwrap();
+        let write = |file: &str, text: &str| fs::write(mount.join(file), text).unwrap();
+        let room = || {
+            let own = directory_of(7, "/", mount).unwrap();
+            Room::tightest(mount, &own).map(|it| (it.bytes, it.limit_bytes, it.cgroup))
+        };
+        write("cgroup.procs", "1\n77\n");
+        write("pods/pod/app/cgroup.procs", "5\n7\n");
+        write("pods/pod/app/memory.max", "max\n");
+        write("pods/memory.limit_in_bytes", "9223372036854771712\n");
+        write("pods/memory.usage_in_bytes", "950\n");
+        write("pods/memory.stat", "active_file 9\ntotal_active_file 50\n");
+        assert_eq!(room(), None);
+
+        write("pods/pod/app/memory.max", "500\n");
+        write("pods/pod/app/memory.current", "400\n");
+        write("pods/pod/app/memory.stat", "anon 90\ninactive_file 200\n");
+        assert_eq!(room(), Some((300, 500, "/pods/pod/app".into())));
+        write("pods/memory.limit_in_bytes", "1000\n");
+        assert_eq!(room(), Some((100, 1000, "/pods".into())));
     }
 }

@@ -59,11 +59,12 @@ pub fn fits_in_memory(config: &Config) -> Result<()> {
     const LOADER_BYTES: u64 = 16 << 20;
     let slot_bytes = sizes::bytes_per_thread(config);
     let needed_bytes = LOADER_BYTES + u64::from(config.slots) * slot_bytes as u64;
-    match memory::own_limit() {
-        Some((limit_bytes, path)) if limit_bytes < needed_bytes => bail!(
-            "cgroup {path} has a memory limit of {}, and tracer needs {} or more for {} threads: \
+    match memory::Room::own() {
+        Some(room) if room.bytes < needed_bytes => bail!(
+            "cgroup {} has a memory limit of {}, and tracer needs {} or more for {} threads: \
              raise the limit (MemoryMax= in a unit, resources.limits.memory in a pod), or lower --max-threads",
-            bytes(limit_bytes),
+            room.cgroup,
+            bytes(room.limit_bytes),
             bytes(needed_bytes),
             config.slots
         ),
