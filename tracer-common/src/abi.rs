@@ -157,8 +157,8 @@ impl Identity {
     /// Whether its stacks are wanted.
     #[inline(always)]
     pub fn is_watched(&self, watches_all: bool) -> bool {
-        let is_marked = self.mark != mark::NONE && self.mark != mark::LAUNCHER;
-        self.tid != 0 && (is_marked || watches_all)
+        let is_marked = matches!(self.mark, mark::MEMBER | mark::WATCHED | mark::INVOLVED);
+        self.tid != 0 && (is_marked || (watches_all && self.mark != mark::WORKER))
     }
 }
 
@@ -167,12 +167,16 @@ pub mod mark {
     pub const NONE: u32 = 0;
     /// In the selected tree.
     pub const MEMBER: u32 = 1;
-    /// Not in the tree, but the processes that it starts are.
+    /// One of tracer's threads. It is not in the tree, but the processes that it starts are.
     pub const LAUNCHER: u32 = 2;
     /// Not in the tree, but `offcpu` samples it, and the threads that it starts.
     pub const WATCHED: u32 = 3;
     /// Not selected, but a marked thread has waited for it, so `why` samples it and all that it starts.
     pub const INVOLVED: u32 = 4;
+    /// Any other of tracer's threads. The processes that it starts are workers.
+    pub const TRACER: u32 = 5;
+    /// It reads stacks for tracer, so a sample of it would bring more.
+    pub const WORKER: u32 = 6;
 }
 
 /// One CPU's element. Its size keeps neighbours off each other's cache lines.

@@ -119,6 +119,7 @@ pub struct FileLayout {
     pub file_private_data: u32,
     pub inode_mode: u32,
     pub inode_number: u32,
+    pub inode_generation: u32,
     pub dentry_parent: u32,
     pub dentry_name: u32,
     pub dentry_name_hash: u32,

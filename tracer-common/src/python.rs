@@ -10,9 +10,18 @@ pub const MAX_FRAMES: usize = 192;
 /// A `pthread_t` is the thread pointer on x86-64, and lies just below it on arm64.
 const PTHREAD_BYTES: u64 = 4096;
 
+/// In `str` and `bytes` objects.
+const LENGTH: u32 = 16;
+const BYTES_START: u32 = 32;
+
+/// The last bytes of a name or a table.
+pub type Tail = [u64; 8];
+
 /// A process's memory. What can't be read is 0.
 pub trait Memory {
     fn word(&self, address: u64) -> u64;
+    /// Fills the start of `to`, which holds zeros, with `length` bytes.
+    fn copy(&self, address: u64, length: u64, to: &mut Tail);
 
     #[inline(always)]
     fn field(&self, object: u64, offset: u32) -> u64 {
@@ -43,6 +52,9 @@ pub struct Interpreter {
     pub code_name: u32,
     pub code_file: u32,
     pub code_first_line: u32,
+    pub code_lines: u32,
+    /// Where the characters of an ASCII `str` start.
+    pub string_start: u32,
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -114,9 +126,15 @@ impl Interpreter {
         memory.field(holder, self.current_frame)
     }
 
-    /// Fills in the frames of a thread state.
+    /// Fills in the frames of a thread state. `fingerprint` gives a code object's.
     #[inline(always)]
-    pub fn walk(&self, memory: &impl Memory, state: u64, stack: &mut Stack) {
+    pub fn walk(
+        &self,
+        memory: &impl Memory,
+        state: u64,
+        stack: &mut Stack,
+        fingerprint: impl Fn(u64) -> u32,
+    ) {
         (stack.depth, stack.c_depth) = (0, 0);
         let mut address = self.innermost_frame(memory, state);
         for (frame, depth) in stack.frames.iter_mut().zip(1..) {
@@ -128,7 +146,7 @@ impl Interpreter {
             frame.address = address;
             frame.code = code;
             frame.instruction = memory.field(address, self.frame_instruction);
-            frame.fingerprint = self.fingerprint(memory, code);
+            frame.fingerprint = fingerprint(code);
             frame.marker = memory.field(address, self.frame_marker) as u8 as u32;
             stack.depth = depth;
             address = memory.field(address, self.frame_previous);
@@ -147,14 +165,28 @@ impl Interpreter {
     }
 
     /// Tells a code object from a later one at its address, which the reader would otherwise name in its place.
+    ///
+    /// The later one's strings are likely to be at the old addresses too, so it goes by what they hold.
     #[inline(always)]
     pub fn fingerprint(&self, memory: &impl Memory, code: u64) -> u32 {
-        let mix = |hash: u64, word: u64| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let first_line = memory.field(code, self.code_first_line) as u32;
-        let hash = mix(
-            mix(0, first_line.into()),
-            memory.field(code, self.code_name),
-        );
-        (mix(hash, memory.field(code, self.code_file)) >> 32) as u32
+        let mix = |hash: u64, word: u64| {
+            (hash ^ word)
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                .rotate_left(32)
+        };
+        let mut hash = u64::from(memory.field(code, self.code_first_line) as u32);
+        for (field, start) in [
+            (self.code_name, self.string_start),
+            (self.code_file, self.string_start),
+            (self.code_lines, BYTES_START),
+        ] {
+            let object = memory.field(code, field);
+            let (length, mut tail) = (memory.field(object, LENGTH), Tail::default());
+            let kept = length.min(size_of::<Tail>() as u64);
+            let end = object.wrapping_add(start.into()).wrapping_add(length);
+            memory.copy(end.wrapping_sub(kept), kept, &mut tail);
+            hash = tail.into_iter().fold(mix(hash, length), mix);
+        }
+        hash as u32
     }
 }

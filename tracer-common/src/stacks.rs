@@ -157,7 +157,9 @@ pub struct Sample {
     pub comm: [u8; 16],
     pub state: u32,
     pub waker: Owner,
-    pub slot: u64,
+    pub slot: u32,
+    /// Not 0 if its program is 32-bit, so that it has no registers here.
+    pub is_32_bit: u32,
     /// Equal for a process and those that it forks, until one calls exec.
     pub image: u64,
     pub thread_pointer: u64,

@@ -38,3 +38,5 @@ mod text;
 pub mod tracepoint;
 #[cfg(feature = "cli")]
 mod tui;
+#[cfg(feature = "cli")]
+mod worker;

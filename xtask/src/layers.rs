@@ -24,6 +24,7 @@ const CRATES: [Crate; 2] = [
             "text",
             "input",
             "host",
+            "worker",
             "model",
             "perf",
             "counter",

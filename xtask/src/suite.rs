@@ -31,6 +31,7 @@ const NEEDS: &[Need] = &[
     Need("make", "make"),
     Need("jq", "jq"),
     Need("gdb", "gdb"),
+    Need("dwz", "dwz"),
     Need("xz", "xz-utils"),
     Need("musl-gcc", "musl-tools"),
     Need("/usr/bin/go", "golang-go"),

@@ -82,8 +82,11 @@ fn of_file(file: u64) -> Keyed {
     if object == Object::PIPE && name_hash == 0 {
         return Keyed::new(PIPE_KEY | u64::from(number as u32) << 8, object);
     }
-    // A file system soon gives a deleted file's number to another.
-    let key = mix(mix(mix(0, number), inode.0), name_hash);
+    // A file system soon gives a deleted file's number to another, and the kernel its address.
+    let key = mix(
+        mix(mix(inode.generation().into(), number), inode.0),
+        name_hash,
+    );
     let disk = key_of_disk(inode.disk());
     Keyed::new(key, object).announce(|name| {
         name.number = disk;

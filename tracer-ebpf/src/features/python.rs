@@ -2,7 +2,7 @@
 
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
-use tracer_common::python::{Interpreter, Memory, Stack};
+use tracer_common::python::{Interpreter, Memory, Stack, Tail};
 use tracer_common::stacks::kind;
 
 use crate::config::config;
@@ -23,6 +23,18 @@ impl Memory for UserMemory {
             word.assume_init()
         }
     }
+
+    #[inline(always)]
+    fn copy(&self, address: u64, length: u64, to: &mut Tail) {
+        // The verifier must see the bound on the very register that is passed.
+        let length = core::hint::black_box(length);
+        if length <= size_of::<Tail>() as u64 {
+            // SAFETY: the helper accepts any address, and there is room for the bytes.
+            unsafe {
+                bpf_probe_read_user(to.as_mut_ptr().cast(), length as u32, address as *const _)
+            };
+        }
+    }
 }
 
 /// Before 6.8 the verifier walks an exported function even if nothing calls it, so each starts here.
@@ -37,7 +49,7 @@ fn interpreter(image: u64) -> Option<&'static Interpreter> {
 
 /// The address of the current thread's state, or 0.
 ///
-/// Exported, as is `emit_python`, so that the verifier walks each alone. In one function,
+/// Exported, as the next two are, so that the verifier walks each alone. In one function,
 /// 6.1 walks the second loop again for each way out of the first, and gives up.
 #[inline(never)]
 #[unsafe(no_mangle)]
@@ -53,6 +65,12 @@ pub extern "C" fn find_python_thread(slot: u32, image: u64, thread_pointer: u64)
 
 #[inline(never)]
 #[unsafe(no_mangle)]
+pub extern "C" fn fingerprint_python(image: u64, code: u64) -> u32 {
+    interpreter(image).map_or(0, |interpreter| interpreter.fingerprint(&UserMemory, code))
+}
+
+#[inline(never)]
+#[unsafe(no_mangle)]
 pub extern "C" fn emit_python(tid: u32, image: u64, state: u64, time_ns: u64) -> u32 {
     let Some(interpreter) = interpreter(image).filter(|_| state != 0) else {
         return 0;
@@ -63,7 +81,9 @@ pub extern "C" fn emit_python(tid: u32, image: u64, state: u64, time_ns: u64) ->
     // SAFETY: the record is aligned and large enough, and any bytes are a valid stack.
     let stack = unsafe { &mut *record.as_mut_ptr().cast::<Stack>() };
     (stack.kind, stack.time_ns, stack.tid) = (kind::PYTHON, time_ns, tid.into());
-    interpreter.walk(&UserMemory, state, stack);
+    interpreter.walk(&UserMemory, state, stack, |code| {
+        fingerprint_python(image, code)
+    });
     record.submit(BPF_RB_NO_WAKEUP.into());
     1
 }

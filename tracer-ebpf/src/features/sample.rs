@@ -93,10 +93,12 @@ fn write(
     let id = increment(&mut control.samples) + 1;
     (sample.kind, sample.id, sample.time_ns) = (kind, id, time_ns);
     (sample.pid, sample.registers.ip, sample.user_depth) = (0, 0, 0);
+    sample.is_32_bit =
+        u32::from(user.is_none() && task.is_some_and(|task| !task.is_kernel_thread()));
     if let Some(who) = identity(slot) {
         (sample.tid, sample.pid, sample.comm) = (who.tid, who.pid, who.comm);
         (sample.start_ns, sample.process_start_ns) = (who.start_ns, who.process_start_ns);
-        sample.slot = slot.into();
+        sample.slot = slot;
     }
     let depth = |bytes: i64| bytes.max(0) as u32 / 8;
     let (kernel, room) = (

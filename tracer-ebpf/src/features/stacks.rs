@@ -54,12 +54,27 @@ fn site_key(task: Task, state: State) -> u64 {
 #[inline(never)]
 pub fn leave(context: *mut c_void, task: Task, slot: u32, state: State, now: u64) {
     let thread = Thread { task, slot };
-    if !captures(capture::OFF_CPU) || state == State::DEAD || !is_watched(slot) {
+    if !captures(capture::OFF_CPU) || !is_watched(slot) {
         return;
     }
-    let (Some(off_cpu), key) = (element(&OFF_CPU_SPANS, slot), site_key(task, state)) else {
+    let Some(off_cpu) = element(&OFF_CPU_SPANS, slot) else {
         return;
     };
+    // The kernel didn't deliver the switch that ended its last span. That span keeps its stack, up to its wakeup.
+    if off_cpu.left_ns != 0 {
+        arrive(
+            slot,
+            if off_cpu.woke_ns == 0 {
+                now
+            } else {
+                off_cpu.woke_ns
+            },
+        );
+    }
+    if state == State::DEAD {
+        return;
+    }
+    let key = site_key(task, state);
     let woke_ns = if state == State::RUNQUEUE { now } else { 0 };
     *off_cpu = OffCpuSpan {
         left_ns: now,

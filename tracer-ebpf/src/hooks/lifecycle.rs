@@ -31,6 +31,8 @@ fn birth(task: Task) -> Option<()> {
     let has_log = config!(log_records) != 0;
     let mark = match identity(creator).map_or(mark::NONE, |creator| creator.mark) {
         mark::LAUNCHER if leads => mark::MEMBER,
+        mark::LAUNCHER => mark::TRACER,
+        mark::TRACER if leads => mark::WORKER,
         mark::WATCHED if leads && has_log => mark::INVOLVED,
         mark::WATCHED if leads => mark::NONE,
         mark => mark,

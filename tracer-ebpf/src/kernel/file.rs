@@ -31,6 +31,12 @@ impl Inode {
         probe_read(self.0, layout!(files.inode_number))
     }
 
+    /// Tells it from an earlier inode with its number.
+    #[inline(always)]
+    pub fn generation(self) -> u32 {
+        probe_read(self.0, layout!(files.inode_generation))
+    }
+
     /// The `struct gendisk` that its file system is on, or 0.
     #[inline(always)]
     pub fn disk(self) -> u64 {

@@ -34,6 +34,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
+use crate::{stack, worker};
+
 /// Where each process's time went, and who took it
 #[derive(Parser)]
 #[command(name = "tracer", version, max_term_width = 100)]
@@ -70,6 +72,9 @@ enum Command {
     /// Write man pages to a directory
     #[command(hide = true)]
     Man { directory: PathBuf },
+    /// Read other programs' files for the tracer that started this
+    #[command(hide = true, name = worker::COMMAND)]
+    Worker,
 }
 
 /// Wrong usage that shows only after parsing. It exits with status 2, as clap's errors do.
@@ -114,6 +119,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Diff(args) => diff::run(args),
         Command::Top(args) => runtime.block_on(top::run(args)),
         Command::Disasm(args) => disasm::run(args),
+        Command::Worker => Ok(worker::serve(&stack::jobs()).map(|()| ExitCode::SUCCESS)?),
         Command::Check => check::run(),
         Command::Schema => manual::schema().map(|()| ExitCode::SUCCESS),
         Command::Completions { shell } => manual::completions(shell).map(|()| ExitCode::SUCCESS),

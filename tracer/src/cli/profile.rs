@@ -85,6 +85,9 @@ struct Args {
     /// Add the stack of whoever ended each sleep
     #[arg(long)]
     wakers: bool,
+    /// Tell lines apart in a flame graph and in folded stacks, and not only functions
+    #[arg(long)]
+    lines: bool,
     /// Stop after this long
     #[arg(short, long, value_name = "TIME", value_parser = duration::parse)]
     duration: Option<Duration>,
@@ -181,7 +184,7 @@ impl Args {
         };
         if let Some(path) = &self.input {
             let profile = self.import(path, &selection, states)?;
-            self.write(&profile, format, &selection, self.out.open(false)?)?;
+            self.write(profile, format, &selection, self.out.open(false)?)?;
             return Ok(ExitCode::SUCCESS);
         }
         let options = Options {
@@ -222,7 +225,7 @@ impl Args {
         }
         let mut profile = recorder.finish(&mut sampler.source.live, ledger.finish(), &states)?;
         profile.has_wakers = self.wakers;
-        self.write(&profile, format, &selection, to)?;
+        self.write(profile, format, &selection, to)?;
         Ok(sampler.status())
     }
 
@@ -264,15 +267,18 @@ impl Args {
 
     fn write(
         &self,
-        profile: &Profile,
+        mut profile: Profile,
         format: ProfileFormat,
         selection: &Selection,
         mut to: Destination,
     ) -> Result<()> {
-        for warning in profile::warnings::of(profile) {
+        for warning in profile::warnings::of(&profile) {
             crate::text::say(format_args!("tracer: warning: {warning}"));
         }
-        let mut bytes = Vec::new();
+        if self.lines && matches!(format, ProfileFormat::Folded | ProfileFormat::Svg) {
+            profile.name_lines();
+        }
+        let (profile, mut bytes) = (&profile, Vec::new());
         match format {
             ProfileFormat::Table => {
                 let is_everything = selection.is_everything();

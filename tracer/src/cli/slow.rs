@@ -1,12 +1,13 @@
 //! `--slow`: has the event log looked at when the lookout says so, and gives each interval the episodes that were found.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::duration;
 use crate::analysis::why::SlowWatch;
-use crate::model::{Interval, Selection};
+use crate::model::slow::Slow;
+use crate::model::{Interval, Selection, UnnamedFile};
 use crate::source::live::{Live, Options};
 use crate::source::lookout::{Lookout, Moment, Work};
 use crate::sys::heap;
@@ -16,6 +17,12 @@ const THRESHOLDS: std::ops::RangeInclusive<Duration> =
 
 /// What is known of stacks and threads is dropped when it has grown large, but no more often than this.
 const RENEWAL_NS: u64 = 3600 * 1_000_000_000;
+
+/// How long a look or a cut waits for names. Episodes whose names take longer go in a later dump.
+const PATIENCE: Duration = Duration::from_millis(150);
+/// Once they have waited this long, or at the end this long, they do without debug data.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const LAST_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Threshold {
@@ -42,6 +49,8 @@ pub struct SlowEpisodes {
     lookout: Lookout,
     watch: SlowWatch,
     renewed_ns: u64,
+    /// Since when episodes have been waiting for their names.
+    waiting_since: Option<Instant>,
 }
 
 impl SlowEpisodes {
@@ -53,6 +62,7 @@ impl SlowEpisodes {
             renewed_ns: lookout.start_ns,
             lookout,
             watch,
+            waiting_since: None,
         })
     }
 
@@ -68,7 +78,12 @@ impl SlowEpisodes {
             return Ok(false);
         };
         self.lookout.tell(live, &look, &mut self.watch)?;
-        let lessons = self.watch.review(look.end_ns, &self.lookout.log.names());
+        let lessons = self
+            .watch
+            .review(look.end_ns, &self.lookout.log.names(Some(PATIENCE)));
+        // Their names may then be ready by the cut.
+        self.watch
+            .is_named(&self.lookout.log.names(Some(Duration::ZERO)));
         heap::trim();
         self.lookout.teach(live, look, lessons);
         Ok(true)
@@ -88,20 +103,54 @@ impl SlowEpisodes {
             () => Moment::Cut,
         };
         let has_looked = self.look(live, moment)?;
-        let (work, log) = (Work::begin(), &mut self.lookout.log);
-        if has_looked && (is_last || self.watch.has_unfinished(end_ns)) {
-            let holds = log.holds(live, self.watch.lock_waiters())?;
-            (self.watch).add_unfinished(end_ns, is_last, &holds, &log.names());
-        }
-        let slow = self.watch.take(end_ns, |ns| live.time_of(ns), &log.names());
-        interval.slow = Some(slow.into());
+        let work = Work::begin();
+        let slow = self.take(live, has_looked, is_last)?;
+        let log = &mut self.lookout.log;
         interval.health.add(log.health(live));
-        if end_ns > self.renewed_ns + RENEWAL_NS && (log.is_worn() || self.watch.is_worn()) {
-            self.renewed_ns = end_ns;
-            self.lookout.renew(live);
-            self.watch.renew(end_ns);
+        let frames = slow
+            .iter()
+            .flat_map(Slow::steps)
+            .flat_map(|step| &step.frames);
+        let lacks = UnnamedFile::summary(frames).map(|reasons| ("names".into(), reasons));
+        interval.health.unavailable.extend(lacks);
+        if slow.is_some() {
+            log.forget_unsettled_names();
+            if end_ns > self.renewed_ns + RENEWAL_NS && (log.is_worn() || self.watch.is_worn()) {
+                self.renewed_ns = end_ns;
+                self.lookout.renew(live);
+                self.watch.renew(end_ns);
+            }
         }
+        let none = || Slow {
+            threshold_ns: self.lookout.slow_ns,
+            ..Slow::default()
+        };
+        interval.slow = Some(slow.unwrap_or_else(none).into());
         self.lookout.pay(work);
         Ok(())
+    }
+
+    /// What has been found, unless its names are not ready.
+    fn take(&mut self, live: &mut Live, has_looked: bool, is_last: bool) -> Result<Option<Slow>> {
+        let (end_ns, log) = (live.window().start_ns, &mut self.lookout.log);
+        let holds = (has_looked && (is_last || self.watch.has_unfinished(end_ns)))
+            .then(|| log.holds(live, self.watch.lock_waiters()))
+            .transpose()?;
+        if let Some(holds) = holds {
+            self.watch.add_unfinished(end_ns, is_last, &holds);
+        }
+        if (self.waiting_since).is_some_and(|since| since.elapsed() >= LONGEST_WAIT) {
+            log.hurry_names();
+        }
+        let patience = if is_last { LAST_PATIENCE } else { PATIENCE };
+        let mut is_named = self.watch.is_named(&log.names(Some(patience)));
+        if is_last && !is_named {
+            log.hurry_names();
+            self.watch.is_named(&log.names(Some(patience)));
+            is_named = true;
+        }
+        self.waiting_since = (!is_named).then(|| self.waiting_since.unwrap_or_else(Instant::now));
+        let names = log.names(Some(Duration::ZERO));
+        Ok(is_named.then(|| self.watch.take(end_ns, |ns| live.time_of(ns), &names)))
     }
 }

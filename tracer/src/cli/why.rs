@@ -21,7 +21,7 @@ use super::{Usage, duration, recording};
 use crate::analysis::why::{Investigation, Rules};
 use crate::model::event::NoNames;
 use crate::model::explanation::Explanation;
-use crate::model::{Field, Health, Pid, Selection};
+use crate::model::{Field, Health, Pid, Selection, UnnamedFile};
 use crate::perf::Reader;
 use crate::render::{html, why};
 use crate::sink::destination::Destination;
@@ -243,8 +243,11 @@ impl Logged {
             .holds(&mut self.rows.live, self.investigation.lock_waiters())?;
         let live = &self.rows.live;
         let explanation =
-            (self.investigation).finish(live.window().start_ns, &holds, &self.log.names());
+            (self.investigation).finish(live.window().start_ns, &holds, &self.log.names(None));
         self.health.add(self.log.health(live));
+        let steps = explanation.paths.iter().flat_map(|path| &path.steps);
+        let lacks = UnnamedFile::summary(steps.flat_map(|step| &step.frames));
+        (self.health.unavailable).extend(lacks.map(|reasons| ("names".into(), reasons)));
         Ok(Explanation {
             health: self.health,
             ..explanation
@@ -277,7 +280,7 @@ impl Source for Logged {
         });
         self.health.add(health);
         if self.investigation.is_full() {
-            self.investigation.settle(&self.log.names());
+            self.investigation.settle(&self.log.names(None));
         }
         Ok(())
     }

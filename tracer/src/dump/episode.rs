@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::PodNames;
+use super::frames::{Frames, frame_of, line_of};
 use crate::model::explanation::{self as model, End, OnKind, Party};
 use crate::model::slow::{self, Program};
 use crate::model::{Cgroup, Field, Name, Pid, Tid};
@@ -126,10 +127,13 @@ pub struct Step {
     state: Name,
     /// All the time that went through it. In a deadlock, how long it has waited.
     ns: u64,
-    /// Outermost first.
-    frames: Vec<Name>,
+    #[serde(flatten)]
+    stack: Frames,
     /// The frame that tells most.
     place: Option<Name>,
+    /// Its `file:line`, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    line: Option<String>,
     on: Option<On>,
     /// Who else had the CPU or the disk meanwhile.
     culprits: Vec<Culprit>,
@@ -299,8 +303,9 @@ impl Step {
             who: Who::new(&step.party),
             state: step.state.word().into(),
             ns: step.ns,
-            frames: step.frames.clone(),
-            place: Some(step.place.clone()).filter(|place| !place.is_empty()),
+            stack: Frames::new(&step.frames),
+            place: Some(step.place.name().clone()).filter(|place| !place.is_empty()),
+            line: line_of(&step.place),
             on: step.on.as_ref().map(|on| On {
                 kind: word(&KINDS, on.kind),
                 name: on.name.clone(),
@@ -319,8 +324,8 @@ impl Step {
         model::Step {
             party: self.who.into_model(),
             state: state.unwrap_or(Field::Unknown),
-            frames: self.frames,
-            place: self.place.unwrap_or_default(),
+            frames: self.stack.into_model(),
+            place: frame_of(self.place.unwrap_or_default(), self.line.as_deref()),
             on: self.on.map(|on| model::On {
                 kind: meaning(&KINDS, &on.kind).unwrap_or(OnKind::Other),
                 name: on.name,

@@ -4,6 +4,7 @@ mod blame;
 pub mod episode;
 mod family;
 mod figures;
+pub mod frames;
 mod latency;
 mod limits;
 mod list;

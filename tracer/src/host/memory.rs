@@ -101,6 +101,15 @@ pub fn headroom() -> Option<u64> {
     Room::own().map(|room| room.bytes)
 }
 
+/// The bytes that the host can give without swapping.
+pub fn available() -> Option<u64> {
+    let info = fs::read_to_string("/proc/meminfo").ok()?;
+    let line = info
+        .lines()
+        .find_map(|it| it.strip_prefix("MemAvailable:"))?;
+    Some(line.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
+}
+
 /// Counts of pages that were read again after being evicted.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Refaults {

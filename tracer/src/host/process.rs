@@ -1,63 +1,18 @@
-//! Another process's files and memory, reached through one of its threads.
+//! Another process's ids, mappings and memory, reached through one of its threads. The last two may block.
 
 use std::cell::RefCell;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
-use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
 use rustix::thread::{CapabilitySet, capabilities};
+use serde::{Deserialize, Serialize};
 
-const PLACE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 const PAGE_BYTES: u64 = 4096;
-
-/// A directory that paths and their links can't lead out of.
-pub struct Root(File);
-
-impl Root {
-    pub fn at(path: impl AsRef<Path>) -> io::Result<Self> {
-        Ok(Self(open(path.as_ref(), PLACE, Mode::empty())?.into()))
-    }
-
-    pub fn of(tid: u32) -> io::Result<Self> {
-        Self::at(format!("/proc/{tid}/root"))
-    }
-
-    /// Anything in it, unopened.
-    pub fn below(&self, path: &Path) -> io::Result<Self> {
-        let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        Ok(Self(
-            openat2(&self.0, path, PLACE, Mode::empty(), inside)?.into(),
-        ))
-    }
-
-    pub fn open(&self, path: &Path) -> io::Result<File> {
-        self.below(path)?.into_regular()
-    }
-
-    /// The path is another process's choice, and opening a FIFO or a device could block, or worse.
-    fn into_regular(self) -> io::Result<File> {
-        match self.0.metadata()?.is_file() {
-            true => File::open(path_of(&self.0)),
-            false => Err(io::Error::other("it is not a regular file")),
-        }
-    }
-}
-
-pub fn open_regular(path: impl AsRef<Path>) -> io::Result<File> {
-    Root::at(path)?.into_regular()
-}
-
-/// A path that leads to an open file, whatever has become of its own.
-pub fn path_of(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
-}
 
 /// Whether this process may read the files and the memory of other users' processes.
 pub fn may_read_others() -> bool {
@@ -83,22 +38,20 @@ fn innermost_id(tid: u32, key: &str) -> Option<u32> {
 }
 
 /// A line of `/proc/PID/maps` that is executable.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Code {
     pub range: Range<u64>,
     pub offset: u64,
     pub inode: u64,
-    pub path: PathBuf,
+    pub path: OsString,
 }
 
 impl Code {
     /// `task` is a thread's id, or `self`.
-    pub fn of(task: impl std::fmt::Display) -> Vec<Self> {
-        let listing = fs::read(format!("/proc/{task}/maps")).unwrap_or_default();
-        listing
-            .split(|&byte| byte == b'\n')
-            .filter_map(Self::parse)
-            .collect()
+    pub fn of(task: impl std::fmt::Display) -> io::Result<Vec<Self>> {
+        let listing = fs::read(format!("/proc/{task}/maps"))?;
+        let lines = listing.split(|&byte| byte == b'\n');
+        Ok(lines.filter_map(Self::parse).collect())
     }
 
     fn parse(line: &[u8]) -> Option<Self> {
@@ -137,6 +90,14 @@ impl Memory {
         Some(bytes)
     }
 
+    /// As many of `len` bytes as can be read.
+    pub fn up_to(&self, address: u64, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len];
+        let read = self.file.read_at(&mut bytes, address).unwrap_or(0);
+        bytes.truncate(read);
+        bytes
+    }
+
     pub fn word(&self, address: u64) -> Option<u64> {
         let (start, into) = (address - address % PAGE_BYTES, address % PAGE_BYTES);
         let mut pages = self.pages.borrow_mut();
@@ -168,16 +129,5 @@ mod tests {
             prop_assert_eq!(Code::parse(&line("rw-p")), None);
             prop_assert_eq!(Code::parse(&line("r-xp")), Some(Code { range: range.clone(), offset, inode, path: OsStr::from_bytes(&path).into() }));
         }
-    }
-
-    #[test]
-    fn a_link_does_not_lead_out_of_a_root() {
-        let directory = tempfile::tempdir().unwrap();
-        std::os::unix::fs::symlink("/proc/version", directory.path().join("link")).unwrap();
-        let error = Root::at(directory.path())
-            .unwrap()
-            .open("/link".as_ref())
-            .unwrap_err();
-        assert_eq!(error.kind(), io::ErrorKind::NotFound);
     }
 }

@@ -9,6 +9,7 @@ pub struct Task {
     pub pid: i32,
     pub comm: String,
     pub parent: i32,
+    pub is_runnable: bool,
     start_ticks: u64,
     is_zombie: bool,
 }
@@ -53,6 +54,7 @@ impl Task {
             tid: tid.parse().ok()?,
             pid,
             comm: comm.to_owned(),
+            is_runnable: *fields.first()? == "R",
             is_zombie: matches!(*fields.first()?, "Z" | "X"),
             parent: fields.get(1)?.parse().ok()?,
             start_ticks: fields.get(19)?.parse().ok()?,
@@ -87,7 +89,7 @@ mod tests {
         #[test]
         fn no_name_confuses_the_fields(comm in "[ ()Z0-9\n]{0,15}") {
             let stat = format!("7 ({comm}) S 3 7 7 0 -1 4194304 1 0 0 0 0 0 0 0 20 0 1 0 555 1 1\n");
-            let expected = Task { tid: 7, pid: 6, comm, parent: 3, start_ticks: 555, is_zombie: false };
+            let expected = Task { tid: 7, pid: 6, comm, parent: 3, is_runnable: false, start_ticks: 555, is_zombie: false };
             prop_assert_eq!(Task::parse(6, &stat), Some(expected));
         }
     }

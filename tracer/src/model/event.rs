@@ -9,7 +9,7 @@ pub use tracer_common::event_log::{IDLE, OUTSIDE, Object};
 
 use tracer_common::vigil::{IDLE_SITES, Stint};
 
-use super::{Cgroup, Field, Legend, Name, Pid, Process, Quota, Shortage, StackId, Tid};
+use super::{Cgroup, Field, Frame, Name, Pid, Process, Quota, Shortage, StackId, Tid};
 
 /// A waking can come before the switch that it answers, but only just: the waker spins until that switch.
 pub const MAX_EARLY_WAKING_NS: u64 = 1_000_000;
@@ -233,20 +233,15 @@ pub trait Listener {
 
 /// What gives names to the stacks and objects in events.
 pub trait Namer {
-    /// It is quicker to name many stacks at once.
-    fn prepare(&self, _stacks: &[StackId]) {}
+    /// It is quicker to name many stacks at once. Returns whether their names are ready. Until they are, frames are addresses.
+    fn prepare(&self, _stacks: &[StackId]) -> bool {
+        true
+    }
     /// Outermost first.
-    fn frames(&self, stack: StackId) -> Vec<Name>;
+    fn frames(&self, stack: StackId) -> Vec<Frame>;
     fn object(&self, key: u64) -> Option<Name>;
     fn cgroup(&self, key: u64) -> Option<Cgroup> {
         self.object(key).map(Cgroup::from)
-    }
-    /// Of frames that it has named, the one that tells most.
-    fn place(&self, frames: &[Name]) -> Name {
-        self.legend().place(frames, 1).into()
-    }
-    fn legend(&self) -> Legend {
-        Legend::default()
     }
 }
 
@@ -254,7 +249,7 @@ pub trait Namer {
 pub struct NoNames;
 
 impl Namer for NoNames {
-    fn frames(&self, _: StackId) -> Vec<Name> {
+    fn frames(&self, _: StackId) -> Vec<Frame> {
         Vec::new()
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Cgroup, Field, Health, Legend, Name, Pid, Shortage, Tid};
+use super::{Cgroup, Field, Frame, Health, Name, Pid, Shortage, Tid};
 
 #[derive(Debug, Default)]
 pub struct Explanation {
@@ -30,7 +30,6 @@ pub struct Explanation {
     pub deadlocks: Vec<Vec<Stuck>>,
     pub findings: Vec<Finding>,
     pub health: Health,
-    pub legend: Legend,
 }
 
 impl Explanation {
@@ -120,9 +119,9 @@ pub struct Step {
     /// One of [`Field::STATES`].
     pub state: Field,
     /// Outermost first. Of running code, those that most samples share.
-    pub frames: Vec<Name>,
+    pub frames: Vec<Frame>,
     /// The one that tells most, or nothing.
-    pub place: Name,
+    pub place: Frame,
     pub on: Option<On>,
     /// All the time that went through it.
     pub ns: u64,
@@ -139,7 +138,7 @@ impl Step {
         (
             self.party.family,
             self.state as usize,
-            waits_in_code.then(|| self.frames.clone()),
+            waits_in_code.then(|| super::frame::names(&self.frames)),
             self.on.as_ref().map(|on| (on.kind, on.device.clone())),
             self.end,
         )
@@ -259,7 +258,7 @@ pub enum End {
 pub struct Idle {
     pub ns: u64,
     pub party: Party,
-    pub frames: Vec<Name>,
+    pub frames: Vec<Frame>,
 }
 
 /// A thread whose wait had not ended, and is not idle.

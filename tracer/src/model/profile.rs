@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 pub use tracer_common::stacks::Spans;
 
-use super::{Field, Health, Legend, Name, Pid, Tid};
+use super::{Field, Frame, Health, Name, Pid, Tid};
 
 /// A stack's place in its `Stacks`. The default is the empty stack.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -21,7 +21,6 @@ pub struct Profile {
     /// Those that were asked for.
     pub states: Vec<Field>,
     pub has_wakers: bool,
-    pub legend: Legend,
 }
 
 /// One thread's time in one state, under one stack.
@@ -38,10 +37,10 @@ pub struct Stack {
     pub samples: u64,
     /// The longest span began before the profile did, and its age is an estimate.
     pub is_estimate: bool,
-    /// Outermost first. Time with no stack has one frame, from [`no_stack`].
-    pub frames: Vec<Name>,
+    /// Outermost first. Time with no stack has one frame, from [`no_stack`](super::no_stack).
+    pub frames: Vec<Frame>,
     /// Who ended the sleep, and then their frames. Empty unless that was asked for.
-    pub waker: Vec<Name>,
+    pub waker: Vec<Frame>,
     /// Whether it is a sleep that did nothing: a kernel thread's, or one that lasted throughout.
     pub is_idle: bool,
 }
@@ -56,14 +55,31 @@ pub struct Sleeper {
     pub is_estimate: bool,
     /// The address that it waits on, if it is in `futex`.
     pub futex: Option<u64>,
-    pub frames: Vec<Name>,
-}
-
-pub fn no_stack(reason: &str) -> Vec<Name> {
-    vec![format!("[no stack: {reason}]").into()]
+    pub frames: Vec<Frame>,
 }
 
 impl Profile {
+    pub fn frames(&self) -> impl Iterator<Item = &Frame> {
+        let own = self
+            .stacks
+            .iter()
+            .flat_map(|it| it.frames.iter().chain(&it.waker));
+        own.chain(self.sleepers.iter().flat_map(|sleeper| &sleeper.frames))
+    }
+
+    /// Makes each frame's line a part of its name, so that formats which have only names tell lines apart.
+    pub fn name_lines(&mut self) {
+        let mut renamed: HashMap<Frame, Frame> = HashMap::new();
+        for frame in
+            (self.stacks.iter_mut()).flat_map(|it| it.frames.iter_mut().chain(&mut it.waker))
+        {
+            let with_line = renamed.entry(frame.clone());
+            *frame = with_line
+                .or_insert_with(|| frame.to_string().into())
+                .clone();
+        }
+    }
+
     /// Sums the stacks that have the same key, the most time first. Each sum comes with its stacks.
     pub fn merged<'a, K: Eq + Hash>(
         &'a self,
@@ -89,7 +105,7 @@ impl Profile {
 
 impl Stack {
     /// With no time yet.
-    pub fn new((pid, tid, comm): (Pid, Tid, Name), state: Field, frames: Vec<Name>) -> Self {
+    pub fn new((pid, tid, comm): (Pid, Tid, Name), state: Field, frames: Vec<Frame>) -> Self {
         Self {
             pid,
             tid,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::explanation::{End, Episode, Party, Stuck};
+use super::explanation::{End, Episode, Party, Step, Stuck};
 use super::{Cgroup, Name};
 
 /// A sum keeps this many episodes, and of one program's no more than half as many.
@@ -60,6 +60,14 @@ impl Slow {
         if self.counts.len() < MAX_PROGRAMS || self.counts.contains_key(&program) {
             self.counts.entry(program).or_default().add(count);
         }
+    }
+
+    /// Of every episode and deadlock.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        let paths = self.episodes.iter().flat_map(|episode| &episode.paths);
+        let deadlocked = self.deadlocks.iter().flat_map(|deadlock| &deadlock.threads);
+        (paths.flat_map(|path| &path.steps).map(|step| &**step))
+            .chain(deadlocked.map(|it| &it.step))
     }
 
     /// Those that are not a thread's wait in one of the deadlocks.

@@ -1,5 +1,6 @@
 //! What each process had mapped, as a recording goes on.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -16,6 +17,7 @@ const UNSWEPT_FILES: usize = 1 << 16;
 
 /// A mapped file, as the recording names it. Equal ones are shared, so the pointer identifies it.
 #[derive(Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "cli", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct MappedFile {
     path: Vec<u8>,
     pub build_id: Option<Vec<u8>>,
@@ -24,6 +26,7 @@ pub(crate) struct MappedFile {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "cli", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) enum FileKind {
     User,
     /// The kernel's image. Offsets count from `anchor`, a symbol, which undoes KASLR. If the
@@ -87,6 +90,8 @@ pub(crate) struct Mapping {
     /// What to add to an address for its offset in the file.
     bias: u64,
     pub file: Rc<MappedFile>,
+    /// The number that its reader has given the file, once it has found which that is. Until then it is 0.
+    pub module: Cell<u64>,
 }
 
 impl Mapping {
@@ -102,7 +107,17 @@ type Space = BTreeMap<u64, Mapping>;
 struct Process {
     /// Shared with the parent until either maps something.
     space: Rc<Space>,
+    /// Those that have been seen. A process that is older than the records has others too.
     threads: HashSet<u32>,
+    has_leader_exited: bool,
+    /// Whether every mapping has been told.
+    is_complete: bool,
+}
+
+impl Process {
+    fn has_exited(&self) -> bool {
+        self.has_leader_exited && self.threads.is_empty()
+    }
 }
 
 pub(crate) struct Maps {
@@ -133,7 +148,7 @@ impl Maps {
 
     pub fn apply(&mut self, record: &Record) {
         match *record {
-            Record::Mmap(ref mmap) => self.map(mmap),
+            Record::Mmap(ref mmap) => self.map(mmap, false),
             Record::Comm {
                 task,
                 is_exec: true,
@@ -142,8 +157,9 @@ impl Maps {
                 self.processes.insert(
                     task.pid,
                     Process {
-                        space: Rc::default(),
                         threads: [task.tid].into_iter().collect(),
+                        is_complete: true,
+                        ..Process::default()
                     },
                 );
             }
@@ -153,17 +169,13 @@ impl Maps {
                 time_ns,
             } => {
                 if child.pid != parent.pid && time_ns.is_some() {
-                    let space = self
-                        .processes
-                        .get(&parent.pid)
-                        .map(|parent| parent.space.clone());
-                    self.processes.insert(
-                        child.pid,
-                        Process {
-                            space: space.unwrap_or_default(),
-                            ..Process::default()
-                        },
-                    );
+                    let inherit = |parent: &Process| Process {
+                        space: parent.space.clone(),
+                        is_complete: parent.is_complete,
+                        ..Process::default()
+                    };
+                    let process = self.processes.get(&parent.pid).map(inherit);
+                    (self.processes).insert(child.pid, process.unwrap_or_default());
                 }
                 self.processes
                     .entry(child.pid)
@@ -201,27 +213,62 @@ impl Maps {
             .flat_map(|process| process.space.values())
     }
 
+    /// Every process's, each with its pid.
+    pub fn all(&self) -> impl Iterator<Item = (u32, &Mapping)> {
+        let pids = self.processes.keys();
+        pids.flat_map(|&pid| self.of(pid).map(move |mapping| (pid, mapping)))
+    }
+
+    pub fn has(&self, pid: u32) -> bool {
+        self.processes.contains_key(&pid)
+    }
+
+    pub fn is_complete(&self, pid: u32) -> bool {
+        (self.processes.get(&pid)).is_some_and(|process| process.is_complete)
+    }
+
+    /// Some mappings of any process may not have been told.
+    pub fn doubt(&mut self) {
+        (self.processes.values_mut()).for_each(|process| process.is_complete = false);
+    }
+
+    /// Takes a list of all that a process has mapped now. What it no longer has stays, for samples from before.
+    pub fn complete(&mut self, pid: u32, mmaps: &[Mmap]) {
+        mmaps.iter().for_each(|mmap| self.map(mmap, true));
+        self.processes.entry(pid).or_default().is_complete = true;
+    }
+
+    /// Drops a process's mappings that overlap none of these.
+    pub fn keep_only(&mut self, pid: u32, mmaps: &[Mmap]) {
+        let is_kept = |mapping: &Mapping| {
+            (mmaps.iter()).any(|it| it.start < mapping.end && mapping.start < it.start + it.len)
+        };
+        if let Some(process) = self.processes.get_mut(&pid) {
+            Rc::make_mut(&mut process.space).retain(|_, mapping| is_kept(mapping));
+        }
+    }
+
+    pub fn retain(&mut self, is_kept: impl Fn(u32) -> bool) {
+        self.processes.retain(|&pid, _| is_kept(pid));
+    }
+
     fn exit(&mut self, task: TaskId) {
         const KEPT_AFTER_EXIT: usize = 4096;
-        if self
-            .processes
-            .get_mut(&task.pid)
-            .is_some_and(|process| process.threads.remove(&task.tid) && process.threads.is_empty())
-        {
-            self.exited.push_back(task.pid);
+        if let Some(process) = self.processes.get_mut(&task.pid) {
+            process.threads.remove(&task.tid);
+            process.has_leader_exited |= task.tid == task.pid;
+            self.exited.extend(process.has_exited().then_some(task.pid));
         }
         if self.exited.len() > KEPT_AFTER_EXIT
             && let Some(pid) = self.exited.pop_front()
-            && self
-                .processes
-                .get(&pid)
-                .is_some_and(|process| process.threads.is_empty())
+            && self.processes.get(&pid).is_some_and(Process::has_exited)
         {
             self.processes.remove(&pid);
         }
     }
 
-    fn map(&mut self, mmap: &Mmap) {
+    /// One that `is_listed` may have been told before.
+    fn map(&mut self, mmap: &Mmap, is_listed: bool) {
         let (mut start, end) = (mmap.start, mmap.start.saturating_add(mmap.len));
         let (path, kind, bias) = match (mmap.pid, mmap.path.strip_prefix(KERNEL)) {
             (TaskId::NONE, Some(anchor)) => {
@@ -260,7 +307,8 @@ impl Maps {
             TaskId::NONE => &mut self.kernel,
             pid => Rc::make_mut(&mut self.processes.entry(pid).or_default().space),
         };
-        if start < end {
+        let is_same = |old: &Mapping| (old.end, old.bias) == (end, bias) && old.file == file;
+        if start < end && !(is_listed && space.get(&start).is_some_and(is_same)) {
             overlay(
                 space,
                 Mapping {
@@ -268,6 +316,7 @@ impl Maps {
                     end,
                     bias,
                     file,
+                    module: Cell::new(0),
                 },
             );
         }
@@ -310,6 +359,40 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn a_process_whose_first_threads_were_never_seen_outlives_any_number_of_later_ones() {
+        let (mut maps, leader) = (Maps::new(&Metadata::default()), TaskId { pid: 1, tid: 1 });
+        let code = Mmap {
+            pid: 1,
+            start: 0,
+            len: 9,
+            offset: 0,
+            path: b"/a",
+            build_id: None,
+            inode: None,
+        };
+        maps.complete(1, &[code]);
+        let come_and_go = |maps: &mut Maps, child: TaskId| {
+            maps.apply(&Record::Fork {
+                child,
+                parent: leader,
+                time_ns: Some(0),
+            });
+            maps.apply(&Record::Exit {
+                task: child,
+                time_ns: 0,
+            });
+        };
+        (2..10_000).for_each(|tid| come_and_go(&mut maps, TaskId { pid: 1, tid }));
+        assert!(maps.find(1, 5).is_some() && maps.is_complete(1));
+        maps.apply(&Record::Exit {
+            task: leader,
+            time_ns: 0,
+        });
+        (2..10_000).for_each(|tid| come_and_go(&mut maps, TaskId { pid: tid, tid }));
+        assert!(!maps.has(1));
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), ..ProptestConfig::default() })]

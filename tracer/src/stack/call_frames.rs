@@ -6,19 +6,22 @@ use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, LittleEndian, RegisterRule,
     UnwindContext, UnwindExpression, UnwindOffset, UnwindSection, Vendor,
 };
+use object::{Object, ObjectSection};
+use serde::{Deserialize, Serialize};
 
+use super::elf::{Elf, section_bytes};
 use super::rule::{Formula, Rule, Saved};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Section {
     EhFrame,
     DebugFrame,
 }
 
 impl Section {
-    pub fn name(self) -> &'static str {
+    fn name(self) -> &'static str {
         match self {
             Self::EhFrame => ".eh_frame",
             Self::DebugFrame => ".debug_frame",
@@ -27,10 +30,12 @@ impl Section {
 }
 
 /// One section, with an index of the functions in it.
+#[derive(Serialize, Deserialize)]
 pub struct CallFrames {
     section: Section,
+    #[serde(with = "serde_bytes")]
     bytes: Vec<u8>,
-    bases: BaseAddresses,
+    address: u64,
     /// Each function's addresses, and the offset of its entry.
     functions: Vec<(Range<u64>, usize)>,
 }
@@ -52,16 +57,29 @@ macro_rules! with_reader {
 }
 
 impl CallFrames {
-    pub fn new(section: Section, address: u64, bytes: Vec<u8>) -> Self {
-        let bases = BaseAddresses::default().set_eh_frame(address);
+    pub fn of(elf: &Elf, section: Section, most_bytes: u64) -> anyhow::Result<Self> {
+        let address = (elf.section_by_name(section.name())).map_or(0, |found| found.address());
+        let bytes = section_bytes(elf, section.name(), most_bytes)?;
+        Ok(Self::new(section, address, bytes.into()))
+    }
+
+    fn new(section: Section, address: u64, bytes: Vec<u8>) -> Self {
         let mut table = Self {
             section,
             bytes,
-            bases,
+            address,
             functions: Vec::new(),
         };
-        table.functions = with_reader!(table, |reader| index(&reader, &table.bases));
+        table.functions = with_reader!(table, |reader| index(&reader, &table.bases()));
         table
+    }
+
+    fn bases(&self) -> BaseAddresses {
+        BaseAddresses::default().set_eh_frame(self.address)
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.functions[..])
     }
 
     fn entry(&self, address: u64) -> Option<&(Range<u64>, usize)> {
@@ -79,7 +97,7 @@ impl CallFrames {
 
     pub fn rule(&self, address: u64) -> Option<Rule> {
         let offset = self.entry(address)?.1;
-        with_reader!(self, |reader| rule(&reader, &self.bases, offset, address))
+        with_reader!(self, |reader| rule(&reader, &self.bases(), offset, address))
     }
 }
 

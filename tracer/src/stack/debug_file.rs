@@ -1,75 +1,81 @@
 //! Finds the file that holds what was stripped from another, where gdb would.
 
-use std::cell::OnceCell;
-use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{self, Seek};
+use std::ffi::{OsStr, OsString};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use object::Object;
+use serde::{Deserialize, Serialize};
 
-use super::elf::{self, Elf};
-use crate::host::process::Root;
+use super::elf::{self, Elf, Store};
 use crate::perf::maps::hex;
+use crate::worker::PathFd;
 
-const DIRECTORY: &str = "/usr/lib/debug";
+pub const DIRECTORY: &str = "/usr/lib/debug";
 
+#[derive(Serialize, Deserialize)]
 pub struct DebugFile {
-    build_id: Option<Vec<u8>>,
+    pub build_id: Option<Vec<u8>>,
     checksum: Option<u32>,
-    /// They are opened while the process lives, and checked only when one is needed.
-    candidates: Vec<(PathBuf, File)>,
-    chosen: OnceCell<Option<usize>>,
+    /// They are found while the process lives, and checked only when one is needed.
+    candidates: Vec<(OsString, PathFd)>,
+}
+
+pub fn path_by_build_id(id: &[u8]) -> Option<PathBuf> {
+    let (first, rest) = id.split_first()?;
+    Some(format!("{DIRECTORY}/.build-id/{first:02x}/{}.debug", hex(rest)).into())
+}
+
+/// Where the debug files are for those in a directory.
+pub fn mirror_of(directory: &Path) -> PathBuf {
+    Path::new(DIRECTORY).join(directory.strip_prefix("/").unwrap_or(directory))
 }
 
 impl DebugFile {
     /// Looks in each root for the debug file of `elf`, which is at `path`.
-    pub fn find(elf: &Elf, path: &Path, roots: &[&Root]) -> Self {
+    pub fn find(elf: &Elf, path: &Path, roots: &[PathFd]) -> Self {
         let (build_id, link) = (elf::build_id(elf), elf.gnu_debuglink().ok().flatten());
-        let mut paths = Vec::new();
-        if let Some([first, rest @ ..]) = build_id.as_deref() {
-            paths.push(format!("{DIRECTORY}/.build-id/{first:02x}/{}.debug", hex(rest)).into());
-        }
+        let mut paths = Vec::from_iter(build_id.as_deref().and_then(path_by_build_id));
         if let (Some((name, _)), Some(beside)) = (link, path.parent()) {
-            let mirrored = Path::new(DIRECTORY).join(beside.strip_prefix("/").unwrap_or(beside));
-            let directories = [beside.to_owned(), beside.join(".debug"), mirrored];
+            let directories = [beside.to_owned(), beside.join(".debug"), mirror_of(beside)];
             paths.extend(directories.map(|directory| directory.join(OsStr::from_bytes(name))));
         }
-        paths.retain(|candidate: &PathBuf| candidate != path);
+        paths.retain(|candidate| candidate != path);
         let in_roots = |path: &PathBuf| {
-            let files = roots.iter().filter_map(|root| root.open(path).ok());
-            files.map(|file| (path.clone(), file)).collect::<Vec<_>>()
+            let files = roots.iter().filter_map(|root| root.below(path).ok());
+            Vec::from_iter(files.map(|file| (path.clone().into(), file)))
         };
         Self {
             build_id,
             checksum: link.map(|(_, checksum)| checksum),
             candidates: paths.iter().flat_map(in_roots).collect(),
-            chosen: OnceCell::new(),
         }
     }
 
-    pub fn get(&self) -> Option<&File> {
-        let find = || self.candidates.iter().position(|(_, file)| self.fits(file));
-        Some(&self.candidates[(*self.chosen.get_or_init(find))?].1)
+    pub fn may_exist(&self) -> bool {
+        !self.candidates.is_empty()
     }
 
-    fn fits(&self, mut file: &File) -> bool {
-        if self.build_id.is_some() {
-            return elf::read(file, elf::build_id) == self.build_id;
-        }
-        let mut summed = flate2::CrcWriter::new(io::sink());
-        let is_read = file
-            .rewind()
-            .and_then(|()| io::copy(&mut file, &mut summed))
-            .is_ok();
-        is_read && Some(summed.crc().sum()) == self.checksum
+    /// The first candidate that is from the same build, and its path.
+    pub fn read<'a>(&self, store: &'a Store) -> Option<(PathBuf, Elf<'a>)> {
+        self.candidates.iter().find_map(|(path, file)| {
+            let mut file = file.open().ok()?;
+            let elf = store.elf(&file).ok()?;
+            let fits = if self.build_id.is_some() {
+                elf::build_id(&elf) == self.build_id
+            } else {
+                let mut summed = flate2::CrcWriter::new(io::sink());
+                io::copy(&mut file, &mut summed).is_ok()
+                    && Some(summed.crc().sum()) == self.checksum
+            };
+            fits.then(|| (path.into(), elf))
+        })
     }
 
-    /// Why it has none to give.
+    /// Why [`Self::read`] gave none.
     pub fn lack(&self) -> String {
         match (self.candidates.first(), &self.build_id) {
-            _ if self.get().is_some() => "its debug file lacks them too".into(),
             (Some((path, _)), _) => format!("{} is from another build", path.display()),
             (None, Some(id)) => format!("no debug file is installed for build id {}", hex(id)),
             (None, None) => "it has no debug file".into(),

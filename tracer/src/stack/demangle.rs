@@ -1,16 +1,53 @@
 //! Symbols as their authors wrote them.
 
+use std::fmt;
+
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+
+/// A level of templates takes about six of these.
+const MAX_RECURSION: u32 = 1024;
+/// A short symbol can stand for a name of gigabytes.
+const MAX_NAME_BYTES: usize = 16 << 10;
+
 /// Only what is marked as mangled is decoded: to the C++ rules, a C function `b` is the type `bool`.
 pub fn demangle(symbol: &str) -> String {
     if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
         return format!("{rust:#}");
     }
-    let cpp = symbol
-        .starts_with("_Z")
-        .then(|| cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok());
+    let cpp = symbol.starts_with("_Z").then(|| cpp(symbol));
     // glibc's debug files name each function by its internal alias.
     cpp.flatten()
         .unwrap_or_else(|| symbol.trim_start_matches("__GI_").to_owned())
+}
+
+fn cpp(symbol: &str) -> Option<String> {
+    let parsing = ParseOptions::default().recursion_limit(MAX_RECURSION);
+    let symbol = Symbol::new_with_options(symbol, &parsing).ok()?;
+    let mut name = Bounded::default();
+    let printing = DemangleOptions::new().recursion_limit(MAX_RECURSION);
+    match symbol.structured_demangle(&mut name, &printing) {
+        Ok(()) => Some(name.0),
+        Err(_) if name.is_full() => Some(name.0 + "…"),
+        Err(_) => None,
+    }
+}
+
+#[derive(Default)]
+struct Bounded(String);
+
+impl Bounded {
+    fn is_full(&self) -> bool {
+        self.0.len() >= MAX_NAME_BYTES
+    }
+}
+
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        match self.is_full() {
+            true => Err(fmt::Error),
+            false => self.0.write_str(text),
+        }
+    }
 }
 
 #[test]
@@ -25,4 +62,16 @@ fn only_mangled_names_change() {
         names.map(demangle),
         ["b", "db::wait(int)", "std::thread::sleep", "__poll"]
     );
+}
+
+#[test]
+fn a_name_that_doubles_at_each_level_is_cut() {
+    // `f(P<int, int>, P<P<int, int>, P<int, int>>, …)`, in which each type is a pair of the one before.
+    let digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars();
+    let pairs = String::from_iter(digits.map(|last| format!("S_IS{last}_S{last}_E")));
+    let name = demangle(&format!("_Z1f1PIiiE{pairs}"));
+    assert!(
+        name.starts_with("f(P<int, int>, P<P<int, int>, P<int, int> >, ") && name.ends_with('…')
+    );
+    assert!(name.len() < MAX_NAME_BYTES + 100);
 }

@@ -1,15 +1,40 @@
 //! Reads the parts of an ELF file, and goes between its offsets and addresses.
 
+use std::borrow::Cow;
 use std::fs::File;
 
-use object::{Object, ObjectSection, ObjectSegment, ReadCache};
+use anyhow::{Context, Result, ensure};
+use memmap2::Mmap;
+use object::{CompressionFormat, Object, ObjectSection, ObjectSegment};
+use serde::{Deserialize, Serialize};
+use typed_arena::Arena;
 
-/// A larger section is left unread.
-const MAX_SECTION_BYTES: u64 = 256 << 20;
+use crate::sys::process::map;
+use crate::text::units::bytes;
 
-/// It reads only the parts that are asked for.
-pub type Elf<'a> = object::File<'a, &'a ReadCache<&'a File>>;
+pub type Elf<'a> = object::File<'a>;
 
+/// Keeps mapped files and decompressed sections for as long as what was parsed from them.
+#[derive(Default)]
+pub struct Store {
+    files: Arena<Mmap>,
+    sections: Arena<Vec<u8>>,
+}
+
+impl Store {
+    pub fn elf(&self, file: &File) -> Result<Elf<'_>> {
+        Elf::parse(&**self.files.alloc(map(file)?)).context("it is not an ELF file")
+    }
+
+    pub(super) fn keep<'a>(&'a self, bytes: Cow<'a, [u8]>) -> &'a [u8] {
+        match bytes {
+            Cow::Borrowed(bytes) => bytes,
+            Cow::Owned(bytes) => self.sections.alloc(bytes),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
 struct Segment {
     address: u64,
     offset: u64,
@@ -17,6 +42,7 @@ struct Segment {
 }
 
 /// Where each part of a file is loaded.
+#[derive(Serialize, Deserialize)]
 pub struct Segments(Vec<Segment>);
 
 impl Segments {
@@ -51,18 +77,30 @@ impl Segments {
     }
 }
 
-/// `None` if the file is not ELF.
-pub fn read<T>(file: &File, read: impl for<'a> FnOnce(&Elf<'a>) -> Option<T>) -> Option<T> {
-    read(&object::File::parse(&ReadCache::new(file)).ok()?)
+/// The size of a section's contents, decompressed, and whether they must be.
+pub fn section_size(elf: &Elf, name: &str) -> Option<(u64, bool)> {
+    let range = elf.section_by_name(name)?.compressed_file_range().ok()?;
+    let is_compressed = range.format != CompressionFormat::None;
+    Some((range.uncompressed_size, is_compressed))
 }
 
-/// A section's contents, decompressed.
-pub fn section_bytes(elf: &Elf, name: &str) -> Option<Vec<u8>> {
-    let section = elf.section_by_name(name)?;
-    let range = section.compressed_file_range().ok()?;
-    let fits = range.compressed_size.max(range.uncompressed_size) <= MAX_SECTION_BYTES;
-    fits.then(|| section.uncompressed_data().ok())?
-        .map(Into::into)
+/// A section's contents, decompressed. They are empty if it is missing.
+pub fn section_bytes<'a>(elf: &Elf<'a>, name: &str, most_bytes: u64) -> Result<Cow<'a, [u8]>> {
+    let Some((section, (size, _))) = elf.section_by_name(name).zip(section_size(elf, name)) else {
+        return Ok(Cow::default());
+    };
+    ensure!(
+        size <= most_bytes,
+        "its {name} takes {}, and there is room for {}",
+        bytes(size),
+        bytes(most_bytes)
+    );
+    (section.uncompressed_data()).with_context(|| format!("its {name} can't be read"))
+}
+
+/// The contents of a section that is loaded with its program, and so is never compressed.
+pub fn loaded_bytes<'a>(elf: &Elf<'a>, name: &str) -> Option<&'a [u8]> {
+    elf.section_by_name(name)?.data().ok()
 }
 
 pub fn build_id(elf: &Elf) -> Option<Vec<u8>> {

@@ -1,17 +1,22 @@
 //! Go's own table of functions, `pclntab`, from Go 1.18 on. Stripping leaves it, since the runtime needs it.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::borrow::Cow;
+use std::ops::Range;
 
 use object::{Object, ObjectSection};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Segments;
-use super::elf::{Elf, section_bytes};
+use super::elf::{Elf, loaded_bytes};
 use super::rule::Rule;
+use crate::model::SourceLine;
 use crate::perf::bytes::{ByteOrder, Bytes, until_nul};
 
 const TABLE_SECTIONS: [&str; 3] = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"];
-const MODULE_SECTIONS: [&str; 2] = [".go.module", ".noptrdata"];
+/// From Go 1.26, `moduledata` has a section of its own.
+const MODULE_SECTION: &str = ".go.module";
+/// In `moduledata`: the address of the first function.
+const MODULE_TEXT: usize = 22 * 8;
 const MAX_INLINED: usize = 64;
 
 /// Bits of a function's flags.
@@ -21,7 +26,7 @@ const WRITES_SP: u8 = 2;
 /// What moved in Go 1.20. All are byte offsets or sizes.
 struct Layout {
     magic: u8,
-    /// In `moduledata`: the address that each function's data count from.
+    /// In `moduledata`: the address that each function's data count from, before Go 1.26.
     module_function_data: usize,
     function_size: usize,
     inlined_size: u64,
@@ -46,12 +51,19 @@ static LAYOUTS: [Layout; 2] = [
     },
 ];
 
-pub struct GoTable {
-    layout: &'static Layout,
-    bytes: Vec<u8>,
+#[derive(Serialize, Deserialize)]
+pub struct GoTable<'a> {
+    /// Its place in [`LAYOUTS`].
+    layout: usize,
+    #[serde(serialize_with = "serde_bytes::serialize", deserialize_with = "owned")]
+    bytes: Cow<'a, [u8]>,
     /// The addresses that functions and their data count from.
     text: u64,
     function_data: Option<u64>,
+}
+
+fn owned<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Cow<'static, [u8]>, D::Error> {
+    serde_bytes::deserialize(deserializer).map(Cow::Owned)
 }
 
 /// Fields of the table's header.
@@ -60,58 +72,90 @@ enum Header {
     Functions = 8,
     Text = 24,
     Names = 32,
+    Units = 40,
+    Files = 48,
     Values = 56,
     Index = 64,
 }
 
 struct Function<'a> {
-    table: &'a GoTable,
+    table: &'a GoTable<'a>,
     record: Bytes<'a>,
     /// Of the address that was looked up, from the function's start.
     offset: u64,
 }
 
-impl GoTable {
-    pub fn of(elf: &Elf) -> Option<Self> {
-        elf.section_by_name(".go.buildinfo")?;
+pub fn is_go(elf: &Elf) -> bool {
+    elf.section_by_name(".go.buildinfo").is_some()
+}
+
+/// `gofunc` from Go 1.26 on, whose place in `moduledata` changes by release. It is the first field after
+/// `text` that points into the table.
+fn function_data_in(module: Bytes, table: Range<u64>) -> Option<u64> {
+    const FIELDS: usize = 32;
+    let mut fields = module.at(MODULE_TEXT)?.u64s().take(FIELDS);
+    fields.find(|&field| table.start < field && field < table.end)
+}
+
+impl<'a> GoTable<'a> {
+    pub fn of(elf: &Elf<'a>) -> Option<Self> {
+        is_go(elf).then_some(())?;
         let (address, mut table) = TABLE_SECTIONS.iter().find_map(|name| {
             let address = elf.section_by_name(name)?.address();
-            let (start, table) = Self::find(section_bytes(elf, name)?)?;
+            let (start, table) = Self::find(loaded_bytes(elf, name)?)?;
             Some((address.wrapping_add(start as u64), table))
         })?;
         // `moduledata` starts with the addresses of the table and of its names.
         let names = address.wrapping_add(table.header(Header::Names)?);
         let start = [address.to_le_bytes(), names.to_le_bytes()].concat();
-        let from_module = MODULE_SECTIONS.iter().find_map(|name| {
-            let section = section_bytes(elf, name)?;
+        let from_module = [MODULE_SECTION, ".noptrdata"].into_iter().find_map(|name| {
+            let section = loaded_bytes(elf, name)?;
             let module =
-                ByteOrder::Little.bytes(&section[memchr::memmem::find(&section, &start)?..]);
-            Some((
-                module.at(22 * 8)?.u64()?,
-                module.at(table.layout.module_function_data)?.u64(),
-            ))
+                ByteOrder::Little.bytes(&section[memchr::memmem::find(section, &start)?..]);
+            let end = address.wrapping_add(table.bytes.len() as u64);
+            let function_data = match name {
+                MODULE_SECTION => function_data_in(module, address..end),
+                _ => module.at(table.layout().module_function_data)?.u64(),
+            };
+            Some((module.at(MODULE_TEXT)?.u64()?, function_data))
         });
         (table.text, table.function_data) = from_module.unwrap_or((table.text, None));
         (table.text != 0).then_some(table)
     }
 
     /// The table in a section, and where it starts.
-    fn find(mut bytes: Vec<u8>) -> Option<(usize, Self)> {
+    fn find(bytes: &'a [u8]) -> Option<(usize, Self)> {
         let (start, layout) = (0..bytes.len()).step_by(8).find_map(|start| {
             let [magic, 0xff, 0xff, 0xff, 0, 0, 1 | 4, 8] = *bytes[start..].first_chunk()? else {
                 return None;
             };
-            Some((start, LAYOUTS.iter().find(|layout| layout.magic == magic)?))
+            Some((start, LAYOUTS.iter().position(|it| it.magic == magic)?))
         })?;
-        bytes.drain(..start);
         let mut table = Self {
             layout,
-            bytes,
+            bytes: bytes[start..].into(),
             text: 0,
             function_data: None,
         };
         table.text = table.header(Header::Text)?;
         Some((start, table))
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn into_owned(self) -> GoTable<'static> {
+        GoTable {
+            layout: self.layout,
+            bytes: self.bytes.into_owned().into(),
+            text: self.text,
+            function_data: self.function_data,
+        }
+    }
+
+    fn layout(&self) -> &'static Layout {
+        &LAYOUTS[self.layout]
     }
 
     fn header(&self, field: Header) -> Option<u64> {
@@ -149,20 +193,22 @@ impl GoTable {
         })
     }
 
-    fn name(&self, offset: u32) -> Option<String> {
-        let (before, name) = self
-            .part(Header::Names)?
-            .rest
-            .split_at_checked(offset as usize)?;
+    /// One of the strings in a part of the table.
+    fn string(&self, part: Header, offset: u32) -> Option<String> {
+        let (before, name) = self.part(part)?.rest.split_at_checked(offset as usize)?;
         // An offset into the middle of a name shows a layout that is not this one.
         let is_start = before.last().is_none_or(|&byte| byte == 0);
         is_start.then(|| String::from_utf8_lossy(until_nul(name)).into_owned())
     }
 
+    pub fn function_start(&self, address: u64) -> Option<u64> {
+        Some(address - self.function(address)?.offset)
+    }
+
     pub fn rule(&self, address: u64) -> Option<Rule> {
         let function = self.function(address)?;
         let frame_bytes = function.value(function.field(16)?, function.offset)?;
-        let flags = function.record.at(self.layout.function_size - 3)?.u8()?;
+        let flags = function.record.at(self.layout().function_size - 3)?.u8()?;
         // The scheduler runs on from `mcall` for no goroutine, and never returns.
         Some(
             if flags & TOP_FRAME != 0 || function.name()? == "runtime.mcall" {
@@ -175,33 +221,38 @@ impl GoTable {
         )
     }
 
-    /// The function at an address, and then each that was inlined in the one before.
-    pub fn names(&self, address: u64, file: &File, segments: &Segments) -> Option<Vec<String>> {
+    /// The function at an address, and then each that was inlined in the one before. `file` is the whole program.
+    pub fn calls(
+        &self,
+        address: u64,
+        file: &[u8],
+        segments: &Segments,
+    ) -> Option<Vec<(String, Option<SourceLine>)>> {
         let function = self.function(address)?;
         // Code that is not Go's may lie between its functions, and has no frame sizes.
         function.value(function.field(16)?, function.offset)?;
+        // The function that was inlined at an instruction, and an instruction that has the line of its call.
         let inlined_call = |offset| {
             let (indexes, calls) = function.inline_tree()?;
             let index = u64::try_from(function.value(indexes, offset)?).ok()?;
-            let address = self
-                .function_data?
-                .checked_add(u64::from(calls) + index * self.layout.inlined_size)?;
-            let mut fields = [0; 8];
-            let place = segments
-                .place_of(address)?
-                .0
-                .checked_add(self.layout.inlined_name as u64)?;
-            file.read_exact_at(&mut fields, place).ok()?;
-            let mut fields = ByteOrder::Little.bytes(&fields);
-            Some((self.name(fields.u32()?)?, u64::from(fields.u32()?)))
+            let address = (self.function_data?)
+                .checked_add(u64::from(calls) + index * self.layout().inlined_size)?;
+            let call = ByteOrder::Little.bytes(file);
+            let call = call.at(segments.place_of(address)?.0 as usize)?;
+            let mut fields = call.at(self.layout().inlined_name)?;
+            let name = self.string(Header::Names, fields.u32()?)?;
+            Some((name, u64::from(fields.u32()?)))
         };
-        let calls = std::iter::successors(inlined_call(function.offset), |(_, caller)| {
-            inlined_call(*caller)
-        });
-        let mut names: Vec<_> = calls.take(MAX_INLINED).map(|(name, _)| name).collect();
-        names.push(function.name()?);
-        names.reverse();
-        Some(names)
+        let (mut calls, mut offset) = (Vec::new(), function.offset);
+        while calls.len() < MAX_INLINED
+            && let Some((name, caller)) = inlined_call(offset)
+        {
+            calls.push((name, function.source(offset)));
+            offset = caller;
+        }
+        calls.push((function.name()?, function.source(offset)));
+        calls.reverse();
+        Some(calls)
     }
 }
 
@@ -211,14 +262,26 @@ impl Function<'_> {
     }
 
     fn name(&self) -> Option<String> {
-        self.table.name(self.field(4)?)
+        self.table.string(Header::Names, self.field(4)?)
+    }
+
+    /// Files are numbered within each unit of compilation.
+    fn source(&self, offset: u64) -> Option<SourceLine> {
+        let [file, line] =
+            [20, 24].map(|list| u32::try_from(self.value(self.field(list)?, offset)?).ok());
+        let place = self.field(32)?.checked_add(file?)? as usize;
+        let name = self.table.part(Header::Units)?.at(4 * place)?.u32()?;
+        Some(SourceLine {
+            path: self.table.string(Header::Files, name)?.into(),
+            line: line?,
+        })
     }
 
     /// The place of the values that index its inlined calls, and of the calls.
     fn inline_tree(&self) -> Option<(u32, u32)> {
         const INDEXES: usize = 2;
         const CALLS: usize = 3;
-        let size = self.table.layout.function_size;
+        let size = self.table.layout().function_size;
         let (value_lists, data) = (self.field(28)? as usize, self.record.at(size - 1)?.u8()?);
         (value_lists > INDEXES && usize::from(data) > CALLS).then_some(())?;
         let calls = self
@@ -274,10 +337,26 @@ mod tests {
 
     #[test]
     fn a_function_has_its_frame_sizes_and_no_more_than_its_addresses() {
-        let (_, table) = GoTable::find(table()).unwrap();
+        let bytes = table();
+        let (_, table) = GoTable::find(&bytes).unwrap();
         let sized = |bytes| Some(Rule::Sized(bytes));
         let rules = [0xfff, 0x1003, 0x1004, 0x100f, 0x1010].map(|address| table.rule(address));
         assert_eq!(rules, [None, sized(0), sized(24), sized(24), None]);
+    }
+
+    #[test]
+    fn function_data_is_found_wherever_a_release_keeps_it() {
+        let (table, data) = (0x5000..0x6000, 0x5800_u64);
+        // `types` to `rodata`, in Go 1.26 and 1.27.
+        for before in [
+            &[0x4000, 0x4900, 0x4000][..],
+            &[0x7000, 0x300, 0x7900, 0x800, 0x100, 0x4000],
+        ] {
+            let fields = [&[0x5048; 22][..], &[0x1000; 15], before, &[data, table.end]].concat();
+            let bytes = Vec::from_iter(fields.into_iter().flat_map(u64::to_le_bytes));
+            let module = ByteOrder::Little.bytes(&bytes);
+            assert_eq!(function_data_in(module, table.clone()), Some(data));
+        }
     }
 
     proptest! {
@@ -287,7 +366,7 @@ mod tests {
         fn damage_to_all_but_the_index_never_gives_an_address_outside_it_a_rule(at in 32..148_usize, byte: u8) {
             let mut bytes = table();
             bytes[at] = byte;
-            let (_, table) = GoTable::find(bytes).unwrap();
+            let (_, table) = GoTable::find(&bytes).unwrap();
             let rules = [0xfff, 0x1008, 0x1010].map(|address| table.rule(address));
             prop_assert_eq!(&rules[0], &None);
             prop_assert!(rules[2].is_none() || (64..104).contains(&at));

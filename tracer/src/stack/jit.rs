@@ -1,114 +1,143 @@
 //! The names that a JIT compiler writes to `/tmp/perf-PID.map`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::{Read, Seek};
-use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use rustix::time::ClockId;
+use serde::{Deserialize, Serialize};
 
 use super::runtime::Runtime;
 use super::{Origin, Owner};
 use crate::host::clock::read_ns;
-use crate::host::process::{Root, own_pid};
+use crate::host::process::own_pid;
+use crate::sys::process::map;
+use crate::worker::{Job, PathFd, Subject};
 
-const MAX_MAP_BYTES: u64 = 256 << 20;
+const MAX_MAP_BYTES: usize = 256 << 20;
 /// A file's times are coarser than a process's.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
 /// One process's map. It is read at the end, since some are written only as their process exits.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct JitMap {
     pub pid: u32,
-    pub runtime: Option<Runtime>,
+    /// What would give the process a map, under a name for that.
+    pub remedy: Option<(String, String)>,
     /// The process's own `/tmp`, which this keeps even if its namespace ends.
-    directory: Option<Root>,
-    name: PathBuf,
+    directory: Option<PathFd>,
+    name: String,
     /// In case it is deleted before the end.
-    first_seen: Option<File>,
+    first_seen: Option<PathFd>,
     /// A map that is older than this is that of an earlier process with the same pid.
     started: SystemTime,
 }
 
 impl JitMap {
-    pub fn of(owner: Owner, origin: Origin, runtime: Option<Runtime>) -> Self {
-        let (root, own_pid, started) = match origin {
+    pub fn subject(pid: u32) -> Subject {
+        Subject::of_process(pid, "JIT map")
+    }
+
+    fn find(&self) -> Option<PathFd> {
+        let found = self.directory.as_ref()?.below(self.name.as_ref()).ok()?;
+        let written = found.open().ok()?.metadata().ok()?.modified().ok()?;
+        (written >= self.started).then_some(found)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct FindMap {
+    pub owner: Owner,
+    pub origin: Origin,
+    pub runtime: Option<Runtime>,
+}
+
+impl Job for FindMap {
+    type Reply = JitMap;
+
+    fn run(self, _: u64) -> JitMap {
+        let Owner { pid, tid, start_ns } = self.owner;
+        let (root, own_pid, started) = match self.origin {
             Origin::Live => {
-                let age =
-                    Duration::from_nanos(read_ns(ClockId::Boottime).saturating_sub(owner.start_ns));
-                (
-                    Root::of(owner.tid).ok(),
-                    own_pid(owner.tid),
-                    SystemTime::now().checked_sub(age + CLOCK_SLACK),
-                )
+                let age = Duration::from_nanos(read_ns(ClockId::Boottime).saturating_sub(start_ns));
+                let started = SystemTime::now().checked_sub(age + CLOCK_SLACK);
+                (PathFd::root_of(tid).ok(), own_pid(tid), started)
             }
-            _ => (
-                Root::at("/").ok().filter(|_| origin.is_this_boot()),
+            origin => (
+                PathFd::at("/").ok().filter(|_| origin.is_this_boot()),
                 None,
                 None,
             ),
         };
-        let mut map = Self {
-            pid: owner.pid,
-            runtime,
+        let remedy = self.runtime.and_then(|runtime| remedy(&runtime, pid));
+        let mut map = JitMap {
+            pid,
+            remedy: remedy.map(|(name, remedy)| (name.into(), remedy)),
             directory: root.and_then(|root| root.below("/tmp".as_ref()).ok()),
-            name: format!("perf-{}.map", own_pid.unwrap_or(owner.pid)).into(),
+            name: format!("perf-{}.map", own_pid.unwrap_or(pid)),
             first_seen: None,
-            started: started.unwrap_or(SystemTime::UNIX_EPOCH),
+            started: started
+                .unwrap_or(SystemTime::UNIX_EPOCH)
+                .max(SystemTime::UNIX_EPOCH),
         };
-        map.first_seen = map.open();
+        map.first_seen = map.find();
         map
     }
+}
 
-    fn open(&self) -> Option<File> {
-        let file = self.directory.as_ref()?.open(&self.name).ok()?;
-        (file.metadata().ok()?.modified().ok()? >= self.started).then_some(file)
+fn remedy(runtime: &Runtime, pid: u32) -> Option<(&'static str, String)> {
+    match runtime {
+        Runtime::Jvm => Some((
+            "java_names",
+            format!(
+                "the Java frames of process {pid} have no names: start it with `-XX:+PreserveFramePointer`, and run `jcmd {pid} Compiler.perfmap` before the profile ends"
+            ),
+        )),
+        Runtime::Node => Some((
+            "node_names",
+            format!(
+                "the JavaScript frames of process {pid} have no names: start it with `node --perf-basic-prof --interpreted-frames-native-stack`"
+            ),
+        )),
+        Runtime::Python(_) => None,
     }
+}
 
+#[derive(Serialize, Deserialize)]
+pub struct NameAddresses {
+    pub map: JitMap,
+    pub addresses: BTreeSet<u64>,
+}
+
+impl Job for NameAddresses {
     /// `None` if the process has no map.
-    pub fn names(&self, addresses: BTreeSet<u64>) -> Option<BTreeMap<u64, String>> {
-        let (latest, mut bytes) = (self.open(), Vec::new());
-        let mut file = latest.as_ref().or(self.first_seen.as_ref())?;
-        file.rewind().ok()?;
-        file.take(MAX_MAP_BYTES).read_to_end(&mut bytes).ok()?;
-        Some(look_up(&String::from_utf8_lossy(&bytes), addresses))
-    }
+    type Reply = Option<BTreeMap<u64, String>>;
 
-    /// What would give the process a map.
-    pub fn remedy(&self) -> Option<(&'static str, String)> {
-        let pid = self.pid;
-        match self.runtime? {
-            Runtime::Jvm => Some((
-                "java_names",
-                format!(
-                    "the Java frames of process {pid} have no names: start it with `-XX:+PreserveFramePointer`, and run `jcmd {pid} Compiler.perfmap` before the profile ends"
-                ),
-            )),
-            Runtime::Node => Some((
-                "node_names",
-                format!(
-                    "the JavaScript frames of process {pid} have no names: start it with `node --perf-basic-prof --interpreted-frames-native-stack`"
-                ),
-            )),
-            Runtime::Python(_) => None,
-        }
+    fn run(self, _: u64) -> Self::Reply {
+        let file = self.map.find().or(self.map.first_seen)?.open().ok()?;
+        let bytes = map(&file).ok()?;
+        let newest = &bytes[bytes.len().saturating_sub(MAX_MAP_BYTES)..];
+        Some(look_up(newest, self.addresses))
     }
 }
 
 /// Each line is `START SIZE NAME`. Where code was replaced, the later line wins.
-fn look_up(text: &str, mut addresses: BTreeSet<u64>) -> BTreeMap<u64, String> {
+fn look_up(text: &[u8], mut addresses: BTreeSet<u64>) -> BTreeMap<u64, String> {
     let hex = |word: &str| u64::from_str_radix(word.trim_start_matches("0x"), 16).ok();
-    let symbols = text.lines().rev().filter_map(|line| {
+    let symbols = text.rsplit(|&byte| byte == b'\n').filter_map(|line| {
+        let line = String::from_utf8_lossy(line);
         let (start, rest) = line.trim().split_once(' ')?;
         let (size, name) = rest.trim_start().split_once(' ')?;
         let start = hex(start)?;
-        Some((start..start.checked_add(hex(size)?)?, name.trim()))
+        Some((
+            start..start.checked_add(hex(size)?)?,
+            name.trim().to_owned(),
+        ))
     });
     let mut names = BTreeMap::new();
     for (range, name) in symbols {
         while let Some(&address) = addresses.range(range.clone()).next() {
             addresses.remove(&address);
-            names.insert(address, name.to_owned());
+            names.insert(address, name.clone());
         }
     }
     names
@@ -130,7 +159,7 @@ mod tests {
             for (index, (start, size)) in lines.iter().enumerate() {
                 text += &format!("0x{start:X}  {size:x} JS:*f a.js:{index}\r\n");
             }
-            let names = look_up(&text, (0..80).collect());
+            let names = look_up(text.as_bytes(), (0..80).collect());
             for address in 0..80 {
                 let last = lines.iter().rposition(|&(start, size)| (start..start + size).contains(&address));
                 prop_assert_eq!(names.get(&address).cloned(), last.map(|index| format!("JS:*f a.js:{index}")));

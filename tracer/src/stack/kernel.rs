@@ -4,6 +4,16 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
+/// The modules that are loaded, and where. While this stays the same, so do the names of addresses.
+pub fn modules() -> Vec<String> {
+    let listing = std::fs::read_to_string("/proc/modules").unwrap_or_default();
+    let place = |line: &str| {
+        let words: Vec<_> = line.split(' ').collect();
+        Some(format!("{} {}", words.first()?, words.get(5)?))
+    };
+    listing.lines().filter_map(place).collect()
+}
+
 /// Names each of `addresses`, in one pass. Empty without the right to see kernel addresses.
 pub fn names(addresses: impl Iterator<Item = u64>) -> BTreeMap<u64, String> {
     // Each address holds the last symbol that starts after the address before it.

@@ -1,36 +1,59 @@
 //! Turns addresses into stacks and names. An address in a file never gets the name of a symbol that ends before it.
 //!
-//! A [`Walker`] makes frames while their process lives, [`Stacks`] keeps them, and [`Names`] names them.
+//! A [`Walker`] makes locations while their process lives, [`Stacks`] keeps them, and [`Names`] turns them into frames.
+//! Whatever reads another program's files or memory is one of the [`jobs`] of a worker process.
 
 mod call_frames;
 mod debug_file;
 mod demangle;
+mod dwarf;
 mod elf;
-mod frame;
 mod go;
 mod jit;
 mod kernel;
 mod locate;
+mod location;
+pub mod memory;
 mod module;
 mod modules;
 mod names;
+mod naming;
+mod open;
+mod origin;
 pub mod python;
 mod registers;
 mod rule;
 mod runtime;
 mod stacks;
+mod symbol_table;
 mod symbols;
+mod tables;
 mod walker;
 
-pub use demangle::demangle;
-pub use elf::Segments;
-pub use frame::{Frame, Owner};
+pub use elf::{Segments, Store};
 pub use locate::Locator;
-pub use modules::Origin;
+pub use location::{Location, Owner, Position};
+pub use module::Module;
 pub use names::{Names, Trim};
+pub use origin::Origin;
 pub use registers::{Arch, Registers};
 pub use stacks::Stacks;
-pub use symbols::symbolizer;
+pub use symbols::{Detail, Symbols};
 pub use walker::{StackCopy, Walk, Walker};
 
 pub use crate::model::StackId;
+use crate::worker::Handler;
+
+pub fn jobs() -> [Handler; 9] {
+    [
+        Handler::of::<open::OpenFile>(),
+        Handler::of::<tables::ReadTable>(),
+        Handler::of::<naming::NameOffsets>(),
+        Handler::of::<jit::FindMap>(),
+        Handler::of::<jit::NameAddresses>(),
+        Handler::of::<memory::ReadBytes>(),
+        Handler::of::<memory::ListCode>(),
+        Handler::of::<python::ReadStack>(),
+        Handler::of::<python::ReadCodes>(),
+    ]
+}

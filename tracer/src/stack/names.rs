@@ -1,18 +1,20 @@
-//! Names frames, a file at a time, so that one file's debug data is in memory at once.
+//! Turns the locations in stacks into frames, and keeps those for as long as they hold.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
-use super::frame::Place;
+use super::location::Place;
 use super::module::Module;
+use super::naming::{Batch, Found, Queue, Source};
 use super::runtime::Runtime;
-use super::stacks::FrameId;
-use super::symbols::Symbols;
-use super::{Frame, Origin, StackId, Stacks, Walker, kernel};
-use crate::model::{Layer, Legend, Name, Profile, UnnamedFile};
-use crate::perf::maps::MappedFile;
+use super::stacks::LocationId;
+use super::walker::Unused;
+use super::{Location, Origin, Position, StackId, Stacks, Walker, kernel};
+use crate::model::{Binary, Frame, Lack, Layer, Name, SourceLine, Symbol};
+use crate::perf::maps::{MappedFile, hex};
 
 /// Each of tracer's own frames starts with one of these.
 const OWN_FRAMES: [&str; 5] = [
@@ -37,6 +39,8 @@ const STANDARD_LIBRARIES: [&str; 7] = [
     "std::", "core::", "<std::", "<core::", "<alloc::", "runtime.", "syscall.",
 ];
 
+const KERNEL_SYMBOLS: &str = "kernel_symbols";
+
 /// Which of a stack's kernel frames are not its thread's.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Trim {
@@ -49,284 +53,277 @@ pub enum Trim {
 
 #[derive(Default)]
 pub struct Names {
-    /// A frame's function, and then those that were inlined in it.
-    by_frame: HashMap<FrameId, Vec<Name>>,
-    /// A function that it calls inlined may have been seen in its own right too. See [`Self::legend`].
-    pub legend: Legend,
-    /// The names that are known as functions in their own right.
-    outlined: HashSet<Name>,
+    /// A location's function, and then those that were inlined in it. Until its job is done, it has its address.
+    frames: HashMap<LocationId, Vec<Frame>>,
+    queue: Queue,
+    /// The locations that may have other names if they are asked for again.
+    unsettled: Vec<LocationId>,
+    kernel_modules: Vec<String>,
     /// What would give more frames their names.
     pub remedies: BTreeMap<String, String>,
-}
-
-/// A frame, its address or offset, and that of the instruction that it stands for.
-#[derive(Clone, Copy)]
-struct Wanted {
-    id: FrameId,
-    shown: u64,
-    instruction: u64,
 }
 
 impl Names {
     /// Only the stacks in `used` can be asked for later.
     pub fn new(walker: &Walker, stacks: &Stacks, used: impl Iterator<Item = StackId>) -> Self {
         let mut names = Self::default();
-        names.learn(walker, stacks, used);
+        names.ask(walker, stacks, used);
+        names.finish(walker, stacks);
         names
     }
 
-    pub fn knows(&self, stacks: &Stacks, stack: StackId) -> bool {
-        stacks.ids(stack).all(|id| self.by_frame.contains_key(&id))
+    pub fn was_asked(&self, stacks: &Stacks, stack: StackId) -> bool {
+        stacks.ids(stack).all(|id| self.frames.contains_key(&id))
     }
 
-    /// Names more stacks.
-    pub fn learn(&mut self, walker: &Walker, stacks: &Stacks, used: impl Iterator<Item = StackId>) {
-        let mut new = stacks.frames_of(used);
-        new.retain(|id| !self.by_frame.contains_key(id));
-        let mut in_kernel = Vec::new();
-        let mut in_files: HashMap<&Rc<MappedFile>, Vec<Wanted>> = HashMap::default();
-        let mut in_jits: BTreeMap<Option<u32>, Vec<Wanted>> = BTreeMap::new();
-        for &id in &new {
-            let wanted = |&shown: &u64, &is_return: &bool| Wanted {
-                id,
-                shown,
-                instruction: shown.wrapping_sub(is_return.into()),
-            };
-            match stacks.frame(id) {
-                Frame::Named(name) => self.set(id, name.clone()),
-                Frame::Kernel {
-                    address,
-                    place,
-                    is_return,
-                } => in_kernel.push((wanted(address, is_return), place)),
-                Frame::File {
-                    place: (file, offset),
-                    is_return,
-                } => in_files
-                    .entry(file)
-                    .or_default()
-                    .push(wanted(offset, is_return)),
-                Frame::Jit {
+    /// Starts to name more stacks.
+    pub fn ask(&mut self, walker: &Walker, stacks: &Stacks, used: impl Iterator<Item = StackId>) {
+        self.enqueue(walker, stacks, stacks.frames_of(used), None);
+    }
+
+    /// Starts to name all that is in files that are about to be closed. With a reason to hurry, debug data is not read.
+    pub fn ask_before_closing(
+        &mut self,
+        walker: &Walker,
+        stacks: &Stacks,
+        unused: &Unused,
+        hurry: Option<&str>,
+    ) {
+        let closing = stacks.locations().filter(|(_, it)| unused.has(it));
+        self.enqueue(walker, stacks, closing.map(|(id, _)| id).collect(), hurry);
+    }
+
+    /// Takes in the names that come by that time. Returns whether all have.
+    pub fn advance(&mut self, walker: &Walker, stacks: &Stacks, until: Instant) -> bool {
+        while let Some(answer) = self.queue.next(&walker.workers, until) {
+            if let Some((name, remedy)) = answer.remedy {
+                self.remedies.entry(name).or_insert(remedy);
+            }
+            for (id, found) in answer.found {
+                self.unsettled.extend((!answer.is_final).then_some(id));
+                self.set(walker, stacks, id, found);
+            }
+        }
+        self.queue.is_empty()
+    }
+
+    /// Waits for all the names. Each job has its own limit.
+    pub fn finish(&mut self, walker: &Walker, stacks: &Stacks) {
+        while !self.advance(walker, stacks, Instant::now() + Duration::from_secs(1)) {}
+    }
+
+    /// Does without debug data for all that is waiting.
+    pub fn hurry(&mut self, reason: &str) {
+        self.queue.hurry(reason);
+    }
+
+    /// Forgets the names that may have changed and can be looked up again: a JIT's, those of a file that didn't answer,
+    /// and the kernel's if its modules have changed.
+    pub fn forget_unsettled(&mut self, walker: &Walker, stacks: &Stacks) {
+        for id in self.unsettled.drain(..) {
+            if walker.can_name(stacks.location(id)) {
+                self.frames.remove(&id);
+            }
+        }
+        self.remedies.retain(|name, _| name == KERNEL_SYMBOLS);
+        let modules = kernel::modules();
+        if std::mem::replace(&mut self.kernel_modules, modules) != self.kernel_modules {
+            (self.frames).retain(|&id, _| !stacks.location(id).is_in_kernel());
+        }
+    }
+
+    fn enqueue(
+        &mut self,
+        walker: &Walker,
+        stacks: &Stacks,
+        mut new: HashSet<LocationId>,
+        hurry: Option<&str>,
+    ) {
+        new.retain(|id| !self.frames.contains_key(id));
+        let (mut in_kernel, mut in_files, mut in_jits) =
+            (Vec::new(), BTreeMap::new(), BTreeMap::new());
+        for id in new {
+            let mut lack = None;
+            match stacks.location(id) {
+                Location::Named(_) => {}
+                &Location::Kernel {
+                    address, position, ..
+                } => in_kernel.push((id, position.instruction(address))),
+                location @ Location::File {
+                    place, position, ..
+                } => match module_of(walker, location) {
+                    Ok(module) => {
+                        let batch = in_files.entry(module.id).or_insert((module, Vec::new()));
+                        batch.1.push((id, position.instruction(place.1)));
+                        lack = Some("there was no time to read it".into());
+                    }
+                    Err(reason) => lack = Some(reason),
+                },
+                &Location::Jit {
                     map,
                     address,
-                    is_return,
-                } => in_jits
-                    .entry(*map)
-                    .or_default()
-                    .push(wanted(address, is_return)),
-                Frame::Python { function, line } => {
-                    let name = Name::from(format!("{} ({}:{line})", function.name, function.file));
-                    let whole = format!("{} ({})", function.name, function.file);
-                    self.legend
-                        .python_functions
-                        .insert(name.clone(), whole.into());
-                    self.set(id, name);
-                }
+                    position,
+                } => (in_jits.entry(map).or_insert_with(Vec::new))
+                    .push((id, position.instruction(address))),
             }
-        }
-        self.name_kernel(walker, &in_kernel);
-        self.name_files(walker, in_files);
-        (in_jits.into_iter()).for_each(|(map, frames)| self.name_jit(walker, map, &frames));
-        for id in new {
-            let layer = stacks.frame(id).layer();
-            for name in &self.by_frame[&id] {
-                let is_standard = STANDARD_LIBRARIES
-                    .iter()
-                    .any(|start| name.starts_with(start));
-                let layer = if is_standard { Layer::System } else { layer };
-                (self.legend.layers)
-                    .extend((layer != Layer::Program).then(|| (name.clone(), layer)));
-            }
-        }
-    }
-
-    fn set(&mut self, id: FrameId, name: impl Into<Name>) {
-        self.by_frame.insert(id, vec![name.into()]);
-    }
-
-    fn name_kernel(&mut self, walker: &Walker, frames: &[(Wanted, &Option<Place>)]) {
-        let origin = walker.modules.origin;
-        let addresses = frames.iter().map(|(frame, _)| frame.instruction);
-        let symbols = kernel::names(addresses.filter(|_| origin.is_this_boot()));
-        for (frame, place) in frames {
-            let name = match (symbols.get(&frame.instruction), place) {
-                (Some(name), _) => name.clone(),
-                (None, Some((file, offset))) => within(file, *offset),
-                (None, None) if origin == Origin::Live => "[kernel]".into(),
-                (None, None) => anonymous(frame.shown),
-            };
-            self.set(frame.id, name);
-        }
-        if symbols.is_empty() && !frames.is_empty() && origin == Origin::Live {
-            let reason = "kernel frames have no names without CAP_SYSLOG: use sudo";
-            self.remedies.insert("kernel_symbols".into(), reason.into());
-        }
-    }
-
-    fn name_files(&mut self, walker: &Walker, files: HashMap<&Rc<MappedFile>, Vec<Wanted>>) {
-        let mut by_module: HashMap<*const Module, (&Module, Vec<_>)> = HashMap::default();
-        for (file, frames) in files {
-            match walker.modules.get(file) {
-                Ok(module) => by_module
-                    .entry(Rc::as_ptr(module))
-                    .or_insert((module, Vec::new()))
-                    .1
-                    .push((file, frames)),
-                Err(reason) => {
-                    frames
-                        .iter()
-                        .for_each(|frame| self.set(frame.id, within(file, frame.shown)));
-                    self.note_unnamed(file, reason.into(), frames.len(), false);
-                }
-            }
-        }
-        for (module, files) in by_module.into_values() {
-            let symbols = Symbols::of(module);
-            for (file, frames) in files {
-                let named = frames
-                    .iter()
-                    .filter(|frame| self.name_in(module, &symbols, file, **frame))
-                    .count();
-                if named < frames.len() {
-                    self.note_unnamed(file, symbols.lack(), frames.len() - named, named > 0);
-                }
-            }
-            if matches!(module.runtime, Some(Runtime::Python(_)))
-                && walker.modules.origin != Origin::Live
-            {
-                let reason = "a recording doesn't hold Python's frames: profile the live process to see them";
-                self.remedies.insert("python_frames".into(), reason.into());
-            }
-        }
-    }
-
-    /// Returns whether the frame has a name. If not, it is known by where its function starts.
-    fn name_in(
-        &mut self,
-        module: &Module,
-        symbols: &Symbols,
-        file: &MappedFile,
-        frame: Wanted,
-    ) -> bool {
-        let address = module.segments.address_of(frame.instruction);
-        if address.is_some_and(|address| module.is_stub(address)) {
-            self.set(frame.id, "[plt]");
-            return true;
-        }
-        let Some(found) = address.and_then(|address| symbols.at(address)) else {
-            let start = address.and_then(|address| module.function_start(address));
             self.set(
-                frame.id,
-                within(file, start.or(address).unwrap_or(frame.shown)),
+                walker,
+                stacks,
+                id,
+                Found::Nameless(None, lack.map(Lack::Name)),
             );
-            return false;
-        };
-        let found: Vec<Name> = found.into_iter().map(Name::from).collect();
-        self.outlined.extend(found.first().cloned());
-        self.legend.inlined.extend(found.iter().skip(1).cloned());
-        self.by_frame.insert(frame.id, found);
-        true
-    }
-
-    fn note_unnamed(
-        &mut self,
-        file: &MappedFile,
-        reason: String,
-        frames: usize,
-        has_some_names: bool,
-    ) {
-        // What the kernel maps by itself is in no file that could be installed.
-        if !file.path().is_absolute() {
-            return;
         }
-        let path = file.last_path().to_string_lossy().into();
-        let known = self
-            .legend
-            .unnamed_files
-            .entry(path)
-            .or_insert(UnnamedFile {
-                reason,
-                frames: 0,
-                has_some_names,
+        self.name_kernel(walker, stacks, in_kernel);
+        let is_python = |module: &Module| matches!(module.runtime, Some(Runtime::Python(_)));
+        if walker.modules.origin != Origin::Live && in_files.values().any(|it| is_python(it.0)) {
+            let reason =
+                "a recording doesn't hold Python's frames: profile the live process to see them";
+            self.remedies.insert("python_frames".into(), reason.into());
+        }
+        let files =
+            (in_files.into_values()).map(|(module, wanted)| (Source::File(module.clone()), wanted));
+        let jits = (in_jits.into_iter()).filter_map(|(map, wanted)| {
+            Some((Source::Jit(walker.jit_maps.get(&map?)?.clone()), wanted))
+        });
+        for (source, wanted) in files.chain(jits) {
+            let hurry = hurry.map(Name::from);
+            self.queue.push(Batch {
+                source,
+                wanted,
+                hurry,
             });
-        known.frames += frames;
-        known.has_some_names |= has_some_names;
+        }
     }
 
-    fn name_jit(&mut self, walker: &Walker, map: Option<u32>, frames: &[Wanted]) {
-        let map = map.map(|place| &walker.jit_maps[place as usize]);
-        let addresses: BTreeSet<_> = frames.iter().map(|frame| frame.instruction).collect();
-        let symbols = map.and_then(|map| map.names(addresses));
-        if let Some((key, remedy)) = map
-            .filter(|_| symbols.is_none())
-            .and_then(|map| map.remedy())
-        {
-            self.remedies.entry(key.into()).or_insert(remedy);
+    fn name_kernel(&mut self, walker: &Walker, stacks: &Stacks, wanted: Vec<(LocationId, u64)>) {
+        let origin = walker.modules.origin;
+        let addresses = wanted.iter().map(|&(_, address)| address);
+        let symbols = kernel::names(addresses.filter(|_| origin.is_this_boot()));
+        if symbols.is_empty() && !wanted.is_empty() && origin == Origin::Live {
+            let reason = "kernel frames have no names without CAP_SYSLOG: use sudo";
+            self.remedies.insert(KERNEL_SYMBOLS.into(), reason.into());
         }
-        for frame in frames {
-            let name = symbols
-                .as_ref()
-                .and_then(|symbols| symbols.get(&frame.instruction));
-            self.set(
-                frame.id,
-                name.cloned().unwrap_or_else(|| anonymous(frame.shown)),
-            );
+        for (id, address) in wanted {
+            if let Some(name) = symbols.get(&address) {
+                let found = Found::Calls(vec![(name.clone(), None)], None);
+                self.set(walker, stacks, id, found);
+            }
         }
+    }
+
+    fn set(&mut self, walker: &Walker, stacks: &Stacks, id: LocationId, found: Found) {
+        let location = stacks.location(id);
+        let (binary, has_line) = match location {
+            Location::Named(frame) => return drop(self.frames.insert(id, vec![frame.clone()])),
+            Location::File {
+                place, position, ..
+            } => {
+                let module = module_of(walker, location).ok();
+                (
+                    Some(binary(&place.0, module)),
+                    *position != Position::Function,
+                )
+            }
+            _ => (None, false),
+        };
+        let (calls, lack) = match found {
+            Found::Calls(calls, lack) => (calls, lack),
+            Found::Nameless(start, lack) => {
+                let name = nameless(location, start, walker.modules.origin);
+                (vec![(name, None)], lack)
+            }
+        };
+        let frame = |(depth, (name, source)): (usize, (String, Option<SourceLine>))| {
+            let is_standard = STANDARD_LIBRARIES
+                .iter()
+                .any(|start| name.starts_with(start));
+            Frame::from(Symbol {
+                name: name.into(),
+                source: source.filter(|_| has_line),
+                interpreted_function: None,
+                layer: if is_standard {
+                    Layer::System
+                } else {
+                    location.layer()
+                },
+                is_inlined: depth > 0,
+                binary: binary.clone(),
+                lack: lack.clone(),
+            })
+        };
+        let frames = calls.into_iter().enumerate().map(frame);
+        self.frames.insert(id, frames.collect());
     }
 
     /// Outermost first.
-    pub fn of(&self, stacks: &Stacks, stack: StackId, trim: Trim) -> Vec<Name> {
+    pub fn of(&self, stacks: &Stacks, stack: StackId, trim: Trim) -> Vec<Frame> {
         let ids: Vec<_> = stacks.ids(stack).collect();
-        let mut names: Vec<_> = ids
+        let mut frames: Vec<_> = ids
             .iter()
-            .flat_map(|id| self.by_frame[id].iter().rev().cloned())
+            .flat_map(|id| self.frames[id].iter().rev().cloned())
             .collect();
         let is_one_of =
-            |starts: &[&str], name: &Name| starts.iter().any(|start| name.starts_with(start));
+            |starts: &[&str], name: &Frame| starts.iter().any(|start| name.starts_with(start));
         let kernel_depth = ids
             .iter()
-            .take_while(|&&id| stacks.frame(id).is_in_kernel())
+            .take_while(|&&id| stacks.location(id).is_in_kernel())
             .count();
         if trim == Trim::Interrupt
-            && let Some(entry) = names[..kernel_depth]
+            && let Some(entry) = frames[..kernel_depth]
                 .iter()
                 .position(|name| is_one_of(&INTERRUPT_ENTRIES, name))
         {
-            names.drain(entry + 1..kernel_depth);
+            frames.drain(entry + 1..kernel_depth);
         }
         if trim != Trim::Nothing {
-            let own = names
+            let own = frames
                 .iter()
                 .take(kernel_depth)
                 .rposition(|name| is_one_of(&OWN_FRAMES, name));
-            names.drain(..own.map_or(0, |last| last + 1));
+            frames.drain(..own.map_or(0, |last| last + 1));
         }
-        names.dedup_by(|a, b| a == b && &**a == "[kernel]");
-        names.reverse();
-        names
-    }
-
-    /// What is known of the frames, besides their names.
-    pub fn legend(&self) -> Legend {
-        let mut legend = self.legend.clone();
-        legend.inlined.retain(|name| !self.outlined.contains(name));
-        legend
-    }
-
-    /// Gives a profile what is known of its frames, and what would name the rest.
-    pub fn explain(self, profile: &mut Profile) {
-        profile.legend = self.legend();
-        profile.health.unavailable.extend(self.remedies);
+        frames.dedup_by(|a, b| a == b && &**a == "[kernel]");
+        frames.reverse();
+        frames
     }
 }
 
-fn within(file: &MappedFile, address: u64) -> String {
-    format!(
-        "{}+{address:#x}",
-        file.last_path().file_name().unwrap_or_default().display()
-    )
+/// The file that names a location. One that could not be opened at its sample may have been since.
+fn module_of<'a>(walker: &'a Walker, location: &Location) -> Result<&'a Rc<Module>, Name> {
+    match location {
+        Location::File { file: Some(id), .. } => {
+            walker.modules.get(*id).ok_or("it was closed".into())
+        }
+        Location::File { place, .. } => walker.modules.last_found(&place.0),
+        _ => Err("it is in no file".into()),
+    }
 }
 
-fn anonymous(address: u64) -> String {
-    format!("[anonymous]+{address:#x}")
+fn binary(mapped: &MappedFile, module: Option<&Rc<Module>>) -> Binary {
+    let build_id = module.and_then(|module| module.debug_file.build_id.as_deref());
+    Binary {
+        path: mapped.last_path().to_string_lossy().into(),
+        build_id: build_id
+            .or(mapped.build_id.as_deref())
+            .map(|id| hex(id).into()),
+    }
+}
+
+/// What stands for a name. `start` is where its function starts, if that is known.
+fn nameless(location: &Location, start: Option<u64>, origin: Origin) -> String {
+    let within = |(file, offset): &Place| {
+        let name = file.last_path().file_name().unwrap_or_default();
+        format!("{}+{:#x}", name.display(), start.unwrap_or(*offset))
+    };
+    match location {
+        Location::Named(frame) => frame.to_string(),
+        Location::File { place, .. }
+        | Location::Kernel {
+            place: Some(place), ..
+        } => within(place),
+        Location::Kernel { .. } if origin == Origin::Live => "[kernel]".into(),
+        Location::Kernel { address, .. } | Location::Jit { address, .. } => {
+            format!("[anonymous]+{address:#x}")
+        }
+    }
 }

@@ -6,6 +6,8 @@ use super::registers::{ARM64_LINK, Arch, Registers};
 
 /// arm64 may sign a return address in the bits above these.
 const ADDRESS_BITS: u64 = u64::MAX >> 16;
+/// The register that holds a system call's result.
+const RESULT: u16 = 0;
 const MAX_EXPRESSION_STEPS: u32 = 256;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +22,8 @@ pub enum Rule {
     FramePointer,
     /// The code that a signal handler returns to.
     Signal,
+    /// Just after the system call that makes a thread or a process: the parent's rule. The child has no caller.
+    Cloned(Box<Rule>),
     /// One of Go's functions that change stacks.
     StackSwitch,
     Outermost,
@@ -58,6 +62,10 @@ impl Rule {
         let mut caller = registers.clone();
         let (caller_sp, return_address) = match (self, arch) {
             (Self::Outermost, _) => return Some(Step::Outermost),
+            (Self::Cloned(_), _) if registers.get(RESULT) == Some(0) => {
+                return Some(Step::Outermost);
+            }
+            (Self::Cloned(parent), _) => return parent.apply(registers, is_return, word),
             (Self::StackSwitch, _) => return None,
             (Self::Signal, _) => {
                 return Some(Step::Caller(Registers::of_signal_frame(arch, sp, word)));

@@ -4,26 +4,26 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::Frame;
+use super::Location;
 use crate::model::StackId;
 
 const MAX_NODES: usize = 1 << 20;
 const MAX_FRAMES: usize = 1 << 18;
 
-pub(super) type FrameId = u32;
+pub(super) type LocationId = u32;
 
 #[derive(Default)]
 pub struct Stacks {
-    frames: Vec<Rc<Frame>>,
-    frame_ids: HashMap<Rc<Frame>, FrameId>,
+    frames: Vec<Rc<Location>>,
+    frame_ids: HashMap<Rc<Location>, LocationId>,
     /// Each stack but the empty one: its callers, and its innermost frame.
-    nodes: Vec<(StackId, FrameId)>,
-    node_ids: HashMap<(StackId, FrameId), StackId>,
+    nodes: Vec<(StackId, LocationId)>,
+    node_ids: HashMap<(StackId, LocationId), StackId>,
 }
 
 impl Stacks {
     /// Takes frames innermost first. `None` if there is no room for another stack.
-    pub fn add(&mut self, frames: &[Frame]) -> Option<StackId> {
+    pub fn add(&mut self, frames: &[Location]) -> Option<StackId> {
         let mut stack = StackId::default();
         for frame in frames.iter().rev() {
             let frame = self.add_frame(frame)?;
@@ -44,18 +44,18 @@ impl Stacks {
         inner.try_fold(outer, |stack, frame| self.add_node(stack, frame))
     }
 
-    fn add_frame(&mut self, frame: &Frame) -> Option<FrameId> {
+    fn add_frame(&mut self, frame: &Location) -> Option<LocationId> {
         if let Some(&id) = self.frame_ids.get(frame) {
             return Some(id);
         }
-        let id = (self.frames.len() < MAX_FRAMES).then_some(self.frames.len() as FrameId)?;
+        let id = (self.frames.len() < MAX_FRAMES).then_some(self.frames.len() as LocationId)?;
         let frame = Rc::new(frame.clone());
         self.frames.push(frame.clone());
         self.frame_ids.insert(frame, id);
         Some(id)
     }
 
-    fn add_node(&mut self, callers: StackId, frame: FrameId) -> Option<StackId> {
+    fn add_node(&mut self, callers: StackId, frame: LocationId) -> Option<StackId> {
         if let Some(&id) = self.node_ids.get(&(callers, frame)) {
             return Some(id);
         }
@@ -66,17 +66,21 @@ impl Stacks {
     }
 
     /// Innermost first.
-    pub(super) fn ids(&self, stack: StackId) -> impl Iterator<Item = FrameId> {
+    pub(super) fn ids(&self, stack: StackId) -> impl Iterator<Item = LocationId> {
         let node = |stack: StackId| self.nodes.get(stack.0.checked_sub(1)? as usize);
         std::iter::successors(node(stack), move |(callers, _)| node(*callers)).map(|node| node.1)
     }
 
-    pub(super) fn frame(&self, id: FrameId) -> &Frame {
+    pub(super) fn location(&self, id: LocationId) -> &Location {
         &self.frames[id as usize]
     }
 
+    pub(super) fn locations(&self) -> impl Iterator<Item = (LocationId, &Location)> {
+        (0..).zip(self.frames.iter().map(|location| &**location))
+    }
+
     /// Each frame of these stacks, once.
-    pub(super) fn frames_of(&self, stacks: impl Iterator<Item = StackId>) -> HashSet<FrameId> {
+    pub(super) fn frames_of(&self, stacks: impl Iterator<Item = StackId>) -> HashSet<LocationId> {
         let stacks: HashSet<_> = stacks.collect();
         stacks.iter().flat_map(|&stack| self.ids(stack)).collect()
     }
@@ -86,11 +90,11 @@ impl Stacks {
 mod tests {
     use super::*;
 
-    fn stack(addresses: &[u64]) -> Vec<Frame> {
-        let frame = |&address| Frame::Jit {
+    fn stack(addresses: &[u64]) -> Vec<Location> {
+        let frame = |&address| Location::Jit {
             map: None,
             address,
-            is_return: true,
+            position: crate::stack::Position::Return,
         };
         addresses.iter().map(frame).collect()
     }
@@ -102,7 +106,7 @@ mod tests {
             .map(|addresses| stacks.add(&stack(addresses)).unwrap());
         let frames: Vec<_> = stacks
             .ids(whole)
-            .map(|id| stacks.frame(id).clone())
+            .map(|id| stacks.location(id).clone())
             .collect();
         assert_eq!(frames, stack(&[1, 2, 2, 3]));
         assert_eq!(stacks.join(outer, inner), Some(whole));

@@ -1,133 +1,173 @@
-//! Names the addresses of one file, from the first source that has each.
+//! Names the addresses of one file, from the first source that has each. Any of this may block.
 
-use std::cell::OnceCell;
-use std::ffi::OsStr;
-use std::fs::File;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::cell::{Cell, OnceCell};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use blazesym::symbolize::source::{Elf, Source};
-use blazesym::symbolize::{Input, Symbolizer};
-use object::Object;
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
+use super::call_frames::{CallFrames, Section};
+use super::demangle::demangle;
+use super::dwarf::{Dwarf, Reader, has_dwarf};
+use super::elf::{Elf, Store};
+use super::go::GoTable;
 use super::module::Module;
-use super::{demangle, elf};
-use crate::host::process::path_of;
+use super::symbol_table::{Entry, SymbolTable};
+use crate::model::SourceLine;
 
-/// It names the function that holds an address, and none that was inlined there.
-pub fn symbolizer(with_source_lines: bool) -> Symbolizer {
-    Symbolizer::builder()
-        .enable_code_info(with_source_lines)
-        .enable_inlined_fns(false)
-        .enable_auto_reload(false)
-        .build()
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Detail {
+    /// Only what is quick to read: symbol tables, and Go's own table.
+    Functions,
+    /// Debug data too, which has lines and inlined calls.
+    Lines,
 }
 
 pub struct Symbols<'a> {
-    module: &'a Module,
-    symbolizer: Symbolizer,
-    sources: OnceCell<Vec<Source<'static>>>,
-    /// The first error of a source.
-    fault: OnceCell<String>,
+    module: Rc<Module>,
+    store: &'a Store,
+    detail: Detail,
+    memory_bytes: u64,
+    elf: Elf<'a>,
+    go: Option<GoTable<'a>>,
+    debug_file: OnceCell<Option<(PathBuf, Elf<'a>)>>,
+    dwarf: OnceCell<Result<Option<Dwarf<'a>>, String>>,
+    /// The debug file's, and the file's own.
+    tables: [OnceCell<Option<SymbolTable<'a>>>; 2],
+    call_frames: [OnceCell<Option<CallFrames>>; 2],
 }
 
 impl<'a> Symbols<'a> {
-    pub fn of(module: &'a Module) -> Self {
-        let builder = Symbolizer::builder()
-            .enable_auto_reload(false)
-            .enable_code_info(true)
-            .enable_inlined_fns(true);
-        Self {
+    /// It decompresses no more than `memory_bytes`.
+    pub fn of(
+        module: Rc<Module>,
+        store: &'a Store,
+        detail: Detail,
+        memory_bytes: u64,
+    ) -> Result<Self> {
+        let elf = module.elf(store)?;
+        Ok(Self {
+            go: GoTable::of(&elf),
+            elf,
             module,
-            symbolizer: builder.build(),
-            sources: OnceCell::new(),
-            fault: OnceCell::new(),
-        }
+            store,
+            detail,
+            memory_bytes,
+            debug_file: OnceCell::new(),
+            dwarf: OnceCell::new(),
+            tables: Default::default(),
+            call_frames: Default::default(),
+        })
     }
 
-    /// The function at an address, and then each that was inlined in the one before.
-    pub fn at(&self, address: u64) -> Option<Vec<String>> {
-        let Module {
-            go, file, segments, ..
-        } = self.module;
-        let from_go = go.as_ref().and_then(|go| go.names(address, file, segments));
-        from_go.or_else(|| {
-            self.sources()
-                .iter()
-                .find_map(|source| self.look_up(source, address))
-        })
+    /// The function at an address, and then each that was inlined in the one before, with the line that each is at.
+    pub fn calls(&self, address: u64) -> Option<Vec<(String, Option<SourceLine>)>> {
+        let from_go = |go: &GoTable| go.calls(address, self.elf_bytes()?, &self.module.segments);
+        if let Some(calls) = self.go.as_ref().and_then(from_go) {
+            return Some(calls);
+        }
+        let calls = self.dwarf().and_then(|dwarf| dwarf.calls(address).ok());
+        let mut calls = calls.unwrap_or_default().into_iter();
+        let (name, source) = calls.next().unwrap_or_default();
+        let name = name.map(|name| demangle(&name)).or_else(|| {
+            // A symbol with no size would match whatever follows it.
+            let entry = self
+                .entries(address)
+                .find(|it| it.size != 0 || it.address == address);
+            entry.map(name_of)
+        })?;
+        let inlined = calls.filter_map(|(name, source)| Some((demangle(&name?), source)));
+        Some([(name, source)].into_iter().chain(inlined).collect())
+    }
+
+    /// The symbol that an address is in, or follows if its size is not known, and where that starts.
+    pub fn nearest(&self, address: u64) -> Option<(String, u64)> {
+        let entry = self.entries(address).next()?;
+        Some((name_of(entry), entry.address))
+    }
+
+    pub fn source(&self, address: u64) -> Option<SourceLine> {
+        self.dwarf()?.calls(address).ok()?.pop()?.1
+    }
+
+    /// By the unwinding tables, which a stripped file has too.
+    pub fn function_start(&self, address: u64) -> Option<u64> {
+        let sections = [Section::EhFrame, Section::DebugFrame];
+        let mut tables = (self.call_frames.iter().zip(sections)).filter_map(|(table, section)| {
+            let read = || CallFrames::of(&self.elf, section, self.memory_bytes / 4).ok();
+            table.get_or_init(read).as_ref()
+        });
+        tables.find_map(|table| table.function_start(address))
     }
 
     /// Why an address has no name.
     pub fn lack(&self) -> String {
-        match self.fault.get() {
-            Some(fault) => format!("its symbols can't be read: {fault}"),
-            None => format!("it is stripped, and {}", self.module.debug_file.lack()),
+        match (self.dwarf_failure(), self.debug_file()) {
+            (Some(failure), _) => format!("it is stripped, and {failure}"),
+            (None, Some(_)) => "it is stripped, and its debug file lacks them too".into(),
+            (None, None) => format!("it is stripped, and {}", self.module.debug_file.lack()),
         }
     }
 
-    /// DWARF comes first, since it has the inlined calls. A symbol table brings MiniDebugInfo with it.
-    fn sources(&self) -> &[Source<'static>] {
-        self.sources.get_or_init(|| {
-            let files = || {
-                self.module
-                    .debug_file
-                    .get()
-                    .into_iter()
-                    .chain([&self.module.file])
-            };
-            let source = |file, debug_syms| {
-                Source::Elf(Elf {
-                    debug_syms,
-                    ..Elf::new(path_of(file))
-                })
-            };
-            let dwarf = files()
-                .filter(|file| has_dwarf(file))
-                .map(|file| source(file, true));
-            dwarf
-                .chain(files().map(|file| source(file, false)))
-                .collect()
-        })
+    /// Why debug data that was needed could not be read.
+    pub fn dwarf_failure(&self) -> Option<&str> {
+        self.dwarf.get()?.as_ref().err().map(String::as_str)
     }
 
-    fn look_up(&self, source: &Source, address: u64) -> Option<Vec<String>> {
-        let found = self
-            .symbolizer
-            .symbolize_single(source, Input::VirtOffset(address));
-        let found = found
-            .map_err(|error| self.fault.set(format!("{error:#}")))
-            .ok()?;
-        // A symbol with no size would match whatever follows it.
-        let symbol = found
-            .into_sym()
-            .filter(|symbol| symbol.size.is_some() || symbol.offset == 0)?;
-        let names = [&symbol.name]
+    /// Whether more detail would have been of use for the addresses so far.
+    pub fn has_unread_dwarf(&self) -> bool {
+        self.detail == Detail::Functions
+            && self.dwarf.get().is_some()
+            && self.with_dwarf().is_some()
+    }
+
+    fn elf_bytes(&self) -> Option<&'a [u8]> {
+        match &self.elf {
+            Elf::Elf64(elf) => Some(elf.data()),
+            _ => None,
+        }
+    }
+
+    fn debug_file(&self) -> Option<&(PathBuf, Elf<'a>)> {
+        let read = || self.module.debug_file.read(self.store);
+        self.debug_file.get_or_init(read).as_ref()
+    }
+
+    /// The file that has the debug data, and its path.
+    fn with_dwarf(&self) -> Option<(&Path, &Elf<'a>)> {
+        let separate = self.debug_file().map(|(path, elf)| (&**path, elf));
+        let mut files = separate
             .into_iter()
-            .chain(symbol.inlined.iter().map(|inlined| &inlined.name));
-        let names = names
-            .filter(|name| !name.is_empty())
-            .map(|name| demangle(name));
-        (!symbol.name.is_empty()).then(|| names.collect())
+            .chain([(Path::new(&self.module.path), &self.elf)]);
+        files.find(|(_, elf)| has_dwarf(elf))
+    }
+
+    fn dwarf(&self) -> Option<&Dwarf<'a>> {
+        let read = || {
+            let files = (self.detail == Detail::Lines).then(|| self.with_dwarf());
+            let dwarf = files.flatten().map(|(own_path, elf)| {
+                let reader = Reader {
+                    store: self.store,
+                    roots: self.module.roots.clone(),
+                    room_bytes: Cell::new(self.memory_bytes),
+                };
+                Dwarf::new(reader, elf, own_path, Path::new(&self.module.path))
+            });
+            dwarf.transpose().map_err(|error| format!("{error:#}"))
+        };
+        self.dwarf.get_or_init(read).as_ref().ok()?.as_ref()
+    }
+
+    fn entries(&self, address: u64) -> impl Iterator<Item = Entry<'a>> {
+        let files = [self.debug_file().map(|(_, elf)| elf), Some(&self.elf)];
+        (self.tables.iter().zip(files)).filter_map(move |(table, elf)| {
+            let read = || Some(SymbolTable::of(elf?, self.store));
+            table.get_or_init(read).as_ref()?.before(address)
+        })
     }
 }
 
-/// The library opens whatever a file links to, and a FIFO would hang it. So the only link that is followed
-/// is dwz's, to a regular file.
-fn has_dwarf(file: &File) -> bool {
-    let is_usable = elf::read(file, |elf| {
-        let has = |name| elf.section_by_name(name).is_some();
-        let is_shared_part_safe = elf.gnu_debugaltlink().ok()?.is_none_or(|(link, _)| {
-            let beside = path_of(file).canonicalize().unwrap_or_default();
-            let path: PathBuf = beside.with_file_name("").join(OsStr::from_bytes(link));
-            path.is_file()
-        });
-        Some(
-            has(".debug_info")
-                && !has(".gnu_debuglink")
-                && !has(".debug_sup")
-                && is_shared_part_safe,
-        )
-    });
-    is_usable == Some(true)
+fn name_of(entry: Entry) -> String {
+    demangle(&String::from_utf8_lossy(entry.name))
 }

@@ -1,23 +1,26 @@
 //! Turns a call chain, or registers and a stack, into frames. Stack memory goes no further than this.
 
+use std::ffi::OsString;
 use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rustix::time::ClockId;
 
-use super::jit::JitMap;
-use super::module::Module;
+use super::jit::{FindMap, JitMap};
+use super::module::{FileId, Module};
 use super::modules::Modules;
 use super::rule::{Rule, Step, Word};
 use super::runtime::Runtime;
-use super::{Frame, Locator, Origin, Owner, Registers};
+use super::tables::Tables;
+use super::{Location, Origin, Owner, Position, Registers};
 use crate::host::clock::read_ns;
 use crate::model::Layer;
 use crate::perf::maps::{FileKind, Maps};
+use crate::worker::Workers;
 
 const MAX_DEPTH: usize = 2048;
-const MAX_CACHED_RULES: usize = 1 << 16;
 const MAX_JIT_MAPS: usize = 2048;
+const SIGNAL: &str = "[signal]";
 
 /// Bytes of a stack, from `start` up.
 pub struct StackCopy<'a> {
@@ -36,21 +39,24 @@ impl StackCopy<'_> {
 
 /// A frame, with what only its own process knows of it.
 pub(super) struct Call {
-    pub frame: Frame,
+    pub frame: Location,
     pub address: u64,
     /// Its file, and its address there.
     pub code: Option<(Rc<Module>, u64)>,
     /// Unknown in a call chain.
     pub sp: Option<u64>,
+    /// Whether its file didn't answer.
+    pub has_stalled: bool,
 }
 
 impl Call {
-    pub fn of(frame: Frame) -> Self {
+    pub fn of(frame: Location) -> Self {
         Self {
             frame,
             address: 0,
             code: None,
             sp: None,
+            has_stalled: false,
         }
     }
 }
@@ -60,52 +66,139 @@ impl Call {
 pub struct Walk {
     pub(super) calls: Vec<Call>,
     pub is_truncated: bool,
+    /// Whether it lacks frames because a file or the process's memory didn't answer. A later sample may have them.
+    pub has_stalled: bool,
 }
 
 impl Walk {
-    /// Moves frames to their functions' starts where the instruction tells nothing: in the C library, and below
-    /// Python's lines. A compiler may make several calls of one, and then one wait would have several stacks.
-    pub fn blur(&mut self) {
-        let has_python = (self.calls.iter()).any(|call| matches!(call.frame, Frame::Python { .. }));
-        let is_plumbing = |call: &&mut Call| has_python || call.frame.layer() == Layer::System;
-        for call in self.calls.iter_mut().filter(is_plumbing) {
-            if let (Frame::File { place, is_return }, Some((module, address))) =
-                (&mut call.frame, &call.code)
-                && let Some(start) =
-                    module.function_start(address.wrapping_sub((*is_return).into()))
-            {
-                (place.1, *is_return) = (place.1.wrapping_sub(address.wrapping_sub(start)), false);
-            }
-        }
+    /// Whether it ends in the code that a signal interrupted, as it does if the handler has a stack of its own.
+    pub fn is_cut_at_signal(&self) -> bool {
+        let is_signal = |call: &Call| call.frame == Location::mark(SIGNAL);
+        self.is_truncated && self.calls.iter().rev().take(2).any(is_signal)
     }
 
-    pub fn into_frames(self) -> impl Iterator<Item = Frame> {
-        let end = self
-            .is_truncated
-            .then(|| Frame::Named("[truncated]".into()));
+    pub fn into_locations(self) -> impl Iterator<Item = Location> {
+        let end = self.is_truncated.then(|| match self.has_stalled {
+            true => Location::mark("[truncated: a file or memory didn't answer]"),
+            false => Location::mark("[truncated]"),
+        });
         self.calls.into_iter().map(|call| call.frame).chain(end)
     }
 }
 
+/// The files and JIT maps that are to be closed.
+#[derive(Default)]
+pub struct Unused {
+    files: HashSet<FileId>,
+    jit_maps: HashSet<u64>,
+    /// Whether what is known of files that could not be opened goes too.
+    has_failures: bool,
+}
+
+impl Unused {
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.jit_maps.is_empty() && !self.has_failures
+    }
+
+    pub(super) fn has(&self, location: &Location) -> bool {
+        match location {
+            Location::File { file: Some(id), .. } => self.files.contains(id),
+            Location::File { file: None, .. } => true,
+            Location::Jit { map: Some(map), .. } => self.jit_maps.contains(map),
+            _ => false,
+        }
+    }
+}
+
 pub struct Walker {
+    pub workers: Rc<Workers>,
     pub(super) modules: Modules,
-    pub(super) jit_maps: Vec<JitMap>,
-    jit_map_places: HashMap<(u32, u64), u32>,
-    rules: HashMap<(*const Module, u64, bool), Rule>,
+    tables: Tables,
+    /// By a number that is never used again.
+    pub(super) jit_maps: HashMap<u64, JitMap>,
+    /// By a process's pid and start.
+    jit_map_numbers: HashMap<(u32, u64), u64>,
+    last_jit_map: u64,
 }
 
 impl Walker {
-    pub fn new(origin: Origin, locator: Locator) -> Self {
+    /// `cache` is perf's build-id cache.
+    pub fn new(origin: Origin, cache: Option<OsString>, workers: Rc<Workers>) -> Self {
         Self {
-            modules: Modules::new(origin, locator),
-            jit_maps: Vec::new(),
-            jit_map_places: HashMap::default(),
-            rules: HashMap::default(),
+            modules: Modules::new(origin, cache),
+            tables: Tables::new(workers.clone()),
+            workers,
+            jit_maps: HashMap::default(),
+            jit_map_numbers: HashMap::default(),
+            last_jit_map: 0,
         }
     }
 
-    pub fn open_files(&self) -> usize {
-        self.modules.count() + self.jit_maps.len()
+    /// What no process in `maps` needs. Unless `is_thorough`, a file is in it only if it is deleted, and so holds its space.
+    pub fn unused(&self, maps: &Maps, is_thorough: bool) -> Unused {
+        let mapped: HashSet<_> = maps.all().map(|(_, it)| it.module.get()).collect();
+        let is_unused = |(number, module): &(u64, &Rc<Module>)| {
+            module.was_overwritten.get()
+                || (!mapped.contains(number) && (is_thorough || module.file.is_deleted()))
+        };
+        let ended = (self.jit_maps.iter()).filter(|(_, map)| !maps.has(map.pid));
+        Unused {
+            files: (self.modules.all().filter(is_unused).map(|(_, it)| it.id)).collect(),
+            jit_maps: ended.map(|(number, _)| *number).collect(),
+            has_failures: is_thorough,
+        }
+    }
+
+    /// The processes that seem to map a file that is held and deleted. The kernel doesn't tell when one is unmapped.
+    pub fn users_of_deleted(&self, maps: &Maps) -> Vec<u32> {
+        let deleted = self.modules.all().filter(|(_, it)| it.file.is_deleted());
+        let deleted: HashSet<_> = deleted.map(|(number, _)| number).collect();
+        let users = maps
+            .all()
+            .filter(|(_, it)| deleted.contains(&it.module.get()));
+        users.map(|(pid, _)| pid).collect()
+    }
+
+    pub fn close(&mut self, unused: &Unused) {
+        self.modules.close(|id| unused.files.contains(id));
+        self.tables.close(|id| unused.files.contains(id));
+        (self.jit_maps).retain(|number, _| !unused.jit_maps.contains(number));
+        (self.jit_map_numbers).retain(|_, number| !unused.jit_maps.contains(number));
+        if unused.has_failures {
+            self.modules.forget_failures();
+        }
+    }
+
+    /// Whether what names a location is still held.
+    pub(super) fn can_name(&self, location: &Location) -> bool {
+        match location {
+            Location::File { file, .. } => file.is_some_and(|id| self.modules.get(id).is_some()),
+            Location::Jit { map, .. } => map.is_some_and(|map| self.jit_maps.contains_key(&map)),
+            _ => true,
+        }
+    }
+
+    /// Moves frames to their functions' starts where the instruction tells nothing: in the C library, and below
+    /// an interpreter's lines. A compiler may make several calls of one, and then one wait would have several stacks.
+    pub fn blur(&mut self, walk: &mut Walk) {
+        let is_interpreted = walk.calls.iter().any(|call| call.frame.is_interpreted());
+        let is_plumbing = |call: &&mut Call| is_interpreted || call.frame.layer() == Layer::System;
+        for call in walk.calls.iter_mut().filter(is_plumbing) {
+            if let (
+                Location::File {
+                    place, position, ..
+                },
+                Some((module, address)),
+            ) = (&mut call.frame, &call.code)
+                && let Ok(found) =
+                    self.tables
+                        .unwinding(module, *address, *position == Position::Return)
+                && let Some(start) = found.function_start
+            {
+                place.1 = place.1.wrapping_sub(address.wrapping_sub(start));
+                *position = Position::Function;
+            }
+        }
     }
 
     /// A recording has this kernel's addresses, so that this machine may name more of it.
@@ -137,7 +230,7 @@ impl Walker {
             .map(|(address, depth)| self.call(maps, owner, address, depth > 0));
         Walk {
             calls: calls.collect(),
-            is_truncated: false,
+            ..Walk::default()
         }
     }
 
@@ -151,8 +244,8 @@ impl Walker {
         chain: &[u64],
     ) -> Walk {
         let mut walk = Walk {
-            calls: Vec::new(),
             is_truncated: true,
+            ..Walk::default()
         };
         let (mut is_return, mut came_by_pointer) = (false, false);
         while let Some(address) = registers.ip()
@@ -164,7 +257,11 @@ impl Walker {
                 sp: registers.sp(),
                 ..self.call(maps, owner, address, is_return)
             };
-            let rule = self.rule(&call, is_return);
+            let Some(rule) = self.rule(&call, is_return) else {
+                walk.calls.push(call);
+                walk.has_stalled = true;
+                return walk;
+            };
             let (is_signal, is_by_pointer) = (*rule == Rule::Signal, *rule == Rule::FramePointer);
             let step = match is_by_pointer
                 && came_by_pointer
@@ -177,16 +274,16 @@ impl Walker {
             let is_in_doubt = |call: &Call| {
                 call.code
                     .as_ref()
-                    .is_some_and(|code| code.0.runtime != Some(Runtime::Node))
+                    .is_some_and(|code| !matches!(code.0.runtime, Some(Runtime::Node)))
             };
             if came_by_pointer && !is_by_pointer && walk.calls.last().is_some_and(is_in_doubt) {
                 walk.calls.push(Call {
                     sp: call.sp,
-                    ..Call::of(Frame::Named("[frames may be missing]".into()))
+                    ..Call::of(Location::mark("[frames may be missing]"))
                 });
             }
             if is_signal {
-                call.frame = Frame::Named("[signal]".into());
+                call.frame = Location::mark(SIGNAL);
             }
             walk.calls.push(call);
             match step {
@@ -221,7 +318,7 @@ impl Walker {
             .filter(|call| call.address == *address)
             .count();
         let mut places = (1..).zip(chain).filter(|(_, link)| *link == address);
-        let Some((next, _)) = places.nth(repeats - 1).filter(|_| module.go.is_some()) else {
+        let Some((next, _)) = places.nth(repeats - 1).filter(|_| module.is_go) else {
             return;
         };
         for &address in chain[next..]
@@ -229,7 +326,7 @@ impl Walker {
             .take_while(|&&address| is_user_code(maps, owner, address, true))
         {
             let call = self.call(maps, owner, address, true);
-            walk.is_truncated = *self.rule(&call, true) != Rule::Outermost;
+            walk.is_truncated = self.rule(&call, true) != Some(&Rule::Outermost);
             walk.calls.push(call);
             if !walk.is_truncated {
                 break;
@@ -237,79 +334,86 @@ impl Walker {
         }
     }
 
-    fn rule(&mut self, call: &Call, is_return: bool) -> &Rule {
-        let Some((module, address)) = &call.code else {
-            return &Rule::FramePointer;
-        };
-        if self.rules.len() == MAX_CACHED_RULES {
-            self.rules.clear();
+    /// `None` if its file doesn't answer.
+    fn rule(&mut self, call: &Call, is_return: bool) -> Option<&Rule> {
+        match &call.code {
+            Some((module, address)) => {
+                let unwinding = self.tables.unwinding(module, *address, is_return);
+                unwinding.ok().map(|unwinding| &unwinding.rule)
+            }
+            None => (!call.has_stalled).then_some(&Rule::FramePointer),
         }
-        let cached = self.rules.entry((Rc::as_ptr(module), *address, is_return));
-        cached.or_insert_with(|| module.rule(*address, is_return))
     }
 
     fn call(&mut self, maps: &Maps, owner: Owner, address: u64, is_return: bool) -> Call {
-        let mapping = maps.find(owner.pid, address.wrapping_sub(is_return.into()));
+        let position = Position::of(is_return);
+        let mapping = maps.find(owner.pid, position.instruction(address));
         let place = mapping.map(|mapping| (mapping.file.clone(), mapping.offset_of(address)));
         let is_kernel = mapping.map_or(address >> 63 != 0, |mapping| {
             mapping.file.kind != FileKind::User
         });
-        let mut code = None;
+        let jit = |map| Location::Jit {
+            map,
+            address,
+            position,
+        };
+        let (mut code, mut has_stalled) = (None, false);
         let frame = match (mapping, place) {
-            (_, place) if is_kernel => Frame::Kernel {
+            (_, place) if is_kernel => Location::Kernel {
                 address,
                 place,
-                is_return,
+                position,
             },
+            (Some(mapping), _) if mapping.file.is_anonymous() => jit(self.jit_map(maps, owner)),
             (Some(mapping), Some(place)) => {
-                let module = (!mapping.file.is_anonymous())
-                    .then(|| self.modules.open(mapping, owner))
-                    .flatten();
-                code = module.and_then(|module| {
-                    let inside = module
-                        .segments
-                        .address_of(place.1.wrapping_sub(is_return.into()))?;
+                let module = self.modules.open(mapping, owner, &self.workers);
+                has_stalled = module.as_ref().is_err_and(|failure| failure.may_pass());
+                let file = module.as_ref().ok().map(|module| module.id);
+                code = module.ok().and_then(|module| {
+                    let inside = module.segments.address_of(position.instruction(place.1))?;
                     Some((module, inside.wrapping_add(is_return.into())))
                 });
                 // A memfd holds either a program or a JIT's code.
-                match code.is_none() && (mapping.file.is_anonymous() || mapping.file.is_in_memory())
-                {
-                    true => Frame::Jit {
-                        map: self.jit_map(maps, owner),
-                        address,
-                        is_return,
+                match code.is_none() && mapping.file.is_in_memory() {
+                    true => jit(self.jit_map(maps, owner)),
+                    false => Location::File {
+                        place,
+                        file,
+                        position,
                     },
-                    false => Frame::File { place, is_return },
                 }
             }
-            _ if self.modules.origin == Origin::Live => Frame::Named("[unknown]".into()),
-            _ => Frame::Jit {
-                map: None,
-                address,
-                is_return,
-            },
+            _ if self.modules.origin == Origin::Live => Location::mark("[unknown]"),
+            _ => jit(None),
         };
         Call {
             frame,
             address,
             code,
             sp: None,
+            has_stalled,
         }
     }
 
-    fn jit_map(&mut self, maps: &Maps, owner: Owner) -> Option<u32> {
+    fn jit_map(&mut self, maps: &Maps, owner: Owner) -> Option<u64> {
         let process = (owner.pid, owner.start_ns);
-        if !self.jit_map_places.contains_key(&process) && self.jit_maps.len() < MAX_JIT_MAPS {
-            let mut files = maps
-                .of(owner.pid)
-                .filter(|mapping| !mapping.file.is_anonymous());
-            let runtime = files.find_map(|mapping| self.modules.open(mapping, owner)?.runtime);
-            self.jit_map_places
-                .insert(process, self.jit_maps.len() as u32);
-            self.jit_maps
-                .push(JitMap::of(owner, self.modules.origin, runtime));
+        if !self.jit_map_numbers.contains_key(&process) && self.jit_maps.len() < MAX_JIT_MAPS {
+            let mut files = maps.of(owner.pid).filter(|it| !it.file.is_anonymous());
+            let runtime = files.find_map(|mapping| {
+                let module = self.modules.open(mapping, owner, &self.workers).ok()?;
+                module.runtime.clone()
+            });
+            let job = FindMap {
+                owner,
+                origin: self.modules.origin,
+                runtime,
+            };
+            let map = self.workers.run(JitMap::subject(owner.pid), &job).ok()?;
+            self.last_jit_map += 1;
+            self.jit_map_numbers.insert(process, self.last_jit_map);
+            self.jit_maps.insert(self.last_jit_map, map);
         }
-        self.jit_map_places.get(&process).copied()
+        self.jit_map_numbers.get(&process).copied()
     }
 }
 

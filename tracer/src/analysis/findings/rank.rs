@@ -191,7 +191,7 @@ pub fn shortlist(incidents: &mut Vec<Incident>) -> u64 {
     incidents.retain(|incident| {
         let first = &incident.findings[0];
         let culprit = match &first.evidence {
-            Evidence::Slow(slow) => Some(slow.path.cause().place.clone()),
+            Evidence::Slow(slow) => Some(slow.path.cause().place.name().clone()),
             _ => first.roles.culprits.first().map(|id| id.kin.comm.clone()),
         };
         let key = (

@@ -59,7 +59,7 @@ impl Cause {
             behind: holder.or(peer.map(|on| (on.name.clone(), None))),
             program: step.party.program(),
             place: if is_in_code {
-                step.place.clone()
+                step.place.name().clone()
             } else {
                 Name::default()
             },

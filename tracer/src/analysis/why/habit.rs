@@ -6,7 +6,7 @@ use tracer_common::call::{Call, SleepKind};
 
 use super::timeline::{Ending, Sleep, Thread};
 use crate::model::event::{Caller, Object, Shape};
-use crate::model::{Name, StackId};
+use crate::model::{Frame, StackId};
 
 /// Where threads sleep. Threads share a stack. `site` is 0 unless the stack is missing or a JIT cut it short.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -221,7 +221,7 @@ impl Habit {
 }
 
 /// Goes by the names of the innermost frames. That is all there is to tell of a futex wait that nobody has ended.
-pub fn looks_like_a_lock(frames: &[Name]) -> bool {
+pub fn looks_like_a_lock(frames: &[Frame]) -> bool {
     /// In the locks of glibc, Rust and Java.
     const WORDS: [&str; 6] = [
         "pthread_mutex",

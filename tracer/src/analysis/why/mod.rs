@@ -36,13 +36,13 @@ use self::findings::Classed;
 use self::idle::Judge;
 pub use self::idle::Rules;
 pub use self::slow::SlowWatch;
-use self::stuck::Owners;
+use self::stuck::{Owners, Waiter};
 use self::tally::Members;
 use self::timeline::Timelines;
 use self::tree::length_class;
 use crate::model::event::{Event, Hold, Listener, Namer, Who};
 use crate::model::explanation::{Episode, Explanation, Idle, Lengths, Path, causes};
-use crate::model::{Pid, StackId, Tid};
+use crate::model::{Pid, StackId, Tid, frame};
 
 /// How many spans the timelines may hold before they are settled. A switch makes about four.
 const CAPACITY: usize = 1_000_000;
@@ -117,7 +117,8 @@ impl Investigation {
         let owners = Owners::apply(&mut self.timelines, holds);
         self.take(end_ns, true, namer);
         let stuck = owners.stuck(&self.timelines, &self.judge, end_ns, namer);
-        let deadlocks = owners.deadlocks(&self.timelines, &self.judge, end_ns, namer);
+        let deadlocks = owners.deadlocks(&self.timelines, &self.judge, end_ns);
+        let named = |cycle: Vec<Waiter>| cycle.iter().map(|it| it.named(namer)).collect();
 
         let episodes = self.episodes;
         let (paths, counted) = (paths::of(&episodes.tree, namer), episodes.roles.finish());
@@ -158,13 +159,12 @@ impl Investigation {
             paths: paths.iter().map(|(path, _)| path.clone()).collect(),
             idle: idle_places(episodes.idle, namer),
             stuck,
-            deadlocks,
+            deadlocks: deadlocks.into_iter().map(named).collect(),
             ..Explanation::default()
         };
         explanation.findings = findings::of(&explanation, &paths, self.judge.rules.is_blind);
         let stall = findings::stall(&explanation, self.stalled, namer);
         explanation.findings.extend(stall);
-        explanation.legend = namer.legend();
         explanation
     }
 }
@@ -195,18 +195,24 @@ fn parent_of_others(timelines: &Timelines) -> Option<Pid> {
 }
 
 fn idle_places(places: HashMap<(u64, StackId), Members>, namer: &dyn Namer) -> Vec<Idle> {
-    let mut merged: HashMap<_, Members> = HashMap::default();
-    for ((family, stack), members) in places.into_iter().filter(|place| place.1.ns > 0) {
-        merged
-            .entry((family, namer.frames(stack)))
-            .or_default()
+    let mut places: Vec<_> = places.into_iter().filter(|place| place.1.ns > 0).collect();
+    // Of those in the same functions, the longest gives the lines.
+    places.sort_by_key(|place| Reverse(place.1.ns));
+    let mut merged = HashMap::default();
+    for ((family, stack), members) in places {
+        let frames = namer.frames(stack);
+        let like = merged.entry((family, frame::names(&frames)));
+        like.or_insert((frames, Members::default()))
+            .1
             .join(&members);
     }
-    let idle = merged.into_iter().map(|((family, frames), members)| Idle {
-        ns: members.ns,
-        party: members.party(family),
-        frames,
-    });
+    let idle = merged
+        .into_iter()
+        .map(|((family, _), (frames, members))| Idle {
+            ns: members.ns,
+            party: members.party(family),
+            frames,
+        });
     let mut idle: Vec<_> = idle.collect();
     idle.sort_by(|a, b| (b.ns, &a.frames).cmp(&(a.ns, &b.frames)));
     idle

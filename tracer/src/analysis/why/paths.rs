@@ -1,6 +1,7 @@
 //! Gives a tree's steps their names, merges those that then look alike, and lists its paths.
 
 use std::cmp::Reverse;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -10,7 +11,7 @@ use super::tally::Tally;
 use super::tree::{Key, LENGTH_CLASSES, Label, Node, NodeId, ROOT, Tree};
 use crate::model::event::Namer;
 use crate::model::explanation::{End, On, OnKind, Party, Path, Step};
-use crate::model::{Field, Name, StackId};
+use crate::model::{Field, Frame, StackId, frame};
 use crate::text::units::cpus;
 
 /// A family with more processes than this is one culprit.
@@ -31,7 +32,7 @@ pub fn of(tree: &Tree, namer: &dyn Namer) -> Vec<(Path, [u64; LENGTH_CLASSES])> 
         };
         // In the middle of a path, whom a step waits for matters more than where, and most of its time tells that.
         let is_middle = node.depth > 1 && node.own_ns == [0; LENGTH_CLASSES];
-        let frames = (!is_middle).then(|| namer.frames(node.key.stack));
+        let frames = (!is_middle).then(|| frame::names(&namer.frames(node.key.stack)));
         let look = (parent, bare, frames, namer.object(node.key.peer));
         let id = *by_look.entry(look).or_insert_with(|| {
             merged.push(Node::new(node.key, parent, node.depth));
@@ -100,7 +101,7 @@ pub fn step(node: &Node, namer: &dyn Namer) -> Step {
     Step {
         party: node.members.party(node.key.family),
         state: Field::STATES[state.index()],
-        place: namer.place(&frames),
+        place: frame::place(&frames, 1).pop().cloned().unwrap_or_default(),
         frames,
         on: on.map(|kind| On {
             kind,
@@ -115,7 +116,7 @@ pub fn step(node: &Node, namer: &dyn Namer) -> Step {
     }
 }
 
-fn commonest_frames(node: &Node, namer: &dyn Namer) -> Vec<Name> {
+fn commonest_frames(node: &Node, namer: &dyn Namer) -> Vec<Frame> {
     let mut stacks = node.stacks.ranked().into_iter().map(|(stack, ..)| stack);
     namer.frames(
         stacks
@@ -125,27 +126,41 @@ fn commonest_frames(node: &Node, namer: &dyn Namer) -> Vec<Name> {
 }
 
 /// The frames that more than half of the samples are under.
-fn shared_frames(stacks: &Tally<StackId>, namer: &dyn Namer) -> Vec<Name> {
+fn shared_frames(stacks: &Tally<StackId>, namer: &dyn Namer) -> Vec<Frame> {
     let ranked = stacks.ranked().into_iter();
     let ranked = ranked.filter(|&(stack, ..)| stack != StackId::default());
     let mut stacks: Vec<_> = ranked
         .map(|(stack, weight, _)| (namer.frames(stack), weight))
         .collect();
     let whole: u64 = stacks.iter().map(|stack| stack.1).sum();
-    let mut shared = Vec::new();
+    let mut shared: Vec<Frame> = Vec::new();
     loop {
-        let mut weights: HashMap<&Name, u64> = HashMap::default();
-        for (frames, weight) in &stacks {
-            (frames.get(shared.len()).into_iter())
-                .for_each(|frame| *weights.entry(frame).or_default() += weight);
-        }
-        let Some((frame, _)) = weights.into_iter().find(|&(_, weight)| weight > whole / 2) else {
+        let depth = shared.len();
+        let frames = || {
+            stacks
+                .iter()
+                .filter_map(|(frames, weight)| Some((frames.get(depth)?, *weight)))
+        };
+        let Some((name, _)) = heaviest(frames().map(|(frame, weight)| (frame.name(), weight)))
+            .filter(|&(_, weight)| weight > whole / 2)
+        else {
             return shared;
         };
-        let frame = frame.clone();
-        stacks.retain(|(frames, _)| frames.get(shared.len()) == Some(&frame));
-        shared.push(frame);
+        // Its line is the one that has the most of them.
+        let lines = frames().filter(|(frame, _)| frame.name() == name);
+        shared.extend(heaviest(lines).map(|(frame, _)| frame.clone()));
+        stacks.retain(|(frames, _)| {
+            frames.get(depth).map(Frame::name) == shared.last().map(Frame::name)
+        });
     }
+}
+
+/// The key with the greatest sum of weights, and that sum.
+fn heaviest<K: Hash + Ord>(weighted: impl Iterator<Item = (K, u64)>) -> Option<(K, u64)> {
+    let mut sums: HashMap<K, u64> = HashMap::default();
+    weighted.for_each(|(key, weight)| *sums.entry(key).or_default() += weight);
+    sums.into_iter()
+        .max_by(|a, b| (a.1, &b.0).cmp(&(b.1, &a.0)))
 }
 
 fn name_of_object(node: &Node, kind: OnKind, namer: &dyn Namer) -> String {
@@ -168,14 +183,8 @@ fn name_of_object(node: &Node, kind: OnKind, namer: &dyn Namer) -> String {
         _ => {}
     }
     // A file that is made anew each time has many keys, and one name.
-    let mut names: HashMap<String, u64> = HashMap::default();
-    for (key, ns, _) in node.objects.ranked() {
-        *names.entry(name(key)).or_default() += ns;
-    }
-    match names
-        .into_iter()
-        .max_by(|a, b| (a.1, &b.0).cmp(&(b.1, &a.0)))
-    {
+    let objects = node.objects.ranked().into_iter();
+    match heaviest(objects.map(|(key, ns, _)| (name(key), ns))) {
         Some((name, ns)) if ns >= node.objects.ns / 10 * 9 => name,
         Some((name, _)) => format!("{name} and others"),
         None => "[unknown]".into(),

@@ -12,12 +12,12 @@ use super::idle::{Judge, Rules};
 use super::lessons::Tutor;
 use super::overruns::{Overrun, Overruns};
 use super::paths;
-use super::stuck::{Owners, lock_waiters};
+use super::stuck::{Owners, Waiter, lock_waiters};
 use super::tally::Members;
 use super::timeline::{ThreadId, Timelines};
 use super::tree::Tree;
 use crate::model::event::{Event, Hold, Lessons, Listener, Namer, Who};
-use crate::model::explanation::{Episode, Stuck};
+use crate::model::explanation::Episode;
 use crate::model::slow::{Deadlock, Program, Slow, SlowCount};
 use crate::model::{Pid, Tid};
 
@@ -66,7 +66,7 @@ pub struct SlowWatch {
     /// Those that the last look found going on.
     ongoing: Vec<Overrun>,
     caught: Vec<Caught>,
-    deadlocks: Vec<Vec<Stuck>>,
+    deadlocks: Vec<Vec<Waiter>>,
     found: Slow,
 }
 
@@ -210,21 +210,22 @@ impl SlowWatch {
     }
 
     /// After a look that went up to a cut: explains what is still going on, if that is due or the cut is the last.
-    pub fn add_unfinished(
-        &mut self,
-        end_ns: u64,
-        is_last: bool,
-        holds: &[Hold],
-        namer: &dyn Namer,
-    ) {
+    pub fn add_unfinished(&mut self, end_ns: u64, is_last: bool, holds: &[Hold]) {
         let owners = Owners::apply(&mut self.timelines, holds);
-        self.deadlocks = owners.deadlocks(&self.timelines, &self.judge, end_ns, namer);
+        self.deadlocks = owners.deadlocks(&self.timelines, &self.judge, end_ns);
         let mut due = self.ongoing.clone();
         due.retain(|overrun| is_last || self.overruns.is_due(overrun, end_ns));
         due.iter()
             .for_each(|overrun| self.overruns.note_stored(overrun));
         due.sort_by_key(Caught::rank);
         self.catch(due);
+    }
+
+    /// Asks for the names of all that [`Self::take`] would give, and returns whether they are ready.
+    pub fn is_named(&self, namer: &dyn Namer) -> bool {
+        let caught = self.caught.iter().flat_map(|it| it.tree.stacks());
+        let deadlocked = self.deadlocks.iter().flatten().map(Waiter::stack);
+        namer.prepare(&Vec::from_iter(caught.chain(deadlocked)))
     }
 
     /// Ends an interval. `time_of` gives the time of day.
@@ -234,9 +235,6 @@ impl SlowWatch {
         time_of: impl Fn(u64) -> Timestamp,
         namer: &dyn Namer,
     ) -> Slow {
-        namer.prepare(&Vec::from_iter(
-            self.caught.iter().flat_map(|it| it.tree.stacks()),
-        ));
         let episode = |Caught {
                            overrun,
                            who,
@@ -260,10 +258,10 @@ impl SlowWatch {
         };
         let mut episodes: Vec<_> = self.caught.drain(..).map(episode).collect();
         episodes.sort_by_key(|episode| Reverse(episode.ns));
-        let deadlock = |threads: &Vec<Stuck>| Deadlock {
+        let deadlock = |threads: &Vec<Waiter>| Deadlock {
             host: None,
             seen: Some(time_of(end_ns)),
-            threads: threads.clone(),
+            threads: threads.iter().map(|it| it.named(namer)).collect(),
         };
         Slow {
             threshold_ns: self.found.threshold_ns,

@@ -12,8 +12,8 @@ use super::tally::Members;
 use super::timeline::{Activity, Ending, Sleep, Thread, ThreadId, Timelines};
 use super::tree::{Node, ROOT};
 use crate::model::event::{Hold, Namer};
-use crate::model::explanation::Stuck;
-use crate::model::{Pid, Tid};
+use crate::model::explanation::{Party, Stuck};
+use crate::model::{Pid, StackId, Tid};
 
 /// A wait that has lasted this long is reported by itself.
 const STUCK_NS: u64 = 1_000_000_000;
@@ -35,6 +35,27 @@ pub fn lock_waiters<'a>(threads: impl Iterator<Item = &'a Thread>) -> Vec<(Pid, 
     waiters
         .map(|thread| (thread.who.pid, thread.who.tid))
         .collect()
+}
+
+/// A thread whose wait has not ended, before it has names.
+pub struct Waiter {
+    node: Node,
+    ns: u64,
+    owner: Option<Party>,
+}
+
+impl Waiter {
+    pub fn stack(&self) -> StackId {
+        self.node.key.stack
+    }
+
+    pub fn named(&self, namer: &dyn Namer) -> Stuck {
+        Stuck {
+            step: paths::step(&self.node, namer),
+            ns: self.ns,
+            owner: self.owner.clone(),
+        }
+    }
 }
 
 /// Who holds what, by waiter.
@@ -87,9 +108,9 @@ impl Owners {
         &self,
         timelines: &Timelines,
         judge: &Judge,
-        (id, end_ns): (ThreadId, u64),
-        namer: &dyn Namer,
-    ) -> Option<Stuck> {
+        id: ThreadId,
+        end_ns: u64,
+    ) -> Option<Waiter> {
         let party = |thread: &Thread| Members::of(&thread.who);
         let thread = timelines.get(id)?;
         let (sleep, since_ns) = open_sleep(thread)?;
@@ -101,8 +122,8 @@ impl Owners {
         node.members = party(thread);
         node.objects.add(sleep.key, 1, || ());
         let owner = self.owners.get(&id).and_then(|&owner| timelines.get(owner));
-        Some(Stuck {
-            step: paths::step(&node, namer),
+        Some(Waiter {
+            node,
             ns: end_ns.saturating_sub(since_ns),
             owner: owner.map(|owner| party(owner).party(owner.family)),
         })
@@ -124,22 +145,15 @@ impl Owners {
             })
         };
         let stuck = timelines.selected().filter(is_stuck);
-        let stuck =
-            stuck.filter_map(|(id, _)| self.describe(timelines, judge, (id, end_ns), namer));
-        let mut stuck: Vec<_> = stuck.collect();
+        let stuck = stuck.filter_map(|(id, _)| self.describe(timelines, judge, id, end_ns));
+        let mut stuck: Vec<_> = stuck.map(|waiter| waiter.named(namer)).collect();
         stuck.sort_by_key(|stuck| (Reverse(stuck.ns), stuck.step.party.tid));
         stuck
     }
 
     /// Each one's threads, in the order of its cycle.
-    pub fn deadlocks(
-        &self,
-        timelines: &Timelines,
-        judge: &Judge,
-        end_ns: u64,
-        namer: &dyn Namer,
-    ) -> Vec<Vec<Stuck>> {
-        let describe = |&id: &ThreadId| self.describe(timelines, judge, (id, end_ns), namer);
+    pub fn deadlocks(&self, timelines: &Timelines, judge: &Judge, end_ns: u64) -> Vec<Vec<Waiter>> {
+        let describe = |&id: &ThreadId| self.describe(timelines, judge, id, end_ns);
         (self.cycles.iter())
             .map(|ids| ids.iter().filter_map(describe).collect())
             .collect()

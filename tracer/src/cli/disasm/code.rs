@@ -1,12 +1,10 @@
 //! The instructions between two offsets of a mapped file, through a bounded cache.
 
 use std::cell::OnceCell;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::Result;
-use blazesym::symbolize::source::{Elf, Source};
-use blazesym::symbolize::{Input, Sym, Symbolizer};
 use foldhash::HashMap;
 
 use super::binary::{Binary, Isa};
@@ -16,8 +14,8 @@ use super::search;
 use super::source_lines::{SourceFiles, SourceLine};
 use super::span::Ending;
 use crate::perf::maps::{FileKind, MappedFile};
-use crate::stack::Locator;
-use crate::stack::{demangle, symbolizer};
+use crate::stack::{Detail, Locator, Module, Store, Symbols};
+use crate::worker::PathFd;
 
 /// The cache is emptied when it holds this many instructions, which is about 60 MB.
 const MAX_CACHED_INSTRUCTIONS: usize = 400_000;
@@ -72,7 +70,10 @@ pub(super) struct CodeFile {
 pub(super) struct Code {
     locator: Locator,
     engine: Engine,
-    symbolizer: Symbolizer,
+    /// It lasts as long as the command does.
+    store: &'static Store,
+    /// By the file's place.
+    symbols: HashMap<usize, Option<Symbols<'static>>>,
     source_files: Option<SourceFiles>,
     pub files: Vec<CodeFile>,
     file_indexes: HashMap<Rc<MappedFile>, usize>,
@@ -86,7 +87,8 @@ impl Code {
         Self {
             locator,
             engine: Engine::new(objdump),
-            symbolizer: symbolizer(with_source),
+            store: Box::leak(Box::default()),
+            symbols: HashMap::default(),
             source_files: with_source.then(SourceFiles::default),
             files: Vec::new(),
             file_indexes: HashMap::default(),
@@ -180,30 +182,17 @@ impl Code {
 
         // A Thumb function's symbol has its low bit set.
         let thumb_bit = u64::from(isa == Isa::Thumb);
-        let mut elf = Elf::new(&binary.path);
-        elf.debug_syms = self.source_files.is_some();
-        let elf = Source::Elf(elf);
-        let symbolize = |address| -> Option<Sym> {
-            self.symbolizer
-                .symbolize_single(&elf, Input::VirtOffset(address))
-                .ok()?
-                .into_sym()
-        };
-        if let Some(source_files) = &mut self.source_files {
+        let read = || read_symbols(&binary.path, self.store, self.source_files.is_some());
+        let symbols = self.symbols.entry(key.file).or_insert_with(read).as_ref();
+        if let Some((symbols, source_files)) = symbols.zip(self.source_files.as_mut()) {
             for instruction in &mut instructions {
-                let place =
-                    symbolize(instruction.address | thumb_bit).and_then(|symbol| symbol.code_info);
+                let source = symbols.source(instruction.address);
                 instruction.source =
-                    place.and_then(|place| Some(source_files.line(&place.to_path(), place.line?)));
+                    source.map(|it| source_files.line(Path::new(&*it.path), it.line));
             }
         }
-        let symbol = symbolize(first | thumb_bit);
-        let symbol = symbol.map(|symbol| {
-            (
-                demangle(&symbol.name),
-                first.saturating_sub(symbol.addr & !thumb_bit),
-            )
-        });
+        let symbol = symbols.and_then(|symbols| symbols.nearest(first | thumb_bit));
+        let symbol = symbol.map(|(name, start)| (name, first.saturating_sub(start & !thumb_bit)));
         let start = binary
             .segments
             .place_of(first)
@@ -217,6 +206,17 @@ impl Code {
             instructions,
         ))
     }
+}
+
+fn read_symbols<'a>(path: &Path, store: &'a Store, with_lines: bool) -> Option<Symbols<'a>> {
+    let (file, root) = (PathFd::at(path).ok()?, PathFd::at("/").ok()?);
+    let module = Module::read(file, &std::path::absolute(path).ok()?, vec![root]).ok()?;
+    let detail = if with_lines {
+        Detail::Lines
+    } else {
+        Detail::Functions
+    };
+    Symbols::of(module.into(), store, detail, u64::MAX).ok()
 }
 
 /// Checks that the instructions are one straight run to `last`, and drops that one if it didn't run.

@@ -1,10 +1,10 @@
-//! Ranks functions, and lines of Python, by their time on a CPU.
+//! Ranks functions, and lines, by their time on a CPU.
 
 use std::cmp::Reverse;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::model::{Field, Name, Profile, Stack};
+use crate::model::{Field, Frame, Layer, Name, Profile, Stack};
 use crate::text::grid::{self, Column, Screen, Style};
 use crate::text::units::{counted, duration, percent};
 
@@ -42,72 +42,88 @@ pub fn render(profile: &Profile, top: usize, screen: Screen) -> String {
     if whole.ns == 0 {
         return String::new();
     }
-    let python = &profile.legend.python_functions;
-    let mut functions = rank(stacks(), |frame| Some(python.get(frame).unwrap_or(frame)));
-    let lines = rank(stacks(), |frame| {
-        python.contains_key(frame).then_some(frame)
+    let mut functions = rank(stacks(), |stack| {
+        stack.frames.iter().map(Frame::function).collect()
     });
-    let table = |title: &str, rows: &[(&Name, Row)], noun| {
-        let rows = &rows[..top.min(rows.len())];
-        format!(
-            "\n{}{}",
-            screen.flow(&[(title.into(), Style::Bold)]),
-            grid::render(columns(profile, rows, whole, noun), screen)
-        )
+    let outlined: HashSet<_> = (stacks().flat_map(|stack| &stack.frames))
+        .filter(|frame| !frame.symbol().is_inlined)
+        .map(Frame::function)
+        .collect();
+    let label = |name: &&Name| match outlined.contains(name) {
+        true => name.to_string(),
+        false => format!("{name} (inlined)"),
+    };
+    let table = |title: &str, rows: &[(&Name, Row)]| {
+        let rows = rows.iter().take(top).map(|(name, row)| (label(name), row));
+        section(title, columns(rows.collect(), whole, "FUNCTION"), screen)
     };
     let title = format!(
         "{} on a CPU, from {}: functions by their own time",
         duration(whole.ns),
         counted(whole.samples, "sample")
     );
-    let with_own = |rows: &[(&Name, Row)]| rows.partition_point(|(_, row)| row.own.ns > 0);
-    let mut text = table(&title, &functions[..with_own(&functions)], "FUNCTION");
+    let mut text = table(
+        &title,
+        &functions[..functions.partition_point(|(_, row)| row.own.ns > 0)],
+    );
+    let lines = rank(stacks(), own_lines);
+    let lines = lines.iter().take(top).take_while(|(_, row)| row.own.ns > 0);
+    let lines: Vec<_> = lines.map(|(frame, row)| (frame.to_string(), row)).collect();
     if !lines.is_empty() {
-        text += &table(
-            "Lines of Python, each with the native code that it called",
-            &lines[..with_own(&lines)],
-            "LINE",
-        );
+        let title = "Lines, each with the libraries' code that it called";
+        text += &section(title, columns(lines, whole, "LINE"), screen);
     }
-    let pass_through = pass_through(profile, stacks(), &functions);
+    let pass_through = pass_through(stacks(), &functions);
     functions.retain(|(name, _)| !pass_through.contains(name));
     functions.sort_by_key(|(name, row)| (Reverse(row.total.ns), *name));
     text + &table(
         "By total time, without the callers that only lead to another",
         &functions,
-        "FUNCTION",
     )
 }
 
-/// By own time. `key` gives what a frame counts for, if anything.
-fn rank<'a>(
+fn section(title: &str, columns: Vec<Column>, screen: Screen) -> String {
+    let title = screen.flow(&[(title.into(), Style::Bold)]);
+    format!("\n{title}{}", grid::render(columns, screen))
+}
+
+/// A stack's frames that have lines: an interpreter's if it has any, and else those outside the system's libraries.
+fn own_lines(stack: &Stack) -> Vec<&Frame> {
+    let is_interpreted = stack.frames.iter().any(Frame::is_interpreted);
+    let is_own = |frame: &&Frame| match is_interpreted {
+        true => frame.is_interpreted(),
+        false => frame.line().is_some() && frame.layer() > Layer::System,
+    };
+    stack.frames.iter().filter(is_own).collect()
+}
+
+/// By own time. `keys` gives what a stack's frames count for, outermost first.
+fn rank<'a, K: Copy + Ord + std::hash::Hash>(
     stacks: impl Iterator<Item = &'a Stack>,
-    key: impl Fn(&'a Name) -> Option<&'a Name>,
-) -> Vec<(&'a Name, Row)> {
-    let mut rows: HashMap<&Name, Row> = HashMap::default();
+    keys: impl Fn(&'a Stack) -> Vec<K>,
+) -> Vec<(K, Row)> {
+    let mut rows: HashMap<K, Row> = HashMap::default();
     for stack in stacks {
-        let keys = || stack.frames.iter().filter_map(&key);
-        if let Some(innermost) = keys().next_back() {
+        let keys = keys(stack);
+        if let Some(&innermost) = keys.last() {
             rows.entry(innermost).or_default().own.add(stack);
         }
         // A function that recurses counts once.
-        for key in keys().collect::<HashSet<_>>() {
+        for key in HashSet::from_iter(keys) {
             rows.entry(key).or_default().total.add(stack);
         }
     }
     let mut rows: Vec<_> = rows.into_iter().collect();
-    rows.sort_by_key(|(name, row)| (Reverse(row.own.ns), *name));
+    rows.sort_by_key(|(key, row)| (Reverse(row.own.ns), *key));
     rows
 }
 
 /// The functions whose row would only repeat a callee's, such as those above `main`.
 fn pass_through<'a>(
-    profile: &'a Profile,
     stacks: impl Iterator<Item = &'a Stack>,
     functions: &[(&'a Name, Row)],
 ) -> HashSet<&'a Name> {
     const NEARLY_ALL: f64 = 0.95;
-    let function = |frame| profile.legend.python_functions.get(frame).unwrap_or(frame);
     let mut calls: HashMap<[&Name; 2], Amount> = HashMap::default();
     for stack in stacks {
         // Each function's innermost call alone, so that two that call each other don't hide each other.
@@ -116,7 +132,7 @@ fn pass_through<'a>(
             .frames
             .iter()
             .rev()
-            .map(function)
+            .map(Frame::function)
             .filter(|name| seen.insert(*name));
         for pair in functions.collect::<Vec<_>>().windows(2) {
             calls.entry([pair[1], pair[0]]).or_default().add(stack);
@@ -137,7 +153,7 @@ fn pass_through<'a>(
         .collect()
 }
 
-fn columns(profile: &Profile, rows: &[(&Name, Row)], whole: Amount, noun: &str) -> Vec<Column> {
+fn columns(rows: Vec<(String, &Row)>, whole: Amount, noun: &str) -> Vec<Column> {
     let number = |heading, importance, cell: &dyn Fn(&Row) -> String| {
         Column::number(
             heading,
@@ -146,10 +162,6 @@ fn columns(profile: &Profile, rows: &[(&Name, Row)], whole: Amount, noun: &str) 
         )
     };
     let share = |amount: Amount| percent(amount.ns as f64 / whole.ns as f64);
-    let name = |(name, _): &(&Name, Row)| match profile.legend.inlined.contains(*name) {
-        true => format!("{name} (inlined)"),
-        false => name.to_string(),
-    };
     vec![
         number("OWN", 8, &|row| duration(row.own.ns)),
         number("%", 6, &|row| share(row.own)),
@@ -157,6 +169,6 @@ fn columns(profile: &Profile, rows: &[(&Name, Row)], whole: Amount, noun: &str) 
         number("TOTAL", 7, &|row| duration(row.total.ns)),
         number("%", 4, &|row| share(row.total)),
         number("SAMPLES", 3, &|row| row.total.samples.to_string()),
-        Column::text(noun, 9, rows.iter().map(name)),
+        Column::text(noun, 9, rows.iter().map(|(name, _)| name.clone())),
     ]
 }

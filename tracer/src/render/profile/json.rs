@@ -2,32 +2,42 @@
 
 use serde_json::{Value, json};
 
-use crate::model::Profile;
+use crate::dump::frames::Frames;
+use crate::model::{Lack, Profile, UnnamedFile};
 
 pub fn of(profile: &Profile) -> Value {
     let mut stacks: Vec<_> = profile.stacks.iter().collect();
     stacks.sort_by_key(|stack| (std::cmp::Reverse(stack.spans.ns), stack.tid));
     let stacks = stacks.into_iter().map(|stack| {
+        let (own, waker) = (Frames::new(&stack.frames), Frames::new(&stack.waker));
         let mut row = json!({
             "pid": stack.pid.0, "tid": stack.tid.0, "comm": stack.comm, "state": stack.state.word(),
             "ns": stack.spans.ns, "count": stack.spans.count, "longest_ns": stack.spans.longest_ns,
-            "longest_estimated": stack.is_estimate, "samples": stack.samples, "frames": stack.frames,
+            "longest_estimated": stack.is_estimate, "samples": stack.samples, "frames": own.frames,
+            "lines": own.lines,
         });
         if !stack.waker.is_empty() {
-            row["waker"] = json!(stack.waker);
+            (row["waker"], row["waker_lines"]) = (json!(waker.frames), json!(waker.lines));
         }
         row
     });
     let sleepers = profile.sleepers.iter().map(|sleeper| {
+        let Frames { frames, lines } = Frames::new(&sleeper.frames);
         json!({
             "pid": sleeper.pid.0, "tid": sleeper.tid.0, "comm": sleeper.comm, "state": sleeper.state.word(),
             "state_ns": sleeper.age_ns, "state_estimated": sleeper.is_estimate,
-            "futex": sleeper.futex.map(|address| format!("{address:#x}")), "frames": sleeper.frames,
+            "futex": sleeper.futex.map(|address| format!("{address:#x}")), "frames": frames, "lines": lines,
         })
     });
-    let unnamed = profile.legend.unnamed_files.iter();
-    let unnamed = unnamed
-        .map(|(path, file)| json!({"path": path, "frames": file.frames, "reason": file.reason}));
+    let unnamed = UnnamedFile::among(profile.frames())
+        .into_iter()
+        .map(|file| {
+            let (lacks, reason) = match file.lack {
+                Lack::Name(reason) => ("names", reason),
+                Lack::Line(reason) => ("lines", reason),
+            };
+            json!({"path": file.path, "frames": file.frames, "lacks": lacks, "reason": reason})
+        });
     json!({
         "interval_ns": profile.length_ns,
         "stacks": stacks.collect::<Vec<_>>(),

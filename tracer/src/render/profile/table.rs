@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::model::{Field, Layer, Name, Profile, Sleeper, Spans, Stack};
+use crate::model::{Field, Frame, Layer, Profile, Sleeper, Spans, Stack};
 use crate::text::grid::{self, Column, Screen, Style};
 use crate::text::units::{counted, duration, percent};
 use crate::text::{inert, shorten};
@@ -98,7 +98,7 @@ fn stuck(profile: &Profile, top: usize, hides_idle: bool, screen: Screen) -> Str
             counted(stuck.len() as u64, "thread")
         );
         text += &format!("\n{}", screen.flow(&[(heading, Style::Bold)]));
-        text += &sleepers(profile, &stuck[..stuck.len().min(2 * top)], screen);
+        text += &sleepers(&stuck[..stuck.len().min(2 * top)], screen);
     }
     text
 }
@@ -133,11 +133,11 @@ fn block(spans: Spans, stacks: &[&Stack], screen: Screen) -> String {
             .then(|| (format!("from {}", counted(samples, "sample")), Style::Plain)),
     );
     phrases.push((who, Style::Plain));
-    let lines = |frames: &[Name]| -> String {
-        let line = |frame: &Name| {
+    let lines = |frames: &[Frame]| -> String {
+        let line = |frame: &Frame| {
             format!(
                 "    {}\n",
-                shorten(&inert(frame), screen.width.saturating_sub(4))
+                shorten(&inert(&frame.to_string()), screen.width.saturating_sub(4))
             )
         };
         frames.iter().rev().map(line).collect()
@@ -153,7 +153,7 @@ fn age(ns: u64, is_estimate: bool) -> String {
     format!("{}{}", if is_estimate { "~" } else { "" }, duration(ns))
 }
 
-fn sleepers(profile: &Profile, sleepers: &[&Sleeper], screen: Screen) -> String {
+fn sleepers(sleepers: &[&Sleeper], screen: Screen) -> String {
     let cells = |cell: fn(&Sleeper) -> String| sleepers.iter().map(move |sleeper| cell(sleeper));
     let plain = |text| (text, Style::Plain);
     let columns = vec![
@@ -169,23 +169,18 @@ fn sleepers(profile: &Profile, sleepers: &[&Sleeper], screen: Screen) -> String 
                     .map_or("-".into(), |address| format!("{address:#x}"))
             }),
         ),
-        Column::text(
-            "IN",
-            6,
-            sleepers.iter().map(|sleeper| own_code(profile, sleeper)),
-        ),
+        Column::text("IN", 6, cells(own_code)),
     ];
     grid::render(columns, screen)
 }
 
-/// The innermost frames above the kernel's, and only Python's if it has any.
-fn own_code(profile: &Profile, sleeper: &Sleeper) -> String {
-    let legend = &profile.legend;
-    let has_python = sleeper.frames.iter().any(|frame| legend.is_python(frame));
-    let is_own = |frame: &&Name| match has_python {
-        true => legend.is_python(frame),
-        false => legend.layer(frame) > Layer::Kernel && !frame.contains("+0x"),
+/// The innermost frames above the kernel's, and only an interpreter's if it has any.
+fn own_code(sleeper: &Sleeper) -> String {
+    let is_interpreted = sleeper.frames.iter().any(Frame::is_interpreted);
+    let is_own = |frame: &&Frame| match is_interpreted {
+        true => frame.is_interpreted(),
+        false => frame.layer() > Layer::Kernel && !frame.contains("+0x"),
     };
     let own = sleeper.frames.iter().rev().filter(is_own).take(3);
-    own.map(|frame| &**frame).collect::<Vec<_>>().join(" < ")
+    own.map(Frame::to_string).collect::<Vec<_>>().join(" < ")
 }

@@ -1,6 +1,6 @@
 //! What a profile's reader should know of what it lacks.
 
-use crate::model::Profile;
+use crate::model::{Profile, UnnamedFile};
 use crate::text::units::counted;
 
 const MAX_FILES: usize = 5;
@@ -20,16 +20,10 @@ pub fn of(profile: &Profile) -> Vec<String> {
         ));
     }
     warnings.extend(profile.health.unavailable.values().cloned());
-    // Nearly every system library has some frames with no name, and only JSON lists those.
-    let files = profile.legend.unnamed_files.iter();
-    let mut files: Vec<_> = files.filter(|(_, file)| !file.has_some_names).collect();
-    files.sort_by_key(|(_, file)| std::cmp::Reverse(file.frames));
+    let files = UnnamedFile::among(profile.frames());
+    let mut files: Vec<_> = files.iter().filter_map(UnnamedFile::warning).collect();
     let others = files.split_off(MAX_FILES.min(files.len())).len() as u64;
-    warnings.extend(
-        files
-            .iter()
-            .map(|(path, file)| format!("{path} gave no names: {}", file.reason)),
-    );
+    warnings.extend(files);
     warnings.extend((others > 0).then(|| {
         format!(
             "nor did {}: the JSON has them in `unnamed_files`",

@@ -4,13 +4,15 @@ use serde_json::{Value, json};
 
 use super::findings;
 use crate::dump::episode::{Culprit, Episode, LISTED_PIDS, Path, Step, Stuck};
+use crate::dump::frames::Frames;
 use crate::model::explanation::{self, Explanation, Finding, FindingKind};
 
 pub fn of(explanation: &Explanation) -> Value {
     let lengths = explanation.lengths;
     let idle = explanation.idle.iter().map(|idle| {
+        let Frames { frames, lines } = Frames::new(&idle.frames);
         json!({
-            "ns": idle.ns, "frames": idle.frames,
+            "ns": idle.ns, "frames": frames, "lines": lines,
             "pid": idle.party.pids.first().map(|pid| pid.0), "comm": idle.party.comm, "threads": idle.party.threads,
         })
     });

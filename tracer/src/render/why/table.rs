@@ -2,7 +2,7 @@
 
 use super::{answer, disks, tree, words};
 use crate::model::explanation::{Episode, Explanation, FindingKind, Stuck, causes};
-use crate::model::{Field, Legend, Name};
+use crate::model::{Field, Frame, frame};
 use crate::text::grid::{Screen, Style};
 use crate::text::units::{counted, duration, local};
 use crate::text::{inert, shorten};
@@ -42,7 +42,7 @@ fn stuck(explanation: &Explanation, screen: Screen) -> String {
             &format!("{:>8}  {}", duration(stuck.ns), words::stuck(stuck)),
             screen,
         );
-        let place = explanation.legend.place(&stuck.step.frames, 4);
+        let place = frame::place_words(&stuck.step.frames, 4);
         if !place.is_empty() {
             text += &line(&format!("{:10}in {place}", ""), screen);
         }
@@ -70,12 +70,7 @@ fn stuck(explanation: &Explanation, screen: Screen) -> String {
 fn paths(explanation: &Explanation, screen: Screen) -> String {
     match explanation.paths.is_empty() {
         true => String::new(),
-        false => tree::render(
-            &explanation.paths,
-            &explanation.legend,
-            explanation.subjects.len() > 1,
-            screen,
-        ),
+        false => tree::render(&explanation.paths, explanation.subjects.len() > 1, screen),
     }
 }
 
@@ -103,17 +98,16 @@ fn stack(explanation: &Explanation, screen: Screen) -> String {
             String::new()
         };
     }
-    let frames = innermost(&step.frames, &explanation.legend)
-        .map(|frame| line(&format!("    {frame}"), screen));
+    let frames = innermost(&step.frames).map(|frame| line(&format!("    {frame}"), screen));
     screen.wrap(&format!("The stack of {who}, innermost first"), Style::Bold)
         + &frames.collect::<String>()
 }
 
 /// An interpreter's own frames are left out, but for the call that it is in.
-fn innermost<'a>(frames: &'a [Name], legend: &'a Legend) -> impl Iterator<Item = &'a Name> {
-    let has_python = frames.iter().any(|frame| legend.is_python(frame));
+fn innermost(frames: &[Frame]) -> impl Iterator<Item = &Frame> {
+    let is_interpreted = frames.iter().any(Frame::is_interpreted);
     let kept = (frames.iter().rev().enumerate())
-        .filter(move |&(depth, frame)| depth == 0 || !has_python || legend.is_python(frame));
+        .filter(move |&(depth, frame)| depth == 0 || !is_interpreted || frame.is_interpreted());
     kept.map(|(_, frame)| frame).take(LISTED_FRAMES)
 }
 
@@ -167,8 +161,8 @@ fn idle(explanation: &Explanation, screen: Screen) -> String {
     }
     for idle in explanation.idle.iter().take(LISTED_IDLE) {
         let threads = words::threads(&idle.party);
-        let call = explanation.legend.call(&idle.frames);
-        let place = explanation.legend.place(&idle.frames, 3);
+        let call = frame::library_call(&idle.frames).map(|call| &**call);
+        let place = frame::place_words(&idle.frames, 3);
         let frames = call
             .filter(|&call| !place.starts_with(call))
             .into_iter()

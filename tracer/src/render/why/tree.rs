@@ -3,8 +3,8 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::branches::{self, Branch};
-use crate::model::Legend;
 use crate::model::explanation::Path;
+use crate::model::frame;
 use crate::text::grid::{Screen, Style};
 use crate::text::units::percent;
 use crate::text::{inert, shorten};
@@ -22,7 +22,7 @@ struct Line {
     place: String,
 }
 
-pub fn render(paths: &[Path], legend: &Legend, names_subjects: bool, screen: Screen) -> String {
+pub fn render(paths: &[Path], names_subjects: bool, screen: Screen) -> String {
     let whole_ns = paths.iter().map(|path| path.ns).sum();
     let (mut lines, mut least_share) = (Vec::new(), LEAST_SHARE);
     // Only a single chain may be longer than the limit.
@@ -31,7 +31,6 @@ pub fn render(paths: &[Path], legend: &Legend, names_subjects: bool, screen: Scr
             &branches::of(paths, names_subjects, least_share),
             0,
             whole_ns,
-            legend,
         );
         least_share *= 1.5;
     }
@@ -64,7 +63,7 @@ impl Line {
     }
 }
 
-fn level(branches: &[Branch], depth: usize, whole_ns: u64, legend: &Legend) -> Vec<Line> {
+fn level(branches: &[Branch], depth: usize, whole_ns: u64) -> Vec<Line> {
     let lines = |branch: &Branch| {
         let share = percent(branch.ns as f64 / whole_ns.max(1) as f64);
         let line = Line {
@@ -74,12 +73,13 @@ fn level(branches: &[Branch], depth: usize, whole_ns: u64, legend: &Legend) -> V
                 branch.words,
                 indent = 2 * depth
             ),
-            place: (branch.step)
-                .map_or(String::new(), |step| legend.place(&step.frames, MAX_FRAMES)),
+            place: (branch.step).map_or(String::new(), |step| {
+                frame::place_words(&step.frames, MAX_FRAMES)
+            }),
         };
         [line]
             .into_iter()
-            .chain(level(&branch.below, depth + 1, whole_ns, legend))
+            .chain(level(&branch.below, depth + 1, whole_ns))
     };
     branches.iter().flat_map(lines).collect()
 }

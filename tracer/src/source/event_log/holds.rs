@@ -5,13 +5,15 @@ use std::fs;
 use foldhash::HashMap;
 use tracer_common::call::futex;
 
-use crate::host::process::{Memory, own_tid};
+use crate::host::process::own_tid;
 use crate::host::task::Task;
 use crate::model::event::Hold;
 use crate::model::{Pid, Tid};
+use crate::stack::{Owner, memory};
+use crate::worker::Workers;
 
 /// The holds on the waiters' locks, and on those that their owners wait for in turn.
-pub fn read(mut waiters: Vec<(Pid, Tid)>) -> Vec<Hold> {
+pub fn read(workers: &Workers, mut waiters: Vec<(Pid, Tid)>) -> Vec<Hold> {
     let mut namespaces: HashMap<Pid, HashMap<u32, Tid>> = HashMap::default();
     let mut found: HashMap<Tid, (Tid, Waiting)> = HashMap::default();
     while let Some((pid, tid)) = waiters.pop() {
@@ -19,7 +21,10 @@ pub fn read(mut waiters: Vec<(Pid, Tid)>) -> Vec<Hold> {
             continue;
         };
         let threads = namespaces.entry(pid).or_insert_with(|| by_own_tid(pid));
-        if let Some(&owner) = waiting.owner(tid).and_then(|own| threads.get(&own)) {
+        if let Some(&owner) = waiting
+            .owner(workers, pid, tid)
+            .and_then(|own| threads.get(&own))
+        {
             found.insert(tid, (owner, waiting));
             waiters.push((pid, owner));
         }
@@ -80,9 +85,14 @@ impl Waiting {
         })
     }
 
-    fn owner(&self, tid: Tid) -> Option<u32> {
-        let bytes = Memory::of(tid).ok()?.bytes(self.address, 40)?;
-        owner_of(bytemuck::pod_read_unaligned(&bytes))
+    fn owner(&self, workers: &Workers, Pid(pid): Pid, Tid(tid): Tid) -> Option<u32> {
+        let waiter = Owner {
+            pid,
+            tid,
+            start_ns: 0,
+        };
+        let bytes = memory::read(workers, waiter, self.address, 40).ok()?;
+        owner_of(bytemuck::try_pod_read_unaligned(&bytes).ok()?)
     }
 }
 

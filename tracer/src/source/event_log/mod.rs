@@ -7,9 +7,10 @@ mod names;
 mod objects;
 mod rings;
 mod sideband;
+mod upkeep;
 
 use std::cell::RefCell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use foldhash::HashMap;
@@ -20,6 +21,7 @@ use self::decode::decode;
 use self::names::LiveNames;
 use self::rings::{Batch, Rings};
 use self::sideband::Sideband;
+use self::upkeep::Upkeep;
 use super::live::program::NO_STACKS;
 use super::live::{Live, calls};
 use super::profile::samples::Samples;
@@ -31,8 +33,6 @@ use crate::stack::Names;
 const SAMPLING_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 99);
 /// The same where the timer stays on.
 const STANDING_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 49);
-/// With more files than this open for their symbols, it is time to start again.
-const MAX_OPEN_FILES: usize = 512;
 
 pub struct EventLog {
     rings: Rings,
@@ -41,6 +41,7 @@ pub struct EventLog {
     /// Without the timer, all but running code has its stacks.
     timer_failure: Option<anyhow::Error>,
     names: RefCell<Names>,
+    upkeep: Upkeep,
     /// Whether it is read only now and then, as by `run --slow`.
     is_sparse: bool,
     /// Up to when events have been passed on.
@@ -66,6 +67,7 @@ impl EventLog {
             samples: Samples::start(live, sideband)?,
             timer_failure: live.start_timers(period).err(),
             names: RefCell::default(),
+            upkeep: Upkeep::new(),
             is_sparse,
             told_ns: live.clock.now_ns(),
             lost_records: 0,
@@ -78,7 +80,7 @@ impl EventLog {
 
     fn find_states(&mut self, live: &mut Live) -> Result<()> {
         live.program.iterate("find_states")?;
-        self.samples.drain();
+        self.samples.drain_all();
         Ok(())
     }
 
@@ -161,7 +163,7 @@ impl EventLog {
         self.told_ns = end_ns;
         self.samples.keeper.holds.clear();
         self.rings.take(&mut self.batch);
-        self.samples.drain();
+        self.samples.drain_all();
         if self.is_sparse || !self.batch.gaps.is_empty() {
             self.find_states(live)?;
         }
@@ -217,28 +219,28 @@ impl EventLog {
         self.samples.keeper.holds.clear();
         self.find_states(live)?;
         let mut all = std::mem::take(&mut self.samples.keeper.holds);
-        all.extend(holds::read(waiters));
+        all.extend(holds::read(&self.samples.frames.walker.workers, waiters));
         Ok(all)
     }
 
-    /// Files' symbols are read when a stack is asked for.
-    pub fn names(&self) -> LiveNames<'_> {
+    /// Files' symbols are read when a stack is asked for, and waited for as long as `patience`, if that is given.
+    pub fn names(&self, patience: Option<Duration>) -> LiveNames<'_> {
         LiveNames {
             samples: &self.samples,
             names: &self.names,
-            names_all: !self.is_sparse,
+            until: patience.map(|patience| Instant::now() + patience),
+            is_late: false.into(),
         }
     }
 
-    /// Whether so much is known of stacks, files and objects that it is time to forget it.
+    /// Whether so much is known of stacks and objects that it is time to forget it.
     pub fn is_worn(&self) -> bool {
-        self.samples.keeper.is_large() || self.samples.frames.walker.open_files() > MAX_OPEN_FILES
+        self.samples.keeper.is_large()
     }
 
     pub(super) fn forget(&mut self, live: &Live) {
         let old = std::mem::replace(&mut self.samples.keeper, Sideband::new(calls::table()));
         (self.samples.keeper.overruns, self.samples.keeper.dropped) = (old.overruns, old.dropped);
-        self.samples.frames.close_files();
         self.names.take();
         live.forget_sites(|_| true);
         live.forget_objects();

@@ -8,12 +8,12 @@ use tracer_common::stacks::{Sample, kind};
 use tracer_common::vigil::Overrun;
 
 use super::decode::{self, decode};
-use super::frames::{is_python, shape, without_interpreter};
+use super::frames::{shape, without_interpreter};
 use super::objects;
 use crate::model::event::{DiskId, Event, Hold};
 use crate::model::{Cgroup, Name, StackId, Tid};
 use crate::source::profile::samples::Keeper;
-use crate::stack::{Frame, Stacks};
+use crate::stack::{Location, Stacks};
 
 /// Files and sockets past this many have no names.
 const MAX_OBJECTS: usize = 1 << 16;
@@ -107,7 +107,7 @@ impl Sideband {
 }
 
 impl Keeper for Sideband {
-    fn keep(&mut self, sample: &Sample, frames: &[Frame]) {
+    fn keep(&mut self, sample: &Sample, frames: &[Location]) {
         self.count += 1;
         // The system call says enough of most waits, and the kernel's frames would split one wait into several.
         let state = State::at(sample.state as u8);
@@ -127,8 +127,12 @@ impl Keeper for Sideband {
             return;
         };
         self.used.insert(stack);
-        self.pythons
-            .extend(frames.iter().any(is_python).then_some(sample.pid));
+        self.pythons.extend(
+            frames
+                .iter()
+                .any(Location::is_interpreted)
+                .then_some(sample.pid),
+        );
         let event = match sample.kind {
             kind::RUNNING => Event::OnCpu {
                 tid: sample.tid,

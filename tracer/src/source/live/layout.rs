@@ -256,6 +256,7 @@ fn files(at: impl Fn(&str) -> Result<u32>) -> Result<FileLayout> {
         file_private_data: at("file.private_data")?,
         inode_mode: at("inode.i_mode")?,
         inode_number: at("inode.i_ino")?,
+        inode_generation: at("inode.i_generation")?,
         dentry_parent: at("dentry.d_parent")?,
         dentry_name: at("dentry.d_name.name")?,
         dentry_name_hash: at("dentry.d_name.hash_len")?,

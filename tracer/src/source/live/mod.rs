@@ -169,16 +169,16 @@ impl Live {
 
     fn mark_tree(&self, selection: &Selection) -> Result<()> {
         let slots = &self.threads.slots;
+        ensure!(
+            tree::mark_own(slots, selection.command) || !selection.command,
+            "there is no room to follow the command: raise --max-threads"
+        );
         if let Some(root) = selection.tree {
             // A birth in flight may have read its creator's mark just before it was set.
             while tree::mark_descendants(slots, root) {
                 self.flush()?;
             }
         }
-        ensure!(
-            !selection.command || tree::mark_offspring(slots),
-            "there is no room to follow the command: raise --max-threads"
-        );
         Ok(())
     }
 

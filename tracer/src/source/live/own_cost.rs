@@ -9,6 +9,7 @@ use rustix::time::ClockId;
 use crate::counter::{Counts, EventList, EventSet, Inherit, Start, Target};
 use crate::host::clock::read_ns;
 use crate::model::{Health, OwnCost, ScaledCount};
+use crate::worker;
 
 const EVENTS: &str = "cycles,instructions,task-clock,page-faults";
 
@@ -55,7 +56,8 @@ impl Meter {
             let measured = value.ok().map(|_| ScaledCount::of(count.reading()));
             (count.name().into(), measured)
         });
-        let before_ns = std::mem::replace(&mut self.cpu_ns, read_ns(ClockId::ProcessCPUTime));
+        let now_ns = read_ns(ClockId::ProcessCPUTime) + worker::cpu_ns();
+        let before_ns = std::mem::replace(&mut self.cpu_ns, now_ns);
         Ok(OwnCost {
             cpu_ns: self.cpu_ns - before_ns,
             rss_bytes: self.rss_bytes().context("can't read /proc/self/statm")?,

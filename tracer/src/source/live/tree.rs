@@ -38,12 +38,16 @@ pub fn mark_named(slots: &Slots, selection: &Selection) -> bool {
         > 0
 }
 
-/// Makes the processes that this one starts members, from their birth. Returns whether it could.
-pub fn mark_offspring(slots: &Slots) -> bool {
+/// Marks this process's threads, so that the hooks know its workers from their birth, and its command if it `launches` one.
+/// Returns whether it could.
+pub fn mark_own(slots: &Slots, launches: bool) -> bool {
     let own = slots
         .living()
         .filter(|(_, thread)| thread.pid == std::process::id());
-    own.map(|(slot, _)| slots.mark(slot, mark::LAUNCHER))
-        .count()
-        > 0
+    let mark = if launches {
+        mark::LAUNCHER
+    } else {
+        mark::TRACER
+    };
+    own.map(|(slot, _)| slots.mark(slot, mark)).count() > 0
 }

@@ -3,6 +3,7 @@
 use rustix::time::ClockId;
 
 use crate::host::clock::read_ns;
+use crate::worker;
 
 pub struct Allowance {
     /// It earns a nanosecond in this many.
@@ -27,8 +28,13 @@ impl Allowance {
     }
 
     pub fn spend(&mut self, work: Work) {
-        let ns = read_ns(ClockId::ThreadCPUTime) - work.0;
+        let ns = Work::begin().0 - work.0;
         self.balance_ns = (self.balance_ns - ns as i64).max(-self.most_ns);
+    }
+
+    /// Whether it has most of what it can save.
+    pub fn is_ample(&self) -> bool {
+        self.balance_ns >= self.most_ns / 3 * 2
     }
 
     pub fn left_ns(&self) -> u64 {
@@ -36,11 +42,11 @@ impl Allowance {
     }
 }
 
-/// This thread's CPU time from some moment on.
+/// The CPU time of this thread and of the workers, from some moment on.
 pub struct Work(u64);
 
 impl Work {
     pub fn begin() -> Self {
-        Self(read_ns(ClockId::ThreadCPUTime))
+        Self(read_ns(ClockId::ThreadCPUTime) + worker::cpu_ns())
     }
 }

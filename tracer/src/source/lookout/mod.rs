@@ -134,6 +134,9 @@ impl Lookout {
         }
         let sleepers = self.scan(live, now_ns);
         self.sample(live, sleepers)?;
+        let work = Work::begin();
+        self.log.tend(live, self.urgent.allowance.is_ample());
+        self.pay(work);
         self.take_overruns(now_ns);
         if now_ns >= self.review_ns {
             self.routine.wish(now_ns - self.slow_ns, now_ns);
@@ -174,7 +177,7 @@ impl Lookout {
             Some(false) => selection.admits(&comm_name(comm), None),
             None => (selection.comm.as_ref()).is_none_or(|regex| regex.is_match(&comm_name(comm))),
         };
-        tid != 0 && pid != self.own_pid && is_named && is_admitted()
+        tid != 0 && pid != self.own_pid && mark != mark::WORKER && is_named && is_admitted()
     }
 
     fn selected(&self, live: &Live, slot: usize) -> Option<Identity> {

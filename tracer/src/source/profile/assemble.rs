@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use super::stack_times::{Entry, Sampled, StackTimes, ThreadKey};
-use crate::model::{Field, Interval, Name, Profile, Sleeper, Stack, Thread, no_stack, scale};
+use crate::model::{Field, Frame, Interval, Profile, Sleeper, Stack, Thread, no_stack, scale};
 use crate::stack::{Names, StackId, Stacks, Trim, Walker};
 
 /// One thread's stacks in one state, by their frames and their waker's.
-type Named = HashMap<[Vec<Name>; 2], Stack>;
+type Named = HashMap<[Vec<Frame>; 2], Stack>;
 
 /// Only the ledger's threads are kept, and only their time in `states`.
 pub fn assemble(
@@ -91,13 +91,13 @@ pub fn assemble(
     };
     profile.health.lost = ledger.health.lost;
     profile.health.merged_intervals = ledger.health.merged_intervals;
-    names.explain(&mut profile);
+    profile.health.unavailable.extend(names.remedies);
     profile
 }
 
-type Namer<'a> = &'a dyn Fn(StackId, Trim) -> Vec<Name>;
+type Namer<'a> = &'a dyn Fn(StackId, Trim) -> Vec<Frame>;
 
-fn frames(name: Namer, stack: StackId, trim: Trim) -> Vec<Name> {
+fn frames(name: Namer, stack: StackId, trim: Trim) -> Vec<Frame> {
     match stack == StackId::default() {
         true => no_stack("the thread has none of the kind asked for"),
         false => name(stack, trim),
@@ -118,7 +118,7 @@ fn add(named: &mut Named, entry: Entry, thread: &Thread, length_ns: u64, name: N
         } else {
             Trim::Hook
         };
-        [vec![waker.who], name(waker.stack, trim)].concat()
+        [vec![waker.who.into()], name(waker.stack, trim)].concat()
     });
     let trim = if sampled.state == Field::Run {
         Trim::Nothing

@@ -1,6 +1,6 @@
 //! Turns the hooks' samples into stacks.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use anyhow::Result;
 use aya::maps::{HashMap, MapData};
@@ -8,10 +8,14 @@ use tracer_common::python::{self, Interpreter};
 use tracer_common::stacks::{MAX_FRAMES, PAGE_BYTES, Sample, capture, kind};
 
 use super::mappings::Mappings;
-use crate::host::process::Memory;
 use crate::source::live::Live;
+use crate::stack::memory::SleepingStack;
 use crate::stack::python::{MAX_INTERPRETERS, Pythons};
-use crate::stack::{Frame, Locator, Origin, Owner, Registers, StackCopy, Walk, Walker};
+use crate::stack::{Location, Origin, Owner, Position, Registers, StackCopy, Walk, Walker};
+use crate::worker::{Limits, Workers};
+
+/// Of the processes whose stacks are to be taken again, this many are remembered.
+const MAX_STALLED: usize = 1024;
 
 pub struct Frames {
     captured: u32,
@@ -22,6 +26,10 @@ pub struct Frames {
     pub pythons: Pythons,
     /// The last processes in which an interpreter was found.
     pub new_pythons: VecDeque<u32>,
+    /// The processes that lack frames because their files or memory didn't answer.
+    pub stalled: BTreeSet<u32>,
+    /// Why some process's mappings, and so its frames, are not known.
+    pub unmapped: Option<String>,
     /// The interpreters that the hooks know.
     interpreters: HashMap<MapData, u64, [u8; size_of::<Interpreter>()]>,
     /// The Python frames that wait for their sample, by thread.
@@ -30,25 +38,22 @@ pub struct Frames {
 
 impl Frames {
     pub fn new(live: &mut Live, captured: u32) -> Result<Self> {
+        let limits = match live.config.slow_us {
+            0 => Limits::LIVE,
+            _ => Limits::STANDING,
+        };
         Ok(Self {
             captured,
             is_blurred: live.config.log_records != 0,
             mappings: Mappings::follow(captured != 0)?,
-            walker: Walker::new(Origin::Live, Locator::default()),
+            walker: Walker::new(Origin::Live, None, Workers::new(limits).into()),
+            stalled: BTreeSet::new(),
+            unmapped: None,
             pythons: Pythons::default(),
             new_pythons: VecDeque::new(),
             interpreters: live.program.take("PYTHONS")?,
             python_stacks: Default::default(),
         })
-    }
-
-    /// No earlier stack can be named after this.
-    pub fn close_files(&mut self) {
-        self.walker = Walker::new(Origin::Live, Locator::default());
-        for image in self.interpreters.keys().flatten().collect::<Vec<_>>() {
-            let _ = self.interpreters.remove(&image);
-        }
-        self.pythons = Pythons::default();
     }
 
     pub fn hold(&mut self, stack: Box<python::Stack>) {
@@ -68,20 +73,22 @@ impl Frames {
         sample: &Sample,
         copy: &[u8],
         has_not_run: impl Fn() -> bool,
-    ) -> Option<Vec<Frame>> {
+    ) -> Option<Vec<Location>> {
         let kernel = sample
             .kernel
             .iter()
             .take(sample.kernel_depth as usize)
             .zip(0..);
-        let kernel = kernel.map(|(&address, depth)| Frame::Kernel {
+        let kernel = kernel.map(|(&address, depth)| Location::Kernel {
             address,
             place: None,
-            is_return: depth > 0 || sample.kind != kind::RUNNING,
+            position: Position::of(depth > 0 || sample.kind != kind::RUNNING),
         });
         let wants_user = self.captured & (capture::USER_MEMORY | capture::USER_FRAME_POINTERS) != 0;
         if !wants_user || sample.pid == 0 || sample.registers.ip == 0 {
-            return Some(kernel.collect());
+            let is_32_bit = wants_user && sample.pid != 0 && sample.is_32_bit != 0;
+            let mark = is_32_bit.then(|| Location::mark("[no frames: the program is 32-bit]"));
+            return Some(kernel.chain(mark).collect());
         }
         let owner = Owner {
             pid: sample.pid,
@@ -89,48 +96,65 @@ impl Frames {
             start_ns: sample.process_start_ns,
         };
         self.mappings.advance(sample.time_ns);
-        self.mappings.complete(owner);
-        let mut walk = self.native(sample, owner, copy);
-        self.add_python(sample, owner, &mut walk, &has_not_run);
+        let workers = self.walker.workers.clone();
+        if let Err(reason) = self.mappings.complete(&workers, owner) {
+            let pid = owner.pid;
+            (self.unmapped).get_or_insert(format!(
+                "process {pid} lacks frames, since its mappings can't be read: {reason}"
+            ));
+        }
+        let mut walk = self.native(&workers, sample, owner, copy, &has_not_run);
+        self.add_python(&workers, sample, owner, &mut walk, &has_not_run);
         if self.is_blurred {
-            walk.blur();
+            self.walker.blur(&mut walk);
+        }
+        if walk.has_stalled && self.stalled.len() < MAX_STALLED {
+            self.stalled.insert(owner.pid);
         }
         let is_sound = sample.kind != kind::FOUND || has_not_run();
-        is_sound.then(|| kernel.chain(walk.into_frames()).collect())
+        is_sound.then(|| kernel.chain(walk.into_locations()).collect())
     }
 
-    fn native(&mut self, sample: &Sample, owner: Owner, copy: &[u8]) -> Walk {
-        let (maps, registers) = (
-            &self.mappings.maps,
-            Registers::of_pt_regs(&sample.registers.saved),
-        );
+    fn native(
+        &mut self,
+        workers: &Workers,
+        sample: &Sample,
+        owner: Owner,
+        copy: &[u8],
+        has_not_run: impl Fn() -> bool,
+    ) -> Walk {
         let chain = &sample.user[..MAX_FRAMES.min(sample.user_depth as usize)];
-        if sample.kind == kind::FOUND {
-            let memory = Memory::of(sample.tid).ok();
-            self.walker.unwind(
-                maps,
-                owner,
-                registers,
-                &|address| memory.as_ref()?.word(address),
-                chain,
-            )
-        } else if self.captured & capture::USER_MEMORY != 0 {
-            let sp = sample.registers.sp;
-            let copy = StackCopy {
-                start: sp - sp % PAGE_BYTES as u64,
-                bytes: copy,
-            };
-            self.walker
-                .unwind(maps, owner, registers, &|address| copy.word(address), chain)
-        } else {
-            let mut walk = self.walker.follow(maps, owner, chain.iter().copied());
+        let (maps, walker) = (&self.mappings.maps, &mut self.walker);
+        if sample.kind != kind::FOUND && self.captured & capture::USER_MEMORY == 0 {
+            let mut walk = walker.follow(maps, owner, chain.iter().copied());
             walk.is_truncated = chain.len() == MAX_FRAMES;
-            walk
+            return walk;
+        }
+        let sp = sample.registers.sp;
+        let copy = StackCopy {
+            start: sp - sp % PAGE_BYTES as u64,
+            bytes: copy,
+        };
+        let mut unwind = |word: &dyn Fn(u64) -> Option<u64>| {
+            let registers = Registers::of_pt_regs(&sample.registers.saved);
+            walker.unwind(maps, owner, registers, word, chain)
+        };
+        let copied = (sample.kind != kind::FOUND).then(|| unwind(&|address| copy.word(address)));
+        match copied {
+            Some(walk) if !walk.is_cut_at_signal() || !has_not_run() => walk,
+            copied => {
+                let stack = SleepingStack::of(workers, owner, sample.thread_pointer);
+                let mut walk =
+                    unwind(&|address| copy.word(address).or_else(|| stack.word(address)));
+                walk.has_stalled |= stack.has_stalled.get();
+                copied.filter(|_| !has_not_run()).unwrap_or(walk)
+            }
         }
     }
 
     fn add_python(
         &mut self,
+        workers: &Workers,
         sample: &Sample,
         owner: Owner,
         walk: &mut Walk,
@@ -155,13 +179,12 @@ impl Frames {
             .filter(|stack| stack.time_ns == sample.time_ns)
             .or_else(|| {
                 has_not_run().then_some(())?;
-                let stack = self
-                    .pythons
-                    .read_stack(image, sample.tid, sample.thread_pointer);
-                stack.filter(|_| has_not_run())
+                let stack = (self.pythons).read_stack(workers, image, owner, sample.thread_pointer);
+                walk.has_stalled |= stack.is_err();
+                stack.ok()?.filter(|_| has_not_run())
             });
         if let Some(stack) = stack {
-            self.pythons.weave(image, owner, &stack, walk);
+            self.pythons.weave(workers, image, owner, &stack, walk);
         }
     }
 }

@@ -1,6 +1,5 @@
 //! Follows what live processes map, so that a stack has names even if its process is gone by the report.
 
-use std::collections::HashSet;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
@@ -18,9 +17,10 @@ use crate::perf::maps::Maps;
 use crate::perf::metadata::Metadata;
 use crate::perf::record::{Mmap, Record};
 use crate::perf::rings::{CpuRing, Rings};
-use crate::stack::Owner;
+use crate::stack::{Owner, memory};
 use crate::sys::perf::perf_event_open;
 use crate::sys::ring::Ring;
+use crate::worker::Workers;
 
 const RING_BYTES: usize = 256 << 10;
 const REREAD_NS: u64 = 50_000_000;
@@ -29,8 +29,6 @@ pub struct Mappings {
     pub maps: Maps,
     rings: Rings,
     drained_ns: u64,
-    /// The processes whose mappings are all known.
-    complete: HashSet<u32>,
 }
 
 impl Mappings {
@@ -79,7 +77,6 @@ impl Mappings {
             maps: Maps::new(&Metadata::default()),
             rings: Rings::new(catalog, rings),
             drained_ns: 0,
-            complete: HashSet::new(),
         })
     }
 
@@ -93,7 +90,7 @@ impl Mappings {
         if !self.are_followed() {
             if time_ns > self.drained_ns + REREAD_NS {
                 self.drained_ns = time_ns;
-                self.complete.clear();
+                self.maps.doubt();
             }
             return;
         }
@@ -104,39 +101,42 @@ impl Mappings {
         self.rings.release(time_ns);
         while let Some(record) = self.rings.pop() {
             match record {
-                Record::Comm {
-                    task,
-                    is_exec: true,
-                    ..
-                } => drop(self.complete.insert(task.pid)),
-                Record::Fork { child, parent, .. } if self.complete.contains(&parent.pid) => {
-                    self.complete.insert(child.pid);
-                }
-                Record::Fork { child, .. } => drop(self.complete.remove(&child.pid)),
-                Record::Lost(_) => self.complete.clear(),
-                _ => {}
+                Record::Lost(_) => self.maps.doubt(),
+                record => self.maps.apply(&record),
             }
-            self.maps.apply(&record);
         }
     }
 
-    /// Adds what a process mapped before it was followed.
-    pub fn complete(&mut self, Owner { pid, tid, .. }: Owner) {
-        if self.complete.contains(&pid) {
-            return;
+    /// Adds what a process mapped before it was followed. It fails with the reason why that can't be read.
+    pub fn complete(&mut self, workers: &Workers, owner: Owner) -> Result<(), String> {
+        if !self.maps.is_complete(owner.pid) {
+            let code = memory::list_code(workers, owner)?;
+            // The list is empty if this thread has gone, and another may still give it.
+            if !code.is_empty() {
+                self.maps.complete(owner.pid, &mmaps(owner.pid, &code));
+            }
         }
-        // The list is empty if this thread has gone, and another may still give it.
-        for code in Code::of(tid) {
-            self.complete.insert(pid);
-            self.maps.apply(&Record::Mmap(Mmap {
-                pid,
-                start: code.range.start,
-                len: code.range.end - code.range.start,
-                offset: code.offset,
-                path: code.path.as_os_str().as_bytes(),
-                build_id: None,
-                inode: Some(code.inode).filter(|&inode| inode != 0),
-            }));
+        Ok(())
+    }
+
+    /// Drops what a process has unmapped, of which the kernel doesn't tell.
+    pub fn prune(&mut self, workers: &Workers, owner: Owner) {
+        let code = memory::list_code(workers, owner).unwrap_or_default();
+        if !code.is_empty() {
+            self.maps.keep_only(owner.pid, &mmaps(owner.pid, &code));
         }
     }
+}
+
+fn mmaps(pid: u32, code: &[Code]) -> Vec<Mmap<'_>> {
+    let mmaps = code.iter().map(|code| Mmap {
+        pid,
+        start: code.range.start,
+        len: code.range.end - code.range.start,
+        offset: code.offset,
+        path: code.path.as_bytes(),
+        build_id: None,
+        inode: Some(code.inode).filter(|&inode| inode != 0),
+    });
+    mmaps.collect()
 }

@@ -19,7 +19,7 @@ use self::samples::{Keeper, Samples};
 use self::stack_times::{Sampled, StackTimes, ThreadKey, Waker};
 use super::live::{Live, comm_name};
 use crate::model::{Field, Interval, Profile, Tid};
-use crate::stack::{Frame, StackId, Stacks};
+use crate::stack::{Location, StackId, Stacks};
 
 pub struct Recorder {
     samples: Samples<Book>,
@@ -32,7 +32,7 @@ struct Book {
     /// The samples of threads that are still off their CPUs, by id.
     pending: HashMap<u64, Sampled>,
     /// The id of each slot's last one. A new one replaces it, in case its end was lost.
-    last_pending: HashMap<u64, u64>,
+    last_pending: HashMap<u32, u64>,
     stack_times: StackTimes,
 }
 
@@ -71,7 +71,7 @@ impl Recorder {
         let off_cpu_spans: Vec<_> = samples.off_cpu_spans(live).collect();
         let sites = (sites.iter().flatten()).map(|(key, site)| (key, bytemuck::cast(site)));
         let sites: Vec<(u64, CallSite)> = sites.collect();
-        samples.drain();
+        samples.drain_all();
         let health = samples.health(live);
 
         let (mut book, walker) = (samples.keeper, samples.frames.walker);
@@ -93,7 +93,7 @@ impl Recorder {
 }
 
 impl Keeper for Book {
-    fn keep(&mut self, sample: &Sample, frames: &[Frame]) {
+    fn keep(&mut self, sample: &Sample, frames: &[Location]) {
         let Some(stack) = self.stacks.add(frames) else {
             self.stack_times.dropped += 1;
             return;

@@ -1,6 +1,6 @@
 //! Reads the ring of samples, walks their stacks, and has the threads that are off their CPUs sampled.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
@@ -13,22 +13,25 @@ use crate::host::clock::read_ns;
 use crate::host::perf_policy;
 use crate::model::Health;
 use crate::source::live::Live;
-use crate::stack::Frame;
+use crate::stack::Location;
 use crate::sys::shared::SharedArray;
 
 /// How often the ring is read: soon enough to open a short-lived process's files, and else seldom, to cost less.
 const BUSY_PAUSE: Duration = Duration::from_millis(5);
 const QUIET_PAUSE: Duration = Duration::from_millis(25);
-/// It is busy for this long after a sample of a process this young, or after many samples at once.
+/// It is busy for this long after a sample of a process this young, or after many samples at once,
+/// or after one of new interpreted code, which may be freed as soon.
 const BUSY_NS: u64 = 500_000_000;
 const MANY_SAMPLES: usize = 64;
+/// A ring that fills as fast as it is read, or whose files are slow to answer, holds its caller up for about this long.
+const LONGEST_DRAIN: Duration = Duration::from_millis(200);
 /// A span that was not sampled as it began is sampled once it is this old.
 const LONG_NS: u64 = 20_000_000;
 
 /// What takes the ring's records.
 pub trait Keeper {
     /// `frames` are innermost first.
-    fn keep(&mut self, sample: &Sample, frames: &[Frame]);
+    fn keep(&mut self, sample: &Sample, frames: &[Location]);
     /// Takes a record that is no stack, of one of the [`kind`]s.
     fn note(&mut self, kind: u64, record: &[u8]);
 }
@@ -79,7 +82,7 @@ impl<K: Keeper> Samples<K> {
             let before = live.losses().samples;
             live.find_off_cpu(u64::MAX)?;
             missed = live.losses().samples - before;
-            self.drain();
+            self.drain_all();
             if missed == 0 {
                 break;
             }
@@ -115,13 +118,28 @@ impl<K: Keeper> Samples<K> {
 
     /// Reads the samples that have come, and returns how soon to do so again.
     pub fn drain(&mut self) -> Duration {
-        // A bound keeps a ring that fills as fast as it is read from starving the caller.
-        let records = (0..1 << 15).take_while(|_| self.read_record()).count();
-        self.frames
-            .mappings
-            .advance(read_ns(ClockId::Monotonic) - 20_000_000);
+        self.read_until(Some(Instant::now() + LONGEST_DRAIN))
+    }
+
+    /// The same for all that have come, however long that takes.
+    pub fn drain_all(&mut self) {
+        self.read_until(None);
+    }
+
+    fn read_until(&mut self, until: Option<Instant>) -> Duration {
+        const MAX_RECORDS: usize = 1 << 15;
+        let (misses, mut records, mut is_empty) = (self.frames.pythons.misses, 0, false);
+        while records < MAX_RECORDS && !is_empty && until.is_none_or(|until| Instant::now() < until)
+        {
+            is_empty = !self.read_record();
+            records += usize::from(!is_empty);
+        }
+        // The samples that are left must be walked in the mappings of their own time.
+        if is_empty {
+            (self.frames.mappings).advance(read_ns(ClockId::Monotonic) - 20_000_000);
+        }
         let now_ns = read_ns(ClockId::Boottime);
-        if records > MANY_SAMPLES {
+        if records > MANY_SAMPLES || !is_empty || self.frames.pythons.misses != misses {
             self.busy_until_ns = now_ns + BUSY_NS;
         }
         if now_ns < self.busy_until_ns {
@@ -174,6 +192,19 @@ impl<K: Keeper> Samples<K> {
         if let Some(reason) = &self.frames.pythons.unsupported {
             (health.unavailable).insert("python_frames".into(), reason.clone());
         }
+        let stalled = &self.frames.stalled;
+        if let Some(pid) = stalled.first() {
+            let others = match stalled.len() - 1 {
+                0 => String::new(),
+                others => format!(" and {others} more"),
+            };
+            let reason = format!(
+                "stacks of process {pid}{others} are cut short, since a file system or memory didn't answer"
+            );
+            health.unavailable.insert("stalled_frames".into(), reason);
+        }
+        let unmapped = self.frames.unmapped.iter().cloned();
+        (health.unavailable).extend(unmapped.map(|reason| ("unmapped_frames".into(), reason)));
         if self.captured != 0 && !self.frames.mappings.are_followed() {
             let reason = format!(
                 "the frames of short-lived processes may have no names: {}",

@@ -1,64 +1,129 @@
-//! Reads a function's name, file and lines from its code object in a live process.
+//! The jobs that read a live interpreter: a sleeping thread's frames, and the names, files and lines of code objects.
 
 use std::path::Path;
-use std::rc::Rc;
 
-use tracer_common::python;
+use bytemuck::Zeroable;
+use serde::{Deserialize, Serialize};
+use tracer_common::python::{self, Stack, Tail};
 
 use super::layout::Layout;
 use super::lines;
-use crate::host::process::{Memory, Root};
-use crate::model::Layer;
-use crate::stack::Frame;
-use crate::stack::frame::PythonFunction;
+use crate::host::process::Memory;
+use crate::model::{Frame, Layer, Name, SourceLine, Symbol};
+use crate::worker::{Job, PathFd, pod};
 
+const MAX_THREADS: usize = 1 << 16;
 const MAX_NAME_CHARACTERS: u64 = 4096;
 const MAX_LINE_TABLE_BYTES: u64 = 1 << 20;
 
 /// Lets the walk that the hooks use read a process from outside.
-pub struct Words<'a>(pub &'a Memory);
+struct Words<'a>(&'a Memory);
 
 impl python::Memory for Words<'_> {
     fn word(&self, address: u64) -> u64 {
         self.0.word(address).unwrap_or(0)
     }
+
+    fn copy(&self, address: u64, length: u64, to: &mut Tail) {
+        if let Some(bytes) = self.0.bytes(address, length as usize) {
+            bytemuck::bytes_of_mut(to)[..bytes.len()].copy_from_slice(&bytes);
+        }
+    }
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct ReadStack {
+    pub(super) layout: Layout,
+    pub(super) tid: u32,
+    pub(super) thread_pointer: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct FoundStack(#[serde(with = "pod")] pub(super) Stack);
+
+impl Job for ReadStack {
+    type Reply = Option<FoundStack>;
+
+    fn run(self, _: u64) -> Self::Reply {
+        let (memory, mut state) = (Memory::of(self.tid).ok()?, 0);
+        let (words, interpreter) = (Words(&memory), self.layout.interpreter);
+        (interpreter.find_thread(&words, self.thread_pointer, &mut state, MAX_THREADS))
+            .then_some(())?;
+        let mut stack = Stack::zeroed();
+        interpreter.walk(&words, state, &mut stack, |code| {
+            interpreter.fingerprint(&words, code)
+        });
+        Some(FoundStack(stack))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ReadCodes {
+    pub(super) layout: Layout,
+    /// The second can stand in for a fork that has exited.
+    pub(super) tids: [u32; 2],
+    /// Their addresses and fingerprints.
+    pub(super) codes: Vec<(u64, u32)>,
+}
+
+impl Job for ReadCodes {
+    type Reply = Vec<Option<Code>>;
+
+    fn run(self, _: u64) -> Self::Reply {
+        let read = |&(address, fingerprint): &(u64, u32)| {
+            (self.tids.iter()).find_map(|&tid| Code::read(tid, &self.layout, address, fingerprint))
+        };
+        self.codes.iter().map(read).collect()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Code {
-    function: Rc<PythonFunction>,
+    name: String,
+    path: Name,
+    /// The end of the path.
+    file: String,
     first_line: u32,
+    #[serde(with = "serde_bytes")]
     lines: Vec<u8>,
 }
 
 impl Code {
-    /// `None` unless the object is still the one that was sampled.
-    pub fn read(tid: u32, layout: &Layout, frame: &python::Frame) -> Option<Self> {
-        let (memory, offsets) = (Memory::of(tid).ok()?, &layout.interpreter);
-        let field = |offset: u32| memory.word(frame.code.checked_add(offset.into())?);
-        (offsets.fingerprint(&Words(&memory), frame.code) == frame.fingerprint).then_some(())?;
+    /// `None` unless the object is still the one that was sampled, before it is read and after.
+    fn read(tid: u32, layout: &Layout, address: u64, fingerprint: u32) -> Option<Self> {
+        let offsets = &layout.interpreter;
+        let unchanged = || {
+            let memory = Memory::of(tid).ok()?;
+            (offsets.fingerprint(&Words(&memory), address) == fingerprint).then_some(memory)
+        };
+        let memory = unchanged()?;
+        let field = |offset: u32| memory.word(address.checked_add(offset.into())?);
         let text = |offset| string(&memory, field(offset)?, layout.minor);
-        let (name, file) = (text(offsets.code_name)?, text(offsets.code_file)?);
-        let table = field(layout.code_lines)?;
+        let (name, path) = (text(offsets.code_name)?, text(offsets.code_file)?);
+        let table = field(offsets.code_lines)?;
         let len = memory
             .word(table.checked_add(16)?)
             .filter(|&len| len <= MAX_LINE_TABLE_BYTES)?;
+        let (first_line, lines) = (
+            field(offsets.code_first_line)?,
+            memory.bytes(table + 32, len as usize)?,
+        );
+        unchanged()?;
         Some(Self {
-            function: Rc::new(PythonFunction {
-                name,
-                file: within_package(tid, &file).into(),
-                layer: layer(&file),
-            }),
-            first_line: field(offsets.code_first_line)? as u32,
-            lines: memory.bytes(table + 32, len as usize)?,
+            name,
+            file: within_package(tid, &path).into(),
+            path: path.into(),
+            first_line: first_line as u32,
+            lines,
         })
     }
 
-    pub fn size(&self) -> usize {
-        size_of::<Self>() + self.lines.len() + self.function.name.len() + self.function.file.len()
+    pub(super) fn size(&self) -> usize {
+        size_of::<Self>() + self.lines.len() + self.name.len() + self.path.len() + self.file.len()
     }
 
     /// `None` for the frame that 3.13 puts under each `__init__`, which is no part of the program.
-    pub fn frame(&self, layout: &Layout, frame: &python::Frame) -> Option<Frame> {
+    pub(super) fn frame(&self, layout: &Layout, frame: &python::Frame) -> Option<Frame> {
         let first_instruction = frame.code.wrapping_add(layout.code_instructions.into());
         // A frame that has not begun points before its first instruction.
         let line = match layout.minor {
@@ -67,10 +132,23 @@ impl Code {
             _ => (frame.instruction.checked_sub(first_instruction))
                 .map(|bytes| lines::from_3_11(&self.lines, self.first_line, bytes / 2)),
         };
-        (self.function.file != "__init__").then(|| Frame::Python {
-            function: self.function.clone(),
-            line: line.unwrap_or(self.first_line),
-        })
+        let (
+            Self {
+                name, file, path, ..
+            },
+            line,
+        ) = (self, line.unwrap_or(self.first_line));
+        let symbol = || Symbol {
+            name: format!("{name} ({file}:{line})").into(),
+            interpreted_function: Some(format!("{name} ({file})").into()),
+            source: Some(SourceLine {
+                path: path.clone(),
+                line,
+            }),
+            layer: layer(path),
+            ..Symbol::default()
+        };
+        (file != "__init__").then(|| symbol().into())
     }
 }
 
@@ -113,7 +191,7 @@ fn layer(file: &str) -> Layer {
 
 /// A file's path from its top package on, which tells one `base.py` from another.
 fn within_package(tid: u32, file: &str) -> &str {
-    let (path, root) = (Path::new(file), Root::of(tid).ok());
+    let (path, root) = (Path::new(file), PathFd::root_of(tid).ok());
     let is_package = |directory: &Path| {
         directory.is_absolute()
             && root

@@ -1,21 +1,21 @@
 //! Where each version of CPython keeps its frames, on 64-bit Linux.
 
-use std::os::unix::fs::FileExt;
-
+use object::{Object, ObjectSegment};
+use serde::{Deserialize, Serialize};
 use tracer_common::abi::ABSENT;
 use tracer_common::python::Interpreter;
 
-use crate::stack::module::Module;
-use crate::stack::runtime::PythonSymbols;
+use crate::stack::elf::Elf;
+use crate::worker::pod;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Layout {
     /// The `y` of 3.y.
-    pub minor: u8,
-    /// Its `main` counts from `_PyRuntime`.
-    pub interpreter: Interpreter,
-    pub code_lines: u32,
-    pub code_instructions: u32,
+    pub(super) minor: u8,
+    /// Its `main` is an address in the file, until a process's bias is added.
+    #[serde(with = "pod")]
+    pub(super) interpreter: Interpreter,
+    pub(super) code_instructions: u32,
 }
 
 const V3_10: Layout = Layout {
@@ -36,8 +36,9 @@ const V3_10: Layout = Layout {
         code_name: 112,
         code_file: 104,
         code_first_line: 40,
+        code_lines: 120,
+        string_start: 48,
     },
-    code_lines: 120,
     code_instructions: 0,
 };
 
@@ -59,8 +60,9 @@ const V3_11: Layout = Layout {
         code_name: 120,
         code_file: 112,
         code_first_line: 72,
+        code_lines: 136,
+        string_start: 48,
     },
-    code_lines: 136,
     code_instructions: 184,
 };
 
@@ -75,39 +77,50 @@ const V3_12: Layout = Layout {
         frame_code: 0,
         frame_marker: 70,
         code_first_line: 68,
+        string_start: 40,
         ..V3_11.interpreter
     },
-    code_lines: 136,
     code_instructions: 192,
 };
 
 impl Layout {
-    /// Fails with the name of a Python that is not known.
-    pub fn of(module: &Module, symbols: PythonSymbols) -> Result<Self, String> {
+    /// Fails with the name of a Python that is not known. `address` gives that of an exported symbol.
+    pub fn of(elf: &Elf, address: impl Fn(&str) -> Option<u64>) -> Result<Self, String> {
         let word = |address: u64| {
-            let (mut word, (offset, _)) = ([0; 8], module.segments.place_of(address)?);
-            module.file.read_exact_at(&mut word, offset).ok()?;
-            Some(u64::from_le_bytes(word))
+            let bytes = elf
+                .segments()
+                .find_map(|it| it.data_range(address, 8).ok()?)?;
+            Some(u64::from_le_bytes(*bytes.first_chunk()?))
         };
-        let [major, minor] = match symbols.version.and_then(word) {
+        // `Py_Version` came in 3.11, and `PyIter_Send` in 3.10.
+        let [major, minor] = match address("Py_Version").and_then(word) {
             Some(version) => [(version >> 24) as u8, (version >> 16) as u8],
-            None if symbols.is_from_3_10 => [3, 10],
+            None if address("PyIter_Send").is_some() => [3, 10],
             None => return Err("a Python older than 3.10".into()),
         };
         let name = format!("Python {major}.{minor}");
-        let Some(state) = symbols.state.filter(|_| major == 3) else {
+        let Some(state) = address("_PyRuntime").filter(|_| major == 3) else {
             return Err(name);
         };
         let published = |place: u64| word(state.wrapping_add(place));
-        match minor {
-            10..=12 if symbols.traces_references => Err(format!("a debugging build of {name}")),
+        let layout = match minor {
+            // Its objects have a longer header.
+            10..=12 if address("_Py_ForgetReference").is_some() => {
+                Err(format!("a debugging build of {name}"))
+            }
             10 => Ok(V3_10),
             11 => Ok(V3_11),
             12 => Ok(V3_12),
             13 | 14 if published(16) != Some(0) => Err(format!("a free-threaded {name}")),
             13 | 14 => Self::published(minor, published).ok_or(name),
             _ => Err(name),
-        }
+        };
+        layout.map(|layout| layout.moved_by(state))
+    }
+
+    pub(super) fn moved_by(mut self, bytes: u64) -> Self {
+        self.interpreter.main = self.interpreter.main.wrapping_add(bytes);
+        self
     }
 
     /// From 3.13, `_PyRuntime` starts with a table of offsets. The places in that table still vary.
@@ -133,8 +146,9 @@ impl Layout {
                 code_name: offset([288, 328])?,
                 code_file: offset([280, 320])?,
                 code_first_line: offset([312, 352])?,
+                code_lines: offset([304, 344])?,
+                string_start: V3_12.interpreter.string_start,
             },
-            code_lines: offset([304, 344])?,
             code_instructions: offset([344, 384])?,
         })
     }

@@ -5,24 +5,25 @@ mod layout;
 mod lines;
 
 use std::collections::VecDeque;
-use std::rc::Rc;
 
-use bytemuck::Zeroable;
 use foldhash::HashMap;
-use tracer_common::python::{Interpreter, MAX_FRAMES, Stack};
+use tracer_common::python::{self, Interpreter, MAX_FRAMES, Stack};
 
-use self::code::{Code, Words};
-use self::layout::Layout;
-use super::module::Module;
+use self::code::Code;
+pub(super) use self::code::{ReadCodes, ReadStack};
+pub(super) use self::layout::Layout;
+use super::module::FileId;
 use super::runtime::Runtime;
 use super::walker::Call;
-use super::{Frame, Owner, Walk};
-use crate::host::process::Memory;
+use super::{Location, Owner, Walk, memory};
+use crate::model::Frame;
+use crate::worker::{Fault, Workers};
 
 /// How many interpreters are known at once. The oldest is forgotten, until its next sample.
 pub const MAX_INTERPRETERS: u32 = 1024;
-const MAX_THREADS: usize = 1 << 16;
 const MAX_CODE_BYTES: usize = 16 << 20;
+/// About what a code object keeps for each instruction that was sampled.
+const FRAME_BYTES: usize = 320;
 /// From 3.12, an owner from this one up marks the frame that each call from C puts on the C stack.
 const OWNED_BY_C: u32 = 3;
 
@@ -32,14 +33,22 @@ pub struct Pythons {
     by_image: HashMap<u64, Python>,
     oldest_first: VecDeque<u64>,
     /// By image, address and fingerprint.
-    codes: HashMap<(u64, u64, u32), Code>,
+    codes: HashMap<(u64, u64, u32), Function>,
     code_bytes: usize,
+    /// How many times code was sampled that had not been read.
+    pub misses: u64,
     /// What to say of the first Python that is not known.
     pub unsupported: Option<String>,
 }
 
+struct Function {
+    code: Code,
+    /// By instruction.
+    frames: HashMap<u64, Option<Frame>>,
+}
+
 struct Python {
-    module: Rc<Module>,
+    file: FileId,
     /// What to add to an address in the file.
     bias: u64,
     layout: Option<Layout>,
@@ -56,31 +65,26 @@ pub struct News {
 impl Pythons {
     /// Looks in a native stack for an interpreter that is new.
     pub fn notice(&mut self, image: u64, owner: Owner, walk: &Walk) -> Option<News> {
-        let (module, bias, symbols) = walk.calls.iter().find_map(|call| {
+        let (file, bias, layout) = walk.calls.iter().find_map(|call| {
             let (module, address) = call.code.as_ref()?;
-            let Runtime::Python(symbols) = module.runtime? else {
+            let Some(Runtime::Python(layout)) = &module.runtime else {
                 return None;
             };
-            Some((module, call.address.wrapping_sub(*address), symbols))
+            Some((module.id, call.address.wrapping_sub(*address), layout))
         })?;
         let known = self.by_image.get(&image);
-        if known.is_some_and(|known| Rc::ptr_eq(&known.module, module) && known.bias == bias) {
+        if known.is_some_and(|known| (known.file, known.bias) == (file, bias)) {
             return None;
         }
-        let layout = Layout::of(module, symbols).map(|mut layout| {
-            let state = symbols.state.unwrap_or(0).wrapping_add(bias);
-            layout.interpreter.main = layout.interpreter.main.wrapping_add(state);
-            layout
-        });
-        if let Err(name) = &layout {
+        if let Err(name) = layout {
             let pid = owner.pid;
             self.unsupported.get_or_insert(format!(
                 "process {pid} is {name}, so it has only native frames: tracer knows those of CPython 3.10 to 3.14"
             ));
         }
-        let layout = layout.ok();
+        let layout = layout.as_ref().ok().map(|layout| layout.moved_by(bias));
         let python = Python {
-            module: module.clone(),
+            file,
             bias,
             layout,
             first_pid: owner.pid,
@@ -98,22 +102,36 @@ impl Pythons {
     }
 
     /// Walks from outside a thread that is off its CPU.
-    pub fn read_stack(&self, image: u64, tid: u32, thread_pointer: u64) -> Option<Box<Stack>> {
-        let interpreter = self.by_image.get(&image)?.layout?.interpreter;
-        let (memory, mut state) = (Memory::of(tid).ok()?, 0);
-        let is_found =
-            interpreter.find_thread(&Words(&memory), thread_pointer, &mut state, MAX_THREADS);
-        is_found.then(|| {
-            let mut stack = Box::new(Stack::zeroed());
-            interpreter.walk(&Words(&memory), state, &mut stack);
-            stack
-        })
+    pub fn read_stack(
+        &self,
+        workers: &Workers,
+        image: u64,
+        owner: Owner,
+        thread_pointer: u64,
+    ) -> Result<Option<Box<Stack>>, Fault> {
+        let Some(layout) = self.by_image.get(&image).and_then(|python| python.layout) else {
+            return Ok(None);
+        };
+        let job = ReadStack {
+            layout,
+            tid: owner.tid,
+            thread_pointer,
+        };
+        let found = workers.run(memory::subject(owner.pid), &job)?;
+        Ok(found.map(|found| Box::new(found.0)))
     }
 
     /// Puts each run of Python frames inside the native frame that evaluates it.
-    pub fn weave(&mut self, image: u64, owner: Owner, stack: &Stack, walk: &mut Walk) {
-        let Some(Python {
-            module,
+    pub fn weave(
+        &mut self,
+        workers: &Workers,
+        image: u64,
+        owner: Owner,
+        stack: &Stack,
+        walk: &mut Walk,
+    ) {
+        let Some(&Python {
+            file,
             layout: Some(layout),
             first_pid,
             ..
@@ -121,20 +139,36 @@ impl Pythons {
         else {
             return;
         };
-        let (module, layout, tids) = (module.clone(), *layout, [owner.tid, *first_pid]);
+        let is_entry_frame =
+            |frame: &python::Frame| layout.minor >= 12 && frame.marker >= OWNED_BY_C;
+        let frames = || stack.frames.iter().take(stack.depth as usize);
+        let job = ReadCodes {
+            layout,
+            tids: [owner.tid, first_pid],
+            codes: (frames().filter(|frame| !is_entry_frame(frame)))
+                .map(|frame| (frame.code, frame.fingerprint))
+                .collect(),
+        };
+        let unread = match self.read_codes(workers, image, owner, job) {
+            Ok(()) => "[Python code that was gone]",
+            Err(_) => {
+                walk.has_stalled = true;
+                "[Python code whose memory or files didn't answer]"
+            }
+        };
         let mut c_frames = stack.c_frames.iter().take(stack.c_depth as usize);
         let mut native: VecDeque<_> = std::mem::take(&mut walk.calls).into();
         let mut run = Vec::new();
-        for frame in stack.frames.iter().take(stack.depth as usize) {
-            let is_entry_frame = layout.minor >= 12 && frame.marker >= OWNED_BY_C;
-            if !is_entry_frame {
-                run.extend(self.name(image, tids, &layout, frame).map(Call::of));
+        for frame in frames() {
+            if !is_entry_frame(frame) {
+                let named = self.name(image, &layout, frame, unread);
+                run.extend(named.map(Location::Named).map(Call::of));
             }
             // An address among the locals of the call that evaluates the run, if the run ends here.
             let local = match layout.minor {
                 10 => c_frames.next(),
                 11 if frame.marker != 0 => c_frames.next(),
-                _ => is_entry_frame.then_some(&frame.address),
+                _ => is_entry_frame(frame).then_some(&frame.address),
             };
             if let Some(local) = local.filter(|_| native.iter().all(|call| call.sp.is_some())) {
                 let holds =
@@ -148,11 +182,7 @@ impl Pythons {
         let is_cut = stack.depth as usize == MAX_FRAMES;
         if is_cut || !run.is_empty() {
             // With no address to go by, the rest follows the innermost of the interpreter's own frames.
-            let is_own = |call: &Call| {
-                call.code
-                    .as_ref()
-                    .is_some_and(|code| Rc::ptr_eq(&code.0, &module))
-            };
+            let is_own = |call: &Call| call.code.as_ref().is_some_and(|code| code.0.id == file);
             native.truncate(
                 native
                     .iter()
@@ -164,24 +194,52 @@ impl Pythons {
         walk.calls.extend(native.into_iter().chain(run));
     }
 
+    /// Reads those of a job's code objects that are new.
+    fn read_codes(
+        &mut self,
+        workers: &Workers,
+        image: u64,
+        owner: Owner,
+        mut job: ReadCodes,
+    ) -> Result<(), Fault> {
+        if self.code_bytes > MAX_CODE_BYTES {
+            (self.codes, self.code_bytes) = Default::default();
+        }
+        (job.codes).retain(|&(address, print)| !self.codes.contains_key(&(image, address, print)));
+        job.codes.sort_unstable();
+        job.codes.dedup();
+        if job.codes.is_empty() {
+            return Ok(());
+        }
+        self.misses += 1;
+        let read = workers.run(memory::subject(owner.pid).of_part("code"), &job)?;
+        for (&(address, print), code) in job.codes.iter().zip(read) {
+            if let Some(code) = code {
+                self.code_bytes += code.size();
+                let frames = HashMap::default();
+                (self.codes).insert((image, address, print), Function { code, frames });
+            }
+        }
+        Ok(())
+    }
+
+    /// `unread` stands for a code object that could not be read.
     fn name(
         &mut self,
         image: u64,
-        tids: [u32; 2],
         layout: &Layout,
-        frame: &tracer_common::python::Frame,
+        frame: &python::Frame,
+        unread: &str,
     ) -> Option<Frame> {
-        let key = (image, frame.code, frame.fingerprint);
-        if !self.codes.contains_key(&key) {
-            let Some(code) = tids.iter().find_map(|&tid| Code::read(tid, layout, frame)) else {
-                return Some(Frame::Named("[Python code that was gone]".into()));
-            };
-            if self.code_bytes > MAX_CODE_BYTES {
-                (self.codes, self.code_bytes) = Default::default();
-            }
-            self.code_bytes += code.size();
-            self.codes.insert(key, code);
-        }
-        self.codes[&key].frame(layout, frame)
+        let Some(function) = self.codes.get_mut(&(image, frame.code, frame.fingerprint)) else {
+            return Some(unread.into());
+        };
+        // In 3.10 it is a 32-bit number, beside another.
+        let instruction = frame.instruction & u64::from(u32::MAX);
+        let named = function.frames.entry(instruction).or_insert_with(|| {
+            self.code_bytes += FRAME_BYTES;
+            function.code.frame(layout, frame)
+        });
+        named.clone()
     }
 }

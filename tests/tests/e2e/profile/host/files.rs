@@ -44,6 +44,43 @@ fn a_sleep_in_a_signal_handler_has_the_function_that_was_interrupted() {
 }
 
 #[test]
+fn a_sleep_on_a_signals_own_stack_has_the_stack_that_was_interrupted() {
+    let expected = ["main", "outer", "inner", "[signal]", "handler", "nap"];
+    assert_as_gdb("cc -O2 sleeper.c -o p", "signal-stack", &expected);
+}
+
+#[test]
+fn a_parent_in_posix_spawn_has_its_callers() {
+    let _alone = exclusive();
+    let profile = Scene::new("cc -O2 spawner.c -o p").profile("-U", "./p");
+    let waits = under(&profile, "blocked", "main;launch;");
+    assert_eq!(
+        frames(waits.first().unwrap_or_else(|| panic!("{profile}")))[0],
+        "_start"
+    );
+}
+
+#[test]
+fn a_program_of_32_bits_says_why_it_has_no_frames() {
+    if !cfg!(target_arch = "x86_64") {
+        return skip("the program is for x86");
+    }
+    let _alone = exclusive();
+    let source = ".globl _start; _start: push $100000000; push $0; mov $162, %eax; mov %esp, %ebx; xor %ecx, %ecx; int $128; mov $1, %eax; xor %ebx, %ebx; int $128";
+    let scene = Scene::new(&format!(
+        "echo '{source}' | as --32 -o p.o; ld -m elf_i386 p.o -o p"
+    ));
+    if !scene.shell("./p").status().unwrap().success() {
+        return skip("this kernel runs no 32-bit programs");
+    }
+    let profile = scene.profile("-U", "./p");
+    assert_eq!(
+        longest_sleep(&profile),
+        ["[no frames: the program is 32-bit]"]
+    );
+}
+
+#[test]
 fn musl_has_no_tables_but_its_signal_frame_needs_none() {
     let _alone = exclusive();
     let scene = Scene::new(

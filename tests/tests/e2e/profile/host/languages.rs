@@ -59,15 +59,15 @@ fn stripped_go(go: &str, flags: &str) {
             "main.nap;",
         ],
     );
-    let traceback: Vec<_> = run
-        .stderr
-        .lines()
-        .rev()
-        .filter_map(|line| line.strip_prefix("traceback "))
-        .collect();
+    let traceback = run.stderr.lines().rev();
+    let traceback = traceback.filter_map(|line| line.strip_prefix("traceback ")?.split_once(' '));
+    let (traceback, lines): (Vec<_>, Vec<_>) = traceback.unzip();
+    let sleep = under(&profile, "sleep", "main.nap")[0];
+    assert_eq!(frames(sleep)[..traceback.len()], traceback);
+    // `nap` itself has gone on to another line.
     assert_eq!(
-        frames(under(&profile, "sleep", "main.nap")[0])[..traceback.len()],
-        traceback
+        sleep.rows("lines")[..lines.len() - 1],
+        lines[..lines.len() - 1]
     );
     assert!(
         traceback.contains(&"main.rest") && ns_under(&profile, "run", "main.churn;main.step") > 0

@@ -1,5 +1,6 @@
 //! With the host's compilers, runtimes and perf.
 
+mod debug_data;
 mod files;
 mod languages;
 mod python;

@@ -124,8 +124,23 @@ fn assert_as_py_spy(python: &str) {
     }
 }
 
+/// Each is freed before the next is made, so they and their names are likely to have the same addresses.
+fn assert_fleeting_functions_have_their_own_names(python: &str) {
+    let _alone = exclusive();
+    let profile = Scene::new("true").profile("-U -F 499", &format!("{python} -S fleeting.py"));
+    for number in 0..16 {
+        let ns = ns_under(
+            &profile,
+            "run",
+            &format!("job_{number:02}_of_sixteen (made.py:3)"),
+        );
+        assert_time_near(&format!("function {number}"), ns, 40 * MS, 25.0);
+    }
+}
+
 fn assert_python(python: &str) {
     assert_as_py_spy(python);
+    assert_fleeting_functions_have_their_own_names(python);
     let _alone = exclusive();
     let profile = Scene::new("true").profile("", &format!("{python} -S trio.py 5"));
     languages::assert_trio(
@@ -180,7 +195,7 @@ fn one_in_a_container_has_its_frames_and_its_packages_name() {
         );
     }
     let table = run("--format table").stdout;
-    let lines = table.split_once("Lines of Python").expect(&table).1;
+    let lines = table.split_once("Lines, each with").expect(&table).1;
     assert!(
         lines
             .lines()

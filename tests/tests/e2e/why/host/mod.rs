@@ -1,5 +1,6 @@
 //! With real servers, runtimes and perf.
 
+mod hazards;
 mod pools;
 mod recordings;
 mod slow;

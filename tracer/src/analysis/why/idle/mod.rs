@@ -14,7 +14,7 @@ use super::habit::{Habit, Place, Standing, Visits, looks_like_a_lock};
 use super::timeline::{Activity, Ending, Sleep, Thread, ThreadId, Timelines};
 use super::transitions::CHORE_NS;
 use crate::model::event::{Namer, Object};
-use crate::model::{Name, StackId, no_stack};
+use crate::model::{Frame, StackId, no_stack};
 
 /// A place is rare beside one that has this many times its sleeps.
 const RARITY: u64 = 20;
@@ -34,7 +34,7 @@ impl Rules {
         !self.idle.is_empty() || !self.stalled.is_empty()
     }
 
-    fn overrule(&self, frames: &[Name]) -> Option<bool> {
+    fn overrule(&self, frames: &[Frame]) -> Option<bool> {
         let none = no_stack("unknown");
         let frames = if frames.is_empty() { &none } else { frames };
         let any = |patterns: &[Regex]| {
@@ -229,10 +229,10 @@ impl Judge {
         let is_wanted =
             |habit: &Habit| !habit.is_named && (self.rules.need_names() || habit.is_on_futex());
         let wanted = self.habits.iter().filter(|(_, habit)| is_wanted(habit));
-        namer.prepare(&Vec::from_iter(wanted.map(|(place, _)| place.stack)));
+        let are_ready = namer.prepare(&Vec::from_iter(wanted.map(|(place, _)| place.stack)));
         for (place, habit) in self.habits.iter_mut().filter(|(_, habit)| is_wanted(habit)) {
             let frames = namer.frames(place.stack);
-            habit.is_named = true;
+            habit.is_named = are_ready;
             habit.overruled = self.rules.overrule(&frames);
             habit.is_named_a_lock = looks_like_a_lock(&frames);
         }

@@ -205,7 +205,7 @@ impl Script {
             for (tid, sites) in watch.review(cut_ns, &self).sites {
                 vigils.get_mut(&tid.0).unwrap().idle_sites = sites;
             }
-            watch.add_unfinished(cut_ns, cut_ns == end_ns, &self.holds, &self);
+            watch.add_unfinished(cut_ns, cut_ns == end_ns, &self.holds);
             Slow::sum(
                 &mut all,
                 Some(watch.take(cut_ns, |_| Timestamp::UNIX_EPOCH, &self).into()),
@@ -224,12 +224,12 @@ impl Script {
 }
 
 impl Namer for Script {
-    fn frames(&self, stack: StackId) -> Vec<Name> {
+    fn frames(&self, stack: StackId) -> Vec<crate::model::Frame> {
         let stack = (stack.0 as usize).checked_sub(1).map(|at| self.stacks[at]);
         stack
             .into_iter()
             .flat_map(|stack| stack.split(';'))
-            .map(Name::from)
+            .map(Into::into)
             .collect()
     }
 

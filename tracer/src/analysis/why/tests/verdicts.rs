@@ -9,7 +9,7 @@ fn idle_at(explanation: &Explanation) -> Vec<String> {
     let mut places: Vec<_> = explanation
         .idle
         .iter()
-        .map(|idle| idle.frames.join(";"))
+        .map(|idle| crate::model::frame::names(&idle.frames).join(";"))
         .collect();
     places.sort();
     places

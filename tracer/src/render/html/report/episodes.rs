@@ -3,7 +3,6 @@
 use anyhow::Result;
 
 use super::payload::gzip;
-use crate::model::Legend;
 use crate::model::explanation::Episode;
 use crate::model::slow::Slow;
 use crate::render::html::{MAX_BYTES, chains};
@@ -22,10 +21,10 @@ pub struct Episodes<'a> {
 pub fn of(slow: Option<&Slow>) -> Result<Episodes<'_>> {
     const MAX_MARKUP: usize = 2 * MAX_BYTES;
     let all = slow.map_or(&[][..], |slow| &slow.episodes);
-    let (legend, mut bytes) = (Legend::default(), 0);
+    let mut bytes = 0;
     let chains = all
         .iter()
-        .map(|episode| chains::tree(&episode.paths, &legend, false, LEAST_SHARE).into_string());
+        .map(|episode| chains::tree(&episode.paths, false, LEAST_SHARE).into_string());
     let fits = |markup: &String| {
         bytes += markup.len();
         bytes < MAX_MARKUP

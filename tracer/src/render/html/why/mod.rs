@@ -7,6 +7,7 @@ use maud::{Markup, html};
 
 use super::{MAX_BYTES, Text, chains, key_to_states, page};
 use crate::model::explanation::{Episode, Explanation, Stuck, causes};
+use crate::model::frame;
 use crate::render::why::{answer, warnings, words};
 use crate::text::grid::Style;
 use crate::text::units::{counted, duration, local, percent};
@@ -47,7 +48,6 @@ pub fn render(explanation: &Explanation) -> Result<String> {
 
 fn body(explanation: &Explanation, detail: Detail) -> Markup {
     let Explanation {
-        legend,
         slowest,
         stuck,
         idle,
@@ -81,7 +81,7 @@ fn body(explanation: &Explanation, detail: Detail) -> Markup {
                     "Each line is what the one above it waited for, and opens to its stack. Lines under "
                     (percent(detail.least_share)) " are merged."
                 }
-                (chains::tree(&explanation.paths, legend, explanation.subjects.len() > 1, detail.least_share))
+                (chains::tree(&explanation.paths, explanation.subjects.len() > 1, detail.least_share))
             }
         }
         @if !slowest.is_empty() {
@@ -91,7 +91,7 @@ fn body(explanation: &Explanation, detail: Detail) -> Markup {
                     "An episode is a thread's work between two idle waits. Each lane is a thread, while the episode was waiting for it. "
                     "A solid bar is where the time went, and a thin one waits for another lane. Point at a bar, or step with the arrow keys."
                 }
-                @for (at, one) in slowest.iter().take(detail.listed).enumerate() { (episode(one, at == 0, explanation, detail)) }
+                @for (at, one) in slowest.iter().take(detail.listed).enumerate() { (episode(one, at == 0, detail)) }
                 (left_out(slowest.len(), "episode"))
             }
         }
@@ -102,9 +102,9 @@ fn body(explanation: &Explanation, detail: Detail) -> Markup {
                 details {
                     summary.line {
                         span.time { (duration(place.ns)) }
-                        span.words { (Text(&words::threads(&place.party))) " " span.place { (Text(&legend.place(&place.frames, 3))) } }
+                        span.words { (Text(&words::threads(&place.party))) " " span.place { (Text(&frame::place_words(&place.frames, 3))) } }
                     }
-                    (chains::stack(&place.frames, legend))
+                    (chains::stack(&place.frames))
                 }
             }
             (left_out(idle.len(), "place"))
@@ -118,12 +118,12 @@ fn waiter(stuck: &Stuck, explanation: &Explanation) -> Markup {
     html! {
         details open[!explanation.deadlocks.is_empty()] {
             summary.line { span.time { (duration(stuck.ns)) } span.words { (Text(&words::stuck(stuck))) } }
-            (chains::stack(&stuck.step.frames, &explanation.legend))
+            (chains::stack(&stuck.step.frames))
         }
     }
 }
 
-fn episode(episode: &Episode, is_open: bool, explanation: &Explanation, detail: Detail) -> Markup {
+fn episode(episode: &Episode, is_open: bool, detail: Detail) -> Markup {
     let began = match episode.time {
         Some(time) => local(time, "%F %T%.3f %Z"),
         None => format!("{} after the start", duration(episode.start_ns)),
@@ -139,7 +139,7 @@ fn episode(episode: &Episode, is_open: bool, explanation: &Explanation, detail: 
                 span.words { (Text(&words::thread(&episode.party))) ", mostly " (Text(&cause)) " " span.dim { "from " (began) } }
             }
             (timeline::of(episode, &began))
-            (chains::tree(&episode.paths, &explanation.legend, false, detail.least_share * 10.0))
+            (chains::tree(&episode.paths, false, detail.least_share * 10.0))
         }
     }
 }

@@ -16,7 +16,7 @@ use anyhow::Result;
 use self::events::Events;
 use self::replay::Replay;
 use self::sums::{Key, Process};
-use crate::model::{Field, Health, Name, Profile, Selection, Spans, Stack, Tid, no_stack, scale};
+use crate::model::{Field, Frame, Health, Profile, Selection, Spans, Stack, Tid, no_stack, scale};
 use crate::perf::Reader;
 use crate::perf::tasks::{self, Tasks};
 use crate::stack::{Names, StackId, Trim};
@@ -107,7 +107,7 @@ pub(crate) fn import(
             .stacks
             .extend(stacks.into_values().filter(|stack| !is_empty(stack)));
     }
-    names.explain(&mut profile);
+    profile.health.unavailable.extend(names.remedies);
     Ok(profile)
 }
 
@@ -127,7 +127,7 @@ fn share_run(sums: &mut [(Key, Spans)], mut total_ns: u64) {
     }
 }
 
-fn stack_of(key: &Key, process: &Process, frames_of: impl Fn(StackId) -> Vec<Name>) -> Stack {
+fn stack_of(key: &Key, process: &Process, frames_of: impl Fn(StackId) -> Vec<Frame>) -> Stack {
     let state = Field::STATES[key.state];
     let frames = match key.stack {
         None if state == Field::Run => no_stack("no sample"),

@@ -5,9 +5,8 @@ use crate::perf::bytes::Bytes;
 use crate::perf::maps::Maps;
 use crate::perf::metadata::Metadata;
 use crate::perf::record::{Sample, TaskId};
-use crate::stack::{
-    Arch, Frame, Locator, Origin, Owner, Registers, StackCopy, StackId, Stacks, Walker,
-};
+use crate::stack::{Arch, Location, Origin, Owner, Registers, StackCopy, StackId, Stacks, Walker};
+use crate::worker::{Limits, Workers};
 
 /// The values from here up in a call chain say whose addresses follow.
 const FIRST_CONTEXT_MARKER: u64 = -4095_i64 as u64;
@@ -48,10 +47,8 @@ impl Traces {
             maps: Maps::new(metadata),
             walker: Walker::new(
                 origin,
-                Locator {
-                    cache: options.cache.clone(),
-                    ..Locator::default()
-                },
+                options.cache.clone().map(Into::into),
+                Workers::new(Limits::RECORDED).into(),
             ),
             stacks: Stacks::default(),
             dropped: 0,
@@ -92,8 +89,8 @@ impl Traces {
                     &|address| copy.word(address),
                     &[],
                 );
-                frames.retain(Frame::is_in_kernel);
-                frames.extend(walk.into_frames());
+                frames.retain(Location::is_in_kernel);
+                frames.extend(walk.into_locations());
             }
         }
         if frames.is_empty() {
@@ -111,16 +108,16 @@ impl Traces {
     }
 
     /// Each part of a chain starts with an instruction pointer.
-    fn follow(&mut self, task: TaskId, chain: &[u64]) -> Vec<Frame> {
+    fn follow(&mut self, task: TaskId, chain: &[u64]) -> Vec<Location> {
         let parts = chain.split(|&address| address >= FIRST_CONTEXT_MARKER);
         let walks = parts.map(|part| {
             self.walker
                 .follow(&self.maps, owner(task), part.iter().copied())
         });
-        walks.flat_map(|walk| walk.into_frames()).collect()
+        walks.flat_map(|walk| walk.into_locations()).collect()
     }
 
-    fn keep(&mut self, mut frames: Vec<Frame>) -> StackId {
+    fn keep(&mut self, mut frames: Vec<Location>) -> StackId {
         frames.retain(|frame| {
             if frame.is_in_kernel() {
                 self.with_kernel

@@ -31,8 +31,11 @@ static void handler(int signal) {
 }
 
 static __attribute__((noipa)) void inner(void) {
-    if (strcmp(way, "signal") == 0) {
-        signal(SIGALRM, handler);
+    if (strncmp(way, "signal", 6) == 0) {
+        static char own_stack[1 << 17];
+        sigaltstack(&(stack_t){.ss_sp = own_stack, .ss_size = sizeof own_stack}, NULL);
+        int flags = strcmp(way, "signal-stack") == 0 ? SA_ONSTACK : 0;
+        sigaction(SIGALRM, &(struct sigaction){.sa_handler = handler, .sa_flags = flags}, NULL);
         setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 50000}, NULL);
         while (!is_done) {}
     } else if (strcmp(way, "naps") == 0) {

@@ -4,6 +4,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"path"
 	"runtime"
 	"strconv"
 	"syscall"
@@ -37,7 +38,7 @@ func nap(printsTraceback bool) {
 		for more := true; more; {
 			var frame runtime.Frame
 			frame, more = frames.Next()
-			fmt.Fprintln(os.Stderr, "traceback", frame.Function)
+			fmt.Fprintln(os.Stderr, "traceback", frame.Function, fmt.Sprint(path.Base(frame.File), ":", frame.Line))
 		}
 	}
 	// `time.Sleep` would park the goroutine, and leave its thread asleep in the scheduler.

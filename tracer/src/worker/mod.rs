@@ -1,0 +1,229 @@
+//! Reads other programs' files and memory in worker processes, so that none of those can hang tracer or exhaust its memory.
+//!
+//! Any call on a file of a hung mount may sleep past every signal, even `close`, and a thread in such a sleep keeps its
+//! process from exiting. So tracer's own process holds only [`PathFd`]s, and gives each read to a worker as a [`Job`].
+//! A worker that sleeps for too long, or runs out of memory, is left behind, and another takes its place.
+
+mod backoff;
+mod channel;
+mod path_fd;
+mod process;
+mod serve;
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use self::backoff::Backoff;
+pub use self::backoff::Subject;
+pub use self::channel::pod;
+pub use self::path_fd::PathFd;
+use self::process::Process;
+pub use self::process::{COMMAND, cpu_ns};
+pub use self::serve::{Handler, serve};
+use crate::host::memory;
+use crate::text::units::{bytes, duration};
+
+/// How often a worker that has not answered is looked at.
+const CHECK: Duration = Duration::from_millis(10);
+/// No job may take longer, even if it never sleeps.
+const LONGEST_JOB: Duration = Duration::from_secs(60);
+/// One may be naming frames while the other serves the samples.
+const IDLE_WORKERS: usize = 2;
+
+/// What a worker does. Its type must be in the list that [`serve`] is given.
+pub trait Job: Serialize + DeserializeOwned {
+    type Reply: Serialize + DeserializeOwned;
+
+    /// It may allocate about `memory_bytes`. Past that, its worker ends.
+    fn run(self, memory_bytes: u64) -> Self::Reply;
+}
+
+/// Why a job has no reply.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("it is on a file system or in memory that doesn't answer")]
+    Stalled,
+    #[error("reading it takes over {}", duration(LONGEST_JOB.as_nanos() as u64))]
+    TooSlow,
+    #[error("reading it takes over {} of memory, or it is damaged", bytes(*.0))]
+    Ended(u64),
+    #[error("no process could be started to read it: {0}")]
+    NoWorker(String),
+}
+
+impl Fault {
+    /// Whether the same job may succeed later.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Stalled | Self::NoWorker(_))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// How long in all a worker may sleep in a job that its caller waits for.
+    pub sleep: Duration,
+    /// The same for a job that goes on beside its caller.
+    pub background_sleep: Duration,
+    pub memory_bytes: u64,
+}
+
+impl Limits {
+    /// For a mode that stays on, and has an interval to keep.
+    pub const STANDING: Self = Self {
+        sleep: Duration::from_millis(100),
+        background_sleep: Duration::from_secs(1),
+        memory_bytes: 256 << 20,
+    };
+    /// For a command that has a ring of samples to keep up with, and a user who waits for its answer.
+    pub const LIVE: Self = Self {
+        sleep: Duration::from_millis(500),
+        background_sleep: Duration::from_secs(3),
+        memory_bytes: 2 << 30,
+    };
+    pub const RECORDED: Self = Self {
+        sleep: Duration::from_secs(5),
+        background_sleep: Duration::from_secs(5),
+        ..Self::LIVE
+    };
+}
+
+pub struct Workers {
+    limits: Limits,
+    idle: RefCell<Vec<Process>>,
+    backoff: RefCell<Backoff>,
+}
+
+/// A job that has been started. Dropping it ends its worker.
+pub struct Ticket<Reply> {
+    worker: Process,
+    subject: Subject,
+    started: Instant,
+    may_sleep: Duration,
+    memory_bytes: u64,
+    reply: PhantomData<Reply>,
+}
+
+pub enum Progress<Reply> {
+    Done(Result<Reply, Fault>),
+    Running(Ticket<Reply>),
+}
+
+impl Workers {
+    /// It starts one, so that the first job is quick.
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            idle: Vec::from_iter(Process::start()).into(),
+            backoff: RefCell::default(),
+        }
+    }
+
+    /// What a job may use now. It leaves as much again for the rest of tracer, and for whoever shares its cgroup.
+    pub fn memory_bytes(&self) -> u64 {
+        let free = memory::headroom().into_iter().chain(memory::available());
+        free.fold(self.limits.memory_bytes, |least, free| least.min(free / 2))
+    }
+
+    /// Has a job done whose need of memory is small and known.
+    pub fn run<J: Job>(&self, subject: Subject, job: &J) -> Result<J::Reply, Fault> {
+        self.run_within(self.limits.memory_bytes, subject, job)
+    }
+
+    pub fn run_within<J: Job>(
+        &self,
+        memory_bytes: u64,
+        subject: Subject,
+        job: &J,
+    ) -> Result<J::Reply, Fault> {
+        let mut ticket = self.send(subject, job, self.limits.sleep, memory_bytes)?;
+        loop {
+            match self.wait(ticket, Instant::now() + LONGEST_JOB) {
+                Progress::Done(outcome) => return outcome,
+                Progress::Running(running) => ticket = running,
+            }
+        }
+    }
+
+    /// Starts a job that may take long, and much memory.
+    pub fn start<J: Job>(&self, subject: Subject, job: &J) -> Result<Ticket<J::Reply>, Fault> {
+        let may_sleep = self.limits.background_sleep;
+        self.send(subject, job, may_sleep, self.memory_bytes())
+    }
+
+    fn send<J: Job>(
+        &self,
+        subject: Subject,
+        job: &J,
+        may_sleep: Duration,
+        memory_bytes: u64,
+    ) -> Result<Ticket<J::Reply>, Fault> {
+        if self.backoff.borrow_mut().refuses(subject, Instant::now()) {
+            return Err(Fault::Stalled);
+        }
+        let request = (serve::name_of::<J>(), memory_bytes, job);
+        // One that was idle may have been ended, as by a signal to its whole cgroup.
+        let idle = self.idle.borrow_mut().pop();
+        let worker = match idle.filter(|worker| worker.channel.send(&request).is_ok()) {
+            Some(worker) => worker,
+            None => Process::start()
+                .and_then(|worker| worker.channel.send(&request).map(|()| worker))
+                .map_err(|error| Fault::NoWorker(error.to_string()))?,
+        };
+        Ok(Ticket {
+            worker,
+            subject,
+            started: Instant::now(),
+            may_sleep,
+            memory_bytes,
+            reply: PhantomData,
+        })
+    }
+
+    /// Waits for a job, up to a time that may have passed.
+    ///
+    /// Only the time that its worker sleeps counts against it. On a busy machine it may wait long for a CPU, and be sound.
+    pub fn wait<R: DeserializeOwned>(&self, mut ticket: Ticket<R>, until: Instant) -> Progress<R> {
+        let fault = loop {
+            let pause = until.saturating_duration_since(Instant::now()).min(CHECK);
+            if ticket.worker.channel.is_readable_within(pause) {
+                return Progress::Done(self.receive(ticket));
+            }
+            if ticket.worker.time_asleep_since(ticket.started) >= ticket.may_sleep {
+                break Fault::Stalled;
+            }
+            if ticket.started.elapsed() >= LONGEST_JOB {
+                break Fault::TooSlow;
+            }
+            if pause < CHECK {
+                return Progress::Running(ticket);
+            }
+        };
+        let mut backoff = self.backoff.borrow_mut();
+        backoff.add(ticket.subject, ticket.worker.kill(), Instant::now());
+        Progress::Done(Err(fault))
+    }
+
+    fn receive<R: DeserializeOwned>(&self, mut ticket: Ticket<R>) -> Result<R, Fault> {
+        let reply = ticket.worker.channel.receive();
+        let reply = reply.and_then(|message| message.read(|bytes| postcard::from_bytes(bytes)));
+        let reply = reply.map_err(|_| Fault::Ended(ticket.memory_bytes))?;
+        self.backoff.borrow_mut().clear(ticket.subject);
+        ticket.worker.finish_job();
+        let mut idle = self.idle.borrow_mut();
+        match idle.len() < IDLE_WORKERS {
+            true => idle.push(ticket.worker),
+            false => ticket.worker.dismiss(),
+        }
+        Ok(reply)
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.idle.take().into_iter().for_each(Process::dismiss);
+    }
+}
