@@ -1,7 +1,7 @@
 //! `tracer diff`: what changed between two recordings, or two windows of one.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
@@ -93,14 +93,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
         by: Some(by),
         ..args.watch.selection()
     };
-    let side = |inputs: &mut Inputs, period, name| -> Result<_> {
-        let (report, stats) = inputs
+    let mut notes = Vec::new();
+    let mut side = |inputs: &mut Inputs, path: &Path, period, name| -> Result<_> {
+        let (report, mut stats) = inputs
             .report(period, &selection, ReportBuilder::new(&selection))
             .context(name)?;
-        for caveat in caveats(&report, &stats) {
-            crate::text::say(format_args!("tracer: {name}: {caveat}"));
+        // A side that is "the rest" of a file ends with it. A directory should be growing.
+        if args.period.since.is_none() && !path.is_dir() {
+            stats.ended.clear();
         }
-        Ok((report.total, stats.lacks_idle))
+        let caveats = caveats(&report, &stats).into_iter();
+        notes.extend(caveats.map(|caveat| format!("{name}: {caveat}")));
+        Ok((report.total, stats))
     };
     let periods = args.periods();
     let mut inputs = Inputs::open(std::slice::from_ref(&args.a))?;
@@ -111,24 +115,30 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let (Inputs::Dumps(archive), None) = (&mut inputs, &other) {
         archive.keep()?;
     }
-    let before = side(&mut inputs, &periods[0], "before")?;
+    let before = side(&mut inputs, &args.a, &periods[0], "before")?;
     if let Some(b) = other {
         inputs = Inputs::open(&[b])?;
     }
-    let after = side(&mut inputs, &periods[1], "after")?;
+    let last = args.b.as_ref().unwrap_or(&args.a);
+    let after = side(&mut inputs, last, &periods[1], "after")?;
 
     let mut diff = Diff::new([&before.0, &after.0], by, sort);
-    diff.lacks_idle = before.1 || after.1;
+    diff.lacks_idle = before.1.lacks_idle || after.1.lacks_idle;
     let default_top = if format == Tabular::Table {
         DEFAULT_TOP
     } else {
         usize::MAX
     };
     diff.changes.truncate(args.shape.top.unwrap_or(default_top));
+    if format != Tabular::Table {
+        (notes.iter()).for_each(|note| crate::text::say(format_args!("tracer: {note}")));
+    }
     let mut to = args.out.open(false)?;
     match format {
-        Tabular::Table => to.write_all(diff::render(&diff, sort, to.screen()).as_bytes())?,
-        Tabular::Json => diff::write_json(to, &diff)?,
+        Tabular::Table => {
+            to.write_all(diff::render(&diff, sort, &notes, to.screen()).as_bytes())?
+        }
+        Tabular::Json => diff::write_json(to, &diff, [&before.1, &after.1])?,
         Tabular::Csv => diff::write_csv(to, &diff)?,
     }
     Ok(ExitCode::SUCCESS)

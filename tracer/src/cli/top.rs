@@ -105,11 +105,11 @@ async fn replay(args: &Args, paths: &[PathBuf], selection: Selection) -> Result<
     let Inputs::Dumps(archive) = Inputs::open(paths)? else {
         bail!("a perf.data file has no intervals to replay: use `tracer report`");
     };
-    let mut history = IntervalHistory::stored(Replay::new(archive)?, selection.clone())?;
-    if let Some((since, span)) = args.since.as_ref().zip(history.span()) {
-        history.jump(since.within(span))?;
-    }
+    let history = IntervalHistory::stored(Replay::new(archive)?, selection.clone())?;
     let mut app = App::new(history, &selection, read_time);
+    if let Some((since, span)) = args.since.as_ref().zip(app.history.span()) {
+        app.jump_to(since.within(span))?;
+    }
     let mut stop = Stop::listen()?;
     let mut ticks = tokio::time::interval(args.timing.schedule().interval);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);

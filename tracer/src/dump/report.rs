@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::episode::Step;
 use super::{Family, PodNames, Quota, Shortage};
+use crate::model;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Conclusions<'a> {
@@ -83,8 +84,15 @@ pub struct Input<'a> {
     pub duplicates: u64,
     /// Lines that were skipped.
     pub damaged: u64,
-    /// Times that no dump covers.
+    /// Whether dumps cover all the time that was asked for, which with `--since` alone lasts until now.
+    /// If not, `findings` says nothing of the rest.
+    pub complete: bool,
+    /// Each host's time from the start of its first interval to the end of its last.
+    pub spans: Vec<TimeRange<'a>>,
+    /// Times that no dump covers: between dumps, from `--since` to the first, and from the last to `--until`.
     pub gaps: Vec<TimeRange<'a>>,
+    /// Hosts that have dumps, but none in the window.
+    pub absent_hosts: Vec<&'a str>,
     /// Times that two runs cover.
     pub overlaps: Vec<TimeRange<'a>>,
 }
@@ -95,4 +103,27 @@ pub struct TimeRange<'a> {
     pub host: &'a str,
     pub from: String,
     pub to: String,
+}
+
+impl<'a> Input<'a> {
+    pub fn new(stats: &'a model::InputStats) -> Self {
+        let ranges = |ranges: &'a [model::TimeRange]| {
+            let stored = ranges.iter().map(|range| TimeRange {
+                host: &range.host,
+                from: format!("{:.3}", range.from),
+                to: format!("{:.3}", range.to),
+            });
+            stored.collect()
+        };
+        Self {
+            intervals: stats.intervals,
+            duplicates: stats.duplicates,
+            damaged: stats.damaged,
+            complete: stats.is_complete(),
+            spans: ranges(&stats.spans),
+            gaps: ranges(&stats.gaps),
+            absent_hosts: stats.absent.iter().map(|host| &**host).collect(),
+            overlaps: ranges(&stats.overlaps),
+        }
+    }
 }

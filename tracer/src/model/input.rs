@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Name, TimeFilter};
 
-/// A time on one host that no interval covers, or that two runs cover.
+/// A time on one host.
 #[derive(Clone, Debug)]
 pub struct TimeRange {
     pub host: Name,
@@ -25,10 +25,31 @@ pub struct InputStats {
     pub damaged: u64,
     /// Rows whose states don't add up to their time alive.
     pub unbalanced: u64,
+    /// Each host's time from the start of its first interval to the end of its last.
+    pub spans: Vec<TimeRange>,
+    /// Those at the ends of the window too.
     pub gaps: Vec<TimeRange>,
+    /// The spans that end before now, when the window has a start and no end.
+    pub ended: Vec<TimeRange>,
+    /// Hosts that have dumps, but none in the window.
+    pub absent: Vec<Name>,
     pub overlaps: Vec<TimeRange>,
     /// The dumps have only this many rows each.
     pub top: Option<u64>,
     /// They have no rows for what only slept.
     pub lacks_idle: bool,
+}
+
+impl InputStats {
+    /// Whether dumps cover all the time that was asked for.
+    pub fn is_complete(&self) -> bool {
+        self.gaps.is_empty() && self.ended.is_empty() && self.absent.is_empty()
+    }
+}
+
+impl TimeRange {
+    pub fn ns(&self) -> u64 {
+        let ns = self.to.duration_since(self.from).as_nanos();
+        ns.max(0).try_into().unwrap_or(u64::MAX)
+    }
 }

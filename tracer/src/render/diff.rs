@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 use super::csv;
 use super::figures::{figure, heading};
 use crate::analysis::{Change, Diff, TimelineEntry};
-use crate::model::{Field, SortKey};
+use crate::dump::report::Input;
+use crate::model::{Field, InputStats, SortKey};
 use crate::text::grid::{self, Column, Screen, Style};
 use crate::text::units::duration;
 
-pub fn render(diff: &Diff, sort: SortKey, screen: Screen) -> String {
+pub fn render(diff: &Diff, sort: SortKey, caveats: &[String], screen: Screen) -> String {
     let name = |change: &Change| match &change.sides {
         _ if diff.lacks_idle => change.key.to_string(),
         [None, _] => format!("{} (new)", change.key),
@@ -81,7 +82,9 @@ pub fn render(diff: &Diff, sort: SortKey, screen: Screen) -> String {
     let title = format!(
         "{before} before, {after} after. Each figure is the one after, per second and summed over threads, with its change."
     );
-    screen.wrap(&title, Style::Bold) + &grid::render(columns, screen)
+    let mut text = screen.wrap(&title, Style::Bold) + &grid::render(columns, screen);
+    text.extend(caveats.iter().map(|it| screen.wrap(it, Style::Warning)));
+    text
 }
 
 fn name(key: SortKey) -> String {
@@ -98,7 +101,7 @@ fn sides(diff: &Diff, change: &Change, key: SortKey) -> [Option<f64>; 3] {
     [before, after, diff.growth(change, key)]
 }
 
-pub fn write_json(mut to: impl Write, diff: &Diff) -> Result<()> {
+pub fn write_json(mut to: impl Write, diff: &Diff, inputs: [&InputStats; 2]) -> Result<()> {
     let row = |change: &Change| {
         let mut row = json!({"key": &*change.key});
         for (at, side) in SIDES.into_iter().enumerate() {
@@ -108,7 +111,11 @@ pub fn write_json(mut to: impl Write, diff: &Diff) -> Result<()> {
         }
         row
     };
-    let whole = json!({"by": diff.by.word(), "before_ns": diff.lengths_ns[0], "after_ns": diff.lengths_ns[1], "changes": diff.changes.iter().map(row).collect::<Value>()});
+    let whole = json!({
+        "by": diff.by.word(), "before_ns": diff.lengths_ns[0], "after_ns": diff.lengths_ns[1],
+        "before_input": Input::new(inputs[0]), "after_input": Input::new(inputs[1]),
+        "changes": diff.changes.iter().map(row).collect::<Value>(),
+    });
     let mut line = Vec::new();
     crate::text::json::write_line(&mut line, &whole)?;
     Ok(to.write_all(&line)?)

@@ -8,7 +8,7 @@ use super::findings::{RenderedFinding, Verdict};
 use crate::analysis::findings::Evidence;
 use crate::analysis::{self, ProcessRef};
 use crate::dump::episode::Step;
-use crate::dump::report::{Conclusions, Culprit, Finding, Input, Processes, TimeRange};
+use crate::dump::report::{Conclusions, Culprit, Finding, Input, Processes};
 use crate::dump::{Dump, Family, PodNames, Quota, Shortage};
 use crate::model::{Interval, Selection};
 use crate::text::json;
@@ -85,15 +85,6 @@ impl<'a> Processes<'a> {
     }
 }
 
-fn seams(seams: &[crate::model::TimeRange]) -> Vec<TimeRange<'_>> {
-    let stored = seams.iter().map(|seam| TimeRange {
-        host: &seam.host,
-        from: format!("{:.3}", seam.from),
-        to: format!("{:.3}", seam.to),
-    });
-    stored.collect()
-}
-
 pub fn write_report(
     to: impl Write,
     mut total: Interval,
@@ -102,7 +93,6 @@ pub fn write_report(
 ) -> Result<()> {
     let groups = analysis::arrange(&mut total, selection);
     let mut dump = Dump::new(&total, groups.as_deref(), selection);
-    let stats = verdict.stats;
     dump.conclusions = Some(Conclusions {
         findings: (1..)
             .zip(&verdict.incidents)
@@ -110,13 +100,7 @@ pub fn write_report(
                 findings.iter().map(move |one| Finding::new(number, one))
             })
             .collect(),
-        input: Input {
-            intervals: stats.intervals,
-            duplicates: stats.duplicates,
-            damaged: stats.damaged,
-            gaps: seams(&stats.gaps),
-            overlaps: seams(&stats.overlaps),
-        },
+        input: Input::new(verdict.stats),
     });
     let mut to = BufWriter::new(to);
     json::write_line(&mut to, &dump)?;

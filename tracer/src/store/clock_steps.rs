@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use rustix::time::{ClockId, clock_gettime};
 
 /// Slewing never adds up to this between two intervals, and a smaller step does no harm.
-const LEAST_STEP: Duration = Duration::from_secs(60);
+pub const LEAST_STEP: Duration = Duration::from_secs(60);
 
 /// The wall clock and the boot clock, at the last look. The boot clock goes on in a suspend.
 pub struct ClockSteps(SystemTime, Duration);
@@ -31,6 +31,10 @@ impl ClockSteps {
     pub fn new() -> Self {
         let boot = clock_gettime(ClockId::Boottime);
         Self(SystemTime::now(), boot.try_into().unwrap_or_default())
+    }
+
+    pub fn last_seen(&self) -> SystemTime {
+        self.0
     }
 
     /// The step since the last call, if there was one.

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
+use bytesize::ByteSize;
 
 use super::clock_steps::ClockSteps;
-use super::{Frame, name, repair};
+use super::{Frame, ages, name, repair};
 use crate::sink::destination::hand_to_sudo_user;
 use crate::text::say;
 use crate::text::units::{counted, duration};
@@ -37,6 +38,17 @@ struct Own {
     bytes: u64,
 }
 
+impl Own {
+    fn set_time(&self, time: SystemTime) {
+        if let Err(error) = open(&self.path).and_then(|file| file.set_modified(time)) {
+            say(format_args!(
+                "tracer: warning: can't set the time of {}: {error}",
+                self.path.display()
+            ));
+        }
+    }
+}
+
 pub struct Directory {
     path: PathBuf,
     limits: Limits,
@@ -45,6 +57,8 @@ pub struct Directory {
     /// Until this time has come or this many bytes are added, no file is due to be deleted.
     slack: (SystemTime, u64),
     clock_steps: ClockSteps,
+    /// How much time the size limit was last said to leave.
+    told_held: Duration,
 }
 
 impl Directory {
@@ -56,12 +70,11 @@ impl Directory {
             current: None,
             slack: (SystemTime::UNIX_EPOCH, 0),
             clock_steps: ClockSteps::new(),
+            told_held: Duration::MAX,
         };
-        let listing = directory.own_files();
-        if let Some(last) = listing
-            .with_context(|| format!("can't read {}", path.display()))?
-            .pop()
-        {
+        let files =
+            (directory.own_files()).with_context(|| format!("can't read {}", path.display()))?;
+        if let Some(last) = files.last() {
             let cut = open(&last.path).and_then(|file| repair::cut_torn_frame(&file));
             let name = last.path.display();
             match cut {
@@ -72,7 +85,32 @@ impl Directory {
                 Err(error) => say(format_args!("tracer: warning: can't check {name}: {error}")),
             }
         }
+        directory.settle_ages(&files);
         Ok(directory)
+    }
+
+    /// Puts the times of earlier runs' files on this run's clock, be that right or wrong.
+    fn settle_ages(&self, files: &[Own]) {
+        let newest_first = || files.iter().rev();
+        let times = ages::believable(
+            newest_first().map(|file| (file.modified, name::run_of(&file.path))),
+            self.clock_steps.last_seen(),
+            self.limits.file_time,
+        );
+        let mut count = 0;
+        for (file, time) in newest_first().zip(times) {
+            if file.modified != time {
+                file.set_time(time);
+                count += 1;
+            }
+        }
+        if count > 0 {
+            say(format_args!(
+                "tracer: the clock has changed, or tracer was stopped for long. --keep leaves that time out of the age of {} in {}",
+                counted(count, "file"),
+                self.path.display()
+            ));
+        }
     }
 
     /// Returns the file's path once the frame is on the disk. After a failure, no file has a part of it.
@@ -140,6 +178,7 @@ impl Directory {
         let files = self.own_files().unwrap_or_default();
         let mut total = bytes + files.iter().map(|file| file.bytes).sum::<u64>();
         let (mut next_expiry, mut expired) = (now + self.limits.kept_time, 0);
+        let mut held = None;
         for file in files
             .iter()
             .filter(|file| Some(file.path.as_path()) != spared)
@@ -157,15 +196,34 @@ impl Directory {
             }
             total -= file.bytes;
             expired += u64::from(now >= expiry);
+            held = (now < expiry).then(|| now.duration_since(file.modified).unwrap_or_default());
+        }
+        if let Some(held) = held {
+            self.tell_held(held);
         }
         // In the usual course they expire one by one.
         if expired > 1 {
             say(format_args!(
-                "tracer: deleted {} that the clock says are older than --keep",
+                "tracer: deleted {} that had passed the age of --keep",
                 counted(expired, "file")
             ));
         }
         self.slack = (next_expiry, self.limits.kept_bytes.saturating_sub(total));
+    }
+
+    /// Says that the size limit cuts the time short, and again whenever it leaves a quarter less.
+    fn tell_held(&mut self, held: Duration) {
+        if held >= self.told_held / 4 * 3 {
+            return;
+        }
+        self.told_held = held;
+        say(format_args!(
+            "tracer: warning: {} has reached --keep-size {}, so it holds {} of dumps, not the {} of --keep. Raise --keep-size, or store less with --skip-idle or a longer --interval",
+            self.path.display(),
+            ByteSize(self.limits.kept_bytes).display().si(),
+            length(held),
+            length(self.limits.kept_time)
+        ));
     }
 
     /// Moves the files' times along with a step of the clock, so that they keep their ages.
@@ -178,14 +236,14 @@ impl Directory {
         } else {
             "forward"
         };
-        let size = duration(step.size().as_nanos().try_into().unwrap_or(u64::MAX));
+        let size = length(step.size());
         say(format_args!(
             "tracer: warning: the clock was stepped {way} by {size}. The files in {} keep their ages",
             self.path.display()
         ));
         for file in self.own_files().unwrap_or_default() {
             if let Some(time) = step.apply(file.modified) {
-                let _ = open(&file.path).and_then(|file| file.set_modified(time));
+                file.set_time(time);
             }
         }
         self.slack = (SystemTime::UNIX_EPOCH, 0);
@@ -242,6 +300,10 @@ fn claim(path: &Path) -> Result<File> {
     }
     let _ = fs::remove_file(path.join(name::DRAFT));
     Ok(lock)
+}
+
+fn length(time: Duration) -> String {
+    duration(time.as_nanos().try_into().unwrap_or(u64::MAX))
 }
 
 fn open(path: &Path) -> io::Result<File> {

@@ -1,5 +1,6 @@
 //! `--dir`: dumps on disk, one zstd frame each, so that a file is whole after every write.
 
+mod ages;
 mod clock_steps;
 mod directory;
 mod name;

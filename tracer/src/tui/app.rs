@@ -8,6 +8,7 @@ use super::IntervalHistory;
 use super::rows::{self, Key, Row};
 use crate::analysis;
 use crate::model::{By, Selection, SortKey};
+use crate::text::units::between;
 
 const GROUPINGS: [By; 4] = [By::Process, By::Comm, By::Cgroup, By::Thread];
 const PAGE: isize = 15;
@@ -115,19 +116,27 @@ impl App {
     }
 
     fn jump(&mut self, text: &str) -> Result<()> {
-        let Some((first, last)) = self.history.span() else {
+        let Some(span) = self.history.span() else {
             return Ok(());
         };
-        match (self.read_time)(text, (first, last)) {
-            Ok(time) => {
-                self.paused().jump(time)?;
-                let start = self.history.present().and_then(|interval| interval.start());
-                let is_outside = time > last || start.is_some_and(|start| time < start);
-                self.complaint =
-                    is_outside.then(|| "No interval has that time. This is the nearest.".into());
-            }
+        match (self.read_time)(text, span) {
+            Ok(time) => self.jump_to(time)?,
             Err(reason) => self.complaint = Some(reason),
         }
+        Ok(())
+    }
+
+    pub fn jump_to(&mut self, time: Timestamp) -> Result<()> {
+        self.paused().jump(time)?;
+        let start = self.history.present().and_then(|interval| interval.start());
+        let span = (self.history.span())
+            .filter(|&(_, last)| time > last || start.is_some_and(|start| time < start));
+        self.complaint = span.map(|(first, last)| {
+            format!(
+                "No interval has that time. This is the nearest, of those that end from {}.",
+                between(first, last)
+            )
+        });
         Ok(())
     }
 

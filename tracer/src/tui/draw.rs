@@ -111,9 +111,11 @@ fn header(app: &App) -> Vec<Line<'static>> {
         legend.extend([glyph.fg(color), format!("{} ", state.word()).into()]);
     }
     legend.push_span(format!("· by {} · sort {}", app.by.word(), app.sort.word()).bold());
-    let losses = history.present().map_or(Vec::new(), |interval| {
+    let mut losses = history.present().map_or(Vec::new(), |interval| {
         losses::phrases(interval, interval.figures())
     });
+    let gap = history.gap_ns().map(duration);
+    losses.extend(gap.map(|gap| format!("no dumps for {gap} before this")));
     let losses = (!losses.is_empty()).then(|| losses.join(" · ").yellow().into());
     let machine = history.present().and_then(|interval| {
         let phrases: Vec<_> = machine::pressure(interval)

@@ -79,6 +79,15 @@ impl IntervalHistory {
             .filter(move |interval| Some(&interval.origin.host) == host)
     }
 
+    /// How long the host had no interval, just before the present one.
+    pub fn gap_ns(&self) -> Option<u64> {
+        let start = self.present()?.start()?;
+        let ends: Vec<_> = self.recent().filter_map(|interval| interval.end).collect();
+        let gap = start.duration_since(*ends.iter().rev().nth(1)?);
+        // Times are stored to the millisecond, and the wall clock is slewed.
+        (u64::try_from(gap.as_nanos()).ok()).filter(|&ns| ns >= 100_000_000)
+    }
+
     pub fn span(&self) -> Option<(Timestamp, Timestamp)> {
         match &self.stored {
             Some((replay, ..)) => Some(replay.span()),

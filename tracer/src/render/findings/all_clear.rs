@@ -1,35 +1,35 @@
 //! What to say when there are no findings. It claims only what the recording could have shown.
 
 use crate::analysis::Report;
-use crate::model::Field;
+use crate::model::{Field, InputStats};
 use crate::render::party::named;
 use crate::text::units::percent;
 
-pub fn of(report: &Report) -> String {
+pub fn of(report: &Report, stats: &InputStats) -> String {
     let total = &report.total;
     let lacks = |field: Field| total.health.unavailable.contains_key(field.name());
-    let verdict = match () {
-        () if !total.has_rows() => return "No findings: no process is selected.".into(),
-        () if lacks(Field::Runqueue) => {
-            "No findings, but the recording can't tell who waited for a CPU."
-        }
+    let opening = match stats.is_complete() {
+        true => "No findings",
+        false => "Some of the time has no dumps, so nothing is known of it. The rest has no findings",
+    };
+    let claim = match () {
+        () if !total.has_rows() => return format!("{opening}: no process is selected."),
+        () if lacks(Field::Runqueue) => ", but the recording can't tell who waited for a CPU.",
         () if lacks(Field::Iowait) => {
-            "No findings: no program held another up for long. The recording can't tell of quotas or I/O."
+            ": no program held another up for long. The recording can't tell of quotas or I/O."
         }
         () if lacks(Field::Throttled) => {
-            "No findings: nothing was held up for long by another program or by I/O. The recording can't tell of quotas."
+            ": nothing was held up for long by another program or by I/O. The recording can't tell of quotas."
         }
         () if lacks(Field::MemoryStall) => {
-            "No findings: nothing was held up for long by another program, by a quota or by I/O."
+            ": nothing was held up for long by another program, by a quota or by I/O."
         }
-        () => {
-            "No findings: nothing was held up for long by another program, by a quota, by memory or by I/O."
-        }
+        () => ": nothing was held up for long by another program, by a quota, by memory or by I/O.",
     };
     let grouped = total.grouped.map(|by| format!("The dumps were written with --by {}, so they can't show one of a group holding up another.", by.word()));
     let remark = grouped.or_else(|| busy(report)).or_else(|| idle(report));
     let sentences = [
-        Some(verdict.into()),
+        Some(format!("{opening}{claim}")),
         total
             .slow
             .as_deref()

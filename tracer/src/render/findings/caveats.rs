@@ -3,37 +3,54 @@
 use crate::analysis::{IdleParent, Report};
 use crate::model::{InputStats, TimeRange};
 use crate::render::party::named;
-use crate::text::units::{between, counted, duration};
+use crate::text::units::{between, counted, duration, local};
 
 /// Gaps past this many are only counted.
 const LISTED_SEAMS: usize = 3;
 
+fn listed(ranges: &[TimeRange], rest: &str) -> String {
+    let mut longest: Vec<_> = ranges.iter().collect();
+    longest.sort_by_key(|range| std::cmp::Reverse(range.ns()));
+    let words = (longest.into_iter().take(LISTED_SEAMS))
+        .map(|range| format!("{} on {}", between(range.from, range.to), range.host));
+    let rest = (ranges.len() > LISTED_SEAMS).then(|| rest.into());
+    Vec::from_iter(words.chain(rest)).join(", ")
+}
+
+fn seams(seams: &[TimeRange], noun: &str, meaning: &str) -> Option<String> {
+    let sum = duration(seams.iter().map(TimeRange::ns).fold(0, u64::saturating_add));
+    (!seams.is_empty()).then(|| {
+        format!(
+            "{} of {sum} in all, {meaning}: {}.",
+            counted(seams.len() as u64, noun),
+            listed(seams, "and shorter ones")
+        )
+    })
+}
+
+/// Such as `db1, db2, db3, and 5 other hosts`.
+fn hosts(words: impl ExactSizeIterator<Item = String>) -> String {
+    let others = words.len().saturating_sub(LISTED_SEAMS) as u64;
+    let rest = (others > 0).then(|| format!("and {}", counted(others, "other host")));
+    Vec::from_iter(words.take(LISTED_SEAMS).chain(rest)).join(", ")
+}
+
 pub fn caveats(report: &Report, stats: &InputStats) -> Vec<String> {
-    let seams = |seams: &[TimeRange], noun: &str, meaning: &str| {
-        let length_ns =
-            |seam: &TimeRange| seam.to.duration_since(seam.from).as_nanos().max(0) as u64;
-        let mut longest: Vec<_> = seams.iter().collect();
-        longest.sort_by_key(|seam| std::cmp::Reverse(length_ns(seam)));
-        let listed = longest
-            .into_iter()
-            .take(LISTED_SEAMS)
-            .map(|seam| format!("{} on {}", between(seam.from, seam.to), seam.host));
-        let sum = duration(seams.iter().map(length_ns).fold(0, u64::saturating_add));
-        let more = if seams.len() > LISTED_SEAMS {
-            ", and shorter ones"
-        } else {
-            ""
-        };
-        (!seams.is_empty()).then(|| {
-            format!(
-                "{} of {sum} in all, {meaning}: {}{more}.",
-                counted(seams.len() as u64, noun),
-                listed.collect::<Vec<_>>().join(", ")
-            )
-        })
-    };
+    let end = |span: &TimeRange| format!("{} on {}", local(span.to, "%F %T %Z"), span.host);
     let caveats = [
+        (!stats.is_complete() && !stats.spans.is_empty()).then(|| {
+            let spans = listed(&stats.spans, "and other hosts");
+            format!("The dumps that were read run from {spans}.")
+        }),
         seams(&stats.gaps, "gap", "with no dumps"),
+        (!stats.ended.is_empty()).then(|| {
+            let ends = hosts(stats.ended.iter().map(end));
+            format!("There are no dumps after {ends}.")
+        }),
+        (!stats.absent.is_empty()).then(|| {
+            let names = hosts(stats.absent.iter().map(ToString::to_string));
+            format!("The window has no dumps at all of {names}.")
+        }),
         seams(&stats.overlaps, "overlap", "where two runs both count"),
         (stats.damaged > 0)
             .then(|| format!("Skipped {}.", counted(stats.damaged, "damaged line"))),

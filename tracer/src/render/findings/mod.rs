@@ -84,7 +84,7 @@ impl<'a> Verdict<'a> {
         caveats.extend(caveats::lesser_findings(report.lesser_findings));
         Self {
             incidents: incidents.collect(),
-            all_clear: all_clear::of(report),
+            all_clear: all_clear::of(report, stats),
             stats,
             caveats,
             has_episodes: report.total.slow.is_some(),

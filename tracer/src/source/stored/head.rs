@@ -14,6 +14,8 @@ const SCHEMA: u64 = 1;
 
 #[derive(Clone, Debug)]
 pub struct Head {
+    /// Missing if it comes after the other fields, where tracer never puts it.
+    pub host: Option<String>,
     pub run: String,
     pub seq: u64,
     pub end: Timestamp,
@@ -27,6 +29,7 @@ pub struct NewerSchema(u64);
 #[derive(Default)]
 struct Fields {
     schema: Option<u64>,
+    host: Option<String>,
     run: Option<String>,
     seq: Option<u64>,
     time: Option<String>,
@@ -49,6 +52,7 @@ impl<'de> Visitor<'de> for &mut Fields {
         while let Some(key) = map.next_key::<Text>()? {
             match &*key {
                 "schema" => self.schema = map.next_value()?,
+                "host" => self.host = map.next_value()?,
                 "run_id" => self.run = map.next_value()?,
                 "seq" => self.seq = map.next_value()?,
                 "time" => self.time = map.next_value()?,
@@ -79,6 +83,7 @@ impl Head {
         );
         let time = fields.time.context("it has no `time`")?;
         Ok(Self {
+            host: fields.host,
             run: fields.run.context("it has no `run_id`")?,
             seq: fields.seq.context("it has no `seq`")?,
             end: time

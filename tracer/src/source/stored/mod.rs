@@ -87,12 +87,19 @@ impl Archive {
         window: TimeFilter,
         mut take: impl FnMut(Interval) -> Result<()>,
     ) -> Result<InputStats> {
+        // Reading may take long, and doesn't see the dumps that are written meanwhile.
+        let now = Timestamp::now();
         let mut pass = Pass {
             window,
             ..Pass::default()
         };
         for at in 0..self.0.len() {
             if !window.is_whole() {
+                if let Some(first) = &self.0[at].first
+                    && !window.holds(first.end)
+                {
+                    pass.coverage.pass_over(first, window);
+                }
                 let [before, after] = self.neighbours(at);
                 if self.0[at].is_outside(window, before, after) {
                     continue;
@@ -103,7 +110,7 @@ impl Archive {
                 warn(&file.path, "skipped: it has been deleted");
             }
         }
-        pass.coverage.settle(&mut pass.stats);
+        pass.coverage.settle(window, now, &mut pass.stats);
         Ok(InputStats {
             window,
             selections: pass.decoder.selections,
@@ -205,6 +212,7 @@ impl Pass {
     ) -> Result<(Timestamp, Option<Interval>)> {
         let head = Head::parse(text)?;
         if !self.window.holds(head.end) {
+            self.coverage.pass_over(&head, self.window);
             return Ok((head.end, None));
         }
         if self.coverage.has(&head) && records::bare(text).ends_with(b"}") {

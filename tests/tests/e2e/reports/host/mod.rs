@@ -1,3 +1,4 @@
+mod coverage;
 mod incidents;
 mod reading;
 mod scenes;

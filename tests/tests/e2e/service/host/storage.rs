@@ -122,7 +122,9 @@ fn retention_deletes_the_oldest_of_its_own_files_and_nothing_else() {
     store(directory, "--top 3 --interval 10ms --count 1").finish();
     assert!(!earlier[0].exists() && earlier[1].exists());
 
-    store(directory, "--top 3 --interval 20ms -d 1.5 --keep-size 10kB").finish();
+    let mut tracer = store(directory, "--top 3 --interval 20ms -d 1.5 --keep-size 10kB");
+    tracer.await_message("has reached --keep-size 10.0 kB, so it holds ");
+    tracer.finish();
     assert!(!earlier[1].exists());
     for other in others.iter().chain([&link]) {
         assert_eq!(fs::read_to_string(other).unwrap(), "mine");
@@ -141,6 +143,37 @@ fn retention_deletes_the_oldest_of_its_own_files_and_nothing_else() {
     store(directory, "--top 3 --interval 20ms -d 1.5 --keep 400ms").finish();
     let kept_ns = total(&stored(directory), "interval_ns");
     assert_timing((300 * MS..SECOND).contains(&kept_ns), kept_ns);
+}
+
+/// Files whose times are all off are what a run sees when its own clock is off the other way.
+#[test]
+fn a_clock_that_is_wrong_at_the_start_deletes_nothing_that_is_to_be_kept() {
+    let _alone = exclusive();
+    let year = Duration::from_hours(365 * 24);
+    for is_clock_ahead in [true, false] {
+        let directory = tempfile::tempdir().unwrap();
+        let directory = directory.path();
+        let run = |flags: &str| {
+            let line = format!("--top 3 --interval 20ms --rotate 1ms {flags}");
+            store(directory, &line).finish();
+            files(directory)
+        };
+        let earlier = run("--count 6");
+        for path in &earlier {
+            let time = path.metadata().unwrap().modified().unwrap();
+            let time = match is_clock_ahead {
+                true => time - year,
+                false => time + year,
+            };
+            File::open(path).unwrap().set_modified(time).unwrap();
+        }
+        let all = run("--count 2");
+        assert!(all.len() == 8 && all.starts_with(&earlier), "{all:?}");
+
+        // The size limit takes the files that truly are the oldest.
+        let left = run(&format!("--count 1 --keep-size {}B", size_of_files(directory)));
+        assert!(!all[0].exists() && left.contains(&all[6]), "{left:?}");
+    }
 }
 
 #[test]
