@@ -64,19 +64,20 @@ pub fn select_slow(interval: &mut Interval, selection: &Selection) {
         return;
     };
     let rows = &interval.processes;
-    let in_tree = |pid| rows.iter().any(|row| row.key.pid == pid && row.in_tree);
+    let tree: HashSet<_> = (rows.iter().filter(|row| row.in_tree))
+        .map(|row| row.key.pid)
+        .collect();
+    let programs: HashSet<_> = rows.iter().map(|row| (&row.comm, &row.cgroup)).collect();
     let passes = |party: &Party| {
         let is_named = party
             .pids
             .iter()
-            .any(|&pid| selection.names_process(pid, in_tree(pid)))
+            .any(|&pid| selection.names_process(pid, tree.contains(&pid)))
             || party.tid.is_some_and(|tid| selection.tids.contains(&tid));
         is_named && selection.admits(&party.process_comm, party.cgroup.as_ref())
     };
     slow.retain(passes, |(comm, cgroup)| match selection.has_ids() {
-        true => rows
-            .iter()
-            .any(|row| (&row.comm, &row.cgroup) == (comm, cgroup)),
+        true => programs.contains(&(comm, cgroup)),
         false => selection.admits(comm, cgroup.as_ref()),
     });
 }

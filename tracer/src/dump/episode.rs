@@ -13,6 +13,8 @@ use crate::model::slow::{self, Program};
 use crate::model::{Cgroup, Field, Name, Pid, Tid};
 
 pub const LISTED_PIDS: usize = 32;
+/// A stored path is followed this far, which bounds the depth of every tree that is made of paths. tracer writes far shorter ones.
+const MAX_STEPS: usize = 64;
 
 const KINDS: [(OnKind, &str); 10] = [
     (OnKind::Socket, "socket"),
@@ -281,7 +283,11 @@ impl Path {
         }
     }
 
-    fn into_model(self) -> model::Path {
+    fn into_model(mut self) -> model::Path {
+        if self.steps.len() > MAX_STEPS {
+            self.steps.truncate(MAX_STEPS);
+            self.steps[MAX_STEPS - 1].end = Some(word(&ENDS, End::TooDeep));
+        }
         let steps = self
             .steps
             .into_iter()

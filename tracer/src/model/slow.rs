@@ -42,6 +42,13 @@ pub struct SlowCount {
     pub ns: u64,
 }
 
+impl Deadlock {
+    fn is_same_as(&self, other: &Self) -> bool {
+        let tid = |thread: &Stuck| thread.step.party.tid;
+        self.host == other.host && (self.threads.iter().map(tid)).eq(other.threads.iter().map(tid))
+    }
+}
+
 impl SlowCount {
     pub fn add(&mut self, other: Self) {
         self.count = self.count.saturating_add(other.count);
@@ -80,13 +87,7 @@ impl Slow {
         sum.threshold_ns = later.threshold_ns;
         (later.counts.into_iter()).for_each(|(program, count)| sum.count(program, count));
         for deadlock in later.deadlocks {
-            let tids = |it: &Deadlock| {
-                (
-                    it.host.clone(),
-                    Vec::from_iter(it.threads.iter().map(|thread| thread.step.party.tid)),
-                )
-            };
-            sum.deadlocks.retain(|known| tids(known) != tids(&deadlock));
+            sum.deadlocks.retain(|known| !known.is_same_as(&deadlock));
             sum.deadlocks
                 .extend((sum.deadlocks.len() < MAX_DEADLOCKS).then_some(deadlock));
         }

@@ -290,3 +290,25 @@ fn a_suspend_is_a_gap() {
         ["2025-12-01T00:00:20.000Z", "2025-12-01T01:00:20.000Z"]
     );
 }
+
+#[test]
+fn a_path_of_30_000_steps_is_cut_short_in_every_format() {
+    let steps = (0..30_000).map(|pid| {
+        format!(r#"{{"pid":{pid},"comm":"link-{pid}","state":"sleep","ns":1000000000}}"#)
+    });
+    let slow = format!(
+        r#""slow":[{{"pid":100,"comm":"link-0","ns":1000000000,"paths":[{{"ns":1000000000,"steps":[{}]}}]}}],"cpus""#,
+        Vec::from_iter(steps).join(",")
+    );
+    let file = saved(QUIET.dump(0).replacen(r#""cpus""#, &slow, 1));
+    for format in ["html", "table"] {
+        let run = tracer_on(&format!("report --format {format}"), file.path());
+        let words = "the chain is too long to follow";
+        assert!(one_line(&run.stdout).contains(words), "{}", run.stderr);
+    }
+    let report = report("", file.path());
+    let steps = report["slow"][0]["paths"][0].rows("steps");
+    assert_eq!(steps.len(), 64);
+    assert_eq!(steps[63]["end"], "too_deep");
+    assert_eq!(report.rows("processes").len(), 12);
+}
