@@ -39,11 +39,14 @@ pub(crate) struct Attr {
     pub sample_id_all: bool,
     /// Whether it was opened on a command alone, and so saw no other task.
     pub enable_on_exec: bool,
+    /// Whether new threads get copies of it, each with a count of its own.
+    pub inherit: bool,
 }
 
 impl Attr {
     /// Takes one attribute, of whichever version, from the front of `bytes`.
     pub fn parse(bytes: &mut Bytes) -> Option<Self> {
+        const INHERIT_BIT: u32 = 1;
         const ENABLE_ON_EXEC_BIT: u32 = 12;
         const SAMPLE_ID_ALL_BIT: u32 = 18;
         const CONTEXT_SWITCH_BIT: u32 = 26;
@@ -58,6 +61,7 @@ impl Attr {
             sample_id_all: attr.order.bit_fields(word(40)?) >> SAMPLE_ID_ALL_BIT & 1 != 0,
             enable_on_exec: attr.order.bit_fields(word(40)?) >> ENABLE_ON_EXEC_BIT & 1 != 0,
             context_switch: attr.order.bit_fields(word(40)?) >> CONTEXT_SWITCH_BIT & 1 != 0,
+            inherit: attr.order.bit_fields(word(40)?) >> INHERIT_BIT & 1 != 0,
             period: word(16)?,
             branch_sample_type: word(72).unwrap_or(0),
             user_registers: word(80).unwrap_or(0),
@@ -71,6 +75,12 @@ impl Attr {
 
     pub(super) fn is_tracepoint(&self) -> bool {
         self.pmu == abi::PERF_TYPE_TRACEPOINT
+    }
+
+    /// Whether its samples have counts, each with the id of its event: `perf record -e '{a,b}:S'`.
+    #[inline]
+    pub(super) fn reads_counts(&self) -> bool {
+        self.has(SAMPLE_READ) && self.read_format & u64::from(abi::PERF_FORMAT_ID) != 0
     }
 
     /// The room that those of the one-word `fields` take that are present.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
+use perf_event_open_sys::bindings as abi;
 
 use super::attr::Attr;
 use super::bytes::{Bytes, bounded_name};
@@ -23,6 +24,16 @@ pub(crate) struct EventType {
     pub name: String,
     pub attr: Attr,
     pub format: Option<Arc<Format>>,
+}
+
+impl EventType {
+    /// That of `perf record --off-cpu`. A sample's period is time off the CPU.
+    #[inline]
+    pub fn is_off_cpu(&self) -> bool {
+        (self.attr.pmu, self.attr.config)
+            == (abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_BPF_OUTPUT.into())
+            && self.name.starts_with("offcpu-time")
+    }
 }
 
 /// All that it takes to put an event's samples in order.

@@ -15,6 +15,7 @@ mod reader;
 pub mod record;
 pub mod rings;
 pub mod same_boot;
+mod sample;
 #[cfg(feature = "cli")]
 pub mod sched;
 #[cfg(feature = "cli")]

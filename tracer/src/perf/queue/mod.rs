@@ -2,6 +2,7 @@
 
 mod arena;
 mod index;
+mod members;
 
 use std::io;
 
@@ -9,6 +10,7 @@ use perf_event_open_sys::bindings as abi;
 
 use self::arena::Arena;
 use self::index::Index;
+use self::members::Members;
 use super::bytes::ByteOrder;
 use super::catalog::Catalog;
 use super::record::{Header, Record, Sample};
@@ -19,6 +21,7 @@ pub(crate) struct ReorderQueue {
     order: ByteOrder,
     arena: Arena,
     index: Index,
+    members: Members,
     lost_reported: u64,
     lost_in_totals: u64,
     /// Records that belong to no event, or are too short for their contents.
@@ -31,6 +34,7 @@ impl ReorderQueue {
             order,
             arena: Arena::default(),
             index: Index::default(),
+            members: Members::default(),
             lost_reported: 0,
             lost_in_totals: 0,
             malformed: 0,
@@ -165,6 +169,7 @@ impl ReorderQueue {
         while outcome.is_ok()
             && let [entry, rest @ ..] = ready
             && entry.is_sample
+            && (IS_USUAL || !events[entry.event as usize].attr.reads_counts())
             && let Some(body) = order.bytes(arena.get(entry)).at(Header::SIZE)
             && let Some(sample) = match IS_USUAL {
                 true => Sample::parse_usual(&events[entry.event as usize], body),
@@ -192,6 +197,12 @@ impl ReorderQueue {
                     self.lost_reported = self.lost_reported.saturating_add(loss.count);
                     if loss.count > 0 {
                         return Some(Record::Lost(loss));
+                    }
+                }
+                Some(Record::Sample(leader)) if leader.event.attr.reads_counts() => {
+                    if let Some(sample) = self.members.next(leader, catalog) {
+                        self.index.leave_ready(self.index.ready().len() + 1);
+                        return Some(Record::Sample(sample));
                     }
                 }
                 record => return record,

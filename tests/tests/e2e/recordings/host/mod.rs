@@ -1,5 +1,6 @@
 //! Recordings that perf makes here, against what perf says of them.
 
+mod off_cpu;
 mod perfetto;
 mod public;
 
@@ -143,6 +144,36 @@ fn counter_values_in_a_sample_do_not_hide_its_fields() {
             .iter()
             .any(|event| event["fields"]["filename"] == "/bin/true")
     );
+}
+
+#[test]
+fn each_member_of_a_sampled_group_has_the_samples_that_perf_script_gives() {
+    let _alone = exclusive();
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("perf.data");
+    for group in ["{cpu-clock,page-faults}:S", "{page-faults,cpu-clock}:S"] {
+        let script = "i=0; while [ $i -lt 20000 ]; do i=$((i+1)); eval v$i=$i; done";
+        let mut record = perf(&format!("record -N -e {group} -o"));
+        output_of(record.arg(&path).args(["--", "sh", "-c", script]));
+        let theirs = output_of(perf("script --ns -F time,period,event -i").arg(&path));
+        let ours = tracer_on("events -i", &path).json_lines();
+        let line = |event: &Value| {
+            let (ns, name) = (event.n("time_ns"), event["event"].as_str().unwrap());
+            let period = event.n("fields.period");
+            format!("{}.{:09}: {period} {name}:", ns / SECOND, ns % SECOND)
+        };
+        assert_eq!(
+            Vec::from_iter(ours.iter().map(line)),
+            Vec::from_iter(theirs.lines().map(one_line))
+        );
+        let sum = |name: &str| -> u64 {
+            let own = ours.iter().filter(|it| line(it).contains(name));
+            own.map(|event| event.n("fields.period")).sum()
+        };
+        assert!(sum("page-faults") > 100 && sum("cpu-clock") > MS);
+        let profile = &tracer_on("profile -i", &path).json_lines()[0];
+        assert_eq!(total(profile.rows("stacks"), "ns"), sum("cpu-clock"));
+    }
 }
 
 #[test]

@@ -28,6 +28,8 @@ pub enum Role {
     /// The stack at the switch that is about to be recorded.
     Leaving,
     Scheduler,
+    /// Time off the CPU, which `perf record --off-cpu` has measured.
+    OffCpu,
     LeftOut,
 }
 
@@ -39,6 +41,8 @@ pub struct Events {
     /// Without `-a`, what other tasks do to these is not seen.
     pub is_per_thread: bool,
     pub tells_waits: bool,
+    /// Whether the waits come from `--off-cpu`, and not from switches.
+    pub has_off_cpu: bool,
     has_delays: bool,
     has_switch_samples: bool,
 }
@@ -68,13 +72,18 @@ impl Events {
         let has_delays = DELAYS.iter().any(|name| catalog.has(name));
         let has_switch_records = types.iter().any(|event| event.attr.context_switch);
         let switch = types.iter().find(|event| event.name == sched::SWITCH);
+        let has_switch_samples = switch.is_some() || roles.contains(&Role::Leaving);
+        let times_waits = has_switch_records || (switch.is_some() && (has_wakeups || has_delays));
+        // Switches tell more of the same waits, if they have stacks.
+        let has_off_cpu = roles.contains(&Role::OffCpu) && !(times_waits && has_switch_samples);
         let events = Self {
+            has_off_cpu,
             has_wakeups,
             has_delays,
             has_switch_records,
             is_per_thread: switch.is_some_and(|event| metadata.is_per_thread(event)),
-            tells_waits: has_switch_records || (switch.is_some() && (has_wakeups || has_delays)),
-            has_switch_samples: switch.is_some() || roles.contains(&Role::Leaving),
+            tells_waits: times_waits || has_off_cpu,
+            has_switch_samples,
             roles,
         };
         match wants_run {
@@ -108,8 +117,13 @@ impl Events {
 
     /// What the profile lacks, and why, by a name for each.
     pub fn gaps(&self, wants_run: bool, wants_waits: bool) -> BTreeMap<String, String> {
-        let has_waits = wants_waits && self.tells_waits;
+        let has_waits = wants_waits && self.tells_waits && !self.has_off_cpu;
         let gaps = [
+            (
+                wants_waits && self.has_off_cpu,
+                "waits",
+                "`perf record --off-cpu` keeps sums of the sleeps that ended, so they lack counts and longest times. Each includes the wait for a CPU after it, and blocked time counts as sleep",
+            ),
             (
                 wants_run && !self.samples_run(),
                 "run_stacks",
@@ -151,7 +165,11 @@ fn role(event: &EventType) -> Role {
         (abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CPU_CLOCK | abi::PERF_COUNT_SW_TASK_CLOCK) => {
             Role::Running { is_clock: true }
         }
-        (abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CONTEXT_SWITCHES) => Role::Leaving,
+        // A member of a group has no period, and its samples have the stack at its leader's.
+        (abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CONTEXT_SWITCHES) if event.attr.period > 0 => {
+            Role::Leaving
+        }
+        _ if event.is_off_cpu() => Role::OffCpu,
         (abi::PERF_TYPE_HARDWARE, abi::PERF_COUNT_HW_CPU_CYCLES) => {
             Role::Running { is_clock: false }
         }

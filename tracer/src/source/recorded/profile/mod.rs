@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use self::events::Events;
 use self::replay::Replay;
@@ -54,13 +54,17 @@ pub(crate) fn import(
         options.wants_run(),
         options.wants_waits(),
     )?;
+    ensure!(
+        !events.has_off_cpu || options.min_ns == 0,
+        "`perf record --off-cpu` keeps sums of sleeps, so --min can't choose among them"
+    );
     let tasks = Tasks::new(selection.tree.iter().map(|root| root.0).collect());
     let mut replay = Replay::new(reader.metadata(), events, tasks, options);
     reader.try_for_each(|record| {
         replay.apply(&record);
         Ok(())
     })?;
-    let (start_ns, end_ns) = replay.span_ns.unwrap_or_default();
+    let (_, end_ns) = replay.span_ns.unwrap_or_default();
     replay.waits.finish(end_ns, &mut replay.sums);
     replay.running.finish(end_ns, &mut replay.sums);
 
@@ -79,7 +83,7 @@ pub(crate) fn import(
         .filter_map(|(key, _)| key.stack);
     let names = Names::new(&replay.traces.walker, &replay.traces.stacks, used);
     let mut profile = Profile {
-        length_ns: end_ns - start_ns,
+        length_ns: replay.length_ns(),
         health: health(&replay, reader.lost(), options),
         states: options.states.clone(),
         ..Profile::default()

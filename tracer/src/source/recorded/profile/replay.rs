@@ -11,6 +11,7 @@ use super::running::Running;
 use super::sums::{Sums, Thread};
 use super::traces::{Trace, Traces};
 use super::waits::Waits;
+use crate::model::Spans;
 use crate::perf::metadata::Metadata;
 use crate::perf::record::{Record, Sample, Switch, TaskId};
 use crate::perf::same_boot;
@@ -38,6 +39,8 @@ pub struct Replay {
     decoder: Decoder,
     wake_stage: Wake,
     before: HashMap<u32, Before>,
+    /// Each thread's time in the samples of `--off-cpu`.
+    off_cpu_ns: HashMap<u32, u64>,
 }
 
 impl Replay {
@@ -58,6 +61,7 @@ impl Replay {
                 Wake::Begun
             },
             before: HashMap::default(),
+            off_cpu_ns: HashMap::default(),
             events,
         }
     }
@@ -66,7 +70,11 @@ impl Replay {
         if same_boot::maps_running_kernel(record) {
             self.traces.walker.know_boot();
         }
-        self.traces.maps.apply(record);
+        match *record {
+            // The sums of `--off-cpu` come last of all, and need the mappings of those that have gone.
+            Record::Exit { time_ns, .. } if self.events.has_off_cpu => self.pass(time_ns),
+            _ => self.traces.maps.apply(record),
+        }
         self.sums.tasks.apply(record);
         match *record {
             Record::Sample(ref sample) => self.sample(sample),
@@ -131,6 +139,9 @@ impl Replay {
                 }
                 return;
             }
+            Role::OffCpu if self.events.has_off_cpu => return self.off_cpu(sample),
+            // The switches have told of that time.
+            Role::OffCpu => return,
             _ if !self.wants_run => return,
             Role::Running { is_clock } => match sample.task.and_then(|task| self.thread(task)) {
                 Some(thread) => {
@@ -144,6 +155,32 @@ impl Replay {
             Role::Leaving | Role::LeftOut => &sample.event.name,
         };
         *self.left_out.entry(what.into()).or_default() += 1;
+    }
+
+    /// One with a time is one sleep, which ended then. One without is the sum of those under its stack.
+    fn off_cpu(&mut self, sample: &Sample) {
+        let thread = sample.task.and_then(|task| self.thread(task));
+        let (Some(thread), Some(ns)) = (thread, sample.period) else {
+            return;
+        };
+        let mut timed = sample.clone();
+        timed.time_ns = sample.time_ns.or(self.span_ns.map(|span| span.1));
+        let trace = self.traces.of(&timed, sample.ip);
+        let is_one = sample.time_ns.is_some();
+        let spans = Spans {
+            ns,
+            count: is_one.into(),
+            longest_ns: if is_one { ns } else { 0 },
+        };
+        (self.sums).add_spans(thread, State::SLEEP, Some(trace), spans);
+        let slept_ns = self.off_cpu_ns.entry(thread.tid).or_default();
+        *slept_ns = slept_ns.saturating_add(ns);
+    }
+
+    /// A program that only sleeps may leave no sample with a time, but was recorded for as long as it slept.
+    pub fn length_ns(&self) -> u64 {
+        let (start_ns, end_ns) = self.span_ns.unwrap_or_default();
+        (self.off_cpu_ns.values().copied()).fold(end_ns - start_ns, u64::max)
     }
 
     fn tracepoint(&mut self, sample: &Sample) {
@@ -177,7 +214,7 @@ impl Replay {
             (Some(Sched::Wake { task, stage, .. }), Some(now)) if stage == self.wake_stage => {
                 self.waits.wake(task.tid, now)
             }
-            (Some(Sched::Delay { task, state, ns }), _) => {
+            (Some(Sched::Delay { task, state, ns }), _) if !self.events.has_off_cpu => {
                 self.waits.delay(thread(task), state, ns, &mut self.sums)
             }
             _ => {}
@@ -219,7 +256,10 @@ impl Replay {
 
     fn depart(&mut self, thread: Thread, trace: Trace, state: State, now: u64) {
         self.running.depart(thread, now, &mut self.sums);
-        self.waits.depart(thread, trace, state, now, &mut self.sums);
+        // `--off-cpu` has the sleeps, and only those.
+        if !(self.events.has_off_cpu && state.is_asleep()) {
+            self.waits.depart(thread, trace, state, now, &mut self.sums);
+        }
     }
 
     fn arrive(&mut self, thread: Thread, now: u64) {

@@ -60,6 +60,12 @@ impl Sums {
     }
 
     pub fn add(&mut self, thread: Thread, state: State, trace: Option<Trace>, ns: u64) {
+        let mut spans = Spans::default();
+        spans.add_one(ns);
+        self.add_spans(thread, state, trace, spans);
+    }
+
+    pub fn add_spans(&mut self, thread: Thread, state: State, trace: Option<Trace>, spans: Spans) {
         self.processes.entry(thread).or_insert_with(|| {
             let known = self.tasks.by_kernel_tid(thread.tid);
             let comm = known.and_then(|(task, _)| self.tasks.process_comm(task).cloned());
@@ -78,7 +84,7 @@ impl Sums {
             state: state.index(),
             stack: trace.map(|trace| trace.stack),
         };
-        sums.entry(key).or_default().add_one(ns);
+        sums.entry(key).or_default().add(spans);
     }
 
     pub fn deliver(&mut self, cookie: Cookie, user: StackId, traces: &mut Traces) {

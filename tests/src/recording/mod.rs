@@ -1,10 +1,13 @@
 //! Writes `perf.data` files whose contents are known, in a form that perf reads too.
 
+mod off_cpu;
+
 use std::path::{Path, PathBuf};
 
 /// IP, TID, TIME, CPU, PERIOD and IDENTIFIER.
 const SAMPLE_TYPE: u64 = 0x10187;
-const CALLCHAIN_AND_RAW: u64 = 0x420;
+const CALLCHAIN: u64 = 0x20;
+const RAW: u64 = 0x400;
 const BRANCH_STACK: u64 = 0x800;
 const ATTR_SIZE: u64 = 112;
 const USER: u16 = 2;
@@ -80,6 +83,8 @@ pub struct Recording {
     pub callchain: Vec<u64>,
     /// The scheduler's tracepoints, without `sched_`. With none, it has branch stacks.
     tracepoints: Vec<&'static str>,
+    /// The fields that `perf record --off-cpu` adds to the usual ones. Its event comes last.
+    off_cpu: Option<u64>,
     data: Out,
     build_ids: Vec<(String, Vec<u8>)>,
 }
@@ -230,6 +235,7 @@ impl Recording {
         let features: Vec<_> = tracing_data
             .into_iter()
             .chain([(2, build_ids), (6, arch)])
+            .chain(self.off_cpu.map(|_| (12, self.event_names())))
             .collect();
 
         let count = self.event_count();
@@ -277,7 +283,7 @@ impl Recording {
     }
 
     fn event_count(&self) -> u64 {
-        self.tracepoints.len().max(1) as u64
+        self.tracepoints.len().max(1) as u64 + u64::from(self.off_cpu.is_some())
     }
 
     /// Event N has the sample id and the tracepoint id N + 1.
@@ -286,7 +292,11 @@ impl Recording {
         const ANY_BRANCH: u64 = 8;
         let (pmu, config, fields, branches) = match self.tracepoints.is_empty() {
             true => (0, 0, BRANCH_STACK, ANY_BRANCH),
-            false => (2, index + 1, CALLCHAIN_AND_RAW, 0),
+            false => (2, index + 1, CALLCHAIN | RAW, 0),
+        };
+        let (pmu, config, fields, branches) = match self.off_cpu {
+            Some(fields) if index + 1 == self.event_count() => (1, 10, fields, 0),
+            _ => (pmu, config, fields, branches),
         };
         let mut attr = self.out();
         attr.put(&[(4, pmu), (4, ATTR_SIZE)])
