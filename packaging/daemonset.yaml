@@ -36,7 +36,9 @@ spec:
             - --dir=/var/lib/tracer
             - --interval=10s
             - --blame
-            - --listen=0.0.0.0:9464
+            # IPv4 and IPv6 alike. The probes need no token.
+            - "--listen=[::]:9464"
+            - --metrics-token=/etc/tracer/token
             - --host=$(NODE_NAME)
           env:
             - name: NODE_NAME
@@ -85,6 +87,9 @@ spec:
             - name: cgroups
               mountPath: /sys/fs/cgroup
               readOnly: true
+            - name: metrics-token
+              mountPath: /etc/tracer
+              readOnly: true
       volumes:
         - name: dumps
           hostPath:
@@ -100,3 +105,9 @@ spec:
           hostPath:
             path: /sys/fs/cgroup
             type: Directory
+        # The metrics name every tenant's pods. Until you make this Secret, nobody can read them.
+        - name: metrics-token
+          secret:
+            secretName: tracer-metrics
+            optional: true
+            defaultMode: 256 # 0400

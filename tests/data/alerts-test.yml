@@ -13,6 +13,8 @@ tests:
       - {series: 'tracer_run_seconds_total{instance="a",cgroup="/capped"}', values: 0+12x20}
       - {series: 'tracer_runqueue_seconds_total{instance="a",cgroup="/capped"}', values: 0+48x20}
       - {series: 'tracer_throttled_seconds_total{instance="a",cgroup="/capped"}', values: 0+47x20}
+      - {series: 'tracer_cgroup_info{instance="a",cgroup="/capped",namespace="shop",pod="cart-0",container="redis"}', values: 1+0x20}
+      - {series: 'tracer_cgroup_info{instance="a",cgroup="/victim",unit="victim.service"}', values: 1+0x20}
       - {series: 'tracer_run_seconds_total{instance="a",cgroup="/large"}', values: 0+1200x20}
       - {series: 'tracer_runqueue_seconds_total{instance="a",cgroup="/large"}', values: 0+60x20}
       - {series: 'tracer_throttled_seconds_total{instance="a",cgroup="/large"}', values: 0+1x20}
@@ -49,8 +51,8 @@ tests:
       - eval_time: 15m
         alertname: CpuQuotaThrottling
         exp_alerts:
-          - exp_labels: {severity: warning, instance: a, cgroup: /capped}
-            exp_annotations: {summary: A CPU quota holds back /capped on a}
+          - exp_labels: {severity: warning, instance: a, cgroup: /capped, namespace: shop, pod: cart-0, container: redis}
+            exp_annotations: {summary: A CPU quota holds back pod shop/cart-0 on a}
       - eval_time: 15m
         alertname: UninterruptibleWaits
         exp_alerts:

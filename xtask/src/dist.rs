@@ -19,15 +19,17 @@ const COMPLETIONS: [(&str, &str); 3] = [
     ("zsh", "share/zsh/vendor-completions/_tracer"),
 ];
 /// They keep their places beside one another, so that links between them work.
-const DOCUMENTS: [&str; 10] = [
+const DOCUMENTS: [&str; 12] = [
     "README.md",
     "ARCHITECTURE.md",
+    "CHANGELOG.md",
     "LICENSE-APACHE",
     "LICENSE-MIT",
     "docs",
     "packaging/alerts.yml",
     "packaging/daemonset.yaml",
     "packaging/fleet.sql",
+    "packaging/podmonitor.yaml",
     "packaging/prometheus.yml",
     "packaging/slow.conf",
 ];

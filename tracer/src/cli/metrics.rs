@@ -1,6 +1,7 @@
 //! `--listen`, and the flags that go with it.
 
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -23,6 +24,9 @@ pub struct Metrics {
     /// Serve /metrics and /healthz on HOST:PORT. A bare port is on loopback
     #[arg(long, value_name = "ADDR", value_parser = address)]
     listen: Option<SocketAddr>,
+    /// Serve /metrics only to clients that give the bearer token in FILE, and to none while there is no such file
+    #[arg(long, value_name = "FILE", requires = "listen")]
+    metrics_token: Option<PathBuf>,
     /// What a series stands for [default: comm under `--by comm`, and otherwise cgroup]
     #[arg(long, value_name = "BY", requires = "listen", ignore_case = true)]
     metrics_by: Option<Grouping>,
@@ -51,6 +55,7 @@ impl Metrics {
             max_groups: self.max_groups.into(),
             interval,
             store: store.map(|store| store.progress.clone()),
+            token: self.metrics_token.clone(),
         };
         let (exporter, address) = Exporter::start(address, options)?;
         crate::text::say(format_args!("Serving http://{address}/metrics"));

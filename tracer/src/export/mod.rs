@@ -2,9 +2,12 @@
 
 mod page;
 mod server;
+mod token;
 mod totals;
 
-use std::net::{SocketAddr, TcpListener};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -25,6 +28,8 @@ pub struct Options {
     pub max_groups: usize,
     pub interval: Duration,
     pub store: Option<Arc<Progress>>,
+    /// The file with the token that `/metrics` asks for.
+    pub token: Option<PathBuf>,
 }
 
 struct State {
@@ -46,7 +51,7 @@ impl Exporter {
     /// Returns the address too, since the kernel chooses the port for port 0.
     pub fn start(address: SocketAddr, options: Options) -> Result<(Self, SocketAddr)> {
         let listener =
-            TcpListener::bind(address).with_context(|| format!("can't listen on {address}"))?;
+            bind(address).with_context(|| format!("can't listen on {address}"))?;
         let address = listener.local_addr()?;
         let exporter = Self(Arc::new(Mutex::new(State {
             totals: MetricSums::new(options.by, options.max_groups),
@@ -56,7 +61,12 @@ impl Exporter {
             updated: Instant::now(),
             patience: 3 * options.interval + Duration::from_secs(5),
         })));
-        server::start(listener, exporter.clone()).context("can't start the server")?;
+        if let Some(Err(error)) = options.token.as_deref().map(token::read) {
+            crate::text::say(format_args!(
+                "tracer: /metrics is closed while {error:#}"
+            ));
+        }
+        server::start(listener, exporter.clone(), options.token.map(Arc::from)).context("can't start the server")?;
         Ok((exporter, address))
     }
 
@@ -85,6 +95,16 @@ impl Exporter {
     }
 }
 
+/// `[::]` takes IPv4 too, and is IPv4 alone on a kernel without IPv6.
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    TcpListener::bind(address).or_else(|error| match error.raw_os_error() {
+        Some(libc::EAFNOSUPPORT) if address.ip().is_unspecified() => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port()))
+        }
+        _ => Err(error),
+    })
+}
+
 impl Output for Exporter {
     fn write(&mut self, interval: Interval) -> Result<()> {
         let mut state = self.lock();
@@ -104,6 +124,7 @@ mod tests {
             max_groups: 1,
             interval: Duration::from_secs(1),
             store: None,
+            token: None,
         };
         Exporter::start(([127, 0, 0, 1], 0).into(), options)
             .unwrap()

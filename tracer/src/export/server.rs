@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{io, net, thread};
 
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use hyper::header::{ALLOW, AUTHORIZATION, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
@@ -15,7 +17,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
-use super::Exporter;
+use super::{Exporter, token};
 
 /// One more closes the oldest, so that idle connections can't keep a scraper out.
 const MAX_CONNECTIONS: usize = 64;
@@ -23,7 +25,10 @@ const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// For the request and the answer together. It is Prometheus's own default.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
-pub fn start(listener: net::TcpListener, exporter: Exporter) -> io::Result<()> {
+/// The file with the token, if `/metrics` asks for one.
+type Token = Option<Arc<Path>>;
+
+pub fn start(listener: net::TcpListener, exporter: Exporter, token: Token) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
@@ -34,11 +39,11 @@ pub fn start(listener: net::TcpListener, exporter: Exporter) -> io::Result<()> {
     };
     let thread = thread::Builder::new().name("tracer-http".into());
     thread
-        .spawn(move || runtime.block_on(accept(listener, exporter)))
+        .spawn(move || runtime.block_on(accept(listener, exporter, token)))
         .map(drop)
 }
 
-async fn accept(listener: TcpListener, exporter: Exporter) {
+async fn accept(listener: TcpListener, exporter: Exporter, token: Token) {
     let mut connections: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -53,15 +58,15 @@ async fn accept(listener: TcpListener, exporter: Exporter) {
         {
             oldest.abort();
         }
-        connections.push_back(tokio::spawn(serve(stream, exporter.clone())));
+        connections.push_back(tokio::spawn(serve(stream, exporter.clone(), token.clone())));
         // A request that has already arrived is answered before later connections can close it.
         tokio::task::yield_now().await;
     }
 }
 
-async fn serve(stream: TcpStream, exporter: Exporter) {
+async fn serve(stream: TcpStream, exporter: Exporter, token: Token) {
     let service =
-        service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(&request, &exporter))));
+        service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(&request, &exporter, token.as_deref()))));
     let connection = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
@@ -73,12 +78,18 @@ async fn serve(stream: TcpStream, exporter: Exporter) {
     let _ = tokio::time::timeout(TIME_LIMIT, connection).await;
 }
 
-fn answer(request: &Request<Incoming>, exporter: &Exporter) -> Response<Full<Bytes>> {
+fn answer(request: &Request<Incoming>, exporter: &Exporter, token: Option<&Path>) -> Response<Full<Bytes>> {
+    let header = request.headers().get(AUTHORIZATION);
+    let admits = |path| header.is_some_and(|header| token::admits(path, header.as_bytes()));
     let (status, body) = match request.uri().path() {
         _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
             (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into())
         }
-        "/metrics" => (StatusCode::OK, exporter.page()),
+        "/metrics" if token.is_none_or(admits) => (StatusCode::OK, exporter.page()),
+        "/metrics" => (
+            StatusCode::UNAUTHORIZED,
+            "give the bearer token that is in the file of --metrics-token\n".into(),
+        ),
         "/healthz" if exporter.is_sampling() => (StatusCode::OK, "ok\n".into()),
         "/healthz" => (
             StatusCode::SERVICE_UNAVAILABLE,
@@ -96,6 +107,8 @@ fn answer(request: &Request<Incoming>, exporter: &Exporter) -> Response<Full<Byt
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (ALLOW, "GET, HEAD"),
     ];
+    let challenge = (status == StatusCode::UNAUTHORIZED).then_some((WWW_AUTHENTICATE, "Bearer"));
+    let headers = headers.into_iter().chain(challenge);
     response
         .headers_mut()
         .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));

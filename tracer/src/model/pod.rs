@@ -46,17 +46,47 @@ impl PodName {
 pub struct PodPattern([String; 3]);
 
 impl PodPattern {
-    /// A Deployment's or a StatefulSet's name matches its pods, which go on from it with a dash.
     pub fn matches(&self, name: &PodName) -> bool {
         let [namespace, pod, container] = PodName::parts(Some(name)).map(Option::unwrap_or_default);
         let is = |wanted: &str, part: &str| wanted.is_empty() || wanted.eq_ignore_ascii_case(part);
-        let mut stems = pod
-            .match_indices('-')
-            .map(|(at, _)| &pod[..at])
-            .chain([pod]);
         is(&self.0[0], namespace)
-            && stems.any(|stem| is(&self.0[1], stem))
+            && (is(&self.0[1], pod) || is_of_workload(pod, &self.0[1]))
             && is(&self.0[2], container)
+    }
+}
+
+/// Whether Kubernetes could have made this pod's name from that of a workload.
+fn is_of_workload(pod: &str, workload: &str) -> bool {
+    /// A generated name is a stem, cut to this length, and five random characters.
+    const MAX_STEM: usize = 58;
+    const RANDOM: &str = "bcdfghjklmnpqrstvwxz2456789";
+    /// The hash of a Deployment's template is a 32-bit number, with one of these for each digit.
+    const HASH: &str = "456789bcdf";
+    const DIGITS: &str = "0123456789";
+    let is_of = |text: &str, letters: &str| text.chars().all(|c| letters.contains(c));
+    let is_number = |text: &str| !text.is_empty() && is_of(text, DIGITS);
+    let lead = format!("{workload}-");
+    // A StatefulSet's.
+    if pod.strip_prefix(&lead).is_some_and(is_number) {
+        return true;
+    }
+    let parts = pod.split_at_checked(pod.len().saturating_sub(5));
+    let Some((stem, _)) = parts.filter(|(_, random)| is_of(random, RANDOM)) else {
+        return false;
+    };
+    let is_cut = stem.len() == MAX_STEM;
+    let Some(middle) = stem.strip_prefix(&lead) else {
+        return is_cut && lead.starts_with(stem);
+    };
+    match middle.strip_suffix('-') {
+        // A Deployment's. Or a CronJob's time, a Job's index, or both.
+        Some(middle) => {
+            ((5..=10).contains(&middle.len()) && is_of(middle, HASH))
+                || middle.splitn(2, '-').all(is_number)
+        }
+        None if is_cut => middle.len() <= 10 && (is_of(middle, HASH) || is_of(middle, DIGITS)),
+        // A DaemonSet's, a Job's or a ReplicaSet's.
+        None => middle.is_empty(),
     }
 }
 
@@ -65,7 +95,7 @@ impl FromStr for PodPattern {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORMS: &str = "give POD, NAMESPACE/, NAMESPACE/POD or NAMESPACE/POD/CONTAINER. \
-                             POD may end before any dash in the name, and takes no wildcard";
+                             POD is a pod's or a workload's whole name, and takes no wildcard";
         let text = text.trim();
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "/.-".contains(c);
         if !text.chars().all(is_allowed) || text.trim_matches(['/', '-']).is_empty() {
@@ -130,6 +160,35 @@ mod tests {
         }
         for text in ["", "/", "web*", "^web", "a/b/c/d", "-"] {
             assert!(text.parse::<PodPattern>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_workload_has_its_own_pods_and_none_of_one_with_a_longer_name() {
+        let takes = |workload: &str, pod: &str| {
+            let name = PodName(format!("shop/{pod}").into());
+            workload.parse::<PodPattern>().unwrap().matches(&name)
+        };
+        for suffix in [
+            "",
+            "-0",
+            "-12",
+            "-x2x9k",
+            "-7d9f8c6b54-x2x9k",
+            "-3-x2x9k",
+            "-29979360-x2x9k",
+            "-29979360-3-x2x9k",
+        ] {
+            assert!(takes("cart", &format!("cart{suffix}")), "{suffix}");
+            for other in ["cart-db", "cart-redis", "cart-v2", "cart-grpc", "carts"] {
+                let pod = format!("{other}{suffix}");
+                assert!(takes(other, &pod) && !takes("cart", &pod), "{pod}");
+            }
+        }
+        for length in 45..=63 {
+            let workload = "a".repeat(length);
+            let pod = format!("{:.58}x2x9k", format!("{workload}-7d9f8c6b54-"));
+            assert!(takes(&workload, &pod) && !takes(&workload[..44], &pod), "{pod}");
         }
     }
 

@@ -79,7 +79,7 @@ pub fn flag(party: &ProcessRef) -> String {
         quoted(&format!("^{}$", regex_lite::escape(&party.comm)))
     );
     match &party.family {
-        // `--pod` would also take the pods whose names go on from this one's.
+        // `--pod` would also take the pods of a workload that has this one's name.
         _ if party.is_cgroup() => format!("-G {}", quoted(&party.comm)),
         _ if party.pid().is_some() => format!("-p {}", pids[0]),
         _ if party.count == Some(pids.len() as u64) && pids.len() <= 8 => {

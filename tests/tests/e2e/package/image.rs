@@ -9,6 +9,8 @@ use tracer_tests::pod::Container;
 use super::*;
 
 const MANIFEST: &str = include_str!("../../../../packaging/daemonset.yaml");
+/// Stands for the volume of a Secret, which is empty until that is made.
+const SECRET: &str = "/tmp/secret";
 const CTR: &str = "/opt/ctr run --snapshotter native --detach";
 /// What containerd grants unless it is told otherwise.
 const USUAL_CAPABILITIES: &str = "CHOWN DAC_OVERRIDE FSETID FOWNER MKNOD NET_RAW SETGID SETUID SETFCAP SETPCAP NET_BIND_SERVICE SYS_CHROOT KILL AUDIT_WRITE";
@@ -76,7 +78,10 @@ fn flags(pod: &Value) -> String {
             .rows("volumes")
             .iter()
             .find(|it| it["name"] == mount["name"]);
-        let source = text(&volume.unwrap()["hostPath"]["path"]);
+        let source = match volume.unwrap() {
+            volume if volume["secret"]["optional"] == true => SECRET,
+            volume => text(&volume["hostPath"]["path"]),
+        };
         fs::create_dir_all(source).unwrap();
         let mode = if mount["readOnly"] == true {
             "ro"
@@ -118,7 +123,7 @@ fn the_image_names_a_throttled_container_under_the_default_seccomp_profile() {
     shell("/opt/ctr image import --snapshotter native /opt/image.tar");
 
     let args: Vec<_> = spec.rows("args").iter().map(text).collect();
-    let args = args.join(" ").replace("$(NODE_NAME)", "node-7");
+    let args = format!("'{}'", args.join("' '")).replace("$(NODE_NAME)", "node-7");
     // The maps are as large as on the largest node.
     shell(&format!(
         "{CTR} --log-uri file:///tmp/log {} --cgroup {} {image} {} tracer {args} --max-threads 40000 --interval 1s",
@@ -153,18 +158,25 @@ fn the_image_names_a_throttled_container_under_the_default_seccomp_profile() {
     assert!(text(&finding["summary"]).ends_with(words), "{finding}");
     assert_eq!(finding["host"], "node-7");
 
-    for probe in ["readinessProbe", "livenessProbe"] {
-        let (get, port) = (&spec[probe]["httpGet"], &spec["ports"][0]);
-        assert_eq!(get["port"], port["name"]);
+    let (in_pod, port) = (format!("nsenter -n -t {}", pid.trim()), &spec["ports"][0]);
+    let status = |host: &str, path: &str, token: &str| {
         let request = format!(
-            "exec 3<>/dev/tcp/127.0.0.1/{}; printf \"GET {} HTTP/1.0\\r\\n\\r\\n\" >&3; head -1 <&3",
+            "exec 3<>/dev/tcp/{host}/{}; printf \"GET {path} HTTP/1.0\\r\\nAuthorization: Bearer {token}\\r\\n\\r\\n\" >&3; head -1 <&3",
             port["containerPort"],
-            text(&get["path"])
         );
-        assert!(
-            shell(&format!("nsenter -n -t {} bash -c '{request}'", pid.trim())).contains(" 200 ")
-        );
+        shell(&format!("{in_pod} bash -c '{request}'"))[9..12].to_owned()
+    };
+    const TOKEN: &str = "0123456789abcdef";
+    for host in ["127.0.0.1", "::1"] {
+        for probe in ["readinessProbe", "livenessProbe"] {
+            let get = &spec[probe]["httpGet"];
+            assert_eq!(get["port"], port["name"]);
+            assert_eq!(status(host, text(&get["path"]), ""), "200");
+        }
+        assert_eq!(status(host, "/metrics", ""), "401");
     }
+    fs::write(format!("{SECRET}/token"), TOKEN).unwrap();
+    assert_eq!(status("::1", "/metrics", TOKEN), "200");
     let [now, peak] = ["current", "peak"].map(|file| {
         shell(&format!("cat {cgroup}/memory.{file}"))
             .trim()

@@ -1,6 +1,7 @@
 mod container;
 mod crashes;
 mod fleet;
+mod kubernetes;
 mod metrics;
 mod storage;
 
