@@ -90,7 +90,7 @@ fn time_is_conserved(dump: &Value) {
 
         match row["memory_stall_ns"].as_u64() {
             Some(ns) => assert!(ns <= alive_ns, "{row}"),
-            // The first release had no such figure.
+            // The oldest stored sample has no such figure.
             None if row.get("memory_stall_ns").is_none() => {}
             None => assert!(dump["health"]["unavailable"]["memory_stall_ns"].is_string()),
         }

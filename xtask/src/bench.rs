@@ -1,11 +1,8 @@
 //! Builds the benchmarks, installs their peers, and runs them.
 
-use std::fs;
-use std::path::PathBuf;
-
 use anyhow::Result;
 
-use crate::shell::{self, Need, Run, as_root, cargo, command};
+use crate::shell::{self, Need, Run, as_root, cargo};
 use crate::{tools, vm};
 
 const PEERS: &[Need] = &[
@@ -30,36 +27,6 @@ const IN_A_GUEST: [&str; 2] = ["memory", "storage"];
 /// The one benchmark that links the library.
 const OF_THE_LIBRARY: &str = "counter-read";
 
-/// The commit of the first release.
-const FIRST_RELEASE: &str = "72acb75";
-
-/// Builds the first release, and returns a directory that has it as `release-1`.
-fn first_release() -> Result<PathBuf> {
-    let directory = shell::target().join("tools/release-1");
-    if !directory.join("release-1").exists() {
-        let source = directory.join("source");
-        fs::create_dir_all(&source)?;
-        let archive = source.with_extension("tar");
-        (command("git", ["archive", FIRST_RELEASE, "-o"]).arg(&archive))
-            .current_dir(shell::root())
-            .run()?;
-        command("tar", ["-xf"])
-            .arg(&archive)
-            .current_dir(&source)
-            .run()?;
-        cargo("build --locked --package tracer --target-dir target")
-            .current_dir(&source)
-            .run()?;
-        fs::rename(
-            source.join("target/debug/tracer"),
-            directory.join("release-1"),
-        )?;
-        fs::remove_dir_all(source)?;
-        fs::remove_file(archive)?;
-    }
-    Ok(directory)
-}
-
 /// With no names, runs them all.
 pub fn run(names: &[String]) -> Result<()> {
     let is_chosen = |wanted| names.is_empty() || names.iter().any(|name| name == wanted);
@@ -74,10 +41,11 @@ pub fn run(names: &[String]) -> Result<()> {
         shell::install(PEERS)?;
         tools::install_duckdb()?;
         cargo("build --locked --release --package tracer --package tracer-tests").run()?;
-        let mut tools = vec![tools::nginx()?];
-        tools.extend(is_chosen("switches").then(first_release).transpose()?);
         as_root("env")
-            .arg(format!("PATH={}", shell::path_with(tools)?.display()))
+            .arg(format!(
+                "PATH={}",
+                shell::path_with([tools::nginx()?])?.display()
+            ))
             .arg(shell::target().join("release/bench"))
             .args(&on_the_host)
             .run()?;

@@ -23,7 +23,12 @@ impl Recording {
             // The head is of the thread that had the CPU before.
             body.words(&[0, 0, self.time_ns, self.cpu.into(), 1]);
             let len = 16 + chain.bytes.len() as u64 + 12;
-            body.put(&[(4, len), (4, self.pid.into()), (4, self.tid.into()), (8, ns)]);
+            body.put(&[
+                (4, len),
+                (4, self.pid.into()),
+                (4, self.tid.into()),
+                (8, ns),
+            ]);
             body.raw(chain.bytes).padded([], 12);
         } else {
             body.words(&self.callchain[..1]).put(&self.place());

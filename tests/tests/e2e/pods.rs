@@ -105,7 +105,7 @@ fn a_pods_names_come_late_outlast_it_and_are_in_every_answer() {
             "--format table --by cgroup --pod encode",
             "container batch/encode-x2x9k/main waited",
         ),
-        ("--format csv --by cgroup", ",shop,cart-0,redis\n"),
+        ("--format csv --by cgroup", ",shop,cart-0,redis,"),
     ] {
         let text = scene.tracer(&format!("report d.jsonl {flags}")).stdout;
         assert!(text.contains(words), "{text}");

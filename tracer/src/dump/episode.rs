@@ -134,7 +134,7 @@ pub struct Step {
     place: Option<Name>,
     on: Option<On>,
     /// Who else had the CPU or the disk meanwhile.
-    culprits: Vec<Culprit>,
+    culprits: Vec<StepCulprit>,
     /// Whether their shares are a model, as they are of a disk.
     culprits_modelled: bool,
     /// Why the path can't be followed further.
@@ -152,8 +152,8 @@ struct On {
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[schemars(!default, rename = "Holder")]
-pub struct Culprit {
+#[schemars(!default)]
+pub struct StepCulprit {
     pid: Option<u32>,
     pids: Vec<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -312,7 +312,7 @@ impl Step {
                 name: on.name.clone(),
                 device: on.device.clone(),
             }),
-            culprits: step.culprits.iter().map(Culprit::new).collect(),
+            culprits: step.culprits.iter().map(StepCulprit::new).collect(),
             culprits_modelled: step.device().is_some(),
             end: step.end.map(|end| word(&ENDS, end)),
         }
@@ -333,13 +333,17 @@ impl Step {
                 device: on.device,
             }),
             ns: self.ns,
-            culprits: self.culprits.into_iter().map(Culprit::into_model).collect(),
+            culprits: self
+                .culprits
+                .into_iter()
+                .map(StepCulprit::into_model)
+                .collect(),
             end: self.end.and_then(|end| meaning(&ENDS, &end)),
         }
     }
 }
 
-impl Culprit {
+impl StepCulprit {
     pub fn new((party, ns): &(Party, u64)) -> Self {
         let Who {
             pid,
@@ -437,8 +441,10 @@ mod tests {
             pids: (1..=200).map(Pid).collect(),
             ..Party::default()
         };
-        let text = serde_json::to_string(&Culprit::new(&(party, 1))).unwrap();
-        let (mut read, _) = serde_json::from_str::<Culprit>(&text).unwrap().into_model();
+        let text = serde_json::to_string(&StepCulprit::new(&(party, 1))).unwrap();
+        let (mut read, _) = serde_json::from_str::<StepCulprit>(&text)
+            .unwrap()
+            .into_model();
         read.include(&read.clone());
         assert_eq!((read.pids.len(), read.process_count()), (32, 200));
     }

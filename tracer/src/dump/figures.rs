@@ -17,7 +17,6 @@ const MAX_COUNTERS: usize = 256;
 const LATENCY: &str = "runqueue_latency";
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "Count")]
 pub struct ScaledCount {
     /// Already scaled for multiplexing.
     value: u64,
@@ -164,17 +163,7 @@ impl JsonSchema for Fields<'_> {
         }
         let latency = generator.subschema_for::<Option<Latency>>();
         properties.insert(LATENCY.into(), latency.into());
-        let is_later = |name: &str| {
-            Field::first_and_later()
-                .1
-                .iter()
-                .any(|field| field.name() == name)
-        };
-        let required: Vec<_> = properties
-            .keys()
-            .filter(|name| !is_later(name))
-            .cloned()
-            .collect();
+        let required = Vec::from_iter(properties.keys().cloned());
         json_schema!({"type": "object", "properties": properties, "required": required})
     }
 }

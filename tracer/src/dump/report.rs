@@ -98,7 +98,6 @@ pub struct Input<'a> {
 }
 
 #[derive(Serialize, JsonSchema)]
-#[schemars(rename = "Seam")]
 pub struct TimeRange<'a> {
     pub host: &'a str,
     pub from: String,

@@ -97,7 +97,6 @@ pub struct Dump<'a> {
 /// The busy, idle and offline times add up to `interval_ns`.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(bound(deserialize = "'de: 'a"))]
-#[schemars(extend("required" = ["cpu", "busy_ns", "idle_ns", "offline_ns", "switches"]))]
 struct Cpu<'a> {
     /// Only in a report over several hosts.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -306,11 +305,11 @@ impl<'a> Dump<'a> {
     }
 }
 
-/// A dump of the first release lacks some figures, and gives no reason.
+/// An older dump lacks some figures, and gives no reason.
 fn explain_later_figures(interval: &mut Interval) {
     let first_row = interval.figures().next();
-    let fields = Field::first_and_later().1.iter();
-    let fields = fields.filter(|&&field| first_row.is_some_and(|row| row.get(field).is_none()));
+    let fields = Field::ALL.into_iter();
+    let fields = fields.filter(|&field| first_row.is_some_and(|row| row.get(field).is_none()));
     let mut names: Vec<_> = fields.map(|field| field.name()).collect();
     if interval.cpus.iter().any(|cpu| cpu.detours.is_none()) {
         names.extend(Detours::NAMES);

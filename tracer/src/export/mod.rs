@@ -50,8 +50,7 @@ pub struct Exporter(Arc<Mutex<State>>);
 impl Exporter {
     /// Returns the address too, since the kernel chooses the port for port 0.
     pub fn start(address: SocketAddr, options: Options) -> Result<(Self, SocketAddr)> {
-        let listener =
-            bind(address).with_context(|| format!("can't listen on {address}"))?;
+        let listener = bind(address).with_context(|| format!("can't listen on {address}"))?;
         let address = listener.local_addr()?;
         let exporter = Self(Arc::new(Mutex::new(State {
             totals: MetricSums::new(options.by, options.max_groups),
@@ -62,11 +61,10 @@ impl Exporter {
             patience: 3 * options.interval + Duration::from_secs(5),
         })));
         if let Some(Err(error)) = options.token.as_deref().map(token::read) {
-            crate::text::say(format_args!(
-                "tracer: /metrics is closed while {error:#}"
-            ));
+            crate::text::say(format_args!("tracer: /metrics is closed while {error:#}"));
         }
-        server::start(listener, exporter.clone(), options.token.map(Arc::from)).context("can't start the server")?;
+        server::start(listener, exporter.clone(), options.token.map(Arc::from))
+            .context("can't start the server")?;
         Ok((exporter, address))
     }
 

@@ -9,7 +9,9 @@ use std::{io, net, thread};
 
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{ALLOW, AUTHORIZATION, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
+use hyper::header::{
+    ALLOW, AUTHORIZATION, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
+};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
@@ -65,8 +67,13 @@ async fn accept(listener: TcpListener, exporter: Exporter, token: Token) {
 }
 
 async fn serve(stream: TcpStream, exporter: Exporter, token: Token) {
-    let service =
-        service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(&request, &exporter, token.as_deref()))));
+    let service = service_fn(|request| {
+        std::future::ready(Ok::<_, Infallible>(answer(
+            &request,
+            &exporter,
+            token.as_deref(),
+        )))
+    });
     let connection = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
@@ -78,7 +85,11 @@ async fn serve(stream: TcpStream, exporter: Exporter, token: Token) {
     let _ = tokio::time::timeout(TIME_LIMIT, connection).await;
 }
 
-fn answer(request: &Request<Incoming>, exporter: &Exporter, token: Option<&Path>) -> Response<Full<Bytes>> {
+fn answer(
+    request: &Request<Incoming>,
+    exporter: &Exporter,
+    token: Option<&Path>,
+) -> Response<Full<Bytes>> {
     let header = request.headers().get(AUTHORIZATION);
     let admits = |path| header.is_some_and(|header| token::admits(path, header.as_bytes()));
     let (status, body) = match request.uri().path() {

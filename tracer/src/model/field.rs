@@ -121,11 +121,6 @@ impl Field {
         Self::Unknown,
     ];
 
-    /// Those of the first release, and the later ones. Its dumps have only the former, and CSV keeps them in their columns.
-    pub fn first_and_later() -> (&'static [Self], &'static [Self]) {
-        Self::ALL.split_at(Self::MemoryStall as usize)
-    }
-
     /// The name without its unit, for flags and headings.
     pub fn word(self) -> &'static str {
         self.name().trim_end_matches("_ns")

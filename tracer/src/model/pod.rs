@@ -188,7 +188,10 @@ mod tests {
         for length in 45..=63 {
             let workload = "a".repeat(length);
             let pod = format!("{:.58}x2x9k", format!("{workload}-7d9f8c6b54-"));
-            assert!(takes(&workload, &pod) && !takes(&workload[..44], &pod), "{pod}");
+            assert!(
+                takes(&workload, &pod) && !takes(&workload[..44], &pod),
+                "{pod}"
+            );
         }
     }
 

@@ -31,7 +31,10 @@ impl EventType {
     #[inline]
     pub fn is_off_cpu(&self) -> bool {
         (self.attr.pmu, self.attr.config)
-            == (abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_BPF_OUTPUT.into())
+            == (
+                abi::PERF_TYPE_SOFTWARE,
+                abi::PERF_COUNT_SW_BPF_OUTPUT.into(),
+            )
             && self.name.starts_with("offcpu-time")
     }
 }

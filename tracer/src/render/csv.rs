@@ -10,7 +10,7 @@ use crate::model::{By, Field, Figures, Interval, Name, Placement, PodName, Selec
 use crate::sink::Output;
 use crate::text::inert;
 
-const LABELS: [&str; 11] = [
+const NAMES: [&str; 8] = [
     "time",
     "interval_ns",
     "host",
@@ -19,9 +19,6 @@ const LABELS: [&str; 11] = [
     "tid",
     "comm",
     "cgroup",
-    "exited",
-    "process_count",
-    "thread_count",
 ];
 
 /// A name that neither a terminal nor a spreadsheet acts on.
@@ -78,17 +75,12 @@ impl<W: Write> Csv<W> {
         if self.counters.is_some() {
             return Ok(());
         }
-        let names = |fields: &'static [Field]| fields.iter().map(|field| field.name());
-        let (first, later) = Field::first_and_later();
-        let fixed = LABELS
-            .into_iter()
-            .chain(names(first))
-            .chain(["p99_wait_ns", "max_wait_ns"]);
-        let headings = fixed
-            .chain(counters.iter().map(|name| &**name))
-            .chain(Placement::NAMES)
-            .chain(names(later))
+        let headings = (NAMES.into_iter().chain(Placement::NAMES))
             .chain(PodName::PARTS)
+            .chain(["exited", "process_count", "thread_count"])
+            .chain(Field::ALL.map(Field::name))
+            .chain(["p99_wait_ns", "max_wait_ns"])
+            .chain(counters.iter().map(|name| &**name))
             .map(text)
             .collect();
         self.counters = Some(counters);
@@ -107,13 +99,16 @@ fn line(interval: &Interval, labels: Labels, figures: &Figures, counters: &[Name
         cell(labels.tid),
         name(labels.comm),
         name(labels.cgroup),
+    ];
+    let placement = Placement::of(labels.cgroup.map(|path| &**path));
+    line.extend(placement.values().map(|value| cell(value.map(text))));
+    line.extend(PodName::parts(labels.pod).map(|part| cell(part.map(text))));
+    line.extend([
         cell(labels.exited),
         cell(labels.process_count),
         labels.thread_count.to_string(),
-    ];
-    let cells = |fields: &'static [Field]| fields.iter().map(|&field| cell(figures.get(field)));
-    let (first, later) = Field::first_and_later();
-    line.extend(cells(first));
+    ]);
+    line.extend(Field::ALL.map(|field| cell(figures.get(field))));
     line.extend([SortKey::P99Wait, SortKey::MaxWait].map(|key| cell(key.figure(figures))));
     line.extend(counters.iter().map(|name| {
         let count = figures
@@ -127,10 +122,6 @@ fn line(interval: &Interval, labels: Labels, figures: &Figures, counters: &[Name
                 .map(|count| count.value),
         )
     }));
-    let placement = Placement::of(labels.cgroup.map(|path| &**path));
-    line.extend(placement.values().map(|value| cell(value.map(text))));
-    line.extend(cells(later));
-    line.extend(PodName::parts(labels.pod).map(|part| cell(part.map(text))));
     line
 }
 

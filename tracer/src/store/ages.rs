@@ -39,7 +39,8 @@ mod tests {
 
     /// Each file is given as its run and its age by the clock, in hours.
     fn ages(files: &[(i64, &str)]) -> Vec<u64> {
-        let at = |hours: i64| SystemTime::UNIX_EPOCH + Duration::from_hours((99_999 - hours) as u64);
+        let at =
+            |hours: i64| SystemTime::UNIX_EPOCH + Duration::from_hours((99_999 - hours) as u64);
         let files = files.iter().map(|&(hours, run)| (at(hours), run));
         let times = believable(files, at(0), Duration::from_hours(1));
         let age = |time| at(0).duration_since(time).unwrap().as_secs() / 3600;

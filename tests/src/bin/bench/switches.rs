@@ -21,8 +21,6 @@ pub const LEDGER: Pairs = &[
     ("tracer run", "runqlat"),
     ("tracer run --blame", "runqlat"),
     ("tracer run --blame --slow 100ms -p RING", "runqlat"),
-    ("tracer run", "release-1 run"),
-    ("tracer run --blame", "release-1 run --blame"),
     ("tracer run", EMPTY),
 ];
 pub const EXTRAS: Pairs = &[

@@ -1,5 +1,5 @@
 //! Each test lists a part of this build's surface, and finds in it every line that a release listed.
-//! `--nocapture` prints the lists, from which the files in `tests/data/released` are made.
+//! `--nocapture` prints the lists, of which `tests/data/released` keeps what the manual shows.
 
 use std::collections::BTreeSet;
 

@@ -10,7 +10,9 @@ pub fn of(report: &Report, stats: &InputStats) -> String {
     let lacks = |field: Field| total.health.unavailable.contains_key(field.name());
     let opening = match stats.is_complete() {
         true => "No findings",
-        false => "Some of the time has no dumps, so nothing is known of it. The rest has no findings",
+        false => {
+            "Some of the time has no dumps, so nothing is known of it. The rest has no findings"
+        }
     };
     let claim = match () {
         () if !total.has_rows() => return format!("{opening}: no process is selected."),

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::findings;
-use crate::dump::episode::{Culprit, Episode, LISTED_PIDS, Path, Step, Stuck};
+use crate::dump::episode::{Episode, LISTED_PIDS, Path, Step, StepCulprit, Stuck};
 use crate::model::explanation::{self, Explanation, Finding, FindingKind};
 
 pub fn of(explanation: &Explanation) -> Value {
@@ -45,7 +45,7 @@ fn finding(finding: &Finding, explanation: &Explanation) -> Value {
         "pid": pids.first().filter(|_| pids.len() == 1), "pids": pids,
         "tid": victim.tid.map(|tid| tid.0), "comm": victim.process_comm, "ns": finding.path.ns,
         "memory_shortage": shortage.map(crate::dump::Shortage::new),
-        "culprits": Vec::from_iter(cause.culprits.iter().map(Culprit::new)),
+        "culprits": Vec::from_iter(cause.culprits.iter().map(StepCulprit::new)),
         "steps": Vec::from_iter(finding.path.steps.iter().map(|step| Step::new(step))),
     })
 }

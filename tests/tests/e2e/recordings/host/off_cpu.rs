@@ -8,7 +8,9 @@ use super::*;
 fn with_sums(mut recording: Recording) -> Vec<u8> {
     for (at, ms) in [(0, 500), (1, 200)] {
         recording.callchain = vec![0x1100 + at * 0x100];
-        recording.at(Recording::DUMMY_TIME + at, 0, 10).off_cpu(ms * MS);
+        recording
+            .at(Recording::DUMMY_TIME + at, 0, 10)
+            .off_cpu(ms * MS);
     }
     recording.in_file_mode()
 }
@@ -56,7 +58,10 @@ fn beside_the_schedulers_events_they_change_no_answer() {
     let mut plain = Recording::of_tracepoints(&["switch", "waking"], false);
     plain.at(SECOND, 0, 0).switch(0, 10);
     plain.at(1100 * MS, 0, 10).switch(SLEEPING, 0);
-    plain.at(1800 * MS, 0, 0).event("waking", 10, 0).switch(0, 10);
+    plain
+        .at(1800 * MS, 0, 0)
+        .event("waking", 10, 0)
+        .switch(0, 10);
     plain.at(2 * SECOND, 0, 10).switch(SLEEPING, 0);
     for is_packed in [false, true] {
         let bytes = with_sums(plain.clone().with_off_cpu(is_packed));

@@ -257,6 +257,43 @@ fn the_stored_sample_opens_whole() {
     }
 }
 
+/// The same of `run --dir --blame --slow 100ms`, on a program with a slow request and a deadlock.
+#[test]
+fn the_stored_sample_with_slow_episodes_opens_whole() {
+    /// Later versions may add fields.
+    fn holds(new: &Value, old: &Value) -> bool {
+        match (new, old) {
+            (_, Value::Object(old)) => old.iter().all(|(key, old)| holds(&new[key], old)),
+            (Value::Array(new), Value::Array(old)) => {
+                new.len() == old.len() && new.iter().zip(old).all(|(new, old)| holds(new, old))
+            }
+            _ => new == old,
+        }
+    }
+    let directory = super::sample().with_file_name("stored-slow");
+    let text = output_of(Command::new("zstdcat").arg("-r").arg(&directory));
+    for (line, dump) in text.lines().zip(tracer::parse(&text)) {
+        let alone = report("", saved(line).path());
+        for key in ["processes", "slow", "slow_counts", "deadlocks"] {
+            let (read, stored) = (alone.rows(key), dump.rows(key));
+            assert_eq!(read.len(), stored.len(), "{key}");
+            for old in stored {
+                assert!(read.iter().any(|new| holds(new, old)), "{old}");
+            }
+        }
+    }
+    let report = report("", &directory);
+    assert_eq!(
+        [report.n("input.intervals"), report.n("input.damaged")],
+        [4, 0]
+    );
+    for kind in ["deadlock", "slow_episode"] {
+        assert!(report.rows("findings").iter().any(|it| it["kind"] == kind));
+    }
+    let page = tracer_on("report --format html", &directory).stdout;
+    assert!(page.contains("asleep on a timer in restock"));
+}
+
 #[test]
 fn a_flood_of_empty_rows_is_refused_in_little_memory() {
     let dump = QUIET.dump(0);

@@ -70,8 +70,8 @@ fn node() -> String {
 fn under_the_pod_monitor_the_manuals_query_names_the_throttled_pod() {
     let _alone = exclusive();
     let monitor = fs::read_to_string(shipped("podmonitor.yaml")).unwrap();
-    let monitor = (monitor.replace("sourceLabels", "source_labels"))
-        .replace("targetLabel", "target_label");
+    let monitor =
+        (monitor.replace("sourceLabels", "source_labels")).replace("targetLabel", "target_label");
     let monitor: Value = serde_yaml_ng::from_str(&monitor).unwrap();
     let endpoint = &monitor["spec"]["podMetricsEndpoints"][0];
     let own = json!({

@@ -171,7 +171,10 @@ fn a_clock_that_is_wrong_at_the_start_deletes_nothing_that_is_to_be_kept() {
         assert!(all.len() == 8 && all.starts_with(&earlier), "{all:?}");
 
         // The size limit takes the files that truly are the oldest.
-        let left = run(&format!("--count 1 --keep-size {}B", size_of_files(directory)));
+        let left = run(&format!(
+            "--count 1 --keep-size {}B",
+            size_of_files(directory)
+        ));
         assert!(!all[0].exists() && left.contains(&all[6]), "{left:?}");
     }
 }
