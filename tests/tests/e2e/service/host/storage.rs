@@ -154,11 +154,11 @@ fn a_clock_that_is_wrong_at_the_start_deletes_nothing_that_is_to_be_kept() {
         let directory = tempfile::tempdir().unwrap();
         let directory = directory.path();
         let run = |flags: &str| {
-            let line = format!("--top 3 --interval 20ms --rotate 1ms {flags}");
+            let line = format!("--top 3 --interval 10ms --count 1 {flags}");
             store(directory, &line).finish();
             files(directory)
         };
-        let earlier = run("--count 6");
+        let [.., earlier] = [""; 3].map(run);
         for path in &earlier {
             let time = path.metadata().unwrap().modified().unwrap();
             let time = match is_clock_ahead {
@@ -167,15 +167,12 @@ fn a_clock_that_is_wrong_at_the_start_deletes_nothing_that_is_to_be_kept() {
             };
             File::open(path).unwrap().set_modified(time).unwrap();
         }
-        let all = run("--count 2");
-        assert!(all.len() == 8 && all.starts_with(&earlier), "{all:?}");
+        let all = run("");
+        assert!(all.len() == 4 && all.starts_with(&earlier), "{all:?}");
 
         // The size limit takes the files that truly are the oldest.
-        let left = run(&format!(
-            "--count 1 --keep-size {}B",
-            size_of_files(directory)
-        ));
-        assert!(!all[0].exists() && left.contains(&all[6]), "{left:?}");
+        let left = run(&format!("--keep-size {}B", size_of_files(directory)));
+        assert!(!all[0].exists() && left.contains(&all[3]), "{left:?}");
     }
 }
 
