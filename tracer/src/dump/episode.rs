@@ -14,6 +14,8 @@ use crate::model::slow::{self, Program};
 use crate::model::{Cgroup, Field, Name, Pid, Tid};
 
 pub const LISTED_PIDS: usize = 32;
+/// A stored path is followed this far, which bounds the depth of every tree that is made of paths. tracer writes far shorter ones.
+const MAX_STEPS: usize = 64;
 
 const KINDS: [(OnKind, &str); 10] = [
     (OnKind::Socket, "socket"),
@@ -136,7 +138,7 @@ pub struct Step {
     line: Option<String>,
     on: Option<On>,
     /// Who else had the CPU or the disk meanwhile.
-    culprits: Vec<Culprit>,
+    culprits: Vec<StepCulprit>,
     /// Whether their shares are a model, as they are of a disk.
     culprits_modelled: bool,
     /// Why the path can't be followed further.
@@ -154,8 +156,8 @@ struct On {
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[schemars(!default, rename = "Holder")]
-pub struct Culprit {
+#[schemars(!default)]
+pub struct StepCulprit {
     pid: Option<u32>,
     pids: Vec<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -285,7 +287,11 @@ impl Path {
         }
     }
 
-    fn into_model(self) -> model::Path {
+    fn into_model(mut self) -> model::Path {
+        if self.steps.len() > MAX_STEPS {
+            self.steps.truncate(MAX_STEPS);
+            self.steps[MAX_STEPS - 1].end = Some(word(&ENDS, End::TooDeep));
+        }
         let steps = self
             .steps
             .into_iter()
@@ -311,7 +317,7 @@ impl Step {
                 name: on.name.clone(),
                 device: on.device.clone(),
             }),
-            culprits: step.culprits.iter().map(Culprit::new).collect(),
+            culprits: step.culprits.iter().map(StepCulprit::new).collect(),
             culprits_modelled: step.device().is_some(),
             end: step.end.map(|end| word(&ENDS, end)),
         }
@@ -332,13 +338,17 @@ impl Step {
                 device: on.device,
             }),
             ns: self.ns,
-            culprits: self.culprits.into_iter().map(Culprit::into_model).collect(),
+            culprits: self
+                .culprits
+                .into_iter()
+                .map(StepCulprit::into_model)
+                .collect(),
             end: self.end.and_then(|end| meaning(&ENDS, &end)),
         }
     }
 }
 
-impl Culprit {
+impl StepCulprit {
     pub fn new((party, ns): &(Party, u64)) -> Self {
         let Who {
             pid,
@@ -436,8 +446,10 @@ mod tests {
             pids: (1..=200).map(Pid).collect(),
             ..Party::default()
         };
-        let text = serde_json::to_string(&Culprit::new(&(party, 1))).unwrap();
-        let (mut read, _) = serde_json::from_str::<Culprit>(&text).unwrap().into_model();
+        let text = serde_json::to_string(&StepCulprit::new(&(party, 1))).unwrap();
+        let (mut read, _) = serde_json::from_str::<StepCulprit>(&text)
+            .unwrap()
+            .into_model();
         read.include(&read.clone());
         assert_eq!((read.pids.len(), read.process_count()), (32, 200));
     }

@@ -257,6 +257,43 @@ fn the_stored_sample_opens_whole() {
     }
 }
 
+/// The same of `run --dir --blame --slow 100ms`, on a program with a slow request and a deadlock.
+#[test]
+fn the_stored_sample_with_slow_episodes_opens_whole() {
+    /// Later versions may add fields.
+    fn holds(new: &Value, old: &Value) -> bool {
+        match (new, old) {
+            (_, Value::Object(old)) => old.iter().all(|(key, old)| holds(&new[key], old)),
+            (Value::Array(new), Value::Array(old)) => {
+                new.len() == old.len() && new.iter().zip(old).all(|(new, old)| holds(new, old))
+            }
+            _ => new == old,
+        }
+    }
+    let directory = super::sample().with_file_name("stored-slow");
+    let text = output_of(Command::new("zstdcat").arg("-r").arg(&directory));
+    for (line, dump) in text.lines().zip(tracer::parse(&text)) {
+        let alone = report("", saved(line).path());
+        for key in ["processes", "slow", "slow_counts", "deadlocks"] {
+            let (read, stored) = (alone.rows(key), dump.rows(key));
+            assert_eq!(read.len(), stored.len(), "{key}");
+            for old in stored {
+                assert!(read.iter().any(|new| holds(new, old)), "{old}");
+            }
+        }
+    }
+    let report = report("", &directory);
+    assert_eq!(
+        [report.n("input.intervals"), report.n("input.damaged")],
+        [4, 0]
+    );
+    for kind in ["deadlock", "slow_episode"] {
+        assert!(report.rows("findings").iter().any(|it| it["kind"] == kind));
+    }
+    let page = tracer_on("report --format html", &directory).stdout;
+    assert!(page.contains("asleep on a timer in restock"));
+}
+
 #[test]
 fn a_flood_of_empty_rows_is_refused_in_little_memory() {
     let dump = QUIET.dump(0);
@@ -289,4 +326,26 @@ fn a_suspend_is_a_gap() {
         times,
         ["2025-12-01T00:00:20.000Z", "2025-12-01T01:00:20.000Z"]
     );
+}
+
+#[test]
+fn a_path_of_30_000_steps_is_cut_short_in_every_format() {
+    let steps = (0..30_000).map(|pid| {
+        format!(r#"{{"pid":{pid},"comm":"link-{pid}","state":"sleep","ns":1000000000}}"#)
+    });
+    let slow = format!(
+        r#""slow":[{{"pid":100,"comm":"link-0","ns":1000000000,"paths":[{{"ns":1000000000,"steps":[{}]}}]}}],"cpus""#,
+        Vec::from_iter(steps).join(",")
+    );
+    let file = saved(QUIET.dump(0).replacen(r#""cpus""#, &slow, 1));
+    for format in ["html", "table"] {
+        let run = tracer_on(&format!("report --format {format}"), file.path());
+        let words = "the chain is too long to follow";
+        assert!(one_line(&run.stdout).contains(words), "{}", run.stderr);
+    }
+    let report = report("", file.path());
+    let steps = report["slow"][0]["paths"][0].rows("steps");
+    assert_eq!(steps.len(), 64);
+    assert_eq!(steps[63]["end"], "too_deep");
+    assert_eq!(report.rows("processes").len(), 12);
 }
