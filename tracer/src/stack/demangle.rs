@@ -1,8 +1,10 @@
 //! Symbols as their authors wrote them.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+use regex_lite::Regex;
 
 /// A level of templates takes about six of these.
 const MAX_RECURSION: u32 = 1024;
@@ -14,7 +16,9 @@ pub fn demangle(symbol: &str) -> String {
     if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
         return format!("{rust:#}");
     }
-    let cpp = symbol.starts_with("_Z").then(|| cpp(symbol));
+    let cpp = symbol
+        .starts_with("_Z")
+        .then(|| cpp(symbol).or_else(|| gccs_cpp(symbol)));
     // glibc's debug files name each function by its internal alias.
     cpp.flatten()
         .unwrap_or_else(|| symbol.trim_start_matches("__GI_").to_owned())
@@ -30,6 +34,37 @@ fn cpp(symbol: &str) -> Option<String> {
         Err(_) if name.is_full() => Some(name.0 + "…"),
         Err(_) => None,
     }
+}
+
+/// GCC writes `T::value` as `sr`, any type and a name, and the library takes only some types there. A cast
+/// has the same parts, so this has it read one, and puts the words back.
+fn gccs_cpp(symbol: &str) -> Option<String> {
+    const CAST: &str = "reinterpret_cast<";
+    static SCOPE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"sr(St\d|N|\d)").expect("it is valid"));
+    let mut name = cpp(&SCOPE.replace_all(symbol, "rc$1"))?;
+    while let Some(start) = name.rfind(CAST) {
+        let rest = &name[start + CAST.len()..];
+        let (scope, rest) = rest.split_at(end_of_group(rest, '<', '>')?);
+        let rest = rest.strip_prefix(">(")?;
+        let (member, rest) = rest.split_at(end_of_group(rest, '(', ')')?);
+        name = format!(
+            "{}{}::{member}{}",
+            &name[..start],
+            scope.trim_end(),
+            &rest[1..]
+        );
+    }
+    Some(name)
+}
+
+/// Where the bracket is that closes one which opened just before `text`.
+fn end_of_group(text: &str, open: char, close: char) -> Option<usize> {
+    let mut depth = 1;
+    text.find(|it| {
+        depth += i32::from(it == open) - i32::from(it == close);
+        depth == 0
+    })
 }
 
 #[derive(Default)]

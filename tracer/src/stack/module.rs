@@ -13,7 +13,7 @@ use object::{Object, ObjectSection};
 use serde::{Deserialize, Serialize};
 
 use super::debug_file::DebugFile;
-use super::elf::{self, Elf, Segments, Store};
+use super::elf::{Elf, Segments, Store};
 use super::go;
 use super::runtime::Runtime;
 use crate::model::Name;
@@ -98,14 +98,8 @@ impl Module {
     /// It may block. Fails if the file is no longer what it was.
     pub(super) fn elf<'a>(&self, store: &'a Store) -> Result<Elf<'a>> {
         let file = self.file.open()?;
-        let elf = store.elf(&file);
-        let build_id = &self.debug_file.build_id;
-        let has_same_id = |elf: &Elf| build_id.is_some() && elf::build_id(elf) == *build_id;
-        ensure!(
-            FileId::of(&file)? == self.id || elf.as_ref().is_ok_and(has_same_id),
-            OVERWRITTEN
-        );
-        elf
+        ensure!(FileId::of(&file)? == self.id, OVERWRITTEN);
+        store.elf(&file)
     }
 
     pub(super) fn is_stub(&self, address: u64) -> bool {

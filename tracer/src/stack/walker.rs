@@ -93,6 +93,8 @@ pub struct Unused {
     jit_maps: HashSet<u64>,
     /// Whether what is known of files that could not be opened goes too.
     has_failures: bool,
+    /// Whether some are closed because they were written to, and may still be mapped.
+    pub has_overwritten: bool,
 }
 
 impl Unused {
@@ -146,6 +148,7 @@ impl Walker {
             files: (self.modules.all().filter(is_unused).map(|(_, it)| it.id)).collect(),
             jit_maps: ended.map(|(number, _)| *number).collect(),
             has_failures: is_thorough,
+            has_overwritten: self.modules.all().any(|(_, it)| it.was_overwritten.get()),
         }
     }
 

@@ -67,6 +67,9 @@ impl EventLog {
             (self.names.get_mut()).ask_before_closing(&frames.walker, stacks, &unused, hurry);
             frames.walker.close(&unused);
         }
+        if unused.has_overwritten {
+            live.forget_sites(|_| true);
+        }
     }
 
     fn prune(&mut self, living: &HashMap<u32, u32>) {

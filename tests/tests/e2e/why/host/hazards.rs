@@ -84,8 +84,11 @@ fn a_program_on_a_hung_mount_holds_up_no_dump_no_other_program_and_no_exit() {
     mount.signal(Signal::STOP);
     let dumps = tracer.stop();
     mount.signal(Signal::CONT);
-    let longest_ns = dumps.iter().map(|dump| dump.n("interval_ns")).max();
-    assert_timing(longest_ns < Some(300 * MS), format_args!("{longest_ns:?}"));
+    // While this test reads no dumps, they are merged.
+    let is_on_time = |dump: &Value| {
+        dump.n("interval_ns") <= (dump["health"].n("merged_intervals") + 1) * 250 * MS
+    };
+    assert_timing(dumps.iter().all(is_on_time), "an interval was missed");
 }
 
 #[test]
@@ -151,16 +154,11 @@ fn a_program_that_is_overwritten_between_two_runs_has_the_names_of_each() {
     );
     scene.run("cat next > app");
     let mut pool = start(&scene, &format!("./app {POOL}"));
-    let dump = await_cause(&mut tracer, &mut pool, |step| {
-        step["place"].to_string().contains("rare_")
+    await_cause(&mut tracer, &mut pool, |step| {
+        step["place"] == "rare_update"
     });
-    let own = causes(std::slice::from_ref(&dump))
-        .into_iter()
-        .filter(|step| step["pid"] == pool.pid);
-    assert!(
-        own.into_iter().all(|step| step["place"] == "rare_update"),
-        "{dump}"
-    );
+    let is_stale = |step: &&Value| step["pid"] == pool.pid && is_named(step);
+    assert_eq!(causes(&tracer.dumps).into_iter().find(is_stale), None);
 }
 
 #[test]
