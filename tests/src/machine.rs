@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -104,11 +105,11 @@ impl Drop for Setting {
     }
 }
 
-/// A cgroup v2 group with the cpu, io and memory controllers, removed when dropped. For guests only.
+/// A cgroup, removed when dropped.
 pub struct Cgroup(PathBuf);
 
 impl Cgroup {
-    /// `path` is as in a dump, such as `/parent/child`.
+    /// In version 2, with the cpu, io and memory controllers. For guests only. `path` is as in a dump, such as `/parent/child`.
     pub fn create(path: &str) -> Self {
         require_guest();
         let directory = PathBuf::from(format!("/sys/fs/cgroup{path}"));
@@ -133,9 +134,55 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        if !thread::panicking() {
-            wait_until("the cgroup is empty", || fs::remove_dir(&self.0).is_ok());
+        let remove = || fs::remove_dir(&self.0).is_ok();
+        if !remove() && !thread::panicking() {
+            wait_until("the cgroup is empty", remove);
         }
+    }
+}
+
+/// A cgroup with a limit on memory, removed when dropped. On the host it is under the test's own, in version 1.
+pub struct MemoryLimit {
+    /// As in a dump.
+    pub path: String,
+    cgroup: Cgroup,
+}
+
+impl MemoryLimit {
+    /// `None` after saying that the test is skipped.
+    pub fn create(mib: u64) -> Option<Self> {
+        let own = fs::read_to_string("/proc/self/cgroup").unwrap();
+        let own = own.lines().find_map(|line| line.split_once(":memory:"));
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        let name = format!(
+            "/limited-{}-{}",
+            std::process::id(),
+            MADE.fetch_add(1, Relaxed)
+        );
+        let (path, cgroup, file) = match own {
+            Some((_, own)) => {
+                let path = format!("{}{name}", own.trim_end_matches('/'));
+                let directory = PathBuf::from(format!("/sys/fs/cgroup/memory{path}"));
+                fs::create_dir(&directory).unwrap();
+                (path, Cgroup(directory), "memory.limit_in_bytes")
+            }
+            None if is_guest() => (name.clone(), Cgroup::create(&name), "memory.max"),
+            None => {
+                skip("under cgroup v2, a cgroup that has processes can have no limit below it");
+                return None;
+            }
+        };
+        cgroup.write(file, mib << 20);
+        Some(Self { path, cgroup })
+    }
+
+    pub fn admit(&self, pid: u32) {
+        self.cgroup.write("cgroup.procs", pid);
+    }
+
+    /// The shell's command to move itself in.
+    pub fn entry(&self) -> String {
+        format!("echo $$ > {}/cgroup.procs", self.cgroup.0.display())
     }
 }
 

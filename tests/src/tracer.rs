@@ -17,6 +17,15 @@ pub fn command(args: &str) -> Command {
     command
 }
 
+/// A shell script in a mount namespace of its own, with the binary as `$0`.
+pub fn privately(script: &str) -> Command {
+    let mut unshare = Command::new("unshare");
+    unshare
+        .args(["--mount", "sh", "-ec", script])
+        .arg(binary("tracer"));
+    unshare
+}
+
 /// What a finished program left.
 #[derive(Debug)]
 pub struct Finished {

@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::event_log::LogShape;
 use crate::layout::Layout;
 use crate::memory::{Io, ReclaimClock};
 use crate::vigil::Credit;
@@ -36,12 +37,26 @@ pub struct Config {
     /// What a profile captures, as bits of `stacks::capture`, and the longest span that it leaves out.
     pub stacks: u32,
     pub shortest_span_us: u32,
-    /// How many records each CPU's ring in the event log has: a power of two, or 0 for no log.
+    /// The event log's [`LogShape`]. With no log, the first is 0.
     pub log_records: u32,
+    pub log_cpus: u32,
+    pub spare_log_records: u32,
+    /// The size of the ring of samples: a power of two, or 0.
+    pub sample_bytes: u32,
     /// The threshold of `run --slow`, or 0.
     pub slow_us: u32,
     /// Whether that and stacks are for every thread, and not only for marked ones.
     pub watches_all: u32,
+}
+
+impl Config {
+    pub fn log_shape(&self) -> LogShape {
+        LogShape {
+            records: self.log_records,
+            cpus: self.log_cpus,
+            spare_records: self.spare_log_records,
+        }
+    }
 }
 
 /// The operands of instructions that the loader fills in.
@@ -95,6 +110,8 @@ pub struct Losses {
     pub samples: u64,
     /// Switches whose call site the map had no room for.
     pub sites: u64,
+    /// Those of `samples` that were requests to disks.
+    pub requests: u64,
 }
 
 /// The half of a slot that the hot path doesn't touch.
@@ -110,11 +127,13 @@ pub struct ColdSlot {
     pub saved: Ledger,
 }
 
-/// What a thread is in the middle of. Only that thread writes it, and the reader never looks.
+/// What a thread is in the middle of. Only that thread writes it.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Errand {
     pub reclaim: ReclaimClock,
+    /// How often it has brought back a part of a file that had just been evicted. The reader looks only at this.
+    pub returns: u64,
     /// With the event log: the file of its last fault on one, and how many faults it had had before.
     pub file: u64,
     pub faults: u64,
@@ -144,6 +163,8 @@ pub struct Identity {
     pub creator: u32,
     pub comm: [u8; 16],
     pub cgroup: u64,
+    /// Its key, if the memory controller is in another hierarchy than `cgroup`. Otherwise 0.
+    pub memory_cgroup: u64,
     /// When the thread and its process started, on the boot clock.
     pub start_ns: u64,
     pub process_start_ns: u64,
@@ -216,6 +237,9 @@ pub struct CounterReading {
     pub enabled_ns: u64,
     pub running_ns: u64,
 }
+
+/// Each hierarchy numbers its own cgroups. The key of one in the memory controller's is its id with this bit.
+pub const MEMORY_HIERARCHY: u64 = 1 << 63;
 
 /// One step of a cgroup's path, kept by cgroup id so that it outlives the cgroup.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

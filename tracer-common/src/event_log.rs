@@ -14,6 +14,36 @@ pub const IDLE: u32 = 0;
 /// As a tid: a thread that the reader's pid namespace can't see.
 pub const OUTSIDE: u32 = u32::MAX;
 
+/// How the log is divided into rings. A virtual machine may allow for a hundred CPUs that it will never have, so those get small ones.
+#[derive(Clone, Copy, Debug)]
+pub struct LogShape {
+    /// The size of the rings of the first `cpus` CPUs, and of the others. Each is a power of two.
+    pub records: u32,
+    pub cpus: u32,
+    pub spare_records: u32,
+}
+
+impl LogShape {
+    /// The place of a CPU's first record, and how many it has.
+    #[inline(always)]
+    pub fn ring(self, cpu: u32) -> (u32, u32) {
+        match cpu.checked_sub(self.cpus) {
+            None => (cpu * self.records, self.records),
+            Some(later) => (
+                self.cpus * self.records + later * self.spare_records,
+                self.spare_records,
+            ),
+        }
+    }
+
+    /// The place of the record that a CPU writes after `logged` others.
+    #[inline(always)]
+    pub fn place(self, cpu: u32, logged: u64) -> u32 {
+        let (first, size) = self.ring(cpu);
+        first + (logged as u32 & (size - 1))
+    }
+}
+
 /// What a [`Record`] tells, and what its fields then hold.
 pub mod event {
     /// `tid` leaves its CPU in `state`, and `other` takes it. `ns` is `other`'s throttled time so far.
@@ -33,6 +63,8 @@ pub mod event {
     pub const HOLD: u8 = 9;
     /// `tid` is woken because its process is ending.
     pub const WOKEN_TO_DIE: u8 = 10;
+    /// Memory stalls took `ns` of `tid`'s time on its CPU, since it came there or since the last of these. It may come by the ring of samples.
+    pub const STALLED: u8 = 11;
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -90,7 +122,8 @@ pub struct DiskRequest {
     /// The current thread, or [`IDLE`] in an interrupt, and its `PF_` flags.
     pub tid: u32,
     pub task_flags: u32,
-    _padding: u32,
+    /// The low half of `Losses::requests`. It grows across a gap.
+    pub lost: u32,
 }
 
 pub mod stage {

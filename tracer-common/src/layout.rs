@@ -72,6 +72,8 @@ pub struct Layout {
     pub css_set_dfl_cgrp: u32,
     /// `subsys[cpu_cgrp_id]`, when the cpu controller is on cgroup v1.
     pub css_set_cpu: u32,
+    /// `subsys[memory_cgrp_id]`, when that controller or the cpu controller is on cgroup v1.
+    pub css_set_memory: u32,
     pub css_cgroup: u32,
     pub cgroup_parent: u32,
     pub cgroup_kn: u32,
@@ -127,6 +129,9 @@ pub struct FileLayout {
     pub mount_point: u32,
     pub vfsmount_root: u32,
     pub page_mapping: u32,
+    pub page_index: u32,
+    /// Whether the kernel has the tracepoint `mm_filemap_fault`.
+    pub has_fault_tracepoint: u32,
     /// The root of the tree of a file's mapped areas, and where an area has its node.
     pub mapping_areas: u32,
     pub area_node: u32,

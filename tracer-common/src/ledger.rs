@@ -223,6 +223,12 @@ impl Ledger {
         }
     }
 
+    /// Its memory stalls up to the last booking of its states.
+    #[inline(always)]
+    pub fn stalled_ns(&self) -> u64 {
+        self.totals.memory_stall_ns + self.stall.open_ns(self.mark, &self.totals.ns)
+    }
+
     /// Whether the thread has been waiting since before `cut_ns`, with no event to book that wait.
     pub fn has_open_wait(&self, cut_ns: u64) -> bool {
         self.state == State::RUNQUEUE && self.booked_ns < cut_ns

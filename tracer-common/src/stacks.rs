@@ -161,6 +161,8 @@ pub struct Sample {
     /// Equal for a process and those that it forks, until one calls exec.
     pub image: u64,
     pub thread_pointer: u64,
+    /// Set only for `RUNNING`: whether the thread was in a memory stall.
+    pub is_stalled: u64,
     /// `ip` is 0 for a thread with no 64-bit user side, and the rest is then not set.
     pub registers: Registers,
     pub kernel_depth: u32,

@@ -37,7 +37,7 @@ pub static FREE_SLOTS: Stack<u32> = Stack::with_max_entries(1, 0);
 pub static DOORBELL: RingBuf = RingBuf::with_byte_size(4096, 0);
 
 #[map]
-pub static CGROUP_NAMES: HashMap<u64, CgroupName> = HashMap::with_max_entries(4096, 0);
+pub static CGROUP_NAMES: HashMap<u64, CgroupName> = HashMap::with_max_entries(1, 0);
 
 macro_rules! counter_maps {
     ($($name:ident)*) => {

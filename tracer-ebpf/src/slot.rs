@@ -299,7 +299,7 @@ pub extern "C" fn identify(slot: u32, task: u64) -> u32 {
     identity.is_forked = probe_read::<u32>(leader, layout!(task_flags)) & PF_FORKNOEXEC;
     identity.process_start_ns = probe_read(leader, layout!(task_start_boottime));
     rename(identity, task + u64::from(layout!(task_comm)));
-    identity.cgroup = cgroup::identify(task);
+    cgroup::identify(identity, task);
     identity.tid
 }
 

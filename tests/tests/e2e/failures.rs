@@ -40,12 +40,7 @@ fn as_nobody(capabilities: CapabilitySet, args: &str) -> Finished {
 
 /// Runs a script in a private mount namespace, with tracer as `$0`.
 fn with_private_mounts(script: &str) -> Finished {
-    let mut unshare = Command::new("unshare");
-    Finished::of(
-        unshare
-            .args(["--mount", "sh", "-ec", script])
-            .arg(machine::binary("tracer")),
-    )
+    Finished::of(&mut tracer::privately(script))
 }
 
 #[test]

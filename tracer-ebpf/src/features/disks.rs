@@ -9,11 +9,13 @@ use tracer_common::stacks::kind;
 use super::event_log::{send, tid};
 use super::objects::key_of_disk;
 use super::waker::is_in_interrupt;
+use crate::atomic::increment;
 use crate::config::layout;
 use crate::kernel::block::Request;
 use crate::kernel::cgroup;
 use crate::kernel::context::{argument, now};
 use crate::kernel::task::Task;
+use crate::maps::control;
 use crate::slot::Thread;
 
 #[inline(always)]
@@ -44,12 +46,17 @@ fn tell(request: Request, stage: u32) {
         }
         false => IDLE,
     };
-    send(|record: &mut DiskRequest| {
+    let Some(control) = control() else { return };
+    let is_sent = send(|record: &mut DiskRequest| {
         (record.kind, record.time_ns, record.stage) = (kind::REQUEST, now(), stage);
         (record.id, record.disk, record.cgroup) = (request.0, disk, cgroup);
         (record.bytes, record.flags) = (request.bytes(), request.flags());
         (record.tid, record.task_flags) = (tid, task.flags());
+        record.lost = control.losses.requests as u32;
     });
+    if !is_sent {
+        increment(&mut control.losses.requests);
+    }
 }
 
 #[btf_tracepoint]

@@ -10,19 +10,18 @@ use crate::config::layout;
 use crate::kernel::context::argument;
 use crate::kernel::file::File;
 use crate::kernel::lock::Lock;
-use crate::kernel::read::probe_read;
 use crate::kernel::sleep;
 use crate::kernel::task::Task;
 use crate::slot::{Thread, errand};
 
 /// It looks in no hash map, since that takes a lock, and so may the caller be doing.
 #[inline(always)]
-fn own_errand(task: Task) -> Option<&'static mut Errand> {
+pub fn own_errand(task: Task) -> Option<&'static mut Errand> {
     errand(Thread::current(task)?.slot)
 }
 
 #[inline(always)]
-fn note_fault(mapping: impl FnOnce() -> u64) -> Option<()> {
+pub fn note_fault(mapping: impl FnOnce() -> u64) -> Option<()> {
     let task = Task::current();
     sleep::call(task).is(SleepKind::PageFault).then_some(())?;
     // A file system reads its own blocks through a mapping that nobody has mapped.
@@ -36,12 +35,6 @@ fn note_fault(mapping: impl FnOnce() -> u64) -> Option<()> {
 #[btf_tracepoint]
 pub fn mm_filemap_fault(hook: BtfTracePointContext) {
     note_fault(|| argument(&hook, 0));
-}
-
-/// For older kernels. It misses a fault on a page that another thread is reading.
-#[btf_tracepoint]
-pub fn mm_filemap_add_to_page_cache(hook: BtfTracePointContext) {
-    note_fault(|| probe_read(argument(&hook, 0), layout!(files.page_mapping)));
 }
 
 /// The mapped file of the fault that a thread is in, or 0. The kernel counts a fault as it ends.

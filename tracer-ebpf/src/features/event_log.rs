@@ -3,7 +3,7 @@
 use tracer_common::State;
 use tracer_common::abi::{NO_SLOT, mark};
 use tracer_common::call::{Call, SleepKind, futex};
-use tracer_common::event_log::{Found, IDLE, OUTSIDE, Object, Record, event};
+use tracer_common::event_log::{Found, IDLE, LogShape, OUTSIDE, Object, Record, event};
 use tracer_common::stacks::kind;
 
 use super::errands::{awaited_lock, faulted_file};
@@ -29,8 +29,12 @@ const LOCALS_BYTES: u64 = 512;
 /// The record that `cpu` is to publish next.
 #[inline(always)]
 fn next_record(cpu: u32) -> Option<&'static mut Record> {
-    let (logged, records) = (element(&CPUS, cpu)?.logged as u32, config!(log_records));
-    element(&EVENT_LOG, cpu * records + (logged & (records - 1)))
+    let shape = LogShape {
+        records: config!(log_records),
+        cpus: config!(log_cpus),
+        spare_records: config!(spare_log_records),
+    };
+    element(&EVENT_LOG, shape.place(cpu, element(&CPUS, cpu)?.logged))
 }
 
 #[inline(always)]
@@ -43,16 +47,19 @@ fn write(cpu: u32, event: u8, now: u64, fill: impl FnOnce(&mut Record)) -> Optio
     Some(())
 }
 
-/// Sends a record, of which any bytes are valid, by the ring of samples.
+/// Sends a record, of which any bytes are valid, by the ring of samples. Returns whether there was room.
 #[inline(always)]
-pub fn send<T>(fill: impl FnOnce(&mut T)) {
+pub fn send<T>(fill: impl FnOnce(&mut T)) -> bool {
     if let Some(mut entry) = SAMPLES.reserve_bytes(size_of::<T>(), 0) {
         // SAFETY: the entry is aligned and large enough.
         fill(unsafe { &mut *entry.as_mut_ptr().cast() });
         entry.submit(QUIETLY);
-    } else if let Some(control) = control() {
+        return true;
+    }
+    if let Some(control) = control() {
         increment(&mut control.losses.samples);
     }
+    false
 }
 
 /// A thread's id in the reader's pid namespace.
@@ -199,6 +206,32 @@ pub fn recall_sleep(task: Task, slot: u32, since_ns: u64, now: u64) {
             describe_found(record, Thread { task, slot }, ledger.state, since_ns)
         });
     }
+}
+
+/// Tells of the memory stalls in the run that is ending. That goes before the switch, whose record [`leave`] has begun.
+#[cold]
+#[inline(never)]
+pub fn stalled_before_leaving(ns: u64, now: u64) {
+    let cpu = this_cpu();
+    let Some(begun) = next_record(cpu) else {
+        return;
+    };
+    // SAFETY: a reference is valid to read. A plain copy would be made a byte at a time.
+    let leaving = unsafe { core::ptr::read_volatile(begun) };
+    write(cpu, event::STALLED, now, |record| record.ns = ns);
+    if let Some(next) = next_record(cpu) {
+        // SAFETY: as above.
+        unsafe { core::ptr::write_volatile(next, leaving) };
+    }
+}
+
+/// The same for a run that goes on. Interrupts may be on.
+#[inline(always)]
+pub fn stalled_so_far(thread: Thread, ns: u64, time_ns: u64) {
+    send(|Found { kind, record }| {
+        (*kind, record.event, record.time_ns) = (kind::STATE, event::STALLED, time_ns);
+        (record.tid, record.ns) = (tid(thread), ns);
+    });
 }
 
 /// Ends the record of a switch to `next`. Unless the CPU was busy, [`leave`] has not begun it.

@@ -3,7 +3,7 @@
 pub mod blame;
 pub mod counters;
 mod disks;
-mod errands;
+pub mod errands;
 pub mod event_log;
 mod objects;
 mod python;

@@ -18,7 +18,7 @@ use crate::kernel::context::CensusContext;
 use crate::kernel::site::site_key_at;
 use crate::kernel::task::Task;
 use crate::maps::{OFF_CPU_SPANS, SAMPLES, SITES, control, element};
-use crate::slot::{Thread, identity};
+use crate::slot::{Thread, errand, identity};
 
 static BLANK: CallSite = CallSite {
     budget_ns: 0,
@@ -164,6 +164,9 @@ pub fn sample_running(context: PerfEventContext) -> u32 {
         let key = site_key(thread.task, State::RUN);
         emit(context.as_ptr(), thread, kind::RUNNING, |sample| {
             (sample.site, sample.weight, sample.state) = (key, 1, State::RUN.index() as u32);
+            sample.is_stalled = errand(thread.slot)
+                .is_some_and(|it| it.reclaim.is_running())
+                .into();
         });
     }
     0

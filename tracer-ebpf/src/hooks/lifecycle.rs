@@ -79,7 +79,7 @@ pub fn task_rename(context: BtfTracePointContext) {
 pub fn cgroup_attach_task(context: BtfTracePointContext) {
     let task = argument::<Task>(&context, 2).address();
     if let Some(identity) = identity(owned_by(task)) {
-        identity.cgroup = cgroup::identify(task);
+        cgroup::identify(identity, task);
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod lifecycle;
 mod memory;
+mod page_cache;
 mod prefetch;
 mod requests;
 mod scheduler;

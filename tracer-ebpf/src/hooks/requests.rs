@@ -8,7 +8,7 @@ use tracer_common::abi::NO_SLOT;
 use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::cpu;
-use crate::features::{blame, counters};
+use crate::features::{blame, counters, event_log};
 use crate::kernel::context::{CensusContext, argument, now, this_cpu};
 use crate::kernel::quota;
 use crate::kernel::read::probe_read;
@@ -29,16 +29,24 @@ pub fn calibrate(_: RawTracePointContext) {
 }
 
 /// Runs on each CPU after a cut. Hooks run with interrupts off, so none from before the cut is still
-/// in flight there. It also brings the running thread's totals up to date.
+/// in flight there. It also brings the running thread's totals up to date. Its argument is the cut, or `u64::MAX`.
 #[raw_tracepoint]
-pub fn flush(_: RawTracePointContext) {
+pub fn flush(context: RawTracePointContext) {
     let (task, now, cpu) = (Task::current(), now(), this_cpu());
     cpu::resync(cpu, task, now);
     let (mut slot, mut queue) = (NO_SLOT, 0);
     if task.kernel_tid() != 0
         && let Some((thread, ledger)) = Thread::find(task, now)
     {
+        let stalled_ns = ledger.stalled_ns();
         ledger.sample(thread, now, cpu);
+        if config!(log_records) != 0 && ledger.totals.memory_stall_ns > stalled_ns {
+            // It belongs with the events of the interval that has just ended, which may be the last.
+            let time_ns = (argument::<u64>(&context, 0) - 1)
+                .min(now)
+                .max(ledger.entered_ns);
+            event_log::stalled_so_far(thread, ledger.totals.memory_stall_ns - stalled_ns, time_ns);
+        }
         (slot, queue) = (thread.slot, ledger.quota.queue);
     }
     counters::credit(cpu, slot);

@@ -170,7 +170,11 @@ fn wake(task: Task, slot: u32, now: u64) {
 #[inline(never)]
 fn switch_out(task: Task, now: u64, state: State) {
     if let Some((thread, ledger)) = Thread::find(task, now) {
+        let stalled_ns = ledger.stalled_ns();
         ledger.switch_out(thread, now, state);
+        if config!(log_records) != 0 && ledger.totals.memory_stall_ns > stalled_ns {
+            event_log::stalled_before_leaving(ledger.totals.memory_stall_ns - stalled_ns, now);
+        }
         if state == State::DEAD {
             thread.close(ledger);
         }

@@ -2,7 +2,7 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
-use tracer_common::abi::{ABSENT, CgroupName};
+use tracer_common::abi::{ABSENT, CgroupName, Identity, MEMORY_HIERARCHY};
 
 use super::read::probe_read;
 use crate::atomic::publish;
@@ -19,33 +19,43 @@ static BLANK: CgroupName = CgroupName {
     name: [0; 256],
 };
 
-/// The id of the task's cgroup, in the hierarchy that has the cpu controller.
+/// Notes the task's cgroups, in the hierarchies that have the cpu and the memory controller.
 #[inline(always)]
-pub fn identify(task: u64) -> u64 {
+pub fn identify(who: &mut Identity, task: u64) {
     if layout!(task_cgroups) == ABSENT {
-        return 0;
+        return;
     }
     let set = probe_read(task, layout!(task_cgroups));
-    record(match layout!(css_set_cpu) {
+    who.cgroup = record(match layout!(css_set_cpu) {
         ABSENT => probe_read(set, layout!(css_set_dfl_cgrp)),
         cpu => probe_read(probe_read(set, cpu), layout!(css_cgroup)),
-    })
+    });
+    if layout!(css_set_memory) != ABSENT {
+        let state = probe_read(set, layout!(css_set_memory));
+        who.memory_cgroup = record_in(probe_read(state, layout!(css_cgroup)), MEMORY_HIERARCHY);
+    }
 }
 
 /// Records the path of a `struct cgroup`, and returns its id. That of 0 is 0.
 #[inline(always)]
 pub fn record(cgroup: u64) -> u64 {
+    record_in(cgroup, 0)
+}
+
+/// The same, with the bits of `hierarchy` in each id.
+#[inline(always)]
+fn record_in(cgroup: u64, hierarchy: u64) -> u64 {
     if cgroup == 0 {
         return 0;
     }
     let mut ancestor = cgroup;
     for _ in 0..=MAX_DEPTH {
-        ancestor = record_name(ancestor);
+        ancestor = record_name(ancestor, hierarchy);
         if ancestor == 0 {
             break;
         }
     }
-    id_of(cgroup)
+    id_of(cgroup) | hierarchy
 }
 
 /// Returns the parent if its name may be needed too, and otherwise 0.
@@ -53,8 +63,8 @@ pub fn record(cgroup: u64) -> u64 {
 /// The verifier walks an exported function once, and any other again for each call.
 #[inline(never)]
 #[unsafe(no_mangle)]
-extern "C" fn record_name(cgroup: u64) -> u64 {
-    let id = id_of(cgroup);
+extern "C" fn record_name(cgroup: u64, hierarchy: u64) -> u64 {
+    let id = id_of(cgroup) | hierarchy;
     let known = CGROUP_NAMES.get_ptr(id).is_some();
     let blank: &CgroupName = &BLANK;
     if known || CGROUP_NAMES.insert(id, blank, BPF_NOEXIST.into()).is_err() {
@@ -72,9 +82,13 @@ extern "C" fn record_name(cgroup: u64) -> u64 {
     let size = entry.name.len() as u32;
     // SAFETY: the helper accepts any source address, and writes at most `size` bytes.
     unsafe { bpf_probe_read_kernel_str(entry.name.as_mut_ptr().cast(), size, name as *const _) };
-    // The parent is given as a css, which is a cgroup's first member. The root's reads as id 0.
+    // The parent is given as a css, which is a cgroup's first member.
     let parent = probe_read(cgroup, layout!(cgroup_parent));
-    entry.parent = id_of(parent);
+    entry.parent = if parent == 0 {
+        0
+    } else {
+        id_of(parent) | hierarchy
+    };
     publish(&mut entry.ready, 1);
     parent
 }

@@ -14,6 +14,7 @@ const SIGKILL: u32 = 9;
 const TASK_WAKING: u32 = 0x200;
 const TASK_NEW: u32 = 0x800;
 const PF_IO_WORKER: u32 = 0x10;
+const PF_MEMALLOC: u32 = 0x800;
 const PF_KTHREAD: u32 = 0x20_0000;
 const NEVER_IN_USER_SPACE: u32 = PF_KTHREAD | PF_IO_WORKER;
 
@@ -144,6 +145,12 @@ impl Task {
     #[inline(always)]
     pub fn is_short_of_memory(self) -> bool {
         self.is_memory_stalled() && self.flags() & PF_KTHREAD == 0
+    }
+
+    /// Whether it is freeing memory, for itself or for others.
+    #[inline(always)]
+    pub fn is_reclaiming(self) -> bool {
+        self.flags() & PF_MEMALLOC != 0
     }
 
     #[inline(always)]

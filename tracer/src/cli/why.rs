@@ -19,9 +19,10 @@ use super::signals::Stop;
 use super::tuning::Tuning;
 use super::{Usage, duration, recording};
 use crate::analysis::why::{Investigation, Rules};
+use crate::host::{memory, pressure};
 use crate::model::event::NoNames;
 use crate::model::explanation::Explanation;
-use crate::model::{Field, Health, Pid, Selection};
+use crate::model::{Field, Health, Interval, Pid, Selection};
 use crate::perf::Reader;
 use crate::render::{html, why};
 use crate::sink::destination::Destination;
@@ -35,6 +36,8 @@ use crate::text::units;
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 /// How often the log's events are taken in.
 const INTERVAL: Duration = Duration::from_millis(500);
+/// Under a limit on memory, the timelines may take one part in this many of what is free.
+const TIMELINES_SHARE: u64 = 4;
 /// How many of a recording's records are read between looks at the memory that they take.
 const RECORDS_PER_LOOK: u64 = 1 << 16;
 
@@ -140,10 +143,12 @@ impl Args {
         let present = rows.begin(&schedule)?;
         log.watch(&mut rows.live, &present, &selection)?;
         let (start_ns, wall_clock_offset_ns) = EventLog::clocks(&rows.live);
+        let timeline_bytes = memory::headroom().unwrap_or(u64::MAX) / TIMELINES_SHARE;
         let source = Logged {
             rows,
             log,
-            investigation: Investigation::new(start_ns, self.rules(), self.top),
+            investigation: Investigation::new(start_ns, self.rules(), self.top)
+                .within(timeline_bytes),
             health: Health::default(),
         };
         let mut sampler = Sampler::new(source, stop, schedule);
@@ -271,9 +276,19 @@ impl Source for Logged {
         if !selection.has_ids() {
             self.log.watch(live, &all, selection)?;
         }
-        let mut health = self.rows.select(all).health;
+        let Interval {
+            mut health,
+            processes,
+            ..
+        } = self.rows.select(all);
+        // What is lacking of memory stalls is worth a warning only where there were some.
+        let has_stalled = processes
+            .iter()
+            .any(|it| it.figures.or_zero(Field::MemoryStall) > 0);
         (health.unavailable).retain(|figure, _| {
             [Field::Throttled.name(), Field::MemoryStall.name(), "cgroup"].contains(&&**figure)
+                || (has_stalled
+                    && [pressure::ONLY_RECLAIM.0, "memory_shortage"].contains(&&**figure))
         });
         self.health.add(health);
         if self.investigation.is_full() {

@@ -136,11 +136,21 @@ pub struct Paging {
 
 impl Paging {
     pub fn read() -> Self {
-        const RECLAIMS: [&str; 3] = ["pgscan_kswapd", "pgscan_direct", "compact_stall"];
-        let text = fs::read_to_string("/proc/vmstat").unwrap_or_default();
+        Self::parse(&fs::read_to_string("/proc/vmstat").unwrap_or_default())
+    }
+
+    fn parse(text: &str) -> Self {
+        // On some kernels `pgscan_direct` counts a cgroup's reclaim too.
+        const RECLAIMS: [&str; 4] = [
+            "pgscan_kswapd",
+            "allocstall",
+            "zone_reclaim",
+            "compact_stall",
+        ];
+        let is_reclaim = |name: &str| RECLAIMS.iter().any(|start| name.starts_with(start));
         Self {
-            reclaims: sum_of(&text, |name| RECLAIMS.contains(&name)),
-            refaults: Refaults::parse(&text, "workingset").unwrap_or_default(),
+            reclaims: sum_of(text, is_reclaim),
+            refaults: Refaults::parse(text, "workingset").unwrap_or_default(),
         }
     }
 }
@@ -148,6 +158,13 @@ impl Paging {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cgroups_reclaim_is_not_the_hosts() {
+        let reclaims = |text| Paging::parse(text).reclaims;
+        assert_eq!(reclaims("pgscan_direct 246694\nallocstall_normal 0\n"), 0);
+        assert_eq!(reclaims("allocstall_movable 2\npgscan_kswapd 30\n"), 32);
+    }
 
     #[test]
     fn the_room_is_under_the_fullest_limit_wherever_the_cgroup_namespace_starts() {

@@ -57,6 +57,16 @@ pub enum Event {
     OnCpu {
         tid: u32,
         stack: StackId,
+        is_stalled: bool,
+    },
+    /// Memory stalls have taken this much of a running thread's time, since it came on its CPU or since the last of these.
+    Stalled {
+        tid: u32,
+        ns: u64,
+    },
+    /// Requests to disks are missing, from now until `until_ns`.
+    RequestsLost {
+        until_ns: u64,
     },
     /// A request to a disk reaches a stage. Its `id` is used again once it is done.
     Request {
@@ -190,7 +200,7 @@ pub struct Who {
     pub process_comm: Name,
     pub cgroup: Option<Cgroup>,
     pub quota: Option<Arc<Quota>>,
-    /// If its process lost much of the last interval for want of memory.
+    /// If its process lost much of the last interval, or of its waits for I/O, for want of memory.
     pub shortage: Option<Arc<Shortage>>,
     /// Whether most of what its process read then had been evicted before.
     pub is_thrashing: bool,
@@ -203,12 +213,18 @@ pub struct Who {
 impl Who {
     pub fn new(tid: Tid, comm: Name, process: &Process, is_selected: bool) -> Self {
         let shortage = process.shortage.as_deref();
-        let is_short =
-            Shortage::lost_ns(shortage, &process.figures) > process.figures.active_ns() / 5;
+        let (figures, lost_ns) = (
+            &process.figures,
+            Shortage::lost_ns(shortage, &process.figures),
+        );
         let is_rereading =
-            |it: &Shortage| it.refaulted_bytes > process.figures.or_zero(Field::ReadBytes) / 2;
+            |it: &Shortage| it.refaulted_bytes > figures.or_zero(Field::ReadBytes) / 2;
+        // However small a part of its time the reads are, they are not the disk's fault.
+        let is_thrashing =
+            shortage.is_some_and(is_rereading) && lost_ns > figures.or_zero(Field::Iowait) / 2;
+        let is_short = is_thrashing || lost_ns > figures.active_ns() / 5;
         Self {
-            is_thrashing: is_short && shortage.is_some_and(is_rereading),
+            is_thrashing,
             shortage: is_short.then(|| shortage.cloned().unwrap_or_default().into()),
             pid: process.key.pid,
             tid,

@@ -4,6 +4,7 @@ use super::{Field, Figures, Name};
 
 /// A row that moves fewer bytes than this in each active second does no I/O to speak of, unless most of its waits are faults.
 const LEAST_BYTES_PER_SECOND: f64 = (1 << 20) as f64;
+const LEAST_READ_BYTES: f64 = 4096.0;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MemoryLimit {
@@ -46,23 +47,26 @@ impl Shortage {
         ]
         .map(|field| figures.or_zero(field) as f64);
         let active_ns = figures.active_ns() as f64;
-        let is_faulting =
-            figures.or_zero(Field::MajorFaults) > figures.or_zero(Field::VoluntarySwitches) / 2;
+        let waits = figures.or_zero(Field::VoluntarySwitches) as f64;
+        let is_faulting = figures.or_zero(Field::MajorFaults) as f64 > waits / 2.0;
         let least_bytes = if is_faulting {
             0.0
         } else {
             active_ns / 1e9 * LEAST_BYTES_PER_SECOND
         };
-        if read + written <= least_bytes {
-            return stall_ns as u64;
-        }
+        let moves_much = read + written > least_bytes;
+        // A slow disk gives few bytes to one that reads a page at a time.
+        let is_reading = read / LEAST_READ_BYTES > waits / 2.0 && written < read / 4.0;
         let is_limited = shortage.is_some_and(|it| it.limit.is_some());
         let refaulted = shortage.map_or(0, |it| it.refaulted_bytes);
         match (refaulted as f64 / (read + written)).min(1.0) {
             // On a busy host something is always being evicted and read again.
-            share @ 0.25.. if is_limited || stall_ns >= active_ns / 10.0 => {
+            share @ 0.25..
+                if (moves_much || is_reading) && (is_limited || stall_ns >= active_ns / 10.0) =>
+            {
                 stall_ns.max(iowait_ns * share) as u64
             }
+            _ if !moves_much => stall_ns as u64,
             // A reader under a limit must drop each page that it has read, and a higher limit only puts that off.
             _ if is_limited && read > written && stall_ns <= figures.or_zero(Field::Run) as f64 => {
                 0

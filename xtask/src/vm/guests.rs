@@ -82,6 +82,7 @@ pub const GUESTS: [Guest; 11] = [
             "profile::a_threads",
             "reports::two_services",
             "service::rows",
+            "thrashing::under_mglru",
             "why::disks::slow_commits",
             "why::slow::a_deadlock",
         ],

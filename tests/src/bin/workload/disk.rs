@@ -19,6 +19,8 @@ const BLOCK: usize = 64 << 10;
 pub enum Job {
     /// Read a mapped file at random
     Roam { file: PathBuf, ms: u64 },
+    /// Read pages of a file at random, with `pread`
+    Pick { file: PathBuf, ms: u64 },
     /// Read a mapped file from its start to its end
     Scan { file: PathBuf },
     /// Send a file to /dev/null with sendfile
@@ -43,12 +45,14 @@ impl Job {
     pub fn run(&self) -> Value {
         match self {
             Self::Roam { file, ms } => {
-                let (bytes, mut seed) = (map(&File::open(file).unwrap()), 1_u64);
-                let reads = repeat(*ms, |_| {
-                    seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-                    std::hint::black_box(bytes[(seed >> 33) as usize % bytes.len()]);
-                });
-                json!({"reads": reads})
+                let bytes = map(&File::open(file).unwrap());
+                at_random(*ms, bytes.len(), |at| _ = std::hint::black_box(bytes[at]))
+            }
+            Self::Pick { file, ms } => {
+                let file = File::open(file).unwrap();
+                let pages = file.metadata().unwrap().len() as usize / PAGE;
+                let read = |page| file.read_exact_at(&mut [0; PAGE], (page * PAGE) as u64);
+                at_random(*ms, pages, |page| read(page).unwrap())
             }
             Self::Scan { file } => scan(file),
             Self::Send { file } => {
@@ -90,6 +94,15 @@ fn repeat(ms: u64, mut work: impl FnMut(u64)) -> u64 {
     let end = Instant::now() + Duration::from_millis(ms);
     let rounds = (0..).take_while(|_| Instant::now() < end);
     rounds.inspect(|&count| work(count)).count() as u64
+}
+
+fn at_random(ms: u64, bound: usize, mut read: impl FnMut(usize)) -> Value {
+    let mut seed = 1_u64;
+    let reads = repeat(ms, |_| {
+        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        read((seed >> 33) as usize % bound);
+    });
+    json!({"reads": reads})
 }
 
 fn anonymous(length: usize) -> &'static mut [u8] {

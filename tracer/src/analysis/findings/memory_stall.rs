@@ -41,6 +41,9 @@ fn finding(id: &Id, spell: &Spell) -> Option<Finding> {
         ..Roles::default()
     };
     let evidence = Evidence::MemoryStall(MemoryStall { times, shortage });
-    (times.memory_ns >= LEAST_LOSS_NS)
+    // What would be told as a stall on I/O must not be so for want of a few milliseconds here.
+    let is_most_of_a_stall =
+        times.held_ns() >= LEAST_LOSS_NS && times.memory_ns >= times.held_ns() / 4 * 3;
+    (times.memory_ns >= LEAST_LOSS_NS || is_most_of_a_stall)
         .then(|| Finding::new(load.party.clone(), spell, evidence, roles))
 }

@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 
 use foldhash::HashMap;
 use tracer_common::State;
-use tracer_common::call::{Call, SleepKind};
+use tracer_common::call::SleepKind;
 
 use super::disks::Owner;
 use super::idle::Judge;
@@ -16,16 +16,17 @@ use super::steps::step_of;
 use super::tally::Members;
 use super::timeline::{Activity, Ending, Sleep, Thread, ThreadId, Timelines};
 use super::tree::{Key, Label, Node, NodeId, ROOT, Tree};
+use super::walk::Walk;
+use crate::model::Pid;
 use crate::model::event::{DiskId, NO_DISK, Object};
 use crate::model::explanation::{End, OnKind};
-use crate::model::{Pid, StackId};
 
 /// The most steps that a path has.
 pub const MAX_STEPS: usize = 24;
 /// The most wakeups that are followed, those within a convoy included.
 const MAX_HOPS: usize = 1024;
 
-type Part = (u64, u64);
+pub type Part = (u64, u64);
 
 /// Whose time is wanted, below which step, and for episodes of which class of length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -74,20 +75,6 @@ pub struct Chains<'a> {
     judge: &'a Judge,
     /// For each lock: when it was released to a waiter, and by whom.
     releases: OnceCell<HashMap<Lock, Line<ThreadId>>>,
-}
-
-/// One job's progress.
-struct Walk<'a> {
-    job: Job,
-    thread: &'a Thread,
-    weight: u64,
-    may_go_on: bool,
-    tree: &'a mut Tree,
-    next: &'a mut Jobs,
-    /// The last step that it took in each state, which spares most lookups.
-    last_steps: [Option<(Key, NodeId)>; State::TIMED],
-    /// A place in the thread's ticks.
-    tick_cursor: usize,
 }
 
 impl<'a> Chains<'a> {
@@ -168,16 +155,7 @@ impl<'a> Chains<'a> {
     fn visit(&self, walk: &mut Walk, activity: &Activity, part: Part, end_ns: u64) {
         let key = |state, on| Key::new(walk.thread.family, state, on, None);
         match *activity {
-            Activity::Run { .. } => {
-                let id = walk.end_at(key(State::RUN, None), part);
-                let (ticks, stacks) = (&walk.thread.ticks, &mut walk.tree.node(id).stacks);
-                walk.tick_cursor = ticks.after(part.0, walk.tick_cursor.saturating_sub(1));
-                for tick in
-                    (ticks.0.range(walk.tick_cursor..)).take_while(|tick| tick.start_ns <= part.1)
-                {
-                    stacks.add(tick.what, walk.weight, || ());
-                }
-            }
+            Activity::Run { .. } => walk.run(part),
             Activity::Queued { cpu, stack } => {
                 let (id, ns) = (
                     walk.end_at(key(State::RUNQUEUE, Some(OnKind::Cpu)), part),
@@ -217,13 +195,17 @@ impl<'a> Chains<'a> {
         match waker {
             _ if rest.0 == rest.1 => {}
             Some(waker) => walk.follow(key, sleep, Target::Thread(waker), rest),
-            None => {
-                let (id, ns) = (walk.end_at(key, rest), walk.ns(rest));
-                walk.tree.node(id).objects.add(sleep.key, ns, || ());
-                if key.state == State::IOWAIT && sleep.disk != NO_DISK {
-                    walk.pass_on(id, Target::Disk(sleep.disk), rest);
-                }
+            None if key.state == State::IOWAIT => {
+                self.timelines.disks.cut(sleep.disk, rest, |end, part| {
+                    // A want of memory is the cause, whoever had the disk.
+                    let end = end.filter(|_| sleep.object != Object::MEMORY);
+                    let id = walk.end_on(Key { end, ..key }, sleep, part);
+                    if end.is_none() && sleep.disk != NO_DISK {
+                        walk.pass_on(id, Target::Disk(sleep.disk), part);
+                    }
+                })
             }
+            None => _ = walk.end_on(key, sleep, rest),
         }
     }
 
@@ -298,102 +280,6 @@ impl<'a> Chains<'a> {
             }
             locks
         })
-    }
-}
-
-impl Walk<'_> {
-    #[inline]
-    fn ns(&self, (from_ns, to_ns): Part) -> u64 {
-        (to_ns - from_ns) * self.weight
-    }
-
-    #[inline]
-    fn step(&mut self, key: Key, part: Part) -> NodeId {
-        let id = match &mut self.last_steps[key.state.index()] {
-            Some((last, id)) if *last == key => *id,
-            last => last.insert((key, self.tree.child(self.job.parent, key))).1,
-        };
-        let ns = self.ns(part);
-        self.tree.node(id).members.credit(&self.thread.who, ns);
-        if let (Some(lanes), Target::Thread(thread)) = (&mut self.tree.lanes, self.job.target) {
-            lanes.add(
-                (thread, self.thread),
-                (id, self.tree.nodes[id as usize].depth),
-                part,
-            );
-        }
-        id
-    }
-
-    #[inline]
-    fn end_at(&mut self, key: Key, part: Part) -> NodeId {
-        let (id, ns) = (self.step(key, part), self.ns(part));
-        self.tree.node(id).own_ns[self.job.class] += ns;
-        id
-    }
-
-    fn end_for(&mut self, reason: End, part: Part) {
-        self.end_at(
-            Key::new(self.thread.family, State::UNKNOWN, None, Some(reason)),
-            part,
-        );
-    }
-
-    #[inline]
-    fn pass_on(&mut self, parent: NodeId, target: Target, part: Part) {
-        let job = Job {
-            parent,
-            target,
-            ..self.job
-        };
-        self.next.entry(job).or_default().push((part, self.weight));
-    }
-
-    /// Until a thread is born, its creator stands for it.
-    fn before_its_first_span(&mut self, part: Part) {
-        match self.thread.birth {
-            Some((Some(creator), _)) if self.may_go_on => {
-                self.pass_on(self.job.parent, Target::Thread(creator), part)
-            }
-            Some((None, _)) => self.end_for(End::Outside, part),
-            _ => self.end_for(End::Forgotten, part),
-        }
-    }
-
-    #[inline]
-    fn follow(&mut self, key: Key, sleep: &Sleep, waker: Target, part: Part) {
-        if part.0 == part.1 {
-            return;
-        }
-        let above = self.tree.node(self.job.parent);
-        // Threads that queue at one place wake one another in turn. That is one step.
-        let is_convoy = match key.label {
-            Label::Futex => {
-                above.key == key && !sleep.call.has(Call::LOCKS) && key.stack != StackId::default()
-            }
-            // Nothing tells what such a wait is for, and a queue of processes may wait at several places.
-            Label::Poll => {
-                Key {
-                    stack: key.stack,
-                    ..above.key
-                } == key
-            }
-            _ => false,
-        };
-        if !self.may_go_on || (!is_convoy && above.depth + 1 >= MAX_STEPS) {
-            let end = Some(End::TooDeep);
-            self.end_at(Key { end, ..key }, part);
-        } else if is_convoy {
-            self.pass_on(self.job.parent, waker, part);
-        } else {
-            let (id, ns) = (self.step(key, part), self.ns(part));
-            let node = self.tree.node(id);
-            node.objects.add(sleep.key, ns, || ());
-            match node.key.end {
-                Some(_) => node.own_ns[self.job.class] += ns,
-                None => self.pass_on(id, waker, part),
-            }
-        }
     }
 }
 

@@ -3,9 +3,10 @@
 
 use foldhash::HashMap;
 
-use super::line::Line;
+use super::line::{Line, Span};
 use super::timeline::{ThreadId, Timelines};
 use crate::model::event::{DiskId, Maker, NO_DISK, Object, Stage, Wait};
+use crate::model::explanation::End;
 
 /// A smaller request costs a device about as much as one of this size.
 const LEAST_BYTES: u32 = 16 << 10;
@@ -26,9 +27,60 @@ pub struct Disks {
     pub by_id: HashMap<DiskId, Disk>,
     /// By a file's key: the device that its file system is on.
     pub of_files: HashMap<u64, DiskId>,
+    /// When requests were lost.
+    pub gaps: Line<bool>,
 }
 
 impl Disks {
+    /// What is in flight may end unseen, and would then seem to have had the disk for all of the gap.
+    pub fn lose(&mut self, now: u64, until_ns: u64) {
+        for disk in self.by_id.values_mut() {
+            disk.end_round(now);
+            *disk = Disk {
+                holders: std::mem::take(&mut disk.holders),
+                kept_ns: disk.kept_ns,
+                ..Disk::default()
+            };
+        }
+        self.gaps.add(now, until_ns);
+    }
+
+    /// Keeps the last `length` holders of each disk.
+    pub fn keep(&mut self, length: usize) {
+        for disk in self.by_id.values_mut() {
+            if disk.holders.keep(length) {
+                disk.kept_ns = disk.holders.start_ns();
+            }
+        }
+        // The gaps that go become one.
+        if self.gaps.keep(length) {
+            self.gaps.0.push_front(Span {
+                start_ns: 0,
+                what: true,
+            });
+        }
+    }
+
+    /// Cuts a wait for `disk` into parts, each with the reason if its culprits aren't known.
+    pub fn cut(
+        &self,
+        disk: DiskId,
+        (from_ns, to_ns): (u64, u64),
+        mut visit: impl FnMut(Option<End>, (u64, u64)),
+    ) {
+        let kept_ns = self
+            .by_id
+            .get(&disk)
+            .map_or(0, |disk| disk.kept_ns)
+            .clamp(from_ns, to_ns);
+        if from_ns < kept_ns {
+            visit(Some(End::Forgotten), (from_ns, kept_ns));
+        }
+        self.gaps.cut((kept_ns, to_ns), |is_lost, part| {
+            visit(is_lost.then_some(End::Missed), part)
+        });
+    }
+
     /// The disk that a wait on `file` is for. `own` is the one that the thread has just made a request of.
     ///
     /// A device such as LVM's has no requests of its own, and passes them on to others.
@@ -98,6 +150,8 @@ impl Timelines {
 pub struct Disk {
     /// There is none while it is idle, or for a request whose maker isn't known.
     pub holders: Line<Option<Owner>>,
+    /// The holders before this were dropped.
+    kept_ns: u64,
     /// These three are by the request's id.
     queued: HashMap<u64, Option<Owner>>,
     refused: HashMap<u64, Option<Owner>>,

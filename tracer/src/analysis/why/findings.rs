@@ -4,11 +4,10 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use tracer_common::State;
 
 use super::paths;
 use super::tally::Members;
-use super::tree::{Key, LENGTH_CLASSES, Label, Node, ROOT, length_class};
+use super::tree::{Key, LENGTH_CLASSES, Node, ROOT, length_class};
 use crate::model::Field;
 use crate::model::event::Namer;
 use crate::model::explanation::{
@@ -78,7 +77,7 @@ pub fn of(explanation: &Explanation, paths: &[Classed], is_blind: bool) -> Vec<F
     findings
 }
 
-/// Reclaim mostly runs on a CPU, where no step tells it from other work. The ledger does.
+/// The ledger's memory stalls take in the waits for a CPU that fall in them, which no step tells from others.
 pub fn stall(explanation: &Explanation, stalled: Members, namer: &dyn Namer) -> Option<Finding> {
     let (kind, ns) = (
         FindingKind::MemoryStall,
@@ -89,13 +88,9 @@ pub fn stall(explanation: &Explanation, stalled: Members, namer: &dyn Namer) -> 
         .iter()
         .any(|finding| finding.kind == kind);
     (!is_told && ns > explanation.episode_ns / 5 && is_loss(ns, explanation)).then(|| {
-        let key = Key {
-            label: Label::Reclaim,
-            ..Key::new(0, State::RUN, Some(OnKind::Memory), None)
-        };
         let node = Node {
             members: stalled,
-            ..Node::new(key, ROOT, 1)
+            ..Node::new(Key::reclaiming(0), ROOT, 1)
         };
         let steps = vec![Arc::new(paths::step(&node, namer))];
         Finding {

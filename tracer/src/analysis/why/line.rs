@@ -84,3 +84,25 @@ impl<T: Copy> Line<T> {
         extra > 0
     }
 }
+
+/// The times at which something held. It didn't before the first span.
+impl Line<bool> {
+    pub fn add(&mut self, from_ns: u64, to_ns: u64) {
+        self.push(from_ns, true);
+        self.push(to_ns, false);
+    }
+
+    /// Cuts a time into the parts in which it held, and those in which it didn't.
+    #[inline]
+    pub fn cut(&self, (from_ns, to_ns): (u64, u64), mut visit: impl FnMut(bool, (u64, u64))) {
+        let first_ns = self.start_ns().clamp(from_ns, to_ns);
+        if from_ns < first_ns {
+            visit(false, (from_ns, first_ns));
+        }
+        if first_ns < to_ns {
+            self.over((first_ns, to_ns), &mut 0, |&held, part, _| {
+                visit(held, part)
+            });
+        }
+    }
+}

@@ -26,6 +26,7 @@ mod tests;
 mod timeline;
 mod transitions;
 mod tree;
+mod walk;
 
 use std::cmp::Reverse;
 
@@ -86,6 +87,13 @@ impl Investigation {
             capacity: CAPACITY,
             now_ns: start_ns,
         }
+    }
+
+    /// Has its timelines take no more than about this much memory.
+    pub fn within(mut self, bytes: u64) -> Self {
+        // A line that grows has up to twice the room that it needs.
+        self.capacity = CAPACITY.min(bytes as usize / (2 * size_of::<line::Span>()));
+        self
     }
 
     /// Whether it should be settled before it is given more.

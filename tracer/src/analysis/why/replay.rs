@@ -65,12 +65,22 @@ impl Timelines {
                     thread.sampled_off_cpu(site, stack);
                 }
             }
-            Event::OnCpu { tid, stack } => {
+            Event::OnCpu {
+                tid,
+                stack,
+                is_stalled,
+            } => {
                 if let Some(thread) = self.known(tid) {
                     thread.seen_running(now);
-                    thread.ticks.push(now, stack);
+                    thread.ticks.push(now, (stack, is_stalled));
                 }
             }
+            Event::Stalled { tid, ns } => {
+                if let Some(thread) = self.known(tid) {
+                    thread.stalled(now, ns);
+                }
+            }
+            Event::RequestsLost { until_ns } => self.disks.lose(now, until_ns),
             Event::Request {
                 disk,
                 id,

@@ -25,8 +25,8 @@ use crate::model::{Pid, Tid};
 const WORST_OF_CLASS: usize = 3;
 const WORST_IN_BACKGROUND: usize = 1;
 const WORST: usize = 12;
-/// How many spans are kept from one look to the next.
-const KEPT_SPANS: usize = 100_000;
+/// How many spans are kept from one look to the next, and how many while an episode that will need them is going on.
+const KEPT_SPANS: [usize; 2] = [100_000, 400_000];
 /// Past this many threads, living and dead, it is time to start again.
 const MAX_THREADS: usize = 1 << 18;
 
@@ -149,7 +149,11 @@ impl SlowWatch {
         ended.sort_by_key(Caught::rank);
         self.catch(ended);
         let lessons = self.tutor.lessons(&self.timelines, &self.judge, &fresh);
-        self.timelines.trim(KEPT_SPANS);
+        let is_needed = self
+            .ongoing
+            .iter()
+            .any(|it| !(it.is_background && it.is_cut));
+        self.timelines.trim(KEPT_SPANS[usize::from(is_needed)]);
         lessons
     }
 

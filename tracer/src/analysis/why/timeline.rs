@@ -122,8 +122,10 @@ pub struct Thread {
     /// Equal for the threads of processes with one name, parent and cgroup.
     pub family: u64,
     pub spans: Line,
-    /// The samples of its running.
-    pub ticks: Line<StackId>,
+    /// The samples of its running, each with whether it was in a memory stall.
+    pub ticks: Line<(StackId, bool)>,
+    /// The parts of its runs that stand for memory stalls.
+    pub stalls: Line<bool>,
     pub sites: Sites,
     /// Who made it and when, if that was seen.
     pub birth: Option<(Option<ThreadId>, u64)>,
@@ -315,8 +317,13 @@ impl Timelines {
     }
 
     fn lengths(&self) -> impl Iterator<Item = usize> {
-        let threads =
-            (self.all()).flat_map(|(_, thread)| [thread.spans.0.len(), thread.ticks.0.len()]);
+        let threads = (self.all()).flat_map(|(_, thread)| {
+            [
+                thread.spans.0.len(),
+                thread.ticks.0.len(),
+                thread.stalls.0.len(),
+            ]
+        });
         let disks = self.disks.by_id.values().map(|disk| disk.holders.0.len());
         threads
             .chain(self.cpus.iter().map(|cpu| cpu.0.len()))
@@ -351,6 +358,15 @@ impl Timelines {
         let kept = kept.unwrap_or(size);
         for thread in self.threads.iter_mut().flatten() {
             thread.ticks.keep(kept);
+            // A run that has lost its stalls would pass for work.
+            if thread.stalls.keep(kept) {
+                let forgotten = thread
+                    .spans
+                    .after(thread.stalls.start_ns(), 0)
+                    .saturating_sub(1);
+                thread.spans.0.drain(..forgotten);
+                thread.birth = None;
+            }
             if thread.spans.keep(kept) {
                 thread.birth = None;
             }
@@ -358,8 +374,6 @@ impl Timelines {
         for cpu in &mut self.cpus {
             cpu.keep(kept);
         }
-        for disk in self.disks.by_id.values_mut() {
-            disk.holders.keep(kept);
-        }
+        self.disks.keep(kept);
     }
 }

@@ -119,6 +119,17 @@ impl Thread {
         spans.insert(first, Span { start_ns, what });
     }
 
+    /// Only the length of a run's memory stalls is known. They are put last, as one.
+    #[cold]
+    pub fn stalled(&mut self, now: u64, ns: u64) {
+        if let Some(run) = self.spans.0.back()
+            && matches!(run.what, Activity::Run { .. })
+        {
+            self.stalls
+                .add(now.saturating_sub(ns).max(run.start_ns), now);
+        }
+    }
+
     pub fn migrate(&mut self, now: u64, to: u32) {
         self.recent.cpu = to;
         let Some(Span {

@@ -55,6 +55,14 @@ pub enum Label {
 }
 
 impl Key {
+    /// A memory stall on a CPU.
+    pub fn reclaiming(family: u64) -> Self {
+        Self {
+            label: Label::Reclaim,
+            ..Self::new(family, State::RUN, Some(OnKind::Memory), None)
+        }
+    }
+
     pub fn new(family: u64, state: State, on: Option<OnKind>, end: Option<End>) -> Self {
         Self {
             family,

@@ -2,9 +2,9 @@
 
 use super::sentences::Sentences;
 use crate::analysis::findings::slow::SlowEpisodes;
-use crate::model::Lost;
 use crate::model::explanation::{End, Episode, Path, Stuck, causes};
 use crate::model::slow::Slow;
+use crate::model::{Field, Lost};
 use crate::render::party::listed;
 use crate::render::why::words;
 use crate::text::units::{counted, duration, local, percent};
@@ -19,8 +19,9 @@ pub fn episodes(who: &str, evidence: &SlowEpisodes) -> Sentences {
         words::cause(path),
     );
     let longest = duration(longest_ns.unwrap_or(0));
-    let is_lost =
-        matches!(path.cause().end, Some(End::Missed | End::Forgotten)) && path.steps.len() == 1;
+    let is_lost = matches!(path.cause().end, Some(End::Missed | End::Forgotten))
+        && path.steps.len() == 1
+        && path.cause().state != Field::Iowait;
     let [it, they] = match is_lost {
         true => ["It", "They"]
             .map(|who| format!("{who} could not be explained: the event log had wrapped.")),

@@ -1,6 +1,6 @@
 //! Memory, bytes and steal.
 
-use super::scene::{MS, Row, Scene, server};
+use super::scene::{MS, Row, Scene, row, server};
 use crate::model::{Detours, Field, MemoryLimit, Shortage};
 
 const MIB: u64 = 1 << 20;
@@ -39,6 +39,42 @@ fn thrashing_is_told_as_memory_with_the_limit_and_not_as_io() {
             "It lost 63% of its working time: 1.89 s on freeing memory and on reading back what was evicted or swapped out, summed over threads.",
             "It read 150 MiB, with 1200 major faults, and about 90% of that had been in memory before.",
         ]
+    );
+}
+
+#[test]
+fn thrashing_a_page_at_a_time_on_a_slow_disk_is_memory_too() {
+    const BYTES: u64 = 150 * 4096;
+    let row = row(10, "db")
+        .sleeps(150)
+        .runs(20)
+        .time(Field::Iowait, 950)
+        .with(|row| {
+            row.figures.add_to(Field::ReadBytes, Some(BYTES));
+            row.shortage = Some(Box::new(Shortage {
+                limit: Some(MemoryLimit {
+                    cgroup: "/pod".into(),
+                    bytes: 64 * MIB,
+                }),
+                is_on_host: false,
+                refaulted_bytes: BYTES,
+            }));
+        });
+    assert_eq!(
+        Scene::of(3, &[row]).summaries(),
+        ["db (10) stalled on memory: the limit of 64.0 MiB on cgroup /pod was reached."]
+    );
+}
+
+#[test]
+fn thrashing_that_is_just_long_enough_to_be_a_stall_on_io_is_memory() {
+    let shortage = reader(0, 40, Some(64)).0.shortage;
+    let row = server(10, "db").runs(300).time(Field::Iowait, 520);
+    let row = moves(row, Field::ReadBytes, 50).with(|row| row.shortage = shortage.clone());
+    let summaries = Scene::of(1, &[row]).summaries();
+    assert!(
+        summaries.len() == 1 && summaries[0].contains("on memory"),
+        "{summaries:?}"
     );
 }
 

@@ -123,6 +123,10 @@ pub fn doing(step: &Step) -> String {
         }
     };
     match step.end {
+        Some(end) if step.state == Field::Iowait => format!(
+            "{what} (who else had the disk is not known: {})",
+            reason(end)
+        ),
         Some(end) => format!("{what} ({})", reason(end)),
         None => what,
     }
@@ -137,6 +141,7 @@ fn memory(step: &Step, name: &str) -> String {
     let why = why.map_or(String::new(), |why| format!(" ({why})"));
     match name.starts_with(['/', '…']) {
         true => format!("short of memory{why}, reading {name} again"),
+        false if step.state == Field::Run => format!("short of memory{why}, reclaiming"),
         false => format!("short of memory{why}"),
     }
 }

@@ -50,6 +50,7 @@ pub fn decode(record: &Record, cpu: u32) -> Event {
             cpu: record.ns as u32,
         },
         event::MIGRATION => Event::Migration { tid, cpu: other },
+        event::STALLED => Event::Stalled { tid, ns: record.ns },
         _ => Event::Found {
             tid,
             cpu: other,

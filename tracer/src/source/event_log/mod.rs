@@ -110,7 +110,7 @@ impl EventLog {
 
     /// Reads the ring of samples, and returns the sleepers' stacks that were in it, by tid.
     pub(super) fn drain(&mut self, live: &Live) -> Vec<(u32, StackId)> {
-        self.samples.keeper.make_room();
+        self.samples.keeper.make_room(&live.config);
         let known = self.samples.keeper.events.len();
         self.samples.drain();
         // The hooks can walk an interpreter only once they have been told of it.
@@ -141,11 +141,12 @@ impl EventLog {
 
     /// Whether events from `since_ns` on that have not been passed on would soon be overwritten.
     pub(super) fn is_about_to_lose(&self, since_ns: u64) -> bool {
-        self.rings.is_half_full(since_ns)
+        self.rings.is_half_full(since_ns) || self.samples.keeper.is_nearly_full(since_ns)
     }
 
     /// Passes over the events before `since_ns`, if they are many.
     pub(super) fn skip_to(&mut self, since_ns: u64) {
+        self.samples.keeper.want(since_ns);
         if since_ns > self.told_ns {
             self.rings.skip(self.told_ns, since_ns);
         }

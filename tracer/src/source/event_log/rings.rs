@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tracer_common::abi::CpuSlot;
-use tracer_common::event_log::Record;
+use tracer_common::event_log::{LogShape, Record};
 
-use crate::source::live::Live;
+use crate::host::memory::headroom;
+use crate::source::live::{BYTES_PER_READ_RECORD, Live};
 use crate::sys::shared::{SharedArray, place};
 
 const PAUSE: Duration = Duration::from_millis(10);
 /// While this many records are waiting to be taken, the rings are left to overflow.
-const MAX_WAITING: usize = 2 << 20;
+const MAX_WAITING: u64 = 2 << 20;
+/// Under a limit on memory, they may take one part in this many of what is free.
+const WAITING_SHARE: u64 = 6;
 
 /// It takes this many records to be worth passing over, since what they hide must be found again.
 const LEAST_SKIPPED: u64 = 1 << 15;
@@ -42,7 +45,7 @@ pub struct Rings {
 struct Reader {
     cpus: SharedArray<CpuSlot>,
     log: SharedArray<Record>,
-    ring_records: u64,
+    shape: LogShape,
     /// By CPU: the number of the next record, and the time of the last.
     places: Vec<(u64, u64)>,
     batch: Batch,
@@ -57,16 +60,18 @@ impl Rings {
             places: (0..cpus.len()).map(start).collect(),
             cpus,
             log: live.program.share("EVENT_LOG")?,
-            ring_records: live.config.log_records.into(),
+            shape: live.config.log_shape(),
             batch: Batch::default(),
         }));
         let (running, stopped) = mpsc::channel();
         let shared = reader.clone();
+        let fitting = headroom().map(|bytes| bytes / WAITING_SHARE / BYTES_PER_READ_RECORD);
+        let max_waiting = MAX_WAITING.min(fitting.unwrap_or(u64::MAX)) as usize;
         let keep_up = move || {
             while stopped.recv_timeout(PAUSE) == Err(RecvTimeoutError::Timeout) {
                 let mut reader = lock(&shared);
-                if reader.batch.records.len() < MAX_WAITING {
-                    reader.copy();
+                if reader.batch.records.len() < max_waiting {
+                    reader.copy(u64::MAX);
                 }
             }
         };
@@ -84,7 +89,7 @@ impl Rings {
     pub fn is_half_full(&self, since_ns: u64) -> bool {
         let reader = lock(&self.reader);
         (0..reader.places.len()).any(|cpu| {
-            let (unread, half) = (reader.unread(cpu), reader.ring_records / 2);
+            let (unread, half) = (reader.unread(cpu), reader.size(cpu) / 2);
             unread.end - unread.start >= half
                 && reader.record(cpu, unread.end - half).time_ns >= since_ns
         })
@@ -127,7 +132,10 @@ impl Rings {
     /// Moves all that has been logged to the end of `batch`.
     pub fn take(&self, batch: &mut Batch) {
         let mut reader = lock(&self.reader);
-        reader.copy();
+        // Another process may have come into the cgroup since the log was sized.
+        let room = (!self.keeps_up).then(headroom).flatten();
+        let fitting = room.map(|bytes| bytes / 2 / BYTES_PER_READ_RECORD);
+        reader.copy(fitting.unwrap_or(u64::MAX));
         batch.records.append(&mut reader.batch.records);
         if !self.keeps_up {
             reader.batch.records.shrink_to_fit();
@@ -141,23 +149,30 @@ fn lock(reader: &Mutex<Reader>) -> MutexGuard<'_, Reader> {
 }
 
 impl Reader {
+    fn size(&self, cpu: usize) -> u64 {
+        self.shape.ring(cpu as u32).1.into()
+    }
+
     /// The numbers of a CPU's records that are still in its ring, and have not been read.
     fn unread(&self, cpu: usize) -> std::ops::Range<u64> {
         let logged = self.cpus.get(cpu, place!(CpuSlot, logged));
         (logged + 1)
-            .saturating_sub(self.ring_records)
+            .saturating_sub(self.size(cpu))
             .max(self.places[cpu].0)..logged
     }
 
     fn record(&self, cpu: usize, number: u64) -> Record {
-        let size = self.ring_records;
-        (self.log).read((cpu as u64 * size + (number & (size - 1))) as usize)
+        (self.log).read(self.shape.place(cpu as u32, number) as usize)
     }
 
-    fn copy(&mut self) {
+    /// Where more than `most` are unread, the earliest of each CPU are a gap.
+    fn copy(&mut self, most: u64) {
+        let lengths = (0..self.places.len()).map(|cpu| self.unread(cpu).count() as u64);
+        let parts = lengths.sum::<u64>().div_ceil(most.max(1)).max(1);
         let mut records = std::mem::take(&mut self.batch.records);
         for cpu in 0..self.places.len() {
-            let (unread, start) = (self.unread(cpu), records.len());
+            let (mut unread, start) = (self.unread(cpu), records.len());
+            unread.start = unread.end - (unread.end - unread.start).div_ceil(parts);
             records.extend(
                 unread
                     .clone()
@@ -165,8 +180,11 @@ impl Reader {
             );
 
             // Those that the ring has lost meanwhile, the one that is being written included, may be torn.
-            let (first_sound, end) = (self.unread(cpu).start.min(unread.end), unread.end);
-            records.drain(start..start + first_sound.saturating_sub(unread.start) as usize);
+            let (first_sound, end) = (
+                self.unread(cpu).start.clamp(unread.start, unread.end),
+                unread.end,
+            );
+            records.drain(start..start + (first_sound - unread.start) as usize);
             let (next, last_ns) = &mut self.places[cpu];
             let (Some(first), Some(last)) = (records.get(start), records.last()) else {
                 continue;

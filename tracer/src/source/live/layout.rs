@@ -149,6 +149,9 @@ fn layout(btf: &Btf) -> Result<Layout> {
     let css_set_cpu = find("css_set.subsys")
         .zip(cpu_subsystem)
         .filter(|_| cgroup::is_on_v1("cpu"));
+    let css_set_memory = find("css_set.subsys")
+        .zip(btf.enum_value("cgroup_subsys_id", "memory_cgrp_id"))
+        .filter(|_| cgroup::is_on_v1("cpu") || cgroup::is_on_v1("memory"));
     // THREAD_SIZE, in a kernel without KASAN.
     let stack_bytes = rustix::param::page_size().max(16 << 10) as u32;
     let switch_arguments = btf.argument_count("sched_switch");
@@ -215,6 +218,7 @@ fn layout(btf: &Btf) -> Result<Layout> {
 
         css_set_dfl_cgrp: optional("css_set.dfl_cgrp"),
         css_set_cpu: css_set_cpu.map_or(ABSENT, |(subsys, cpu)| subsys + 8 * cpu),
+        css_set_memory: css_set_memory.map_or(ABSENT, |(subsys, memory)| subsys + 8 * memory),
         css_cgroup: optional("cgroup_subsys_state.cgroup"),
         cgroup_parent: optional("cgroup.self.parent"),
         cgroup_kn: optional("cgroup.kn"),
@@ -238,13 +242,13 @@ fn layout(btf: &Btf) -> Result<Layout> {
         cast_type: structure("timespec64")?,
         pt_regs_type: structure("pt_regs")?,
 
-        files: files(required)?,
+        files: files(required, btf.argument_count("mm_filemap_fault").is_some())?,
         block: block(optional, btf.argument_count("block_rq_issue") == Some(2)),
         sockets: sockets(optional, btf.argument_count("sk_data_ready").is_some()),
     })
 }
 
-fn files(at: impl Fn(&str) -> Result<u32>) -> Result<FileLayout> {
+fn files(at: impl Fn(&str) -> Result<u32>, has_fault_tracepoint: bool) -> Result<FileLayout> {
     Ok(FileLayout {
         task_files: at("task_struct.files")?,
         files_table: at("files_struct.fdt")?,
@@ -264,6 +268,8 @@ fn files(at: impl Fn(&str) -> Result<u32>) -> Result<FileLayout> {
         mount_point: at("mount.mnt_mountpoint")?,
         vfsmount_root: at("vfsmount.mnt_root")?,
         page_mapping: at("folio.mapping").or_else(|_| at("page.mapping"))?,
+        page_index: at("folio.index").or_else(|_| at("page.index"))?,
+        has_fault_tracepoint: has_fault_tracepoint.into(),
         mapping_areas: at("address_space.i_mmap").unwrap_or(ABSENT),
         area_node: at("vm_area_struct.shared.rb").unwrap_or(ABSENT),
         area_file: at("vm_area_struct.vm_file")?,

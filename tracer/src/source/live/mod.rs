@@ -2,6 +2,7 @@
 
 mod blame;
 mod btf;
+mod budget;
 pub(super) mod calls;
 mod cgroups;
 pub mod clock;
@@ -13,6 +14,7 @@ mod limits;
 mod losses;
 mod machine;
 mod options;
+mod origin;
 mod own_cost;
 mod patch;
 pub mod pods;
@@ -33,7 +35,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use aya::maps::{MapData, RingBuf};
 use tokio::io::unix::AsyncFd;
 use tracer_common::Window;
@@ -42,6 +44,7 @@ use tracer_common::snapshot::{self, NOTICE_NS, OPEN_END_NS, Publisher};
 use tracer_common::stacks::capture;
 
 use self::blame::Blamer;
+pub use self::budget::BYTES_PER_READ_RECORD;
 use self::cgroups::Cgroups;
 use self::clock::Clock;
 use self::counters::ThreadCounters;
@@ -52,16 +55,19 @@ use self::limits::Limits;
 use self::losses::LossMeter;
 use self::machine::Machine;
 pub use self::options::Options;
+pub use self::origin::origin;
 use self::own_cost::Meter;
 use self::program::Program;
 pub use self::requirements::REQUIREMENTS;
 pub use self::schedule::Schedule;
 use self::shortages::Shortages;
+use self::sizes::Capacity;
 use self::slots::Slots;
 use self::threads::Threads;
 pub use self::threads::comm_name;
 use super::rows::Rows;
 use crate::host::memory::Paging;
+use crate::host::pressure;
 use crate::model::{Cgroup, Field, Health, Interval, Origin, Pid, Selection, Tid};
 use crate::sys::shared::{SharedArray, place};
 use crate::sys::{heap, readiness};
@@ -99,12 +105,14 @@ impl Live {
             requirement()?;
         }
         let kernel = Kernel::inspect()?;
-        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error);
-        let cpus = cpus.context("can't count the CPUs: mount /sys")? as u32;
-        let mut config = options.config(&kernel, cpus);
-        requirements::fits_in_memory(&config)?;
-        let mut program = Program::attach(&kernel, &mut config, cpus)?;
+        let capacity = Capacity::read()?;
+        let mut config = options.config(&kernel, &capacity);
+        budget::fit(&mut config, &capacity, options.max_threads.is_none())?;
+        let mut program = Program::attach(&kernel, &mut config, capacity.possible_cpus)?;
         heap::trim();
+        let mut unavailable = kernel.unavailable;
+        let lack = program.times_only_reclaim.then_some(pressure::ONLY_RECLAIM);
+        unavailable.extend(lack.map(|(name, reason)| (name.into(), reason.into())));
 
         let control: SharedArray<Control> = program.share("CONTROL")?;
         let clock = Clock::calibrate(|| {
@@ -139,7 +147,7 @@ impl Live {
             losses: LossMeter::default(),
             meter: Meter::start(program.memory_bytes)?,
             origin: origin(options.host.as_deref())?,
-            unavailable: kernel.unavailable,
+            unavailable,
             program,
             config,
             control,
@@ -315,7 +323,7 @@ impl Live {
         // This comes before the flush, so that no hook can see the next end with the old start.
         self.window.start_ns = window.end_ns;
         (self.control).set(0, place!(Control, window.start_ns), window.end_ns);
-        self.flush()?;
+        self.flush_after(window.end_ns)?;
 
         let open_waits = quota::open_waits(&self.program, &self.control, &self.cpus, window.end_ns);
         self.threads.collect(window, &mut self.rows, open_waits)?;
@@ -342,8 +350,11 @@ impl Live {
         self.machine.read(&mut interval);
         self.threads.extras.finish(&mut interval)?;
         note_missing(&mut interval);
-        self.shortages
-            .attach(&mut interval.processes, Paging::read());
+        let clues = std::mem::take(&mut self.threads.clues);
+        if !(self.shortages).attach(&mut interval.processes, &clues, Paging::read()) {
+            let (name, reason) = shortages::UNREADABLE;
+            (interval.health.unavailable).insert(name.into(), reason.into());
+        }
         self.threads.roll.note_limits(&interval.processes);
         if let Some(logger) = &mut self.logger {
             logger.flush();
@@ -352,11 +363,15 @@ impl Live {
     }
 
     fn flush(&self) -> Result<()> {
+        self.flush_after(u64::MAX)
+    }
+
+    fn flush_after(&self, cut_ns: u64) -> Result<()> {
         let mut cpus = self
             .cpus
             .possible()
             .filter(|cpu| !self.spared_cpus.contains(cpu));
-        cpus.try_for_each(|cpu| self.program.request("flush", 0, Some(cpu)))
+        cpus.try_for_each(|cpu| self.program.request("flush", cut_ns, Some(cpu)))
     }
 }
 
@@ -392,23 +407,4 @@ fn note_missing(interval: &mut Interval) {
         let unavailable = &mut interval.health.unavailable;
         unavailable.entry("cgroup".into()).or_insert(reason.into());
     }
-}
-
-pub fn origin(host: Option<&str>) -> Result<Origin> {
-    let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
-    let mut run_id = [0; 16];
-    rustix::rand::getrandom(&mut run_id, rustix::rand::GetRandomFlags::INSECURE)?;
-    Ok(Origin {
-        host: host
-            .map_or(
-                rustix::system::uname().nodename().to_string_lossy(),
-                Into::into,
-            )
-            .into(),
-        boot_id: boot_id
-            .context("can't read the boot id: mount /proc")?
-            .trim()
-            .into(),
-        run_id: format!("{:032x}", u128::from_ne_bytes(run_id)).into(),
-    })
 }

@@ -7,7 +7,7 @@ use tracer_common::abi::Config;
 use tracer_common::stacks::capture;
 
 use super::layout::Kernel;
-use super::sizes;
+use super::sizes::{self, Capacity};
 use crate::counter::EventList;
 
 #[derive(Clone, Debug, Default)]
@@ -46,7 +46,7 @@ impl Options {
         }
     }
 
-    pub(super) fn config(&self, kernel: &Kernel, cpus: u32) -> Config {
+    pub(super) fn config(&self, kernel: &Kernel, capacity: &Capacity) -> Config {
         let micros = |time: Duration| time.as_micros().try_into().unwrap_or(u32::MAX);
         let unsized_config = Config {
             layout: kernel.layout,
@@ -62,17 +62,13 @@ impl Options {
             orders_stores: cfg!(target_arch = "x86_64").into(),
             stacks: self.stacks,
             shortest_span_us: micros(self.shortest_span),
-            log_records: sizes::log_records(cpus, self.slow.is_some()) * u32::from(self.event_log),
+            log_records: self.event_log.into(),
+            log_cpus: 0,
+            spare_log_records: 0,
+            sample_bytes: 0,
             slow_us: self.slow.map_or(0, micros),
             watches_all: self.watches_all.into(),
         };
-        let slots = self
-            .max_threads
-            .unwrap_or_else(|| sizes::default_threads(&unsized_config));
-        Config {
-            slots,
-            deaths_per_ring: (slots / 64).next_power_of_two(),
-            ..unsized_config
-        }
+        sizes::sized(unsized_config, capacity, self.max_threads)
     }
 }

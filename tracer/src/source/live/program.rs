@@ -30,7 +30,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/tracer.bpf.o");
 static OLD_KERNELS_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/old-kernels.bpf.o");
 
 /// Each is named after its tracepoint.
-const HOOKS: [&str; 8] = [
+const HOOKS: [&str; 10] = [
     "sched_switch",
     "sched_wakeup",
     "sched_wakeup_new",
@@ -39,6 +39,8 @@ const HOOKS: [&str; 8] = [
     "task_rename",
     "cgroup_attach_task",
     "cpuhp_exit",
+    "mm_filemap_add_to_page_cache",
+    "mm_filemap_delete_from_page_cache",
 ];
 /// They time memory stalls on a CPU, and are named after functions.
 const STALL_HOOKS: [&str; 2] = ["psi_memstall_leave", "psi_memstall_enter"];
@@ -92,6 +94,8 @@ pub struct Program {
     /// Whether the hooks can tell that a thread waits for a lock in the kernel.
     pub sees_locks: bool,
     pub sees_answers: bool,
+    /// Whether, of the memory stalls on a CPU, the hooks time only reclaim and compaction.
+    pub times_only_reclaim: bool,
 }
 
 impl Program {
@@ -165,6 +169,7 @@ impl Program {
             is_old,
             sees_locks: kernel.tracepoints.contains("contention_begin"),
             sees_answers: kernel.tracepoints.contains(ANSWER_HOOK),
+            times_only_reclaim: false,
         };
         let maps = program.ebpf.maps().filter_map(|(_, map)| data(map));
         program.memory_bytes = maps.map(|map| memory_bytes(map.fd().as_fd())).sum();
@@ -175,6 +180,7 @@ impl Program {
             && STALL_HOOKS
                 .iter()
                 .any(|name| program.load(name, &btf).is_err());
+        program.times_only_reclaim = needs_reclaim;
         for name in hooks(kernel, config, needs_reclaim)
             .chain(REQUESTS)
             .chain(["census"])
@@ -331,17 +337,13 @@ fn hooks(
     let needs_wakers = has_log || config.blame != 0;
     let lacks_preempt_count =
         [layout.task_preempt_count, layout.rq_to_preempt_count] == [ABSENT; 2];
-    let groups: [(&[&str], bool); 7] = [
+    let groups: [(&[&str], bool); 6] = [
         (&HOOKS, true),
         (&RECLAIM_HOOKS, needs_reclaim),
         (&WAKEUP_HOOKS, needs_wakers),
         (&INTERRUPT_HOOKS, needs_wakers && lacks_preempt_count),
         (&LOG_HOOKS, has_log),
         (&[ANSWER_HOOK], config.slow_us != 0),
-        (
-            &["mm_filemap_add_to_page_cache"],
-            has_log && !has("mm_filemap_fault"),
-        ),
     ];
     let needed = groups.into_iter().filter(|group| group.1);
     needed

@@ -4,14 +4,10 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use rustix::thread::{CapabilitySet, capabilities};
-use tracer_common::abi::Config;
 
 use super::layout::BTF_PATH;
-use super::sizes;
-use crate::host::memory;
-use crate::text::units::bytes;
 
 const LOCKDOWN_PATH: &str = "/sys/kernel/security/lockdown";
 
@@ -51,25 +47,6 @@ pub fn explain(error: anyhow::Error) -> anyhow::Error {
         }
         _ => "tracer's BPF doesn't load here. It needs that of Linux 5.10, and a kernel that is not locked down",
     })
-}
-
-/// Maps are charged to the cgroup, and past its limit the kernel may kill tracer before it can say why.
-pub fn fits_in_memory(config: &Config) -> Result<()> {
-    /// What the loader itself needs at least, while it reads the kernel's BTF.
-    const LOADER_BYTES: u64 = 16 << 20;
-    let slot_bytes = sizes::bytes_per_thread(config);
-    let needed_bytes = LOADER_BYTES + u64::from(config.slots) * slot_bytes as u64;
-    match memory::Room::own() {
-        Some(room) if room.bytes < needed_bytes => bail!(
-            "cgroup {} has a memory limit of {}, and tracer needs {} or more for {} threads: \
-             raise the limit (MemoryMax= in a unit, resources.limits.memory in a pod), or lower --max-threads",
-            room.cgroup,
-            bytes(room.limit_bytes),
-            bytes(needed_bytes),
-            config.slots
-        ),
-        _ => Ok(()),
-    }
 }
 
 fn btf() -> Result<String> {

@@ -3,12 +3,30 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use crate::host::cgroup::{hierarchy, is_on_v1, membership};
+use crate::host::cgroup::{hierarchy, is_on_v1};
 use crate::host::memory::{Limit, Limits, Paging, Refaults};
-use crate::model::{Field, MemoryLimit, Name, Process, Shortage};
+use crate::model::{Field, MemoryLimit, Name, Process, ProcessKey, Shortage};
 
 /// At this many cgroups, those that are gone are forgotten.
 const TIDY_AT: usize = 4096;
+
+/// The name and the reason, for `health`, of a cause that could not be looked for.
+pub const UNREADABLE: (&str, &str) = (
+    "memory_shortage",
+    "the memory cgroup of a process that stalled can't be read, so its limit is not known: \
+     it may be gone, or in a container, mount the host's /sys/fs/cgroup",
+);
+
+/// What the hooks saw of each process's memory in an interval.
+pub type Clues = foldhash::HashMap<ProcessKey, Clue>;
+
+#[derive(Default)]
+pub struct Clue {
+    /// Its memory cgroup, where that is not the row's own.
+    pub cgroup: Option<Name>,
+    /// How often it brought back a part of a file that had just been evicted.
+    pub returns: u64,
+}
 
 pub struct Shortages {
     mount: Option<String>,
@@ -19,14 +37,22 @@ pub struct Shortages {
     on_host: Thrashing,
     /// Each cgroup's counts as they were last read. They hardly grow while none of its processes stalls.
     /// One that is missing had no process at the start, so its counts are new.
-    counts: HashMap<Name, (Limits, Thrashing)>,
+    counts: HashMap<Name, Counts>,
     tidy_at: usize,
+}
+
+#[derive(Default)]
+struct Counts {
+    limits: Limits,
+    thrashing: Thrashing,
+    /// The limit that had been reached.
+    reached_bytes: Option<u64>,
 }
 
 /// Counts the refaults that are a sign of thrashing, and not of a job that reads yesterday's files once more.
 ///
-/// Reading three times a limit at random brings 3 to 9% of pages back soon, and reading it in order under 0.01%.
-/// So each that comes back soon vouches for some others. Those may come later, since some kernels count in batches.
+/// Only some are seen to come back soon: the hooks know of no eviction from before the watch, and the kernel tells of
+/// few or none. So each of those vouches for some others, which may come later, since some kernels count in batches.
 #[derive(Default)]
 struct Thrashing {
     seen: Refaults,
@@ -34,12 +60,16 @@ struct Thrashing {
 }
 
 impl Thrashing {
-    /// The bytes since the last call.
-    fn advance(&mut self, now: Refaults) -> u64 {
+    /// The bytes since the last call, in which time the hooks saw `returns`.
+    fn advance(&mut self, now: Refaults, returns: u64) -> u64 {
         const PAGES_PER_SOON: u64 = 200;
+        /// One return may be of a folio this large.
+        const PAGES_PER_RETURN: u64 = 512;
         const MOST_CARRIED: u64 = 64 * PAGES_PER_SOON;
         let before = std::mem::replace(&mut self.seen, now);
-        let vouched = now.soon.saturating_sub(before.soon) * PAGES_PER_SOON + self.vouched_pages;
+        let vouched = now.soon.saturating_sub(before.soon) * PAGES_PER_SOON
+            + returns * PAGES_PER_RETURN
+            + self.vouched_pages;
         let pages = now.all.saturating_sub(before.all).min(vouched);
         self.vouched_pages = (vouched - pages).min(MOST_CARRIED);
         pages * rustix::param::page_size() as u64
@@ -75,6 +105,12 @@ fn read_bytes(process: &Process) -> f64 {
     process.figures.or_zero(Field::ReadBytes) as f64
 }
 
+/// A cgroup and those above it, less the root. That has no limit, and in a container the file there is the container's own.
+fn limited_ancestors(cgroup: &str) -> impl Iterator<Item = &str> {
+    let paths = Path::new(cgroup).ancestors().filter_map(Path::to_str);
+    paths.filter(|path| *path != "/")
+}
+
 impl Shortages {
     pub fn new() -> Self {
         Self {
@@ -88,104 +124,96 @@ impl Shortages {
     }
 
     /// Gives its shortage to each process that stalled, where one is seen. `paging` is as of now.
-    /// The first call only reads the counts that later ones go by.
-    pub fn attach(&mut self, processes: &mut [Process], paging: Paging) {
+    /// The first call only reads the counts that later ones go by. Returns whether every cgroup could be read.
+    pub fn attach(&mut self, processes: &mut [Process], clues: &Clues, paging: Paging) -> bool {
         let before = self.reclaims.replace(paging.reclaims);
         let is_on_host = before.is_some_and(|before| paging.reclaims > before);
-        let on_host_bytes = self.on_host.advance(paging.refaults);
+        let returns = |it: &Process| clues.get(&it.key).map_or(0, |clue| clue.returns);
+        let all_returns = processes.iter().map(returns).sum();
+        let on_host_bytes = self.on_host.advance(paging.refaults, all_returns);
         let may_have_stalled =
             |process: &&mut Process| match process.figures.get(Field::MemoryStall) {
-                _ if before.is_none() => true,
+                _ if before.is_none() || returns(process) > 0 => true,
                 Some(ns) => ns > 0,
                 None => on_host_bytes > 0 && read_bytes(process) > 0.0,
             };
-        let stalled = self.find_cgroups(processes.iter_mut().filter(may_have_stalled));
-        let by_limit = self.read_limits(stalled, is_on_host);
-        if before.is_some() {
-            for sharers in by_limit {
-                sharers.share_out(is_on_host, on_host_bytes);
-            }
-        }
-        self.tidy();
-    }
-
-    /// Each process with its memory cgroup, if that can be told.
-    fn find_cgroups<'a>(
-        &self,
-        processes: impl Iterator<Item = &'a mut Process>,
-    ) -> Vec<(Name, &'a mut Process)> {
-        let mut memberships = HashMap::new();
-        let with_cgroup = |process: &'a mut Process| {
-            // Under v1 a process leaves its cgroup as it exits. Its parent's is the best guess.
-            let pid = if process.exited {
-                process.ppid
-            } else {
-                process.key.pid
-            };
+        let (mut stalled, mut returns_under) = (Vec::new(), HashMap::new());
+        for process in processes.iter_mut().filter(may_have_stalled) {
             let cgroup = match self.is_unified {
                 true => process.cgroup.as_ref().map(|it| it.path.clone()),
-                false => memberships
-                    .entry(pid)
-                    .or_insert_with(|| membership(pid, "memory").map(Name::from))
-                    .clone(),
+                false => clues.get(&process.key).and_then(|it| it.cgroup.clone()),
             };
-            Some((cgroup?, process))
-        };
-        processes.filter_map(with_cgroup).collect()
-    }
+            // A kernel with no memory controller has all of its processes in the root.
+            let cgroup = cgroup.or_else(|| (!self.is_unified).then(|| "/".into()));
+            for path in cgroup.iter().flat_map(|it| limited_ancestors(it)) {
+                *returns_under.entry(Name::from(path)).or_default() += returns(process);
+            }
+            stalled.extend(cgroup.map(|cgroup| (cgroup, process)));
+        }
+        let reached = returns_under.into_iter().filter_map(|(path, returns)| {
+            let reached = self.reached(&path, returns)?;
+            Some((path, reached))
+        });
+        let reached: HashMap<_, _> = reached.collect();
+        self.tidy();
+        if before.is_none() {
+            return true;
+        }
 
-    /// Groups processes by the innermost limit that each has reached. The others share the host's memory, if that was short.
-    fn read_limits<'a>(
-        &mut self,
-        processes: Vec<(Name, &'a mut Process)>,
-        is_on_host: bool,
-    ) -> Vec<Sharers<'a>> {
-        let (mut looked_at, mut by_limit) = (HashMap::new(), HashMap::new());
-        for (cgroup, process) in processes {
-            let paths = Path::new(&*cgroup).ancestors().filter_map(Path::to_str);
-            let limits = paths.map(|path| {
-                looked_at
-                    .entry(Name::from(path))
-                    .or_insert_with(|| self.reached(path))
-                    .clone()
-            });
-            let reached = limits.fold(None, Option::or);
+        // Processes are grouped by the innermost limit that each has reached. The others share the host's memory, if that was short.
+        let (mut by_limit, mut are_all_read) = (HashMap::new(), true);
+        for (cgroup, process) in stalled {
+            let reached = limited_ancestors(&cgroup).find_map(|path| reached.get(path));
             // A limit that can't be read can't be ruled out.
-            let is_readable = || self.directory(&cgroup).is_some_and(|path| path.exists());
-            if reached.is_some() || (is_on_host && is_readable()) {
-                let place = reached.as_ref().map(|(limit, _)| limit.cgroup.clone());
+            let is_read =
+                reached.is_some() || self.directory(&cgroup).is_some_and(|path| path.exists());
+            are_all_read &= is_read;
+            if reached.is_some() || (is_on_host && is_read) {
+                let place = reached.map(|(limit, _)| &limit.cgroup);
                 let sharers = by_limit.entry(place).or_insert(Sharers {
-                    reached,
+                    reached: reached.cloned(),
                     processes: Vec::new(),
                 });
                 sharers.processes.push(process);
             }
         }
-        by_limit.into_values().collect()
+        for sharers in by_limit.into_values() {
+            sharers.share_out(is_on_host, on_host_bytes);
+        }
+        are_all_read
     }
 
     fn directory(&self, cgroup: &str) -> Option<PathBuf> {
         Some(format!("{}{cgroup}", self.mount.as_ref()?).into())
     }
 
-    /// A limit of the cgroup's own that has been reached since its counts were last read.
-    fn reached(&mut self, cgroup: &str) -> Option<Reached> {
+    /// A limit of the cgroup's own that has been reached since its counts were last read, or whose evictions are still coming back.
+    fn reached(&mut self, cgroup: &str, returns: u64) -> Option<Reached> {
         let directory = self.directory(cgroup)?;
         let limits = Limit::read_all(&directory);
-        let (earlier, thrashing) = self.counts.entry(cgroup.into()).or_default();
+        let counts = self.counts.entry(cgroup.into()).or_default();
         // The refaults from before a limit was reached are not its doing.
         let refaults = limits
             .iter()
             .any(Option::is_some)
             .then(|| Refaults::of(&directory));
-        let refaulted = refaults.flatten().map(|now| thrashing.advance(now));
-        let mut pairs = limits.into_iter().zip(std::mem::replace(earlier, limits));
+        let refaulted = refaults
+            .flatten()
+            .map(|now| counts.thrashing.advance(now, returns));
+        let mut pairs = limits
+            .into_iter()
+            .zip(std::mem::replace(&mut counts.limits, limits));
         // A cgroup that was made anew may have a lower count.
         let bytes = pairs.find_map(|(now, before)| {
             let old = [0, before.map_or(0, |before| before.times_reached)];
             now.filter(|now| !old.contains(&now.times_reached))
                 .map(|now| now.bytes)
-        })?;
+        });
+        // The kernel reclaims in batches, and a slow reader takes several intervals to use one up.
+        let still_holds =
+            |&bytes: &u64| returns > 0 && limits.iter().flatten().any(|it| it.bytes == bytes);
+        counts.reached_bytes = bytes.or(counts.reached_bytes.filter(still_holds));
+        let bytes = counts.reached_bytes?;
         Some((
             MemoryLimit {
                 cgroup: cgroup.into(),
@@ -220,8 +248,44 @@ mod tests {
             (12_000, 32),
             (15_000, 32),
         ];
-        let pages = counts.map(|(all, soon)| thrashing.advance(Refaults { all, soon }) / page);
+        let pages = counts.map(|(all, soon)| thrashing.advance(Refaults { all, soon }, 0) / page);
         assert_eq!(pages, [0, 3000, 3000, 400, 0]);
+    }
+
+    #[test]
+    fn under_v1_the_hooks_tell_the_cgroup_and_whether_refaults_are_of_what_was_just_evicted() {
+        let mount = tempfile::tempdir().unwrap();
+        fs::create_dir(mount.path().join("db")).unwrap();
+        let write = |file: &str, text: String| fs::write(mount.path().join(file), text).unwrap();
+        write("db/memory.limit_in_bytes", "900".into());
+        let mut shortages = Shortages {
+            mount: Some(mount.path().display().to_string()),
+            is_unified: false,
+            ..Shortages::new()
+        };
+        let (mut pages, page) = (0, rustix::param::page_size() as u64);
+        let mut after = |cgroup: &str, returns| {
+            pages += 1000;
+            write("db/memory.failcnt", pages.to_string());
+            write(
+                "db/memory.stat",
+                format!("total_workingset_refault_file {pages}"),
+            );
+            let mut processes = [Process::default()];
+            processes[0].figures.add_to(Field::MemoryStall, Some(1));
+            processes[0]
+                .figures
+                .add_to(Field::ReadBytes, Some(1000 * page));
+            let cgroup = Some(cgroup.into());
+            let clues = Clues::from_iter([(processes[0].key, Clue { cgroup, returns })]);
+            let is_read = shortages.attach(&mut processes, &clues, Paging::default());
+            let shortage = processes[0].shortage.as_ref();
+            (is_read, shortage.map(|it| it.refaulted_bytes / page))
+        };
+        assert_eq!(after("/db", 0), (true, None));
+        assert_eq!(after("/db", 0), (true, Some(0)));
+        assert_eq!(after("/db", 2), (true, Some(1000)));
+        assert_eq!(after("/unmounted", 2), (false, None));
     }
 
     #[test]
@@ -252,7 +316,11 @@ mod tests {
                 reclaims,
                 ..Paging::default()
             };
-            shortages.attach(std::slice::from_mut(&mut process), paging);
+            shortages.attach(
+                std::slice::from_mut(&mut process),
+                &Clues::default(),
+                paging,
+            );
             let cause = |limit: MemoryLimit| format!("{} {}", limit.cgroup, limit.bytes);
             process
                 .shortage

@@ -1,92 +1,161 @@
 //! How large the maps are, given the flags and the machine.
 
+use anyhow::{Context, Result};
 use tracer_common::Ledger;
-use tracer_common::abi::{ColdSlot, Config, CounterReading};
-use tracer_common::blame::ThreadBlame;
+use tracer_common::abi::{ABSENT, CgroupName, ColdSlot, Config, CounterReading, CpuSlot};
+use tracer_common::blame::{CpuLog, ThreadBlame};
 use tracer_common::event_log::Record;
+use tracer_common::python::Interpreter;
+use tracer_common::stacks::{CallSite, OffCpuSpan};
 use tracer_common::vigil::Vigil;
 
+use super::layout::BTF_PATH;
+use crate::host::cpus;
+use crate::host::memory::Room;
 use crate::stack::python::MAX_INTERPRETERS;
 
 /// By default the threads' slots take one part in this many of the machine's memory, within these bounds on their number.
 const SLOTS_SHARE: u64 = 128;
-const DEFAULT_THREADS: (u64, u64) = (2048, 40_000);
+pub const DEFAULT_THREADS: (u32, u32) = (2048, 40_000);
 /// How many records `why`'s event log has, on all CPUs together.
 const LOG_RECORDS: u64 = 1 << 21;
 /// A log that stays on takes no more than one part in this many of the memory.
 const STANDING_LOG_SHARE: u64 = 350;
+pub const LEAST_LOG_RECORDS: u32 = 1 << 10;
+const LEAST_SPARE_RECORDS: u32 = 1 << 8;
+pub const LEAST_SAMPLE_BYTES: u32 = 1 << 20;
 const MAX_SITES: u32 = 1 << 17;
+const MAX_CGROUPS: u32 = 4096;
 
-fn memory_bytes() -> u64 {
-    let info = rustix::system::sysinfo();
-    info.totalram * u64::from(info.mem_unit)
+/// What the machine has.
+pub struct Capacity {
+    pub memory_bytes: u64,
+    /// One more than the highest number that a CPU has, and that one could have.
+    pub present_cpus: u32,
+    pub possible_cpus: u32,
+    pub threads: u32,
+    pub room: Option<Room>,
+    /// What the loader needs besides the maps. Most of it is for the kernel's BTF, as read and as parsed.
+    pub loader_bytes: u64,
 }
 
-pub fn default_threads(config: &Config) -> u32 {
-    let fitting = memory_bytes() / SLOTS_SHARE / bytes_per_thread(config) as u64;
-    fitting.clamp(DEFAULT_THREADS.0, DEFAULT_THREADS.1) as u32
+impl Capacity {
+    pub fn read() -> Result<Self> {
+        let possible = aya::util::nr_cpus().map_err(|(_, error)| error);
+        let possible_cpus = possible.context("can't count the CPUs: mount /sys")? as u32;
+        let last = cpus::present().ok().and_then(|cpus| cpus.last().copied());
+        // Such as `0.20 0.18 0.12 1/80 11206`. The count in `sysinfo` has only 16 bits.
+        let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
+        let threads = load.split(['/', ' ']).nth(4).and_then(|it| it.parse().ok());
+        let info = rustix::system::sysinfo();
+        Ok(Self {
+            memory_bytes: info.totalram * u64::from(info.mem_unit),
+            present_cpus: last.map_or(possible_cpus, |last| possible_cpus.min(last + 1)),
+            possible_cpus,
+            threads: threads.unwrap_or(0),
+            room: Room::own(),
+            loader_bytes: (4 << 20) + 5 * std::fs::metadata(BTF_PATH)?.len(),
+        })
+    }
 }
 
-/// How many records each CPU's ring has.
-pub fn log_records(cpus: u32, stays_on: bool) -> u32 {
-    let (whole, least) = match stays_on {
-        true => (
-            memory_bytes() / STANDING_LOG_SHARE / size_of::<Record>() as u64,
-            1 << 10,
-        ),
-        false => (LOG_RECORDS, 1 << 14),
-    };
-    1 << (whole / u64::from(cpus)).clamp(least, 1 << 17).ilog2()
-}
-
-/// The entries of each map that isn't the same on every machine. None is 0.
-pub fn of_maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32)> {
-    let (slots, stacks) = (config.slots, config.stacks.min(1));
-    let is_vigilant = config.slow_us.min(1);
-    let spans = stacks * (1 - is_vigilant);
-    let sizes = [
-        ("CPUS", cpus),
-        ("LEDGERS", slots),
-        ("COLD_SLOTS", slots),
-        ("OWNERS", slots),
-        ("FREE_SLOTS", slots),
-        ("LAST_READINGS", cpus * config.counters),
-        ("THREAD_COUNTS", slots * config.counters),
-        ("PYTHONS", MAX_INTERPRETERS * stacks),
-        ("PYTHON_THREADS", slots * stacks),
-        ("OFF_CPU_SPANS", slots * spans),
-        ("SITES", MAX_SITES * spans),
-        ("SAMPLES", sample_ring_bytes(config, cpus)),
-        ("CPU_LOGS", cpus * config.blame),
-        ("BLAME", slots * config.blame),
-        ("EVENT_LOG", cpus * config.log_records),
-        ("VIGILS", slots * is_vigilant),
-    ];
-    sizes.into_iter().map(|(name, size)| (name, size.max(1)))
-}
-
-/// A power of two. The reader maps it twice, and all of that counts as resident.
-fn sample_ring_bytes(config: &Config, cpus: u32) -> u32 {
-    match () {
+/// Fills in the sizes. `log_records` comes in as whether there is a log.
+pub fn sized(mut config: Config, capacity: &Capacity, max_threads: Option<u32>) -> Config {
+    let (memory_bytes, cpus) = (capacity.memory_bytes, capacity.present_cpus);
+    let (least, most) = DEFAULT_THREADS;
+    let fitting = memory_bytes / SLOTS_SHARE / bytes_per_thread(&config);
+    let slots = max_threads.unwrap_or(fitting.clamp(least.into(), most.into()) as u32);
+    set_slots(&mut config, slots);
+    if config.log_records != 0 {
+        let (whole, least) = match config.slow_us {
+            0 => (LOG_RECORDS, 1 << 14),
+            _ => (
+                memory_bytes / STANDING_LOG_SHARE / size_of::<Record>() as u64,
+                LEAST_LOG_RECORDS.into(),
+            ),
+        };
+        let records = 1 << (whole / u64::from(cpus)).clamp(least, 1 << 17).ilog2();
+        set_log(&mut config, capacity, records);
+    }
+    // The reader maps the ring twice, and all of that counts as resident.
+    config.sample_bytes = match () {
         () if config.slow_us != 0 => (cpus * config.log_records * 8)
-            .clamp(1 << 20, 16 << 20)
+            .clamp(LEAST_SAMPLE_BYTES, 16 << 20)
             .next_power_of_two(),
         () if config.watches_all != 0 && config.stacks != 0 => 64 << 20,
         () if config.stacks | config.log_records != 0 => {
             cpus.clamp(16, 64).next_power_of_two() << 20
         }
         () => 0,
-    }
+    };
+    config
 }
 
-/// About what the maps take for each thread.
-pub fn bytes_per_thread(config: &Config) -> usize {
-    /// Its entry in the hash by address, and its place among the free.
-    const INDEX_BYTES: usize = 84;
-    size_of::<Ledger>()
-        + size_of::<ColdSlot>()
-        + INDEX_BYTES
-        + config.blame as usize * size_of::<ThreadBlame>()
-        + config.slow_us.min(1) as usize * size_of::<Vigil>()
-        + config.counters as usize * size_of::<CounterReading>()
+pub fn set_slots(config: &mut Config, slots: u32) {
+    (config.slots, config.deaths_per_ring) = (slots, (slots / 64).next_power_of_two());
+}
+
+/// The CPUs that may be added later have, among them, about a quarter as much as the others.
+pub fn set_log(config: &mut Config, capacity: &Capacity, records: u32) {
+    let cpus = capacity.present_cpus;
+    let spare = cpus * records / 4 / (capacity.possible_cpus - cpus).max(1);
+    (config.log_records, config.log_cpus) = (records, cpus);
+    config.spare_log_records = 1 << spare.clamp(LEAST_SPARE_RECORDS, records).ilog2();
+}
+
+/// The entries of each map that isn't the same on every machine. None is 0. `cpus` are the possible ones.
+pub fn of_maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32)> {
+    maps(config, cpus).map(|(name, entries, _)| (name, entries.max(1)))
+}
+
+/// About what the kernel takes for all the maps and programs.
+pub fn kernel_bytes(config: &Config, cpus: u32) -> u64 {
+    /// The programs, and their tables of hints and of evictions.
+    const FIXED_BYTES: u64 = 2 << 20;
+    let sizes = maps(config, cpus).map(|(_, entries, bytes)| u64::from(entries) * bytes as u64);
+    FIXED_BYTES + sizes.sum::<u64>()
+}
+
+/// Each with its entries, and the bytes that one takes.
+fn maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32, usize)> + use<> {
+    /// What an entry of a hash takes besides its value.
+    const HASHED: usize = 72;
+    let (slots, stacks) = (config.slots, config.stacks.min(1));
+    let is_vigilant = config.slow_us.min(1);
+    let spans = stacks * (1 - is_vigilant);
+    let hierarchies = 1 + u32::from(config.layout.css_set_memory != ABSENT);
+    let (records, reading) = (config.log_shape().ring(cpus).0, size_of::<CounterReading>());
+    [
+        ("CPUS", cpus, size_of::<CpuSlot>()),
+        ("LEDGERS", slots, size_of::<Ledger>()),
+        ("COLD_SLOTS", slots, size_of::<ColdSlot>()),
+        ("OWNERS", slots, HASHED + 8),
+        ("FREE_SLOTS", slots, 4),
+        (
+            "CGROUP_NAMES",
+            MAX_CGROUPS * hierarchies,
+            HASHED + size_of::<CgroupName>(),
+        ),
+        ("LAST_READINGS", cpus * config.counters, reading),
+        ("THREAD_COUNTS", slots * config.counters, reading),
+        (
+            "PYTHONS",
+            MAX_INTERPRETERS * stacks,
+            HASHED + size_of::<Interpreter>(),
+        ),
+        ("PYTHON_THREADS", slots * stacks, 8),
+        ("OFF_CPU_SPANS", slots * spans, size_of::<OffCpuSpan>()),
+        ("SITES", MAX_SITES * spans, HASHED + size_of::<CallSite>()),
+        ("SAMPLES", config.sample_bytes, 1),
+        ("CPU_LOGS", cpus * config.blame, size_of::<CpuLog>()),
+        ("BLAME", slots * config.blame, size_of::<ThreadBlame>()),
+        ("EVENT_LOG", records, size_of::<Record>()),
+        ("VIGILS", slots * is_vigilant, size_of::<Vigil>()),
+    ]
+    .into_iter()
+}
+
+fn bytes_per_thread(config: &Config) -> u64 {
+    let with = |slots| kernel_bytes(&Config { slots, ..*config }, 0);
+    with(1) - with(0)
 }

@@ -58,6 +58,10 @@ impl Slots {
         self.cold.get(slot, place!(ColdSlot, identity))
     }
 
+    pub fn returns(&self, slot: usize) -> u64 {
+        self.cold.get(slot, place!(ColdSlot, errand.returns))
+    }
+
     /// The living threads that this pid namespace can see.
     pub fn living(&self) -> impl Iterator<Item = (usize, Identity)> {
         let living = self

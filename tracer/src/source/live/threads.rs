@@ -9,6 +9,7 @@ use tracer_common::{DeltaTracker, Ledger, State, Totals, Window};
 use super::cgroups::Cgroups;
 use super::extras::Extras;
 use super::roll_call::Roll;
+use super::shortages::Clues;
 use super::slots::{Slots, is_final};
 use crate::model::{Cgroup, Interval, Name, Pid, ProcessKey, ThreadState, Tid};
 use crate::source::rows::{Rows, Share};
@@ -20,6 +21,9 @@ struct Known {
     comm: Name,
     cgroup_id: u64,
     cgroup: Option<Cgroup>,
+    memory_cgroup: (u64, Option<Name>),
+    /// As of its last row.
+    returns: u64,
     /// Whether its last row has been given out.
     has_ended: bool,
     /// The tid that its last row had, or 0.
@@ -31,6 +35,8 @@ pub struct Threads {
     pub extras: Extras,
     pub cgroups: Cgroups,
     pub roll: Roll,
+    /// For the rows of the present interval.
+    pub clues: Clues,
     known: Vec<Option<Known>>,
     /// When the first interval began. Of a state that began earlier, the start may not have been seen.
     pub began_ns: u64,
@@ -43,6 +49,7 @@ impl Threads {
             extras,
             cgroups,
             roll: Roll::new(calls_rolls),
+            clues: Clues::default(),
             known: Vec::new(),
             began_ns: 0,
         }
@@ -176,6 +183,17 @@ impl Threads {
                 rows.end_thread(&share, Tid(old_tid), &comm);
             }
             rows.add(&share);
+            let returns = self.slots.returns(slot);
+            let returns = returns - std::mem::replace(&mut known.returns, returns);
+            let is_leader = identity.tid == identity.pid;
+            if returns != 0 || known.memory_cgroup.1.is_some() {
+                let clue = self.clues.entry(share.process).or_default();
+                clue.returns += returns;
+                // A process is moved by its leader, and the others keep the cgroup that they were born in.
+                if is_leader || clue.cgroup.is_none() {
+                    clue.cgroup.clone_from(&known.memory_cgroup.1);
+                }
+            }
         }
         known.has_ended = is_final(ledger, window.end_ns);
         // On a spared CPU, the hook that booked the death may not be done with the slot yet.
@@ -246,6 +264,8 @@ impl Known {
             comm: Name::default(),
             cgroup_id: 0,
             cgroup: None,
+            memory_cgroup: (0, None),
+            returns: 0,
             has_ended: false,
             tid: 0,
         }
@@ -260,6 +280,10 @@ impl Known {
             self.cgroup = cgroups.path(identity.cgroup).map(Cgroup::from);
             // A name that is still being recorded will be there next time.
             self.cgroup_id = self.cgroup.as_ref().map_or(0, |_| identity.cgroup);
+        }
+        if self.memory_cgroup.0 != identity.memory_cgroup {
+            let path = cgroups.path(identity.memory_cgroup);
+            self.memory_cgroup = (path.as_ref().map_or(0, |_| identity.memory_cgroup), path);
         }
     }
 }

@@ -1,3 +1,4 @@
+mod resources;
 mod script;
 mod simulation;
 mod slow;

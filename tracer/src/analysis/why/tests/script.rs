@@ -22,7 +22,7 @@ pub const TIMER: Call = Call::new(SleepKind::Timer, 0);
 pub const FUTEX: Call = Call::new(SleepKind::Futex, 0);
 pub const MUTEX: Call = Call::new(SleepKind::Futex, Call::LOCKS);
 /// The watch begins well after boot.
-const START_US: u64 = 100_000_000;
+pub const START_US: u64 = 100_000_000;
 
 pub fn who(pid: u32, tid: u32, comm: &str, is_selected: bool) -> Who {
     Who {
@@ -56,11 +56,11 @@ impl Script {
         }
     }
 
-    fn push(&mut self, us: u64, event: Event) {
+    pub fn push(&mut self, us: u64, event: Event) {
         self.events.push(((START_US + us) * US, event));
     }
 
-    fn switch(&mut self, us: u64, cpu: u32, prev: u32, wait: Wait, next: u32) {
+    pub fn switch(&mut self, us: u64, cpu: u32, prev: u32, wait: Wait, next: u32) {
         let throttled_ns = 0;
         self.push(
             us,
