@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::paths;
+use super::roles::JUDGED;
 use super::tally::Members;
 use super::tree::{Key, LENGTH_CLASSES, Node, ROOT, length_class};
 use crate::model::Field;
@@ -163,14 +164,20 @@ fn slowness(explanation: &Explanation) -> Option<Finding> {
         lengths.count >= LEAST_FOR_TAIL
             && (least_ns..explanation.length_ns / 10 * 9).contains(&episode.ns)
     };
-    let mut episodes = explanation.slowest.iter().filter(is_in_tail);
+    let judged = |is_cut| {
+        let slowest = explanation.slowest.iter();
+        slowest.filter(move |it| it.is_cut == is_cut).take(JUDGED)
+    };
+    let episodes = judged(false).chain(judged(true)).filter(is_in_tail);
     let tail = causes(episodes.clone().flat_map(|episode| &episode.paths))
         .into_iter()
         .next();
     let tail = tail.and_then(|path| {
-        let longest =
-            episodes.find(|episode| episode.party.family == path.steps[0].party.family)?;
-        Some((FindingKind::Tail(longest.ns), path))
+        let own = episodes.filter(|episode| episode.party.family == path.steps[0].party.family);
+        Some((
+            FindingKind::Tail(own.map(|episode| episode.ns).max()?),
+            path,
+        ))
     });
     let usual = || {
         let path = causes(&explanation.paths).into_iter().next()?;

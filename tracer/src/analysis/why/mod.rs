@@ -54,6 +54,8 @@ pub struct Investigation {
     episodes: Episodes,
     /// The memory stalls of selected threads that were short of memory.
     stalled: Members,
+    /// How many of the slowest episodes are shown.
+    shown: usize,
     capacity: usize,
     now_ns: u64,
 }
@@ -84,6 +86,7 @@ impl Investigation {
             judge: Judge::new(rules),
             episodes: Episodes::new(slowest),
             stalled: Members::default(),
+            shown: slowest,
             capacity: CAPACITY,
             now_ns: start_ns,
         }
@@ -173,6 +176,7 @@ impl Investigation {
         explanation.findings = findings::of(&explanation, &paths, self.judge.rules.is_blind);
         let stall = findings::stall(&explanation, self.stalled, namer);
         explanation.findings.extend(stall);
+        explanation.slowest.truncate(self.shown);
         explanation
     }
 }

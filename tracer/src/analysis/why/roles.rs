@@ -19,6 +19,9 @@ const MAX_ROLES: usize = 256;
 const LENGTH_BITS: u32 = 8;
 /// A helper's episode counts if it was held up for this long.
 const NOTABLE_NS: u64 = 10_000_000;
+/// The diagnosis rests on this many of the slowest episodes that were seen whole, and as many that were cut, however many are shown.
+/// The two are kept apart, since each thread that is always busy has one that is cut and as long as the watch.
+pub const JUDGED: usize = 5;
 
 /// Equal for threads of one family and kind of name that wait for work at one stack.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -40,8 +43,8 @@ struct Role {
     ns: u64,
     /// How often it gave work to an idle selected thread, or made one.
     handovers: u64,
-    /// The slowest first.
-    slowest: Vec<Episode>,
+    /// Those that were seen whole, and those that were cut. The slowest is first.
+    slowest: [Vec<Episode>; 2],
 }
 
 impl Role {
@@ -55,7 +58,7 @@ impl Role {
 #[derive(Default)]
 pub struct Roles {
     roles: HashMap<RoleKey, Role>,
-    /// How many of the slowest episodes are kept.
+    /// How many of the slowest episodes of each sort are kept.
     kept: usize,
 }
 
@@ -67,9 +70,9 @@ pub struct Counted {
 }
 
 impl Roles {
-    pub fn new(kept: usize) -> Self {
+    pub fn new(shown: usize) -> Self {
         Self {
-            kept,
+            kept: shown.max(JUDGED),
             ..Self::default()
         }
     }
@@ -90,14 +93,11 @@ impl Roles {
         *role.lengths.entry(rounded(ns)).or_default() += 1;
         role.count += 1;
         role.ns += ns;
-        if role
-            .slowest
-            .get(kept - 1)
-            .is_none_or(|least| least.ns() < ns)
-        {
-            let at = role.slowest.partition_point(|slower| slower.ns() >= ns);
-            role.slowest.insert(at, episode);
-            role.slowest.truncate(kept);
+        let slowest = &mut role.slowest[usize::from(episode.is_cut)];
+        if slowest.get(kept - 1).is_none_or(|least| least.ns() < ns) {
+            let at = slowest.partition_point(|slower| slower.ns() >= ns);
+            slowest.insert(at, episode);
+            slowest.truncate(kept);
         }
     }
 
@@ -106,7 +106,7 @@ impl Roles {
     }
 
     pub fn slowest_mut(&mut self) -> impl Iterator<Item = &mut Episode> {
-        self.roles.values_mut().flat_map(|role| &mut role.slowest)
+        (self.roles.values_mut()).flat_map(|role| role.slowest.iter_mut().flatten())
     }
 
     pub fn finish(self) -> Counted {
@@ -118,12 +118,16 @@ impl Roles {
         let (mut slowest, mut of_helpers) = (Vec::new(), Vec::new());
         for (role, is_helper) in roles.into_iter().zip(are_helpers) {
             if is_helper {
-                of_helpers.extend(role.slowest);
+                of_helpers.extend(
+                    role.slowest
+                        .into_iter()
+                        .flat_map(|it| it.into_iter().take(JUDGED)),
+                );
                 continue;
             }
             (role.lengths.into_iter())
                 .for_each(|(ns, count)| *lengths.entry(ns).or_default() += count);
-            slowest.extend(role.slowest);
+            slowest.extend(role.slowest.into_iter().flatten());
             ns += role.ns;
         }
         let least_ns = NOTABLE_NS.max(2 * percentile(&lengths, 50));
@@ -136,7 +140,11 @@ impl Roles {
             slowest.push(episode);
         }
         slowest.sort_by_key(|episode| (Reverse(episode.ns()), episode.start_ns, episode.thread));
-        slowest.truncate(self.kept);
+        let mut counts = [0; 2];
+        slowest.retain(|episode| {
+            counts[usize::from(episode.is_cut)] += 1;
+            counts[usize::from(episode.is_cut)] <= self.kept
+        });
         let max_ns = slowest.first().map_or(0, Episode::ns);
         let at = |percent| match percentile(&lengths, percent) {
             ns if ns == rounded(max_ns) => max_ns,

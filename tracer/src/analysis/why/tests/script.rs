@@ -214,8 +214,12 @@ impl Script {
         *all.unwrap()
     }
 
-    pub fn explain(mut self, end_us: u64) -> Explanation {
-        let mut investigation = Investigation::new(START_US * US, Rules::default(), 2);
+    pub fn explain(self, end_us: u64) -> Explanation {
+        self.explain_showing(2, end_us)
+    }
+
+    pub fn explain_showing(mut self, top: usize, end_us: u64) -> Explanation {
+        let mut investigation = Investigation::new(START_US * US, Rules::default(), top);
         self.events.sort_by_key(|event| event.0);
         (self.events.iter()).for_each(|&(time_ns, event)| investigation.add(time_ns, event));
         (self.threads.iter()).for_each(|who| investigation.name(who.clone(), 0));

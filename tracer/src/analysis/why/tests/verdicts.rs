@@ -265,3 +265,23 @@ fn reclaim_on_a_cpu_is_an_alarm_once_it_takes_a_fifth_of_the_time() {
     assert_eq!(kinds_with(300_000_000), [FindingKind::MemoryStall]);
     assert_eq!(kinds_with(150_000_000), []);
 }
+
+#[test]
+fn busy_threads_hide_no_slow_request_however_few_episodes_are_shown() {
+    for top in [1, 5, 20] {
+        let mut script = Script::new(&[1, 2, 3, 4, 5, 6, 7, 100]);
+        (2..=7).for_each(|tid| script.wakes(100, tid, 0));
+        for at in (0..3_000_000)
+            .step_by(10_000)
+            .filter(|at| !(1_000_001..1_210_000).contains(at))
+        {
+            script.sleeps(1, at, FUTEX, "worker;pop");
+            script.wakes(100, 1, at + 9000);
+        }
+        script.naps(1, [1_009_500, 1_209_500], TIMER, "worker;handle;lookup");
+        let explanation = script.explain_showing(top, 3_000_000);
+        assert_eq!(kinds(&explanation), [FindingKind::Tail(201_000 * US)]);
+        assert_eq!(&*explanation.findings[0].path.cause().place, "lookup");
+        assert_eq!(explanation.slowest.len(), top);
+    }
+}
