@@ -12,7 +12,8 @@ const PTHREAD_BYTES: u64 = 4096;
 
 /// In `str` and `bytes` objects.
 const LENGTH: u32 = 16;
-const BYTES_START: u32 = 32;
+const BYTES_START: u64 = 32;
+const STRING_STATE: u32 = 32;
 
 /// The last bytes of a name or a table.
 pub type Tail = [u64; 8];
@@ -53,8 +54,8 @@ pub struct Interpreter {
     pub code_file: u32,
     pub code_first_line: u32,
     pub code_lines: u32,
-    /// Where the characters of an ASCII `str` start.
-    pub string_start: u32,
+    /// Where the characters of a `str` start: of an ASCII one, and of any other.
+    pub string_starts: [u16; 2],
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -175,18 +176,25 @@ impl Interpreter {
                 .rotate_left(32)
         };
         let mut hash = u64::from(memory.field(code, self.code_first_line) as u32);
-        for (field, start) in [
-            (self.code_name, self.string_start),
-            (self.code_file, self.string_start),
-            (self.code_lines, BYTES_START),
-        ] {
-            let object = memory.field(code, field);
-            let (length, mut tail) = (memory.field(object, LENGTH), Tail::default());
-            let kept = length.min(size_of::<Tail>() as u64);
-            let end = object.wrapping_add(start.into()).wrapping_add(length);
-            memory.copy(end.wrapping_sub(kept), kept, &mut tail);
+        let name = self.characters(memory, memory.field(code, self.code_name));
+        let file = self.characters(memory, memory.field(code, self.code_file));
+        let lines = memory.field(code, self.code_lines);
+        let lines = (lines.wrapping_add(BYTES_START), memory.field(lines, LENGTH));
+        for (start, length) in [name, file, lines] {
+            let (kept, mut tail) = (length.min(size_of::<Tail>() as u64), Tail::default());
+            memory.copy(start.wrapping_add(length - kept), kept, &mut tail);
             hash = tail.into_iter().fold(mix(hash, length), mix);
         }
         hash as u32
+    }
+
+    /// The address of a compact `str`'s characters, and their length in bytes. Each takes one, two or four.
+    #[inline(always)]
+    pub fn characters(&self, memory: &impl Memory, string: u64) -> (u64, u64) {
+        const ASCII: u64 = 1 << 6;
+        let (state, [ascii, other]) = (memory.field(string, STRING_STATE), self.string_starts);
+        let start = if state & ASCII != 0 { ascii } else { other };
+        let length = memory.field(string, LENGTH).wrapping_mul(state >> 2 & 7);
+        (string.wrapping_add(start.into()), length)
     }
 }

@@ -113,7 +113,13 @@ impl SlowEpisodes {
             .flat_map(|step| &step.frames);
         let lacks = UnnamedFile::summary(frames).map(|reasons| ("names".into(), reasons));
         interval.health.unavailable.extend(lacks);
-        if slow.is_some() {
+        if slow.is_none() {
+            let reason = "some episodes are in a later dump, since their frames had no names yet";
+            interval
+                .health
+                .unavailable
+                .insert("slow".into(), reason.into());
+        } else {
             log.forget_unsettled_names();
             if end_ns > self.renewed_ns + RENEWAL_NS && (log.is_worn() || self.watch.is_worn()) {
                 self.renewed_ns = end_ns;

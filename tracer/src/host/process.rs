@@ -42,6 +42,8 @@ fn innermost_id(tid: u32, key: &str) -> Option<u32> {
 pub struct Code {
     pub range: Range<u64>,
     pub offset: u64,
+    /// Its major and minor numbers.
+    pub device: [u32; 2],
     pub inode: u64,
     pub path: OsString,
 }
@@ -56,12 +58,15 @@ impl Code {
 
     fn parse(line: &[u8]) -> Option<Self> {
         let fields: Vec<_> = line.splitn(6, |&byte| byte == b' ').collect();
-        let [range, [_, _, b'x', _], offset, _device, inode, path] = fields[..] else {
+        let [range, [_, _, b'x', _], offset, device, inode, path] = fields[..] else {
             return None;
         };
         let number = |word, radix| u64::from_str_radix(str::from_utf8(word).ok()?, radix).ok();
         let mut ends = range.split(|&byte| byte == b'-');
+        let mut device = device.split(|&byte| byte == b':');
+        let mut part = || Some(number(device.next()?, 16)? as u32);
         Some(Self {
+            device: [part()?, part()?],
             range: number(ends.next()?, 16)?..number(ends.next()?, 16)?,
             offset: number(offset, 16)?,
             inode: number(inode, 10)?,
@@ -127,7 +132,7 @@ mod tests {
             let (range, path) = (start.into()..u64::from(start) + 4096, [b"/", &name[..]].concat());
             let line = |access| [format!("{:x}-{:x} {access} {offset:08x} fe:01 {inode}    ", range.start, range.end).as_bytes(), &path].concat();
             prop_assert_eq!(Code::parse(&line("rw-p")), None);
-            prop_assert_eq!(Code::parse(&line("r-xp")), Some(Code { range: range.clone(), offset, inode, path: OsStr::from_bytes(&path).into() }));
+            prop_assert_eq!(Code::parse(&line("r-xp")), Some(Code { range: range.clone(), offset, device: [0xfe, 1], inode, path: OsStr::from_bytes(&path).into() }));
         }
     }
 }

@@ -21,6 +21,7 @@ const UNSWEPT_FILES: usize = 1 << 16;
 pub(crate) struct MappedFile {
     path: Vec<u8>,
     pub build_id: Option<Vec<u8>>,
+    pub device: Option<[u32; 2]>,
     pub inode: Option<u64>,
     pub kind: FileKind,
 }
@@ -293,6 +294,7 @@ impl Maps {
         let file = Rc::new(MappedFile {
             path: path.to_vec(),
             build_id,
+            device: mmap.device,
             inode: mmap.inode,
             kind,
         });
@@ -370,6 +372,7 @@ mod tests {
             offset: 0,
             path: b"/a",
             build_id: None,
+            device: None,
             inode: None,
         };
         maps.complete(1, &[code]);
@@ -403,7 +406,7 @@ mod tests {
         ) {
             let mut maps = Maps::new(&Metadata::default());
             for &(start, len, offset) in &mmaps {
-                maps.apply(&Record::Mmap(Mmap { pid: 1, start, len, offset, path: b"/a", build_id: None, inode: None }));
+                maps.apply(&Record::Mmap(Mmap { pid: 1, start, len, offset, path: b"/a", build_id: None, device: None, inode: None }));
             }
             for address in 0..100 {
                 let last = mmaps.iter().rfind(|&&(start, len, _)| (start..start + len).contains(&address));

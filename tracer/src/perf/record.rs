@@ -114,6 +114,8 @@ pub(crate) struct Mmap<'a> {
     pub offset: u64,
     pub path: &'a [u8],
     pub build_id: Option<&'a [u8]>,
+    /// The major and minor numbers of the inode's device.
+    pub device: Option<[u32; 2]>,
     pub inode: Option<u64>,
 }
 
@@ -211,7 +213,7 @@ impl<'a> Mmap<'a> {
     fn parse(header: Header, mut body: Bytes<'a>) -> Option<Self> {
         let pid = TaskId::parse(&mut body)?.pid;
         let (start, len, offset) = (body.u64()?, body.u64()?, body.u64()?);
-        let (mut build_id, mut inode) = (None, None);
+        let (mut build_id, mut device, mut inode) = (None, None, None);
         if header.kind == abi::PERF_RECORD_MMAP2 {
             // Either device and inode, or a build id after its length; then protection and flags.
             let identity = body.words(4)?.rest;
@@ -220,11 +222,9 @@ impl<'a> Mmap<'a> {
                     .get(..identity[0].into())
                     .filter(|id| !id.is_empty());
             } else {
-                inode = body
-                    .order
-                    .bytes(&identity[8..])
-                    .u64()
-                    .filter(|&inode| inode != 0);
+                let mut identity = body.order.bytes(identity);
+                device = Some([identity.u32()?, identity.u32()?]);
+                inode = identity.u64().filter(|&inode| inode != 0);
             }
         }
         Some(Self {
@@ -234,6 +234,7 @@ impl<'a> Mmap<'a> {
             offset,
             path: until_nul(body.rest),
             build_id,
+            device,
             inode,
         })
     }

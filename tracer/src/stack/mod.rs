@@ -42,10 +42,11 @@ pub use symbols::{Detail, Symbols};
 pub use walker::{StackCopy, Walk, Walker};
 
 pub use crate::model::StackId;
-use crate::worker::Handler;
+use crate::worker::{Handler, Release};
 
-pub fn jobs() -> [Handler; 9] {
+pub fn jobs() -> [Handler; 10] {
     [
+        Handler::of::<Release>(),
         Handler::of::<open::OpenFile>(),
         Handler::of::<tables::ReadTable>(),
         Handler::of::<naming::NameOffsets>(),

@@ -1,12 +1,13 @@
 //! What is known of one ELF file that is held. Reading more of it is a worker's job.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use object::{Object, ObjectSection};
@@ -20,6 +21,8 @@ use crate::model::Name;
 use crate::worker::{PathFd, Subject};
 
 pub const OVERWRITTEN: &str = "it was overwritten during the profile";
+/// Debug data that could not be read is tried again after this long. There may be more memory by then.
+const DWARF_RETRY: Duration = Duration::from_mins(10);
 
 /// Tells a file from any other, and from itself after it was written to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -60,10 +63,10 @@ pub struct Module {
     pub(super) has_debug_frame: bool,
     pub(super) entry: u64,
     /// The stubs through which it calls other files.
-    stubs: Vec<Range<u64>>,
-    /// Why its debug data can't be read, once that has been tried.
+    pub(super) stubs: Vec<Range<u64>>,
+    /// Why its debug data could not be read, and when that was tried.
     #[serde(skip)]
-    pub(super) dwarf_failure: OnceCell<Name>,
+    pub(super) last_dwarf_failure: RefCell<Option<(Name, Instant)>>,
     /// Set once a job has found that it is no longer what it was.
     #[serde(skip)]
     pub(super) was_overwritten: Cell<bool>,
@@ -90,7 +93,7 @@ impl Module {
             has_debug_frame: elf.section_by_name(".debug_frame").is_some(),
             entry: elf.entry(),
             stubs: stubs.collect(),
-            dwarf_failure: OnceCell::new(),
+            last_dwarf_failure: RefCell::default(),
             was_overwritten: Cell::new(false),
         })
     }
@@ -100,6 +103,16 @@ impl Module {
         let file = self.file.open()?;
         ensure!(FileId::of(&file)? == self.id, OVERWRITTEN);
         store.elf(&file)
+    }
+
+    pub(super) fn dwarf_failure(&self) -> Option<Name> {
+        let (reason, when) = self.last_dwarf_failure.borrow().clone()?;
+        (when.elapsed() < DWARF_RETRY).then_some(reason)
+    }
+
+    pub(super) fn note_dwarf_failure(&self, reason: Name) {
+        self.last_dwarf_failure
+            .replace(Some((reason, Instant::now())));
     }
 
     pub(super) fn is_stub(&self, address: u64) -> bool {

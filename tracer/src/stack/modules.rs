@@ -37,6 +37,8 @@ pub struct Modules {
     by_number: HashMap<u64, Rc<Module>>,
     numbers: HashMap<FileId, u64>,
     last_number: u64,
+    /// Deleted files that are closed once their names have been read.
+    closing: Vec<Rc<Module>>,
     /// The last that was found for each.
     by_mapped_file: HashMap<Rc<MappedFile>, Result<FileId, Failure>>,
 }
@@ -50,6 +52,7 @@ impl Modules {
             by_number: HashMap::default(),
             numbers: HashMap::default(),
             last_number: 0,
+            closing: Vec::new(),
             by_mapped_file: HashMap::default(),
         }
     }
@@ -85,7 +88,9 @@ impl Modules {
         let (mapped, is_live) = (&mapping.file, self.origin == Origin::Live);
         let id = match self.by_mapped_file.get(mapped) {
             // A path and an inode don't tell a file: another container may have the same, or it may have been overwritten.
-            Some(&Ok(id)) if !is_live || mapped.build_id.is_some() || is_vdso(mapped) => Ok(id),
+            Some(&Ok(id)) if !is_live || is_vdso(mapped) || self.is_same_build(mapped, id) => {
+                Ok(id)
+            }
             Some(Err(failure)) if failure.pid.is_some_and(|pid| pid == owner.pid || !is_live) => {
                 Err(failure.clone())
             }
@@ -102,6 +107,11 @@ impl Modules {
         let number = self.numbers[&id?];
         mapping.module.set(number);
         Ok(self.by_number[&number].clone())
+    }
+
+    /// A deleted file stands for no new mapping, which would keep its space from being freed.
+    fn is_same_build(&self, mapped: &MappedFile, id: FileId) -> bool {
+        mapped.build_id.is_some() && self.get(id).is_some_and(|module| !module.file.is_deleted())
     }
 
     fn load(
@@ -124,7 +134,9 @@ impl Modules {
             reason: reason.into(),
             pid: Some(owner.pid),
         };
-        match workers.run(Subject::new(mapped, mapped.path().parent()), &job) {
+        // With a build id, the kernel tells no device.
+        let subject = Subject::new(mapped, mapped.device.ok_or(owner.pid));
+        match workers.run(subject, &job) {
             Ok(Opened::New(module)) if self.numbers.contains_key(&module.id) => Ok(module.id),
             Ok(Opened::New(_)) if self.numbers.len() == MAX_MODULES => {
                 Err(failure(&format!("{MAX_MODULES} files were open already")))
@@ -136,9 +148,9 @@ impl Modules {
                 self.by_number.insert(self.last_number, module.into());
                 Ok(id)
             }
-            Ok(Opened::Known | Opened::Gone) => {
-                known.ok_or_else(|| failure("its process ended before it could be opened"))
-            }
+            Ok(opened @ (Opened::Known | Opened::Gone)) => known
+                .filter(|_| matches!(opened, Opened::Known) || mapped.build_id.is_some())
+                .ok_or_else(|| failure("its process ended before it could be opened")),
             Ok(Opened::Failed(reason)) => Err(failure(&reason)),
             Err(fault) => Err(Failure {
                 pid: Some(owner.pid).filter(|_| !fault.may_pass()),
@@ -150,8 +162,23 @@ impl Modules {
     /// A file that is sampled again is opened again.
     pub fn close(&mut self, is_closed: impl Fn(&FileId) -> bool) {
         self.numbers.retain(|id, _| !is_closed(id));
-        self.by_number.retain(|_, module| !is_closed(&module.id));
+        let closed = self.by_number.extract_if(|_, module| is_closed(&module.id));
+        let deleted = closed
+            .map(|(_, module)| module)
+            .filter(|module| module.file.is_deleted());
+        self.closing.extend(deleted);
         (self.by_mapped_file).retain(|_, found| !found.as_ref().is_ok_and(&is_closed));
+    }
+
+    /// Lets go of the deleted files that were closed, and that nothing needs any more.
+    pub fn release(&mut self, workers: &Workers) {
+        for module in std::mem::take(&mut self.closing) {
+            let kept = Rc::try_unwrap(module).and_then(|module| {
+                let released = workers.release(module.file, module.id.subject());
+                released.map_err(|file| Module { file, ..module }.into())
+            });
+            self.closing.extend(kept.err());
+        }
     }
 
     pub fn forget_failures(&mut self) {

@@ -56,6 +56,8 @@ pub struct Names {
     /// A location's function, and then those that were inlined in it. Until its job is done, it has its address.
     frames: HashMap<LocationId, Vec<Frame>>,
     queue: Queue,
+    /// The locations that are in the queue.
+    awaited: HashSet<LocationId>,
     /// The locations that may have other names if they are asked for again.
     unsettled: Vec<LocationId>,
     kernel_modules: Vec<String>,
@@ -78,7 +80,9 @@ impl Names {
 
     /// Starts to name more stacks.
     pub fn ask(&mut self, walker: &Walker, stacks: &Stacks, used: impl Iterator<Item = StackId>) {
-        self.enqueue(walker, stacks, stacks.frames_of(used), None);
+        for batch in self.batches(walker, stacks, stacks.frames_of(used)) {
+            self.queue.push_front(batch);
+        }
     }
 
     /// Starts to name all that is in files that are about to be closed. With a reason to hurry, debug data is not read.
@@ -90,26 +94,42 @@ impl Names {
         hurry: Option<&str>,
     ) {
         let closing = stacks.locations().filter(|(_, it)| unused.has(it));
-        self.enqueue(walker, stacks, closing.map(|(id, _)| id).collect(), hurry);
+        for batch in self.batches(walker, stacks, closing.map(|(id, _)| id).collect()) {
+            let hurry = hurry.map(Name::from);
+            self.queue.push_back(Batch { hurry, ..batch });
+        }
     }
 
-    /// Takes in the names that come by that time. Returns whether all have.
+    /// How many files and JIT maps are still to be read.
+    pub fn backlog(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn is_ready(&self, stacks: &Stacks, stack: StackId) -> bool {
+        self.awaited.is_empty() || stacks.ids(stack).all(|id| !self.awaited.contains(&id))
+    }
+
+    /// Takes in one more file's names, if they come by that time. Returns whether they did.
     pub fn advance(&mut self, walker: &Walker, stacks: &Stacks, until: Instant) -> bool {
-        while let Some(answer) = self.queue.next(&walker.workers, until) {
-            if let Some((name, remedy)) = answer.remedy {
-                self.remedies.entry(name).or_insert(remedy);
-            }
-            for (id, found) in answer.found {
-                self.unsettled.extend((!answer.is_final).then_some(id));
-                self.set(walker, stacks, id, found);
-            }
+        let Some(answer) = self.queue.next(&walker.workers, until) else {
+            return false;
+        };
+        if let Some((name, remedy)) = answer.remedy {
+            self.remedies.entry(name).or_insert(remedy);
         }
-        self.queue.is_empty()
+        for (id, found) in answer.found {
+            self.awaited.remove(&id);
+            self.unsettled.extend((!answer.is_final).then_some(id));
+            self.set(walker, stacks, id, found);
+        }
+        true
     }
 
     /// Waits for all the names. Each job has its own limit.
     pub fn finish(&mut self, walker: &Walker, stacks: &Stacks) {
-        while !self.advance(walker, stacks, Instant::now() + Duration::from_secs(1)) {}
+        while self.backlog() > 0 {
+            self.advance(walker, stacks, Instant::now() + Duration::from_secs(1));
+        }
     }
 
     /// Does without debug data for all that is waiting.
@@ -117,7 +137,7 @@ impl Names {
         self.queue.hurry(reason);
     }
 
-    /// Forgets the names that may have changed and can be looked up again: a JIT's, those of a file that didn't answer,
+    /// Forgets the names that may have changed and can be looked up again: a JIT's, those of a file that could not be read whole,
     /// and the kernel's if its modules have changed.
     pub fn forget_unsettled(&mut self, walker: &Walker, stacks: &Stacks) {
         for id in self.unsettled.drain(..) {
@@ -132,13 +152,13 @@ impl Names {
         }
     }
 
-    fn enqueue(
+    /// Gives each new location what can be told at once, and returns the batches that will tell the rest.
+    fn batches(
         &mut self,
         walker: &Walker,
         stacks: &Stacks,
         mut new: HashSet<LocationId>,
-        hurry: Option<&str>,
-    ) {
+    ) -> Vec<Batch> {
         new.retain(|id| !self.frames.contains_key(id));
         let (mut in_kernel, mut in_files, mut in_jits) =
             (Vec::new(), BTreeMap::new(), BTreeMap::new());
@@ -185,14 +205,15 @@ impl Names {
         let jits = (in_jits.into_iter()).filter_map(|(map, wanted)| {
             Some((Source::Jit(walker.jit_maps.get(&map?)?.clone()), wanted))
         });
-        for (source, wanted) in files.chain(jits) {
-            let hurry = hurry.map(Name::from);
-            self.queue.push(Batch {
-                source,
-                wanted,
-                hurry,
-            });
-        }
+        let batch = |(source, wanted)| Batch {
+            source,
+            wanted,
+            hurry: None,
+        };
+        let batches: Vec<_> = files.chain(jits).map(batch).collect();
+        let wanted = batches.iter().flat_map(|batch| &batch.wanted);
+        self.awaited.extend(wanted.map(|&(id, _)| id));
+        batches
     }
 
     fn name_kernel(&mut self, walker: &Walker, stacks: &Stacks, wanted: Vec<(LocationId, u64)>) {

@@ -108,18 +108,27 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn push(&mut self, batch: Batch) {
+    /// It comes after all the others.
+    pub fn push_back(&mut self, batch: Batch) {
         self.batches.push_back(batch);
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.batches.is_empty()
+    /// It comes next.
+    pub fn push_front(&mut self, batch: Batch) {
+        let place = usize::from(self.running.is_some());
+        self.batches.insert(place, batch);
+    }
+
+    pub fn len(&self) -> usize {
+        self.batches.len()
     }
 
     /// Gives up debug data for all that are waiting.
     pub fn hurry(&mut self, reason: &str) {
-        if self.batches.front().is_some_and(Batch::reads_dwarf) {
-            self.running = None;
+        if let Some(first) = self.batches.front().filter(|first| first.reads_dwarf())
+            && let (Some(_), Source::File(module)) = (self.running.take(), &first.source)
+        {
+            module.note_dwarf_failure(reason.into());
         }
         for batch in &mut self.batches {
             batch.hurry.get_or_insert(reason.into());
@@ -159,7 +168,7 @@ impl Queue {
 
 impl Batch {
     fn without_dwarf(&self, module: &Module) -> Option<Name> {
-        module.dwarf_failure.get().or(self.hurry.as_ref()).cloned()
+        self.hurry.clone().or_else(|| module.dwarf_failure())
     }
 
     fn reads_dwarf(&self) -> bool {
@@ -199,19 +208,21 @@ impl Batch {
         };
         match outcome {
             Ok(Ok(named)) => {
-                let _ = named.dwarf_failure.map(|it| module.dwarf_failure.set(it));
-                Some(self.answer(named.found, true))
+                if let Some(reason) = named.dwarf_failure {
+                    module.note_dwarf_failure(reason);
+                }
+                Some(self.answer(named.found, self.reads_dwarf()))
             }
             Ok(Err(reason)) => {
                 module.was_overwritten.set(&*reason == OVERWRITTEN);
                 Some(self.fail(&reason, true))
             }
-            Err(fault) if self.reads_dwarf() && fault.may_pass() => {
+            Err(fault @ (Fault::Stalled | Fault::NoWorker(_))) if self.reads_dwarf() => {
                 self.hurry = Some(of_debug_data(&fault));
                 None
             }
             Err(fault) if self.reads_dwarf() => {
-                let _ = module.dwarf_failure.set(of_debug_data(&fault));
+                module.note_dwarf_failure(of_debug_data(&fault));
                 None
             }
             Err(fault) => Some(self.fail(&fault.to_string(), !fault.may_pass())),

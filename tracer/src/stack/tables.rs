@@ -1,5 +1,6 @@
 //! Finds how each instruction is unwound, from tables that are read when they are needed and kept within a budget.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
@@ -12,6 +13,7 @@ use super::elf::Store;
 use super::go::GoTable;
 use super::module::{FileId, Module};
 use super::rule::Rule;
+use crate::text::units::bytes;
 use crate::worker::{Fault, Job, Workers};
 
 const MAX_CACHED_RULES: usize = 1 << 16;
@@ -47,7 +49,7 @@ enum Part {
 
 #[derive(Serialize, Deserialize)]
 pub enum Table {
-    /// It is missing, damaged or too large.
+    /// It is missing, or could not be read.
     None,
     Go(GoTable<'static>),
     CallFrames(CallFrames),
@@ -83,10 +85,10 @@ pub struct ReadTable {
 }
 
 impl Job for ReadTable {
-    type Reply = Table;
+    type Reply = Result<Table, String>;
 
-    fn run(self, _: u64) -> Table {
-        self.read().unwrap_or(Table::None)
+    fn run(self, _: u64) -> Self::Reply {
+        self.read().map_err(|error| format!("{error:#}"))
     }
 }
 
@@ -94,11 +96,16 @@ impl ReadTable {
     fn read(&self) -> Result<Table> {
         let (module, store) = (&self.module, Store::default());
         let elf = module.elf(&store)?;
+        let too_large = || format!("its unwinding table takes over {}", bytes(self.most_bytes));
         let call_frames = |elf, section| CallFrames::of(elf, section, self.most_bytes);
         let table = match self.part {
-            Part::Go => GoTable::of(&elf)
-                .filter(|table| table.size() as u64 <= self.most_bytes)
-                .map_or(Table::None, |table| Table::Go(table.into_owned())),
+            Part::Go => match GoTable::of(&elf) {
+                Some(table) => {
+                    ensure!(table.size() as u64 <= self.most_bytes, too_large());
+                    Table::Go(table.into_owned())
+                }
+                None => Table::None,
+            },
             Part::EhFrame => Table::CallFrames(call_frames(&elf, Section::EhFrame)?),
             Part::DebugFrame => Table::CallFrames(call_frames(&elf, Section::DebugFrame)?),
             Part::SeparateDebugFrame => match module.debug_file.read(&store) {
@@ -114,7 +121,7 @@ impl ReadTable {
                 Table::Code(code)
             }
         };
-        ensure!(table.size() <= self.most_bytes, "it is too large");
+        ensure!(table.size() <= self.most_bytes, too_large());
         Ok(table)
     }
 }
@@ -133,6 +140,8 @@ pub struct Tables {
     /// Each with the count of uses at its own last use.
     tables: HashMap<(FileId, Part), (Table, u64)>,
     uses: u64,
+    /// What to say of each file that has a table which could not be read.
+    pub failures: BTreeMap<FileId, String>,
     rules: HashMap<(FileId, u64, bool), Unwinding>,
 }
 
@@ -144,6 +153,7 @@ impl Tables {
             bytes: 0,
             tables: HashMap::default(),
             uses: 0,
+            failures: BTreeMap::new(),
             rules: HashMap::default(),
         }
     }
@@ -246,10 +256,18 @@ impl Tables {
                 most_bytes: self.most_bytes,
             };
             let memory_bytes = COPIES_IN_TRANSIT * self.most_bytes;
-            let table = match (self.workers).run_within(memory_bytes, module.id.subject(), &job) {
-                Err(fault) if !fault.may_pass() => Table::None,
+            let read = match (self.workers).run_within(memory_bytes, module.id.subject(), &job) {
+                Err(fault) if !fault.may_pass() => Err(fault.to_string()),
                 outcome => outcome?,
             };
+            let table = read.unwrap_or_else(|reason| {
+                let path = module.path.display();
+                let failure = format!(
+                    "{path} is walked by frame pointers, so callers may be missing: {reason}"
+                );
+                self.failures.insert(module.id, failure);
+                Table::None
+            });
             self.bytes += table.size();
             self.make_room();
             self.tables.insert(key, (table, 0));
@@ -274,6 +292,10 @@ impl Tables {
 
     pub fn close(&mut self, is_closed: impl Fn(&FileId) -> bool) {
         self.tables.retain(|(id, _), _| !is_closed(id));
+        // What was worked out without a table is not kept for when the file is opened again.
+        for (failed, _) in self.failures.extract_if(.., |id, _| is_closed(id)) {
+            self.rules.retain(|(id, ..), _| *id != failed);
+        }
         self.bytes = self.tables.values().map(|(table, _)| table.size()).sum();
     }
 }

@@ -172,6 +172,16 @@ impl Walker {
         }
     }
 
+    /// See [`Modules::release`].
+    pub fn release(&mut self) {
+        self.modules.release(&self.workers);
+    }
+
+    /// Why some file's frames may lack callers.
+    pub fn unwinding_failure(&self) -> Option<&String> {
+        self.tables.failures.values().next()
+    }
+
     /// Whether what names a location is still held.
     pub(super) fn can_name(&self, location: &Location) -> bool {
         match location {

@@ -12,8 +12,6 @@ use super::process;
 const PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(64));
 /// When this many of one group have stalled, the rest are taken to be on the same hung mount.
 const STALLS_OF_A_GROUP: usize = 3;
-/// With this many workers that can't be ended, no job is started.
-const MAX_STUCK_WORKERS: usize = 64;
 
 /// What a job reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -75,9 +73,7 @@ impl Backoff {
         let stalled = (self.0.iter())
             .filter(|(other, stall)| other.group == subject.group && lasts(stall, Duration::ZERO));
         let stalled: Vec<_> = stalled.map(|(other, _)| *other).collect();
-        stalled.contains(&subject)
-            || stalled.len() >= STALLS_OF_A_GROUP
-            || stuck.len() >= MAX_STUCK_WORKERS
+        stalled.contains(&subject) || stalled.len() >= STALLS_OF_A_GROUP
     }
 }
 

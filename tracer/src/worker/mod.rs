@@ -8,6 +8,7 @@ mod backoff;
 mod channel;
 mod path_fd;
 mod process;
+mod release;
 mod serve;
 
 use std::cell::RefCell;
@@ -23,14 +24,13 @@ pub use self::channel::pod;
 pub use self::path_fd::PathFd;
 use self::process::Process;
 pub use self::process::{COMMAND, cpu_ns};
+pub use self::release::Release;
 pub use self::serve::{Handler, serve};
 use crate::host::memory;
 use crate::text::units::{bytes, duration};
 
 /// How often a worker that has not answered is looked at.
 const CHECK: Duration = Duration::from_millis(10);
-/// No job may take longer, even if it never sleeps.
-const LONGEST_JOB: Duration = Duration::from_secs(60);
 /// One may be naming frames while the other serves the samples.
 const IDLE_WORKERS: usize = 2;
 
@@ -47,8 +47,8 @@ pub trait Job: Serialize + DeserializeOwned {
 pub enum Fault {
     #[error("it is on a file system or in memory that doesn't answer")]
     Stalled,
-    #[error("reading it takes over {}", duration(LONGEST_JOB.as_nanos() as u64))]
-    TooSlow,
+    #[error("reading it takes over {}", duration(.0.as_nanos() as u64))]
+    TooSlow(Duration),
     #[error("reading it takes over {} of memory, or it is damaged", bytes(*.0))]
     Ended(u64),
     #[error("no process could be started to read it: {0}")]
@@ -58,35 +58,50 @@ pub enum Fault {
 impl Fault {
     /// Whether the same job may succeed later.
     pub fn may_pass(&self) -> bool {
-        matches!(self, Self::Stalled | Self::NoWorker(_))
+        !matches!(self, Self::Ended(_))
+    }
+}
+
+/// How long a job may take: asleep in all, and from its start to its end.
+#[derive(Clone, Copy, Debug)]
+struct Patience {
+    asleep: Duration,
+    whole: Duration,
+}
+
+impl Patience {
+    const fn of_millis(asleep: u64, whole: u64) -> Self {
+        Self {
+            asleep: Duration::from_millis(asleep),
+            whole: Duration::from_millis(whole),
+        }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// How long in all a worker may sleep in a job that its caller waits for.
-    pub sleep: Duration,
-    /// The same for a job that goes on beside its caller.
-    pub background_sleep: Duration,
-    pub memory_bytes: u64,
+    /// For a job that its caller waits for, and for one that goes on beside its caller.
+    waited: Patience,
+    background: Patience,
+    memory_bytes: u64,
 }
 
 impl Limits {
     /// For a mode that stays on, and has an interval to keep.
     pub const STANDING: Self = Self {
-        sleep: Duration::from_millis(100),
-        background_sleep: Duration::from_secs(1),
+        waited: Patience::of_millis(100, 1000),
+        background: Patience::of_millis(1000, 60_000),
         memory_bytes: 256 << 20,
     };
     /// For a command that has a ring of samples to keep up with, and a user who waits for its answer.
     pub const LIVE: Self = Self {
-        sleep: Duration::from_millis(500),
-        background_sleep: Duration::from_secs(3),
+        waited: Patience::of_millis(500, 10_000),
+        background: Patience::of_millis(3000, 60_000),
         memory_bytes: 2 << 30,
     };
     pub const RECORDED: Self = Self {
-        sleep: Duration::from_secs(5),
-        background_sleep: Duration::from_secs(5),
+        waited: Patience::of_millis(5000, 60_000),
+        background: Patience::of_millis(5000, 60_000),
         ..Self::LIVE
     };
 }
@@ -102,7 +117,7 @@ pub struct Ticket<Reply> {
     worker: Process,
     subject: Subject,
     started: Instant,
-    may_sleep: Duration,
+    patience: Patience,
     memory_bytes: u64,
     reply: PhantomData<Reply>,
 }
@@ -139,9 +154,13 @@ impl Workers {
         subject: Subject,
         job: &J,
     ) -> Result<J::Reply, Fault> {
-        let mut ticket = self.send(subject, job, self.limits.sleep, memory_bytes)?;
+        self.finish(self.send(subject, job, self.limits.waited, memory_bytes)?)
+    }
+
+    fn finish<R: DeserializeOwned>(&self, mut ticket: Ticket<R>) -> Result<R, Fault> {
         loop {
-            match self.wait(ticket, Instant::now() + LONGEST_JOB) {
+            let until = Instant::now() + ticket.patience.whole;
+            match self.wait(ticket, until) {
                 Progress::Done(outcome) => return outcome,
                 Progress::Running(running) => ticket = running,
             }
@@ -150,15 +169,14 @@ impl Workers {
 
     /// Starts a job that may take long, and much memory.
     pub fn start<J: Job>(&self, subject: Subject, job: &J) -> Result<Ticket<J::Reply>, Fault> {
-        let may_sleep = self.limits.background_sleep;
-        self.send(subject, job, may_sleep, self.memory_bytes())
+        self.send(subject, job, self.limits.background, self.memory_bytes())
     }
 
     fn send<J: Job>(
         &self,
         subject: Subject,
         job: &J,
-        may_sleep: Duration,
+        patience: Patience,
         memory_bytes: u64,
     ) -> Result<Ticket<J::Reply>, Fault> {
         if self.backoff.borrow_mut().refuses(subject, Instant::now()) {
@@ -177,7 +195,7 @@ impl Workers {
             worker,
             subject,
             started: Instant::now(),
-            may_sleep,
+            patience,
             memory_bytes,
             reply: PhantomData,
         })
@@ -192,18 +210,18 @@ impl Workers {
             if ticket.worker.channel.is_readable_within(pause) {
                 return Progress::Done(self.receive(ticket));
             }
-            if ticket.worker.time_asleep_since(ticket.started) >= ticket.may_sleep {
+            if ticket.worker.time_asleep_since(ticket.started) >= ticket.patience.asleep {
                 break Fault::Stalled;
             }
-            if ticket.started.elapsed() >= LONGEST_JOB {
-                break Fault::TooSlow;
+            if ticket.started.elapsed() >= ticket.patience.whole {
+                break Fault::TooSlow(ticket.patience.whole);
             }
             if pause < CHECK {
                 return Progress::Running(ticket);
             }
         };
         let mut backoff = self.backoff.borrow_mut();
-        backoff.add(ticket.subject, ticket.worker.kill(), Instant::now());
+        backoff.add(ticket.subject, ticket.worker.pid, Instant::now());
         Progress::Done(Err(fault))
     }
 

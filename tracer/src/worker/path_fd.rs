@@ -1,18 +1,24 @@
 //! Holds a file or a directory without opening it.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2};
+use rustix::fs::{FileType, Mode, OFlags, fstat, open, openat, readlinkat};
+use rustix::io::Errno;
 
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+/// The kernel's own limit.
+const MAX_LINKS: u32 = 40;
 
 /// An `O_PATH` descriptor. It keeps its file, whatever becomes of the path or of the process that mapped it.
 ///
-/// Holding one, passing it on and closing it ask nothing of its file system. Its other methods do, so they are for jobs.
+/// Holding one and passing it on ask nothing of its file system. Nor does closing it, unless the file is deleted.
+/// Most of its methods do, so they are for jobs.
 #[derive(Clone, Debug)]
 pub struct PathFd(Arc<OwnedFd>);
 
@@ -26,9 +32,36 @@ impl PathFd {
     }
 
     /// Neither the path nor its links can lead out of this directory.
+    ///
+    /// `openat2` would do this, but systemd refuses that call to the service.
     pub fn below(&self, path: &Path) -> io::Result<Self> {
-        let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        Ok(openat2(&self.0, path, PATH_ONLY, Mode::empty(), inside)?.into())
+        let backwards = |path: &Path| Vec::from_iter(path.iter().rev().map(OsStr::to_owned));
+        let (mut reached, mut ahead, mut links) = (Vec::<Self>::new(), backwards(path), 0);
+        while let Some(name) = ahead.pop() {
+            match name.as_bytes() {
+                b"/" => reached.clear(),
+                b"." => {}
+                b".." => drop(reached.pop()),
+                _ => {
+                    let directory = reached.last().unwrap_or(self);
+                    let next = openat(
+                        directory,
+                        &name,
+                        PATH_ONLY | OFlags::NOFOLLOW,
+                        Mode::empty(),
+                    )?;
+                    match readlinkat(&next, "", Vec::new()) {
+                        Ok(_) if links == MAX_LINKS => return Err(Errno::LOOP.into()),
+                        Ok(target) => {
+                            ahead.extend(backwards(OsStr::from_bytes(target.as_bytes()).as_ref()));
+                            links += 1;
+                        }
+                        Err(_) => reached.push(next.into()),
+                    }
+                }
+            }
+        }
+        Ok(reached.pop().unwrap_or_else(|| self.clone()))
     }
 
     /// The path is another process's choice, and opening a FIFO or a device could block, or worse.
@@ -74,6 +107,19 @@ mod tests {
         let root = PathFd::at(directory.path()).unwrap();
         let error = root.below("/link".as_ref()).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::NotFound);
+        let at = |name: &str| directory.path().join(name);
+        fs::create_dir_all(at("usr/lib")).unwrap();
+        fs::write(at("usr/lib/real"), "inside").unwrap();
+        for (target, link) in [
+            ("../../../lib/real", "usr/up"),
+            ("/usr/lib", "lib"),
+            ("round", "round"),
+        ] {
+            std::os::unix::fs::symlink(target, at(link)).unwrap();
+        }
+        let file = root.below("/../usr/./up".as_ref()).unwrap().open().unwrap();
+        assert_eq!(io::read_to_string(file).unwrap(), "inside");
+        assert!(root.below("round".as_ref()).is_err());
     }
 
     #[test]

@@ -16,6 +16,9 @@ use crate::sys::process::cpu_ns_of;
 /// The hidden subcommand that a worker runs.
 pub const COMMAND: &str = "worker";
 
+/// With this many that were killed and can't end, no more are started.
+const MAX_STUCK: usize = 64;
+
 static CPU_NS: AtomicU64 = AtomicU64::new(0);
 /// Those that were killed, and had not ended when they were last looked at.
 static KILLED: Mutex<Vec<Child>> = Mutex::new(Vec::new());
@@ -36,7 +39,7 @@ pub fn reap() -> Vec<u32> {
 pub struct Process {
     /// `None` only as it is dropped.
     child: Option<Child>,
-    pid: u32,
+    pub pid: u32,
     pub channel: Channel,
     counted_cpu_ns: u64,
     /// When it was last looked at in its present job, and for how long it has been seen asleep.
@@ -46,6 +49,11 @@ pub struct Process {
 
 impl Process {
     pub fn start() -> io::Result<Self> {
+        if reap().len() >= MAX_STUCK {
+            return Err(io::Error::other(format!(
+                "{MAX_STUCK} are stuck on hung file systems"
+            )));
+        }
         let (own, theirs) = UnixStream::pair()?;
         let mut command = Command::new("/proc/self/exe");
         // One that outlives tracer must not keep a pipe open, and Ctrl-C is not for it.
@@ -83,11 +91,6 @@ impl Process {
         let now_ns = cpu_ns_of(self.pid).unwrap_or(self.counted_cpu_ns);
         let before_ns = std::mem::replace(&mut self.counted_cpu_ns, now_ns);
         CPU_NS.fetch_add(now_ns.saturating_sub(before_ns), Ordering::Relaxed);
-    }
-
-    /// Returns its pid, and doesn't wait for it.
-    pub fn kill(self) -> u32 {
-        self.pid
     }
 
     /// Ends one that is idle. It has no file open, so it can be waited for.

@@ -230,7 +230,6 @@ impl EventLog {
             samples: &self.samples,
             names: &self.names,
             until: patience.map(|patience| Instant::now() + patience),
-            is_late: false.into(),
         }
     }
 

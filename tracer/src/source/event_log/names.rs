@@ -1,6 +1,6 @@
 //! Names the stacks and the objects in live events. A frame is named once.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::time::Instant;
 
 use super::objects;
@@ -15,8 +15,6 @@ pub struct LiveNames<'a> {
     pub(super) names: &'a RefCell<Names>,
     /// How long names are waited for. With no limit most stacks will be asked for, so all are named with the first.
     pub(super) until: Option<Instant>,
-    /// Set once it has given up waiting. From then on no stack counts as named.
-    pub(super) is_late: Cell<bool>,
 }
 
 impl Namer for LiveNames<'_> {
@@ -28,12 +26,13 @@ impl Namer for LiveNames<'_> {
             let all = used.iter().filter(|_| self.until.is_none());
             names.ask(walker, stacks, wanted.iter().chain(all).copied());
         }
-        match self.until {
-            None => names.finish(walker, stacks),
-            Some(_) if wanted.is_empty() || self.is_late.get() => {}
-            Some(until) => self.is_late.set(!names.advance(walker, stacks, until)),
-        }
-        !self.is_late.get()
+        let Some(until) = self.until else {
+            names.finish(walker, stacks);
+            return true;
+        };
+        let is_ready = |names: &Names| wanted.iter().all(|&stack| names.is_ready(stacks, stack));
+        while !is_ready(&names) && names.advance(walker, stacks, until) {}
+        is_ready(&names)
     }
 
     fn frames(&self, stack: StackId) -> Vec<Frame> {

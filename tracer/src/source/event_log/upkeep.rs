@@ -14,6 +14,10 @@ const ROUND: Duration = Duration::from_secs(1);
 const ROUNDS_TO_A_THOROUGH_ONE: u32 = 10;
 /// In a thorough round, this many processes are asked whether they still map a deleted file.
 const PRUNED_AT_ONCE: usize = 4;
+/// No more files are closed while this many are waiting to be named.
+const MAX_BACKLOG: usize = 64;
+/// Most files are named in a millisecond or two, so one call waits for several.
+const NAMING_AT_ONCE: Duration = Duration::from_millis(8);
 
 pub struct Upkeep {
     due: Instant,
@@ -38,12 +42,14 @@ impl EventLog {
     /// What was sampled in a file is named before the file is closed. Unless `has_time`, that is done without debug data.
     pub(in crate::source) fn tend(&mut self, live: &Live, has_time: bool) {
         let now = Instant::now();
-        if now >= self.upkeep.due {
+        if now >= self.upkeep.due && self.names.get_mut().backlog() < MAX_BACKLOG {
             (self.upkeep.due, self.upkeep.rounds) = (now + ROUND, self.upkeep.rounds + 1);
             self.close_unused(live, has_time);
         }
         let (walker, stacks) = (&self.samples.frames.walker, &self.samples.keeper.stacks);
-        self.names.get_mut().advance(walker, stacks, now);
+        let until = Instant::now() + NAMING_AT_ONCE;
+        while Instant::now() < until && self.names.get_mut().advance(walker, stacks, until) {}
+        self.samples.frames.walker.release();
     }
 
     fn close_unused(&mut self, live: &Live, has_time: bool) {
@@ -51,6 +57,9 @@ impl EventLog {
         let living = HashMap::from_iter(live.living().map(|(tid, pid)| (pid.0, tid.0)));
         // A process that is not among them has sent its last sample.
         self.samples.drain();
+        if self.samples.is_behind {
+            return;
+        }
         if is_thorough {
             self.prune(&living);
             let stalled = std::mem::take(&mut self.samples.frames.stalled);

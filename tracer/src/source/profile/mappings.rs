@@ -136,6 +136,7 @@ fn mmaps(pid: u32, code: &[Code]) -> Vec<Mmap<'_>> {
         offset: code.offset,
         path: code.path.as_bytes(),
         build_id: None,
+        device: Some(code.device),
         inode: Some(code.inode).filter(|&inode| inode != 0),
     });
     mmaps.collect()

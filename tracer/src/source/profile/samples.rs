@@ -39,6 +39,8 @@ pub trait Keeper {
 pub struct Samples<K> {
     pub keeper: K,
     pub frames: Frames,
+    /// Whether the last reading of the ring left some of it.
+    pub is_behind: bool,
     captured: u32,
     ring: RingBuf<MapData>,
     off_cpu_spans: SharedArray<OffCpuSpan>,
@@ -58,6 +60,7 @@ impl<K: Keeper> Samples<K> {
         Ok(Self {
             keeper,
             frames: Frames::new(live, captured)?,
+            is_behind: false,
             captured,
             ring: live.program.take("SAMPLES")?,
             off_cpu_spans: live.program.share("OFF_CPU_SPANS")?,
@@ -134,6 +137,7 @@ impl<K: Keeper> Samples<K> {
             is_empty = !self.read_record();
             records += usize::from(!is_empty);
         }
+        self.is_behind = !is_empty;
         // The samples that are left must be walked in the mappings of their own time.
         if is_empty {
             (self.frames.mappings).advance(read_ns(ClockId::Monotonic) - 20_000_000);
@@ -203,6 +207,8 @@ impl<K: Keeper> Samples<K> {
             );
             health.unavailable.insert("stalled_frames".into(), reason);
         }
+        let unwinding = self.frames.walker.unwinding_failure();
+        (health.unavailable).extend(unwinding.map(|reason| ("unwinding".into(), reason.clone())));
         let unmapped = self.frames.unmapped.iter().cloned();
         (health.unavailable).extend(unmapped.map(|reason| ("unmapped_frames".into(), reason)));
         if self.captured != 0 && !self.frames.mappings.are_followed() {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
-use tracer_common::python::{self, Stack, Tail};
+use tracer_common::python::{self, Interpreter, Stack, Tail};
 
 use super::layout::Layout;
 use super::lines;
@@ -13,7 +13,7 @@ use crate::model::{Frame, Layer, Name, SourceLine, Symbol};
 use crate::worker::{Job, PathFd, pod};
 
 const MAX_THREADS: usize = 1 << 16;
-const MAX_NAME_CHARACTERS: u64 = 4096;
+const MAX_NAME_BYTES: u64 = 16 << 10;
 const MAX_LINE_TABLE_BYTES: u64 = 1 << 20;
 
 /// Lets the walk that the hooks use read a process from outside.
@@ -98,7 +98,7 @@ impl Code {
         };
         let memory = unchanged()?;
         let field = |offset: u32| memory.word(address.checked_add(offset.into())?);
-        let text = |offset| string(&memory, field(offset)?, layout.minor);
+        let text = |offset| string(&memory, field(offset)?, offsets);
         let (name, path) = (text(offsets.code_name)?, text(offsets.code_file)?);
         let table = field(offsets.code_lines)?;
         let len = memory
@@ -153,23 +153,13 @@ impl Code {
 }
 
 /// A compact `str`, whose characters follow its header, in one, two or four bytes each.
-fn string(memory: &Memory, object: u64, minor: u8) -> Option<String> {
+fn string(memory: &Memory, object: u64, offsets: &Interpreter) -> Option<String> {
     const COMPACT: u64 = 1 << 5;
-    const ASCII: u64 = 1 << 6;
-    let len = memory
-        .word(object.checked_add(16)?)
-        .filter(|&len| len <= MAX_NAME_CHARACTERS)?;
-    let state = memory
-        .word(object + 32)
-        .filter(|state| state & COMPACT != 0)?;
+    let state = memory.word(object.checked_add(32)?)?;
     let width = Some(state as usize >> 2 & 7).filter(|width| matches!(width, 1 | 2 | 4))?;
-    let header = match (minor >= 12, state & ASCII != 0) {
-        (true, true) => 40,
-        (true, false) => 56,
-        (false, true) => 48,
-        (false, false) => 72,
-    };
-    let bytes = memory.bytes(object + header, len as usize * width)?;
+    let (start, length) = offsets.characters(&Words(memory), object);
+    (state & COMPACT != 0 && length <= MAX_NAME_BYTES).then_some(())?;
+    let bytes = memory.bytes(start, length as usize)?;
     let character = |unit: &[u8]| {
         let number = unit
             .iter()

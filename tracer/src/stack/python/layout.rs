@@ -37,7 +37,7 @@ const V3_10: Layout = Layout {
         code_file: 104,
         code_first_line: 40,
         code_lines: 120,
-        string_start: 48,
+        string_starts: [48, 72],
     },
     code_instructions: 0,
 };
@@ -61,7 +61,7 @@ const V3_11: Layout = Layout {
         code_file: 112,
         code_first_line: 72,
         code_lines: 136,
-        string_start: 48,
+        string_starts: [48, 72],
     },
     code_instructions: 184,
 };
@@ -77,7 +77,7 @@ const V3_12: Layout = Layout {
         frame_code: 0,
         frame_marker: 70,
         code_first_line: 68,
-        string_start: 40,
+        string_starts: [40, 56],
         ..V3_11.interpreter
     },
     code_instructions: 192,
@@ -147,7 +147,7 @@ impl Layout {
                 code_file: offset([280, 320])?,
                 code_first_line: offset([312, 352])?,
                 code_lines: offset([304, 344])?,
-                string_start: V3_12.interpreter.string_start,
+                string_starts: V3_12.interpreter.string_starts,
             },
             code_instructions: offset([344, 384])?,
         })

@@ -17,7 +17,7 @@ use super::runtime::Runtime;
 use super::walker::Call;
 use super::{Location, Owner, Walk, memory};
 use crate::model::Frame;
-use crate::worker::{Fault, Workers};
+use crate::worker::{Fault, Subject, Workers};
 
 /// How many interpreters are known at once. The oldest is forgotten, until its next sample.
 pub const MAX_INTERPRETERS: u32 = 1024;
@@ -212,7 +212,9 @@ impl Pythons {
             return Ok(());
         }
         self.misses += 1;
-        let read = workers.run(memory::subject(owner.pid).of_part("code"), &job)?;
+        // Its forks have their packages on the same file system.
+        let subject = Subject::new((owner.pid, "code"), image);
+        let read = workers.run(subject, &job)?;
         for (&(address, print), code) in job.codes.iter().zip(read) {
             if let Some(code) = code {
                 self.code_bytes += code.size();

@@ -129,11 +129,11 @@ fn assert_fleeting_functions_have_their_own_names(python: &str) {
     let _alone = exclusive();
     let profile = Scene::new("true").profile("-U -F 499", &format!("{python} -S fleeting.py"));
     for number in 0..16 {
-        let ns = ns_under(
-            &profile,
-            "run",
-            &format!("job_{number:02}_of_sixteen (made.py:3)"),
-        );
+        let name = match number {
+            ..8 => format!("job_{number:02}_of_sixteen"),
+            _ => format!("é{number:02}"),
+        };
+        let ns = ns_under(&profile, "run", &format!("{name} (made.py:3)"));
         assert_time_near(&format!("function {number}"), ns, 40 * MS, 25.0);
     }
 }

@@ -164,6 +164,9 @@ fn health(replay: &Replay, lost: u64, options: &Options) -> Health {
     health.lost.transitions = lost.max(unended + unwoken);
     health.lost.stacks = replay.traces.dropped;
     let mut say = |name: &str, reason: String| health.unavailable.insert(name.into(), reason);
+    if let Some(reason) = replay.traces.walker.unwinding_failure() {
+        say("unwinding", reason.clone());
+    }
     if unended > 0 {
         say(
             "sleeps",

@@ -1,4 +1,4 @@
-"""Compiles sixteen functions one after another, runs each for 40 ms, and frees it. They differ only in their names."""
+"""Compiles sixteen functions one after another, runs each for 40 ms, and frees it. They differ only in their names, half of which are not ASCII."""
 
 import gc
 import time
@@ -20,4 +20,4 @@ def run(name: str) -> None:
 gc.disable()
 time.sleep(0.1)
 for number in range(16):
-    run(f"job_{number:02}_of_sixteen")
+    run(f"job_{number:02}_of_sixteen" if number < 8 else f"é{number:02}")
