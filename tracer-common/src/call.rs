@@ -56,6 +56,8 @@ impl Call {
         SleepKind::ReadWrite,
         Self::ON_DESCRIPTOR | Self::SENDS | Self::READS_INPUT,
     );
+    /// `pause`, whose only input is a signal.
+    pub const PAUSE: Self = Self::new(SleepKind::Other, Self::READS_INPUT);
     pub const WRITE: Self = Self::new(SleepKind::ReadWrite, Self::ON_DESCRIPTOR | Self::SENDS);
     pub const READ: Self = Self::new(SleepKind::ReadWrite, Self::ON_DESCRIPTOR);
 

@@ -127,7 +127,8 @@ impl Habit {
         self.is_at_edge |= is_at_edge;
         self.uninterruptible += u64::from(sleep.state != State::SLEEP);
         self.locks += u64::from(sleep.call.has(Call::LOCKS));
-        self.served += u64::from(sleep.object.is_served() || sleep.call.has(Call::READS_INPUT));
+        let reads_input = sleep.call.reads() && sleep.call.has(Call::READS_INPUT);
+        self.served += u64::from(sleep.object.is_served() || reads_input);
         self.replies += u64::from(sleep.object == Object::SERVER);
         match sleep.ending {
             Ending::Timer => self.by_timers += 1,

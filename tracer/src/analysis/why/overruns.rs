@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use tracer_common::State;
-use tracer_common::call::SleepKind;
+use tracer_common::call::{Call, SleepKind};
 use tracer_common::vigil::{Opening, Stint};
 
 use super::habit::Place;
@@ -91,6 +91,8 @@ struct Part {
     napping_ns: u64,
     /// The part of that which went on children.
     child_ns: u64,
+    /// In `pause`, as a thread is once it has nothing more to do.
+    paused_ns: u64,
     lock_ns: u64,
     /// The part of `held_ns` that went on futexes which are no locks, as for a queue or a thread's end.
     awaiting_ns: u64,
@@ -111,7 +113,7 @@ impl Part {
     fn add(
         &mut self,
         judge: &Judge,
-        thread: &Thread,
+        (id, thread): (ThreadId, &Thread),
         activity: &Activity,
         (from_ns, to_ns): (u64, u64),
     ) {
@@ -130,6 +132,9 @@ impl Part {
                 if judge.is_on_lock(thread, sleep) || sleep.object == Object::KERNEL_LOCK =>
             {
                 &mut self.lock_ns
+            }
+            Activity::Asleep(sleep) if sleep.call == Call::PAUSE && !judge.is_in_pool(id) => {
+                &mut self.paused_ns
             }
             Activity::Asleep(sleep) if sleep.object == Object::MEMORY => &mut self.held_ns,
             Activity::Asleep(sleep)
@@ -287,7 +292,7 @@ fn parts(
     }
     let mut close = |part: Part, opener| {
         let is_own = part.is_mostly(part.working_ns) || part.is_mostly(part.napping_ns);
-        let is_script = opener != Opener::Client && part.is_mostly(part.child_ns);
+        let is_script = opener != Opener::Client && part.is_mostly(part.child_ns + part.paused_ns);
         if part.to_ns - part.from_ns >= least_ns
             && !is_script
             && (opener != Opener::Unseen || !is_own)
@@ -302,10 +307,12 @@ fn parts(
                 Activity::Asleep(sleep) if judge.is_rest(timelines, id, sleep) => {
                     Opener::after(sleep)
                 }
-                Activity::Unknown if is_vouched => return part.add(judge, thread, activity, span),
+                Activity::Unknown if is_vouched => {
+                    return part.add(judge, (id, thread), activity, span);
+                }
                 Activity::Unknown | Activity::Dead => Opener::Unseen,
                 _ => {
-                    part.add(judge, thread, activity, span);
+                    part.add(judge, (id, thread), activity, span);
                     if opener != Opener::Unseen {
                         return;
                     }

@@ -32,6 +32,8 @@ const CALLS: &[(SleepKind, u8, &[c_long])] = &[
     (SleepKind::Poll, 0, &[SYS_poll, SYS_select, SYS_epoll_wait]),
     #[cfg(target_arch = "x86_64")]
     (SleepKind::Child, 0, &[SYS_vfork]),
+    #[cfg(target_arch = "x86_64")]
+    (SleepKind::Other, Call::PAUSE.0, &[SYS_pause]),
 ];
 
 const IS_X86: bool = cfg!(target_arch = "x86_64");

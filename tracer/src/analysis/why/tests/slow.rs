@@ -1,5 +1,7 @@
 //! What `run --slow` stores of scripts. The threshold is 100 ms.
 
+use tracer_common::call::Call;
+
 use super::script::*;
 use crate::model::event::{Object, Waker, Wakeup};
 use crate::model::explanation::End;
@@ -210,4 +212,24 @@ fn a_main_thread_that_starts_its_workers_and_then_joins_them_is_no_trouble() {
     }
     script.sleeps(1, 40 * MS, FUTEX, "main;finish;join");
     assert_eq!(lengths(&script.watch(9000 * MS))[0], [0; 0]);
+}
+
+#[test]
+fn a_thread_that_pauses_when_its_work_is_done_has_no_episode_unless_it_is_of_a_pool() {
+    let mut script = Script::new(&[1]);
+    for at in (0..2000 * MS).step_by(20_000) {
+        script.naps(1, [at, at + 19 * MS], TIMER, "chores");
+    }
+    script.sleeps(1, 2000 * MS, Call::PAUSE, "chores;pause");
+    assert_eq!(lengths(&script.watch(6000 * MS)), [vec![], vec![]]);
+
+    let slow = pool(|script, tid, job, start| match job {
+        150 => {
+            script.sleeps(tid, start + MS, Call::PAUSE, "main;handle;pause");
+            script.wakes(100, tid, start + 201 * MS);
+            start + 202 * MS
+        }
+        _ => start + MS,
+    });
+    assert_eq!(lengths(&slow), [vec![202], vec![]]);
 }
