@@ -25,7 +25,7 @@ fn why_fits_in_beside_a_collector_and_one_that_cannot_is_refused() {
         why.stderr.contains("so tracer has room for only"),
         "{why:?}"
     );
-    let refused = Finished::of(&mut in_pod("run --count 1 --max-threads 100000"));
+    let refused = Finished::of(&mut in_pod("run --count 1 --max-threads 200000"));
     refused.assert_refused(
         1,
         &format!("cgroup {} has a memory limit of 128 MiB", limit.path),
