@@ -59,6 +59,9 @@ pub struct Binary {
 /// What a frame lacks, and why.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Lack {
+    /// Its file could not be read.
+    File(Name),
+    /// Its file has no symbol there.
     Name(Name),
     /// Its file has debug data, which could not be read. So it also lacks the calls that were inlined in it.
     Line(Name),

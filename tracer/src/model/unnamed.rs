@@ -23,7 +23,9 @@ impl UnnamedFile {
             let Some(binary) = symbol.binary.as_ref().filter(|it| it.path.starts_with('/')) else {
                 continue;
             };
-            if !matches!(symbol.lack, Some(Lack::Name(_))) && !frame.starts_with('[') {
+            if !matches!(symbol.lack, Some(Lack::File(_) | Lack::Name(_)))
+                && !frame.starts_with('[')
+            {
                 named.insert(&binary.path);
             }
             if let Some(lack) = &symbol.lack {
@@ -46,7 +48,12 @@ impl UnnamedFile {
         let path = &self.path;
         match &self.lack {
             Lack::Name(_) if self.has_some_names => None,
-            Lack::Name(reason) => Some(format!("{path} gave no names: {reason}")),
+            Lack::File(reason) if self.has_some_names => {
+                Some(format!("{path} gave no names for some frames: {reason}"))
+            }
+            Lack::File(reason) | Lack::Name(reason) => {
+                Some(format!("{path} gave no names: {reason}"))
+            }
             Lack::Line(reason) => Some(format!(
                 "{path} gave only its symbol table, with no lines or inlined calls: {reason}"
             )),

@@ -140,11 +140,15 @@ impl Names {
     /// Forgets the names that may have changed and can be looked up again: a JIT's, those of a file that could not be read whole,
     /// and the kernel's if its modules have changed.
     pub fn forget_unsettled(&mut self, walker: &Walker, stacks: &Stacks) {
-        for id in self.unsettled.drain(..) {
-            if walker.can_name(stacks.location(id)) {
-                self.frames.remove(&id);
+        self.unsettled.retain(|id| {
+            let location = stacks.location(*id);
+            let is_too_soon =
+                module_of(walker, location).is_ok_and(|it| it.dwarf_failure().is_some());
+            if !is_too_soon && walker.can_name(location) {
+                self.frames.remove(id);
             }
-        }
+            is_too_soon
+        });
         self.remedies.retain(|name, _| name == KERNEL_SYMBOLS);
         let modules = kernel::modules();
         if std::mem::replace(&mut self.kernel_modules, modules) != self.kernel_modules {
@@ -190,7 +194,7 @@ impl Names {
                 walker,
                 stacks,
                 id,
-                Found::Nameless(None, lack.map(Lack::Name)),
+                Found::Nameless(None, lack.map(Lack::File)),
             );
         }
         self.name_kernel(walker, stacks, in_kernel);

@@ -253,7 +253,7 @@ impl Batch {
     }
 
     fn fail(&self, reason: &str, is_final: bool) -> Answer {
-        let nameless = Found::Nameless(None, Some(Lack::Name(reason.into())));
+        let nameless = Found::Nameless(None, Some(Lack::File(reason.into())));
         let remedy = match &self.source {
             Source::Jit(map) => Some(format!(
                 "process {}'s JIT map gave no names: {reason}",

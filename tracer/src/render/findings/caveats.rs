@@ -7,6 +7,8 @@ use crate::text::units::{between, counted, duration, local};
 
 /// Gaps past this many are only counted.
 const LISTED_SEAMS: usize = 3;
+/// The entries of `health.unavailable` that say why a slow episode's frames may be missing.
+const FRAME_LACKS: [&str; 4] = ["names", "stalled_frames", "unmapped_frames", "unwinding"];
 
 fn listed(ranges: &[TimeRange], rest: &str) -> String {
     let mut longest: Vec<_> = ranges.iter().collect();
@@ -74,7 +76,10 @@ pub fn caveats(report: &Report, stats: &InputStats) -> Vec<String> {
             "So many processes exited that they are summed by name, without their threads.".into()
         }),
     ];
-    caveats.into_iter().flatten().collect()
+    let lacks = FRAME_LACKS.iter().filter(|_| !report.incidents.is_empty());
+    let lacks = lacks.filter_map(|&name| report.total.health.unavailable.get(name));
+    let lacks = lacks.map(|reason| format!("Some stacks are not whole: {reason}."));
+    caveats.into_iter().flatten().chain(lacks).collect()
 }
 
 pub fn idle_parent(parent: &IdleParent) -> String {

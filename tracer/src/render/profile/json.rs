@@ -33,7 +33,7 @@ pub fn of(profile: &Profile) -> Value {
         .into_iter()
         .map(|file| {
             let (lacks, reason) = match file.lack {
-                Lack::Name(reason) => ("names", reason),
+                Lack::File(reason) | Lack::Name(reason) => ("names", reason),
                 Lack::Line(reason) => ("lines", reason),
             };
             json!({"path": file.path, "frames": file.frames, "lacks": lacks, "reason": reason})

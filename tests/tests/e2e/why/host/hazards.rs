@@ -106,6 +106,12 @@ fn debug_data_past_the_budget_leaves_the_symbol_table_and_says_so() {
             && reason.contains("takes 300 MiB decompressed"),
         "{dump}"
     );
+    fs::write(scene.path("dumps"), format!("{dump}\n")).unwrap();
+    let report = one_line(&scene.tracer("report dumps --format table").stdout);
+    assert!(
+        report.contains("in rare_lookup.") && report.contains("pool gave only its symbol table"),
+        "{report}"
+    );
 }
 
 /// The paths of the files that a process holds.
