@@ -221,7 +221,7 @@ fn a_thread_that_pauses_when_its_work_is_done_has_no_episode_unless_it_is_of_a_p
         script.naps(1, [at, at + 19 * MS], TIMER, "chores");
     }
     script.sleeps(1, 2000 * MS, Call::PAUSE, "chores;pause");
-    assert_eq!(lengths(&script.watch(6000 * MS)), [vec![], vec![]]);
+    assert!(script.watch(6000 * MS).episodes.is_empty());
 
     let slow = pool(|script, tid, job, start| match job {
         150 => {
