@@ -104,13 +104,9 @@ impl<'a> Reader<'a> {
                 || supplement(other).is_some_and(|(_, id)| id == build_id)
         };
         let found = self.files(paths.collect()).find(is_it);
-        let missing = || {
-            format!(
-                "part of its debug data is in {}, which is missing",
-                link.display()
-            )
-        };
-        found.map(Some).with_context(missing)
+        found
+            .map(Some)
+            .with_context(|| missing(&link.to_string_lossy()))
     }
 }
 
@@ -119,6 +115,10 @@ fn supplement<'a>(elf: &Elf<'a>) -> Option<(&'a [u8], &'a [u8])> {
     let link = elf::loaded_bytes(elf, ".debug_sup")?.get(3..)?;
     let (path, rest) = link.split_at(memchr::memchr(0, link)?);
     Some((path, rest.get(2..)?))
+}
+
+fn missing(path: &str) -> String {
+    format!("part of its debug data is in {path}, which is missing")
 }
 
 fn endian(elf: &Elf) -> RunTimeEndian {
@@ -136,6 +136,8 @@ pub struct Dwarf<'a> {
     reader: Reader<'a>,
     /// Of the program, beside which its split parts may be.
     path: PathBuf,
+    /// What to say of the first unit whose split part was not found.
+    pub missing: OnceCell<String>,
     package: OnceCell<Option<DwarfPackage<Slice<'a>>>>,
 }
 
@@ -151,6 +153,7 @@ impl<'a> Dwarf<'a> {
             context: Context::from_dwarf(dwarf).context("its debug data is damaged")?,
             reader,
             path: path.into(),
+            missing: OnceCell::new(),
             package: OnceCell::new(),
         })
     }
@@ -162,7 +165,15 @@ impl<'a> Dwarf<'a> {
             lookup = match lookup {
                 LookupResult::Output(frames) => break frames?,
                 LookupResult::Load { load, continuation } => {
-                    continuation.resume(self.split_unit(&load).map(Arc::new))
+                    let unit = self.split_unit(&load);
+                    if unit.is_none() {
+                        let name = load
+                            .path
+                            .map(|path| path.to_string_lossy())
+                            .unwrap_or_default();
+                        let _ = self.missing.set(missing(&name));
+                    }
+                    continuation.resume(unit.map(Arc::new))
                 }
             };
         };

@@ -39,6 +39,9 @@ const STANDARD_LIBRARIES: [&str; 7] = [
     "std::", "core::", "<std::", "<core::", "<alloc::", "runtime.", "syscall.",
 ];
 
+/// And where the sources of the first two are.
+const STANDARD_SOURCES: [&str; 2] = ["/rustc/", "/include/c++/"];
+
 const KERNEL_SYMBOLS: &str = "kernel_symbols";
 
 /// Which of a stack's kernel frames are not its thread's.
@@ -259,9 +262,7 @@ impl Names {
             }
         };
         let frame = |(depth, (name, source)): (usize, (String, Option<SourceLine>))| {
-            let is_standard = STANDARD_LIBRARIES
-                .iter()
-                .any(|start| name.starts_with(start));
+            let is_standard = is_standard(&name, source.as_ref());
             Frame::from(Symbol {
                 name: name.into(),
                 source: source.filter(|_| has_line),
@@ -322,6 +323,15 @@ fn module_of<'a>(walker: &'a Walker, location: &Location) -> Result<&'a Rc<Modul
         Location::File { place, .. } => walker.modules.last_found(&place.0),
         _ => Err("it is in no file".into()),
     }
+}
+
+fn is_standard(name: &str, source: Option<&SourceLine>) -> bool {
+    let has_source = |part| source.is_some_and(|source| source.path.contains(part));
+    // A C++ template's name comes after the type of its result.
+    let head = name.split(['<', '(']).next().unwrap_or_default();
+    let names = [name, head.rsplit(' ').next().unwrap_or_default()];
+    let is_named = |start| names.iter().any(|name| name.starts_with(start));
+    STANDARD_SOURCES.into_iter().any(has_source) || STANDARD_LIBRARIES.into_iter().any(is_named)
 }
 
 fn binary(mapped: &MappedFile, module: Option<&Rc<Module>>) -> Binary {

@@ -56,7 +56,10 @@ impl Job for NameOffsets {
             }
             let calls = symbols.calls(address);
             let unread = (self.without_dwarf.clone()).filter(|_| symbols.has_unread_dwarf());
-            let unread = unread.or(symbols.dwarf_failure().map(Name::from));
+            let unread = unread.or(symbols
+                .dwarf_failure()
+                .or(symbols.missing_part())
+                .map(Name::from));
             match calls {
                 Some(calls) if calls[0].1.is_some() => Found::Calls(calls, None),
                 Some(calls) => Found::Calls(calls, unread.map(Lack::Line)),

@@ -70,6 +70,8 @@ impl<'a> Symbols<'a> {
         let calls = self.dwarf().and_then(|dwarf| dwarf.calls(address).ok());
         let mut calls = calls.unwrap_or_default().into_iter();
         let (name, source) = calls.next().unwrap_or_default();
+        // Without its unit's split part, the line may be that of a call which was inlined.
+        let source = source.filter(|_| name.is_some() || self.missing_part().is_none());
         let name = name.map(|name| demangle(&name)).or_else(|| {
             // A symbol with no size would match whatever follows it.
             let entry = self
@@ -113,6 +115,12 @@ impl<'a> Symbols<'a> {
     /// Why debug data that was needed could not be read.
     pub fn dwarf_failure(&self) -> Option<&str> {
         self.dwarf.get()?.as_ref().err().map(String::as_str)
+    }
+
+    /// What to say if a split part of the debug data was needed and not found.
+    pub fn missing_part(&self) -> Option<&str> {
+        let dwarf = self.dwarf.get()?.as_ref().ok()?.as_ref()?;
+        dwarf.missing.get().map(String::as_str)
     }
 
     /// Whether more detail would have been of use for the addresses so far.

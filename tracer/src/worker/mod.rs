@@ -45,7 +45,7 @@ pub trait Job: Serialize + DeserializeOwned {
 /// Why a job has no reply.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
-    #[error("it is on a file system or in memory that doesn't answer")]
+    #[error("a file system or memory that it needs doesn't answer")]
     Stalled,
     #[error("reading it takes over {}", duration(.0.as_nanos() as u64))]
     TooSlow(Duration),

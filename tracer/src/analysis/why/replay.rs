@@ -55,12 +55,12 @@ impl Timelines {
                 stack,
                 shape,
             } => {
-                let is_sparse = self.is_sparse;
-                if is_sparse && !self.by_tid.contains_key(&tid) {
+                let slow_ns = self.slow_ns;
+                if slow_ns.is_some() && !self.by_tid.contains_key(&tid) {
                     self.living(tid);
                 }
                 if let Some(thread) = self.known(tid) {
-                    thread.sites.add(site, stack, shape, is_sparse);
+                    thread.sites.add(site, stack, shape, slow_ns);
                     thread.recent.sample = (now, site, stack);
                     thread.sampled_off_cpu(site, stack);
                 }

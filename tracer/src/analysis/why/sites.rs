@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::timeline::Sleep;
 use crate::model::StackId;
 use crate::model::event::{Caller, Object, Shape};
 
@@ -20,6 +21,8 @@ pub struct Site {
     pub shape: Shape,
     /// Whether it has had other stacks too, as it does in an interpreter or below a shared function.
     is_mixed: bool,
+    /// A sleep this long is sampled if there is time. If there was none, another's stack says little of it.
+    sampled_ns: u64,
     /// A stack that lacks the Python frames which later ones have.
     partial: StackId,
     /// The last sampled stack for each role of a socket, and each length.
@@ -32,6 +35,7 @@ impl Site {
             first,
             shape,
             is_mixed: false,
+            sampled_ns: u64::MAX,
             partial,
             last: Default::default(),
         }
@@ -43,8 +47,8 @@ impl Sites {
         self.0.get(&site)
     }
 
-    /// With `is_sparse`, one sample is too few to tell that a site in an interpreter has no other stacks.
-    pub fn add(&mut self, site: u32, stack: StackId, shape: Shape, is_sparse: bool) {
+    /// `slow_ns` is the threshold of `--slow`. There, one sample is too few to tell that a site in an interpreter has no other stacks.
+    pub fn add(&mut self, site: u32, stack: StackId, shape: Shape, slow_ns: Option<u64>) {
         let has_room = self.0.len() < MAX_SITES;
         let is_python =
             |shape: Shape| matches!(shape.caller, Caller::PythonLibrary | Caller::PythonProgram);
@@ -57,8 +61,9 @@ impl Sites {
             None if has_room => _ = self.0.insert(site, Site::new(stack, shape, NO_STACK)),
             None => {}
         }
-        if let Some(known) = self.0.get_mut(&site) {
-            known.is_mixed |= is_sparse && is_python(shape);
+        if let Some((known, slow_ns)) = self.0.get_mut(&site).zip(slow_ns) {
+            known.is_mixed |= is_python(shape);
+            known.sampled_ns = slow_ns / 2;
         }
     }
 
@@ -67,18 +72,18 @@ impl Sites {
         stack != NO_STACK && self.get(site).is_none_or(|site| site.partial != stack)
     }
 
-    /// The stack of a sleep that has ended: its own sample, or else that of a sleep like it.
+    /// Gives a sleep that has ended its stack: its own sample, or else that of a sleep like it.
     ///
     /// A rare long sleep must not take the stack of the brief ones at its site, nor a client's that of a server's.
     #[inline]
-    pub fn settle(&mut self, site: u32, sampled: StackId, object: Object, ns: u64) -> StackId {
-        let Some(site) = self.0.get_mut(&site) else {
-            return sampled;
+    pub fn settle(&mut self, sleep: &mut Sleep, ns: u64) {
+        let (Some(site), sampled) = (self.0.get_mut(&sleep.site), sleep.stack) else {
+            return;
         };
-        let (last, length) = (&mut site.last[role(object)], length(ns));
+        let (last, length) = (&mut site.last[role(sleep.object)], length(ns));
         if sampled != NO_STACK && sampled != site.partial {
             last[length] = sampled;
-            return sampled;
+            return;
         }
         let near = [0, 1, -1].map(|step| last.get(length.wrapping_add_signed(step)));
         let near = near
@@ -86,11 +91,11 @@ impl Sites {
             .flatten()
             .copied()
             .find(|&stack| stack != NO_STACK);
-        if site.is_mixed {
-            near.unwrap_or(sampled)
-        } else {
-            site.first
-        }
+        sleep.is_stack_a_guess = site.is_mixed && near.is_some() && ns >= site.sampled_ns;
+        sleep.stack = match site.is_mixed {
+            true => near.unwrap_or(sampled),
+            false => site.first,
+        };
     }
 }
 

@@ -99,7 +99,7 @@ impl SlowWatch {
         Self {
             timelines: Timelines {
                 start_ns,
-                is_sparse: true,
+                slow_ns: Some(threshold_ns),
                 ..Timelines::default()
             },
             judge: Judge::new(Rules::default()),

@@ -5,6 +5,7 @@ use tracer_common::call::SleepKind;
 
 use super::timeline::{Ending, Sleep, Thread, ThreadId};
 use super::tree::{Key, Label};
+use crate::model::StackId;
 use crate::model::event::Object;
 use crate::model::explanation::{End, OnKind};
 
@@ -59,7 +60,10 @@ pub fn step_of(thread: &Thread, sleep: &Sleep, is_on_lock: bool) -> (Key, Option
         Ending::Missed => (None, Some(End::Missed)),
     };
     let key = Key {
-        stack: sleep.stack,
+        stack: match sleep.is_stack_a_guess {
+            true => StackId::default(),
+            false => sleep.stack,
+        },
         label,
         peer: match on {
             _ if state == State::IOWAIT => sleep.disk.into(),

@@ -43,6 +43,8 @@ pub struct Sleep {
     pub site: u32,
     /// Empty if none is known.
     pub stack: StackId,
+    /// Whether that is another sleep's, and may well not be this one's. It then helps to judge the sleep, and is never shown.
+    pub is_stack_a_guess: bool,
     pub key: u64,
     /// Only in state D, and if it is known.
     pub disk: DiskId,
@@ -90,6 +92,7 @@ impl Sleep {
             object: wait.object,
             site: wait.site,
             stack: StackId::default(),
+            is_stack_a_guess: false,
             key: wait.key,
             disk: NO_DISK,
             ending: Ending::Open,
@@ -218,12 +221,7 @@ impl Thread {
             if let (Activity::Asleep(sleep), Some(end_ns)) = (&mut span.what, end_ns)
                 && !self.sites.is_whole(sleep.site, sleep.stack)
             {
-                sleep.stack = (self.sites).settle(
-                    sleep.site,
-                    sleep.stack,
-                    sleep.object,
-                    end_ns - span.start_ns,
-                );
+                self.sites.settle(sleep, end_ns - span.start_ns);
             }
             end_ns = Some(span.start_ns);
         }
@@ -247,8 +245,8 @@ impl Thread {
 pub struct Timelines {
     /// No event is from before this.
     pub start_ns: u64,
-    /// Whether the events are stretches of a long run, in which most sites are sampled only once.
-    pub is_sparse: bool,
+    /// The threshold of `--slow`. With it the events are stretches of a long run, in which most sites are sampled only once.
+    pub slow_ns: Option<u64>,
     /// The futex or socket of the last wakeup, and its time.
     pub last_wakeup: (u64, u64),
     /// When the last gap in the events began.

@@ -153,7 +153,9 @@ impl Thread {
         for span in self.spans.0.iter_mut().rev() {
             match &mut span.what {
                 Activity::Queued { stack, .. } => *stack = sampled,
-                Activity::Asleep(sleep) if sleep.site == site => return sleep.stack = sampled,
+                Activity::Asleep(sleep) if sleep.site == site => {
+                    return (sleep.stack, sleep.is_stack_a_guess) = (sampled, false);
+                }
                 _ => return,
             }
         }
@@ -173,7 +175,7 @@ impl Thread {
             return;
         };
         let ns = now.saturating_sub(*start_ns);
-        sleep.stack = self.sites.settle(sleep.site, sleep.stack, sleep.object, ns);
+        self.sites.settle(sleep, ns);
         let (left_ns, mut sleep) = (*start_ns, *sleep);
         let before = |count: usize| spans.get(spans.len().checked_sub(count + 1)?).copied();
         let Some(Span {

@@ -1,5 +1,7 @@
 //! Inlined frames, lines and C++'s names, against gdb, c++filt and pprof.
 
+use serde_json::json;
+
 use super::*;
 
 const OWN: [&str; 4] = ["main", "outer", "middle", "inner"];
@@ -67,6 +69,36 @@ fn a_shared_part_that_is_missing_is_named() {
     let warning = "/p gave only its symbol table, with no lines or inlined calls: part of its debug data is in shared/common, which is missing";
     assert!(run.stderr.contains(warning), "{}", run.stderr);
     assert!(ns_under(&profile_of(&run), "sleep", "main;outer;") > 0);
+}
+
+#[test]
+fn a_dwo_file_that_is_missing_is_named_and_gives_no_function_anothers_line() {
+    let _alone = exclusive();
+    let scene =
+        Scene::new("cc -O2 -g -gsplit-dwarf -c inlined.c; cc inlined.o -o p; rm inlined.dwo");
+    let run = scene.tracer("profile -U -o - -- ./p");
+    assert!(
+        run.stderr.contains("is in inlined.dwo, which is missing"),
+        "{}",
+        run.stderr
+    );
+    let profile = profile_of(&run);
+    let ours = with_lines(under(&profile, "sleep", "")[0], |name| OWN.contains(&name));
+    assert_eq!(ours, ["main none", "outer none"]);
+}
+
+#[test]
+fn a_sleep_in_the_standard_library_of_cxx_is_placed_in_its_caller() {
+    let _alone = exclusive();
+    let source = "#include <thread>\nvoid save() { std::this_thread::sleep_for(std::chrono::milliseconds(100)); }\nint main() { save(); }";
+    for (flags, line) in [("-g", json!("p.cc:2")), ("", Value::Null)] {
+        let scene = Scene::new(&format!(
+            "echo '{source}' > p.cc; c++ -O0 {flags} p.cc -o p"
+        ));
+        let answer = profile_of(&scene.tracer("why --stalled sleep -o - -- ./p"));
+        let step = why::last_step(&answer["paths"][0]);
+        assert_eq!([&step["place"], &step["line"]], [&json!("save()"), &line]);
+    }
 }
 
 #[test]

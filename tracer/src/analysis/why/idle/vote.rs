@@ -27,7 +27,7 @@ impl Judge {
             let Some(thread) = timelines.get(id) else {
                 continue;
             };
-            let is_for_one_job = match timelines.is_sparse {
+            let is_for_one_job = match timelines.slow_ns.is_some() {
                 true => {
                     let is_fed =
                         |place| matches!(self.habits[place].standing(), Some(Standing::Fed));

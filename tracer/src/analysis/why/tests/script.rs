@@ -10,7 +10,7 @@ use tracer_common::vigil::{Opening, Stint, Vigil};
 
 use crate::analysis::why::{Investigation, Rules, SlowWatch};
 use crate::model::event::{
-    Event, Hold, IDLE, Listener, Namer, Object, Shape, Wait, Waker, Wakeup, Who,
+    Caller, Event, Hold, IDLE, Listener, Namer, Object, Shape, Wait, Waker, Wakeup, Who,
 };
 use crate::model::explanation::Explanation;
 use crate::model::slow::Slow;
@@ -144,6 +144,23 @@ impl Script {
     /// Takes back every stack so far, as if there had been no time for them.
     pub fn drops_stacks(&mut self) {
         (self.events).retain(|(_, event)| !matches!(event, Event::OffCpu { .. }));
+    }
+
+    /// Puts every timer at one site of an interpreter, and takes back the stacks that were taken there from `from_us` on.
+    pub fn interprets_timers_and_falls_behind(&mut self, from_us: u64) {
+        const SITE: u32 = 999;
+        let mut timers = Vec::new();
+        self.events.retain_mut(|(time_ns, event)| match event {
+            Event::Switch { wait, .. } if wait.call == TIMER => {
+                timers.push(std::mem::replace(&mut wait.site, SITE));
+                true
+            }
+            Event::OffCpu { site, shape, .. } if timers.contains(site) => {
+                (*site, shape.caller) = (SITE, Caller::PythonProgram);
+                *time_ns < (START_US + from_us) * US
+            }
+            _ => true,
+        });
     }
 
     /// Runs `--slow 100ms` with a look at the end of each second, and lists what its intervals stored.

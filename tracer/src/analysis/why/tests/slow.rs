@@ -233,3 +233,27 @@ fn a_thread_that_pauses_when_its_work_is_done_has_no_episode_unless_it_is_of_a_p
     });
     assert_eq!(lengths(&slow), [vec![202], vec![]]);
 }
+
+#[test]
+fn a_long_sleep_in_an_interpreter_that_was_not_sampled_is_not_put_down_to_an_earlier_ones_code() {
+    let slow = pool(|script, tid, job, start| {
+        let stack = match job {
+            100 => "main;handle;first",
+            150 => "main;handle;second",
+            _ => return start + MS,
+        };
+        script.naps(tid, [start + MS, start + 201 * MS], TIMER, stack);
+        if job == 150 {
+            script.interprets_timers_and_falls_behind(start);
+        }
+        start + 202 * MS
+    });
+    let mut places: Vec<_> = (slow.episodes.iter())
+        .map(|it| (it.start_ns, &*it.paths[0].cause().place))
+        .collect();
+    places.sort();
+    assert_eq!(
+        Vec::from_iter(places.into_iter().map(|it| it.1)),
+        ["first", ""]
+    );
+}
