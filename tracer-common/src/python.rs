@@ -15,14 +15,12 @@ const LENGTH: u32 = 16;
 const BYTES_START: u64 = 32;
 const STRING_STATE: u32 = 32;
 
-/// The last bytes of a name or a table.
-pub type Tail = [u64; 8];
+/// A fingerprint takes in this many words from the end of a name or a table.
+const TAIL_WORDS: u64 = 8;
 
 /// A process's memory. What can't be read is 0.
 pub trait Memory {
     fn word(&self, address: u64) -> u64;
-    /// Fills the start of `to`, which holds zeros, with `length` bytes.
-    fn copy(&self, address: u64, length: u64, to: &mut Tail);
 
     #[inline(always)]
     fn field(&self, object: u64, offset: u32) -> u64 {
@@ -170,22 +168,14 @@ impl Interpreter {
     /// The later one's strings are likely to be at the old addresses too, so it goes by what they hold.
     #[inline(always)]
     pub fn fingerprint(&self, memory: &impl Memory, code: u64) -> u32 {
-        let mix = |hash: u64, word: u64| {
-            (hash ^ word)
-                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-                .rotate_left(32)
-        };
-        let mut hash = u64::from(memory.field(code, self.code_first_line) as u32);
+        let first_line = memory.field(code, self.code_first_line) as u32;
         let name = self.characters(memory, memory.field(code, self.code_name));
+        let hash = mix_tail(memory, first_line.into(), name);
         let file = self.characters(memory, memory.field(code, self.code_file));
+        let hash = mix_tail(memory, hash, file);
         let lines = memory.field(code, self.code_lines);
         let lines = (lines.wrapping_add(BYTES_START), memory.field(lines, LENGTH));
-        for (start, length) in [name, file, lines] {
-            let (kept, mut tail) = (length.min(size_of::<Tail>() as u64), Tail::default());
-            memory.copy(start.wrapping_add(length - kept), kept, &mut tail);
-            hash = tail.into_iter().fold(mix(hash, length), mix);
-        }
-        hash as u32
+        mix_tail(memory, hash, lines) as u32
     }
 
     /// The address of a compact `str`'s characters, and their length in bytes. Each takes one, two or four.
@@ -197,4 +187,24 @@ impl Interpreter {
         let length = memory.field(string, LENGTH).wrapping_mul(state >> 2 & 7);
         (string.wrapping_add(start.into()), length)
     }
+}
+
+/// Adds the length and the last bytes of some memory to a hash. It reads a word at a time, since the hooks have no stack to spare.
+#[inline(always)]
+fn mix_tail(memory: &impl Memory, hash: u64, (start, length): (u64, u64)) -> u64 {
+    let mix = |hash: u64, word: u64| {
+        (hash ^ word)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            .rotate_left(32)
+    };
+    let (mut hash, mut left) = (mix(hash, length), length);
+    for _ in 0..TAIL_WORDS {
+        let word = memory.word(start.wrapping_add(left).wrapping_sub(8));
+        if left < 8 {
+            // What lies before the start may change.
+            return mix(hash, word >> 8 >> (56 - 8 * left));
+        }
+        (hash, left) = (mix(hash, word), left - 8);
+    }
+    hash
 }

@@ -2,7 +2,7 @@
 
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
-use tracer_common::python::{Interpreter, Memory, Stack, Tail};
+use tracer_common::python::{Interpreter, Memory, Stack};
 use tracer_common::stacks::kind;
 
 use crate::config::config;
@@ -21,18 +21,6 @@ impl Memory for UserMemory {
         unsafe {
             bpf_probe_read_user(word.as_mut_ptr().cast(), 8, address as *const _);
             word.assume_init()
-        }
-    }
-
-    #[inline(always)]
-    fn copy(&self, address: u64, length: u64, to: &mut Tail) {
-        // The verifier must see the bound on the very register that is passed.
-        let length = core::hint::black_box(length);
-        if length <= size_of::<Tail>() as u64 {
-            // SAFETY: the helper accepts any address, and there is room for the bytes.
-            unsafe {
-                bpf_probe_read_user(to.as_mut_ptr().cast(), length as u32, address as *const _)
-            };
         }
     }
 }

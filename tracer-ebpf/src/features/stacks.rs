@@ -60,16 +60,8 @@ pub fn leave(context: *mut c_void, task: Task, slot: u32, state: State, now: u64
     let Some(off_cpu) = element(&OFF_CPU_SPANS, slot) else {
         return;
     };
-    // The kernel didn't deliver the switch that ended its last span. That span keeps its stack, up to its wakeup.
     if off_cpu.left_ns != 0 {
-        arrive(
-            slot,
-            if off_cpu.woke_ns == 0 {
-                now
-            } else {
-                off_cpu.woke_ns
-            },
-        );
+        arrive_unseen(slot, off_cpu.woke_ns, now);
     }
     if state == State::DEAD {
         return;
@@ -103,6 +95,13 @@ pub fn leave(context: *mut c_void, task: Task, slot: u32, state: State, now: u64
             (sample.site, sample.weight, sample.state) = (key, weight, state.index() as u32);
         });
     }
+}
+
+/// The kernel didn't deliver the switch that ended a span. The span keeps its stack, up to its wakeup if that was seen.
+#[cold]
+#[inline(never)]
+fn arrive_unseen(slot: u32, woke_ns: u64, now: u64) {
+    arrive(slot, if woke_ns == 0 { now } else { woke_ns });
 }
 
 #[inline(always)]

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
-use tracer_common::python::{self, Interpreter, Stack, Tail};
+use tracer_common::python::{self, Interpreter, Stack};
 
 use super::layout::Layout;
 use super::lines;
@@ -22,12 +22,6 @@ struct Words<'a>(&'a Memory);
 impl python::Memory for Words<'_> {
     fn word(&self, address: u64) -> u64 {
         self.0.word(address).unwrap_or(0)
-    }
-
-    fn copy(&self, address: u64, length: u64, to: &mut Tail) {
-        if let Some(bytes) = self.0.bytes(address, length as usize) {
-            bytemuck::bytes_of_mut(to)[..bytes.len()].copy_from_slice(&bytes);
-        }
     }
 }
 
