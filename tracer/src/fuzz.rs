@@ -7,7 +7,6 @@ use std::io::Write;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::analysis::why::Rules;
-use crate::cli::events::output::{Encoder, Json, Perfetto, Text};
 use crate::cli::why;
 use crate::model::{Field, Pid, Selection};
 use crate::perf::Reader;
@@ -16,6 +15,7 @@ use crate::perf::format::Format;
 use crate::perf::maps::Maps;
 use crate::perf::record::Record;
 use crate::perf::tasks::Tasks;
+use crate::render::events::{Encoder, Json, Perfetto, Text};
 use crate::source::recorded::ledger;
 
 /// Parses the bytes before the first NUL as a tracepoint's format, and decodes the rest with it.
@@ -99,6 +99,6 @@ pub fn perf_data(data: &[u8]) {
 /// Parses the bytes as lines of `perf script`.
 pub fn perf_script(data: &[u8]) {
     for line in String::from_utf8_lossy(data).lines() {
-        black_box(crate::cli::disasm::script_line::Line::parse(line));
+        black_box(crate::disasm::script_line::Line::parse(line));
     }
 }

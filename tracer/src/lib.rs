@@ -13,6 +13,8 @@ mod analysis;
 pub mod cli;
 pub mod counter;
 #[cfg(feature = "cli")]
+mod disasm;
+#[cfg(feature = "cli")]
 mod dump;
 #[cfg(feature = "cli")]
 mod export;

@@ -30,6 +30,7 @@ const CRATES: [Crate; 2] = [
             "counter",
             "tracepoint",
             "stack",
+            "disasm",
             "dump",
             "source",
             "analysis",

@@ -3,9 +3,9 @@
 mod check;
 mod child;
 mod diff;
-pub(crate) mod disasm;
+mod disasm;
 mod duration;
-pub(crate) mod events;
+mod events;
 mod flags;
 mod inputs;
 mod manual;

@@ -36,6 +36,8 @@ mod cpu_watch;
 mod error;
 pub(crate) mod event;
 mod event_set;
+#[cfg(feature = "cli")]
+pub(crate) mod measurement;
 mod modifiers;
 mod names;
 mod pmu;

@@ -2,7 +2,9 @@
 
 pub mod csv;
 pub mod diff;
+pub mod disasm;
 pub mod dumps;
+pub mod events;
 pub mod figures;
 pub mod findings;
 pub mod html;
@@ -11,6 +13,7 @@ pub mod machine;
 pub mod party;
 pub mod profile;
 pub mod report;
+pub mod stat;
 pub mod table;
 #[cfg(test)]
 mod tests;

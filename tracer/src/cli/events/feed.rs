@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use super::filter::Filter;
-use super::output::Encoder;
 use crate::perf::record::Record;
 use crate::perf::tasks::Tasks;
+use crate::render::events::Encoder;
 use crate::sink::destination::Destination;
 
 const CHUNK_BYTES: usize = 64 << 10;

@@ -4,7 +4,6 @@ mod bystanders;
 mod feed;
 mod filter;
 mod live;
-pub(crate) mod output;
 mod running;
 
 use std::io::Write;
@@ -17,7 +16,6 @@ use clap::{ValueEnum, value_parser};
 
 use self::feed::Feed;
 use self::filter::Filter;
-use self::output::{Encoder, Json, Perfetto, Text};
 use super::child::Launch;
 use super::flags::Watch;
 use super::out::{self, Out};
@@ -26,6 +24,7 @@ use crate::host::tracefs::Tracefs;
 use crate::perf::catalog::Catalog;
 use crate::perf::sched;
 use crate::perf::tasks::Tasks;
+use crate::render::events::{Encoder, Json, Perfetto, Text};
 use crate::sink::destination::Destination;
 use crate::text::inert;
 use crate::tracepoint::Patterns;

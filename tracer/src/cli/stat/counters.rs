@@ -8,9 +8,9 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 
 use super::subject::{self, Tasks};
-use super::threads::ThreadRows;
-use super::threads::{self, ThreadCounts};
+use super::threads::{self, ThreadRows};
 use crate::counter::CpuWatch;
+use crate::counter::measurement::Measurement;
 use crate::counter::{Counts, EventList, EventSet, Inherit, Start, Target};
 use crate::host::cpus::CpuList;
 use crate::host::task::{self, Task};
@@ -39,14 +39,6 @@ impl Subject {
                 .collect(),
         }
     }
-}
-
-/// What was counted in one interval.
-pub struct Measurement {
-    pub end: Timestamp,
-    pub length: Duration,
-    pub counts: Counts,
-    pub threads: Option<Vec<ThreadCounts>>,
 }
 
 /// The running counters of a subject.

@@ -5,9 +5,9 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::output;
 use crate::cli::out::{Out, TableOrJson};
 use crate::counter::catalog;
+use crate::render::stat;
 use crate::sys::pfm::Pfm;
 use crate::text::{json, units};
 
@@ -30,7 +30,7 @@ pub fn run(text: &str, out: &Out<TableOrJson>) -> Result<()> {
     let mut to = out.open(false)?;
     let mut bytes = Vec::new();
     match format {
-        TableOrJson::Table => bytes = output::table::names(&opening, to.screen()).into(),
+        TableOrJson::Table => bytes = stat::table::names(&opening, to.screen()).into(),
         TableOrJson::Json => opening
             .iter()
             .try_for_each(|known| json::write_line(&mut bytes, known))?,

@@ -4,8 +4,6 @@ mod counters;
 mod descendants;
 mod ledger;
 mod list;
-mod metric;
-mod output;
 mod printer;
 mod source;
 mod subject;

@@ -4,12 +4,12 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::counters::Measurement;
-use super::output;
 use crate::analysis::{self, Summary};
 use crate::cli::out::TableOrJson;
+use crate::counter::measurement::Measurement;
 use crate::dump::Dump;
 use crate::model::{By, Interval, Origin, Selection};
+use crate::render::stat;
 use crate::render::table::{self, Span};
 use crate::sink::destination::Destination;
 use crate::text::json;
@@ -38,7 +38,7 @@ impl Printer {
 
     fn table(&self, sample: &Measurement, ledger: Option<Interval>) -> String {
         let screen = self.to.screen();
-        let mut text = format!("\n{}", output::table::render(sample, screen));
+        let mut text = format!("\n{}", stat::table::render(sample, screen));
         if let Some(interval) = ledger {
             let by =
                 (self.selection.command && !self.selection.wants_threads()).then_some(By::Comm);
@@ -68,7 +68,7 @@ impl Printer {
         let dump = ledger
             .as_ref()
             .map(|interval| Dump::new(interval, None, &self.selection));
-        let line = output::json::Line::new(sample, &self.origin, seq, dump.map_err(String::as_str));
+        let line = stat::json::Line::new(sample, &self.origin, seq, dump.map_err(String::as_str));
         let mut bytes = Vec::new();
         json::write_line(&mut bytes, &line)?;
         Ok(bytes)

@@ -5,9 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::{Instant, sleep_until};
 
-use super::counters::{Measurement, StatCounters};
+use super::counters::StatCounters;
 use super::ledger::OptionalLedger;
 use crate::cli::sampler::Source;
+use crate::counter::measurement::Measurement;
 use crate::model::{Interval, Pid};
 use crate::source::live::Schedule;
 

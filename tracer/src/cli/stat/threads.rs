@@ -8,17 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
+use crate::counter::measurement::ThreadCounts;
 use crate::counter::{Counts, Error, EventList, EventSet, Inherit, Start, Target};
 use crate::host::task::Task;
-
-/// What one thread counted in an interval.
-pub struct ThreadCounts {
-    pub task: Task,
-    pub counts: Counts,
-    pub exited: bool,
-    /// It began in this interval, and ran for a moment before it was seen.
-    pub partial: bool,
-}
 
 pub(super) struct ThreadRows {
     events: EventList,

@@ -1,4 +1,5 @@
 //! What `tracer stat` prints.
 
 pub mod json;
+mod metric;
 pub mod table;

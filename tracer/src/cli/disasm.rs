@@ -1,24 +1,4 @@
 //! `tracer disasm`: the instructions that a branch trace ran.
-//!
-//! `stacks` and `aux_trace` turn branches into spans of addresses. `code` finds each span's file
-//! and disassembles it, which makes it a range.
-
-mod aux_trace;
-mod binary;
-mod code;
-mod engine;
-mod filter;
-mod flow;
-mod impatient;
-mod notes;
-mod output;
-pub(crate) mod script_line;
-mod search;
-mod source_lines;
-mod span;
-mod stacks;
-mod summary;
-mod walk;
 
 use std::io::Write;
 use std::ops::RangeInclusive;
@@ -29,14 +9,12 @@ use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use glob::Pattern;
 
-use self::filter::Filter;
-use self::search::SearchPaths;
-use self::walk::{Options, Walk};
 use super::flags::{self};
 use super::out::{Out, TableOrJson};
 use super::recording;
+use crate::disasm::{Filter, Options, SearchPaths, Walk};
 use crate::host::cpus::CpuList;
-use crate::render::DEFAULT_TOP;
+use crate::render::{DEFAULT_TOP, disasm};
 
 const CHUNK_BYTES: usize = 64 << 10;
 
@@ -134,8 +112,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (mut to, mut chunk) = (args.out.open(false)?, Vec::new());
     let notes = walk.run(&mut reader, &args.input, &mut |range| {
         match format {
-            TableOrJson::Table => output::push_text(&mut chunk, range, args.summary)?,
-            TableOrJson::Json => output::push_json(&mut chunk, range)?,
+            TableOrJson::Table => disasm::push_text(&mut chunk, range, args.summary)?,
+            TableOrJson::Json => disasm::push_json(&mut chunk, range)?,
         }
         if chunk.len() >= CHUNK_BYTES {
             to.write_all(chunk.drain(..).as_slice())?;

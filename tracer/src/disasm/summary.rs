@@ -5,9 +5,8 @@ use std::cmp::Reverse;
 use anyhow::Result;
 use foldhash::HashMap;
 
-use super::code::{Code, Key, Outcome};
+use super::code::{Code, Key, Outcome, Range};
 use super::span::Origin;
-use super::walk::Range;
 
 struct Entry {
     key: Key,

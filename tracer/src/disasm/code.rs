@@ -12,7 +12,7 @@ use super::engine::Engine;
 use super::flow::Flow;
 use super::search;
 use super::source_lines::{SourceFiles, SourceLine};
-use super::span::Ending;
+use super::span::{Ending, Origin};
 use crate::perf::maps::{FileKind, MappedFile};
 use crate::stack::{Detail, Locator, Module, Store, Symbols};
 use crate::worker::PathFd;
@@ -40,6 +40,15 @@ pub(crate) struct Block {
     pub instructions: Vec<Instruction>,
     /// Where an output keeps what it made of the block, for the next time that it runs.
     pub rendered: OnceCell<Vec<u8>>,
+}
+
+/// A block that ran.
+pub(crate) struct Range<'a> {
+    pub block: &'a Block,
+    pub origin: Origin,
+    pub count: u64,
+    /// How often the branch that ends it was mispredicted, where that was recorded.
+    pub mispredicted: Option<u64>,
 }
 
 /// Names the code of a span: its file, the recording's offsets in it, and how it ended.

@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 
 use jiff::tz::TimeZone;
 
-use crate::cli::stat::counters::Measurement;
-use crate::cli::stat::metric;
-use crate::cli::stat::metric::Metric;
-use crate::cli::stat::threads::ThreadCounts;
+use super::metric::{self, Metric};
 use crate::counter::catalog::Known;
+use crate::counter::measurement::{Measurement, ThreadCounts};
 use crate::counter::{Count, Counts};
 use crate::text::grid::{self, Column, Screen, Style};
 use crate::text::{inert, units};

@@ -5,11 +5,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::cli::stat::counters::Measurement;
-use crate::cli::stat::metric;
-use crate::cli::stat::metric::Metric;
-use crate::cli::stat::threads::ThreadCounts;
+use super::metric::{self, Metric};
 use crate::counter::Counts;
+use crate::counter::measurement::{Measurement, ThreadCounts};
 use crate::dump::Dump;
 use crate::model::Origin;
 

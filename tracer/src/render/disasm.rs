@@ -4,8 +4,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::code::{Block, Instruction};
-use super::walk::Range;
+use crate::disasm::{Block, Instruction, Range};
 use crate::text::bytes::push_time;
 use crate::text::inert;
 use crate::text::json::write_line;

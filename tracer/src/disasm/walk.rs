@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 
 use super::aux_trace::{Decoder, Step};
-use super::code::{Block, Code, Key, Outcome};
+use super::code::{Code, Key, Outcome, Range};
 use super::filter::Filter;
 use super::notes::{self, Omissions};
 use super::search::{self, SearchPaths};
-use super::span::{Ending, Origin, RecordingStats, Span};
+use super::span::{Ending, RecordingStats, Span};
 use super::stacks;
 use super::summary::SpanCounts;
 use crate::perf::Reader;
@@ -30,15 +30,6 @@ pub(crate) struct Options {
     pub filter: Filter,
     /// Merge equal ranges, and give this many of the hottest.
     pub summary: Option<usize>,
-}
-
-/// A block that ran.
-pub(crate) struct Range<'a> {
-    pub block: &'a Block,
-    pub origin: Origin,
-    pub count: u64,
-    /// How often the branch that ends it was mispredicted, where that was recorded.
-    pub mispredicted: Option<u64>,
 }
 
 pub(crate) type Visit<'a> = &'a mut dyn FnMut(&Range) -> Result<()>;
