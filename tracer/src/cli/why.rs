@@ -192,7 +192,7 @@ pub(crate) fn explain(
     reader.try_for_each(|record| {
         if investigation.is_none() {
             let new = |start_ns| Investigation::new(start_ns, rules.clone(), top);
-            investigation = Events::time_of(&record).map(new);
+            investigation = events.time_of(&record).map(new);
         }
         let Some(investigation) = &mut investigation else {
             events.prepare(&record);

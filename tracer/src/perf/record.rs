@@ -104,6 +104,7 @@ pub(crate) struct Switch {
     pub time_ns: u64,
     pub is_out: bool,
     pub is_preempted: bool,
+    pub is_cpu_wide: bool,
 }
 
 #[derive(Debug)]
@@ -190,6 +191,7 @@ impl<'a> Record<'a> {
                 time_ns: attr.trailer_time(body)?,
                 is_out: header.has(abi::PERF_RECORD_MISC_SWITCH_OUT),
                 is_preempted: header.has(abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT),
+                is_cpu_wide: header.kind == abi::PERF_RECORD_SWITCH_CPU_WIDE,
             }),
             DEFERRED_CHAIN => Self::DeferredChain {
                 task: TaskId::of_trailer(attr, body)?,

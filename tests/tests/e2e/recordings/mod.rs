@@ -1,5 +1,6 @@
 //! `perf.data` as a source: `tracer events -i`, `tracer report` and the library.
 
+mod agreement;
 mod damage;
 mod host;
 mod ledger;

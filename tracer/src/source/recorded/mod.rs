@@ -1,7 +1,10 @@
 //! The model, from a recording that perf or simpleperf made.
+//!
+//! `normaliser` alone works out threads' states from perf's records. `ledger`, `profile` and `events` present them.
 
 pub mod events;
 pub mod ledger;
+mod normaliser;
 pub mod profile;
 
 /// Eight times the most that a kernel can be built for.

@@ -1,5 +1,6 @@
 //! Recordings that perf makes here, against what perf says of them.
 
+mod agreement;
 mod off_cpu;
 mod perfetto;
 mod public;

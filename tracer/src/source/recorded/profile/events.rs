@@ -8,6 +8,7 @@ use perf_event_open_sys::bindings as abi;
 use crate::perf::catalog::EventType;
 use crate::perf::metadata::Metadata;
 use crate::perf::sched;
+use crate::source::recorded::normaliser::Coverage;
 
 const DELAYS: [&str; 4] = [
     sched::STAT_SLEEP,
@@ -38,7 +39,6 @@ pub struct Events {
     pub has_wakeups: bool,
     /// Those of `--switch-events`.
     pub has_switch_records: bool,
-    /// Without `-a`, what other tasks do to these is not seen.
     pub is_per_thread: bool,
     pub tells_waits: bool,
     /// Whether the waits come from `--off-cpu`, and not from switches.
@@ -49,7 +49,12 @@ pub struct Events {
 
 impl Events {
     /// Fails if they can't give what is wanted.
-    pub fn of(metadata: &Metadata, wants_run: bool, wants_waits: bool) -> Result<Self> {
+    pub fn of(
+        metadata: &Metadata,
+        coverage: &Coverage,
+        wants_run: bool,
+        wants_waits: bool,
+    ) -> Result<Self> {
         let (catalog, types) = (&metadata.catalog, metadata.catalog.types());
         let mut roles: Vec<_> = types.iter().map(role).collect();
         // Two measures of the same time would count it twice. A hybrid CPU has an event for each kind of core.
@@ -68,12 +73,16 @@ impl Events {
                 *role = Role::LeftOut;
             }
         }
-        let has_wakeups = catalog.has(sched::WAKEUP) || catalog.has(sched::WAKING);
+        let Coverage {
+            has_switches,
+            has_wakeups,
+            is_per_thread,
+            ..
+        } = *coverage;
         let has_delays = DELAYS.iter().any(|name| catalog.has(name));
         let has_switch_records = types.iter().any(|event| event.attr.context_switch);
-        let switch = types.iter().find(|event| event.name == sched::SWITCH);
-        let has_switch_samples = switch.is_some() || roles.contains(&Role::Leaving);
-        let times_waits = has_switch_records || (switch.is_some() && (has_wakeups || has_delays));
+        let has_switch_samples = has_switches || roles.contains(&Role::Leaving);
+        let times_waits = has_switch_records || (has_switches && (has_wakeups || has_delays));
         // Switches tell more of the same waits, if they have stacks.
         let has_off_cpu = roles.contains(&Role::OffCpu) && !(times_waits && has_switch_samples);
         let events = Self {
@@ -81,7 +90,7 @@ impl Events {
             has_wakeups,
             has_delays,
             has_switch_records,
-            is_per_thread: switch.is_some_and(|event| metadata.is_per_thread(event)),
+            is_per_thread,
             tells_waits: times_waits || has_off_cpu,
             has_switch_samples,
             roles,

@@ -1,6 +1,7 @@
 //! A recording's time on and off the CPU, by stack.
 
 mod events;
+mod options;
 mod replay;
 mod running;
 mod sums;
@@ -8,49 +9,31 @@ mod traces;
 mod waits;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
-use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 
 use self::events::Events;
+pub(crate) use self::options::Options;
 use self::replay::Replay;
-use self::sums::{Key, Process};
-use crate::model::{Field, Frame, Health, Profile, Selection, Spans, Stack, Tid, no_stack, scale};
+use self::sums::Key;
+use super::normaliser::{Normaliser, OwningProcess};
+use crate::model::{
+    Field, Frame, Health, Pid, Profile, Selection, Spans, Stack, Tid, no_stack, scale,
+};
 use crate::perf::Reader;
-use crate::perf::tasks::{self, Tasks};
+use crate::perf::tasks;
 use crate::stack::{Names, StackId, Trim};
 use crate::text::units::counted;
-
-pub(crate) struct Options {
-    pub states: Vec<Field>,
-    /// Only waits that are longer than this.
-    pub min_ns: u64,
-    pub with_kernel: bool,
-    pub with_user: bool,
-    /// perf's build-id cache.
-    pub cache: Option<PathBuf>,
-    /// When the recording was last written to, if it is a file.
-    pub written: Option<SystemTime>,
-}
-
-impl Options {
-    fn wants_run(&self) -> bool {
-        self.states.contains(&Field::Run)
-    }
-
-    fn wants_waits(&self) -> bool {
-        self.states.iter().any(|&state| state != Field::Run)
-    }
-}
 
 pub(crate) fn import(
     reader: &mut Reader,
     selection: &Selection,
     options: &Options,
 ) -> Result<Profile> {
+    let normaliser = Normaliser::new(reader.metadata(), selection);
     let events = Events::of(
         reader.metadata(),
+        &normaliser.coverage,
         options.wants_run(),
         options.wants_waits(),
     )?;
@@ -58,23 +41,24 @@ pub(crate) fn import(
         !events.has_off_cpu || options.min_ns == 0,
         "`perf record --off-cpu` keeps sums of sleeps, so --min can't choose among them"
     );
-    let tasks = Tasks::new(selection.tree.iter().map(|root| root.0).collect());
-    let mut replay = Replay::new(reader.metadata(), events, tasks, options);
+    let mut replay = Replay::new(reader.metadata(), events, normaliser, options);
     reader.try_for_each(|record| {
         replay.apply(&record);
         Ok(())
     })?;
-    let (_, end_ns) = replay.span_ns.unwrap_or_default();
-    replay.waits.finish(end_ns, &mut replay.sums);
-    replay.running.finish(end_ns, &mut replay.sums);
+    replay.finish();
 
     let mut sums = replay.sums.take();
     let is_selected = |key: &Key| {
-        let Process { pid, comm, in_tree } = &replay.sums.processes[&key.thread];
-        let is_named = selection.names_process(*pid, *in_tree)
+        let process = &replay.sums.processes[&key.thread];
+        let comm = process
+            .comm
+            .clone()
+            .unwrap_or_else(|| tasks::name(&key.thread.comm));
+        let is_named = selection.names_process(Pid(process.pid), process.in_tree)
             || selection.tids.contains(&Tid(key.thread.tid));
         is_named
-            && selection.admits(comm, None)
+            && selection.admits(&comm, None)
             && options.states.contains(&Field::STATES[key.state])
     };
     let used = sums
@@ -131,7 +115,11 @@ fn share_run(sums: &mut [(Key, Spans)], mut total_ns: u64) {
     }
 }
 
-fn stack_of(key: &Key, process: &Process, frames_of: impl Fn(StackId) -> Vec<Frame>) -> Stack {
+fn stack_of(
+    key: &Key,
+    process: &OwningProcess,
+    frames_of: impl Fn(StackId) -> Vec<Frame>,
+) -> Stack {
     let state = Field::STATES[key.state];
     let frames = match key.stack {
         None if state == Field::Run => no_stack("no sample"),
@@ -141,7 +129,7 @@ fn stack_of(key: &Key, process: &Process, frames_of: impl Fn(StackId) -> Vec<Fra
     };
     Stack::new(
         (
-            process.pid,
+            Pid(process.pid),
             Tid(key.thread.tid),
             tasks::name(&key.thread.comm),
         ),

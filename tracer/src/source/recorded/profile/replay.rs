@@ -5,25 +5,18 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use tracer_common::State;
 
-use super::Options;
 use super::events::{Events, Role};
+use super::options::Options;
 use super::running::Running;
 use super::sums::{Sums, Thread};
 use super::traces::{Trace, Traces};
-use super::waits::Waits;
+use super::waits::{Progress, Waits};
 use crate::model::Spans;
 use crate::perf::metadata::Metadata;
-use crate::perf::record::{Record, Sample, Switch, TaskId};
+use crate::perf::record::{Record, Sample, TaskId};
 use crate::perf::same_boot;
-use crate::perf::sched::{self, Decoder, Sched, SchedTask, Wake};
-use crate::perf::tasks::Tasks;
-
-/// What came just before a thread's switch record.
-enum Before {
-    Sample(Trace),
-    /// `sched_switch`, which has told more of the same switch.
-    Tracepoint,
-}
+use crate::perf::sched::Decoder;
+use crate::source::recorded::normaliser::{Normaliser, OwningProcess, Step};
 
 pub struct Replay {
     pub events: Events,
@@ -32,34 +25,39 @@ pub struct Replay {
     pub waits: Waits,
     pub running: Running,
     /// The first time and the last.
-    pub span_ns: Option<(u64, u64)>,
+    span_ns: Option<(u64, u64)>,
     /// How many samples were not used, by what they were of.
     pub left_out: BTreeMap<String, u64>,
     wants_run: bool,
     decoder: Decoder,
-    wake_stage: Wake,
-    before: HashMap<u32, Before>,
+    normaliser: Normaliser,
+    /// By slot.
+    progress: Vec<Progress>,
+    /// The stack of the sample that came just before a thread's switch record.
+    before: HashMap<u32, Trace>,
     /// Each thread's time in the samples of `--off-cpu`.
     off_cpu_ns: HashMap<u32, u64>,
 }
 
 impl Replay {
-    pub fn new(metadata: &Metadata, events: Events, tasks: Tasks, options: &Options) -> Self {
-        let catalog = &metadata.catalog;
+    pub fn new(
+        metadata: &Metadata,
+        events: Events,
+        mut normaliser: Normaliser,
+        options: &Options,
+    ) -> Self {
+        normaliser.takes_switch_records = events.has_switch_records;
         Self {
             traces: Traces::new(metadata, options),
-            sums: Sums::new(tasks),
+            sums: Sums::default(),
             waits: Waits::new(&events, options.min_ns),
             running: Running::default(),
             span_ns: None,
             left_out: BTreeMap::new(),
             wants_run: options.wants_run(),
-            decoder: Decoder::new(catalog),
-            wake_stage: if catalog.has(sched::WAKEUP) {
-                Wake::Done
-            } else {
-                Wake::Begun
-            },
+            decoder: Decoder::new(&metadata.catalog),
+            normaliser,
+            progress: Vec::new(),
             before: HashMap::default(),
             off_cpu_ns: HashMap::default(),
             events,
@@ -75,17 +73,18 @@ impl Replay {
             Record::Exit { time_ns, .. } if self.events.has_off_cpu => self.pass(time_ns),
             _ => self.traces.maps.apply(record),
         }
-        self.sums.tasks.apply(record);
+        let (step, mut before) = (self.normaliser.add(&self.decoder, record), None);
+        if self.progress.len() < self.normaliser.threads.len() {
+            self.progress
+                .resize_with(self.normaliser.threads.len(), Progress::default);
+        }
         match *record {
             Record::Sample(ref sample) => self.sample(sample),
-            Record::Switch(switch) => self.switch(switch),
-            // Of whole CPUs, `sched_switch` tells of the last moments that come after this.
-            Record::Exit { task, time_ns }
-                if self.events.has_switch_records || self.events.is_per_thread =>
-            {
-                if let Some(thread) = self.thread(task) {
-                    self.depart(thread, Trace::default(), State::DEAD, time_ns);
-                }
+            Record::Switch(switch) => {
+                self.pass(switch.time_ns);
+                before = self
+                    .thread(switch.task)
+                    .and_then(|thread| self.before.remove(&thread.tid));
             }
             Record::DeferredChain {
                 task,
@@ -94,9 +93,10 @@ impl Replay {
             } => {
                 let (cookie, user) = ((task.tid, cookie), self.traces.of_deferred(task, chain));
                 self.sums.deliver(cookie, user, &mut self.traces);
-                let departure = self
+                let slot = self
                     .thread(task)
-                    .and_then(|thread| self.waits.trace_of(thread.tid));
+                    .and_then(|thread| self.normaliser.slots.get(thread.tid));
+                let departure = slot.and_then(|slot| self.progress[slot as usize].trace.as_mut());
                 if let Some(trace) = departure.filter(|trace| trace.awaits == Some(cookie)) {
                     *trace = Trace {
                         stack: self.traces.join(user, trace.stack),
@@ -106,21 +106,114 @@ impl Replay {
             }
             _ => {}
         }
+        match step {
+            Some(Step::Switch {
+                prev, state, next, ..
+            }) => {
+                if (prev as usize) < self.progress.len() {
+                    let trace = match record {
+                        Record::Sample(sample) if state != State::DEAD => {
+                            self.traces.of(sample, None)
+                        }
+                        _ => before.unwrap_or_default(),
+                    };
+                    self.book(prev as usize, 0);
+                    let progress = &mut self.progress[prev as usize];
+                    (progress.trace, progress.left_in) = (Some(trace), Some(state));
+                    progress.has_arrived = false;
+                }
+                self.arrive(next as usize);
+            }
+            Some(Step::Found { slot, .. }) => self.arrive(slot as usize),
+            Some(Step::Delay {
+                slot, state, ns, ..
+            }) if self.waits.takes_delays() => {
+                let thread = self.thread_at(slot as usize);
+                self.waits.delay(
+                    thread,
+                    &mut self.progress[slot as usize],
+                    (state, ns),
+                    &mut self.sums,
+                );
+            }
+            _ => {}
+        }
+    }
+
+    fn arrive(&mut self, slot: usize) {
+        let Some(progress) = self.progress.get_mut(slot) else {
+            return;
+        };
+        progress.has_arrived = true;
+        // Only a departure tells for sure whose thread it is.
+        if progress.trace.is_some() {
+            self.book(slot, 0);
+        }
+    }
+
+    /// Adds what a thread's ledger has gained, with its present state up to `end_ns`.
+    fn book(&mut self, slot: usize, end_ns: u64) {
+        let (thread, times) = (
+            self.thread_at(slot),
+            self.normaliser.threads[slot].times(end_ns),
+        );
+        let progress = &mut self.progress[slot];
+        let run_ns = self.waits.book(thread, progress, times, &mut self.sums);
+        if self.wants_run {
+            let is_timed = progress.has_arrived || self.normaliser.coverage.has_every_switch();
+            let run_ns = if is_timed { run_ns } else { 0 };
+            self.running.add(thread, run_ns, &mut self.sums);
+        }
+    }
+
+    /// Books the states that outlast the recording.
+    pub fn finish(&mut self) {
+        let has_every_switch = self.normaliser.coverage.has_every_switch();
+        let sees_switches = has_every_switch || self.events.has_switch_records;
+        let end_ns = match self.normaliser.window {
+            Some(window) if has_every_switch => window.end_ns,
+            _ => self.span_ns.unwrap_or_default().1,
+        };
+        for slot in 0..self.progress.len() {
+            let thread = &mut self.normaliser.threads[slot];
+            if has_every_switch || thread.is_followed {
+                thread.finish(end_ns, sees_switches);
+                self.progress[slot].has_arrived |= sees_switches;
+                self.book(slot, end_ns);
+            }
+        }
+        self.running.finish();
+    }
+
+    fn thread_at(&mut self, slot: usize) -> Thread {
+        let (thread, tasks) = (&self.normaliser.threads[slot], &self.normaliser.tasks);
+        match &mut self.progress[slot].key {
+            Some((key, comm)) if key.tid == thread.tid && *comm == thread.comm => *key,
+            stale => {
+                let key = self
+                    .sums
+                    .thread(thread.tid, &thread.comm, || thread.process(tasks));
+                stale.insert((key, thread.comm)).0
+            }
+        }
     }
 
     /// `None` for an idle CPU, and for what is outside the recorder's pid namespace.
     fn thread(&mut self, task: TaskId) -> Option<Thread> {
-        let tasks = &mut self.sums.tasks;
+        let tasks = &mut self.normaliser.tasks;
         tasks.observe(task, None);
         let comm = tasks
             .get(task.tid)
             .filter(|_| task.tid != 0)?
             .comm
             .as_deref();
-        Some(Thread::new(
-            tasks.kernel_tid(task.tid).unwrap_or(task.tid),
-            comm.unwrap_or("[unknown]").as_bytes(),
-        ))
+        let tid = tasks.kernel_tid(task.tid).unwrap_or(task.tid);
+        Some(
+            self.sums
+                .thread(tid, comm.unwrap_or_default().as_bytes(), || {
+                    OwningProcess::of(tid, tasks)
+                }),
+        )
     }
 
     fn pass(&mut self, now: u64) {
@@ -131,11 +224,11 @@ impl Replay {
     fn sample(&mut self, sample: &Sample) {
         sample.time_ns.inspect(|&now| self.pass(now));
         let what = match self.events.role(sample.event) {
-            Role::Scheduler => return self.tracepoint(sample),
+            Role::Scheduler => return,
             Role::Leaving if self.events.has_switch_records => {
                 if let Some(thread) = sample.task.and_then(|task| self.thread(task)) {
                     let before = self.before.entry(thread.tid);
-                    before.or_insert_with(|| Before::Sample(self.traces.of(sample, None)));
+                    before.or_insert_with(|| self.traces.of(sample, None));
                 }
                 return;
             }
@@ -181,89 +274,5 @@ impl Replay {
     pub fn length_ns(&self) -> u64 {
         let (start_ns, end_ns) = self.span_ns.unwrap_or_default();
         (self.off_cpu_ns.values().copied()).fold(end_ns - start_ns, u64::max)
-    }
-
-    fn tracepoint(&mut self, sample: &Sample) {
-        let thread = |task: SchedTask| Thread::new(task.tid, task.padded_comm());
-        match (self.decoder.decode(sample), sample.time_ns) {
-            (Some(Sched::Switch { prev, state, next }), Some(now)) => {
-                sample
-                    .task
-                    .inspect(|&task| self.sums.tasks.observe(task, Some(prev.tid)));
-                let (prev, state, next) = (thread(prev), sched::ledger_state(state), thread(next));
-                if prev.tid != 0 {
-                    let trace = if state == State::DEAD {
-                        Trace::default()
-                    } else {
-                        self.traces.of(sample, None)
-                    };
-                    self.depart(prev, trace, state, now);
-                    self.before.extend(
-                        self.events
-                            .has_switch_records
-                            .then_some((prev.tid, Before::Tracepoint)),
-                    );
-                }
-                // Of another task, the departure would not be seen.
-                let is_followed =
-                    !self.events.is_per_thread || self.waits.trace_of(next.tid).is_some();
-                if next.tid != 0 && is_followed {
-                    self.arrive(next, now);
-                }
-            }
-            (Some(Sched::Wake { task, stage, .. }), Some(now)) if stage == self.wake_stage => {
-                self.waits.wake(task.tid, now)
-            }
-            (Some(Sched::Delay { task, state, ns }), _) if !self.events.has_off_cpu => {
-                self.waits.delay(thread(task), state, ns, &mut self.sums)
-            }
-            _ => {}
-        }
-    }
-
-    fn switch(
-        &mut self,
-        Switch {
-            task,
-            time_ns,
-            is_out,
-            is_preempted,
-        }: Switch,
-    ) {
-        self.pass(time_ns);
-        let Some(thread) = self.thread(task) else {
-            return;
-        };
-        let has_exited = self
-            .sums
-            .tasks
-            .get(task.tid)
-            .is_some_and(|task| task.exited);
-        let trace = match self.before.remove(&thread.tid) {
-            _ if !is_out && has_exited => return,
-            _ if !is_out => return self.arrive(thread, time_ns),
-            Some(Before::Tracepoint) => return,
-            Some(Before::Sample(trace)) => trace,
-            None => Trace::default(),
-        };
-        let state = match (has_exited, is_preempted) {
-            (true, _) => State::DEAD,
-            (_, true) => State::RUNQUEUE,
-            _ => State::SLEEP,
-        };
-        self.depart(thread, trace, state, time_ns);
-    }
-
-    fn depart(&mut self, thread: Thread, trace: Trace, state: State, now: u64) {
-        self.running.depart(thread, now, &mut self.sums);
-        // `--off-cpu` has the sleeps, and only those.
-        if !(self.events.has_off_cpu && state.is_asleep()) {
-            self.waits.depart(thread, trace, state, now, &mut self.sums);
-        }
-    }
-
-    fn arrive(&mut self, thread: Thread, now: u64) {
-        self.waits.arrive(thread, Some(now), &mut self.sums);
-        self.running.arrive(thread, now);
     }
 }

@@ -12,9 +12,9 @@ const MAX_GAPS: usize = 1 << 16;
 
 #[derive(Default)]
 struct OnCpu {
-    /// Its name, and when it got the CPU that it has.
-    arrival: Option<(Thread, u64)>,
-    /// The periods of its samples that no recorded arrival covers.
+    /// The periods of its samples since its last switch.
+    recent: u64,
+    /// The periods of its earlier samples, in time that the switches don't give.
     uncovered: u64,
     last_sample_ns: Option<u64>,
 }
@@ -28,19 +28,16 @@ pub struct Running {
 }
 
 impl Running {
-    pub fn arrive(&mut self, thread: Thread, now: u64) {
-        self.threads
-            .entry(thread.tid)
-            .or_default()
-            .arrival
-            .get_or_insert((thread, now));
-    }
-
-    pub fn depart(&mut self, thread: Thread, now: u64, sums: &mut Sums) {
-        if let Some((_, since_ns)) =
-            (self.threads.get_mut(&thread.tid)).and_then(|on_cpu| on_cpu.arrival.take())
-        {
-            sums.add(thread, State::RUN, None, now.saturating_sub(since_ns));
+    /// Books what the switches give for the time since the thread's last one.
+    pub fn add(&mut self, thread: Thread, ns: u64, sums: &mut Sums) {
+        if let Some(on_cpu) = self.threads.get_mut(&thread.tid) {
+            let recent = std::mem::take(&mut on_cpu.recent);
+            if ns == 0 {
+                on_cpu.uncovered = on_cpu.uncovered.saturating_add(recent);
+            }
+        }
+        if ns > 0 {
+            sums.add(thread, State::RUN, None, ns);
         }
     }
 
@@ -57,9 +54,7 @@ impl Running {
             self.threads.entry(thread.tid).or_default(),
             sample.period.unwrap_or(sample.event.attr.period).max(1),
         );
-        if on_cpu.arrival.is_none() {
-            on_cpu.uncovered = on_cpu.uncovered.saturating_add(period);
-        }
+        on_cpu.recent = on_cpu.recent.saturating_add(period);
         self.counts_cycles |= !is_clock;
         if let Some((last_ns, now)) =
             std::mem::replace(&mut on_cpu.last_sample_ns, sample.time_ns).zip(sample.time_ns)
@@ -72,10 +67,9 @@ impl Running {
         sums.add(thread, State::RUN, Some(trace), period);
     }
 
-    pub fn finish(&mut self, end_ns: u64, sums: &mut Sums) {
-        let arrivals = self.threads.values().filter_map(|on_cpu| on_cpu.arrival);
-        for (thread, since_ns) in arrivals {
-            sums.add(thread, State::RUN, None, end_ns.saturating_sub(since_ns));
+    pub fn finish(&mut self) {
+        for on_cpu in self.threads.values_mut() {
+            on_cpu.uncovered = on_cpu.uncovered.saturating_add(on_cpu.recent);
         }
         self.gaps.sort_by(f64::total_cmp);
     }

@@ -4,9 +4,9 @@ use foldhash::HashMap;
 use tracer_common::State;
 
 use super::traces::{Cookie, Trace, Traces};
-use crate::model::{Name, Pid, Spans};
+use crate::model::Spans;
 use crate::perf::bytes::until_nul;
-use crate::perf::tasks::{self, Tasks};
+use crate::source::recorded::normaliser::OwningProcess;
 use crate::stack::StackId;
 
 /// A thread, by the kernel's own id, with the name that it had.
@@ -14,23 +14,6 @@ use crate::stack::StackId;
 pub struct Thread {
     pub tid: u32,
     pub comm: [u8; 16],
-}
-
-impl Thread {
-    pub fn new(tid: u32, padded_comm: &[u8]) -> Self {
-        let name = until_nul(padded_comm);
-        Self {
-            tid,
-            comm: std::array::from_fn(|index| name.get(index).copied().unwrap_or(0)),
-        }
-    }
-}
-
-/// A thread's process, as it was when the thread was first seen.
-pub struct Process {
-    pub pid: Pid,
-    pub comm: Name,
-    pub in_tree: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -44,19 +27,28 @@ pub struct Key {
 
 #[derive(Default)]
 pub struct Sums {
-    pub tasks: Tasks,
-    pub processes: HashMap<Thread, Process>,
+    /// Each as it was when its thread was first seen.
+    pub processes: HashMap<Thread, OwningProcess>,
     sums: HashMap<Key, Spans>,
     /// Those whose user stack is yet to come.
     awaiting: HashMap<Cookie, HashMap<Key, Spans>>,
 }
 
 impl Sums {
-    pub fn new(tasks: Tasks) -> Self {
-        Self {
-            tasks,
-            ..Self::default()
-        }
+    /// Every thread in the sums comes from here.
+    pub fn thread(
+        &mut self,
+        tid: u32,
+        padded_comm: &[u8],
+        process: impl FnOnce() -> OwningProcess,
+    ) -> Thread {
+        let name = Some(until_nul(padded_comm)).filter(|name| !name.is_empty());
+        let (name, mut comm) = (name.unwrap_or(b"[unknown]"), [0; 16]);
+        let len = name.len().min(comm.len());
+        comm[..len].copy_from_slice(&name[..len]);
+        let thread = Thread { tid, comm };
+        self.processes.entry(thread).or_insert_with(process);
+        thread
     }
 
     pub fn add(&mut self, thread: Thread, state: State, trace: Option<Trace>, ns: u64) {
@@ -66,15 +58,6 @@ impl Sums {
     }
 
     pub fn add_spans(&mut self, thread: Thread, state: State, trace: Option<Trace>, spans: Spans) {
-        self.processes.entry(thread).or_insert_with(|| {
-            let known = self.tasks.by_kernel_tid(thread.tid);
-            let comm = known.and_then(|(task, _)| self.tasks.process_comm(task).cloned());
-            Process {
-                pid: Pid(known.map_or(thread.tid, |(_, pid)| pid)),
-                comm: comm.unwrap_or(tasks::name(&thread.comm)),
-                in_tree: known.is_some_and(|(task, _)| self.tasks.is_in_tree(task.pid)),
-            }
-        });
         let sums = match trace.and_then(|trace| trace.awaits) {
             Some(cookie) => self.awaiting.entry(cookie).or_default(),
             None => &mut self.sums,

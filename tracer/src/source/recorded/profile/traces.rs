@@ -1,6 +1,6 @@
 //! Turns a recorded sample into a stack.
 
-use super::Options;
+use super::options::Options;
 use crate::perf::bytes::Bytes;
 use crate::perf::maps::Maps;
 use crate::perf::metadata::Metadata;

@@ -1,18 +1,51 @@
-//! From the ledgers at a recording's end to the rows of the model.
+//! The ledger of a recording: the rows of the model, from its threads and CPUs as they stand at its end.
 
+use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use jiff::Timestamp;
 use tracer_common::{CpuLedger, CpuState, DeltaTracker, State, Totals, Usage, Window};
 
-use super::coverage::Coverage;
-use super::replay::Replay;
-use super::thread::Thread;
-use crate::model::{Cpu, Detours, Field, Interval, Name, Pid, ProcessKey, ThreadState, Tid};
-use crate::perf::Reader;
+use super::NO_WALL_CLOCK;
+use super::normaliser::{Coverage, Normaliser, Thread};
+use crate::model::{
+    Cpu, Detours, Field, Interval, Name, Pid, ProcessKey, Selection, ThreadState, Tid,
+};
+use crate::perf::{Reader, sched};
 use crate::source::rows::{Rows, Share};
 
-pub(super) fn interval(mut replay: Replay, reader: &Reader, keeps_threads: bool) -> Interval {
-    let (window, metadata) = (replay.window.unwrap_or_default(), reader.metadata());
+/// One interval, from the first sample to the last, with a row for every thread that an event names.
+pub(crate) fn import(reader: &mut Reader, selection: &Selection) -> Result<Interval> {
+    let catalog = &reader.metadata().catalog;
+    let lack = catalog.lack(
+        "no sched_switch or sched_stat_runtime events",
+        "perf sched record -- sleep 10",
+    );
+    let is_usable = |event: &crate::perf::catalog::EventType| {
+        event
+            .format
+            .as_ref()
+            .is_some_and(|format| [sched::SWITCH, sched::RUNTIME].contains(&format.name()))
+    };
+    ensure!(catalog.types().iter().any(is_usable), lack);
+
+    let decoder = sched::Decoder::new(catalog);
+    let mut normaliser = Normaliser::new(reader.metadata(), selection);
+    reader.try_for_each(
+        #[inline(always)]
+        |record| {
+            normaliser.add(&decoder, &record);
+            Ok(())
+        },
+    )?;
+    ensure!(
+        normaliser.window.is_some(),
+        "the recording was set up for scheduler events, but holds none with a time"
+    );
+    Ok(interval(normaliser, reader, selection.wants_threads()))
+}
+
+fn interval(mut normaliser: Normaliser, reader: &Reader, keeps_threads: bool) -> Interval {
+    let (window, metadata) = (normaliser.window.unwrap_or_default(), reader.metadata());
     let end_ns = metadata
         .wall_clock_offset_ns
         .map(|offset| offset + i128::from(window.end_ns));
@@ -22,14 +55,14 @@ pub(super) fn interval(mut replay: Replay, reader: &Reader, keeps_threads: bool)
         ..Interval::default()
     };
     interval.origin.host = metadata.host.as_deref().unwrap_or_default().into();
-    add_rows(&mut interval, &mut replay, window, keeps_threads);
+    add_rows(&mut interval, &mut normaliser, window, keeps_threads);
 
-    let Replay {
+    let Normaliser {
         threads,
         cpus,
         coverage,
         ..
-    } = replay;
+    } = normaliser;
     let mut missed = 0;
     if coverage.is_of_whole_cpus() {
         let seen = (0..)
@@ -50,10 +83,7 @@ pub(super) fn interval(mut replay: Replay, reader: &Reader, keeps_threads: bool)
     let figures = Field::ALL
         .into_iter()
         .filter_map(|field| Some((field.name(), coverage.why_not(field)?)));
-    let time = interval
-        .end
-        .is_none()
-        .then_some(("time", crate::source::recorded::NO_WALL_CLOCK));
+    let time = interval.end.is_none().then_some(("time", NO_WALL_CLOCK));
     let reasons = figures
         .chain(time)
         .chain(
@@ -66,13 +96,18 @@ pub(super) fn interval(mut replay: Replay, reader: &Reader, keeps_threads: bool)
     interval
 }
 
-fn add_rows(interval: &mut Interval, replay: &mut Replay, window: Window, keeps_threads: bool) {
-    let Replay {
+fn add_rows(
+    interval: &mut Interval,
+    normaliser: &mut Normaliser,
+    window: Window,
+    keeps_threads: bool,
+) {
+    let Normaliser {
         threads,
         tasks,
         coverage,
         ..
-    } = replay;
+    } = normaliser;
     // In a recording of some tasks alone, the others are only names in their events.
     threads.retain(|thread| {
         thread.has_run() || (coverage.is_of_whole_cpus() && thread.opened_ns <= window.end_ns)
@@ -81,7 +116,7 @@ fn add_rows(interval: &mut Interval, replay: &mut Replay, window: Window, keeps_
     let mut latest_with_pid = HashMap::default();
     let mut leaderless = HashMap::default();
     for thread in threads {
-        let family = thread.settle(tasks).clone();
+        let family = thread.process(tasks);
         let (pid, is_leader) = (Pid(family.pid), thread.tid == family.pid);
         let start_us = if thread.was_born {
             thread.opened_ns / 1000
@@ -151,9 +186,7 @@ fn add_rows(interval: &mut Interval, replay: &mut Replay, window: Window, keeps_
 }
 
 fn totals(thread: &mut Thread, window: Window, coverage: &Coverage) -> Totals {
-    if thread.ledger.state == State::UNKNOWN || !(thread.is_dead() || coverage.is_of_whole_cpus()) {
-        thread.resume(window.end_ns, State::UNKNOWN);
-    }
+    thread.finish(window.end_ns, coverage.is_of_whole_cpus());
     thread.ledger.totals.usage = thread.usage;
     let mut totals = DeltaTracker::new(thread.opened_ns, Usage::default(), Default::default())
         .advance(&thread.ledger, window.end_ns, 0);

@@ -1,13 +1,15 @@
 //! Which figures a recording's events can tell, and why not the others.
 
 use crate::model::Field;
-use crate::perf::catalog::Catalog;
+use crate::perf::metadata::Metadata;
 use crate::perf::sched;
 
-pub(super) struct Coverage {
+pub struct Coverage {
     pub has_switches: bool,
     pub has_wakeups: bool,
     follows_a_command: bool,
+    /// Without `-a`, what other tasks do to these is not seen.
+    pub is_per_thread: bool,
     has_runtime: bool,
     has_migrations: bool,
     /// `sched_stat_sleep`, `_blocked` and `_iowait`, which are silent while schedstats are off.
@@ -19,8 +21,14 @@ pub(super) struct Coverage {
 }
 
 impl Coverage {
-    pub fn new(catalog: &Catalog) -> Self {
+    pub fn new(metadata: &Metadata) -> Self {
+        let catalog = &metadata.catalog;
+        let switch = catalog
+            .types()
+            .iter()
+            .find(|event| event.name == sched::SWITCH);
         Self {
+            is_per_thread: switch.is_some_and(|event| metadata.is_per_thread(event)),
             has_switches: catalog.has(sched::SWITCH),
             has_wakeups: catalog.has(sched::WAKING) || catalog.has(sched::WAKEUP),
             follows_a_command: sched::follows_a_command(catalog),
@@ -37,6 +45,11 @@ impl Coverage {
     /// A recording of some tasks alone sees them leave their CPUs, but rarely arrive.
     pub fn is_of_whole_cpus(&self) -> bool {
         self.has_switches && !self.follows_a_command && self.gaps * 2 <= self.switches
+    }
+
+    /// Threads that only hand a CPU to one another leave no gaps, so this goes by what the file says too.
+    pub fn has_every_switch(&self) -> bool {
+        self.is_of_whole_cpus() && !self.is_per_thread
     }
 
     /// `None` if the figure can be told.

@@ -8,7 +8,6 @@ use tracer_common::{Ledger, QuotaMark, State, TaskContext, Usage, Window};
 
 use crate::model::Name;
 use crate::model::event::MAX_EARLY_WAKING_NS;
-use crate::perf::sched::SchedTask;
 use crate::perf::tasks::{self, Tasks};
 
 /// The time of the last cut, in a window that has had none.
@@ -58,16 +57,34 @@ impl TaskContext for Recorded<'_> {
     }
 }
 
-/// A thread's process, as it stood when the thread died or the recording ended.
+/// A thread's process.
 #[derive(Clone, Default)]
-pub(super) struct OwningProcess {
+pub struct OwningProcess {
     pub pid: u32,
     pub ppid: u32,
     pub comm: Option<Name>,
     pub in_tree: bool,
 }
 
-pub(super) struct Thread {
+impl OwningProcess {
+    pub fn of(tid: u32, tasks: &Tasks) -> Self {
+        let Some((task, pid)) = tasks.by_kernel_tid(tid) else {
+            return Self {
+                pid: tid,
+                ..Self::default()
+            };
+        };
+        let parent = tasks.get(task.pid).unwrap_or(task).ppid;
+        Self {
+            pid,
+            ppid: tasks.kernel_tid(parent).unwrap_or(0),
+            comm: tasks.process_comm(task).cloned(),
+            in_tree: tasks.is_in_tree(task.pid),
+        }
+    }
+}
+
+pub struct Thread {
     pub tid: u32,
     /// When its ledger starts.
     pub opened_ns: u64,
@@ -81,13 +98,15 @@ pub(super) struct Thread {
     pub missed: Cell<u64>,
     /// Whether a sample has said which process it is in.
     pub is_observed: bool,
-    pub family: Option<OwningProcess>,
+    /// Whether it is more than a name in other threads' events.
+    pub is_followed: bool,
+    family: Option<OwningProcess>,
     /// Time that was booked as blocked, and then turned out to be for I/O.
     pub iowait_ns: u64,
     last_blocked_ns: u64,
     /// A `sched_waking` that came while it was still on its CPU.
     early_waking_ns: Option<u64>,
-    comm: [u8; 16],
+    pub comm: [u8; 16],
 }
 
 macro_rules! context {
@@ -111,6 +130,7 @@ impl Thread {
             usage: Usage::default(),
             missed: Cell::new(0),
             is_observed: false,
+            is_followed: false,
             family: None,
             iowait_ns: 0,
             last_blocked_ns: 0,
@@ -136,8 +156,7 @@ impl Thread {
     }
 
     #[inline(always)]
-    pub fn rename(&mut self, party: &SchedTask) {
-        let comm = party.padded_comm();
+    pub fn rename(&mut self, comm: &[u8]) {
         match comm.first_chunk() {
             Some(whole) => self.comm = *whole,
             None => {
@@ -151,8 +170,10 @@ impl Thread {
         (self.comm[0] != 0).then(|| tasks::name(&self.comm))
     }
 
+    /// Returns whether it was not runnable until now.
     #[inline(always)]
-    pub fn wake(&mut self, now: u64, may_be_early: bool) {
+    pub fn wake(&mut self, now: u64, may_be_early: bool) -> bool {
+        let was_runnable = matches!(self.ledger.state, State::RUN | State::RUNQUEUE);
         self.early_waking_ns = (may_be_early && self.ledger.state == State::RUN).then_some(now);
         if self.ledger.state == State::BLOCKED {
             self.last_blocked_ns = now.saturating_sub(self.ledger.booked_ns);
@@ -160,6 +181,7 @@ impl Thread {
         if !self.ledger.try_wake(context!(self), NO_CUT, now) && !self.is_dead() {
             self.ledger.wake(context!(self), now);
         }
+        !was_runnable
     }
 
     /// The uninterruptible wait that has just ended was for I/O.
@@ -193,10 +215,11 @@ impl Thread {
         }
     }
 
-    /// It is running on `cpu`, though no switch said so.
-    pub fn found_running(&mut self, now: u64, cpu: u32) {
-        let context = context!(self);
+    /// It is running on `cpu`, though no switch said so. Returns since when.
+    pub fn found_running(&mut self, now: u64, cpu: u32) -> u64 {
+        let (context, before_ns) = (context!(self), self.ledger.totals.ns[State::RUN.index()]);
         self.ledger.sample(context, now, cpu);
+        self.ledger.booked_ns - (self.ledger.totals.ns[State::RUN.index()] - before_ns)
     }
 
     /// Books the time since its last event as what its CPU time proves, and moves it to `state`.
@@ -206,27 +229,33 @@ impl Thread {
         self.ledger.resume(context, now, state);
     }
 
+    /// Ends the recording. Its last state lasts until then only if the switch that ends it would have been seen.
+    pub fn finish(&mut self, end_ns: u64, sees_switches: bool) {
+        if self.ledger.state == State::UNKNOWN || !(self.is_dead() || sees_switches) {
+            self.resume(end_ns, State::UNKNOWN);
+        }
+    }
+
+    /// Its time in each state, with the present one up to `end_ns`.
+    #[inline]
+    pub fn times(&self, end_ns: u64) -> [u64; State::TIMED] {
+        let mut times = self.ledger.totals.ns;
+        if let Some(open) = times.get_mut(self.ledger.state.index()) {
+            *open += end_ns.saturating_sub(self.ledger.booked_ns);
+        }
+        let iowait_ns = self.iowait_ns.min(times[State::BLOCKED.index()]);
+        times[State::BLOCKED.index()] -= iowait_ns;
+        times[State::IOWAIT.index()] += iowait_ns;
+        times
+    }
+
     /// Notes its process, before another thread can take its tid.
-    pub fn settle(&mut self, tasks: &Tasks) -> &OwningProcess {
-        self.family
-            .get_or_insert_with(|| match tasks.by_kernel_tid(self.tid) {
-                None => OwningProcess {
-                    pid: self.tid,
-                    ..OwningProcess::default()
-                },
-                Some((task, pid)) => {
-                    let parent = tasks.get(task.pid).unwrap_or(task).ppid;
-                    let (comm, in_tree) = (
-                        tasks.process_comm(task).cloned(),
-                        tasks.is_in_tree(task.pid),
-                    );
-                    OwningProcess {
-                        pid,
-                        ppid: tasks.kernel_tid(parent).unwrap_or(0),
-                        comm,
-                        in_tree,
-                    }
-                }
-            })
+    pub fn settle(&mut self, tasks: &Tasks) {
+        self.family = Some(self.process(tasks));
+    }
+
+    /// As it stands, or as it stood when the thread died.
+    pub fn process(&self, tasks: &Tasks) -> OwningProcess {
+        (self.family.clone()).unwrap_or_else(|| OwningProcess::of(self.tid, tasks))
     }
 }

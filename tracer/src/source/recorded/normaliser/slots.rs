@@ -4,11 +4,13 @@ use std::num::NonZeroU32;
 
 use foldhash::HashMap;
 
+/// It stands for the idle task, or for no thread that is known.
+pub const NO_SLOT: u32 = u32::MAX;
 /// The kernel's `PID_MAX_LIMIT`.
 const TIDS: usize = 1 << 22;
 
 /// Each tid's latest owner, as a place in the list of threads.
-pub(super) struct Slots {
+pub struct Slots {
     /// One more than the slot. It starts as zeros, so only the pages that are used take memory.
     by_tid: Vec<Option<NonZeroU32>>,
     /// The tids that no kernel gives out.
