@@ -4,10 +4,9 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
+use clap::Command;
 use clap_complete::Shell;
 
-use super::Command;
 use crate::dump;
 use crate::sink::destination::Destination;
 
@@ -18,14 +17,14 @@ tracer.service runs `tracer run --dir /var/lib/tracer`, with more flags from TRA
 
 The manual, with examples, is in share/doc/tracer under /usr or /usr/local. Start with docs/symptoms.md.";
 
-pub fn completions(shell: Shell) -> Result<()> {
+pub fn completions(mut command: Command, shell: Shell) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Command::command(), "tracer", &mut script);
+    clap_complete::generate(shell, &mut command, "tracer", &mut script);
     Ok(Destination::stdout()?.write_all(&script)?)
 }
 
-pub fn man_pages(directory: &Path) -> Result<()> {
-    let command = Command::command().after_long_help(EPILOGUE);
+pub fn man_pages(command: Command, directory: &Path) -> Result<()> {
+    let command = command.after_long_help(EPILOGUE);
     clap_mangen::generate_to(
         command.mut_subcommands(|one| one.after_long_help(EPILOGUE)),
         directory,

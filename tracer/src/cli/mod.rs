@@ -24,6 +24,7 @@ mod storage;
 mod targets;
 mod top;
 mod tuning;
+mod usage;
 mod when;
 pub(crate) mod why;
 
@@ -32,8 +33,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
+use self::usage::Usage;
 use crate::{stack, worker};
 
 /// Where each process's time went, and who took it
@@ -77,11 +79,6 @@ enum Command {
     Worker,
 }
 
-/// Wrong usage that shows only after parsing. It exits with status 2, as clap's errors do.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
-
 /// Runs the `tracer` command on this process's arguments.
 pub fn main() -> ExitCode {
     let error = match execute(Command::parse()) {
@@ -122,8 +119,12 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Worker => Ok(worker::serve(&stack::jobs()).map(|()| ExitCode::SUCCESS)?),
         Command::Check => check::run(),
         Command::Schema => manual::schema().map(|()| ExitCode::SUCCESS),
-        Command::Completions { shell } => manual::completions(shell).map(|()| ExitCode::SUCCESS),
-        Command::Man { directory } => manual::man_pages(&directory).map(|()| ExitCode::SUCCESS),
+        Command::Completions { shell } => {
+            manual::completions(Command::command(), shell).map(|()| ExitCode::SUCCESS)
+        }
+        Command::Man { directory } => {
+            manual::man_pages(Command::command(), &directory).map(|()| ExitCode::SUCCESS)
+        }
     }
 }
 

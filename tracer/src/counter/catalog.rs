@@ -1,9 +1,9 @@
 //! The names that this machine knows: for listing them, and for correcting a typo.
 
-use super::event::EventList;
+use super::Error;
+use super::error::nearest;
 use super::modifiers::Modifiers;
 use super::pmu::Pmus;
-use super::{Error, EventSet, Inherit, Start, Target, Unavailable};
 use crate::host::tracefs::Tracefs;
 use crate::perf::generic;
 use crate::sys::pfm::Pfm;
@@ -18,7 +18,7 @@ pub(crate) struct Known {
     pub description: String,
 }
 
-fn known(pmus: &Pmus) -> Vec<Known> {
+pub(super) fn known(pmus: &Pmus) -> Vec<Known> {
     let entry = |source, name| Known {
         name,
         source,
@@ -54,40 +54,6 @@ fn known(pmus: &Pmus) -> Vec<Known> {
     known
 }
 
-/// Every known name that has `text` in one of its spellings, with the reason why its event doesn't open here, if it doesn't.
-pub(crate) fn survey(text: &str) -> Result<Vec<(Known, Option<Unavailable>)>, Error> {
-    let pmus = Pmus::of_this_machine();
-    let mut surveyed = Vec::new();
-    let text = text.to_lowercase();
-    let matches = |known: &Known| {
-        known
-            .aliases
-            .iter()
-            .chain([&known.name])
-            .any(|name| name.to_lowercase().contains(&text))
-    };
-    for known in known(&pmus).into_iter().filter(matches) {
-        // Some names mean nothing until the user adds a value.
-        let Ok(list) = EventList::parse_for(&known.name, &pmus) else {
-            continue;
-        };
-        let target = match list.events[0].package_cpu() {
-            Some(cpu) => Target::Cpu { cpu, cgroup: None },
-            None => Target::Thread {
-                tid: 0,
-                inherit: Inherit::Nothing,
-            },
-        };
-        surveyed.push((
-            known,
-            EventSet::open(&list, target, Start::Later)?
-                .failure(0)
-                .cloned(),
-        ));
-    }
-    Ok(surveyed)
-}
-
 pub(super) fn unknown(text: &str, pmus: &Pmus) -> Error {
     let libpfm_missing = Pfm::lock().is_none();
     // What follows the colon of `SYSTEM:NAME` is neither modifiers nor libpfm4's second colon.
@@ -115,16 +81,4 @@ pub(super) fn nearest_event(text: &str, pmus: &Pmus) -> Option<String> {
         .filter(|&at| Modifiers::default().with(&text[at..]).is_ok());
     let (name, letters) = text.split_at(modifiers.unwrap_or(text.len()));
     Some(nearest(name, spellings)? + letters)
-}
-
-/// The candidate that the fewest edits make of `typo`, unless they would change more than a third of it.
-pub(super) fn nearest(typo: &str, candidates: impl Iterator<Item = String>) -> Option<String> {
-    let typo = typo.to_lowercase();
-    let allowed = typo.len().div_ceil(3);
-    candidates
-        .filter(|name| name.len().abs_diff(typo.len()) <= allowed)
-        .map(|name| (strsim::osa_distance(&typo, &name.to_lowercase()), name))
-        .filter(|&(edits, _)| edits <= allowed)
-        .min_by_key(|&(edits, _)| edits)
-        .map(|(_, name)| name)
 }

@@ -66,6 +66,18 @@ fn advice(nearest: Option<&str>, tracefs_missing: bool, libpfm_missing: bool) ->
     }
 }
 
+/// The candidate that the fewest edits make of `typo`, unless they would change more than a third of it.
+pub(super) fn nearest(typo: &str, candidates: impl Iterator<Item = String>) -> Option<String> {
+    let typo = typo.to_lowercase();
+    let allowed = typo.len().div_ceil(3);
+    candidates
+        .filter(|name| name.len().abs_diff(typo.len()) <= allowed)
+        .map(|name| (strsim::osa_distance(&typo, &name.to_lowercase()), name))
+        .filter(|&(edits, _)| edits <= allowed)
+        .min_by_key(|&(edits, _)| edits)
+        .map(|(_, name)| name)
+}
+
 pub(super) fn did_you_mean(nearest: Option<&str>) -> String {
     nearest
         .map(|name| format!(": did you mean {name:?}?"))

@@ -1,14 +1,22 @@
 //! Events whose names have been looked up.
 
-use std::ops::Range;
-use std::sync::Arc;
-
 use perf_event_open_sys::bindings::{PERF_TYPE_SOFTWARE, PERF_TYPE_TRACEPOINT};
 
+use super::Unavailable;
 use super::modifiers::Modifiers;
-use super::pmu::{Pmus, Reach};
-use super::{Error, Unavailable, names, syntax};
+use crate::host::cpus::CpuList;
 use crate::perf::generic::Generic;
+
+/// Where a PMU's events open.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Reach {
+    /// On any thread or CPU.
+    Anywhere,
+    /// On any thread, and on the CPUs of one kind in a hybrid processor.
+    CoreKind(CpuList),
+    /// On the CPUs that speak for a package or a device, and on no thread.
+    Package(CpuList),
+}
 
 /// How to ask one PMU for an event.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,55 +87,5 @@ impl Event {
                 .encodings
                 .iter()
                 .any(|encoding| encoding.kind == PERF_TYPE_TRACEPOINT)
-    }
-}
-
-/// What `-e` names.
-#[derive(Clone, Debug)]
-pub(crate) struct EventList {
-    pub events: Vec<Arc<Event>>,
-    /// Divides `events` into those that count together. A lone event is a group of one.
-    pub(super) groups: Vec<Range<usize>>,
-}
-
-impl EventList {
-    pub(crate) fn parse(list: &str) -> Result<EventList, Error> {
-        EventList::parse_for(list, &Pmus::of_this_machine())
-    }
-
-    pub(super) fn parse_for(list: &str, pmus: &Pmus) -> Result<EventList, Error> {
-        let mut parsed = EventList {
-            events: Vec::new(),
-            groups: Vec::new(),
-        };
-        for group in syntax::split(list)? {
-            let first = parsed.events.len();
-            for name in group.names {
-                let mut event = names::resolve(name, pmus)?;
-                if !group.modifiers.is_empty() {
-                    event.name = format!("{}:{}", event.name, group.modifiers);
-                    event.modifiers = (event.modifiers.with(group.modifiers))
-                        .map_err(|problem| Error::invalid(&event.name, problem))?;
-                }
-                parsed.push(event);
-            }
-            parsed.groups.push(first..parsed.events.len());
-        }
-        Ok(parsed)
-    }
-
-    fn push(&mut self, mut event: Event) {
-        let is_namesake = |other: &&Arc<Event>| {
-            other
-                .name
-                .split('#')
-                .next()
-                .is_some_and(|name| name.eq_ignore_ascii_case(&event.name))
-        };
-        let namesakes = self.events.iter().filter(is_namesake).count();
-        if namesakes > 0 {
-            event.name = format!("{}#{}", event.name, namesakes + 1);
-        }
-        self.events.push(Arc::new(event));
     }
 }

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
-use super::event::{Encoding, Event};
-use super::pmu::Reach;
+use super::event::{Encoding, Event, Reach};
 use super::target::Role;
 use super::{Counts, Error, EventList, Start, Target, Unavailable};
 use crate::sys::perf;

@@ -35,12 +35,14 @@ mod counters;
 mod cpu_watch;
 mod error;
 pub(crate) mod event;
+mod event_list;
 mod event_set;
 #[cfg(feature = "cli")]
 pub(crate) mod measurement;
 mod modifiers;
 mod names;
 mod pmu;
+mod survey;
 mod syntax;
 mod target;
 #[cfg(test)]
@@ -50,6 +52,7 @@ pub use count::{Count, Counts};
 pub use counters::{Builder, Counters, Scope};
 pub(crate) use cpu_watch::CpuWatch;
 pub use error::{Error, Unavailable};
-pub(crate) use event::EventList;
+pub(crate) use event_list::EventList;
 pub(crate) use event_set::EventSet;
+pub(crate) use survey::survey;
 pub(crate) use target::{Inherit, Start, Target};

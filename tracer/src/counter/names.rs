@@ -6,9 +6,9 @@ use perf_event_open_sys::bindings::{
 
 use super::catalog::{nearest_event, unknown};
 use super::error::did_you_mean;
-use super::event::{Encoding, Event};
+use super::event::{Encoding, Event, Reach};
 use super::modifiers::Modifiers;
-use super::pmu::{self, Pmu, Pmus, Reach};
+use super::pmu::{self, Pmu, Pmus};
 use super::{Error, Unavailable};
 use crate::host::tracefs::Tracefs;
 use crate::perf::generic::Generic;

@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 
 use perf_event_open_sys::bindings::{PERF_PMU_TYPE_SHIFT, PERF_TYPE_SOFTWARE};
 
-use super::catalog::nearest;
-use super::error::did_you_mean;
-use super::event::{Encoding, Unit};
+use super::error::{did_you_mean, nearest};
+use super::event::{Encoding, Reach, Unit};
 use crate::host::cpus::CpuList;
 use crate::perf::generic::Generic;
 
@@ -19,17 +18,6 @@ pub(super) struct Pmu {
     pub kind: u32,
     pub reach: Reach,
     directory: PathBuf,
-}
-
-/// Where a PMU's events open.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Reach {
-    /// On any thread or CPU.
-    Anywhere,
-    /// On any thread, and on the CPUs of one kind in a hybrid processor.
-    CoreKind(CpuList),
-    /// On the CPUs that speak for a package or a device, and on no thread.
-    Package(CpuList),
 }
 
 /// Every PMU of a machine, by name.

@@ -8,8 +8,7 @@ use perf_event_open_sys::bindings::{
     PERF_FORMAT_TOTAL_TIME_RUNNING, PERF_TYPE_SOFTWARE, perf_event_attr,
 };
 
-use super::event::{Encoding, Event};
-use super::pmu::Reach;
+use super::event::{Encoding, Event, Reach};
 use super::{Error, Unavailable};
 use crate::sys::perf::perf_event_open;
 

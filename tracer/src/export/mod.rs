@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use hyper::body::Bytes;
 
+use self::server::Served;
 use self::totals::MetricSums;
 use crate::model::{By, Interval};
 use crate::sink::Output;
@@ -71,7 +72,9 @@ impl Exporter {
     fn lock(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
 
+impl Served for Exporter {
     /// It is made at most once an interval, however many ask.
     fn page(&self) -> Bytes {
         let state = &mut *self.lock();

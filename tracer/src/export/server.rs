@@ -19,7 +19,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
-use super::{Exporter, token};
+use super::token;
 
 /// One more closes the oldest, so that idle connections can't keep a scraper out.
 const MAX_CONNECTIONS: usize = 64;
@@ -27,10 +27,16 @@ const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// For the request and the answer together. It is Prometheus's own default.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
+/// What is served.
+pub trait Served: Clone + Send + Sync + 'static {
+    fn page(&self) -> Bytes;
+    fn is_sampling(&self) -> bool;
+}
+
 /// The file with the token, if `/metrics` asks for one.
 type Token = Option<Arc<Path>>;
 
-pub fn start(listener: net::TcpListener, exporter: Exporter, token: Token) -> io::Result<()> {
+pub fn start(listener: net::TcpListener, exporter: impl Served, token: Token) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
@@ -45,7 +51,7 @@ pub fn start(listener: net::TcpListener, exporter: Exporter, token: Token) -> io
         .map(drop)
 }
 
-async fn accept(listener: TcpListener, exporter: Exporter, token: Token) {
+async fn accept(listener: TcpListener, exporter: impl Served, token: Token) {
     let mut connections: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -66,7 +72,7 @@ async fn accept(listener: TcpListener, exporter: Exporter, token: Token) {
     }
 }
 
-async fn serve(stream: TcpStream, exporter: Exporter, token: Token) {
+async fn serve(stream: TcpStream, exporter: impl Served, token: Token) {
     let service = service_fn(|request| {
         std::future::ready(Ok::<_, Infallible>(answer(
             &request,
@@ -87,7 +93,7 @@ async fn serve(stream: TcpStream, exporter: Exporter, token: Token) {
 
 fn answer(
     request: &Request<Incoming>,
-    exporter: &Exporter,
+    exporter: &impl Served,
     token: Option<&Path>,
 ) -> Response<Full<Bytes>> {
     let header = request.headers().get(AUTHORIZATION);

@@ -1,6 +1,7 @@
 //! The ledger in memory: intervals and their rows. No I/O.
 
 mod blame;
+mod by;
 mod cgroup;
 mod column;
 mod count;
@@ -12,6 +13,7 @@ mod figures;
 pub mod frame;
 mod health;
 mod histogram;
+mod id;
 mod input;
 mod interval;
 mod placement;
@@ -27,6 +29,7 @@ mod unnamed;
 mod window;
 
 pub use blame::{Blame, Cause, Reason, SLEEP_KINDS, Shares};
+pub use by::By;
 pub use cgroup::Cgroup;
 pub use column::{Column, Shown};
 pub use count::{Counters, ScaledCount, add_counters};
@@ -36,14 +39,15 @@ pub use figures::Figures;
 pub use frame::{Binary, Frame, Lack, Layer, SourceLine, Symbol, no_stack};
 pub use health::{Health, Lost};
 pub use histogram::Histogram;
+pub use id::{Name, Pid, Tid};
 pub use input::{InputStats, TimeRange};
 pub use interval::{Cpu, Detours, Interval, Origin, OwnCost, Pressure};
 pub use placement::Placement;
 pub use pod::{PodName, PodPattern};
 pub use profile::{Profile, Sleeper, Spans, Stack, StackId, scale};
 pub use quota::Quota;
-pub use row::{Group, Name, Pid, Process, ProcessKey, Thread, ThreadState, Tid};
-pub use selection::{By, Selection, SortKey};
+pub use row::{Group, Process, ProcessKey, Thread, ThreadState};
+pub use selection::{Selection, SortKey};
 pub use shortage::{MemoryLimit, Shortage};
 pub use unnamed::UnnamedFile;
 pub use window::TimeFilter;

@@ -1,35 +1,12 @@
 //! Rows: processes, threads and groups.
 
-use std::fmt;
 use std::sync::Arc;
 
 use tracer_common::State;
 
-use super::{By, Cgroup, Family, Field, Figures, Kin, PodName, Quota, Shortage, Tie};
-
-/// A process name or a cgroup path. It is untrusted: each output makes it inert in its own way.
-pub type Name = Arc<str>;
-
-macro_rules! id {
-    ($(#[$doc:meta] $name:ident)*) => {$(
-        #[$doc]
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(pub u32);
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                self.0.fmt(f)
-            }
-        }
-    )*};
-}
-
-id! {
-    /// A process id.
-    Pid
-    /// A thread id.
-    Tid
-}
+use super::{
+    By, Cgroup, Family, Field, Figures, Kin, Name, Pid, PodName, Quota, Shortage, Tid, Tie,
+};
 
 /// What tells a process from a later one with its pid.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use regex_lite::Regex;
 
-use super::{Cgroup, Column, Field, Figures, Pid, PodPattern, Process, Tid};
+use super::{By, Cgroup, Column, Field, Figures, Pid, PodPattern, Process, Tid};
 
 /// `pids`, `tids` and the tree add to one another. `cgroups`, `pods` and `comm` narrow what they give.
 #[derive(Clone, Debug, Default)]
@@ -74,22 +74,6 @@ impl Selection {
 fn is_within(cgroup: &str, parent: &str) -> bool {
     let rest = cgroup.strip_prefix(parent);
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-}
-
-/// What a row stands for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum By {
-    #[default]
-    Process,
-    Thread,
-    Comm,
-    Cgroup,
-}
-
-impl By {
-    pub fn word(self) -> &'static str {
-        ["process", "thread", "comm", "cgroup"][self as usize]
-    }
 }
 
 /// What rows are ordered by. Figures go from large to small, and ids and names the other way.

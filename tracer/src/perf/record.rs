@@ -5,7 +5,7 @@ use perf_event_open_sys::bindings as abi;
 use super::attr::*;
 use super::bytes::{Bytes, until_nul};
 use super::catalog::EventType;
-pub(crate) use super::sample::{BranchEntry, Sample};
+pub(crate) use super::sample::{BranchEntry, Sample, TaskId};
 
 /// `perf_event_header`.
 #[derive(Clone, Copy, Debug)]
@@ -41,25 +41,7 @@ impl Header {
     }
 }
 
-/// A thread and its process, as the recorder's pid namespace numbers them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct TaskId {
-    pub pid: u32,
-    pub tid: u32,
-}
-
 impl TaskId {
-    /// Stands for the kernel in mappings, and in samples for a task that has given up its ids.
-    pub const NONE: u32 = u32::MAX;
-
-    #[inline]
-    pub(super) fn parse(bytes: &mut Bytes) -> Option<Self> {
-        Some(Self {
-            pid: bytes.u32()?,
-            tid: bytes.u32()?,
-        })
-    }
-
     fn of_trailer(attr: &Attr, body: Bytes) -> Option<Self> {
         let (_, mut trailer) = attr.split_trailer(body).filter(|_| attr.has(SAMPLE_TID))?;
         Self::parse(&mut trailer)

@@ -5,10 +5,29 @@ use perf_event_open_sys::bindings as abi;
 use super::attr::*;
 use super::bytes::{ByteOrder, Bytes};
 use super::catalog::EventType;
-use super::record::TaskId;
 
 /// `perf record --off-cpu` numbers its sums from here in place of a time, so that they sort last.
 const FIRST_DUMMY_TIME: u64 = !0 << 32;
+
+/// A thread and its process, as the recorder's pid namespace numbers them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct TaskId {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+impl TaskId {
+    /// Stands for the kernel in mappings, and in samples for a task that has given up its ids.
+    pub const NONE: u32 = u32::MAX;
+
+    #[inline]
+    pub(super) fn parse(bytes: &mut Bytes) -> Option<Self> {
+        Some(Self {
+            pid: bytes.u32()?,
+            tid: bytes.u32()?,
+        })
+    }
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Sample<'a> {

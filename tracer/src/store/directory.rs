@@ -10,7 +10,8 @@ use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 
 use super::clock_steps::ClockSteps;
-use super::{Frame, ages, name, repair};
+use super::frame::Frame;
+use super::{ages, name, repair};
 use crate::sink::destination::hand_to_sudo_user;
 use crate::text::say;
 use crate::text::units::{counted, duration};

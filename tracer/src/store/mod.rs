@@ -3,6 +3,7 @@
 mod ages;
 mod clock_steps;
 mod directory;
+mod frame;
 mod name;
 mod repair;
 
@@ -12,12 +13,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
 use zstd::bulk::Compressor;
 
 use self::directory::Directory;
 pub use self::directory::Limits;
-use crate::model::{Interval, Name, Selection};
+use self::frame::Frame;
+use crate::model::{Interval, Selection};
 use crate::render::dumps::Encoder;
 use crate::sink::Output;
 use crate::text::say;
@@ -25,14 +26,6 @@ use crate::text::units::counted;
 
 /// How much waits in memory for a disk that fails. Past it, the oldest intervals are dropped.
 const MAX_WAITING_BYTES: usize = 16 << 20;
-
-/// One interval, compressed.
-struct Frame {
-    bytes: Vec<u8>,
-    end: Timestamp,
-    run_id: Name,
-    seq: u64,
-}
 
 /// Counts of intervals, for other threads to read.
 #[derive(Default)]
@@ -196,7 +189,7 @@ mod tests {
             .map(|at| format!("{:016x}", chance.hash_one(at)))
             .collect();
         let mut interval = Interval {
-            end: Some(Timestamp::UNIX_EPOCH),
+            end: Some(jiff::Timestamp::UNIX_EPOCH),
             ..Interval::default()
         };
         interval.origin.host = noise.into();

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::Frame;
+use super::frame::Frame;
 
 /// Held by the directory's one writer.
 pub const LOCK: &str = ".tracer.lock";

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
+use super::args::{Args, Format};
 use super::feed::Feed;
 use super::filter::Filter;
-use super::{Args, Format, bystanders, running};
+use super::{bystanders, running};
 use crate::cli::child::Child;
 use crate::cli::signals::{PATIENCE, Stop};
 use crate::cli::targets;

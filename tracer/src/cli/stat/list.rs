@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use crate::cli::out::{Out, TableOrJson};
-use crate::counter::catalog;
+use crate::counter::survey;
 use crate::render::stat;
 use crate::sys::pfm::Pfm;
 use crate::text::{json, units};
@@ -16,7 +16,7 @@ pub fn run(text: &str, out: &Out<TableOrJson>) -> Result<()> {
     let format = out.format(false)?;
     let mut opening = Vec::new();
     let mut refused: BTreeMap<String, u64> = BTreeMap::new();
-    for (known, failure) in catalog::survey(text)? {
+    for (known, failure) in survey(text)? {
         match failure {
             None => opening.push(known),
             Some(reason) => *refused.entry(reason.to_string()).or_default() += 1,

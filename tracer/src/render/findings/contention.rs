@@ -1,6 +1,6 @@
 //! The sentences of a contention, which say no more of the culprit than is known.
 
-use super::sentences::{Sentences, loss};
+use super::wording::{Sentences, loss};
 use crate::analysis::ProcessRef;
 use crate::analysis::findings::contention::{Behind, Contention};
 use crate::analysis::findings::suspect::Suspect;

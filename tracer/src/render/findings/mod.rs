@@ -7,6 +7,7 @@ mod next;
 mod sentences;
 pub mod slow;
 pub mod stalls;
+mod wording;
 
 pub use self::caveats::{caveats, idle_parent};
 pub use self::next::Invocation;

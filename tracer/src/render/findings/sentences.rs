@@ -1,5 +1,6 @@
 //! Each kind of finding as a summary, and the sentences of evidence for it.
 
+use super::wording::{Sentences, loss};
 use super::{contention, slow, stalls};
 use crate::analysis::ProcessRef;
 use crate::analysis::findings::blocking::Blocking;
@@ -8,12 +9,10 @@ use crate::analysis::findings::steal::Steal;
 use crate::analysis::findings::storm::Storm;
 use crate::analysis::findings::stuck::Stuck;
 use crate::analysis::findings::throttling::Throttling;
-use crate::analysis::findings::{Evidence, Finding, share};
+use crate::analysis::findings::{Evidence, Finding};
 use crate::model::Cgroup;
 use crate::render::party::{listed, named, processes};
 use crate::text::units::{cpus, duration, percent};
-
-pub type Sentences = (String, Vec<String>);
 
 pub fn of(finding: &Finding) -> Sentences {
     let who = named(&finding.subject);
@@ -32,24 +31,6 @@ pub fn of(finding: &Finding) -> Sentences {
         Evidence::Slow(evidence) => slow::episodes(&who, evidence),
         Evidence::Deadlock(threads) => slow::deadlock(threads),
     }
-}
-
-/// `how` is such as `waiting`.
-pub fn loss(lost_ns: u64, how: &str, run_ns: u64, usual_share: Option<f64>) -> String {
-    let running = match run_ns {
-        0 => "no running".into(),
-        ns => format!("{} running", duration(ns)),
-    };
-    let usual = match usual_share.filter(|&usual| usual < share(lost_ns, run_ns)) {
-        Some(..0.01) => ", against under 1% at calmer times".into(),
-        Some(usual) => format!(", against {} at calmer times", percent(usual)),
-        None => String::new(),
-    };
-    format!(
-        "It lost {} of its working time{usual}: {} {how} and {running}, summed over threads.",
-        percent(share(lost_ns, run_ns)),
-        duration(lost_ns)
-    )
 }
 
 fn throttling(

@@ -1,6 +1,6 @@
 //! The sentences for slow episodes and deadlocks.
 
-use super::sentences::Sentences;
+use super::wording::Sentences;
 use crate::analysis::findings::slow::SlowEpisodes;
 use crate::model::Lost;
 use crate::model::explanation::{End, Episode, Path, Stuck, causes};

@@ -1,6 +1,6 @@
 //! The sentences for stalls on a disk and on memory.
 
-use super::sentences::{Sentences, loss};
+use super::wording::{Sentences, loss};
 use crate::analysis::findings::Times;
 use crate::analysis::findings::io_stall::IoStall;
 use crate::analysis::findings::memory_stall::MemoryStall;

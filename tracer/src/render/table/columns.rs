@@ -1,7 +1,7 @@
 //! Chooses a table's columns, and how much each one matters when the terminal is narrow.
 
-use super::Span;
 use super::lines::Line;
+use super::span::Span;
 use crate::model::{By, Field, Selection, Shown, SortKey};
 use crate::render::figures::{self, figure};
 use crate::text::grid::{Column, Style};

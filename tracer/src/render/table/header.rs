@@ -2,7 +2,7 @@
 
 use jiff::tz::TimeZone;
 
-use super::Span;
+use super::span::Span;
 use crate::analysis::Summary;
 use crate::model::Interval;
 use crate::render::losses;

@@ -4,25 +4,19 @@ pub mod blame;
 mod columns;
 pub mod header;
 pub mod lines;
+mod span;
 
 use std::io::Write;
 
 use anyhow::Result;
 
+pub use self::span::Span;
 use super::findings::slow;
 use crate::analysis::{Accumulator, Folding, Summary};
 use crate::model::{By, Interval, Selection};
 use crate::sink::Output;
 use crate::sink::destination::Destination;
 use crate::text::grid::{self, Screen, Style};
-
-/// Which span of time a table covers.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Span {
-    Interval,
-    /// A whole run or recording. It has the average per second too.
-    Whole,
-}
 
 /// A header and its rows.
 pub fn render(summary: &Summary, selection: &Selection, span: Span, screen: Screen) -> String {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::payload::gzip;
+use super::gzip::gzip;
 use crate::model::explanation::Episode;
 use crate::model::slow::Slow;
 use crate::render::html::{MAX_BYTES, chains};

@@ -2,18 +2,19 @@
 
 mod directory;
 mod episodes;
+mod gzip;
 mod payload;
 mod rows;
 mod series;
+mod sources;
 mod still;
 
 use anyhow::{Result, bail};
 use maud::html;
 
+pub use self::sources::Sources;
 use super::{MAX_BYTES, Text, key_to_states, page};
-use crate::analysis::{History, Member, Summary};
-use crate::model::Selection;
-use crate::render::findings::{Invocation, Verdict};
+use crate::analysis::{History, Member};
 use crate::render::party::listed;
 use crate::text::units::{counted, duration};
 
@@ -31,14 +32,6 @@ const SCRIPTS: [&str; 10] = [
     include_str!("main.js"),
 ];
 const NAMED_HOSTS: usize = 3;
-
-/// All that a page is made from, but for the history.
-pub struct Sources<'a> {
-    pub summary: &'a Summary,
-    pub selection: &'a Selection,
-    pub verdict: &'a Verdict<'a>,
-    pub invocation: &'a Invocation,
-}
 
 pub fn render(sources: &Sources, mut history: History) -> Result<String> {
     let others = history.hosts.len().saturating_sub(NAMED_HOSTS) as u64;

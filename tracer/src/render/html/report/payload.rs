@@ -1,20 +1,17 @@
 //! What the page's script is given. `recording.js` has the same types. Every name in it is inert.
 
-use std::io::Write;
-
 use anyhow::Result;
 use base64::prelude::*;
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use super::Sources;
 use super::directory::Directory;
 use super::episodes::Episodes;
+use super::gzip::gzip;
 use super::rows::{Culprit, Row};
 use super::series::{Grid, Series};
+use super::sources::Sources;
 use crate::analysis::findings::Evidence;
 use crate::analysis::{History, HostHistory, ProcessRef};
 use crate::dump;
@@ -111,12 +108,6 @@ pub fn packed(sources: &Sources, history: &History, episodes: &Episodes) -> Resu
         return Ok(None);
     }
     Ok(Some(BASE64_STANDARD.encode(gzip(&json)?)))
-}
-
-pub fn gzip(bytes: &[u8]) -> Result<Vec<u8>> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    encoder.write_all(bytes)?;
-    Ok(encoder.finish()?)
 }
 
 fn ms(time: Timestamp) -> f64 {

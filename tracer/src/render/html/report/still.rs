@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::Sources;
+use super::sources::Sources;
 use crate::analysis::History;
 use crate::dump;
 use crate::model::{Cgroup, Field, Selection, SortKey};
