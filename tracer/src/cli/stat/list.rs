@@ -5,9 +5,9 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::output;
 use crate::cli::out::{Out, TableOrJson};
-use crate::counter::catalog;
+use crate::counter::survey;
+use crate::render::stat;
 use crate::sys::pfm::Pfm;
 use crate::text::{json, units};
 
@@ -16,7 +16,7 @@ pub fn run(text: &str, out: &Out<TableOrJson>) -> Result<()> {
     let format = out.format(false)?;
     let mut opening = Vec::new();
     let mut refused: BTreeMap<String, u64> = BTreeMap::new();
-    for (known, failure) in catalog::survey(text)? {
+    for (known, failure) in survey(text)? {
         match failure {
             None => opening.push(known),
             Some(reason) => *refused.entry(reason.to_string()).or_default() += 1,
@@ -30,7 +30,7 @@ pub fn run(text: &str, out: &Out<TableOrJson>) -> Result<()> {
     let mut to = out.open(false)?;
     let mut bytes = Vec::new();
     match format {
-        TableOrJson::Table => bytes = output::table::names(&opening, to.screen()).into(),
+        TableOrJson::Table => bytes = stat::table::names(&opening, to.screen()).into(),
         TableOrJson::Json => opening
             .iter()
             .try_for_each(|known| json::write_line(&mut bytes, known))?,
