@@ -18,6 +18,7 @@ pub mod prometheus;
 pub mod recording;
 pub mod redis;
 pub mod scene;
+pub mod score;
 pub mod slow;
 pub mod terminal;
 pub mod tiers;

@@ -7,8 +7,10 @@ use std::io::Write;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::analysis::why::Rules;
+use crate::capture::{self, Capture};
 use crate::cli::events::output::{Encoder, Json, Perfetto, Text};
 use crate::cli::why;
+use crate::input::Input;
 use crate::model::{Field, Pid, Selection};
 use crate::perf::Reader;
 use crate::perf::bytes::ByteOrder;
@@ -16,7 +18,9 @@ use crate::perf::format::Format;
 use crate::perf::maps::Maps;
 use crate::perf::record::Record;
 use crate::perf::tasks::Tasks;
+use crate::render;
 use crate::source::recorded::ledger;
+use crate::text::grid::Screen;
 
 /// Parses the bytes before the first NUL as a tracepoint's format, and decodes the rest with it.
 pub fn tracepoint_format(data: &[u8]) {
@@ -39,10 +43,30 @@ fn decode(format: &Format, record: &[u8]) {
     }
 }
 
-fn open(data: &[u8]) -> Option<Reader> {
+fn input(data: &[u8]) -> Option<Input> {
     let mut file = File::from(memfd_create("fuzz", MemfdFlags::CLOEXEC).expect("a file in memory"));
     file.write_all(data).expect("room in memory");
-    Reader::of(crate::input::Input::new(file).ok()?, "-".as_ref()).ok()
+    Input::new(file).ok()
+}
+
+fn open(data: &[u8]) -> Option<Reader> {
+    Reader::of(input(data)?, "-".as_ref()).ok()
+}
+
+/// Replays the bytes as a capture, and as the records of one.
+pub fn capture(data: &[u8]) {
+    for file in [data, &capture::of_records(data)] {
+        let replay = |it| why::replay(it, &Selection::default(), Rules::default(), 2);
+        if let Some(Ok(explanation)) = input(file).map(|it| Capture::read(it).and_then(replay)) {
+            let screen = Screen {
+                width: 100,
+                has_color: false,
+            };
+            black_box(render::why::table(&explanation, screen));
+            black_box(render::why::json(&explanation));
+            black_box(render::html::why::render(&explanation).ok());
+        }
+    }
 }
 
 /// Reads the bytes as a recording, in each way that a command would.

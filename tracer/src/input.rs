@@ -162,6 +162,10 @@ impl Input {
         self.file_len.is_some() && !self.compressed
     }
 
+    pub fn is_compressed(&self) -> bool {
+        self.compressed
+    }
+
     /// Whether a compressed stream has turned out to end within a frame.
     pub fn was_cut(&self) -> bool {
         self.window.was_cut

@@ -9,6 +9,8 @@
 #[cfg(feature = "cli")]
 mod analysis;
 #[cfg(feature = "cli")]
+mod capture;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 pub mod counter;

@@ -31,6 +31,7 @@ const CRATES: [Crate; 2] = [
             "tracepoint",
             "stack",
             "dump",
+            "capture",
             "source",
             "analysis",
             "sink",

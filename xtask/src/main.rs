@@ -9,6 +9,7 @@ mod ebpf;
 mod layers;
 mod lint;
 mod oci;
+mod score;
 mod shell;
 mod suite;
 mod tally;
@@ -60,6 +61,8 @@ enum Task {
         /// [default: all]
         names: Vec<String>,
     },
+    /// Stage scenes whose causes are known, and count how many of tracer's first answers are right
+    Score(score::Args),
     /// Build a .deb and a tarball for x86-64 and for arm64, and an OCI image, in target/dist
     Dist,
     /// Check all the code, its layers, its public API and its dependencies
@@ -92,6 +95,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Test { args } => suite::run(&args),
         Task::Vm(args) => vm::run(&args),
         Task::Bench { names } => bench::run(&names),
+        Task::Score(args) => score::run(&args),
         Task::Dist => dist::run(),
         Task::Lint => lint::run(),
         Task::Api => api::list().map(|api| api.iter().for_each(|item| println!("{item}"))),

@@ -1,5 +1,6 @@
 //! The command line. Each subcommand's file parses its flags, calls the library and prints.
 
+mod capture;
 mod check;
 mod child;
 mod diff;

@@ -17,7 +17,10 @@ const QUIET_PERIOD: Duration = Duration::from_millis(500);
 /// `streams_to_stdout`: results appear as the file is read, where a bar could garble them.
 pub fn open(path: &Path, streams_to_stdout: bool) -> Result<Reader> {
     refuse_terminal(path)?;
-    let mut reader = Reader::open(path)?;
+    with_progress(Reader::open(path)?, streams_to_stdout)
+}
+
+pub fn with_progress(mut reader: Reader, streams_to_stdout: bool) -> Result<Reader> {
     let is_pipe = rustix::fs::fstat(io::stdout())
         .is_ok_and(|stat| rustix::fs::FileType::from_raw_mode(stat.st_mode).is_fifo());
     if !(streams_to_stdout && (io::stdout().is_terminal() || is_pipe)) {

@@ -1,5 +1,8 @@
 //! `tracer why`.
 
+#[cfg(test)]
+mod tests;
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -10,6 +13,7 @@ use clap::builder::RangedU64ValueParser;
 use regex_lite::Regex;
 use tracer_common::stacks::capture;
 
+use super::capture::{Recorder, check_path, narrowing};
 use super::child::{Child, Launch};
 use super::flags::Watch;
 use super::out::{Format, Out};
@@ -19,7 +23,8 @@ use super::signals::Stop;
 use super::tuning::Tuning;
 use super::{Usage, duration, recording};
 use crate::analysis::why::{Investigation, Rules};
-use crate::model::event::NoNames;
+use crate::capture::{Capture, Start, is_capture};
+use crate::model::event::{Namer, NoNames};
 use crate::model::explanation::Explanation;
 use crate::model::{Field, Health, Pid, Selection, UnnamedFile};
 use crate::perf::Reader;
@@ -55,9 +60,12 @@ impl Format for Form {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Read a recording of `perf sched record`, or standard input for `-`
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["duration", "command", "all_stacks"])]
+    /// Read a capture, a recording of `perf sched record`, or standard input for `-`
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["duration", "command", "all_stacks", "capture"])]
     input: Option<PathBuf>,
+    /// Also write all that the analysis saw to FILE, for -i. An earlier FILE is kept as FILE.old
+    #[arg(long, value_name = "FILE")]
+    capture: Option<PathBuf>,
     /// Stop after this long [default: 10s, or when the command exits]
     #[arg(short, long, value_name = "TIME", value_parser = duration::parse)]
     duration: Option<Duration>,
@@ -88,37 +96,40 @@ impl Args {
         let has_command = self.launch.check()?;
         let format = self.out.format(has_command)?;
         self.out.spare(&self.input)?;
+        if let Some(path) = &self.capture {
+            check_path(path, self.out.output.as_deref())?;
+        }
         let selection = Selection {
             command: has_command,
             threads: true,
             ..self.watch.selection()
         };
-        if selection.is_everything() {
-            bail!(Usage(
-                "say what is slow: give -p PID, --comm NAME, -G CGROUP, --pod POD or `-- COMMAND`. `tracer top` shows what is running".into()
-            ));
-        }
         let (explanation, to, status) = match &self.input {
             Some(path) => (
                 self.import(path, &selection)?,
                 self.out.open(false)?,
-                ExitCode::SUCCESS,
+                Ok(ExitCode::SUCCESS),
             ),
             None => self.watch(selection).await?,
         };
         write(&explanation, format, to)?;
-        Ok(status)
+        status
     }
 
     fn rules(&self) -> Rules {
         Rules {
             idle: self.idle.clone(),
             stalled: self.stalled.clone(),
-            is_blind: self.input.is_some(),
+            is_blind: false,
         }
     }
 
-    async fn watch(&self, selection: Selection) -> Result<(Explanation, Destination, ExitCode)> {
+    /// The last is the outcome, which is for after the answer has been written.
+    async fn watch(
+        &self,
+        selection: Selection,
+    ) -> Result<(Explanation, Destination, Result<ExitCode>)> {
+        require(&selection)?;
         let (stop, has_command) = (Stop::listen()?, selection.command);
         let options = Options {
             event_log: true,
@@ -140,14 +151,25 @@ impl Args {
         let present = rows.begin(&schedule)?;
         log.watch(&mut rows.live, &present, &selection)?;
         let (start_ns, wall_clock_offset_ns) = EventLog::clocks(&rows.live);
+        let start = Start {
+            start_ns,
+            wall_clock_offset_ns,
+            timeline_bytes: u64::MAX,
+        };
         let source = Logged {
             rows,
             log,
-            investigation: Investigation::new(start_ns, self.rules(), self.top),
+            investigation: begin(start, self.rules(), self.top),
+            recorder: Recorder::default(),
             health: Health::default(),
         };
         let mut sampler = Sampler::new(source, stop, schedule);
         let to = self.out.open(has_command)?;
+        if let Some(path) = &self.capture {
+            // Now that -o's file is there, any other name for it shows.
+            check_path(path, self.out.output.as_deref())?;
+            sampler.source.recorder = Recorder::create(path, start)?;
+        }
         crate::text::say(match schedule.duration {
             Some(time) => format!(
                 "Tracing for {}. Ctrl-C ends early.",
@@ -160,15 +182,27 @@ impl Args {
         let poll = |source: &mut Logged| source.log.poll(&mut source.rows.live);
         while sampler.next_polling(&mut child, poll).await?.is_some() {}
         let status = sampler.status();
-        let mut explanation = sampler.source.finish()?;
-        explanation.set_times(wall_clock_offset_ns);
-        Ok((explanation, to, status))
+        let (explanation, recorded) = sampler.source.finish(start)?;
+        Ok((explanation, to, recorded.map(|()| status)))
     }
 
     fn import(&self, path: &Path, selection: &Selection) -> Result<Explanation> {
+        recording::refuse_terminal(path)?;
+        let failed = || format!("cannot read {}", path.display());
+        let (mut input, data) = Reader::input(path).with_context(failed)?;
+        if is_capture(&mut input).with_context(failed)? {
+            let capture = Capture::read(input).with_context(failed)?;
+            return replay(capture, selection, self.rules(), self.top);
+        }
+        require(selection)?;
         recording::refuse_cgroups(selection)?;
-        let mut reader = recording::open(path, false)?;
-        let explanation = explain(&mut reader, selection, &self.rules(), self.top);
+        let reader = Reader::of(input, &data).with_context(failed)?;
+        let mut reader = recording::with_progress(reader, false)?;
+        let rules = Rules {
+            is_blind: true,
+            ..self.rules()
+        };
+        let explanation = explain(&mut reader, selection, &rules, self.top);
         recording::close(reader, path);
         let explanation = explanation?;
         ensure!(
@@ -178,6 +212,49 @@ impl Args {
         );
         Ok(explanation)
     }
+}
+
+fn require(selection: &Selection) -> Result<()> {
+    if selection.is_everything() {
+        bail!(Usage(
+            "say what is slow: give -p PID, --comm NAME, -G CGROUP, --pod POD or `-- COMMAND`. `tracer top` shows what is running".into()
+        ));
+    }
+    Ok(())
+}
+
+// A watch and its capture both go through these three, which is why their answers are equal.
+
+fn begin(start: Start, rules: Rules, top: usize) -> Investigation {
+    Investigation::new(start.start_ns, rules, top)
+}
+
+fn end_interval(investigation: &mut Investigation, namer: &dyn Namer) {
+    if investigation.is_full() {
+        investigation.settle(namer);
+    }
+}
+
+fn complete(mut explanation: Explanation, mut health: Health, start: Start) -> Explanation {
+    let steps = explanation.paths.iter().flat_map(|path| &path.steps);
+    let lacks = UnnamedFile::summary(steps.flat_map(|step| &step.frames));
+    (health.unavailable).extend(lacks.map(|reasons| ("names".into(), reasons)));
+    explanation.health = health;
+    explanation.set_times(start.wall_clock_offset_ns);
+    explanation
+}
+
+pub(crate) fn replay(
+    mut capture: Capture,
+    selection: &Selection,
+    rules: Rules,
+    top: usize,
+) -> Result<Explanation> {
+    let keeps = narrowing(&capture, selection)?;
+    let mut investigation = begin(capture.start, rules, top);
+    capture.play(&mut investigation, keeps, end_interval)?;
+    let explanation = investigation.finish(capture.end_ns, &capture.holds, &capture.names);
+    Ok(complete(explanation, capture.health, capture.start))
 }
 
 /// Plays a recording's events, and explains the selected threads' time.
@@ -233,11 +310,13 @@ struct Logged {
     rows: SelectedRows,
     log: EventLog,
     investigation: Investigation,
+    recorder: Recorder,
     health: Health,
 }
 
 impl Logged {
-    fn finish(mut self) -> Result<Explanation> {
+    /// With whether the capture, if any, is whole.
+    fn finish(mut self, start: Start) -> Result<(Explanation, Result<()>)> {
         let holds = self
             .log
             .holds(&mut self.rows.live, self.investigation.lock_waiters())?;
@@ -245,13 +324,8 @@ impl Logged {
         let explanation =
             (self.investigation).finish(live.window().start_ns, &holds, &self.log.names(None));
         self.health.add(self.log.health(live));
-        let steps = explanation.paths.iter().flat_map(|path| &path.steps);
-        let lacks = UnnamedFile::summary(steps.flat_map(|step| &step.frames));
-        (self.health.unavailable).extend(lacks.map(|reasons| ("names".into(), reasons)));
-        Ok(Explanation {
-            health: self.health,
-            ..explanation
-        })
+        let recorded = (self.recorder).finish(&holds, &self.health, &self.log.names(None));
+        Ok((complete(explanation, self.health, start), recorded))
     }
 }
 
@@ -269,8 +343,10 @@ impl Source for Logged {
     fn cut(&mut self, schedule: &Schedule) -> Result<()> {
         let (live, selection) = (&mut self.rows.live, &self.rows.selection);
         let all = live.cut(schedule)?;
-        (self.log).tell(live, live.window().start_ns, &mut self.investigation)?;
-        EventLog::name_threads(&all, selection, &mut self.investigation);
+        let end_ns = live.window().start_ns;
+        let mut listener = self.recorder.beside(&mut self.investigation);
+        self.log.tell(live, end_ns, &mut listener)?;
+        EventLog::name_threads(&all, selection, &mut listener);
         if !selection.has_ids() {
             self.log.watch(live, &all, selection)?;
         }
@@ -279,9 +355,8 @@ impl Source for Logged {
             [Field::Throttled.name(), Field::MemoryStall.name(), "cgroup"].contains(&&**figure)
         });
         self.health.add(health);
-        if self.investigation.is_full() {
-            self.investigation.settle(&self.log.names(None));
-        }
+        self.recorder.cut(end_ns, &self.log.names(None));
+        end_interval(&mut self.investigation, &self.log.names(None));
         Ok(())
     }
 

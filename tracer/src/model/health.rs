@@ -29,6 +29,9 @@ pub struct Health {
 }
 
 impl Health {
+    /// The entry of `unavailable` that says that a capture is cut short.
+    pub const CAPTURE: &str = "capture";
+
     pub fn is_complete(&self) -> bool {
         self.lost == Lost::default()
     }

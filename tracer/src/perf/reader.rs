@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -44,15 +44,19 @@ pub(crate) struct Reader {
 impl Reader {
     /// Opens a file, a directory that `perf record` made, or standard input for `-`.
     pub fn open(path: &Path) -> Result<Self> {
+        let reader = Self::input(path).and_then(|(input, data)| Self::of(input, &data));
+        reader.with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// What [`Self::open`] would give to [`Self::of`].
+    pub fn input(path: &Path) -> Result<(Input, PathBuf)> {
         let data = Some(path.join("data")).filter(|data| data.is_file());
-        let data = data.as_deref().unwrap_or(path);
+        let data = data.unwrap_or(path.into());
         let file = match path == Path::new("-") {
             true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
-            false => File::open(data),
+            false => File::open(&data),
         };
-        let reader = file.and_then(Input::new).map_err(Into::into);
-        let reader = reader.and_then(|input| Self::of(input, data));
-        reader.with_context(|| format!("cannot read {}", path.display()))
+        Ok((Input::new(file?)?, data))
     }
 
     /// Any other parts of the recording are beside `path`.

@@ -1,5 +1,6 @@
 //! `tracer why` follows waits to their causes, on any kernel.
 
+mod captures;
 mod disks;
 mod host;
 mod slow;

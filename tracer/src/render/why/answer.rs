@@ -1,6 +1,7 @@
 //! The sentences that an explanation begins with.
 
 use super::{findings, words};
+use crate::model::Health;
 use crate::model::explanation::{End, Explanation, FindingKind, Path, causes};
 use crate::render::party::listed;
 use crate::text::grid::Style;
@@ -90,7 +91,10 @@ pub fn sentences(explanation: &Explanation) -> Vec<(String, Style)> {
         };
         sentences.push((sentence, Style::Warning));
     }
-    if findings.is_empty() && explanation.stuck.is_empty() && lengths.count > 0 {
+    if findings.is_empty() && (explanation.health.unavailable).contains_key(Health::CAPTURE) {
+        let doubt = "The capture is cut short, so the lack of an alarm is no all-clear.";
+        sentences.push((doubt.into(), Style::Warning));
+    } else if findings.is_empty() && explanation.stuck.is_empty() && lengths.count > 0 {
         let all_clear = "No alarm: no thread was seen to be stuck, no episode stands out, and no lock, CPU, disk or want of memory held much of the work up.";
         sentences.push((all_clear.into(), Style::Plain));
     }

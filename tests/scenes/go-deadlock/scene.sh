@@ -1,0 +1,3 @@
+start_shop bin/go/shop deadlock
+keep_alive_load 16 200
+watch 2 -p "$SERVER"

@@ -1,0 +1,3 @@
+start_shop java -cp bin Shop deadlock
+keep_alive_load 16 200
+watch 3 -p "$SERVER"

@@ -1,0 +1,3 @@
+start_postgres
+start pgbench -n -c 4 -R 30 -T 60
+watch 1 --tree "$SERVER"

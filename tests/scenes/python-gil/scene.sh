@@ -1,0 +1,3 @@
+start_shop python3 server.py
+keep_alive_load 8 100
+watch 1.5 -p "$SERVER"
