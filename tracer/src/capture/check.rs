@@ -65,7 +65,11 @@ impl Checker {
 
     fn visit_all(&mut self, bytes: u64) -> Result<()> {
         let threads = self.tids.len() as u64 + self.births_and_deaths;
-        self.visits += threads + u64::from(self.cpus + self.disks);
+        self.visit(threads + u64::from(self.cpus + self.disks), bytes)
+    }
+
+    fn visit(&mut self, count: u64, bytes: u64) -> Result<()> {
+        self.visits += count;
         ensure!(
             self.visits <= FREE_VISITS + VISITS_PER_BYTE * bytes,
             "it has far more intervals and gaps than its events can account for"
@@ -192,9 +196,14 @@ impl Checker {
                     caller: caller.into(),
                 },
             },
-            wire::Event::OnCpu { tid, stack } => Event::OnCpu {
+            wire::Event::OnCpu {
+                tid,
+                stack,
+                is_stalled,
+            } => Event::OnCpu {
                 tid,
                 stack: StackId(stack),
+                is_stalled,
             },
             wire::Event::Request {
                 disk,
@@ -221,6 +230,12 @@ impl Checker {
                 key: key.into(),
                 disk: self.disk(disk)?,
             },
+            wire::Event::Stalled { tid, ns } => Event::Stalled { tid, ns },
+            wire::Event::RequestsLost { until_ns } => {
+                self.visit(self.disks.into(), bytes)?;
+                let until_ns = self.time(until_ns)?;
+                Event::RequestsLost { until_ns }
+            }
             wire::Event::Lost { since_ns } => {
                 self.visit_all(bytes)?;
                 let since_ns = self.time(since_ns)?;

@@ -163,6 +163,7 @@ fn version_1() -> (Vec<Told>, Hold, Health) {
         Event::OnCpu {
             tid,
             stack: StackId(1),
+            is_stalled: true,
         },
         request(0, Stage::Queued, Some(Maker::Thread(tid))),
         request(1, Stage::Issued, Some(Maker::Writeback(44))),
@@ -170,6 +171,10 @@ fn version_1() -> (Vec<Told>, Hold, Health) {
         request(0, Stage::Done, None),
         Event::Stored { key, disk: 2 },
         Event::Lost { since_ns },
+        Event::Stalled { tid, ns: 17 },
+        Event::RequestsLost {
+            until_ns: NOW + 500,
+        },
     ]);
     let limit = Some(MemoryLimit {
         cgroup: "/limited".into(),
@@ -293,6 +298,7 @@ fn no_kernel_address_is_stored_nor_anything_of_a_thread_outside_the_namespace() 
         Event::OnCpu {
             tid: OUTSIDE,
             stack: StackId(2),
+            is_stalled: false,
         },
     ]);
     let (plain, address) = (

@@ -97,6 +97,7 @@ pub enum Event {
     OnCpu {
         tid: u32,
         stack: u32,
+        is_stalled: bool,
     },
     Request {
         disk: u32,
@@ -112,6 +113,13 @@ pub enum Event {
     },
     Lost {
         since_ns: u64,
+    },
+    Stalled {
+        tid: u32,
+        ns: u64,
+    },
+    RequestsLost {
+        until_ns: u64,
     },
 }
 

@@ -208,9 +208,14 @@ impl<W: Write> Writer<W> {
                 depth: shape.depth,
                 caller: shape.caller.into(),
             },
-            Event::OnCpu { tid, stack } if is_seen(tid) => wire::Event::OnCpu {
+            Event::OnCpu {
+                tid,
+                stack,
+                is_stalled,
+            } if is_seen(tid) => wire::Event::OnCpu {
                 tid,
                 stack: self.stack(stack),
+                is_stalled,
             },
             Event::Request {
                 disk,
@@ -240,6 +245,8 @@ impl<W: Write> Writer<W> {
                 key: self.number(key),
                 disk: self.disk(disk),
             },
+            Event::Stalled { tid, ns } => wire::Event::Stalled { tid, ns },
+            Event::RequestsLost { until_ns } => wire::Event::RequestsLost { until_ns },
             Event::Lost { since_ns } => wire::Event::Lost { since_ns },
             Event::OffCpu { .. } | Event::OnCpu { .. } | Event::Suspicion { .. } => return None,
         })

@@ -24,9 +24,10 @@ use super::tuning::Tuning;
 use super::{Usage, duration, recording};
 use crate::analysis::why::{Investigation, Rules};
 use crate::capture::{Capture, Start, is_capture};
+use crate::host::{memory, pressure};
 use crate::model::event::{Namer, NoNames};
 use crate::model::explanation::Explanation;
-use crate::model::{Field, Health, Pid, Selection, UnnamedFile};
+use crate::model::{Field, Health, Interval, Pid, Selection, UnnamedFile};
 use crate::perf::Reader;
 use crate::render::{html, why};
 use crate::sink::destination::Destination;
@@ -40,6 +41,8 @@ use crate::text::units;
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 /// How often the log's events are taken in.
 const INTERVAL: Duration = Duration::from_millis(500);
+/// Under a limit on memory, the timelines may take one part in this many of what is free.
+const TIMELINES_SHARE: u64 = 4;
 /// How many of a recording's records are read between looks at the memory that they take.
 const RECORDS_PER_LOOK: u64 = 1 << 16;
 
@@ -154,7 +157,7 @@ impl Args {
         let start = Start {
             start_ns,
             wall_clock_offset_ns,
-            timeline_bytes: u64::MAX,
+            timeline_bytes: memory::headroom().unwrap_or(u64::MAX) / TIMELINES_SHARE,
         };
         let source = Logged {
             rows,
@@ -226,7 +229,7 @@ fn require(selection: &Selection) -> Result<()> {
 // A watch and its capture both go through these three, which is why their answers are equal.
 
 fn begin(start: Start, rules: Rules, top: usize) -> Investigation {
-    Investigation::new(start.start_ns, rules, top)
+    Investigation::new(start.start_ns, rules, top).within(start.timeline_bytes)
 }
 
 fn end_interval(investigation: &mut Investigation, namer: &dyn Namer) {
@@ -350,9 +353,19 @@ impl Source for Logged {
         if !selection.has_ids() {
             self.log.watch(live, &all, selection)?;
         }
-        let mut health = self.rows.select(all).health;
+        let Interval {
+            mut health,
+            processes,
+            ..
+        } = self.rows.select(all);
+        // What is lacking of memory stalls is worth a warning only where there were some.
+        let has_stalled = processes
+            .iter()
+            .any(|it| it.figures.or_zero(Field::MemoryStall) > 0);
         (health.unavailable).retain(|figure, _| {
             [Field::Throttled.name(), Field::MemoryStall.name(), "cgroup"].contains(&&**figure)
+                || (has_stalled
+                    && [pressure::ONLY_RECLAIM.0, "memory_shortage"].contains(&&**figure))
         });
         self.health.add(health);
         self.recorder.cut(end_ns, &self.log.names(None));

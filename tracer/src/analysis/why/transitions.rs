@@ -12,6 +12,8 @@ use crate::model::event::{Object, Wait, Wakeup};
 pub const MOMENT_NS: u64 = 250_000;
 /// Accepting a connection, closing one or passing work on takes no longer than this.
 pub const CHORE_NS: u64 = 1_000_000;
+/// A thread is moved far less often than this in one wait for a CPU.
+const MAX_MOVES: usize = 256;
 
 pub const RUN: Activity = Activity::Run { has_woken: false };
 
@@ -119,6 +121,17 @@ impl Thread {
         spans.insert(first, Span { start_ns, what });
     }
 
+    /// Only the length of a run's memory stalls is known. They are put last, as one.
+    #[cold]
+    pub fn stalled(&mut self, now: u64, ns: u64) {
+        if let Some(run) = self.spans.0.back()
+            && matches!(run.what, Activity::Run { .. })
+        {
+            self.stalls
+                .add(now.saturating_sub(ns).max(run.start_ns), now);
+        }
+    }
+
     pub fn migrate(&mut self, now: u64, to: u32) {
         self.recent.cpu = to;
         let Some(Span {
@@ -139,7 +152,7 @@ impl Thread {
 
     /// A late sample may find the thread woken, but not yet run.
     pub fn sampled_off_cpu(&mut self, site: u32, sampled: StackId) {
-        for span in self.spans.0.iter_mut().rev() {
+        for span in self.spans.0.iter_mut().rev().take(MAX_MOVES) {
             match &mut span.what {
                 Activity::Queued { stack, .. } => *stack = sampled,
                 Activity::Asleep(sleep) if sleep.site == site => return sleep.stack = sampled,
