@@ -136,7 +136,8 @@ mod tests {
 
     #[test]
     fn only_the_first_finding_counts_and_it_must_name_the_cause_and_no_innocent() {
-        let finding = |comm| json!({"summary": "s", "steps": [{"comm": "shop"}, {"comm": comm}]});
+        let finding =
+            |comm: &&str| json!({"summary": "s", "steps": [{"comm": "shop"}, {"comm": comm}]});
         let answer = |comms: &[&str]| json!({"findings": Value::from_iter(comms.iter().map(finding)), "paths": [finding(&"db")]});
         assert!(faults("names = ['db']", answer(&["db"])).is_empty());
         assert_eq!(

@@ -5,6 +5,8 @@ use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use zstd::bulk::Compressor;
+
 use super::{Clients, Outcome, Scene, folder, json_of};
 use crate::tools::output_of;
 
@@ -100,13 +102,12 @@ impl Stage {
             .then(|| Clients::of(&read("latency.log"), &answer).ok_or("no request, or no episode"));
         let clients = clients.transpose()?;
         if self.mode == Mode::Record {
+            let capture = squeezed(&fs::read(path("new-capture")).unwrap());
+            fs::write(path("new-capture"), &capture).unwrap();
             if tracer("why -i", "new-capture") != answer {
                 return Err("its capture gives another answer".into());
             }
-            keep(
-                &scene.path("capture"),
-                &fs::read(path("new-capture")).unwrap(),
-            );
+            keep(&scene.path("capture"), &capture);
             if let Some(clients) = &clients {
                 let line = serde_json::to_string(clients).unwrap() + "\n";
                 keep(&scene.path("clients.json"), line.as_bytes());
@@ -114,6 +115,21 @@ impl Stage {
         }
         Ok(Outcome { answer, clients })
     }
+}
+
+/// The same blocks, compressed harder than tracer has time for.
+fn squeezed(mut capture: &[u8]) -> Vec<u8> {
+    let (mut compressor, mut all) = (Compressor::new(19).unwrap(), Vec::new());
+    compressor.include_checksum(true).unwrap();
+    while let Ok(length) = zstd::zstd_safe::find_frame_compressed_size(capture) {
+        let block = capture.split_off(..length).unwrap();
+        match &zstd::decode_all(block).unwrap()[..] {
+            // The header, or padding.
+            [] => all.extend(block),
+            records => all.extend(compressor.compress(records).unwrap()),
+        }
+    }
+    all
 }
 
 impl Outcome {

@@ -251,7 +251,6 @@ fn a_stored_capture_of_version_1_and_a_new_one_give_back_all_that_was_told() {
     let (mut told, hold, health) = version_1();
     let new = write(START, &told, &[hold], &health).unwrap();
     told.pop();
-    fs::write(in_tests("data/capture-1"), &new).unwrap(); // ONCE
     for bytes in [new, fs::read(in_tests("data/capture-1")).unwrap()] {
         let mut capture = read(&bytes).unwrap();
         assert_eq!(format!("{:#?}", played(&mut capture)), format!("{told:#?}"));
@@ -415,7 +414,7 @@ fn the_scenes_captures_hold_nothing_of_the_machine_that_recorded_them() {
     );
     // Debian's files, the scene's own, and the folders that their debug data names.
     let own_path = Regex::new(
-        r"^(/|/(usr|run/scene|dev|proc|rustc|rust/deps)(/.*)?|/run/tracer|/tmp/(hsperfdata_|perf-).*)$",
+        r"^(/|/(usr|lib|run/scene|dev|proc|rustc|rust/deps)(/.*)?|/run/tracer|/tmp/(hsperfdata_|perf-).*)$",
     );
     let (own_process, own_path) = (own_process.unwrap(), own_path.unwrap());
     let (path, address) = (

@@ -274,6 +274,9 @@ impl<W: Write> Writer<W> {
     }
 
     fn number(&mut self, key: u64) -> Key {
+        if key == 0 {
+            return Key::Plain(0);
+        }
         let count = self.numbers.len();
         self.out
             .limit(count, MAX_ENTRIES, "files, pipes and sockets");

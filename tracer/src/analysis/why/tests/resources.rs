@@ -37,7 +37,7 @@ fn a_stall_on_a_cpu_is_a_step_of_its_own_with_its_own_samples() {
         (
             path.ns / US,
             step.on.as_ref().map(|on| on.kind),
-            step.frames.join(";"),
+            crate::model::frame::names(&step.frames).join(";"),
         )
     });
     assert_eq!(
