@@ -109,6 +109,7 @@ impl Names {
         };
         let lack = |lack| match lack {
             wire::Lack::Name(reason) => self.text(reason).map(Lack::Name),
+            wire::Lack::File(reason) => self.text(reason).map(Lack::File),
             wire::Lack::Line(reason) => self.text(reason).map(Lack::Line),
         };
         Ok(Frame::from(Symbol {

@@ -106,6 +106,7 @@ impl<W: Write> Output<W> {
             binary: binary.map(|it| (self.text(&it.path), it.build_id.map(|id| self.text(&id)))),
             lack: lack.map(|lack| match lack {
                 Lack::Name(reason) => wire::Lack::Name(self.text(&reason)),
+                Lack::File(reason) => wire::Lack::File(self.text(&reason)),
                 Lack::Line(reason) => wire::Lack::Line(self.text(&reason)),
             }),
         };

@@ -57,6 +57,7 @@ impl Namer for SampleNames {
                 lack: [
                     Lack::Name("stripped".into()),
                     Lack::Line("too large".into()),
+                    Lack::File("gone".into()),
                 ]
                 .get(kind)
                 .cloned(),
@@ -67,7 +68,8 @@ impl Namer for SampleNames {
     }
 
     fn object(&self, key: u64) -> Option<Name> {
-        (key != 0).then(|| format!("object {}", key as u8).into())
+        let is_futex = (1 << 20..1 << 60).contains(&key);
+        (key != 0 && !is_futex).then(|| format!("object {}", key as u8).into())
     }
 
     fn cgroup(&self, key: u64) -> Option<Cgroup> {

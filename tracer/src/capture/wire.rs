@@ -182,6 +182,7 @@ pub struct Frame {
 pub enum Lack {
     Name(Text),
     Line(Text),
+    File(Text),
 }
 
 /// Declares an enum with the variants of one of the model's, and the conversions both ways.

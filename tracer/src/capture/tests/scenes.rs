@@ -15,7 +15,7 @@ fn the_scenes_captures_hold_nothing_of_the_machine_that_recorded_them() {
     );
     // Debian's files, the scene's own, and the folders that their debug data names.
     let own_path = Regex::new(
-        r"^(/|/(usr|lib|run/scene|dev|proc|rustc|rust/deps)(/.*)?|/run/tracer|/tmp/(hsperfdata_|perf-).*)$",
+        r"^(/|/(usr|bin|sbin|lib|run/scene|dev|proc|rustc|rust/deps)(/.*)?|/run/tracer|/tmp/(hsperfdata_|perf-).*)$",
     );
     let (own_process, own_path) = (own_process.unwrap(), own_path.unwrap());
     let (path, address) = (

@@ -151,6 +151,15 @@ fn replayed(bytes: &[u8], selection: &Selection) -> Result<Explanation> {
     replay(sample::read(bytes)?, selection, Rules::default(), 2)
 }
 
+/// These events can give a futex's wait the key of a file, for which a capture has only a number.
+fn without_addresses(explanation: &Explanation) -> String {
+    let (json, address) = (
+        why::json(explanation).to_string(),
+        Regex::new("0x[0-9a-f]+").unwrap(),
+    );
+    address.replace_all(&json, "").into()
+}
+
 fn render_all(explanation: &Explanation) {
     let screen = Screen {
         width: 100,
@@ -181,7 +190,7 @@ proptest! {
         }
         let live = complete(investigation.finish(end_ns, &holds, &SampleNames), health.clone(), start);
         let replayed = replayed(&sample::write(start, &told, &holds, &health).unwrap(), &Selection::default()).unwrap();
-        prop_assert_eq!(why::json(&replayed), why::json(&live));
+        prop_assert_eq!(without_addresses(&replayed), without_addresses(&live));
         render_all(&replayed);
     }
 
