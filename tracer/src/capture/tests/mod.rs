@@ -252,7 +252,6 @@ fn a_stored_capture_of_version_1_and_a_new_one_give_back_all_that_was_told() {
     let (mut told, hold, health) = version_1();
     let new = write(START, &told, &[hold], &health).unwrap();
     told.pop();
-    fs::write(in_tests("data/capture-1"), &new).unwrap(); // ONCE
     for bytes in [new, fs::read(in_tests("data/capture-1")).unwrap()] {
         let mut capture = read(&bytes).unwrap();
         assert_eq!(format!("{:#?}", played(&mut capture)), format!("{told:#?}"));

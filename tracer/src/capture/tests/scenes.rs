@@ -13,9 +13,9 @@ fn the_scenes_captures_hold_nothing_of_the_machine_that_recorded_them() {
         "^(bash|sleep|timeout|tracer.*|python3|gunicorn|curl|nginx|php-fpm8.2|redis-server|mariadbd|postgres|pgbench|\
          prometheus|java|node|shop|backend|load|future|pool|journal|sha256sum)$",
     );
-    // Debian's files, the scene's own, and the folders that their debug data names.
+    // Debian's files, the scene's own, and the folders that the debug data of Rust's and Node's releases names.
     let own_path = Regex::new(
-        r"^(/|/(usr|bin|sbin|lib|run/scene|dev|proc|rustc|rust/deps)(/.*)?|/run/tracer|/tmp/(hsperfdata_|perf-).*)$",
+        r"^(/|/(usr|bin|sbin|lib|run/scene|dev|proc|rustc|rust/deps|home/iojs/build)(/.*)?|/run/tracer|/tmp/(hsperfdata_|perf-).*)$",
     );
     let (own_process, own_path) = (own_process.unwrap(), own_path.unwrap());
     let (path, address) = (
