@@ -32,6 +32,7 @@ const CRATES: [Crate; 2] = [
             "stack",
             "disasm",
             "dump",
+            "capture",
             "source",
             "analysis",
             "sink",

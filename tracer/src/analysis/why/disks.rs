@@ -14,6 +14,8 @@ const LEAST_BYTES: u32 = 16 << 10;
 const ROUND_NS: u64 = 1_000_000;
 /// A request is in nobody's way once the device answers those that came this much later. Its end may have been missed.
 const OVERTAKEN_NS: u64 = 1_000_000_000;
+/// Each request costs a step for each owner in flight. While there are this many, a new request is nobody's.
+const MAX_OWNERS: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
@@ -191,9 +193,10 @@ impl Disk {
             (Stage::Refused, _) => _ = self.refused.insert(id, ended.and_then(|it| it.owner)),
             (Stage::Issued, _) => {
                 let queued = self.queued.remove(&id);
+                let owner = self.refused.remove(&id).or(queued).unwrap_or(current);
                 let request = Issued {
                     time_ns: now,
-                    owner: self.refused.remove(&id).or(queued).unwrap_or(current),
+                    owner: owner.filter(|_| self.loads.len() < MAX_OWNERS),
                     bytes: bytes.max(LEAST_BYTES).into(),
                 };
                 self.load(request.owner).bytes += request.bytes;

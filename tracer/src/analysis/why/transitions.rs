@@ -12,6 +12,8 @@ use crate::model::event::{Object, Wait, Wakeup};
 pub const MOMENT_NS: u64 = 250_000;
 /// Accepting a connection, closing one or passing work on takes no longer than this.
 pub const CHORE_NS: u64 = 1_000_000;
+/// A thread is moved far less often than this in one wait for a CPU.
+const MAX_MOVES: usize = 256;
 
 pub const RUN: Activity = Activity::Run { has_woken: false };
 
@@ -150,7 +152,7 @@ impl Thread {
 
     /// A late sample may find the thread woken, but not yet run.
     pub fn sampled_off_cpu(&mut self, site: u32, sampled: StackId) {
-        for span in self.spans.0.iter_mut().rev() {
+        for span in self.spans.0.iter_mut().rev().take(MAX_MOVES) {
             match &mut span.what {
                 Activity::Queued { stack, .. } => *stack = sampled,
                 Activity::Asleep(sleep) if sleep.site == site => {
