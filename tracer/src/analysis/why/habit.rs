@@ -9,7 +9,7 @@ use crate::model::event::{Caller, Object, Shape};
 use crate::model::{Frame, StackId};
 
 /// Where threads sleep. Threads share a stack. `site` is 0 unless the stack is missing or a JIT cut it short.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Place {
     pub stack: StackId,
     pub site: u32,

@@ -5,6 +5,8 @@
 
 mod vote;
 
+use std::collections::BTreeMap;
+
 use foldhash::{HashMap, HashSet};
 use regex_lite::Regex;
 use tracer_common::State;
@@ -244,14 +246,15 @@ impl Judge {
 
     /// Moves visits to a site whose stack was not known then. Otherwise a thread would vote against its own idle place.
     fn add_late_stacks(&mut self, timelines: &Timelines) {
-        for (&id, places) in &mut self.visits {
+        // A new place learns from the first that is moved to it, so a hash map's order would show in the answer.
+        for (&id, places) in BTreeMap::from_iter(&mut self.visits) {
             let Some(thread) = timelines.get(id) else {
                 continue;
             };
             let late = (places.keys())
                 .filter(|place| place.stack == StackId::default())
                 .filter_map(|&place| Some((place, thread.sites.get(place.site)?.shape)));
-            for (old, shape) in late.collect::<Vec<_>>() {
+            for (old, shape) in late.collect::<BTreeMap<_, _>>() {
                 let new = Place::at(thread, old.site, old.stack);
                 let (earlier, lore) = (places.remove(&old).unwrap_or_default(), &self.habits[&old]);
                 let lore = lore.moved(shape.caller);

@@ -92,9 +92,7 @@ impl Judge {
                 .filter(|(place, _)| self.habits[place].is_idle);
             Some((
                 id,
-                *idle
-                    .max_by_key(|(place, visits)| (visits.ns, place.stack))?
-                    .0,
+                *idle.max_by_key(|(place, visits)| (visits.ns, **place))?.0,
             ))
         };
         self.homes = self.visits.iter().filter_map(home).collect();
@@ -207,7 +205,7 @@ fn likeliest<'a>(options: &[Choice<'a>]) -> Option<Choice<'a>> {
             depth,
             !option.habit.is_timer(),
             ns,
-            option.place.stack,
+            option.place,
         )
     };
     frequent().min_by_key(order).copied()
