@@ -156,6 +156,11 @@ impl<W: Write> Writer<W> {
             true => wait,
             false => Wait::bare(wait.state),
         };
+        // The sample itself stays, since the last event's time is where the analysis settles.
+        let seen_stack = |tid, stack| match is_seen(tid) {
+            true => stack,
+            false => StackId::default(),
+        };
         Some(match event {
             Event::Switch {
                 cpu,
@@ -201,10 +206,10 @@ impl<W: Write> Writer<W> {
                 site,
                 stack,
                 shape,
-            } if is_seen(tid) => wire::Event::OffCpu {
+            } => wire::Event::OffCpu {
                 tid,
                 site,
-                stack: self.stack(stack),
+                stack: self.stack(seen_stack(tid, stack)),
                 depth: shape.depth,
                 caller: shape.caller.into(),
             },
@@ -212,9 +217,9 @@ impl<W: Write> Writer<W> {
                 tid,
                 stack,
                 is_stalled,
-            } if is_seen(tid) => wire::Event::OnCpu {
+            } => wire::Event::OnCpu {
                 tid,
-                stack: self.stack(stack),
+                stack: self.stack(seen_stack(tid, stack)),
                 is_stalled,
             },
             Event::Request {
@@ -248,7 +253,8 @@ impl<W: Write> Writer<W> {
             Event::Stalled { tid, ns } => wire::Event::Stalled { tid, ns },
             Event::RequestsLost { until_ns } => wire::Event::RequestsLost { until_ns },
             Event::Lost { since_ns } => wire::Event::Lost { since_ns },
-            Event::OffCpu { .. } | Event::OnCpu { .. } | Event::Suspicion { .. } => return None,
+            // Only `run --slow` has these.
+            Event::Suspicion { .. } => return None,
         })
     }
 
