@@ -107,9 +107,8 @@ pub fn narrowing<'a>(
 ) -> Result<impl Fn(&Who) -> bool + use<'a>> {
     let tree = descendants(capture, selection.tree);
     let keeps = move |who: &Who| {
-        let is_named = selection.names_process(who.pid, tree.contains(&who.pid))
-            || selection.tids.contains(&who.tid);
-        is_named && selection.admits(&who.process_comm, who.cgroup.as_ref())
+        selection.names_thread(who.pid, who.tid, tree.contains(&who.pid))
+            && selection.admits(&who.process_comm, who.cgroup.as_ref())
     };
     let selected = || capture.selected.values();
     let pid = (selection.pids.iter()).find(|&&pid| !selected().any(|who| who.pid == pid));

@@ -111,8 +111,7 @@ impl SlowEpisodes {
             .iter()
             .flat_map(Slow::steps)
             .flat_map(|step| &step.frames);
-        let lacks = UnnamedFile::summary(frames).map(|reasons| ("names".into(), reasons));
-        interval.health.unavailable.extend(lacks);
+        (interval.health.unavailable).extend(UnnamedFile::summary(frames));
         if slow.is_none() {
             let reason = "some episodes are in a later dump, since their frames had no names yet";
             interval

@@ -241,7 +241,7 @@ fn end_interval(investigation: &mut Investigation, namer: &dyn Namer) {
 fn complete(mut explanation: Explanation, mut health: Health, start: Start) -> Explanation {
     let steps = explanation.paths.iter().flat_map(|path| &path.steps);
     let lacks = UnnamedFile::summary(steps.flat_map(|step| &step.frames));
-    (health.unavailable).extend(lacks.map(|reasons| ("names".into(), reasons)));
+    health.unavailable.extend(lacks);
     explanation.health = health;
     explanation.set_times(start.wall_clock_offset_ns);
     explanation

@@ -54,9 +54,14 @@ impl Selection {
         !self.has_ids() || in_tree || self.pids.contains(&pid)
     }
 
+    /// Whether the ids take in a thread, by itself or with its process.
+    pub fn names_thread(&self, pid: Pid, tid: Tid, in_tree: bool) -> bool {
+        self.names_process(pid, in_tree) || self.tids.contains(&tid)
+    }
+
     /// Whether a thread is selected, given its process.
     pub fn takes(&self, tid: Tid, process: &Process) -> bool {
-        (self.names_process(process.key.pid, process.in_tree) || self.tids.contains(&tid))
+        self.names_thread(process.key.pid, tid, process.in_tree)
             && self.admits(&process.comm, process.cgroup.as_ref())
     }
 

@@ -60,13 +60,13 @@ impl UnnamedFile {
         }
     }
 
-    /// The warnings for these frames, in one sentence.
-    pub fn summary<'a>(frames: impl Iterator<Item = &'a Frame>) -> Option<String> {
+    /// The warnings for these frames in one sentence, as an entry of `Health::unavailable`.
+    pub fn summary<'a>(frames: impl Iterator<Item = &'a Frame>) -> Option<(String, String)> {
         const LISTED: usize = 3;
         let files = Self::among(frames);
         let mut warnings: Vec<_> = files.iter().filter_map(Self::warning).collect();
         let others = warnings.split_off(LISTED.min(warnings.len())).len();
         warnings.extend((others > 0).then(|| format!("and {others} more")));
-        (!warnings.is_empty()).then(|| warnings.join("; "))
+        (!warnings.is_empty()).then(|| ("names".into(), warnings.join("; ")))
     }
 }

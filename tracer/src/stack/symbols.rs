@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 
 use super::call_frames::{CallFrames, Section};
 use super::demangle::demangle;
@@ -16,7 +15,7 @@ use super::module::Module;
 use super::symbol_table::{Entry, SymbolTable};
 use crate::model::SourceLine;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
     /// Only what is quick to read: symbol tables, and Go's own table.
     Functions,

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::call_frames::{CallFrames, Section};
 use super::elf::Store;
 use super::go::GoTable;
+use super::location::Position;
 use super::module::{FileId, Module};
 use super::rule::Rule;
 use crate::text::units::bytes;
@@ -182,7 +183,7 @@ impl Tables {
         address: u64,
         is_return: bool,
     ) -> Result<Unwinding, Fault> {
-        let instruction = address.wrapping_sub(is_return.into());
+        let instruction = Position::of(is_return).instruction(address);
         let (rule, function_start) = self.look_up(module, instruction)?.unzip();
         let rule = match rule {
             _ if self.returns_from_signal(module, address)? => Rule::Signal,

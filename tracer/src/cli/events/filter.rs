@@ -147,7 +147,7 @@ impl Threads {
         // With a command, the tree is that of this process, which isn't itself a part of it.
         let in_tree =
             tasks.is_in_tree(pid) && !(self.selection.command && pid == std::process::id());
-        self.selection.names_process(Pid(pid), in_tree) || self.selection.tids.contains(&Tid(tid))
+        self.selection.names_thread(Pid(pid), Tid(tid), in_tree)
     }
 
     fn selects(&mut self, tid: u32, tasks: &Tasks) -> bool {

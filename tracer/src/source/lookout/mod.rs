@@ -169,8 +169,7 @@ impl Lookout {
 
     fn is_selected(&self, pid: u32, tid: u32, mark: u32, comm: &[u8; 16]) -> bool {
         let selection = &self.selection;
-        let is_named = selection.names_process(Pid(pid), mark == mark::MEMBER)
-            || selection.tids.contains(&Tid(tid));
+        let is_named = selection.names_thread(Pid(pid), Tid(tid), mark == mark::MEMBER);
         // A process may be newer than the verdicts, or have a newer name. The look checks again.
         let is_admitted = || match self.admitted.0.get(&Pid(pid)) {
             Some(true) => true,

@@ -55,9 +55,7 @@ pub(crate) fn import(
             .comm
             .clone()
             .unwrap_or_else(|| tasks::name(&key.thread.comm));
-        let is_named = selection.names_process(Pid(process.pid), process.in_tree)
-            || selection.tids.contains(&Tid(key.thread.tid));
-        is_named
+        selection.names_thread(Pid(process.pid), Tid(key.thread.tid), process.in_tree)
             && selection.admits(&comm, None)
             && options.states.contains(&Field::STATES[key.state])
     };
