@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::event_log::LogShape;
 use crate::layout::Layout;
 use crate::memory::{Io, ReclaimClock};
-use crate::vigil::Credit;
+use crate::watchdog::Credit;
 use crate::{CpuLedger, Ledger, Usage, Window};
 
 /// Stands for a field that the running kernel doesn't have.
@@ -101,7 +101,7 @@ pub struct Control {
 pub struct Losses {
     /// Threads that were born when no slot was free.
     pub refused_births: u64,
-    /// Living threads that a census could find no slot for.
+    /// Living threads that a task scan could find no slot for.
     pub refused_living: u64,
     /// Threads whose last switch was never delivered.
     pub exits: u64,
@@ -121,7 +121,7 @@ pub struct ColdSlot {
     /// One of [`status`]'s values. It is written last, and only the reader frees a slot.
     pub status: u64,
     pub identity: Identity,
-    pub errand: Errand,
+    pub wait_context: WaitContext,
     pub saved_at_ns: u64,
     /// The ledger as of `saved_at_ns`. See [`crate::snapshot`].
     pub saved: Ledger,
@@ -130,7 +130,7 @@ pub struct ColdSlot {
 /// What a thread is in the middle of. Only that thread writes it.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Errand {
+pub struct WaitContext {
     pub reclaim: ReclaimClock,
     /// How often it has brought back a part of a file that had just been evicted. The reader looks only at this.
     pub returns: u64,

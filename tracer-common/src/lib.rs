@@ -18,7 +18,7 @@ pub mod stacks;
 mod state;
 mod totals;
 mod tracker;
-pub mod vigil;
+pub mod watchdog;
 
 pub use cpu::{CpuLedger, CpuState, CpuTotals};
 pub use ledger::{Ledger, QuotaMark, TaskContext};

@@ -137,7 +137,7 @@ pub mod kind {
     pub const OBJECT_NAME: u64 = 8;
     /// A `DiskRequest`.
     pub const REQUEST: u64 = 9;
-    /// A [`vigil::Overrun`](crate::vigil::Overrun).
+    /// A [`watchdog::Overrun`](crate::watchdog::Overrun).
     pub const OVERRUN: u64 = 10;
 }
 

@@ -9,7 +9,7 @@ use tracer_common::blame::{CpuLog, ThreadBlame};
 use tracer_common::event_log::Record;
 use tracer_common::python::Interpreter;
 use tracer_common::stacks::{CallSite, OffCpuSpan};
-use tracer_common::vigil::Vigil;
+use tracer_common::watchdog::Watchdog;
 
 #[map]
 static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
@@ -94,7 +94,7 @@ pub static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
 pub static EVENT_LOG: Array<Record> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
-pub static VIGILS: Array<Vigil> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+pub static WATCHDOGS: Array<Watchdog> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// An element of an array.
 #[inline(always)]

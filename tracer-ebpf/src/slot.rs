@@ -2,7 +2,7 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
-use tracer_common::abi::{ColdSlot, Control, Errand, Identity, NO_SLOT, mark, status};
+use tracer_common::abi::{ColdSlot, Control, Identity, NO_SLOT, WaitContext, mark, status};
 use tracer_common::blame::Owner;
 use tracer_common::call::Call;
 use tracer_common::memory::Memory;
@@ -17,7 +17,7 @@ use crate::kernel::site::site_key_at;
 use crate::kernel::task::{Task, visible_id};
 use crate::kernel::{cgroup, quota, sleep};
 use crate::maps::{
-    BLAME, COLD_SLOTS, CPUS, DOORBELL, FREE_SLOTS, LEDGERS, OWNERS, VIGILS, control, element,
+    BLAME, COLD_SLOTS, CPUS, DOORBELL, FREE_SLOTS, LEDGERS, OWNERS, WATCHDOGS, control, element,
 };
 
 const PF_FORKNOEXEC: u32 = 0x40;
@@ -141,7 +141,8 @@ impl TaskContext for Thread {
         Memory {
             io: self.task.io(),
             is_stalled: self.task.is_short_of_memory(),
-            reclaim: errand(self.slot).map_or(Default::default(), |errand| errand.reclaim),
+            reclaim: wait_context(self.slot)
+                .map_or(Default::default(), |wait_context| wait_context.reclaim),
         }
     }
 
@@ -191,8 +192,8 @@ pub fn identity(slot: u32) -> Option<&'static mut Identity> {
 }
 
 #[inline(always)]
-pub fn errand(slot: u32) -> Option<&'static mut Errand> {
-    element(&COLD_SLOTS, slot).map(|cold: &mut ColdSlot| &mut cold.errand)
+pub fn wait_context(slot: u32) -> Option<&'static mut WaitContext> {
+    element(&COLD_SLOTS, slot).map(|cold: &mut ColdSlot| &mut cold.wait_context)
 }
 
 #[cold]
@@ -214,7 +215,7 @@ pub fn hint_at(task: Task, slot: u32) {
 
 /// Gives a task a slot, in the state that it is found in. Returns `NO_SLOT` if all are taken.
 ///
-/// The census holds no run-queue lock, and can race with a hook here. Each fills a slot in private,
+/// The task scan holds no run-queue lock, and can race with a hook here. Each fills a slot in private,
 /// and the one that gets into `OWNERS` wins.
 #[inline(never)]
 pub fn open(task: Task, now: u64, mark: u32) -> u32 {
@@ -248,14 +249,14 @@ pub fn open(task: Task, now: u64, mark: u32) -> u32 {
         Thread { task, slot }.note_sleep(sleep::call(task));
     }
     if config!(slow_us) != 0
-        && let Some(vigil) = element(&VIGILS, slot)
+        && let Some(watchdog) = element(&WATCHDOGS, slot)
     {
-        vigil.began_ns = now;
+        watchdog.began_ns = now;
         if ledger.state.is_asleep()
             && let Some(registers) = task.user_registers()
         {
             let site = site_key_at(task, ledger.state, Some(registers)) as u32;
-            vigil.fall_asleep(now, site, sleep::call_in(registers), ledger.state);
+            watchdog.fall_asleep(now, site, sleep::call_in(registers), ledger.state);
         }
     }
 

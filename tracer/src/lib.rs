@@ -7,7 +7,8 @@
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, unused_macros))]
 
 #[cfg(feature = "cli")]
-mod analysis;
+use {tracer_analysis as analysis, tracer_model as model};
+
 #[cfg(feature = "cli")]
 mod capture;
 #[cfg(feature = "cli")]
@@ -24,8 +25,6 @@ mod export;
 pub mod fuzz;
 mod host;
 mod input;
-#[cfg(feature = "cli")]
-mod model;
 mod perf;
 #[cfg(feature = "cli")]
 mod render;

@@ -25,7 +25,6 @@ const CRATES: [Crate; 2] = [
             "input",
             "host",
             "worker",
-            "model",
             "perf",
             "counter",
             "tracepoint",
@@ -34,7 +33,6 @@ const CRATES: [Crate; 2] = [
             "dump",
             "capture",
             "source",
-            "analysis",
             "sink",
             "render",
             "store",
@@ -191,18 +189,18 @@ mod tests {
     #[test]
     fn a_path_that_points_up_is_refused_however_it_is_spelled() {
         for (name, code) in [
-            ("model/row.rs", "use crate::cli::Flags;"),
-            ("model/row.rs", "use crate::{text::inert, cli};"),
-            ("model/row.rs", "use super::super::cli;"),
-            ("model/row.rs", "use super::{super::cli, Row};"),
-            ("model/mod.rs", "use super::cli;"),
-            ("model/mod.rs", "mod tests { use super::super::cli; }"),
+            ("perf/row.rs", "use crate::cli::Flags;"),
+            ("perf/row.rs", "use crate::{text::inert, cli};"),
+            ("perf/row.rs", "use super::super::cli;"),
+            ("perf/row.rs", "use super::{super::cli, Row};"),
+            ("perf/mod.rs", "use super::cli;"),
+            ("perf/mod.rs", "mod tests { use super::super::cli; }"),
             (
-                "model/row.rs",
+                "perf/row.rs",
                 "fn f() { println!(\"{}\", crate::cli::NAME); }",
             ),
         ] {
-            let expected = ["1: `model` uses `cli`, which is above it"];
+            let expected = ["1: `perf` uses `cli`, which is above it"];
             assert_eq!(faults(name, code), expected, "{code}");
         }
     }
@@ -212,7 +210,7 @@ mod tests {
         let code = "use crate::{host, text::store}; use super::store; pub(crate) fn cli() {}
             // crate::cli is unsafe
             mod tests { use super::super::store; }";
-        assert_eq!(faults("model/row.rs", code), [""; 0]);
+        assert_eq!(faults("perf/row.rs", code), [""; 0]);
     }
 
     #[test]

@@ -118,14 +118,14 @@ impl Recording {
 
     /// `state` has the bits of Linux 4.14 and later. Thread N is named `taskN`.
     pub fn switch(&mut self, state: u64, next: u32) -> &mut Self {
-        let mut fields = self.party(self.tid);
-        fields.words(&[state]).raw(self.party(next).bytes);
+        let mut fields = self.group(self.tid);
+        fields.words(&[state]).raw(self.group(next).bytes);
         self.tracepoint("switch", &fields)
     }
 
     /// Any other tracepoint. `value` is its `runtime` or its `delay`.
     pub fn event(&mut self, name: &str, tid: u32, value: u64) -> &mut Self {
-        let mut fields = self.party(tid);
+        let mut fields = self.group(tid);
         self.tracepoint(name, fields.words(&[value]))
     }
 
@@ -306,7 +306,7 @@ impl Recording {
         attr
     }
 
-    fn party(&self, tid: u32) -> Out {
+    fn group(&self, tid: u32) -> Out {
         let mut out = self.out();
         out.padded(format!("task{tid}"), 16)
             .put(&[(4, tid.into()), (4, 120)]);
@@ -377,7 +377,7 @@ impl Recording {
 }
 
 fn format_file(name: &str, id: u32) -> String {
-    let party = |prefix| {
+    let group = |prefix| {
         [
             (format!("char {prefix}comm[16]"), 16),
             (format!("pid_t {prefix}pid"), 4),
@@ -392,10 +392,10 @@ fn format_file(name: &str, id: u32) -> String {
     let mut print = String::from(r#""pid=%d", REC->pid"#);
     if name == "switch" {
         fields.extend(
-            party("prev_")
+            group("prev_")
                 .into_iter()
                 .chain([("long prev_state".into(), 8)])
-                .chain(party("next_")),
+                .chain(group("next_")),
         );
         let states: String = "SDTtXZPI"
             .chars()
@@ -404,7 +404,7 @@ fn format_file(name: &str, id: u32) -> String {
             .collect();
         print = format!(r#""prev_state=%s", __print_flags(REC->prev_state & 0xff, "|"{states})"#);
     } else {
-        fields.extend(party("").into_iter().chain([(
+        fields.extend(group("").into_iter().chain([(
             format!(
                 "u64 {}",
                 if name == "stat_runtime" {

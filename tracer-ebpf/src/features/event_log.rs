@@ -6,15 +6,15 @@ use tracer_common::call::{Call, SleepKind, futex};
 use tracer_common::event_log::{Found, IDLE, LogShape, OUTSIDE, Object, Record, event};
 use tracer_common::stacks::kind;
 
-use super::errands::{awaited_lock, faulted_file};
 use super::objects::{Keyed, key_of_file, key_of_socket};
 use super::sample::QUIETLY;
 use super::stacks::is_watched;
-use super::vigil;
+use super::wait_context::{awaited_lock, faulted_file};
 use super::waker::{Waker, Wakeup};
+use super::watchdog;
 use crate::atomic::{increment, release};
 use crate::config::{config, layout};
-use crate::kernel::context::{CensusContext, now, this_cpu};
+use crate::kernel::context::{TaskScanContext, now, this_cpu};
 use crate::kernel::file::{File, format};
 use crate::kernel::lock::Lock;
 use crate::kernel::read::Typed;
@@ -191,7 +191,7 @@ pub fn leave(
     };
     describe(record, thread, state, registers, call);
     let may_have_file = || call.has(Call::ON_DESCRIPTOR) || call.is(SleepKind::PageFault);
-    if state.is_asleep() && (state != State::SLEEP || (!vigil::is_on() && may_have_file())) {
+    if state.is_asleep() && (state != State::SLEEP || (!watchdog::is_on() && may_have_file())) {
         add_object(record, thread.task, thread.slot);
     }
     (record.site, record.call)
@@ -270,14 +270,14 @@ pub fn waking(sleeper: Thread, task: Task, wakeup: Wakeup) {
     };
     if event == event::WOKEN_BY_THREAD
         && config!(watches_all) == 0
-        && (!vigil::is_on() || vigil::may_involve(sleeper.slot, slot))
+        && (!watchdog::is_on() || watchdog::may_involve(sleeper.slot, slot))
         && is_watched(sleeper.slot)
     {
         involve(slot);
     }
     let now = now();
     // Under `run --slow`, only a long sleep is worth the cache line.
-    let is_long = !vigil::is_on() || vigil::wake(sleeper, now, object, sent_ns);
+    let is_long = !watchdog::is_on() || watchdog::wake(sleeper, now, object, sent_ns);
     let event = match is_long && sleeper.task.is_being_killed() {
         true => event::WOKEN_TO_DIE,
         false => event,
@@ -297,8 +297,8 @@ fn involve(slot: u32) {
         return;
     };
     who.mark = mark::INVOLVED;
-    if vigil::is_on() {
-        vigil::forget_sites(slot, false);
+    if watchdog::is_on() {
+        watchdog::forget_sites(slot, false);
     }
     // A slot that is free has no start, and one that has been used again has a later one.
     if let Some(creator) = identity(who.creator.wrapping_sub(1))
@@ -335,7 +335,7 @@ pub fn migrate(task: Task, cpu: u32, now: u64) {
 /// Tells each thread's state, from which the log goes on. Interrupts are on, so it can't write to the log.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
-pub fn find_states(context: &CensusContext) -> i32 {
+pub fn find_states(context: &TaskScanContext) -> i32 {
     let task = context.task;
     if task.address() == 0 {
         return 0;

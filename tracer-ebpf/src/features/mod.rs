@@ -3,11 +3,11 @@
 pub mod blame;
 pub mod counters;
 mod disks;
-pub mod errands;
 pub mod event_log;
 mod objects;
 mod python;
 mod sample;
 pub mod stacks;
-pub mod vigil;
+pub mod wait_context;
 pub mod waker;
+pub mod watchdog;

@@ -11,14 +11,14 @@ use tracer_common::blame::Owner;
 use tracer_common::stacks::{BRIEF_NS, CallSite, OffCpuSpan, Spans, SwitchIn, capture, kind};
 
 use super::sample::{QUIETLY, captures, emit};
-use super::vigil;
+use super::watchdog;
 use crate::atomic::increment;
 use crate::config::config;
-use crate::kernel::context::CensusContext;
+use crate::kernel::context::TaskScanContext;
 use crate::kernel::site::site_key_at;
 use crate::kernel::task::Task;
 use crate::maps::{OFF_CPU_SPANS, SAMPLES, SITES, control, element};
-use crate::slot::{Thread, errand, identity};
+use crate::slot::{Thread, identity, wait_context};
 
 static BLANK: CallSite = CallSite {
     budget_ns: 0,
@@ -173,12 +173,12 @@ pub fn note_waker(context: *mut c_void, slot: u32, waker: Owner) {
 pub fn sample_running(context: PerfEventContext) -> u32 {
     if let Some((thread, _)) = Thread::existing(Task::current())
         && is_watched(thread.slot)
-        && (!vigil::is_on() || vigil::wants_tick(thread.slot))
+        && (!watchdog::is_on() || watchdog::wants_tick(thread.slot))
     {
         let key = site_key(thread.task, State::RUN);
         emit(context.as_ptr(), thread, kind::RUNNING, |sample| {
             (sample.site, sample.weight, sample.state) = (key, 1, State::RUN.index() as u32);
-            sample.is_stalled = errand(thread.slot)
+            sample.is_stalled = wait_context(thread.slot)
                 .is_some_and(|it| it.reclaim.is_running())
                 .into();
         });
@@ -189,7 +189,7 @@ pub fn sample_running(context: PerfEventContext) -> u32 {
 /// Samples each watched thread that is off its CPU, and was not sampled when it left.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
-pub fn find_off_cpu(context: &CensusContext) -> i32 {
+pub fn find_off_cpu(context: &TaskScanContext) -> i32 {
     let task = context.task;
     if task.address() != 0
         && !task.is_on_cpu()

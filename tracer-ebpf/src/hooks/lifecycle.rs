@@ -9,7 +9,7 @@ use tracer_common::{CpuState, State};
 use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::cpu;
-use crate::features::{event_log, vigil};
+use crate::features::{event_log, watchdog};
 use crate::kernel::cgroup;
 use crate::kernel::context::{argument, now};
 use crate::kernel::read::probe_read;
@@ -41,8 +41,8 @@ fn birth(task: Task) -> Option<()> {
     if has_log {
         event_log::birth(Thread { task, slot }, creator, now);
     }
-    if vigil::is_on() {
-        vigil::birth(slot, creator, now);
+    if watchdog::is_on() {
+        watchdog::birth(slot, creator, now);
     }
     if slot != NO_SLOT {
         slot::hint_at(task, slot);
@@ -63,8 +63,8 @@ pub fn sched_process_exec(context: BtfTracePointContext) {
     let task = argument::<Task>(&context, 0).bare_address();
     let slot = owned_by(task);
     slot::identify(slot, task);
-    if vigil::is_on() {
-        vigil::forget_sites(slot, true);
+    if watchdog::is_on() {
+        watchdog::forget_sites(slot, true);
     }
 }
 

@@ -7,14 +7,14 @@ use tracer_common::memory::Mark;
 use crate::kernel::context::{argument, now};
 use crate::kernel::read::probe_read;
 use crate::kernel::task::Task;
-use crate::slot::{Thread, errand};
+use crate::slot::{Thread, wait_context};
 
 /// Interrupts are on, so each word is changed by one store, and the mark last.
 #[inline(always)]
 fn set_clock(is_running: bool) -> Option<()> {
     let task = Task::current();
     let (thread, ledger) = Thread::existing(task)?;
-    let clock = &mut errand(thread.slot)?.reclaim;
+    let clock = &mut wait_context(thread.slot)?.reclaim;
     // Reclaim that was asked for, as by a write to `memory.reclaim`, is no stall.
     let next = clock.set(is_running && task.is_short_of_memory(), now());
     // SAFETY: references are valid to write.

@@ -7,7 +7,7 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 
 use crate::config::{config, layout};
-use crate::features::errands::{note_fault, own_errand};
+use crate::features::wait_context::{note_fault, own_wait_context};
 use crate::kernel::context::{argument, now};
 use crate::kernel::read::probe_read;
 use crate::kernel::site::mix;
@@ -65,9 +65,9 @@ pub fn mm_filemap_add_to_page_cache(hook: BtfTracePointContext) {
         // SAFETY: as above.
         unsafe { place.write_volatile(0) };
         if tick().wrapping_sub(eviction as u32) <= RECENT_TICKS
-            && let Some(errand) = own_errand(Task::current())
+            && let Some(wait_context) = own_wait_context(Task::current())
         {
-            errand.returns += 1;
+            wait_context.returns += 1;
         }
     }
     // This misses a fault on a page that another thread is reading.

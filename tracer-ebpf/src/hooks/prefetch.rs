@@ -4,8 +4,8 @@
 use tracer_common::Ledger;
 
 use crate::config::config;
-use crate::features::vigil;
-use crate::maps::{BLAME, LEDGERS, VIGILS, element};
+use crate::features::watchdog;
+use crate::maps::{BLAME, LEDGERS, WATCHDOGS, element};
 
 #[inline(always)]
 fn touch<T: Copy>(value: &T) {
@@ -25,10 +25,10 @@ pub fn slot(slot: u32) {
     if let Some(found) = element(&LEDGERS, slot) {
         ledger(found);
     }
-    if vigil::is_on()
-        && let Some(vigil) = element(&VIGILS, slot)
+    if watchdog::is_on()
+        && let Some(watchdog) = element(&WATCHDOGS, slot)
     {
-        touch(&vigil.left_ns);
+        touch(&watchdog.left_ns);
     }
     if config!(blame) != 0
         && let Some(blame) = element(&BLAME, slot)

@@ -9,7 +9,7 @@ use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::cpu;
 use crate::features::{blame, counters, event_log};
-use crate::kernel::context::{CensusContext, argument, now, this_cpu};
+use crate::kernel::context::{TaskScanContext, argument, now, this_cpu};
 use crate::kernel::quota;
 use crate::kernel::read::probe_read;
 use crate::kernel::task::{Task, pid_level, upid};
@@ -71,7 +71,7 @@ pub fn read_quota(context: RawTracePointContext) {
 /// Gives a slot to every living thread that has none, and counts those for which there is no room.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
-pub fn census(context: &CensusContext) -> i32 {
+pub fn scan_tasks(context: &TaskScanContext) -> i32 {
     let task = context.task;
     // The last call has no task.
     if task.address() != 0

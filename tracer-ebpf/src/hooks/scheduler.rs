@@ -10,7 +10,7 @@ use tracer_common::{CpuState, State};
 use super::prefetch;
 use crate::config::{config, layout};
 use crate::cpu;
-use crate::features::{blame, counters, event_log, stacks, vigil, waker};
+use crate::features::{blame, counters, event_log, stacks, waker, watchdog};
 use crate::kernel::context::{argument, now, this_cpu};
 use crate::kernel::sleep;
 use crate::kernel::task::Task;
@@ -103,8 +103,8 @@ pub fn sched_switch(context: BtfTracePointContext) {
     if config!(log_records) != 0 {
         event_log::switch(was_busy, thread, ledger.totals.throttled_ns, cpu, now);
     }
-    if vigil::is_on() {
-        vigil::arrive(thread.slot, now);
+    if watchdog::is_on() {
+        watchdog::arrive(thread.slot, now);
     } else if config!(stacks) != 0 {
         stacks::arrive(thread.slot, now);
     }
@@ -124,8 +124,8 @@ fn note_leaving(context: &BtfTracePointContext, thread: Thread, state: State, cp
         }
         if config!(log_records) != 0 {
             let (site, call) = event_log::leave(thread, state, Some(registers), call, cpu);
-            if vigil::is_on() {
-                vigil::leave(context.as_ptr(), thread, now, site, call, state);
+            if watchdog::is_on() {
+                watchdog::leave(context.as_ptr(), thread, now, site, call, state);
             }
         }
     } else {
@@ -135,11 +135,11 @@ fn note_leaving(context: &BtfTracePointContext, thread: Thread, state: State, cp
         if config!(log_records) != 0 {
             event_log::leave(thread, state, None, Call::default(), cpu);
         }
-        if vigil::is_on() && state == State::DEAD {
-            vigil::die(slot, now);
+        if watchdog::is_on() && state == State::DEAD {
+            watchdog::die(slot, now);
         }
     }
-    if config!(stacks) != 0 && !vigil::is_on() {
+    if config!(stacks) != 0 && !watchdog::is_on() {
         stacks::leave(context.as_ptr(), task, slot, state, now);
     }
 }

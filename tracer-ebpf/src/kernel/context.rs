@@ -27,7 +27,7 @@ pub fn this_cpu() -> u32 {
 
 /// The kernel's `bpf_iter__task`.
 #[repr(C)]
-pub struct CensusContext {
+pub struct TaskScanContext {
     _meta: u64,
     pub task: Task,
 }

@@ -24,13 +24,16 @@ pub enum Told {
     Cut(u64),
 }
 
-impl Listener for Vec<Told> {
+#[derive(Default)]
+pub struct Transcript(pub Vec<Told>);
+
+impl Listener for Transcript {
     fn add(&mut self, time_ns: u64, event: Event) {
-        self.push(Told::Event(time_ns, event));
+        self.0.push(Told::Event(time_ns, event));
     }
 
     fn name(&mut self, who: Who, earlier: usize) {
-        self.push(Told::Thread(who, earlier));
+        self.0.push(Told::Thread(who, earlier));
     }
 }
 

@@ -221,8 +221,8 @@ mirror!(
     Caller = event::Caller {
         Native,
         Jit,
-        PythonLibrary,
-        PythonProgram
+        InterpretedLibrary,
+        InterpretedProgram
     }
 );
 mirror!(

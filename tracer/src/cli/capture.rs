@@ -123,7 +123,7 @@ pub fn narrowing<'a>(
     processes.dedup_by_key(|who| who.pid);
     let listed = processes.iter().take(8);
     let mut listed: Vec<_> = listed
-        .map(|who| format!("{} ({})", crate::text::inert(&who.process_comm), who.pid))
+        .map(|who| format!("{} ({})", crate::text::escaped(&who.process_comm), who.pid))
         .collect();
     let others = processes.len() - listed.len();
     listed.extend((others > 0).then(|| format!("and {others} more")));

@@ -9,8 +9,8 @@ use crate::counter::Counters;
 use crate::model::{Field, Selection};
 use crate::sink::destination::Destination;
 use crate::source::live::{Live, Options, REQUIREMENTS};
+use crate::text::escaped;
 use crate::text::grid::Style;
-use crate::text::inert;
 use crate::text::units::{bytes, counted};
 
 /// What is there, or else why not and what to do.
@@ -37,7 +37,7 @@ pub fn run() -> Result<ExitCode> {
                 Ok(detail) => ("ok  ".into(), detail),
                 Err(advice) => (screen.paint(failure, Style::Warning), advice),
             };
-            writeln!(to, "{verdict}  {name:<17}  {}", inert(detail))?;
+            writeln!(to, "{verdict}  {name:<17}  {}", escaped(detail))?;
         }
     }
     let works = needed.iter().all(|(_, finding)| finding.is_ok());

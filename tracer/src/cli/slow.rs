@@ -1,4 +1,4 @@
-//! `--slow`: has the event log looked at when the lookout says so, and gives each interval the episodes that were found.
+//! `--slow`: has the event log last_seen at when the flight recorder says so, and gives each interval the episodes that were found.
 
 use std::time::{Duration, Instant};
 
@@ -8,8 +8,8 @@ use super::duration;
 use crate::analysis::why::SlowWatch;
 use crate::model::slow::Slow;
 use crate::model::{Interval, Selection, UnnamedFile};
+use crate::source::flight_recorder::{FlightRecorder, Moment, Work};
 use crate::source::live::{Live, Options};
-use crate::source::lookout::{Lookout, Moment, Work};
 use crate::sys::heap;
 
 const THRESHOLDS: std::ops::RangeInclusive<Duration> =
@@ -18,7 +18,7 @@ const THRESHOLDS: std::ops::RangeInclusive<Duration> =
 /// What is known of stacks and threads is dropped when it has grown large, but no more often than this.
 const RENEWAL_NS: u64 = 3600 * 1_000_000_000;
 
-/// How long a look or a cut waits for names. Episodes whose names take longer go in a later dump.
+/// How long a snapshot or a cut waits for names. Episodes whose names take longer go in a later dump.
 const PATIENCE: Duration = Duration::from_millis(150);
 /// Once they have waited this long, or at the end this long, they do without debug data.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
@@ -46,7 +46,7 @@ impl Threshold {
 }
 
 pub struct SlowEpisodes {
-    lookout: Lookout,
+    flight_recorder: FlightRecorder,
     watch: SlowWatch,
     renewed_ns: u64,
     /// Since when episodes have been waiting for their names.
@@ -56,11 +56,15 @@ pub struct SlowEpisodes {
 impl SlowEpisodes {
     /// `live` should not have begun.
     pub fn start(live: &mut Live, selection: &Selection) -> Result<Self> {
-        let lookout = Lookout::start(live, selection)?;
-        let watch = SlowWatch::new(lookout.start_ns, lookout.slow_ns, live.sees_answers());
+        let flight_recorder = FlightRecorder::start(live, selection)?;
+        let watch = SlowWatch::new(
+            flight_recorder.start_ns,
+            flight_recorder.slow_ns,
+            live.sees_answers(),
+        );
         Ok(Self {
-            renewed_ns: lookout.start_ns,
-            lookout,
+            renewed_ns: flight_recorder.start_ns,
+            flight_recorder,
             watch,
             waiting_since: None,
         })
@@ -68,24 +72,26 @@ impl SlowEpisodes {
 
     /// Returns how soon to do it again.
     pub fn poll(&mut self, live: &mut Live) -> Result<Duration> {
-        self.look(live, Moment::Poll)?;
-        Ok(self.lookout.pause())
+        self.snapshot(live, Moment::Poll)?;
+        Ok(self.flight_recorder.pause())
     }
 
     /// Returns whether it did.
-    fn look(&mut self, live: &mut Live, moment: Moment) -> Result<bool> {
-        let Some(look) = self.lookout.poll(live, moment)? else {
+    fn snapshot(&mut self, live: &mut Live, moment: Moment) -> Result<bool> {
+        let Some(snapshot) = self.flight_recorder.poll(live, moment)? else {
             return Ok(false);
         };
-        self.lookout.tell(live, &look, &mut self.watch)?;
-        let lessons = self
-            .watch
-            .review(look.end_ns, &self.lookout.log.names(Some(PATIENCE)));
+        self.flight_recorder
+            .tell(live, &snapshot, &mut self.watch)?;
+        let lessons = self.watch.review(
+            snapshot.end_ns,
+            &self.flight_recorder.log.names(Some(PATIENCE)),
+        );
         // Their names may then be ready by the cut.
         self.watch
-            .is_named(&self.lookout.log.names(Some(Duration::ZERO)));
+            .is_named(&self.flight_recorder.log.names(Some(Duration::ZERO)));
         heap::trim();
-        self.lookout.teach(live, look, lessons);
+        self.flight_recorder.teach(live, snapshot, lessons);
         Ok(true)
     }
 
@@ -102,10 +108,10 @@ impl SlowEpisodes {
             () if self.watch.has_unfinished(end_ns) => Moment::Unfinished,
             () => Moment::Cut,
         };
-        let has_looked = self.look(live, moment)?;
+        let has_snapshot = self.snapshot(live, moment)?;
         let work = Work::begin();
-        let slow = self.take(live, has_looked, is_last)?;
-        let log = &mut self.lookout.log;
+        let slow = self.take(live, has_snapshot, is_last)?;
+        let log = &mut self.flight_recorder.log;
         interval.health.add(log.health(live));
         let frames = slow
             .iter()
@@ -122,23 +128,23 @@ impl SlowEpisodes {
             log.forget_unsettled_names();
             if end_ns > self.renewed_ns + RENEWAL_NS && (log.is_worn() || self.watch.is_worn()) {
                 self.renewed_ns = end_ns;
-                self.lookout.renew(live);
+                self.flight_recorder.renew(live);
                 self.watch.renew(end_ns);
             }
         }
         let none = || Slow {
-            threshold_ns: self.lookout.slow_ns,
+            threshold_ns: self.flight_recorder.slow_ns,
             ..Slow::default()
         };
         interval.slow = Some(slow.unwrap_or_else(none).into());
-        self.lookout.pay(work);
+        self.flight_recorder.pay(work);
         Ok(())
     }
 
     /// What has been found, unless its names are not ready.
-    fn take(&mut self, live: &mut Live, has_looked: bool, is_last: bool) -> Result<Option<Slow>> {
-        let (end_ns, log) = (live.window().start_ns, &mut self.lookout.log);
-        let holds = (has_looked && (is_last || self.watch.has_unfinished(end_ns)))
+    fn take(&mut self, live: &mut Live, has_snapshot: bool, is_last: bool) -> Result<Option<Slow>> {
+        let (end_ns, log) = (live.window().start_ns, &mut self.flight_recorder.log);
+        let holds = (has_snapshot && (is_last || self.watch.has_unfinished(end_ns)))
             .then(|| log.holds(live, self.watch.lock_waiters()))
             .transpose()?;
         if let Some(holds) = holds {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::PodNames;
 use super::frames::{Frames, frame_of, line_of};
-use crate::model::explanation::{self as model, End, OnKind, Party};
+use crate::model::explanation::{self as model, End, OnKind, ProcessGroup};
 use crate::model::slow::{self, Program};
 use crate::model::{Cgroup, Field, Name, Pid, Tid};
 
@@ -193,7 +193,7 @@ impl Episode {
             time: episode.time.map(|time| format!("{time:.6}")),
             offset_ns: episode.start_ns,
             host: episode.host.clone(),
-            who: Who::new(&episode.party),
+            who: Who::new(&episode.group),
             ns: episode.ns,
             cut: episode.is_cut,
             ongoing: episode.is_ongoing,
@@ -211,7 +211,7 @@ impl Episode {
             start_ns: self.offset_ns,
             time: self.time.and_then(|time| time.parse::<Timestamp>().ok()),
             host: None,
-            party: self.who.into_model(),
+            group: self.who.into_model(),
             ns: self.ns,
             is_cut: self.cut,
             is_ongoing: self.ongoing,
@@ -224,8 +224,8 @@ impl Episode {
 }
 
 impl Who {
-    pub fn new(party: &Party) -> Self {
-        let pids: Vec<_> = party
+    pub fn new(group: &ProcessGroup) -> Self {
+        let pids: Vec<_> = group
             .pids
             .iter()
             .take(LISTED_PIDS)
@@ -233,26 +233,26 @@ impl Who {
             .collect();
         Self {
             pid: pids.first().copied(),
-            process_count: Some(party.process_count()).filter(|&count| count > pids.len()),
+            process_count: Some(group.process_count()).filter(|&count| count > pids.len()),
             pids,
-            tid: party.tid.map(|tid| tid.0),
-            comm: party.comm.clone(),
-            process: party.process_comm.clone(),
-            whereabouts: Whereabouts::new(party.cgroup.as_ref()),
+            tid: group.tid.map(|tid| tid.0),
+            comm: group.comm.clone(),
+            process: group.process_comm.clone(),
+            whereabouts: Whereabouts::new(group.cgroup.as_ref()),
         }
     }
 
-    fn into_model(mut self) -> Party {
+    fn into_model(mut self) -> ProcessGroup {
         self.pids.extend(self.pid.filter(|_| self.pids.is_empty()));
         let count = self.process_count.unwrap_or(self.pids.len());
-        self.pids.truncate(Party::MAX_PIDS);
+        self.pids.truncate(ProcessGroup::MAX_PIDS);
         let cgroup = self.whereabouts.into_model();
         let process_comm = if self.process.is_empty() {
             &self.comm
         } else {
             &self.process
         };
-        Party {
+        ProcessGroup {
             family: foldhash::quality::FixedState::default().hash_one((process_comm, &cgroup)),
             process_comm: process_comm.clone(),
             tid: self.tid.filter(|_| !self.pids.is_empty()).map(Tid),
@@ -306,7 +306,7 @@ impl Path {
 impl Step {
     pub fn new(step: &model::Step) -> Self {
         Self {
-            who: Who::new(&step.party),
+            who: Who::new(&step.group),
             state: step.state.word().into(),
             ns: step.ns,
             stack: Frames::new(&step.frames),
@@ -328,7 +328,7 @@ impl Step {
             .into_iter()
             .find(|state| state.word() == &*self.state);
         model::Step {
-            party: self.who.into_model(),
+            group: self.who.into_model(),
             state: state.unwrap_or(Field::Unknown),
             frames: self.stack.into_model(),
             place: frame_of(self.place.unwrap_or_default(), self.line.as_deref()),
@@ -349,7 +349,7 @@ impl Step {
 }
 
 impl StepCulprit {
-    pub fn new((party, ns): &(Party, u64)) -> Self {
+    pub fn new((group, ns): &(ProcessGroup, u64)) -> Self {
         let Who {
             pid,
             pids,
@@ -357,7 +357,7 @@ impl StepCulprit {
             process,
             whereabouts,
             ..
-        } = Who::new(party);
+        } = Who::new(group);
         Self {
             pid,
             pids,
@@ -368,7 +368,7 @@ impl StepCulprit {
         }
     }
 
-    fn into_model(self) -> (Party, u64) {
+    fn into_model(self) -> (ProcessGroup, u64) {
         let Self {
             pid,
             pids,
@@ -442,11 +442,11 @@ mod tests {
 
     #[test]
     fn a_party_keeps_its_count_of_processes_past_those_that_are_listed() {
-        let party = Party {
+        let group = ProcessGroup {
             pids: (1..=200).map(Pid).collect(),
-            ..Party::default()
+            ..ProcessGroup::default()
         };
-        let text = serde_json::to_string(&StepCulprit::new(&(party, 1))).unwrap();
+        let text = serde_json::to_string(&StepCulprit::new(&(group, 1))).unwrap();
         let (mut read, _) = serde_json::from_str::<StepCulprit>(&text)
             .unwrap()
             .into_model();

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::totals::{MetricSums, Series};
 use crate::model::{By, Cpu, Field, Placement, PodName, Unit};
 use crate::store::Progress;
-use crate::text::inert;
+use crate::text::escaped;
 
 /// Every other bound of the dumps' histogram, from 4 µs to 4 s.
 const BOUNDS_LOG2_NS: [u32; 11] = [12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32];
@@ -25,7 +25,7 @@ impl Display for Seconds {
     }
 }
 
-/// `value` is already inert, so it has no line break.
+/// `value` is already escaped, so it has no line break.
 fn label(name: &str, value: &str) -> String {
     format!(
         "{name}=\"{}\"",
@@ -117,7 +117,7 @@ fn ledger(page: &mut Page, groups: &[(String, &Series)]) {
         for (name, count) in &series.counters {
             if let Some(count) = count.filter(|count| !count.never_ran()) {
                 page.sample(
-                    format_args!("{labels},{}", label("event", &inert(name))),
+                    format_args!("{labels},{}", label("event", &escaped(name))),
                     count.value,
                 );
             }

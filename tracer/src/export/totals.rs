@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use crate::analysis::{self, Accumulator};
 use crate::model::slow::SlowCount;
 use crate::model::{By, Counters, Field, Group, Histogram, Interval, PodName, add_counters};
-use crate::text::{inert, shorten};
+use crate::text::{escaped, shorten};
 
 /// The label of every group that has no series of its own.
 const OTHER: &str = "other";
@@ -101,7 +101,7 @@ impl MetricSums {
         let now_ns = self.rest.total().length_ns;
 
         // Names that differ only in what a label can't show share it.
-        let label = |key: &str| shorten(&inert(key), MAX_LABEL_WIDTH).into_owned();
+        let label = |key: &str| shorten(&escaped(key), MAX_LABEL_WIDTH).into_owned();
         let mut groups: Vec<_> = (groups.iter().flatten())
             .map(|group| (label(&group.key), group))
             .collect();

@@ -179,7 +179,7 @@ impl Decoder {
         flags.is_none_or(|flags| flags & INTERRUPTS != 0)
     }
 
-    /// The thread that was running, numbered as parties are. Any tracepoint has it.
+    /// The thread that was running, numbered as process groups are. Any tracepoint has it.
     #[inline(always)]
     pub fn current(&self, sample: &Sample) -> Option<u32> {
         Some(

@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::analysis;
 use crate::model::{By, Field, Figures, Interval, Name, Placement, PodName, Selection, SortKey};
 use crate::sink::Output;
-use crate::text::inert;
+use crate::text::escaped;
 
 const NAMES: [&str; 8] = [
     "time",
@@ -24,7 +24,7 @@ const NAMES: [&str; 8] = [
 /// A name that neither a terminal nor a spreadsheet acts on.
 pub fn text(name: &str) -> String {
     let is_formula = name.trim_start().starts_with(['=', '+', '-', '@']);
-    format!("{}{}", if is_formula { "'" } else { "" }, inert(name))
+    format!("{}{}", if is_formula { "'" } else { "" }, escaped(name))
 }
 
 /// What is missing is an empty cell.

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::disasm::{Block, Instruction, Range};
 use crate::text::bytes::push_time;
-use crate::text::inert;
+use crate::text::escaped;
 use crate::text::json::write_line;
 
 /// A range's heading, and then its instructions. `is_summary` puts the counts first.
@@ -40,9 +40,9 @@ pub(crate) fn push_text(out: &mut Vec<u8>, range: &Range, is_summary: bool) -> i
 }
 
 fn listing(block: &Block, out: &mut Vec<u8>) -> io::Result<()> {
-    write!(out, "{}", inert(&block.file.path().to_string_lossy()))?;
+    write!(out, "{}", escaped(&block.file.path().to_string_lossy()))?;
     if let Some((name, offset)) = &block.symbol {
-        write!(out, " {}+{offset:#x}", inert(name))?;
+        write!(out, " {}+{offset:#x}", escaped(name))?;
     }
     if block.instructions.is_empty() {
         write!(
@@ -63,13 +63,13 @@ fn listing(block: &Block, out: &mut Vec<u8>) -> io::Result<()> {
             .as_ref()
             .filter(|&source| last_source.replace(source) != Some(source))
         {
-            write!(out, "\n  {}:{}", inert(&source.file), source.line)?;
+            write!(out, "\n  {}:{}", escaped(&source.file), source.line)?;
             source
                 .text
                 .iter()
-                .try_for_each(|text| write!(out, "  {}", inert(&text.replace('\t', " "))))?;
+                .try_for_each(|text| write!(out, "  {}", escaped(&text.replace('\t', " "))))?;
         }
-        write!(out, "\n    {address:8x}:  {}", inert(text))?;
+        write!(out, "\n    {address:8x}:  {}", escaped(text))?;
     }
     Ok(())
 }

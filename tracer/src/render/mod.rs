@@ -10,7 +10,7 @@ pub mod findings;
 pub mod html;
 pub mod losses;
 pub mod machine;
-pub mod party;
+pub mod process_group;
 pub mod profile;
 pub mod report;
 pub mod stat;

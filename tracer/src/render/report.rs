@@ -17,8 +17,8 @@ impl<'a> Finding<'a> {
     fn new(incident: usize, rendered: &'a RenderedFinding) -> Self {
         let finding = &rendered.finding;
         let (culprits, is_guess) = finding.evidence.culprits();
-        let culprit = |(party, ns)| Culprit {
-            processes: Processes::new(party),
+        let culprit = |(group, ns)| Culprit {
+            processes: Processes::new(group),
             ns,
         };
         let throttling = match &finding.evidence {
@@ -74,13 +74,13 @@ impl<'a> Finding<'a> {
 }
 
 impl<'a> Processes<'a> {
-    fn new(party: &'a ProcessRef) -> Self {
+    fn new(group: &'a ProcessRef) -> Self {
         Self {
-            pid: party.pid().map(|pid| pid.0),
-            comm: &party.comm,
-            names: PodNames::of(party.cgroup.as_ref()),
-            pids: party.pids.iter().map(|pid| pid.0).collect(),
-            family: party.family.as_ref().map(Family::new),
+            pid: group.pid().map(|pid| pid.0),
+            comm: &group.comm,
+            names: PodNames::of(group.cgroup.as_ref()),
+            pids: group.pids.iter().map(|pid| pid.0).collect(),
+            family: group.family.as_ref().map(Family::new),
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::csv;
-use super::party::named;
+use super::process_group::named;
 use crate::analysis::TimelineEntry;
 use crate::text::grid::{self, Column, Screen, Style};
 use crate::text::json;
@@ -51,7 +51,7 @@ pub fn render(timeline: &[TimelineEntry], screen: Screen) -> String {
     }
     columns.extend([
         text("VICTIM", 99, &|entry| {
-            Some(named(&entry.victim.as_ref()?.party))
+            Some(named(&entry.victim.as_ref()?.group))
         }),
         number("LOST", 95, &|entry| {
             Some(duration(entry.victim.as_ref()?.lost_ns))
@@ -89,17 +89,17 @@ fn fields(entry: &TimelineEntry) -> Vec<(&'static str, Value)> {
             .map(|(state, ns)| (state.name(), ns.into())),
     );
     fields.extend([
-        ("victim", victim.map(|victim| &*victim.party.comm).into()),
+        ("victim", victim.map(|victim| &*victim.group.comm).into()),
         (
             "victim_pid",
-            victim.and_then(|victim| Some(victim.party.pid()?.0)).into(),
+            victim.and_then(|victim| Some(victim.group.pid()?.0)).into(),
         ),
         ("lost_ns", victim.map(|victim| victim.lost_ns).into()),
         ("lost_in", victim.map(|victim| victim.state.word()).into()),
-        ("culprit", culprit.map(|party| &*party.comm).into()),
+        ("culprit", culprit.map(|group| &*group.comm).into()),
         (
             "culprit_pid",
-            culprit.and_then(|party| Some(party.pid()?.0)).into(),
+            culprit.and_then(|group| Some(group.pid()?.0)).into(),
         ),
         (
             "culprit_guessed",

@@ -1,8 +1,8 @@
 //! Where intervals come from. Each source yields the model.
 
 pub mod event_log;
+pub mod flight_recorder;
 pub mod live;
-pub mod lookout;
 pub mod profile;
 pub mod recorded;
 mod rows;

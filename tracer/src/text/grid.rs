@@ -5,7 +5,7 @@ use std::fmt::Write;
 use unicode_width::UnicodeWidthStr;
 
 use super::units::is_unit;
-use super::{inert, shorten};
+use super::{escaped, shorten};
 
 const GAP: usize = 2;
 /// A text column is cut to this before any column is dropped.
@@ -27,7 +27,7 @@ pub enum Style {
 }
 
 impl Screen {
-    /// `text` must already be inert.
+    /// `text` must already be escaped.
     pub fn paint(self, text: &str, style: Style) -> String {
         match style {
             Style::Bold if self.has_color => format!("\x1b[1m{text}\x1b[0m"),
@@ -64,7 +64,7 @@ impl Screen {
     fn join(self, phrases: &[(String, Style)], separator: &str) -> String {
         let (mut text, mut used) = (String::new(), 0);
         for (phrase, style) in phrases {
-            let phrase = inert(phrase);
+            let phrase = escaped(phrase);
             let phrase = shorten(&phrase, self.width);
             if used > 0 && used + separator.width() + phrase.width() <= self.width {
                 text.push_str(separator);
@@ -80,7 +80,7 @@ impl Screen {
     }
 }
 
-/// A heading and its cells. Cells are made inert on the way in.
+/// A heading and its cells. Cells are escaped on the way in.
 pub struct Column {
     cells: Vec<(String, Style)>,
     is_text: bool,
@@ -97,7 +97,7 @@ impl Column {
     ) -> Self {
         let cells = std::iter::once((heading.to_owned(), Style::Bold)).chain(cells);
         let cells: Vec<_> = cells
-            .map(|(text, style)| (inert(&text).into_owned(), style))
+            .map(|(text, style)| (escaped(&text).into_owned(), style))
             .collect();
         Self {
             width: cells.iter().map(|cell| cell.0.width()).max().unwrap_or(0),

@@ -6,9 +6,9 @@ use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
 /// JSON allows DEL and the C1 controls bare in a string, but a terminal would act on them.
-struct Inert;
+struct Escaped;
 
-impl Formatter for Inert {
+impl Formatter for Escaped {
     fn write_string_fragment<W: ?Sized + Write>(
         &mut self,
         to: &mut W,
@@ -25,6 +25,6 @@ impl Formatter for Inert {
 }
 
 pub fn write_line(mut to: impl Write, value: &impl Serialize) -> io::Result<()> {
-    value.serialize(&mut Serializer::with_formatter(&mut to, Inert))?;
+    value.serialize(&mut Serializer::with_formatter(&mut to, Escaped))?;
     to.write_all(b"\n")
 }

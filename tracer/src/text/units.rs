@@ -1,5 +1,7 @@
 //! Numbers as people read them: three digits and a unit.
 
+pub use tracer_model::cpus_in_words as cpus;
+
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -75,15 +77,6 @@ pub fn percent(share: f64) -> String {
         _ => 0,
     };
     format!("{:.decimals$}%", share * 100.0)
-}
-
-/// An amount of CPU, such as `0.25 CPUs`.
-pub fn cpus(count: f64) -> String {
-    let digits = format!("{count:.*}", if count < 0.0995 { 3 } else { 2 });
-    match digits.trim_end_matches('0').trim_end_matches('.') {
-        "1" => "1 CPU".into(),
-        digits => format!("{digits} CPUs"),
-    }
 }
 
 /// Whether a word is the unit of the number before it.

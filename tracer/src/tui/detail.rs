@@ -4,13 +4,13 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 
 use super::rows::{self, Key, Row};
-use crate::model::explanation::Party;
+use crate::model::explanation::ProcessGroup;
 use crate::model::slow::Program;
 use crate::model::{Field, Interval};
 use crate::render::findings::slow;
-use crate::render::party::processes;
+use crate::render::process_group::processes;
 use crate::render::table::blame::{Habits, waits, wakers};
-use crate::text::inert;
+use crate::text::escaped;
 use crate::text::units::duration;
 
 pub fn lines(interval: &Interval, key: &Key) -> Vec<Line<'static>> {
@@ -18,7 +18,7 @@ pub fn lines(interval: &Interval, key: &Key) -> Vec<Line<'static>> {
         return vec!["The row that is open isn't in this interval. Esc closes it.".into()];
     };
     let name = match key {
-        Key::Process(_) | Key::Family(_) => processes(&row.party),
+        Key::Process(_) | Key::Family(_) => processes(&row.group),
         Key::Thread(..) => format!("{} ({})", row.name, row.id),
         Key::Comm(_) | Key::Cgroup(_) => format!("{} ×{}", row.name, row.id),
     };
@@ -37,7 +37,7 @@ pub fn lines(interval: &Interval, key: &Key) -> Vec<Line<'static>> {
     if interval.threads.is_empty() && matches!(key, Key::Process(_)) {
         sentences.push("There are no threads: record with -L.".into());
     }
-    let line = |text: &String| Line::from(inert(text).into_owned());
+    let line = |text: &String| Line::from(escaped(text).into_owned());
     [line(&title).bold()]
         .into_iter()
         .chain(sentences.iter().map(line))
@@ -52,12 +52,12 @@ fn episodes(interval: &Interval, key: &Key, row: &Row) -> Vec<String> {
     let is_its_program = |(comm, cgroup): &Program| match key {
         Key::Cgroup(path) => cgroup.as_deref() == Some(path),
         Key::Comm(name) => comm == name,
-        _ => (comm, cgroup) == (&row.party.comm, &row.party.cgroup),
+        _ => (comm, cgroup) == (&row.group.comm, &row.group.cgroup),
     };
-    let is_its = |party: &Party| match key {
-        Key::Thread(_, tid, ..) => party.tid == Some(*tid),
-        Key::Process(process) => party.pids.contains(&process.pid),
-        _ => is_its_program(&party.program()),
+    let is_its = |group: &ProcessGroup| match key {
+        Key::Thread(_, tid, ..) => group.tid == Some(*tid),
+        Key::Process(process) => group.pids.contains(&process.pid),
+        _ => is_its_program(&group.program()),
     };
     let is_one = matches!(key, Key::Thread(..) | Key::Process(_));
     own.retain(is_its, |program| !is_one && is_its_program(program));
@@ -72,11 +72,11 @@ fn blame(row: &Row, habits: &Habits) -> Vec<String> {
     let parts = [
         (
             format!("Waited {waited} for a CPU"),
-            waits(&blame.waited_for, &row.party, habits, row.quota.as_deref()),
+            waits(&blame.waited_for, &row.group, habits, row.quota.as_deref()),
         ),
         (
             "Sleeps that ended".into(),
-            wakers(&blame.woken_by, &row.party, habits),
+            wakers(&blame.woken_by, &row.group, habits),
         ),
     ];
     let parts = parts.into_iter().filter(|part| !part.1.is_empty());

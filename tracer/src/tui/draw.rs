@@ -1,4 +1,4 @@
-//! Lays the screen out. Every name passes through `inert`.
+//! Lays the screen out. Every name passes through `escaped`.
 
 use std::collections::{HashMap, HashSet};
 
@@ -17,7 +17,7 @@ use crate::model::{By, Field, Figures};
 use crate::render::figures::figure;
 use crate::render::{losses, machine};
 use crate::text::units::{duration, local, percent};
-use crate::text::{inert, shorten};
+use crate::text::{escaped, shorten};
 
 /// Each state has its own glyph, so the bar reads without colour too.
 const STATES: [(Field, &str, Color); 5] = [
@@ -98,11 +98,11 @@ fn header(app: &App) -> Vec<Line<'static>> {
             let busy = interval.busy_share().map_or("n/a".into(), percent);
             status.push_span(format!(
                 " {} · {time} · {} · CPUs {busy} busy",
-                shorten(&inert(&interval.origin.host), 16),
+                shorten(&escaped(&interval.origin.host), 16),
                 duration(interval.length_ns)
             ));
             if let Some(reason) = interval.health.unavailable.get("processes") {
-                status = Line::from(inert(reason).into_owned().yellow());
+                status = Line::from(escaped(reason).into_owned().yellow());
             }
         }
     }
@@ -134,11 +134,11 @@ fn header(app: &App) -> Vec<Line<'static>> {
 
 fn footer(app: &App) -> Line<'static> {
     match (&app.mode, &app.complaint) {
-        (_, Some(reason)) => inert(reason).into_owned().yellow().into(),
-        (Mode::Filter, _) => format!("Filter: {}_", inert(&app.filter)).into(),
-        (Mode::Jump(text), _) => format!("Jump to: {}_", inert(text)).into(),
+        (_, Some(reason)) => escaped(reason).into_owned().yellow().into(),
+        (Mode::Filter, _) => format!("Filter: {}_", escaped(&app.filter)).into(),
+        (Mode::Jump(text), _) => format!("Jump to: {}_", escaped(text)).into(),
         _ if !app.filter.is_empty() => {
-            format!("Filter: {} · Esc clears · ? help", inert(&app.filter)).into()
+            format!("Filter: {} · Esc clears · ? help", escaped(&app.filter)).into()
         }
         _ => "? help  Enter open  s sort  g group  / filter  Space pause  ←→ step  q quit"
             .dim()
@@ -190,7 +190,7 @@ fn table(app: &App, area: Rect) -> Vec<Line<'static>> {
 
     let histories = histories(app, shown, by, history_width);
     for (at, row) in (skipped..).zip(shown) {
-        let name = shorten(&inert(&row.caption()), name_width).into_owned();
+        let name = shorten(&escaped(&row.caption()), name_width).into_owned();
         let padding = name_width.saturating_sub(Span::raw(&name).width());
         let label = Span::from(format!("{:>7} {name}{:padding$}", row.id, ""));
         let mut line = Line::from(vec![

@@ -58,7 +58,7 @@ pub struct Row {
     pub name: Name,
     pub cgroup: Option<Cgroup>,
     /// The processes that the row stands for. A thread or a group has none.
-    pub party: ProcessRef,
+    pub group: ProcessRef,
     pub quota: Option<Arc<Quota>>,
     pub state: Option<ThreadState>,
     pub figures: Figures,
@@ -77,7 +77,7 @@ impl Ranked for Row {
 impl Row {
     /// Its name, and then its pod's without the namespace.
     pub fn caption(&self) -> String {
-        match PodName::parts(self.party.cgroup.as_ref().and_then(|it| it.pod.as_ref())) {
+        match PodName::parts(self.group.cgroup.as_ref().and_then(|it| it.pod.as_ref())) {
             [_, Some(pod), _] => format!("{} · {pod}", self.name),
             _ => self.name.to_string(),
         }
@@ -89,7 +89,7 @@ impl Row {
         let mut names = [&self.name].into_iter().chain(places);
         let mut ids = [self.id]
             .into_iter()
-            .chain(self.party.pids.iter().map(|pid| pid.0));
+            .chain(self.group.pids.iter().map(|pid| pid.0));
         names.any(|name| name.to_lowercase().contains(text)) || ids.any(|id| id.to_string() == text)
     }
 }
@@ -100,7 +100,7 @@ fn process(process: &Process) -> Row {
         id: process.key.pid.0,
         name: process.comm.clone(),
         cgroup: process.cgroup.clone(),
-        party: ProcessRef::of(process),
+        group: ProcessRef::of(process),
         quota: process.quota.clone(),
         state: None,
         figures: process.figures.clone(),
@@ -116,13 +116,13 @@ fn families(interval: &Interval) -> Vec<Row> {
     let row = |(kin, members): (Kin, Vec<&Process>)| {
         let mut row = process(members[0]);
         for member in &members[1..] {
-            row.party.include(&ProcessRef::of(member));
+            row.group.include(&ProcessRef::of(member));
             row.figures.add(&member.figures);
             row.quota = row.quota.or(member.quota.clone());
         }
         if members.len() > 1 {
             let head = row
-                .party
+                .group
                 .family
                 .as_ref()
                 .and_then(|family| family.comm.as_ref());
@@ -149,7 +149,7 @@ fn thread(thread: &Thread) -> Row {
         id: thread.tid.0,
         name: thread.comm.clone(),
         cgroup: None,
-        party: ProcessRef::default(),
+        group: ProcessRef::default(),
         quota: None,
         state: Some(thread.state),
         figures: thread.figures.clone(),
@@ -168,7 +168,7 @@ pub fn all(interval: &Interval, by: By) -> Vec<Row> {
         id: group.process_count as u32,
         name: group.name().clone(),
         cgroup: group.cgroup(Some(by)),
-        party: ProcessRef::default(),
+        group: ProcessRef::default(),
         quota: group.quota,
         state: None,
         figures: group.figures,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use tracer_common::State;
 use tracer_common::call::{Call, SleepKind};
 
-use super::sample::{START, SampleNames, Told, read, write};
+use super::sample::{START, SampleNames, Told, Transcript, read, write};
 use super::wire::{Key, Record};
 use super::{Capture, MAX_LENGTH_NS, MAX_STACK_FRAMES, blocks};
 use crate::model::event::*;
@@ -24,9 +24,9 @@ fn in_tests(path: &str) -> PathBuf {
 }
 
 fn played(capture: &mut Capture) -> Vec<Told> {
-    let mut told = Vec::new();
+    let mut told = Transcript::default();
     capture.play(&mut told, |_| true, |_, _| {}).unwrap();
-    told
+    told.0
 }
 
 fn switch(prev: u32, wait: Wait) -> Event {
@@ -115,8 +115,8 @@ fn version_1() -> (Vec<Told>, Hold, Health) {
     let callers = [
         Caller::Native,
         Caller::Jit,
-        Caller::PythonLibrary,
-        Caller::PythonProgram,
+        Caller::InterpretedLibrary,
+        Caller::InterpretedProgram,
     ];
     let on_futex = Wait {
         key: FUTEX,

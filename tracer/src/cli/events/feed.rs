@@ -62,7 +62,7 @@ impl Feed {
             Record::Sample(sample) => {
                 if self.filter.keeps(sample, &mut self.tasks) {
                     self.room -= 1;
-                    let mut is_selected = |tid| self.filter.selects_party(tid, &self.tasks);
+                    let mut is_selected = |tid| self.filter.selects_group(tid, &self.tasks);
                     self.encoder
                         .event(&mut self.chunk, sample, &self.tasks, &mut is_selected);
                 }

@@ -125,7 +125,7 @@ impl Filter {
     }
 
     /// Whether a thread that a tracepoint's field names is selected.
-    pub fn selects_party(&mut self, kernel_tid: u32, tasks: &Tasks) -> bool {
+    pub fn selects_group(&mut self, kernel_tid: u32, tasks: &Tasks) -> bool {
         self.threads.is_everything
             || tasks
                 .local_tid(kernel_tid)

@@ -21,7 +21,7 @@ use crate::host::tracefs::Tracefs;
 use crate::perf::sched;
 use crate::perf::tasks::Tasks;
 use crate::sink::destination::Destination;
-use crate::text::inert;
+use crate::text::escaped;
 use crate::tracepoint::Patterns;
 
 pub async fn run(args: Args) -> Result<ExitCode> {
@@ -54,7 +54,7 @@ fn list(args: &Args, glob: &str) -> Result<()> {
         Patterns::new(&wanted).select(&names.iter().map(String::as_str).collect::<Vec<_>>())?;
     let lines: String = names
         .iter()
-        .map(|name| format!("{}\n", inert(name)))
+        .map(|name| format!("{}\n", escaped(name)))
         .collect();
     let mut to = if args.out.output.is_some() {
         args.out.open(false)

@@ -8,7 +8,7 @@ use tracer_common::call::Call;
 
 use super::*;
 use crate::capture::of_records;
-use crate::capture::sample::{self, START, SampleNames, Told};
+use crate::capture::sample::{self, START, SampleNames, Told, Transcript};
 use crate::model::event::{
     Caller, Event, Hold, Listener, Maker, OUTSIDE, Object, Shape, Stage, Wait, Waker, Wakeup, Who,
 };
@@ -63,8 +63,8 @@ fn event() -> impl Strategy<Value = Event> {
     let caller = select(&[
         Caller::Native,
         Caller::Jit,
-        Caller::PythonLibrary,
-        Caller::PythonProgram,
+        Caller::InterpretedLibrary,
+        Caller::InterpretedProgram,
     ]);
     let (cpu, stack) = (|| 0..2_u32, || (0..6_u32).prop_map(StackId));
     let socket = prop_oneof![Just(0), 0..12_u8].prop_map(Object);
@@ -112,7 +112,7 @@ fn intervals() -> impl Strategy<Value = Vec<Told>> {
         0..SECOND,
     );
     prop::collection::vec(interval, 1..5).prop_map(|intervals| {
-        let (mut told, mut now, mut latest_ns) = (Vec::new(), NOW, NOW);
+        let (mut told, mut now, mut latest_ns) = (Transcript::default(), NOW, NOW);
         for (events, is_thrashing, stall_ns) in intervals {
             for (step_ns, event) in events {
                 now = now.saturating_add_signed(step_ns);
@@ -130,9 +130,9 @@ fn intervals() -> impl Strategy<Value = Vec<Told>> {
                     earlier,
                 );
             }
-            told.push(Told::Cut(latest_ns));
+            told.0.push(Told::Cut(latest_ns));
         }
-        told
+        told.0
     })
 }
 
@@ -209,7 +209,7 @@ proptest! {
 
 #[test]
 fn a_selection_narrows_the_captured_one_or_is_refused() {
-    let mut told = Vec::new();
+    let mut told = Transcript::default();
     for tid in 1..5 {
         let wait = Wait::bare(State::RUN);
         told.add(
@@ -223,8 +223,8 @@ fn a_selection_narrows_the_captured_one_or_is_refused() {
         );
         told.name(who(tid), 0);
     }
-    told.push(Told::Cut(NOW + SECOND));
-    let bytes = sample::write(START, &told, &[], &Health::default()).unwrap();
+    told.0.push(Told::Cut(NOW + SECOND));
+    let bytes = sample::write(START, &told.0, &[], &Health::default()).unwrap();
     let threads = |change: &dyn Fn(&mut Selection)| {
         let mut selection = Selection::default();
         change(&mut selection);

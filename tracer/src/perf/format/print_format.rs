@@ -27,11 +27,11 @@ pub(super) fn pointer_fields(print: &str) -> HashSet<&str> {
 
 /// Splits at the commas that stand outside quotes and brackets.
 fn split_arguments(text: &str) -> Vec<&str> {
-    let (mut depth, mut quoted, mut escaped) = (0usize, false, false);
+    let (mut depth, mut quoted, mut escaped_markup) = (0usize, false, false);
     let is_separator = |c| {
         match c {
-            _ if escaped => escaped = false,
-            '\\' => escaped = true,
+            _ if escaped_markup => escaped_markup = false,
+            '\\' => escaped_markup = true,
             '"' => quoted = !quoted,
             _ if quoted => {}
             '(' | '{' | '[' => depth += 1,

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use super::print_format::StateNames;
 use crate::perf::bytes::Bytes;
-use crate::text::inert;
+use crate::text::escaped;
 
 /// The value of a tracepoint's field. It displays as text that is safe to put on a terminal.
 #[derive(Clone, Copy, Debug)]
@@ -61,7 +61,7 @@ impl fmt::Display for Value<'_> {
             Self::Unsigned(value) => value.fmt(out),
             Self::Bool(value) => value.fmt(out),
             Self::Address(address) => write!(out, "{address:#x}"),
-            Self::Text(bytes) => out.pad(&inert(&String::from_utf8_lossy(bytes))),
+            Self::Text(bytes) => out.pad(&escaped(&String::from_utf8_lossy(bytes))),
             Self::State(state) => state.fmt(out),
             Self::Array(array) => {
                 out.write_char('[')?;

@@ -100,8 +100,8 @@ impl Perfetto {
         match self.decoder.decode(sample) {
             Some(Sched::Switch { prev, state, next }) => {
                 // Only some of an unselected thread's switches are here. Drawn, it would seem to run on.
-                let mut drawn = |party: SchedTask| match party.tid != 0 && is_selected(party.tid) {
-                    true => named(party),
+                let mut drawn = |group: SchedTask| match group.tid != 0 && is_selected(group.tid) {
+                    true => named(group),
                     false => ("swapper".into(), 0, IDLE_PRIO),
                 };
                 let ((prev_comm, prev_pid, prev_prio), (next_comm, next_pid, next_prio)) =
@@ -207,12 +207,12 @@ impl Encoder for Perfetto {
     }
 }
 
-fn named(party: SchedTask) -> (String, i32, i32) {
-    let comm = String::from_utf8_lossy(until_nul(party.padded_comm())).into_owned();
+fn named(group: SchedTask) -> (String, i32, i32) {
+    let comm = String::from_utf8_lossy(until_nul(group.padded_comm())).into_owned();
     (
         comm,
-        party.tid as i32,
-        party.prio().map_or(IDLE_PRIO, |prio| prio as i32),
+        group.tid as i32,
+        group.prio().map_or(IDLE_PRIO, |prio| prio as i32),
     )
 }
 

@@ -8,7 +8,7 @@ use crate::perf::format::Value;
 use crate::perf::record::{Loss, Sample};
 use crate::perf::tasks::Tasks;
 use crate::text::bytes::{push_padded, push_time};
-use crate::text::inert;
+use crate::text::escaped;
 use crate::text::units::counted;
 
 pub(crate) struct Text;
@@ -23,7 +23,7 @@ impl Encoder for Text {
     ) {
         push_time_and_cpu(out, sample.time_ns, sample.cpu);
         let (_, tid, comm) = running(sample, tasks);
-        push_padded(out, &inert(comm.unwrap_or("?")), 16, b' ');
+        push_padded(out, &escaped(comm.unwrap_or("?")), 16, b' ');
         push_padded(
             out,
             itoa::Buffer::new().format(tid.map_or(-1, i64::from)),
@@ -31,11 +31,11 @@ impl Encoder for Text {
             b' ',
         );
         out.push(b' ');
-        push_inert(out, sample.event.name.as_bytes());
+        push_escaped(out, sample.event.name.as_bytes());
         out.push(b':');
         let Ok(()) = for_each_field::<Infallible>(sample, |name, value| {
             out.extend_from_slice(if name == "next_comm" { b" ==> " } else { b" " });
-            push_inert(out, name.as_bytes());
+            push_escaped(out, name.as_bytes());
             out.push(b'=');
             match value {
                 Value::Signed(number) => {
@@ -44,7 +44,7 @@ impl Encoder for Text {
                 Value::Unsigned(number) => {
                     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes())
                 }
-                Value::Text(text) => push_inert(out, text),
+                Value::Text(text) => push_escaped(out, text),
                 _ => write!(out, "{value}").expect("memory takes any write"),
             }
             Ok(())
@@ -71,10 +71,10 @@ fn push_time_and_cpu(out: &mut Vec<u8>, time_ns: Option<u64>, cpu: Option<u32>) 
 }
 
 #[inline]
-fn push_inert(out: &mut Vec<u8>, text: &[u8]) {
+fn push_escaped(out: &mut Vec<u8>, text: &[u8]) {
     if text.iter().all(|byte| (b' '..=b'~').contains(byte)) {
         out.extend_from_slice(text);
     } else {
-        out.extend_from_slice(inert(&String::from_utf8_lossy(text)).as_bytes());
+        out.extend_from_slice(escaped(&String::from_utf8_lossy(text)).as_bytes());
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::analysis::Report;
 use crate::model::{Field, InputStats};
-use crate::render::party::named;
+use crate::render::process_group::named;
 use crate::text::units::percent;
 
 pub fn of(report: &Report, stats: &InputStats) -> String {
@@ -43,7 +43,7 @@ pub fn of(report: &Report, stats: &InputStats) -> String {
 
 fn busy(report: &Report) -> Option<String> {
     let total = &report.total;
-    let (party, run_ns) = report.busiest.as_ref()?;
+    let (group, run_ns) = report.busiest.as_ref()?;
     let busy_ns: f64 = total.cpus.iter().map(|cpu| cpu.busy_ns as f64).sum();
     let busy = total
         .busy_share()
@@ -51,7 +51,7 @@ fn busy(report: &Report) -> Option<String> {
     Some(format!(
         "The CPUs were {} busy, mostly with {}.",
         percent(busy),
-        named(party)
+        named(group)
     ))
 }
 

@@ -2,7 +2,7 @@
 
 use crate::analysis::{IdleParent, Report};
 use crate::model::{InputStats, TimeRange};
-use crate::render::party::named;
+use crate::render::process_group::named;
 use crate::text::units::{between, counted, duration, local};
 
 /// Gaps past this many are only counted.
@@ -83,10 +83,10 @@ pub fn caveats(report: &Report, stats: &InputStats) -> Vec<String> {
 }
 
 pub fn idle_parent(parent: &IdleParent) -> String {
-    let pid = parent.party.pid().unwrap_or_default();
+    let pid = parent.group.pid().unwrap_or_default();
     format!(
         "{} did little itself, but the processes under it were active for {}: use --tree {pid} to include them.",
-        named(&parent.party),
+        named(&parent.group),
         duration(parent.descendants_ns)
     )
 }

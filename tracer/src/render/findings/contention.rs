@@ -5,7 +5,7 @@ use crate::analysis::ProcessRef;
 use crate::analysis::findings::contention::{Behind, Contention};
 use crate::analysis::findings::suspect::Suspect;
 use crate::analysis::findings::{Finding, Times, share};
-use crate::render::party::{listed, named, named_again};
+use crate::render::process_group::{listed, named, named_again};
 use crate::text::units::{cpus, duration};
 
 const LISTED_HOLDERS: usize = 4;
@@ -13,7 +13,7 @@ const LISTED_HOLDERS: usize = 4;
 pub fn sentences(finding: &Finding, contention: &Contention) -> Sentences {
     let (victim, times) = (&finding.subject, &contention.times);
     let (who, culprits) = (named(victim), contention.behind.culprits());
-    let names = listed(culprits.iter().map(|culprit| named(&culprit.party)));
+    let names = listed(culprits.iter().map(|culprit| named(&culprit.group)));
     let summary = match contention.behind {
         Behind::Known(_) => format!("{who} waited for a CPU that {names} held."),
         Behind::Partly(_) => format!("{who} waited for a CPU, partly behind {names}."),
@@ -83,7 +83,7 @@ fn own(victim: &ProcessRef) -> &'static str {
     }
 }
 
-/// A victim that waited much even in the calm shows its harm in how much less it ran.
+/// A victim that waited much even in the baseline shows its harm in how much less it ran.
 fn shortfall(contention: &Contention, length_ns: u64) -> Option<String> {
     let (run_ns, usual_ns) = (contention.times.run_ns, contention.usual?.run_ns);
     let [got, usual] = [run_ns, usual_ns].map(|ns| cpus(ns as f64 / length_ns.max(1) as f64));
@@ -112,11 +112,11 @@ fn shares(victim: &ProcessRef, holders: &[Suspect], wait_ns: u64) -> Option<Stri
     for holder in holders.iter().take(LISTED_HOLDERS) {
         let percent = (holder.held_ns as f64 * 100.0 / whole_ns).round().min(left);
         if percent >= 2.0 {
-            let is_itself = holder.party.kin() == victim.kin() && holder.is_own;
+            let is_itself = holder.group.kin() == victim.kin() && holder.is_own;
             let name = if is_itself {
                 own(victim).into()
             } else {
-                named(&holder.party)
+                named(&holder.group)
             };
             parts.push(format!("{percent}% behind {name}"));
             left -= percent;
@@ -143,7 +143,7 @@ fn use_of(culprit: &Suspect, length_ns: u64) -> Option<String> {
     let run_ns = Some(culprit.times.run_ns).filter(|&ns| ns > 0)?;
     Some(format!(
         "{} used {}{usual}.",
-        named_again(&culprit.party),
+        named_again(&culprit.group),
         cpus(used(run_ns))
     ))
 }

@@ -1,4 +1,4 @@
-//! What a report concludes, as sentences. Names in them are not yet inert.
+//! What a report concludes, as sentences. Names in them are not yet escaped.
 
 mod all_clear;
 mod caveats;
@@ -14,8 +14,8 @@ pub use self::next::Invocation;
 use crate::analysis::Report;
 use crate::analysis::findings::{Evidence, Finding};
 use crate::model::InputStats;
+use crate::text::escaped;
 use crate::text::grid::{Screen, Style};
-use crate::text::inert;
 use crate::text::units::{between, duration, local};
 
 /// A finding in words.
@@ -124,7 +124,7 @@ impl<'a> Verdict<'a> {
             text.extend(
                 first
                     .commands()
-                    .map(|(label, command)| format!("   {label} {}\n", inert(command))),
+                    .map(|(label, command)| format!("   {label} {}\n", escaped(command))),
             );
             text.push('\n');
         }

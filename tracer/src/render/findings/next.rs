@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use crate::analysis::findings::{Evidence, Finding};
 use crate::model::{By, Selection};
-use crate::render::party::flag;
+use crate::render::process_group::flag;
 
 /// How `report` was run.
 #[derive(Default)]
@@ -23,15 +23,15 @@ pub fn on_recording(finding: &Finding, invocation: &Invocation, selection: &Sele
         .span
         .filter(|_| !invocation.is_perf)
         .map(|(from, to)| {
-            // Without some calm before it, a report could no longer tell the victim from the culprit.
-            let calm = match finding.evidence {
+            // Without some baseline before it, a report could no longer tell the victim from the culprit.
+            let baseline = match finding.evidence {
                 Evidence::Contention(_) | Evidence::IoStall(_) => {
                     to.duration_since(from).min(SignedDuration::from_mins(1))
                 }
                 _ => SignedDuration::ZERO,
             };
             let since = from
-                .checked_add(SignedDuration::from_millis(2) - calm)
+                .checked_add(SignedDuration::from_millis(2) - baseline)
                 .unwrap_or(from);
             format!(" --since {since:.3} --until {to:.3}")
         });

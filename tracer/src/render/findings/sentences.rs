@@ -11,7 +11,7 @@ use crate::analysis::findings::stuck::Stuck;
 use crate::analysis::findings::throttling::Throttling;
 use crate::analysis::findings::{Evidence, Finding};
 use crate::model::Cgroup;
-use crate::render::party::{listed, named, processes};
+use crate::render::process_group::{listed, named, processes};
 use crate::text::units::{cpus, duration, percent};
 
 pub fn of(finding: &Finding) -> Sentences {

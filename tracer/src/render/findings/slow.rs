@@ -5,7 +5,7 @@ use crate::analysis::findings::slow::SlowEpisodes;
 use crate::model::explanation::{End, Episode, Path, Stuck, causes};
 use crate::model::slow::Slow;
 use crate::model::{Field, Lost};
-use crate::render::party::listed;
+use crate::render::process_group::listed;
 use crate::render::why::words;
 use crate::text::units::{counted, duration, local, percent};
 
@@ -61,7 +61,7 @@ fn chain(path: &Path) -> Option<String> {
     let mut names: Vec<_> = path
         .steps
         .iter()
-        .map(|step| words::process(&step.party))
+        .map(|step| words::process(&step.group))
         .collect();
     names.dedup();
     let first = &path.steps[0];
@@ -101,7 +101,7 @@ pub fn deadlock(threads: &[Stuck]) -> Sentences {
         let place = Some(&step.place).filter(|place| !place.is_empty());
         let place = place.map_or(String::new(), |place| format!(" in {place}"));
         let tid = step
-            .party
+            .group
             .tid
             .map_or(String::new(), |tid| format!(" {tid}"));
         format!("Thread{tid} had waited{place} for {}.", duration(*ns))
@@ -119,7 +119,7 @@ pub fn lines(slow: &Slow, most: usize) -> Vec<String> {
     episodes.sort_by_key(|episode| (episode.is_background, std::cmp::Reverse(episode.ns)));
     let episodes = episodes.into_iter().take(most).filter_map(|episode| {
         let cause = words::cause(causes(&episode.paths).first()?);
-        let (who, length) = (words::thread(&episode.party), duration(episode.ns));
+        let (who, length) = (words::thread(&episode.group), duration(episode.ns));
         let took = if episode.is_ongoing {
             "has taken"
         } else {
@@ -151,7 +151,7 @@ pub fn all_clear(slow: &Slow, lost: &Lost) -> String {
     let mut names: Vec<_> = slow
         .episodes
         .iter()
-        .map(|episode| episode.party.process_comm.to_string())
+        .map(|episode| episode.group.process_comm.to_string())
         .collect();
     names.sort();
     names.dedup();

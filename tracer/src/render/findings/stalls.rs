@@ -5,7 +5,7 @@ use crate::analysis::findings::Times;
 use crate::analysis::findings::io_stall::IoStall;
 use crate::analysis::findings::memory_stall::MemoryStall;
 use crate::model::{Cgroup, Shortage};
-use crate::render::party::{listed, named};
+use crate::render::process_group::{listed, named};
 use crate::text::units::{bytes, counted, duration, percent};
 
 pub(super) fn io(who: &str, stall: &IoStall) -> Sentences {
@@ -19,7 +19,7 @@ pub(super) fn io(who: &str, stall: &IoStall) -> Sentences {
     if let Some(other) = &stall.heaviest {
         evidence.push(format!(
             "Meanwhile {} {}, the most of any other, and it {} itself.",
-            named(&other.party),
+            named(&other.group),
             moved(&other.times),
             moved(times)
         ));
@@ -33,7 +33,7 @@ pub(super) fn io(who: &str, stall: &IoStall) -> Sentences {
         evidence.push("The recording can't tell which file or device.".into());
         return (format!("{who} stalled on I/O."), evidence);
     }
-    let culprits = listed(stall.culprits.iter().map(|other| named(&other.party)));
+    let culprits = listed(stall.culprits.iter().map(|other| named(&other.group)));
     let is_heaviest = stall
         .heaviest
         .as_ref()

@@ -56,9 +56,9 @@ fn holders(step: &Step) -> Markup {
         @if !step.culprits.is_empty() {
             p.holders {
                 "Meanwhile it was held by "
-                @for (at, (party, ns)) in words::families(&step.culprits).iter().enumerate() {
+                @for (at, (group, ns)) in words::families(&step.culprits).iter().enumerate() {
                     @if at > 0 { ", " }
-                    (Text(&words::process(party))) " for " (duration(*ns))
+                    (Text(&words::process(group))) " for " (duration(*ns))
                 }
                 "."
             }

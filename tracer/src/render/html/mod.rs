@@ -7,7 +7,7 @@ pub mod why;
 use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 
 use crate::model::Field;
-use crate::text::{escaped, shorten};
+use crate::text::{escaped_markup, shorten};
 
 /// Ticket systems take an attachment of this size. It holds for flame graphs too.
 pub const MAX_BYTES: usize = 5_000_000;
@@ -41,7 +41,7 @@ struct Text<'a>(&'a str);
 impl Render for Text<'_> {
     fn render_to(&self, page: &mut String) {
         const MAX_WIDTH: usize = 2000;
-        page.push_str(&escaped(&shorten(self.0, MAX_WIDTH)));
+        page.push_str(&escaped_markup(&shorten(self.0, MAX_WIDTH)));
     }
 }
 

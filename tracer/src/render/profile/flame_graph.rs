@@ -7,7 +7,7 @@ use maud::{Markup, PreEscaped, html};
 use crate::model::{Field, Profile, Stack};
 use crate::render::html::{MAX_BYTES, STATES};
 use crate::text::units::{counted, duration, percent};
-use crate::text::{inert, shorten};
+use crate::text::{escaped, shorten};
 
 const ROW: usize = 17;
 /// The height of the controls.
@@ -146,7 +146,7 @@ fn draw(profile: &Profile, tiles: &[Tile], least_share: f64) -> Markup {
             style { (include_str!("flame_graph.css")) }
             g #frames {
                 @for tile in tiles {
-                    @let name = inert(&tile.name);
+                    @let name = escaped(&tile.name);
                     @let name = shorten(&name, 400);
                     svg class=(tile.class) x=(format!("{:.3}%", 100.0 * share(tile.before_ns))) y=(TOP + tile.depth * ROW)
                         width=(format!("{:.3}%", 100.0 * share(tile.ns))) height=(ROW) data-ns={ (tile.before_ns) " " (tile.ns) } {

@@ -8,7 +8,7 @@ pub mod table;
 pub mod warnings;
 
 use crate::model::{Field, Profile, Stack};
-use crate::text::inert;
+use crate::text::escaped;
 use crate::text::units::duration;
 
 fn title(profile: &Profile) -> String {
@@ -26,7 +26,7 @@ pub fn folded(profile: &Profile) -> String {
         let frames: Vec<_> = stacks[0]
             .path()
             .iter()
-            .map(|frame| inert(frame).replace(';', ":"))
+            .map(|frame| escaped(frame).replace(';', ":"))
             .collect();
         format!("{} {}\n", frames.join(";"), (spans.ns + 500) / 1000)
     };

@@ -9,7 +9,7 @@ use flate2::write::GzEncoder;
 use prost::encoding::{bytes, uint64};
 
 use crate::model::{Binary, Field, Frame, Layer, Name, Profile, Stack};
-use crate::text::inert;
+use crate::text::escaped;
 
 /// The fields of the message `Profile`.
 const SAMPLE_TYPE: u32 = 1;
@@ -53,7 +53,7 @@ impl Encoder {
         if is_new {
             bytes::encode(
                 STRING_TABLE,
-                &inert(text).as_bytes().to_vec(),
+                &escaped(text).as_bytes().to_vec(),
                 &mut self.out,
             );
         }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::model::{Field, Frame, Layer, Profile, Sleeper, Spans, Stack};
 use crate::text::grid::{self, Column, Screen, Style};
 use crate::text::units::{counted, duration, percent};
-use crate::text::{inert, shorten};
+use crate::text::{escaped, shorten};
 
 /// With `hides_idle`, sleeps that did nothing are one line. A machine has thousands.
 pub fn render(profile: &Profile, top: usize, hides_idle: bool, screen: Screen) -> String {
@@ -137,14 +137,14 @@ fn block(spans: Spans, stacks: &[&Stack], screen: Screen) -> String {
         let line = |frame: &Frame| {
             format!(
                 "    {}\n",
-                shorten(&inert(&frame.to_string()), screen.width.saturating_sub(4))
+                shorten(&escaped(&frame.to_string()), screen.width.saturating_sub(4))
             )
         };
         frames.iter().rev().map(line).collect()
     };
     let mut text = screen.flow(&phrases) + &lines(&first.frames);
     if let Some((waker, frames)) = first.waker.split_first() {
-        text += &format!("  woken by {}\n{}", inert(waker), lines(frames));
+        text += &format!("  woken by {}\n{}", escaped(waker), lines(frames));
     }
     text
 }

@@ -10,7 +10,7 @@ use crate::counter::catalog::Known;
 use crate::counter::measurement::{Measurement, ThreadCounts};
 use crate::counter::{Count, Counts};
 use crate::text::grid::{self, Column, Screen, Style};
-use crate::text::{inert, units};
+use crate::text::{escaped, units};
 
 /// The totals, then why some are missing, then the threads.
 pub fn render(sample: &Measurement, screen: Screen) -> String {
@@ -44,7 +44,7 @@ pub fn render(sample: &Measurement, screen: Screen) -> String {
     text += &grid::render(columns, screen);
     for (reason, names) in missing(counts) {
         let line = format!("{}: {reason}", names.join(", "));
-        text += &(screen.paint(&inert(&line), Style::Warning) + "\n");
+        text += &(screen.paint(&escaped(&line), Style::Warning) + "\n");
     }
     if let Some(rows) = &sample.threads {
         text += &format!("\n{}", threads(rows, counts, screen));

@@ -8,7 +8,7 @@ use crate::analysis::{Part, ProcessRef, Role, Summary, gather, is_batch};
 use crate::model::{
     By, Cause, Field, Figures, Interval, Pid, Quota, Reason, Selection, Shares, Tie,
 };
-use crate::render::party::named;
+use crate::render::process_group::named;
 use crate::text::grid::{Screen, Style};
 use crate::text::units::{cpus, duration};
 
@@ -18,14 +18,14 @@ const CAUSES: usize = 4;
 /// A row, or the sum of those that belong together.
 pub struct Subject {
     pub name: String,
-    party: ProcessRef,
+    group: ProcessRef,
     pub figures: Figures,
     quota: Option<Quota>,
 }
 
 impl Part for Subject {
-    fn party(&mut self) -> &mut ProcessRef {
-        &mut self.party
+    fn group(&mut self) -> &mut ProcessRef {
+        &mut self.group
     }
 
     fn size(&self) -> u64 {
@@ -68,14 +68,14 @@ impl Habits {
 }
 
 struct Share {
-    party: ProcessRef,
+    group: ProcessRef,
     role: Role,
     ns: u64,
 }
 
 impl Part for Share {
-    fn party(&mut self) -> &mut ProcessRef {
-        &mut self.party
+    fn group(&mut self) -> &mut ProcessRef {
+        &mut self.group
     }
 
     fn size(&self) -> u64 {
@@ -92,18 +92,18 @@ impl Part for Share {
 }
 
 impl Share {
-    fn new(mut party: ProcessRef, ns: u64, own: &ProcessRef, habits: &Habits) -> Self {
-        let habit = party.pid().and_then(|pid| habits.0.get(&pid).copied());
+    fn new(mut group: ProcessRef, ns: u64, own: &ProcessRef, habits: &Habits) -> Self {
+        let habit = group.pid().and_then(|pid| habits.0.get(&pid).copied());
         let has_every_pid = own.count == Some(own.pids.len() as u64);
-        let is_own = match party.pid() {
+        let is_own = match group.pid() {
             Some(pid) if has_every_pid && own.tie() != Some(Tie::ShortLived) => {
                 own.pids.contains(&pid)
             }
-            _ if own.pid().is_some() => party.pid() == own.pid(),
-            _ => party.kin() == own.kin() || (own.is_mixed && party.family == own.family),
+            _ if own.pid().is_some() => group.pid() == own.pid(),
+            _ => group.kin() == own.kin() || (own.is_mixed && group.family == own.family),
         };
         // Of the subject's own siblings, one that has no row may be a hog or a fellow victim.
-        party.family.take_if(|family| {
+        group.family.take_if(|family| {
             family.tie != Tie::ShortLived
                 && habit.is_none()
                 && !is_own
@@ -111,7 +111,7 @@ impl Share {
         });
         let is_batch = habit.unwrap_or(false) && !is_own;
         Self {
-            party,
+            group,
             role: Role { is_batch, is_own },
             ns,
         }
@@ -123,7 +123,7 @@ impl Subject {
     pub fn waits(&self, habits: &Habits) -> String {
         let shares = self.figures.blame.as_ref().map(|blame| &blame.waited_for);
         shares.map_or(String::new(), |shares| {
-            waits(shares, &self.party, habits, self.quota.as_ref())
+            waits(shares, &self.group, habits, self.quota.as_ref())
         })
     }
 }
@@ -155,7 +155,7 @@ fn of_line(line: &Line, selection: &Selection) -> Subject {
     };
     Subject {
         name: on_host(name, line.host.as_deref()),
-        party: ProcessRef::default(),
+        group: ProcessRef::default(),
         figures: line.figures.clone(),
         quota: line.quota.as_deref().cloned(),
     }
@@ -175,7 +175,7 @@ fn families(summary: &Summary) -> Vec<Subject> {
                 .or_default()
                 .push(Subject {
                     name: String::new(),
-                    party: ProcessRef {
+                    group: ProcessRef {
                         count: Some(count),
                         ..ProcessRef::of(process)
                     },
@@ -186,7 +186,7 @@ fn families(summary: &Summary) -> Vec<Subject> {
     }
     let named = hosts.into_iter().flat_map(|(host, rows)| {
         gather(rows).into_iter().map(move |subject| Subject {
-            name: on_host(named(&subject.party), host),
+            name: on_host(named(&subject.group), host),
             ..subject
         })
     });
@@ -200,7 +200,7 @@ fn on_host(name: String, host: Option<&str>) -> String {
 pub fn render(mut subjects: Vec<Subject>, habits: &Habits, screen: Screen) -> String {
     // Batch jobs wait longest, mostly for one another. They must not crowd out those that they hold up.
     subjects.sort_by_key(|subject| {
-        subject.role().is_batch || subject.party.tie() == Some(Tie::ShortLived)
+        subject.role().is_batch || subject.group.tie() == Some(Tie::ShortLived)
     });
     let sentences = subjects.iter().take(SENTENCES).map(|subject| {
         let sentence = format!(
@@ -266,10 +266,10 @@ fn parts(
     };
     let others = gather(others).into_iter().map(|mut share| {
         // Blame keeps only the largest of very many, so counting them would mislead.
-        if share.party.tie() == Some(Tie::ShortLived) && share.party.pid().is_none() {
-            share.party.count = None;
+        if share.group.tie() == Some(Tie::ShortLived) && share.group.pid().is_none() {
+            share.group.count = None;
         }
-        (named(&share.party), share.ns)
+        (named(&share.group), share.ns)
     });
     let culprits = ([(own_name.into(), own_ns)].into_iter().chain(others))
         .map(|(name, ns)| (format!("{preposition} {name}"), ns));

@@ -1,7 +1,7 @@
 use super::scene::{Row, Scene, children, row, server};
 use crate::model::Field;
 
-fn calm() -> Row {
+fn baseline() -> Row {
     server(10, "api").runs(600).waits(12)
 }
 
@@ -9,10 +9,10 @@ fn hog(pid: u32, comm: &str) -> Row {
     row(pid, comm).runs(700).waits(300)
 }
 
-/// Calm, and then four seconds of a hog.
+/// Baseline, and then four seconds of a hog.
 pub fn noisy_neighbour() -> Scene {
     let hog = hog(20, "ffmpeg");
-    Scene::of(5, &[calm()]).then(
+    Scene::of(5, &[baseline()]).then(
         4,
         &[
             server(10, "api")
@@ -61,7 +61,7 @@ fn without_blame_the_culprit_is_a_guess_and_never_one_with_a_cpu_of_its_own() {
 #[test]
 fn the_calm_may_come_after_the_trouble() {
     let rows = [server(10, "api").runs(300).waits(700), hog(20, "ffmpeg")];
-    let scene = Scene::of(4, &rows).then(2, &[calm()]);
+    let scene = Scene::of(4, &rows).then(2, &[baseline()]);
     assert_eq!(
         scene.summaries(),
         ["api (10) waited for a CPU, most likely behind ffmpeg (20)."]
@@ -150,12 +150,12 @@ fn every_victim_is_named_and_a_batch_job_after_the_servers() {
 
 #[test]
 fn a_spell_ends_when_its_culprit_changes() {
-    let spell = |hog: Row| [server(10, "api").runs(300).behind(&hog, 700), hog];
+    let anomaly = |hog: Row| [server(10, "api").runs(300).behind(&hog, 700), hog];
     for pause in [0, 3] {
-        let scene = Scene::of(20, &[calm()])
-            .then(6, &spell(hog(20, "ffmpeg")))
-            .then(pause, &[calm()])
-            .then(4, &spell(hog(30, "xz")));
+        let scene = Scene::of(20, &[baseline()])
+            .then(6, &anomaly(hog(20, "ffmpeg")))
+            .then(pause, &[baseline()])
+            .then(4, &anomaly(hog(30, "xz")));
         assert_eq!(
             scene.summaries(),
             [
@@ -182,7 +182,7 @@ fn a_small_share_of_the_wait_is_not_the_headline() {
             .behind(&dd, ms)
             .waits_of(100, 700 - ms)
             .blames(client.cause(), 700 - ms);
-        Scene::of(3, &[calm(), client.clone()])
+        Scene::of(3, &[baseline(), client.clone()])
             .then(3, &[victim, dd, client])
             .summaries()
             .remove(0)
@@ -207,7 +207,9 @@ fn blame_that_very_many_processes_escape_is_completed_by_a_guess() {
         ],
         children(20, 100..110, "sed", [60_000, 30_000]),
     ];
-    let first = Scene::of(3, &[calm()]).then(1, &during.concat()).first();
+    let first = Scene::of(3, &[baseline()])
+        .then(1, &during.concat())
+        .first();
     assert_eq!(
         first[0],
         "api (10) waited for a CPU, most likely behind sed ×10 (started by cron 20)."
@@ -290,7 +292,7 @@ fn the_timeline_agrees_with_the_findings() {
     assert!(timeline[4].victim.is_none());
     let victim = timeline[5].victim.as_ref().unwrap();
     assert_eq!(
-        [&*victim.party.comm, &*victim.culprit.as_ref().unwrap().comm],
+        [&*victim.group.comm, &*victim.culprit.as_ref().unwrap().comm],
         ["api", "ffmpeg"]
     );
     assert!(victim.is_guess);
@@ -307,7 +309,7 @@ fn many_unrelated_programs_are_not_each_a_culprit() {
         Scene::of(3, &rows).select(10).summaries(),
         ["api (10) waited for a CPU, behind several programs."]
     );
-    let said = Scene::of(3, &[calm()]).then(3, &rows).first();
+    let said = Scene::of(3, &[baseline()]).then(3, &rows).first();
     assert!(
         said.contains(&"What changed is that job (20), job (21) and job (22) ran more.".into()),
         "{said:?}"
@@ -317,7 +319,7 @@ fn many_unrelated_programs_are_not_each_a_culprit() {
 #[test]
 fn a_spell_with_a_pause_says_how_much_of_its_time_it_took() {
     let mut scene = noisy_neighbour();
-    scene.intervals[6].processes = vec![calm().0];
+    scene.intervals[6].processes = vec![baseline().0];
     assert!(
         scene.findings()[0]
             .when
@@ -351,7 +353,7 @@ fn of_two_newcomers_the_guess_is_the_one_that_waited_in_turn() {
         hog(20, "ffmpeg"),
         row(30, "gzip").runs(930).waits(70),
     ];
-    let scene = Scene::of(3, &[calm()]).then(3, &rows);
+    let scene = Scene::of(3, &[baseline()]).then(3, &rows);
     assert_eq!(
         scene.summaries()[0],
         "api (10) waited for a CPU, most likely behind ffmpeg (20)."
@@ -375,7 +377,7 @@ fn compilers_that_last_and_replace_one_another_are_one_spell() {
             &[&[api, row(20, "make")][..], &old.map(Row::exits), &new].concat(),
         )
     };
-    let scene = (0..6).fold(Scene::of(3, &[calm()]), second);
+    let scene = (0..6).fold(Scene::of(3, &[baseline()]), second);
     assert_eq!(
         scene.summaries(),
         ["api (10) waited for a CPU that cc1 ×14 (started by make 20) held."]
@@ -414,8 +416,8 @@ fn a_service_comes_before_its_client_even_if_its_workers_are_younger() {
 fn an_incident_that_outlasts_its_first_victims_spell_says_so() {
     let (hog, other) = (hog(30, "ffmpeg"), server(20, "web"));
     let waiting = |row: Row| row.runs(300).behind(&hog, 700);
-    let scene = Scene::of(2, &[calm(), other.clone().runs(600)])
-        .then(2, &[calm(), waiting(other.clone()), hog.clone()])
+    let scene = Scene::of(2, &[baseline(), other.clone().runs(600)])
+        .then(2, &[baseline(), waiting(other.clone()), hog.clone()])
         .then(
             2,
             &[waiting(server(10, "api")), waiting(other), hog.clone()],

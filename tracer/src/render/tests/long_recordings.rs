@@ -1,6 +1,6 @@
 use super::scene::{Row, Scene, row, server};
 
-fn calm(noise: u64) -> [Row; 1] {
+fn baseline(noise: u64) -> [Row; 1] {
     [server(10, "api")
         .runs(500 + noise * 7919 % 200)
         .waits(noise * 31 % 20)]
@@ -12,7 +12,7 @@ fn trouble(pid: u32) -> [Row; 2] {
 }
 
 fn then_calm(scene: Scene, seconds: u64) -> Scene {
-    (0..seconds).fold(scene, |scene, second| scene.then(1, &calm(second)))
+    (0..seconds).fold(scene, |scene, second| scene.then(1, &baseline(second)))
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::{findings, words};
 use crate::model::Health;
 use crate::model::explanation::{End, Explanation, FindingKind, Path, causes};
-use crate::render::party::listed;
+use crate::render::process_group::listed;
 use crate::text::grid::Style;
 use crate::text::units::{counted, duration, percent};
 
@@ -70,7 +70,7 @@ pub fn sentences(explanation: &Explanation) -> Vec<(String, Style)> {
         };
         let mut cause = words::cause(main);
         if subjects.len() > 1 {
-            cause = format!("by {} {cause}", words::process(&main.steps[0].party));
+            cause = format!("by {} {cause}", words::process(&main.steps[0].group));
         }
         sentences.push((
             format!("{part}, {}, was spent {cause}.", percent(share)),

@@ -29,7 +29,7 @@ fn level(paths: Vec<&Path>, depth: usize, names_subjects: bool, least_ns: f64) -
     for path in paths {
         let step = &path.steps[depth];
         let next =
-            (path.steps.get(depth + 1)).map(|next| (next.party.family, words::channel(step)));
+            (path.steps.get(depth + 1)).map(|next| (next.group.family, words::channel(step)));
         let place = *places
             .entry((step.likeness(), next))
             .or_insert(groups.len());
@@ -51,7 +51,7 @@ fn level(paths: Vec<&Path>, depth: usize, names_subjects: bool, least_ns: f64) -
     let branches = groups.into_iter().map(|(paths, ns)| {
         let (step, next) = (&*paths[0].steps[depth], paths[0].steps.get(depth + 1));
         let subject = match names_subjects {
-            true => format!("{}: ", words::process(&step.party)),
+            true => format!("{}: ", words::process(&step.group)),
             false => String::new(),
         };
         Branch {
@@ -65,7 +65,7 @@ fn level(paths: Vec<&Path>, depth: usize, names_subjects: bool, least_ns: f64) -
 }
 
 fn waiting(step: &Step, next: &Step) -> String {
-    let whom = words::other(&next.party, &step.party);
+    let whom = words::other(&next.group, &step.group);
     match words::channel(step) {
         Some(channel) if channel.starts_with("on") => format!("waiting for {whom}, {channel}"),
         Some(channel) => format!("waiting for {whom} {channel}"),

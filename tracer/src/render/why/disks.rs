@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::words;
 use crate::model::Name;
-use crate::model::explanation::{Party, Path};
-use crate::render::party::listed;
+use crate::model::explanation::{Path, ProcessGroup};
+use crate::render::process_group::listed;
 use crate::text::grid::{Screen, Style};
 use crate::text::units::{duration, percent};
 
@@ -13,7 +13,7 @@ const LISTED: usize = 4;
 const MODEL: &str = "A disk works on many requests at once, so its shares are a model: each moment is divided among the requests in flight, by size.";
 
 /// The time spent waiting for one disk, and each step's culprits.
-type Waits<'a> = (u64, Vec<&'a (Party, u64)>);
+type Waits<'a> = (u64, Vec<&'a (ProcessGroup, u64)>);
 
 pub fn render(paths: &[Path], screen: Screen) -> String {
     let sentences = sentences(paths);
@@ -45,7 +45,7 @@ fn sentences(paths: &[Path]) -> Vec<String> {
         let shown_ns: u64 = shown.clone().map(|family| family.1).sum();
         let share = |part_ns: u64| percent(part_ns as f64 / ns as f64);
         let shares: Vec<_> = shown
-            .map(|(party, ns)| format!("{} behind {}", share(*ns), words::process(party)))
+            .map(|(group, ns)| format!("{} behind {}", share(*ns), words::process(group)))
             .collect();
         (shown_ns > least_ns).then(|| {
             format!(

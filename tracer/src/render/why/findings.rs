@@ -23,7 +23,7 @@ pub fn kind(finding: &Finding) -> &'static str {
 pub fn tail(finding: &Finding, longest_ns: u64, explanation: &Explanation) -> String {
     format!(
         "The slowest episodes of {} took up to {}, against a usual {}.",
-        words::process(&finding.path.steps[0].party),
+        words::process(&finding.path.steps[0].group),
         duration(longest_ns),
         duration(explanation.lengths.p50_ns)
     )
@@ -32,7 +32,7 @@ pub fn tail(finding: &Finding, longest_ns: u64, explanation: &Explanation) -> St
 pub fn summary(finding: &Finding, explanation: &Explanation) -> String {
     let path = &finding.path;
     let (first, cause) = (&path.steps[0], words::cause(path));
-    let victim = words::process(&first.party);
+    let victim = words::process(&first.group);
     match finding.kind {
         FindingKind::Deadlock => words::deadlock(path.steps.iter().map(|step| &**step)),
         FindingKind::Stuck => {
@@ -41,7 +41,7 @@ pub fn summary(finding: &Finding, explanation: &Explanation) -> String {
                 .iter()
                 .filter(|stuck| stuck.step.likeness() == first.likeness());
             let who = match alike.count() {
-                0 | 1 => format!("{} has", words::thread(&first.party)),
+                0 | 1 => format!("{} has", words::thread(&first.group)),
                 count => format!("{count} threads of {victim} have"),
             };
             let steps = vec![Arc::new(Step {

@@ -13,7 +13,7 @@ pub fn of(explanation: &Explanation) -> Value {
         let Frames { frames, lines } = Frames::new(&idle.frames);
         json!({
             "ns": idle.ns, "frames": frames, "lines": lines,
-            "pid": idle.party.pids.first().map(|pid| pid.0), "comm": idle.party.comm, "threads": idle.party.threads,
+            "pid": idle.group.pids.first().map(|pid| pid.0), "comm": idle.group.comm, "threads": idle.group.threads,
         })
     });
     let threads = |all: &[explanation::Stuck]| json!(Vec::from_iter(all.iter().map(Stuck::new)));
@@ -35,9 +35,9 @@ pub fn of(explanation: &Explanation) -> Value {
 }
 
 fn finding(finding: &Finding, explanation: &Explanation) -> Value {
-    let (victim, cause) = (&finding.path.steps[0].party, finding.path.cause());
+    let (victim, cause) = (&finding.path.steps[0].group, finding.path.cause());
     let shortage = cause
-        .party
+        .group
         .shortage
         .as_deref()
         .filter(|_| finding.kind == FindingKind::MemoryStall);

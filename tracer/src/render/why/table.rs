@@ -5,7 +5,7 @@ use crate::model::explanation::{Episode, Explanation, FindingKind, Stuck, causes
 use crate::model::{Field, Frame, frame};
 use crate::text::grid::{Screen, Style};
 use crate::text::units::{counted, duration, local};
-use crate::text::{inert, shorten};
+use crate::text::{escaped, shorten};
 
 const LISTED_STUCK: usize = 12;
 const LISTED_IDLE: usize = 4;
@@ -33,7 +33,7 @@ pub fn render(explanation: &Explanation, screen: Screen) -> String {
 
 /// A line that is cut at the screen's edge.
 fn line(text: &str, screen: Screen) -> String {
-    format!("{}\n", shorten(inert(text).trim_end(), screen.width))
+    format!("{}\n", shorten(escaped(text).trim_end(), screen.width))
 }
 
 fn stuck(explanation: &Explanation, screen: Screen) -> String {
@@ -87,7 +87,7 @@ fn stack(explanation: &Explanation, screen: Screen) -> String {
     else {
         return String::new();
     };
-    let who = words::thread(&step.party);
+    let who = words::thread(&step.group);
     if step.frames.is_empty() {
         let is_sampled = step.state != Field::Run && step.state != Field::Unknown;
         let hint = format!("No stack was taken of {who}: watch for longer, or add --all-stacks.");
@@ -123,7 +123,7 @@ fn slowest(explanation: &Explanation, screen: Screen) -> String {
             duration(episode.ns)
         );
         let tid = episode
-            .party
+            .group
             .tid
             .map_or(String::new(), |tid| tid.to_string());
         let main = causes(&episode.paths).into_iter().next()?;
@@ -160,7 +160,7 @@ fn idle(explanation: &Explanation, screen: Screen) -> String {
         );
     }
     for idle in explanation.idle.iter().take(LISTED_IDLE) {
-        let threads = words::threads(&idle.party);
+        let threads = words::threads(&idle.group);
         let call = frame::library_call(&idle.frames).map(|call| &**call);
         let place = frame::place_words(&idle.frames, 3);
         let frames = call

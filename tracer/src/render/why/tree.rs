@@ -7,7 +7,7 @@ use crate::model::explanation::Path;
 use crate::model::frame;
 use crate::text::grid::{Screen, Style};
 use crate::text::units::percent;
-use crate::text::{inert, shorten};
+use crate::text::{escaped, shorten};
 
 /// A line has at least this share of the whole.
 const LEAST_SHARE: f64 = 0.02;
@@ -34,7 +34,7 @@ pub fn render(paths: &[Path], names_subjects: bool, screen: Screen) -> String {
         );
         least_share *= 1.5;
     }
-    let widths = lines.iter().map(|line| inert(&line.text).width() + GAP);
+    let widths = lines.iter().map(|line| escaped(&line.text).width() + GAP);
     let column = widths.filter(|&width| width <= screen.width * 3 / 5).max();
     lines
         .iter()
@@ -45,7 +45,7 @@ pub fn render(paths: &[Path], names_subjects: bool, screen: Screen) -> String {
 impl Line {
     /// The place starts at `column` if it can, and has as many callers as fit.
     fn render(&self, column: usize, screen: Screen) -> String {
-        let (text, place) = (inert(&self.text), inert(&self.place));
+        let (text, place) = (escaped(&self.text), escaped(&self.place));
         let text = shorten(&text, screen.width);
         let padding = column.saturating_sub(text.width()).max(GAP);
         let (room, mut place) = (screen.width.saturating_sub(text.width() + padding), &*place);

@@ -1,25 +1,25 @@
-//! The phrases for parties, steps and stacks. The names in them are not yet inert.
+//! The phrases for process groups, steps and stacks. The names in them are not yet escaped.
 
-use crate::model::explanation::{End, On, OnKind, Party, Path, Step, Stuck, sum_by};
+use crate::model::explanation::{End, On, OnKind, Path, ProcessGroup, Step, Stuck, sum_by};
 use crate::model::{Cgroup, Field};
 use crate::render::findings::stalls;
-use crate::render::party::{in_pod, listed};
+use crate::render::process_group::{in_pod, listed};
 
 /// Up to this many processes are named by their pids.
 const LISTED_PIDS: usize = 3;
 
 /// Such as `redis (812)` or `postgres ×9 (5401, 5402, 5403, …)`.
-pub fn process(party: &Party) -> String {
-    let pids: Vec<_> = party
+pub fn process(group: &ProcessGroup) -> String {
+    let pids: Vec<_> = group
         .pids
         .iter()
         .take(LISTED_PIDS)
         .map(ToString::to_string)
         .collect();
-    let (comm, pids) = (&party.process_comm, pids.join(", "));
-    let pod = in_pod(party.cgroup.as_ref());
-    match party.process_count() {
-        0 if &**comm == Party::WRITEBACK => match &party.cgroup {
+    let (comm, pids) = (&group.process_comm, pids.join(", "));
+    let pod = in_pod(group.cgroup.as_ref());
+    match group.process_count() {
+        0 if &**comm == ProcessGroup::WRITEBACK => match &group.cgroup {
             Some(cgroup) => format!("writeback for {}", cgroup.title()),
             None => "the kernel's writeback".into(),
         },
@@ -31,21 +31,21 @@ pub fn process(party: &Party) -> String {
 }
 
 /// The same, with the thread if it is not its process's first.
-pub fn thread(party: &Party) -> String {
-    match party.tid.filter(|tid| party.pids[0].0 != tid.0) {
-        Some(tid) if party.comm == party.process_comm => {
-            format!("thread {tid} of {}", process(party))
+pub fn thread(group: &ProcessGroup) -> String {
+    match group.tid.filter(|tid| group.pids[0].0 != tid.0) {
+        Some(tid) if group.comm == group.process_comm => {
+            format!("thread {tid} of {}", process(group))
         }
-        Some(tid) => format!("thread {} ({tid}) of {}", party.comm, process(party)),
-        None => process(party),
+        Some(tid) => format!("thread {} ({tid}) of {}", group.comm, process(group)),
+        None => process(group),
     }
 }
 
 /// The same, with a count if it is several threads.
-pub fn threads(party: &Party) -> String {
-    match party.threads {
-        ..=1 => thread(party),
-        count => format!("{count} threads of {}", process(party)),
+pub fn threads(group: &ProcessGroup) -> String {
+    match group.threads {
+        ..=1 => thread(group),
+        count => format!("{count} threads of {}", process(group)),
     }
 }
 
@@ -55,22 +55,22 @@ pub fn stuck(Stuck { step, owner, .. }: &Stuck) -> String {
         end: None,
         ..step.clone()
     });
-    let owner = (owner.as_ref()).map(|owner| format!(" that {} holds", other(owner, &step.party)));
+    let owner = (owner.as_ref()).map(|owner| format!(" that {} holds", other(owner, &step.group)));
     format!(
         "{}: {what}{}",
-        thread(&step.party),
+        thread(&step.group),
         owner.unwrap_or_default()
     )
 }
 
-/// `party`, as one that `waiter` waits for.
-pub fn other(party: &Party, waiter: &Party) -> String {
-    match party.tid {
-        _ if party.pids.len() != 1 || party.pids != waiter.pids => process(party),
-        Some(tid) if party.comm == party.process_comm => format!("its thread {tid}"),
-        Some(tid) => format!("its thread {} ({tid})", party.comm),
-        None if party.comm == party.process_comm => "its other threads".into(),
-        None => format!("its {} threads", party.comm),
+/// `process group`, as one that `waiter` waits for.
+pub fn other(group: &ProcessGroup, waiter: &ProcessGroup) -> String {
+    match group.tid {
+        _ if group.pids.len() != 1 || group.pids != waiter.pids => process(group),
+        Some(tid) if group.comm == group.process_comm => format!("its thread {tid}"),
+        Some(tid) => format!("its thread {} ({tid})", group.comm),
+        None if group.comm == group.process_comm => "its other threads".into(),
+        None => format!("its {} threads", group.comm),
     }
 }
 
@@ -102,7 +102,7 @@ pub fn doing(step: &Step) -> String {
             let (path, value) = name.split_at(name.rfind(" (").unwrap_or(name.len()));
             format!(
                 "throttled by the quota of {}{value}",
-                Cgroup::title_above(step.party.cgroup.as_ref(), path)
+                Cgroup::title_above(step.group.cgroup.as_ref(), path)
             )
         }
         (Field::Runqueue, _) => match holders(step) {
@@ -134,10 +134,10 @@ pub fn doing(step: &Step) -> String {
 
 fn memory(step: &Step, name: &str) -> String {
     let why = step
-        .party
+        .group
         .shortage
         .as_deref()
-        .and_then(|it| stalls::cause(it, step.party.cgroup.as_ref()));
+        .and_then(|it| stalls::cause(it, step.group.cgroup.as_ref()));
     let why = why.map_or(String::new(), |why| format!(" ({why})"));
     match name.starts_with(['/', '…']) {
         true => format!("short of memory{why}, reading {name} again"),
@@ -160,8 +160,10 @@ fn disk(step: &Step, kind: Option<OnKind>, name: &str) -> String {
 }
 
 /// Sums culprits by family, the longest first.
-pub fn families<'a>(culprits: impl IntoIterator<Item = &'a (Party, u64)>) -> Vec<(Party, u64)> {
-    sum_by(culprits, |party| party.family)
+pub fn families<'a>(
+    culprits: impl IntoIterator<Item = &'a (ProcessGroup, u64)>,
+) -> Vec<(ProcessGroup, u64)> {
+    sum_by(culprits, |group| group.family)
 }
 
 /// Those that had the CPU or the disk for much of a wait, by family.
@@ -172,24 +174,24 @@ fn holders(step: &Step) -> Option<String> {
         .iter()
         .take(2)
         .filter(|family| family.1 >= least_ns);
-    Some(listed(main.map(|(party, _)| {
-        match party.pids == step.party.pids {
+    Some(listed(main.map(|(group, _)| {
+        match group.pids == step.group.pids {
             true => "its own threads".into(),
-            false => process(party),
+            false => process(group),
         }
     })))
 }
 
 /// Takes the threads of the cycle.
 pub fn deadlock<'a>(threads: impl Iterator<Item = &'a Step>) -> String {
-    match &Vec::from_iter(threads.map(|step| &step.party))[..] {
+    match &Vec::from_iter(threads.map(|step| &step.group))[..] {
         [] => "Deadlock.".into(),
         [only] => format!(
             "Deadlock: {} waits for a lock that it holds itself.",
             thread(only)
         ),
         all @ [first, ..] => {
-            let tids = listed(all.iter().filter_map(|party| Some(party.tid?.to_string())));
+            let tids = listed(all.iter().filter_map(|group| Some(group.tid?.to_string())));
             format!(
                 "Deadlock in {}: threads {tids} each wait for a lock that the next one holds.",
                 process(first)
@@ -230,12 +232,12 @@ pub fn cause(path: &Path) -> String {
     }
     match &path.steps[..] {
         [first, _, ..] => {
-            let is_plural = step.party.pids.len() > 1
-                || (step.party.tid.is_none() && step.party.pids == first.party.pids);
+            let is_plural = step.group.pids.len() > 1
+                || (step.group.tid.is_none() && step.group.pids == first.group.pids);
             let verb = if is_plural { "were" } else { "was" };
             format!(
                 "waiting for {}, which {verb} {what}",
-                other(&step.party, &first.party)
+                other(&step.group, &first.group)
             )
         }
         _ => what,

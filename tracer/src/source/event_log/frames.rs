@@ -31,8 +31,8 @@ pub fn without_interpreter(frames: &[Location], is_running: bool) -> Vec<Locatio
 pub fn shape(frames: &[Location], sp: u64) -> Shape {
     let python = frames.iter().find(|frame| frame.is_interpreted());
     let caller = match python.map(Location::layer) {
-        Some(Layer::System) => Caller::PythonLibrary,
-        Some(_) => Caller::PythonProgram,
+        Some(Layer::System) => Caller::InterpretedLibrary,
+        Some(_) => Caller::InterpretedProgram,
         None if frames
             .iter()
             .any(|frame| matches!(frame, Location::Jit { .. })) =>

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use foldhash::HashMap;
 
-use tracer_common::vigil::Overrun;
+use tracer_common::watchdog::Overrun;
 
 use self::decode::decode;
 use self::names::LiveNames;

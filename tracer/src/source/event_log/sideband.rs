@@ -6,7 +6,7 @@ use tracer_common::abi::Config;
 use tracer_common::call::{Call, SYSCALLS, SleepKind};
 use tracer_common::event_log::{DiskRequest, Found, ObjectName, event, form};
 use tracer_common::stacks::{Sample, kind};
-use tracer_common::vigil::Overrun;
+use tracer_common::watchdog::Overrun;
 
 use super::decode::{self, decode};
 use super::frames::{shape, without_interpreter};

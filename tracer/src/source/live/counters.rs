@@ -12,6 +12,16 @@ use crate::sys::bpf::set_descriptor;
 use crate::sys::reading::Reading;
 use crate::sys::shared::SharedArray;
 
+impl From<Reading> for ScaledCount {
+    fn from(reading: Reading) -> Self {
+        Self {
+            value: reading.scaled().unwrap_or(0),
+            enabled_ns: reading.enabled_ns,
+            running_ns: reading.running_ns,
+        }
+    }
+}
+
 pub struct ThreadCounters {
     names: Vec<Name>,
     watch: CpuWatch,
@@ -86,7 +96,7 @@ impl ThreadCounters {
             if !self.has_times {
                 (growth.enabled_ns, growth.running_ns) = (run_ns, run_ns);
             }
-            (name.clone(), Some(ScaledCount::of(growth)))
+            (name.clone(), Some(growth.into()))
         };
         self.names.iter().zip(first..).map(count).collect()
     }

@@ -18,13 +18,13 @@ pub struct LossMeter {
 
 impl LossMeter {
     /// Gives a slot to each thread that has none and fits, and counts the rest.
-    pub fn take_census(
+    pub fn scan_tasks(
         &mut self,
         program: &mut Program,
         control: &SharedArray<Control>,
     ) -> Result<()> {
         let before = control.get(0, place!(Control, losses.refused_living));
-        program.iterate("census")?;
+        program.iterate("scan_tasks")?;
         self.slotless = control.get(0, place!(Control, losses.refused_living)) - before;
         Ok(())
     }
@@ -51,7 +51,7 @@ impl LossMeter {
         };
         (self.last, self.recursion_misses) = (now, misses);
         if lost.threads > 0 {
-            self.take_census(program, control)?;
+            self.scan_tasks(program, control)?;
         }
         Ok(lost)
     }

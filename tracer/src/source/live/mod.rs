@@ -28,7 +28,7 @@ mod sizes;
 mod slots;
 mod threads;
 mod tree;
-mod vigils;
+mod watchdogs;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
@@ -156,7 +156,7 @@ impl Live {
         live.set_end(OPEN_END_NS);
         live.flush()?;
         live.spared_cpus.clone_from(&options.spared_cpus);
-        live.losses.take_census(&mut live.program, &live.control)?;
+        live.losses.scan_tasks(&mut live.program, &live.control)?;
         live.mark_tree(selection)?;
         // Only stacks are taken for some threads and not for others.
         if options.stacks != 0 {

@@ -53,7 +53,7 @@ impl Meter {
             let value = count.value().inspect_err(|reason| {
                 (health.unavailable).insert(count.name().into(), reason.to_string());
             });
-            let measured = value.ok().map(|_| ScaledCount::of(count.reading()));
+            let measured = value.ok().map(|_| ScaledCount::from(count.reading()));
             (count.name().into(), measured)
         });
         let now_ns = read_ns(ClockId::ProcessCPUTime) + worker::cpu_ns();

@@ -183,7 +183,7 @@ impl Program {
         program.times_only_reclaim = needs_reclaim;
         for name in hooks(kernel, config, needs_reclaim)
             .chain(REQUESTS)
-            .chain(["census"])
+            .chain(["scan_tasks"])
             .chain((config.log_records != 0).then_some("find_states"))
             .chain((config.stacks != 0).then_some(match config.slow_us {
                 0 => "find_off_cpu",

@@ -7,7 +7,7 @@ use tracer_common::blame::{CpuLog, ThreadBlame};
 use tracer_common::event_log::Record;
 use tracer_common::python::Interpreter;
 use tracer_common::stacks::{CallSite, OffCpuSpan};
-use tracer_common::vigil::Vigil;
+use tracer_common::watchdog::Watchdog;
 
 use super::layout::BTF_PATH;
 use crate::host::cpus;
@@ -121,8 +121,8 @@ fn maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32, 
     /// What an entry of a hash takes besides its value.
     const HASHED: usize = 72;
     let (slots, stacks) = (config.slots, config.stacks.min(1));
-    let is_vigilant = config.slow_us.min(1);
-    let spans = stacks * (1 - is_vigilant);
+    let has_watchdogs = config.slow_us.min(1);
+    let spans = stacks * (1 - has_watchdogs);
     let hierarchies = 1 + u32::from(config.layout.css_set_memory != ABSENT);
     let (records, reading) = (config.log_shape().ring(cpus).0, size_of::<CounterReading>());
     [
@@ -150,7 +150,7 @@ fn maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32, 
         ("CPU_LOGS", cpus * config.blame, size_of::<CpuLog>()),
         ("BLAME", slots * config.blame, size_of::<ThreadBlame>()),
         ("EVENT_LOG", records, size_of::<Record>()),
-        ("VIGILS", slots * is_vigilant, size_of::<Vigil>()),
+        ("WATCHDOGS", slots * has_watchdogs, size_of::<Watchdog>()),
     ]
     .into_iter()
 }

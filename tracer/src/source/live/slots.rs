@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use aya::maps::{MapData, Stack};
 use tracer_common::abi::{ColdSlot, Control, Identity, status};
 use tracer_common::snapshot::{self, Reader};
-use tracer_common::vigil::Vigil;
+use tracer_common::watchdog::Watchdog;
 use tracer_common::{Ledger, State};
 
 use super::program::Program;
@@ -15,7 +15,7 @@ pub struct Slots {
     ledgers: SharedArray<Ledger>,
     cold: SharedArray<ColdSlot>,
     /// It has one element, unless `run --slow` needs it.
-    vigils: SharedArray<Vigil>,
+    watchdogs: SharedArray<Watchdog>,
     free: Stack<MapData, u32>,
 }
 
@@ -25,7 +25,7 @@ impl Slots {
             control: program.share("CONTROL")?,
             ledgers: program.share("LEDGERS")?,
             cold: program.share("COLD_SLOTS")?,
-            vigils: program.share("VIGILS")?,
+            watchdogs: program.share("WATCHDOGS")?,
             free: program.take("FREE_SLOTS")?,
         };
         // Without a fetching add the hooks can't number fresh slots, so they are given all of them.
@@ -59,7 +59,7 @@ impl Slots {
     }
 
     pub fn returns(&self, slot: usize) -> u64 {
-        self.cold.get(slot, place!(ColdSlot, errand.returns))
+        self.cold.get(slot, place!(ColdSlot, wait_context.returns))
     }
 
     /// The living threads that this pid namespace can see.
@@ -96,16 +96,16 @@ impl Slots {
     }
 
     pub fn forget_sites(&self, slot: usize) {
-        if slot < self.vigils.len() {
-            self.vigils.set(slot, place!(Vigil, sampled), [0; 2]);
+        if slot < self.watchdogs.len() {
+            self.watchdogs.set(slot, place!(Watchdog, sampled), [0; 2]);
         }
     }
 
     pub fn free(&mut self, slot: usize) -> Result<()> {
         self.cold.clear(slot);
         self.ledgers.clear(slot);
-        if slot < self.vigils.len() {
-            self.vigils.clear(slot);
+        if slot < self.watchdogs.len() {
+            self.watchdogs.clear(slot);
         }
         self.free.push(slot as u32, 0).context("can't free a slot")
     }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use rustix::time::ClockId;
 use tracer_common::stacks::{OffCpuSpan, Sample, capture, kind};
-use tracer_common::vigil::Vigil;
+use tracer_common::watchdog::Watchdog;
 
 use super::frames::Frames;
 use crate::host::clock::read_ns;
@@ -45,7 +45,7 @@ pub struct Samples<K> {
     ring: RingBuf<MapData>,
     off_cpu_spans: SharedArray<OffCpuSpan>,
     /// They stand in for those under `run --slow`.
-    vigils: Option<SharedArray<Vigil>>,
+    watchdogs: Option<SharedArray<Watchdog>>,
     /// Samples that the ring had no room for, but that were taken again.
     retried: u64,
     /// On the clock that counts from boot.
@@ -64,8 +64,8 @@ impl<K: Keeper> Samples<K> {
             captured,
             ring: live.program.take("SAMPLES")?,
             off_cpu_spans: live.program.share("OFF_CPU_SPANS")?,
-            vigils: (live.config.slow_us != 0)
-                .then(|| live.program.share("VIGILS"))
+            watchdogs: (live.config.slow_us != 0)
+                .then(|| live.program.share("WATCHDOGS"))
                 .transpose()?,
             retried: 0,
             busy_until_ns: read_ns(ClockId::Boottime) + BUSY_NS,
@@ -166,9 +166,9 @@ impl<K: Keeper> Samples<K> {
                 let has_not_run = || {
                     let slot = sample.slot as usize;
                     matches!(kind, kind::LEFT | kind::FOUND)
-                        && match &self.vigils {
-                            Some(vigils) => {
-                                (1..=sample.time_ns).contains(&vigils.read(slot).left_ns)
+                        && match &self.watchdogs {
+                            Some(watchdogs) => {
+                                (1..=sample.time_ns).contains(&watchdogs.read(slot).left_ns)
                             }
                             None => {
                                 let span = self.off_cpu_spans.read(slot);

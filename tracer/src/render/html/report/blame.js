@@ -2,7 +2,7 @@
 
 const [VICTIMS, CULPRITS, SHARES] = [8, 4, 8];
 
-/** As in the terminal: this many of a family are one party, if none took under a quarter of the largest's time. */
+/** As in the terminal: this many of a family are one process group, if none took under a quarter of the largest's time. */
 const [LEAST_SIBLINGS, LIKENESS] = [3, 4];
 
 /** A name, the row that it links to or the name to find, and its time. @typedef {[string, number | string | null | undefined, number]} Share */

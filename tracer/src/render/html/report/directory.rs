@@ -1,4 +1,4 @@
-//! Finds the rows of the parties that a finding, an episode or a row's blame names.
+//! Finds the rows of the process groups that a finding, an episode or a row's blame names.
 
 use foldhash::HashMap;
 
@@ -62,27 +62,27 @@ impl<'a> Directory<'a> {
             .copied()
     }
 
-    /// The rows of a party's processes.
-    pub fn rows_of(&self, host: usize, party: &ProcessRef) -> Vec<usize> {
+    /// The rows of a process group's processes.
+    pub fn rows_of(&self, host: usize, group: &ProcessRef) -> Vec<usize> {
         if matches!(self.by, By::Comm | By::Cgroup) {
-            let key = party
+            let key = group
                 .cgroup
                 .as_ref()
                 .filter(|_| self.by == By::Cgroup)
-                .map_or(&party.comm, |cgroup| &cgroup.path);
+                .map_or(&group.comm, |cgroup| &cgroup.path);
             let member = Member::Group(key.clone());
             return Vec::from_iter(self.position(host, &member));
         }
-        let has_name = |&row: &usize| party.is_mixed || self.tracks[row].2.name == party.comm;
+        let has_name = |&row: &usize| group.is_mixed || self.tracks[row].2.name == group.comm;
         let mut rows = Vec::new();
-        for pid in &party.pids {
+        for pid in &group.pids {
             // A pid may have been used twice, or its process may have called exec since.
             let holders = self.under(host, Handle::Pid(pid.0));
             let is_only = holders.clone().count() == 1;
             rows.extend(holders.filter(|row| is_only || has_name(row)));
         }
-        let has_all = party.count == Some(rows.len() as u64);
-        if let Some(family) = party
+        let has_all = group.count == Some(rows.len() as u64);
+        if let Some(family) = group
             .family
             .as_ref()
             .filter(|family| family.tie == Tie::ShortLived && !has_all)
@@ -92,9 +92,9 @@ impl<'a> Directory<'a> {
         rows
     }
 
-    /// The rows of the short-lived processes that a party started.
-    pub fn offspring(&self, host: usize, party: &ProcessRef) -> Vec<usize> {
-        (party
+    /// The rows of the short-lived processes that a process group started.
+    pub fn offspring(&self, host: usize, group: &ProcessRef) -> Vec<usize> {
+        (group
             .pids
             .iter()
             .flat_map(|&pid| self.under(host, Handle::Head(pid))))

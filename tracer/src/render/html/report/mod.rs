@@ -15,7 +15,7 @@ use maud::html;
 pub use self::sources::Sources;
 use super::{MAX_BYTES, Text, key_to_states, page};
 use crate::analysis::{History, Member};
-use crate::render::party::listed;
+use crate::render::process_group::listed;
 use crate::text::units::{counted, duration};
 
 /// They share one scope, and each uses only those before it.

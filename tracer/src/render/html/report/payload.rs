@@ -1,4 +1,4 @@
-//! What the page's script is given. `recording.js` has the same types. Every name in it is inert.
+//! What the page's script is given. `recording.js` has the same types. Every name in it is escaped.
 
 use anyhow::Result;
 use base64::prelude::*;
@@ -20,7 +20,7 @@ use crate::model::{Field, Name, SLEEP_KINDS, Shown, SortKey, Unit};
 use crate::render::figures::heading;
 use crate::render::findings::RenderedFinding;
 use crate::render::why::words;
-use crate::text::{inert, shorten};
+use crate::text::{escaped, shorten};
 
 /// A browser takes about half a second to unpack and parse this much.
 const MAX_JSON_BYTES: usize = 24_000_000;
@@ -179,7 +179,7 @@ fn recording<'a>(sources: &Sources, history: &History, episodes: &'a Episodes) -
     .concat();
     command.extend(selection.by.map(|by| format!("--by {}", by.word())));
     Recording {
-        command: inert(&command.join(" ")).into(),
+        command: escaped(&command.join(" ")).into(),
         window: [window.since, window.until].map(|time| Some(format!("{:.3}", time?))),
         ids: flags.id_flags().join(" "),
         has_clock: history.has_clock,
@@ -242,7 +242,7 @@ fn host(name: &Name, history: &HostHistory, grid: &Grid) -> Host {
         idle.add(slice, Some(cover.idle_ns));
     }
     Host {
-        name: inert(name).into(),
+        name: escaped(name).into(),
         recorded,
         busy,
         idle,
@@ -258,7 +258,7 @@ fn finding(incident: &[RenderedFinding], directory: &Directory) -> Finding {
     let (mut victims, mut others) = (Vec::new(), Vec::new());
     for finding in findings() {
         victims.extend(directory.rows_of(host, &finding.subject));
-        let mut parties: Vec<_> = finding
+        let mut groups: Vec<_> = finding
             .evidence
             .culprits()
             .0
@@ -267,18 +267,18 @@ fn finding(incident: &[RenderedFinding], directory: &Directory) -> Finding {
             .collect();
         match &finding.evidence {
             Evidence::Storm(_) => others.extend(directory.offspring(host, &finding.subject)),
-            Evidence::Slow(slow) => parties.extend(
+            Evidence::Slow(slow) => groups.extend(
                 slow.path
                     .steps
                     .iter()
-                    .map(|step| ProcessRef::of_party(&step.party)),
+                    .map(|step| ProcessRef::of_process_group(&step.group)),
             ),
             _ => {}
         }
         others.extend(
-            parties
+            groups
                 .iter()
-                .flat_map(|party| directory.rows_of(host, party)),
+                .flat_map(|group| directory.rows_of(host, group)),
         );
     }
     Finding {
@@ -295,18 +295,18 @@ fn episode<'a>(
     directory: &Directory,
 ) -> Episode<'a> {
     let host = episode.host.as_ref().map_or(0, |name| directory.host(name));
-    let rows_of = |party| directory.rows_of(host, &ProcessRef::of_party(party));
+    let rows_of = |group| directory.rows_of(host, &ProcessRef::of_process_group(group));
     let main = causes(&episode.paths).into_iter().next();
-    let text = |words: &str| shorten(&inert(words), MAX_CAUSE_WIDTH).into();
+    let text = |words: &str| shorten(&escaped(words), MAX_CAUSE_WIDTH).into();
     Episode {
         from: episode.time.map_or(0.0, ms),
         ns: episode.ns,
         host,
-        rows: rows_of(&episode.party),
+        rows: rows_of(&episode.group),
         others: (main.iter().flat_map(|path| &path.steps))
-            .flat_map(|step| rows_of(&step.party))
+            .flat_map(|step| rows_of(&step.group))
             .collect(),
-        who: text(&words::thread(&episode.party)),
+        who: text(&words::thread(&episode.group)),
         cause: text(&main.as_ref().map(words::cause).unwrap_or_default()),
         is_ongoing: episode.is_ongoing,
         is_background: episode.is_background,

@@ -7,8 +7,8 @@ use super::directory::Directory;
 use super::series::{Grid, Parts, Series};
 use crate::analysis::{Member, ProcessRef, Track, is_batch};
 use crate::model::{By, Cause, Cgroup, Field, Figures, Pid, Reason, SortKey, Tie};
-use crate::render::party::{self, named};
-use crate::text::inert;
+use crate::render::process_group::{self, named};
+use crate::text::escaped;
 use crate::text::units::counted;
 
 #[derive(Default, Serialize)]
@@ -97,33 +97,33 @@ impl<'a> Directory<'a> {
     }
 
     fn culprit(&self, host: usize, cause: &Cause) -> Culprit {
-        let Some(mut party) = ProcessRef::of_cause(cause) else {
+        let Some(mut group) = ProcessRef::of_cause(cause) else {
             return Culprit {
                 name: reason(cause).into(),
                 row: None,
                 family: None,
             };
         };
-        let row = self.rows_of(host, &party).first().copied();
+        let row = self.rows_of(host, &group).first().copied();
         let is_folded = row.is_none_or(|row| self.tracks[row].2.count > 1);
-        if is_folded && party.tie() == Some(Tie::ShortLived) {
-            (party.pids, party.count) = (Vec::new(), None);
+        if is_folded && group.tie() == Some(Tie::ShortLived) {
+            (group.pids, group.count) = (Vec::new(), None);
         }
-        let family = party
+        let family = group
             .pid()
-            .and(party.family.as_ref())
+            .and(group.family.as_ref())
             .map(|family| Kinship {
-                comm: inert(&party.comm).into(),
+                comm: escaped(&group.comm).into(),
                 computes: row.is_some_and(|row| computes(self.tracks[row].2)),
-                head: inert(&format!(
+                head: escaped(&format!(
                     "({}){}",
-                    party::started_by(family),
-                    party::in_pod(party.cgroup.as_ref())
+                    process_group::started_by(family),
+                    process_group::in_pod(group.cgroup.as_ref())
                 ))
                 .into(),
             });
         Culprit {
-            name: inert(&named(&party)).into(),
+            name: escaped(&named(&group)).into(),
             row,
             family,
         }
@@ -131,7 +131,7 @@ impl<'a> Directory<'a> {
 
     /// A row with no figures.
     fn label(&self, host: usize, member: &Member, track: &Track) -> Row {
-        let party = ProcessRef {
+        let group = ProcessRef {
             comm: track.name.clone(),
             cgroup: track.cgroup.clone(),
             pids: Vec::from_iter(track.id.filter(|_| track.count == 1).map(Pid)),
@@ -146,7 +146,7 @@ impl<'a> Directory<'a> {
             }
             Member::Thread(_, tid, _) => (track.name.to_string(), Some(format!("-t {tid}"))),
             // A flag would take in more than the row has.
-            Member::Fold(..) if track.count > 1 => (party::processes(&party), None),
+            Member::Fold(..) if track.count > 1 => (process_group::processes(&group), None),
             Member::Group(_) if self.by == By::Cgroup => (
                 track
                     .cgroup
@@ -155,22 +155,22 @@ impl<'a> Directory<'a> {
                     .to_string(),
                 None,
             ),
-            _ => (track.name.to_string(), Some(party::flag(&party))),
+            _ => (track.name.to_string(), Some(process_group::flag(&group))),
         };
         let cgroup = track
             .cgroup
             .as_ref()
             .filter(|cgroup| **cgroup.name() != name);
         Row {
-            name: inert(&name).into(),
-            id: party.pid().map(|pid| pid.0),
+            name: escaped(&name).into(),
+            id: group.pid().map(|pid| pid.0),
             host,
-            cgroup: cgroup.map(|path| inert(path).into()),
-            pod: cgroup.and_then(|it| Some(inert(it.pod.as_ref()?.whole()).into())),
+            cgroup: cgroup.map(|path| escaped(path).into()),
+            pod: cgroup.and_then(|it| Some(escaped(it.pod.as_ref()?.whole()).into())),
             parent: member
                 .parent()
                 .and_then(|key| self.position(host, &Member::Process(key))),
-            flag: flag.map(|flag| inert(&flag).into()),
+            flag: flag.map(|flag| escaped(&flag).into()),
             note: match () {
                 () if track.is_partial => Some("its earlier time is among the others"),
                 () if track.has_exited && track.count == 1 => Some("exited"),

@@ -102,7 +102,7 @@ fn body(explanation: &Explanation, detail: Detail) -> Markup {
                 details {
                     summary.line {
                         span.time { (duration(place.ns)) }
-                        span.words { (Text(&words::threads(&place.party))) " " span.place { (Text(&frame::place_words(&place.frames, 3))) } }
+                        span.words { (Text(&words::threads(&place.group))) " " span.place { (Text(&frame::place_words(&place.frames, 3))) } }
                     }
                     (chains::stack(&place.frames))
                 }
@@ -136,7 +136,7 @@ fn episode(episode: &Episode, is_open: bool, detail: Detail) -> Markup {
         details.episode open[is_open] {
             summary.line {
                 span.time data-value=(episode.ns) { @if episode.is_cut { "≥" } (duration(episode.ns)) }
-                span.words { (Text(&words::thread(&episode.party))) ", mostly " (Text(&cause)) " " span.dim { "from " (began) } }
+                span.words { (Text(&words::thread(&episode.group))) ", mostly " (Text(&cause)) " " span.dim { "from " (began) } }
             }
             (timeline::of(episode, &began))
             (chains::tree(&episode.paths, false, detail.least_share * 10.0))

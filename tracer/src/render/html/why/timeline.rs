@@ -14,7 +14,7 @@ pub fn of(episode: &Episode, began: &str) -> Markup {
     html! {
         figure.timeline tabindex="0" aria-label="The episode's threads over time" {
             @for lane in &episode.lanes {
-                div.name { (Text(&words::threads(&lane.party))) }
+                div.name { (Text(&words::threads(&lane.group))) }
                 div.lane {
                     @for mark in &lane.marks {
                         i class={ (mark.step.state.word()) @if !mark.is_cause { " waits" } }

@@ -1,0 +1,78 @@
+//! An anomaly: stretches close together that show one symptom, with one cause.
+
+use std::ops::RangeInclusive;
+
+use jiff::SignedDuration;
+
+use super::stretch::Stretch;
+
+/// A symptom that comes back within this time, with the same cause, is part of the same anomaly.
+const PAUSE: SignedDuration = SignedDuration::from_secs(5);
+
+pub struct Anomaly {
+    /// The first and the last of its stretches.
+    pub places: RangeInclusive<usize>,
+    /// The sum of those that showed the symptom.
+    pub sum: Stretch,
+    /// Whether it runs up to the end of the recording.
+    pub is_last: bool,
+}
+
+pub fn is_near(earlier: &Stretch, later: &Stretch) -> bool {
+    (earlier.span.zip(later.span)).is_some_and(|(a, b)| b.0.duration_since(a.1) <= PAUSE)
+}
+
+/// `causes` is `None` for a stretch without the symptom. An anomaly lasts while one of its first causes does.
+/// A stretch whose causes are not known fits any anomaly.
+pub fn anomalies<Cause: PartialEq>(
+    stretches: &[Stretch],
+    mut causes: impl FnMut(usize) -> Option<Vec<Cause>>,
+) -> Vec<Anomaly> {
+    let mut anomalies: Vec<Anomaly> = Vec::new();
+    let mut lasting: Vec<Cause> = Vec::new();
+    for (place, stretch) in stretches.iter().enumerate() {
+        let Some(mut present) = causes(place) else {
+            continue;
+        };
+        let has_same_cause = present.is_empty()
+            || lasting.is_empty()
+            || present.iter().any(|cause| lasting.contains(cause));
+        match (anomalies.last_mut())
+            .filter(|anomaly| has_same_cause && is_near(&anomaly.sum, stretch))
+        {
+            Some(anomaly) => {
+                anomaly.places = *anomaly.places.start()..=place;
+                anomaly.sum.extend(stretch);
+                if !present.is_empty() {
+                    present.retain(|cause| lasting.is_empty() || lasting.contains(cause));
+                    lasting = present;
+                }
+            }
+            None => {
+                lasting = present;
+                anomalies.push(Anomaly {
+                    places: place..=place,
+                    sum: stretch.clone(),
+                    is_last: false,
+                });
+            }
+        }
+    }
+    if let Some(anomaly) = anomalies.last_mut() {
+        // A run's last interval may be too short to show anything.
+        let after = &stretches[anomaly.places.end() + 1..];
+        anomaly.is_last = after.len() <= 1
+            && after
+                .iter()
+                .all(|last| last.length_ns < stretches[0].length_ns / 4);
+    }
+    anomalies
+}
+
+/// Anomalies of a symptom that has no cause to tell them apart.
+pub fn anomalies_where(
+    stretches: &[Stretch],
+    mut shows: impl FnMut(&Stretch) -> bool,
+) -> Vec<Anomaly> {
+    anomalies::<()>(stretches, |place| shows(&stretches[place]).then(Vec::new))
+}

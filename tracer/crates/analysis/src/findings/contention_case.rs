@@ -1,0 +1,320 @@
+//! Decides whether one process group's waiting for a CPU is trouble, and whose doing it is.
+
+use std::cmp::Reverse;
+use std::ops::RangeInclusive;
+
+use super::contention::{Behind, LEAST_LOSS_NS, Usual};
+use super::course::Course;
+use super::stretch::{Id, Load, Stretch};
+use super::suspect::{Suspect, total};
+use crate::model::Tie;
+
+/// The waiting in one stretch, and all that bears on it.
+pub struct Case<'a> {
+    now: &'a Stretch,
+    pub load: &'a Load,
+    pub usual: Option<Usual>,
+    /// How much the waiting grew from the baseline. It is 0 if the recording has no baseline.
+    growth_ns: u64,
+    pub suspects: Vec<Suspect>,
+    pub is_batch: bool,
+    /// A batch job that starts on busy CPUs has to share them. That doesn't make it a victim.
+    is_intruder: bool,
+}
+
+impl<'a> Case<'a> {
+    /// `None` if the process group waited too little for a closer look.
+    pub fn new(course: &Course, now: &'a Stretch, places: &RangeInclusive<usize>) -> Option<Self> {
+        let load = now.loads.get(course.id)?;
+        let times = &load.times;
+        if times.wait_ns < least_ns(now).max(times.run_ns / 20).max(times.throttled_ns)
+            || only_starts_work(course.id, now)
+        {
+            return None;
+        }
+        let baseline = course.baseline(now, places);
+        let suspects = Suspect::all(course.id, now, baseline.as_ref());
+        let baseline = baseline.map(|baseline| (baseline.times(course.id), baseline));
+        // Waits behind a newcomer can take the place of others, so that only the long ones show a change,
+        // or the run time that the victim no longer gets.
+        let growth_ns = baseline.as_ref().map_or(0, |(usual, baseline)| {
+            let lost_run_ns = baseline
+                .scaled(usual.run_ns, now)
+                .saturating_sub(times.run_ns);
+            let grown = |ns: u64, usual_ns: u64| {
+                let per_run = usual_ns as f64 / usual.run_ns.max(1) as f64;
+                ns.saturating_sub((per_run * times.run_ns as f64) as u64)
+            };
+            let is_new = |suspect: &Suspect| suspect.has_grown && !suspect.is_own;
+            let behind_newcomers =
+                total(
+                    &suspects,
+                    |suspect| if is_new(suspect) { suspect.held_ns } else { 0 },
+                );
+            let measures = [
+                grown(times.wait_ns, usual.wait_ns),
+                grown(times.long_wait_ns, usual.long_wait_ns),
+                behind_newcomers,
+                if load.holders.is_none() {
+                    lost_run_ns.min(times.long_wait_ns)
+                } else {
+                    0
+                },
+            ];
+            measures.into_iter().max().unwrap_or(0)
+        });
+        // A server that is starved enough never sleeps, so only its baseline tells what it is.
+        let was_batch = baseline.as_ref().is_none_or(|(usual, _)| usual.is_batch());
+        let is_batch = load.is_batch() && (was_batch || course.id.kin.is_short_lived);
+        Some(Self {
+            now,
+            load,
+            usual: baseline.map(|(usual, baseline)| Usual {
+                run_ns: baseline.scaled(usual.run_ns, now),
+                wait_ns: baseline.scaled(usual.wait_ns, now),
+            }),
+            growth_ns,
+            suspects,
+            is_batch,
+            is_intruder: is_batch && course.has_joined(places),
+        })
+    }
+
+    /// The best evidence comes first.
+    pub fn judge(&self) -> Option<Behind> {
+        let behind = (self.newcomers().or_else(|| self.hogs())).or_else(|| self.nobody())?;
+        // A batch job always shares a little with somebody.
+        let is_vague = matches!(behind, Behind::Partly(_) | Behind::Several(_));
+        (!(is_vague && self.is_batch)).then_some(behind)
+    }
+
+    /// The part of the waiting that is put down to the cause.
+    pub fn lost_ns(&self, behind: &Behind) -> u64 {
+        match behind {
+            _ if behind.culprits().iter().any(|culprit| culprit.has_grown) => self.growth_ns,
+            Behind::Known(hogs) | Behind::Partly(hogs) => total(hogs, |hog| hog.held_ns),
+            // They waited only for the part of the victim's running that was on their CPUs.
+            Behind::Guessed(hogs) => {
+                let times = &self.load.times;
+                let shared =
+                    total(hogs, |hog| hog.times.wait_ns) as f64 / times.run_ns.max(1) as f64;
+                (times.long_wait_ns as f64 * shared.min(1.0)) as u64
+            }
+            _ => self.load.times.long_wait_ns,
+        }
+    }
+
+    /// What must last for an anomaly to go on. The victim may meet only one of several hogs in one stretch.
+    pub fn causes(&self, behind: &Behind) -> Vec<Id> {
+        let newcomer = behind.culprits().first().filter(|first| first.has_grown);
+        let least_ns = newcomer.map_or(u64::MAX, |first| first.added_run_ns() / 2);
+        let peers = (self.suspects.iter())
+            .filter(|suspect| suspect.has_grown && suspect.added_run_ns() > least_ns);
+        let all = behind.culprits().iter().chain(peers);
+        all.flat_map(|suspect| suspect.ids.clone()).collect()
+    }
+
+    /// The victim's waiting grew, and so did their use.
+    fn newcomers(&self) -> Option<Behind> {
+        let times = &self.load.times;
+        // Waits under a millisecond must add up to much more before anyone feels them.
+        let is_long = times.long_wait_ns >= self.growth_ns / 2;
+        let least_ns = least_ns(self.now).max(times.run_ns / if is_long { 20 } else { 4 });
+        if self.is_intruder || self.growth_ns < least_ns {
+            return None;
+        }
+        let fits = |suspect: &Suspect| suspect.has_grown;
+        let several = || {
+            // On full CPUs, a newcomer also pushes the victim behind others.
+            let is_crowded = self.now.rate(self.now.machine.idlest_ns) >= 0.8;
+            let fits = |suspect: &Suspect| {
+                fits(suspect) && (is_crowded || suspect.held_ns >= self.growth_ns / 10)
+            };
+            let newcomers = self.others(fits, Suspect::added_run_ns);
+            Suspect::leading(newcomers, self.growth_ns.min(self.now.length_ns) / 5)
+                .filter(|_| self.load.holders.is_some())
+        };
+        (self
+            .blamed(fits)
+            .or_else(|| self.guessed(fits, Suspect::added_run_ns, self.growth_ns)))
+        .or_else(|| several().map(Behind::Several))
+    }
+
+    /// Nobody's use is seen to grow, but the victim has long waits behind process groups that always want a CPU.
+    fn hogs(&self) -> Option<Behind> {
+        let times = &self.load.times;
+        if times.long_wait_ns < (self.now.length_ns / 10).max(times.run_ns / 5) {
+            return None;
+        }
+        let is_batch = |suspect: &Suspect| suspect.is_batch;
+        let is_eager = |suspect: &Suspect| match suspect.times.active_ns() {
+            0 => self.now.rate(suspect.held_ns) >= 0.1 && self.now.has_full_cpu(),
+            _ => self.now.rate(suspect.times.demand_ns()) >= 0.8,
+        };
+        let tests: [&dyn Fn(&Suspect) -> bool; 2] = [&is_batch, &is_eager];
+        let tests = &tests[..if self.meets_batch_jobs() { 1 } else { 2 }];
+        let guessed = |fits| {
+            let behind = self.guessed(fits, |suspect| suspect.times.run_ns, times.long_wait_ns)?;
+            (total(behind.culprits(), |hog| hog.times.wait_ns) >= times.run_ns / 5)
+                .then_some(behind)
+        };
+        let blamed = tests.iter().find_map(|fits| self.blamed(fits));
+        let behind = blamed.or_else(|| tests.iter().find_map(guessed))?;
+        (!self.is_batch || self.is_outnumbered_by(behind.culprits())).then_some(behind)
+    }
+
+    /// The waits are long and many, and nobody stands out.
+    fn nobody(&self) -> Option<Behind> {
+        let (now, times) = (self.now, &self.load.times);
+        let is_severe = times.long_wait_ns
+            >= (now.length_ns / 5)
+                .max(times.run_ns / 4)
+                .max(times.wait_ns / 2)
+            && (now.has_full_cpu() || self.growth_ns >= times.wait_ns / 2);
+        if !is_severe || self.load.group.tie() == Some(Tie::ShortLived) {
+            return None;
+        }
+        let sum = |is_own: bool, ns: fn(&Suspect) -> u64| {
+            total(&self.suspects, |suspect| {
+                if suspect.is_own == is_own {
+                    ns(suspect)
+                } else {
+                    0
+                }
+            })
+        };
+        let is_itself = match self.load.holders {
+            Some(_) => sum(true, |own| own.held_ns) >= times.wait_ns / 2,
+            // One thread can't wait behind itself.
+            None => {
+                now.rate(times.demand_ns()) > 1.1
+                    && sum(true, |own| own.times.run_ns) >= now.machine.busy_ns / 4 * 3
+            }
+        };
+        let has_rivals = sum(false, |other| other.times.run_ns) > times.run_ns / 4;
+        match () {
+            // Batch jobs queue behind themselves by design, unless they leave a CPU idle.
+            () if is_itself && self.is_batch => now.is_lopsided().then_some(Behind::Itself),
+            () if is_itself => (times.wait_ns >= times.run_ns && now.rate(times.run_ns) >= 0.8)
+                .then_some(Behind::Itself),
+            () if self.is_batch && (self.is_intruder || has_rivals) => None,
+            () if self.lacks_blame() => {
+                // If all who ran were recorded and none fits, it most likely waited behind itself.
+                let recorded_ns = total(&self.suspects, |suspect| suspect.times.run_ns);
+                let lacks_rows = now.machine.busy_ns.saturating_sub(recorded_ns)
+                    >= times.run_ns / 2
+                    || now.machine.cpus == 0;
+                let least_ns = if lacks_rows {
+                    times.run_ns / 4 * 3
+                } else {
+                    times.run_ns.saturating_mul(3)
+                };
+                (self.growth_ns >= times.wait_ns / 2 || times.wait_ns >= least_ns)
+                    .then_some(Behind::Unknown)
+            }
+            () if self.meets_batch_jobs() => Some(Behind::Several(Vec::new())),
+            () => Some(self.blamed(|_| true).unwrap_or(Behind::Several(Vec::new()))),
+        }
+    }
+
+    /// Where batch jobs take some of the CPU, whoever else the victim waits behind is a victim too.
+    fn meets_batch_jobs(&self) -> bool {
+        let jobs = self.others(|suspect| suspect.is_batch, |suspect| suspect.held_ns);
+        total(&jobs, |job| job.held_ns) >= self.load.times.wait_ns / 10
+    }
+
+    /// Whether blame leaves most of the wait unexplained, as it does behind very many processes.
+    fn lacks_blame(&self) -> bool {
+        total(&self.suspects, |suspect| suspect.held_ns) < self.load.times.wait_ns / 2
+    }
+
+    fn others(
+        &self,
+        fits: impl Fn(&Suspect) -> bool,
+        ns: impl Fn(&Suspect) -> u64,
+    ) -> Vec<Suspect> {
+        Suspect::ranked(&self.suspects, |suspect| {
+            if !suspect.is_own && fits(suspect) {
+                ns(suspect)
+            } else {
+                0
+            }
+        })
+    }
+
+    fn blamed(&self, fits: impl Fn(&Suspect) -> bool) -> Option<Behind> {
+        let wait_ns = self.load.times.wait_ns;
+        let culprits = Suspect::leading(self.others(fits, |suspect| suspect.held_ns), wait_ns / 5)?;
+        if culprits[0].held_ns < wait_ns / 6 {
+            return None;
+        }
+        Some(
+            match total(&culprits, |culprit| culprit.held_ns) >= wait_ns / 3 {
+                true => Behind::Known(culprits),
+                false => Behind::Partly(culprits),
+            },
+        )
+    }
+
+    /// Those whose `ns` could explain a loss. Whoever shares a CPU with the victim waits for it in turn,
+    /// so one that never waited had its own. With blame, only the short-lived can have escaped it.
+    fn guessed(
+        &self,
+        fits: impl Fn(&Suspect) -> bool,
+        ns: fn(&Suspect) -> u64,
+        lost_ns: u64,
+    ) -> Option<Behind> {
+        let could_be = |suspect: &Suspect| {
+            // A newcomer with a higher priority waits only as long as the victim runs.
+            let most_ns = if suspect.has_grown {
+                self.load.times.run_ns / 4
+            } else {
+                u64::MAX
+            };
+            fits(suspect)
+                && suspect.times.wait_ns >= (suspect.times.run_ns / 50).min(most_ns)
+                && (self.load.holders.is_none() || suspect.group.tie() == Some(Tie::ShortLived))
+        };
+        let mut guesses = self.others(could_be, ns);
+        let shared_ns =
+            |guess: &Suspect| guess.times.wait_ns.min(self.load.times.run_ns) as f64 + 1.0;
+        let most_ns = guesses.iter().map(shared_ns).fold(0.0, f64::max);
+        for guess in &mut guesses {
+            guess.weight_ns = (guess.weight_ns as f64 * shared_ns(guess) / most_ns) as u64;
+        }
+        guesses.sort_by_key(|guess| Reverse(guess.weight_ns));
+        let guesses = Suspect::leading(guesses, lost_ns.min(self.now.length_ns) / 4);
+        guesses.filter(|_| self.lacks_blame()).map(Behind::Guessed)
+    }
+
+    /// Of two batch jobs, the victim is the one that wants less. A parent's like children are one job.
+    fn is_outnumbered_by(&self, hogs: &[Suspect]) -> bool {
+        let ratio = match total(hogs, |hog| hog.times.demand_ns()) {
+            0 => return !self.is_intruder,
+            demand_ns => demand_ns as f64 / self.load.times.demand_ns().max(1) as f64,
+        };
+        let family = &self.load.group.family;
+        let is_one_job = family.is_some() && hogs.iter().any(|hog| hog.group.family == *family);
+        let is_passing = |hog: &Suspect| hog.group.tie() == Some(Tie::ShortLived);
+        match () {
+            () if self.now.is_lopsided() => ratio >= 0.9,
+            () if self.is_intruder => ratio >= 1.9 && !is_one_job && !hogs.iter().any(is_passing),
+            () => ratio >= 0.9 && !(is_one_job && self.load.has_exited),
+        }
+    }
+}
+
+/// A short burst in a long interval counts too.
+fn least_ns(now: &Stretch) -> u64 {
+    (now.length_ns / 10).clamp(1, LEAST_LOSS_NS)
+}
+
+/// A script or a make is not short of CPU itself: its children do the work.
+fn only_starts_work(id: &Id, now: &Stretch) -> bool {
+    let children = (now.loads.iter())
+        .filter(|(child, _)| child.kin.is_short_lived && child.kin.head == id.kin.head);
+    let run_ns = children
+        .map(|(_, load)| load.times.run_ns)
+        .fold(0, u64::saturating_add);
+    !id.kin.is_short_lived && run_ns > now.times(id).run_ns
+}

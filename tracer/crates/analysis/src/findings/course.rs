@@ -1,0 +1,166 @@
+//! One process group's course through a recording: when it was baseline, and whether it walked into its trouble.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use super::MS;
+use super::stretch::{Id, Stretch, Times};
+
+/// Only this many process groups are looked at as victims of one kind of loss: those that lost most.
+const MAX_VICTIMS: usize = 64;
+/// Baseline is looked for this many stretches either way, and the nearest few are taken.
+const REACH: usize = 512;
+const BASELINE_STRETCHES: usize = 16;
+/// A figure has grown if it is this many times what it was.
+pub const GROWTH: f64 = 1.5;
+
+/// One kind of loss.
+pub type Loss = fn(&Times) -> u64;
+
+/// Times in one stretch, as numbers of threads.
+#[derive(Clone, Copy)]
+struct Rates {
+    run: f64,
+    lost: f64,
+    /// Of all other process groups, running or held up.
+    others: f64,
+}
+
+impl Rates {
+    fn loss_ratio(self) -> f64 {
+        self.lost / self.run.max(0.001)
+    }
+}
+
+pub struct Course<'a> {
+    pub id: &'a Id,
+    stretches: &'a [Stretch],
+    loss: Loss,
+    rates: Vec<Rates>,
+    /// For each stretch: whether the process group has been losing time ever since it began to work.
+    has_joined: Vec<bool>,
+}
+
+impl<'a> Course<'a> {
+    /// The courses of the selected process groups that lost a noticeable time. Kernel threads only work for others.
+    pub fn of_victims(stretches: &'a [Stretch], loss: Loss) -> impl Iterator<Item = Self> {
+        let mut harms: BTreeMap<&Id, u64> = BTreeMap::new();
+        for stretch in stretches {
+            for (id, load) in stretch.selected() {
+                let lost_ns = loss(&load.times);
+                if !load.is_kernel && lost_ns >= (stretch.length_ns / 20).min(200 * MS) {
+                    let harm = super::harm(lost_ns, load.times.run_ns, stretch.length_ns);
+                    let sum = harms.entry(id).or_default();
+                    *sum = sum.saturating_add(harm as u64 / if load.is_batch() { 4 } else { 1 });
+                }
+            }
+        }
+        let mut harms: Vec<_> = harms.into_iter().collect();
+        harms.sort_by_key(|&(_, harm)| Reverse(harm));
+        (harms.into_iter().take(MAX_VICTIMS)).map(move |(id, _)| Self::new(id, stretches, loss))
+    }
+
+    fn new(id: &'a Id, stretches: &'a [Stretch], loss: Loss) -> Self {
+        let mut course = Self {
+            id,
+            stretches,
+            loss,
+            rates: Vec::new(),
+            has_joined: Vec::new(),
+        };
+        let is_losing = |rates: Rates| rates.loss_ratio() >= 0.25 && rates.lost >= 0.01;
+        for stretch in stretches {
+            let now = course.rates_in(stretch);
+            let has_joined = match course.rates.last().zip(course.has_joined.last()) {
+                _ if !is_losing(now) => false,
+                Some((&before, &had_joined)) if is_losing(before) => had_joined,
+                Some((before, _)) => before.run < now.run / 4.0,
+                None => stretch.loads.get(id).is_some_and(|load| load.is_new),
+            };
+            course.rates.push(now);
+            course.has_joined.push(has_joined);
+        }
+        course
+    }
+
+    fn rates_in(&self, stretch: &Stretch) -> Rates {
+        let times = stretch.times(self.id);
+        let all_ns = stretch
+            .loads
+            .values()
+            .map(|load| load.times.active_ns() as f64);
+        Rates {
+            run: stretch.rate(times.run_ns),
+            lost: stretch.rate((self.loss)(&times)),
+            others: all_ns.sum::<f64>() / stretch.length_ns.max(1) as f64
+                - stretch.rate(times.active_ns()),
+        }
+    }
+
+    pub fn has_joined(&self, places: &RangeInclusive<usize>) -> bool {
+        self.has_joined[*places.start()]
+    }
+
+    /// Stretches near `places` in which the process group ran about as much as in `now`, or more, and was better off.
+    /// An idle stretch is not baseline: it says nothing of what the same work costs.
+    pub fn baseline(&self, now: &Stretch, places: &RangeInclusive<usize>) -> Option<Baseline<'a>> {
+        let rates = self.rates_in(now);
+        let (first, last) = (*places.start(), *places.end());
+        let near = first.saturating_sub(REACH)..self.rates.len().min(last + REACH);
+        let working = near.filter(|&place| {
+            self.rates[place].run >= (rates.run / GROWTH).max(0.001)
+                && self.stretches[place].length_ns >= now.length_ns.min(1000 * MS) / 4
+        });
+        // The edges of the trouble are better than its middle, but they are not baseline.
+        let best = |measure: fn(Rates) -> f64, most: f64| {
+            let values = working
+                .clone()
+                .map(|place| (place, measure(self.rates[place])));
+            let least = values.clone().map(|value| value.1).min_by(f64::total_cmp)?;
+            let most = most.min(least + (measure(rates) - least) / 8.0);
+            let best: Vec<_> = values
+                .filter(|value| value.1 <= most)
+                .map(|value| value.0)
+                .collect();
+            Some(best).filter(|best| !best.is_empty())
+        };
+        // A server and its client wait for each other even in the baseline, and may hide a change in that.
+        let mut baseline = best(Rates::loss_ratio, rates.loss_ratio() / 3.0).or_else(|| {
+            best(
+                |rates| rates.others,
+                (rates.others / 1.25).min(rates.others - 0.25),
+            )
+        })?;
+        baseline.sort_by_key(|&place| first.saturating_sub(place) + place.saturating_sub(last));
+        let nearest = baseline.into_iter().take(BASELINE_STRETCHES);
+        Some(Baseline(
+            nearest.map(|place| &self.stretches[place]).collect(),
+        ))
+    }
+}
+
+pub struct Baseline<'a>(Vec<&'a Stretch>);
+
+impl Baseline<'_> {
+    pub fn times(&self, id: &Id) -> Times {
+        let mut sum = Times::default();
+        self.0
+            .iter()
+            .for_each(|stretch| sum.add(&stretch.times(id)));
+        sum
+    }
+
+    /// How long `holder` had a CPU that `victim` was waiting for.
+    pub fn held_ns(&self, victim: &Id, holder: &Id) -> u64 {
+        let held =
+            |stretch: &&Stretch| Some(stretch.loads.get(victim)?.holders.as_ref()?.get(holder)?.1);
+        self.0.iter().filter_map(held).fold(0, u64::saturating_add)
+    }
+
+    /// What a time that was summed over the baseline would be in a stretch as long as `now`.
+    pub fn scaled(&self, ns: u64, now: &Stretch) -> u64 {
+        let length_ns: f64 = self.0.iter().map(|stretch| stretch.length_ns as f64).sum();
+        (ns as f64 * now.length_ns as f64 / length_ns.max(1.0)) as u64
+    }
+}

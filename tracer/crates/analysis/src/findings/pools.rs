@@ -1,0 +1,134 @@
+//! With hindsight, makes one process group of siblings that behave alike, as a service's workers do,
+//! or that replace one another, as a build's compilers do.
+
+use std::collections::BTreeMap;
+
+use super::stretch::{Id, Stretch, Times};
+use crate::model::{Kin, Pid, Tie};
+use crate::process_group::{LEAST_SIBLINGS, LIKENESS};
+
+const LEAST_REPLACEMENTS: usize = 4;
+
+struct Record {
+    head: Option<Pid>,
+    first_place: usize,
+    last_place: usize,
+    is_new: bool,
+    times: Times,
+}
+
+pub fn merge(stretches: &mut [Stretch]) {
+    let pools = pools(stretches);
+    if pools.is_empty() {
+        return;
+    }
+    for stretch in stretches {
+        for (id, mut load) in std::mem::take(&mut stretch.loads) {
+            let holders = load.holders.as_mut().map(std::mem::take);
+            for (holder, (group, ns)) in holders.iter().flatten() {
+                load.credit(pools.get(holder).unwrap_or(holder), group, *ns);
+            }
+            let id = pools.get(&id).cloned().unwrap_or(id);
+            if let Some(family) = load.group.family.as_mut().filter(|_| id.kin.is_short_lived) {
+                family.tie = Tie::ShortLived;
+            }
+            let pool = stretch.loads.entry(id);
+            pool.and_modify(|sum| sum.add(&load)).or_insert(load);
+        }
+    }
+}
+
+/// For each member of a pool, the member whose id the pool takes.
+fn pools(stretches: &[Stretch]) -> BTreeMap<Id, Id> {
+    let mut records: BTreeMap<&Id, Record> = BTreeMap::new();
+    for (place, stretch) in stretches.iter().enumerate() {
+        for (id, load) in &stretch.loads {
+            let record = records.entry(id).or_insert(Record {
+                head: None,
+                first_place: place,
+                last_place: place,
+                is_new: load.is_new,
+                times: Times::default(),
+            });
+            let family = load
+                .group
+                .family
+                .as_ref()
+                .filter(|family| family.tie == Tie::Sibling);
+            record.head = record.head.or(family.map(|family| family.pid));
+            record.last_place = place;
+            record.times.add(&load.times);
+        }
+    }
+    let mut siblings: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (&id, record) in &records {
+        if let Some(head) = record.head {
+            let kin = Kin {
+                head,
+                ..id.kin.clone()
+            };
+            let came_and_went = record.is_new
+                && record.times.exits > 0
+                && record.last_place < record.first_place + 4;
+            let kind = (
+                kin,
+                id.is_selected,
+                record.times.is_batch() || came_and_went,
+            );
+            siblings.entry(kind).or_default().push((id, record));
+        }
+    }
+    let mut pools = BTreeMap::new();
+    for ((kin, is_selected, is_batch), mut members) in siblings {
+        let job = Id {
+            kin: Kin {
+                is_short_lived: true,
+                ..kin
+            },
+            is_runaway: false,
+            is_selected,
+        };
+        if is_batch && has_turnover(&members, records.get(&job)) {
+            let passing =
+                members.extract_if(.., |(_, record)| record.is_new || record.times.exits > 0);
+            pools.extend(passing.map(|(id, _)| (id.clone(), job.clone())));
+        }
+        members.sort_by_key(|(_, record)| record.first_place);
+        let mut rest = &members[..];
+        while let Some((_, first)) = rest.first() {
+            // They began to work together, and did about as much.
+            let together;
+            (together, rest) =
+                rest.split_at(rest.partition_point(|m| m.1.first_place <= first.first_place + 1));
+            let most_ns = together
+                .iter()
+                .map(|m| m.1.times.active_ns())
+                .max()
+                .unwrap_or(0);
+            let alike = together
+                .iter()
+                .filter(|m| m.1.times.active_ns() >= most_ns / LIKENESS);
+            let alike: Vec<_> = alike.map(|member| member.0).collect();
+            if alike.len() >= LEAST_SIBLINGS {
+                pools.extend(alike.iter().map(|&id| (id.clone(), alike[0].clone())));
+            }
+        }
+    }
+    pools
+}
+
+/// Whether new ones kept starting after the first had ended. `short_lived` are those that ended young.
+fn has_turnover(members: &[(&Id, &Record)], short_lived: Option<&Record>) -> bool {
+    let records = members.iter().map(|member| member.1);
+    let ends = records.clone().filter(|record| record.times.exits > 0);
+    let replaces = |new: &&Record| {
+        new.is_new
+            && ends.clone().any(|old| {
+                old.first_place < new.first_place && old.last_place.abs_diff(new.first_place) <= 1
+            })
+    };
+    let replacements = records.filter(replaces).take(LEAST_REPLACEMENTS).count();
+    let exits = ends.clone().count() as u64 + short_lived.map_or(0, |record| record.times.exits);
+    replacements == LEAST_REPLACEMENTS
+        || (short_lived.is_some() && exits >= 2 * LEAST_REPLACEMENTS as u64)
+}

@@ -1,0 +1,55 @@
+//! Steal: the hypervisor runs something else while this machine's CPUs have work.
+
+use super::anomaly::{Anomaly, anomalies_where};
+use super::stretch::Stretch;
+use super::{Evidence, Finding, MS, Roles, harm};
+
+const LEAST_LOSS_NS: u64 = 1000 * MS;
+
+#[derive(Clone, Debug)]
+pub struct Steal {
+    /// Both are summed over CPUs. The ledger counts a CPU as busy while it is taken from a running thread.
+    pub steal_ns: u64,
+    pub wanted_ns: u64,
+}
+
+impl Steal {
+    fn of(stretch: &Stretch) -> Self {
+        let steal_ns = stretch.machine.steal_ns;
+        Self {
+            steal_ns,
+            wanted_ns: stretch.machine.busy_ns.max(steal_ns),
+        }
+    }
+}
+
+pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
+    let anomalies = anomalies_where(stretches, |stretch| {
+        let steal = Steal::of(stretch);
+        steal.steal_ns > (stretch.length_ns / 10).max(steal.wanted_ns / 6)
+    });
+    anomalies.iter().filter_map(finding).collect()
+}
+
+/// The kernel doesn't say whom the time was taken from, so the victim is whoever ran most.
+fn finding(anomaly: &Anomaly) -> Option<Finding> {
+    let steal = Some(Steal::of(&anomaly.sum)).filter(|steal| steal.steal_ns >= LEAST_LOSS_NS)?;
+    let (id, load) = anomaly
+        .sum
+        .selected()
+        .max_by_key(|(_, load)| load.times.run_ns)?;
+    let lost_ns =
+        (load.times.run_ns as f64 * steal.steal_ns as f64 / steal.wanted_ns as f64) as u64;
+    let roles = Roles {
+        victims: vec![id.clone()],
+        harm: harm(
+            lost_ns,
+            load.times.run_ns.saturating_sub(lost_ns),
+            anomaly.sum.length_ns,
+        ),
+        is_proven: true,
+        ..Roles::default()
+    };
+    (lost_ns >= LEAST_LOSS_NS / 10)
+        .then(|| Finding::new(load.group.clone(), anomaly, Evidence::Steal(steal), roles))
+}

@@ -1,0 +1,116 @@
+//! A storm: one parent starts short-lived processes at a rate that is a load in itself.
+//!
+//! A build starts many too. But they do real work, in several programs, and several at a time.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashSet};
+
+use super::anomaly::{Anomaly, anomalies_where};
+use super::stretch::{Id, Load, Stretch, Times};
+use super::{Evidence, Finding, MS, Roles};
+use crate::ProcessRef;
+use crate::model::{Interval, Name, Pid, Tie};
+
+/// A process that ran for less than this did little more than start and exit.
+pub(super) const TRIVIAL_RUN_NS: u64 = 3 * MS;
+const LEAST_PROCESSES: u64 = 50;
+
+#[derive(Clone, Debug)]
+pub struct Storm {
+    /// Of the short-lived processes.
+    pub times: Times,
+    /// How many there were of each name, the most first.
+    pub programs: Vec<(Name, u64)>,
+}
+
+/// The parents that had several short-lived processes of one name going at once.
+pub(super) fn parallel_parents(interval: &Interval) -> HashSet<(Pid, &Name)> {
+    let mut lives: HashMap<_, (u64, u64, u64)> = HashMap::default();
+    for row in &interval.processes {
+        if row
+            .family
+            .as_ref()
+            .is_some_and(|family| family.tie == Tie::ShortLived)
+        {
+            let start_ns = row.key.start_us.saturating_mul(1000);
+            let (first_ns, last_ns, sum_ns) = lives
+                .entry((row.ppid, &row.comm))
+                .or_insert((start_ns, 0, 0));
+            *first_ns = start_ns.min(*first_ns);
+            *last_ns = start_ns.saturating_add(row.lived_ns()).max(*last_ns);
+            *sum_ns = sum_ns.saturating_add(row.lived_ns());
+        }
+    }
+    lives.retain(|_, (first_ns, last_ns, sum_ns)| {
+        *sum_ns / 3 * 2 > interval.length_ns.min(*last_ns - *first_ns)
+    });
+    lives.into_keys().collect()
+}
+
+pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
+    let loads = stretches.iter().flat_map(Stretch::selected);
+    let ids = loads.filter(|(id, _)| id.kin.is_short_lived);
+    let heads: BTreeSet<_> = ids.map(|(id, _)| id.kin.head).collect();
+    let of_head = |head| {
+        let anomalies =
+            anomalies_where(stretches, |stretch| Storm::of(stretch, head).rages(stretch));
+        anomalies
+            .into_iter()
+            .filter_map(move |anomaly| finding(&anomaly, head))
+    };
+    heads.into_iter().flat_map(of_head).collect()
+}
+
+fn children(stretch: &Stretch, head: Pid) -> impl Iterator<Item = (&Id, &Load)> {
+    (stretch.selected()).filter(move |(id, _)| id.kin.is_short_lived && id.kin.head == head)
+}
+
+impl Storm {
+    fn of(stretch: &Stretch, head: Pid) -> Self {
+        let mut times = Times::default();
+        let mut programs = Vec::new();
+        for (id, load) in children(stretch, head) {
+            times.add(&load.times);
+            programs.push((id.kin.comm.clone(), load.times.exits));
+        }
+        programs.sort_by_key(|program| Reverse(program.1));
+        Self { times, programs }
+    }
+
+    fn rages(&self, stretch: &Stretch) -> bool {
+        let times = &self.times;
+        let per_second = stretch.rate(times.exits) * 1e9;
+        let is_churn = per_second >= 25.0 && times.trivial_run_ns >= times.run_ns / 2;
+        let is_one_program = self
+            .programs
+            .first()
+            .is_some_and(|most| most.1 * 20 >= times.exits * 9);
+        let is_loop = per_second >= 5.0
+            && stretch.rate(times.run_ns) >= 0.2
+            && is_one_program
+            && times.parallel_exits <= times.exits / 10;
+        is_churn || is_loop
+    }
+}
+
+fn finding(anomaly: &Anomaly, head: Pid) -> Option<Finding> {
+    let storm =
+        Some(Storm::of(&anomaly.sum, head)).filter(|storm| storm.times.exits >= LEAST_PROCESSES)?;
+    let family = children(&anomaly.sum, head).find_map(|(_, load)| load.group.family.as_ref())?;
+    let roles = Roles {
+        culprits: children(&anomaly.sum, head)
+            .map(|(id, _)| id.clone())
+            .collect(),
+        // By itself it only wastes CPU time. What it does to others is in their findings.
+        harm: storm.times.run_ns.min(anomaly.sum.length_ns) as f64 / 10.0,
+        ..Roles::default()
+    };
+    Some(Finding::new(
+        ProcessRef::head_of(family),
+        anomaly,
+        Evidence::Storm(storm),
+        roles,
+    ))
+}

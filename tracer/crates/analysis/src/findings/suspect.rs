@@ -1,0 +1,182 @@
+//! Who may have taken a victim's time, and what speaks for each.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use super::course::{Baseline, GROWTH};
+use super::stretch::{Id, Load, Stretch, Times};
+use crate::model::Tie;
+use crate::{Part, ProcessRef, Role, gather};
+
+/// Besides those that blame names, this many of a stretch's most active process groups are suspects.
+const MAX_SUSPECTS: usize = 24;
+
+#[derive(Clone, Debug)]
+pub struct Suspect {
+    pub group: ProcessRef,
+    /// How long it held a CPU that the victim was waiting for. Only with blame.
+    pub held_ns: u64,
+    /// All 0 if it has no row.
+    pub times: Times,
+    /// How long it runs in as much baseline time, if the recording has any.
+    pub usual_run_ns: Option<u64>,
+    /// Whether it is the victim itself, or part of the same job.
+    pub is_own: bool,
+    pub(super) ids: Vec<Id>,
+    /// Whether it both ran and wanted to run more than in the baseline. A fellow victim only wants more.
+    pub(super) has_grown: bool,
+    pub(super) is_batch: bool,
+    /// What it is ranked by.
+    pub(super) weight_ns: u64,
+}
+
+impl Part for Suspect {
+    fn group(&mut self) -> &mut ProcessRef {
+        &mut self.group
+    }
+
+    fn size(&self) -> u64 {
+        self.weight_ns
+    }
+
+    fn add(&mut self, mut other: Self) {
+        self.held_ns = self.held_ns.saturating_add(other.held_ns);
+        self.times.add(&other.times);
+        self.usual_run_ns =
+            (self.usual_run_ns.zip(other.usual_run_ns)).map(|(a, b)| a.saturating_add(b));
+        self.ids.append(&mut other.ids);
+        self.weight_ns = self.weight_ns.saturating_add(other.weight_ns);
+    }
+
+    fn role(&self) -> Role {
+        Role {
+            is_batch: self.is_batch,
+            is_own: self.is_own,
+        }
+    }
+}
+
+impl Suspect {
+    pub(super) fn all(victim: &Id, now: &Stretch, baseline: Option<&Baseline>) -> Vec<Self> {
+        let Some(own) = now.loads.get(victim) else {
+            return Vec::new();
+        };
+        let mut active: Vec<_> = now.loads.iter().collect();
+        active.sort_by_key(|(_, load)| {
+            Reverse(load.times.run_ns.saturating_add(load.times.iowait_ns))
+        });
+        // With asynchronous I/O, one can load a disk and hardly run or wait.
+        let heaviest = now
+            .loads
+            .iter()
+            .filter(|(id, load)| *id != victim && load.times.bytes() > 0);
+        let heaviest = heaviest.max_by_key(|(_, load)| load.times.bytes());
+        let active = active
+            .into_iter()
+            .take(MAX_SUSPECTS)
+            .chain(heaviest)
+            .map(|(id, _)| id);
+        let ids: BTreeSet<_> = active
+            .chain(own.holders.iter().flatten().map(|(id, _)| id))
+            .collect();
+        let suspect = |id: &Id| {
+            let load = now.loads.get(id);
+            let held = own.holders.as_ref().and_then(|holders| holders.get(id));
+            let group = load.map(|load| &load.group).or(held.map(|held| &held.0))?;
+            let times = now.times(id);
+            let usual = baseline.map(|baseline| {
+                let usual = baseline.times(id);
+                [usual.run_ns, usual.demand_ns()].map(|ns| baseline.scaled(ns, now))
+            });
+            let has_grown = match (load, baseline.zip(usual)) {
+                (_, None) => false,
+                (Some(_), Some((_, usual))) => {
+                    std::iter::zip([times.run_ns, times.demand_ns()], usual)
+                        .all(|(ns, usual_ns)| ns as f64 > usual_ns as f64 * GROWTH)
+                }
+                // Of a process that was not recorded, only its share of the victim's waits is known.
+                (None, Some((baseline, _))) => {
+                    baseline.scaled(baseline.held_ns(victim, id), now)
+                        < held.map_or(0, |held| held.1 / 10)
+                }
+            };
+            Some(Self {
+                group: group.clone(),
+                held_ns: held.map_or(0, |held| held.1),
+                times,
+                usual_run_ns: usual.map(|usual| usual[0]).filter(|_| load.is_some()),
+                is_own: is_own((victim, own), (id, group)),
+                ids: vec![id.clone()],
+                has_grown,
+                is_batch: load.is_some_and(Load::is_batch),
+                weight_ns: 0,
+            })
+        };
+        ids.into_iter().filter_map(suspect).collect()
+    }
+
+    /// Those with some weight, gathered, the heaviest first.
+    pub(super) fn ranked(suspects: &[Self], weight_ns: impl Fn(&Self) -> u64) -> Vec<Self> {
+        let weighed = suspects.iter().map(|suspect| (suspect, weight_ns(suspect)));
+        gather(
+            weighed
+                .filter(|&(_, ns)| ns > 0)
+                .map(|(suspect, weight_ns)| Self {
+                    weight_ns,
+                    ..suspect.clone()
+                }),
+        )
+    }
+
+    /// The heaviest and those near it, if together they weigh `least_ns`.
+    pub(super) fn leading(mut ranked: Vec<Self>, least_ns: u64) -> Option<Vec<Self>> {
+        let most_ns = ranked.first()?.weight_ns;
+        ranked.retain(|suspect| suspect.weight_ns >= most_ns / 2);
+        ranked.truncate(3);
+        (total(&ranked, |suspect| suspect.weight_ns) >= least_ns).then_some(ranked)
+    }
+
+    /// Whether the two have a process in common.
+    pub fn meets(&self, other: &Self) -> bool {
+        self.ids.iter().any(|id| other.ids.contains(id))
+    }
+
+    pub fn added_run_ns(&self) -> u64 {
+        self.times
+            .run_ns
+            .saturating_sub(self.usual_run_ns.unwrap_or(0))
+    }
+}
+
+pub(super) fn total(suspects: &[Suspect], ns: impl Fn(&Suspect) -> u64) -> u64 {
+    suspects.iter().map(ns).fold(0, u64::saturating_add)
+}
+
+pub(super) fn ids(suspects: &[Suspect]) -> Vec<Id> {
+    suspects
+        .iter()
+        .flat_map(|suspect| suspect.ids.clone())
+        .collect()
+}
+
+/// A parent that waits behind the processes it started has no neighbour to blame, and nor have they.
+fn is_own((victim, load): (&Id, &Load), (other, group): (&Id, &ProcessRef)) -> bool {
+    let starter = |group: &ProcessRef| {
+        let family = group.family.as_ref();
+        family
+            .filter(|family| family.tie != Tie::Worker)
+            .map(|family| family.pid)
+    };
+    let is_runaway = other.is_runaway && !victim.is_runaway;
+    let is_one_service = other.kin.head == victim.kin.head && other.kin.head.0 != 0 && !is_runaway;
+    let is_one_job = victim.kin.is_short_lived || other.kin.is_short_lived;
+    other == victim
+        || (is_one_service
+            && (is_one_job || other.kin == victim.kin)
+            && other.is_selected == victim.is_selected)
+        || starter(group) == Some(victim.kin.head)
+        || (is_one_job
+            && load.is_batch()
+            && starter(group).is_some()
+            && starter(group) == starter(&load.group))
+}

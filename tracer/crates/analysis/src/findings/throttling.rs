@@ -1,0 +1,95 @@
+//! Throttling: a CPU quota holds a cgroup back.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::anomaly::{Anomaly, anomalies};
+use super::stretch::{Id, Stretch, Times};
+use super::{Evidence, Finding, MS, Roles, harm};
+use crate::gather;
+use crate::model::{Cgroup, Quota};
+
+const LEAST_LOSS_NS: u64 = 200 * MS;
+
+#[derive(Clone, Debug)]
+pub struct Throttling {
+    /// Missing in dumps that were grouped by name.
+    pub cgroup: Option<Cgroup>,
+    pub quota: Option<Arc<Quota>>,
+    /// Of all that the cgroup holds.
+    pub times: Times,
+}
+
+pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
+    let mut cgroups: BTreeMap<_, Vec<&Id>> = BTreeMap::new();
+    for (id, load) in stretches.iter().flat_map(Stretch::selected) {
+        if load.times.throttled_ns > 0 {
+            let members = cgroups.entry(id.kin.cgroup.as_ref().ok_or(id)).or_default();
+            if let Err(at) = members.binary_search(&id) {
+                members.insert(at, id);
+            }
+        }
+    }
+    let mut findings = Vec::new();
+    for members in cgroups.values() {
+        // An anomaly ends when the quota changes.
+        let anomalies = anomalies(stretches, |place| {
+            let (stretch, throttling) = (&stretches[place], sum(&stretches[place], members));
+            let least_ns = (stretch.length_ns / 20).clamp(1, LEAST_LOSS_NS);
+            let times = throttling.times;
+            (times.throttled_ns >= least_ns.max(times.run_ns / 20))
+                .then(|| Vec::from_iter(throttling.quota))
+        });
+        findings.extend(
+            anomalies
+                .iter()
+                .filter_map(|anomaly| finding(anomaly, members)),
+        );
+    }
+    findings
+}
+
+fn sum(stretch: &Stretch, members: &[&Id]) -> Throttling {
+    let mut sum = Throttling {
+        cgroup: None,
+        quota: None,
+        times: Times::default(),
+    };
+    for (_, load) in (stretch.loads.iter()).filter(|(id, _)| members.binary_search(id).is_ok()) {
+        sum.cgroup.clone_from(&load.group.cgroup);
+        sum.times.add(&load.times);
+        sum.quota = sum.quota.or(load.quota.clone());
+    }
+    sum
+}
+
+fn finding(anomaly: &Anomaly, members: &[&Id]) -> Option<Finding> {
+    let throttling = sum(&anomaly.sum, members);
+    let Times {
+        throttled_ns,
+        run_ns,
+        ..
+    } = throttling.times;
+    let loads = (anomaly.sum.loads.iter()).filter(|(id, _)| members.binary_search(id).is_ok());
+    let victims = gather(
+        loads
+            .clone()
+            .map(|(_, load)| (load.group.clone(), load.times.throttled_ns)),
+    );
+    let (victim, _) = victims
+        .into_iter()
+        .next()
+        .filter(|_| throttled_ns >= LEAST_LOSS_NS)?;
+    let roles = Roles {
+        victims: loads.map(|(id, _)| id.clone()).collect(),
+        harm: harm(throttled_ns, run_ns, anomaly.sum.length_ns),
+        is_proven: true,
+        ..Roles::default()
+    };
+    Some(Finding::new(
+        victim,
+        anomaly,
+        Evidence::Throttling(throttling),
+        roles,
+    ))
+}

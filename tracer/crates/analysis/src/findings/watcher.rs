@@ -1,0 +1,121 @@
+//! Boils one host's intervals down to a bounded number of stretches.
+
+use super::runaways::Runaways;
+use super::stretch::{Machine, Stretch};
+use super::{Diagnosis, loads};
+use crate::model::{Group, Interval, Name, Process};
+
+/// At this many stretches, a quarter of them are merged into the neighbours that they are most like.
+const MAX_STRETCHES: usize = 512;
+
+#[derive(Default)]
+pub struct Watcher {
+    stretches: Vec<Stretch>,
+    runaways: Runaways,
+    keeps_every_interval: bool,
+}
+
+impl Watcher {
+    pub fn new(keeps_every_interval: bool) -> Self {
+        Self {
+            keeps_every_interval,
+            ..Self::default()
+        }
+    }
+
+    /// `unselected` are the rows that the selection took out of the interval. They can be culprits.
+    pub fn watch(
+        &mut self,
+        interval: &Interval,
+        unselected: &[Process],
+        unselected_groups: &[Group],
+    ) {
+        let busy = interval.cpus.iter().filter(|cpu| cpu.offline_ns == 0);
+        let busy = busy.map(|cpu| cpu.busy_ns);
+        self.stretches.push(Stretch {
+            span: interval.start().zip(interval.end),
+            length_ns: interval.length_ns,
+            machine: Machine {
+                cpus: busy.clone().count() as u64,
+                busy_ns: busy.clone().fold(0, u64::saturating_add),
+                busiest_ns: busy.clone().max().unwrap_or(0),
+                idlest_ns: busy.min().unwrap_or(0),
+                steal_ns: interval
+                    .all_cpus()
+                    .and_then(|all| all.detours)
+                    .map_or(0, |it| it.steal_ns),
+            },
+            loads: loads::of(interval, unselected, unselected_groups, &mut self.runaways),
+        });
+        if self.stretches.len() >= MAX_STRETCHES && !self.keeps_every_interval {
+            self.merge_likest();
+        }
+    }
+
+    pub fn finish(mut self, host: &Name) -> Diagnosis {
+        self.sort();
+        Diagnosis::new(host, self.stretches, self.keeps_every_interval)
+    }
+
+    fn sort(&mut self) {
+        (self.stretches).sort_by_key(|stretch| stretch.span.map(|span| span.1));
+    }
+
+    /// Baseline is all alike, so it is merged long before the edges of an incident are.
+    fn merge_likest(&mut self) {
+        self.sort();
+        let pairs = self.stretches.windows(2);
+        let mut pairs: Vec<_> = pairs
+            .map(|two| difference(&two[0], &two[1]))
+            .zip(1..)
+            .collect();
+        pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let mut joins_previous = [false; MAX_STRETCHES + 1];
+        let mut left = MAX_STRETCHES / 4;
+        for (_, at) in pairs {
+            if left > 0 && !joins_previous[at - 1] && !joins_previous[at + 1] {
+                joins_previous[at] = true;
+                left -= 1;
+            }
+        }
+        for (stretch, joins) in std::mem::take(&mut self.stretches)
+            .into_iter()
+            .zip(joins_previous)
+        {
+            match self.stretches.last_mut().filter(|_| joins) {
+                Some(previous) => {
+                    previous.extend(&stretch);
+                    let loads = std::mem::take(&mut previous.loads).into_iter();
+                    previous.loads = loads::most_active(loads, previous.length_ns);
+                }
+                None => self.stretches.push(stretch),
+            }
+        }
+    }
+}
+
+/// The largest change in any process group's use or losses, from 0 to 1. Across a gap it is 1.
+fn difference(a: &Stretch, b: &Stretch) -> f64 {
+    if !super::anomaly::is_near(a, b) {
+        return 1.0;
+    }
+    let changes = a.loads.keys().chain(b.loads.keys()).flat_map(|id| {
+        let [before, after] = [a, b].map(|stretch| {
+            let times = stretch.times(id);
+            [
+                times.run_ns / 4,
+                times.wait_ns,
+                times.throttled_ns,
+                times.held_ns(),
+                times.memory_ns,
+            ]
+            .map(|ns| stretch.rate(ns))
+        });
+        std::iter::zip(before, after)
+    });
+    let steal = (a.rate(a.machine.steal_ns), b.rate(b.machine.steal_ns));
+    let changes = changes
+        .chain([steal])
+        .map(|(x, y)| (x - y).abs() / (x + y + 0.2));
+    changes.fold(0.0, f64::max)
+}

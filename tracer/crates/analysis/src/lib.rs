@@ -1,0 +1,36 @@
+//! Pure functions from the model to the model: select, group, sort, fold, total, compare and diagnose.
+
+#![forbid(unsafe_code)]
+
+use tracer_model as model;
+
+mod accumulator;
+mod builder;
+mod diff;
+pub mod findings;
+mod fold;
+mod history;
+mod idle_parent;
+mod lineage;
+mod order;
+mod process_group;
+mod select;
+mod summary;
+pub mod thresholds;
+mod timeline;
+mod tree;
+pub mod why;
+
+pub use accumulator::Accumulator;
+pub use builder::{Report, ReportBuilder};
+pub use diff::{Change, Diff};
+pub use fold::{Fold, Folds};
+pub use history::{History, HostHistory, Member, Place, Track};
+pub use idle_parent::{IdleParent, IdleParents};
+pub use lineage::Lineage;
+pub use order::{Ranked, arrange, group, group_with, sort};
+pub use process_group::{Part, ProcessRef, Role, gather, is_batch};
+pub use select::{drop_idle, narrow, narrow_groups, select_ids, select_slow};
+pub use summary::{Folding, Summary};
+pub use timeline::TimelineEntry;
+pub use tree::Tree;

@@ -1,0 +1,305 @@
+//! Scheduler events, from the kernel's log or from a recording: what `why` works on.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use tracer_common::State;
+use tracer_common::call::Call;
+pub use tracer_common::event_log::{IDLE, OUTSIDE, Object};
+
+use tracer_common::watchdog::{BusyPeriod, IDLE_SITES};
+
+use super::{Cgroup, Field, Frame, Name, Pid, Process, Quota, Shortage, StackId, Tid};
+
+/// A waking can come before the switch that it answers, but only just: the waker spins until that switch.
+pub const MAX_EARLY_WAKING_NS: u64 = 1_000_000;
+
+/// Threads are given by their tids, with [`IDLE`] and [`OUTSIDE`].
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    Switch {
+        cpu: u32,
+        prev: u32,
+        wait: Wait,
+        next: u32,
+        /// For how long quotas have throttled `next` in all.
+        throttled_ns: u64,
+    },
+    /// It can come just before the switch that it answers.
+    Waking {
+        tid: u32,
+        wakeup: Wakeup,
+    },
+    Birth {
+        tid: u32,
+        creator: u32,
+        cpu: u32,
+    },
+    Migration {
+        tid: u32,
+        cpu: u32,
+    },
+    /// A thread's state, for which no event may have been seen.
+    Found {
+        tid: u32,
+        cpu: u32,
+        wait: Wait,
+        since_ns: u64,
+    },
+    /// The stack of a thread that is off its CPU at `site`.
+    OffCpu {
+        tid: u32,
+        site: u32,
+        stack: StackId,
+        shape: Shape,
+    },
+    /// The stack of a thread that a timer found running.
+    OnCpu {
+        tid: u32,
+        stack: StackId,
+        is_stalled: bool,
+    },
+    /// Memory stalls have taken this much of a running thread's time, since it came on its CPU or since the last of these.
+    Stalled {
+        tid: u32,
+        ns: u64,
+    },
+    /// Requests to disks are missing, from now until `until_ns`.
+    RequestsLost {
+        until_ns: u64,
+    },
+    /// A request to a disk reaches a stage. Its `id` is used again once it is done.
+    Request {
+        disk: DiskId,
+        id: u64,
+        stage: Stage,
+        bytes: u32,
+        is_read: bool,
+        /// Whose it is, if this is its first stage.
+        maker: Option<Maker>,
+    },
+    /// The file with this key is on `disk`.
+    Stored {
+        key: u64,
+        disk: DiskId,
+    },
+    /// The hooks saw no idle wait in this much of a thread's time, which may be going on still.
+    Suspicion {
+        tid: u32,
+        period: BusyPeriod,
+        is_over: bool,
+    },
+    /// Events are missing, from `since_ns` until now.
+    Lost {
+        since_ns: u64,
+    },
+}
+
+/// It is the key of the disk's name too.
+pub type DiskId = u32;
+pub const NO_DISK: DiskId = 0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Queued,
+    Issued,
+    /// It will be issued again.
+    Refused,
+    Done,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Maker {
+    Thread(u32),
+    /// The key of the name of the cgroup that dirtied the pages, or 0.
+    Writeback(u64),
+}
+
+/// The state in which a thread leaves its CPU. All but that is 0 where it isn't known.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait {
+    pub state: State,
+    pub call: Call,
+    pub object: Object,
+    /// Tells this thread's instructions and depths of stack apart.
+    pub site: u32,
+    /// A futex's address, a kernel lock's key, or the key of the object's name.
+    pub key: u64,
+}
+
+impl Wait {
+    pub fn bare(state: State) -> Self {
+        Self {
+            state,
+            call: Call::default(),
+            object: Object::NONE,
+            site: 0,
+            key: 0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Wakeup {
+    pub waker: Waker,
+    /// The sleeper's socket, if that is what woke it, and the key of its name.
+    pub socket: Object,
+    pub key: u64,
+    /// When that socket last sent data, or 0.
+    pub sent_ns: u64,
+}
+
+impl Wakeup {
+    pub fn by(waker: Waker) -> Self {
+        Self {
+            waker,
+            socket: Object::NONE,
+            key: 0,
+            sent_ns: 0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Waker {
+    Thread(u32),
+    KernelThread(u32),
+    Timer,
+    Interrupt,
+    /// The end of its process. Whoever caused that is not what it waited for.
+    Kill,
+}
+
+/// What can be told of a stack before it has names.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shape {
+    /// How far it is into the program. It is good only for comparing the stacks of one thread.
+    pub depth: u64,
+    pub caller: Caller,
+}
+
+/// What kind of code a stack is in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Caller {
+    #[default]
+    Native,
+    /// Such a stack is often cut short, and changes as its code is compiled again.
+    Jit,
+    /// The innermost interpreted frame is in the standard library, as those of its queues and conditions are.
+    InterpretedLibrary,
+    /// It is in the program, which sleeps in its own frames mostly for a bare lock.
+    InterpretedProgram,
+}
+
+/// What a runtime knows of a wait from its frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitHint {
+    /// It is for a lock that threads take by turns.
+    Lock,
+}
+
+/// Who a thread is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Who {
+    pub pid: Pid,
+    pub tid: Tid,
+    pub ppid: Pid,
+    pub comm: Name,
+    pub process_comm: Name,
+    pub cgroup: Option<Cgroup>,
+    pub quota: Option<Arc<Quota>>,
+    /// If its process lost much of the last interval, or of its waits for I/O, for want of memory.
+    pub shortage: Option<Arc<Shortage>>,
+    /// Whether most of what its process read then had been evicted before.
+    pub is_thrashing: bool,
+    /// The thread's own stalls then, also on a CPU.
+    pub stall_ns: u64,
+    pub is_selected: bool,
+    pub has_exited: bool,
+}
+
+impl Who {
+    pub fn new(tid: Tid, comm: Name, process: &Process, is_selected: bool) -> Self {
+        let shortage = process.shortage.as_deref();
+        let (figures, lost_ns) = (
+            &process.figures,
+            Shortage::lost_ns(shortage, &process.figures),
+        );
+        let is_rereading =
+            |it: &Shortage| it.refaulted_bytes > figures.or_zero(Field::ReadBytes) / 2;
+        // However small a part of its time the reads are, they are not the disk's fault.
+        let is_thrashing =
+            shortage.is_some_and(is_rereading) && lost_ns > figures.or_zero(Field::Iowait) / 2;
+        let is_short = is_thrashing || lost_ns > figures.active_ns() / 5;
+        Self {
+            is_thrashing,
+            shortage: is_short.then(|| shortage.cloned().unwrap_or_default().into()),
+            pid: process.key.pid,
+            tid,
+            ppid: process.ppid,
+            comm,
+            process_comm: process.comm.clone(),
+            cgroup: process.cgroup.clone(),
+            quota: process.quota.clone(),
+            stall_ns: 0,
+            is_selected,
+            has_exited: false,
+        }
+    }
+}
+
+/// What takes events, in the order of their times.
+pub trait Listener {
+    fn add(&mut self, time_ns: u64, event: Event);
+    /// Names the last thread that had `who.tid`, or the one that had it `earlier` threads before that.
+    fn name(&mut self, who: Who, earlier: usize);
+}
+
+/// What gives names to the stacks and objects in events.
+pub trait Namer {
+    /// It is quicker to name many stacks at once. Returns whether their names are ready. Until they are, frames are addresses.
+    fn prepare(&self, _stacks: &[StackId]) -> bool {
+        true
+    }
+    /// Outermost first.
+    fn frames(&self, stack: StackId) -> Vec<Frame>;
+    fn wait_hint(&self, _stack: StackId) -> Option<WaitHint> {
+        None
+    }
+    fn object(&self, key: u64) -> Option<Name>;
+    fn cgroup(&self, key: u64) -> Option<Cgroup> {
+        self.object(key).map(Cgroup::from)
+    }
+}
+
+/// It stands for a source that has no stacks and no objects.
+pub struct NoNames;
+
+impl Namer for NoNames {
+    fn frames(&self, _: StackId) -> Vec<Frame> {
+        Vec::new()
+    }
+
+    fn object(&self, _: u64) -> Option<Name> {
+        None
+    }
+}
+
+/// Where threads have been found to be idle.
+#[derive(Default)]
+pub struct Lessons {
+    /// The rest of each list is 0.
+    pub sites: HashMap<Tid, [u32; IDLE_SITES]>,
+    pub stacks: HashSet<StackId>,
+}
+
+/// A thread that is waiting for a lock, and the thread that has the lock.
+#[derive(Clone, Copy, Debug)]
+pub struct Hold {
+    pub waiter: Tid,
+    pub owner: Tid,
+    /// The lock's address, or a kernel lock's key.
+    pub key: u64,
+    /// Whether only the owner can end the wait, and the waiter slept through the reading of every lock.
+    pub is_certain: bool,
+}

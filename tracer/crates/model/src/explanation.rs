@@ -1,0 +1,350 @@
+//! What `why` found: the selected threads' episodes, and the paths that their time took.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Cgroup, Field, Frame, Health, Name, Pid, Shortage, Tid};
+
+#[derive(Debug, Default)]
+pub struct Explanation {
+    /// On the events' clock.
+    pub start_ns: u64,
+    pub length_ns: u64,
+    /// The selected processes, the busiest first.
+    pub subjects: Vec<ProcessGroup>,
+    /// A selected process that has children which are not selected.
+    pub parent: Option<Pid>,
+    /// These three are summed over threads.
+    pub episode_ns: u64,
+    pub idle_ns: u64,
+    pub unknown_ns: u64,
+    pub lengths: Lengths,
+    /// The part of `episode_ns` that is in no counted episode: that of helper threads.
+    pub background_ns: u64,
+    /// They add up to `episode_ns`. Each list here has the most time first.
+    pub paths: Vec<Path>,
+    pub slowest: Vec<Episode>,
+    pub idle: Vec<Idle>,
+    pub stuck: Vec<Stuck>,
+    pub deadlocks: Vec<Vec<Stuck>>,
+    pub findings: Vec<Finding>,
+    pub health: Health,
+}
+
+impl Explanation {
+    /// `offset_ns` is what to add to a time of the events to get the Unix time.
+    pub fn set_times(&mut self, offset_ns: i128) {
+        for episode in &mut self.slowest {
+            let unix_ns = offset_ns + i128::from(self.start_ns + episode.start_ns);
+            episode.time = Timestamp::from_nanosecond(unix_ns).ok();
+        }
+    }
+}
+
+/// The counted episodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Lengths {
+    pub count: u64,
+    pub p50_ns: u64,
+    pub p99_ns: u64,
+    pub max_ns: u64,
+}
+
+/// A thread's work from one idle wait to the next.
+#[derive(Clone, Debug)]
+pub struct Episode {
+    /// From the start of the watch.
+    pub start_ns: u64,
+    pub time: Option<Timestamp>,
+    /// Only in a sum over several hosts.
+    pub host: Option<Name>,
+    pub group: ProcessGroup,
+    pub ns: u64,
+    /// Whether it began before the watch did, or had not ended, so that it was longer.
+    /// Under `run --slow`, so is each wait of a thread that is never idle.
+    pub is_cut: bool,
+    /// Only from `run --slow`: whether it had not ended, and whether it may be just its thread's ordinary job.
+    pub is_ongoing: bool,
+    pub is_background: bool,
+    pub paths: Vec<Path>,
+    /// Only from `why`: how long a usual episode spends on the first of its [`causes`].
+    pub usual_ns: Option<u64>,
+    /// Only from `why`. The first is its own thread.
+    pub lanes: Vec<Lane>,
+}
+
+/// What one thread, or several of one family, did while an episode was waiting for them.
+#[derive(Clone, Debug)]
+pub struct Lane {
+    pub group: ProcessGroup,
+    /// In the order of time.
+    pub marks: Vec<Mark>,
+}
+
+/// One step's time, or that of several which are too short to tell apart.
+#[derive(Clone, Debug)]
+pub struct Mark {
+    /// From the start of the episode.
+    pub start_ns: u64,
+    pub ns: u64,
+    /// The longest.
+    pub step: Arc<Step>,
+    /// Whether the path ends there.
+    pub is_cause: bool,
+    pub count: u64,
+}
+
+/// A selected thread, whom it waited for, and so on. The last step is where the time went.
+#[derive(Clone, Debug)]
+pub struct Path {
+    pub ns: u64,
+    pub steps: Vec<Arc<Step>>,
+}
+
+impl Path {
+    pub fn cause(&self) -> &Step {
+        &self.steps[self.steps.len() - 1]
+    }
+
+    /// Whether it is the sum of the paths that there was no room for, which is no one cause.
+    pub fn is_remainder(&self) -> bool {
+        self.cause().end == Some(End::TooMany)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub group: ProcessGroup,
+    /// One of [`Field::STATES`].
+    pub state: Field,
+    /// Outermost first. Of running code, those that most samples share.
+    pub frames: Vec<Frame>,
+    /// The one that tells most, or nothing.
+    pub place: Frame,
+    pub on: Option<On>,
+    /// All the time that went through it.
+    pub ns: u64,
+    /// Who else had the CPU or the disk meanwhile, the longest first.
+    pub culprits: Vec<(ProcessGroup, u64)>,
+    /// Why the path can't be followed past this step.
+    pub end: Option<End>,
+}
+
+impl Step {
+    /// Equal for the steps that are one cause, by whichever path they were reached.
+    pub fn likeness(&self) -> impl Eq + std::hash::Hash + use<> {
+        let waits_in_code = !matches!(self.state, Field::Run | Field::Runqueue);
+        (
+            self.group.family,
+            self.state as usize,
+            waits_in_code.then(|| super::frame::names(&self.frames)),
+            self.on.as_ref().map(|on| (on.kind, on.device.clone())),
+            self.end,
+        )
+    }
+
+    /// Whether others had the CPU or the disk for a third of it.
+    pub fn is_behind_others(&self) -> bool {
+        let others_ns = self
+            .culprits
+            .iter()
+            .map(|culprit| culprit.1)
+            .fold(0, u64::saturating_add);
+        others_ns > self.ns / 3
+    }
+
+    pub fn device(&self) -> Option<&Name> {
+        self.on.as_ref()?.device.as_ref()
+    }
+}
+
+/// One thread, or several of one process or of processes with one parent, name and cgroup.
+#[derive(Clone, Debug, Default)]
+pub struct ProcessGroup {
+    /// The most time first. It is empty for writeback, and if the thread's name was never learnt.
+    pub pids: Vec<Pid>,
+    /// How many processes it has besides those.
+    pub unlisted: usize,
+    /// Missing for several threads.
+    pub tid: Option<Tid>,
+    pub threads: usize,
+    /// The threads' name if they share one, and otherwise their process's.
+    pub comm: Name,
+    pub process_comm: Name,
+    pub cgroup: Option<Cgroup>,
+    /// Why it was last short of memory, if it was.
+    pub shortage: Option<Arc<Shortage>>,
+    /// Equal for the threads that may be merged.
+    pub family: u64,
+}
+
+impl ProcessGroup {
+    pub const MAX_PIDS: usize = 1024;
+
+    pub fn process_count(&self) -> usize {
+        self.pids.len().saturating_add(self.unlisted)
+    }
+
+    /// Takes in another's processes. Those that are unlisted may be the same in both, so the count is the least that it can be.
+    pub fn include(&mut self, other: &Self) {
+        let least = self.process_count().max(other.process_count());
+        for pid in &other.pids {
+            if self.pids.len() < Self::MAX_PIDS && !self.pids.contains(pid) {
+                self.pids.push(*pid);
+            }
+        }
+        self.unlisted = least.saturating_sub(self.pids.len());
+        self.tid.take_if(|tid| other.tid != Some(*tid));
+    }
+
+    /// As a `comm` with no pids: the kernel's writing of dirty pages, for the process group's cgroup if it has one.
+    pub const WRITEBACK: &str = "[writeback]";
+}
+
+/// What a step waited on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct On {
+    pub kind: OnKind,
+    pub name: Name,
+    /// For a wait for a disk.
+    pub device: Option<Name>,
+}
+
+/// Names that stand where there is no object to name, and the start of a futex's.
+impl On {
+    pub const KERNEL_LOCK: &str = "kernel lock";
+    pub const PAGE_FAULT: &str = "page fault";
+    pub const SYNC: &str = "sync";
+    pub const FUTEX: &str = "futex";
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum OnKind {
+    Socket,
+    File,
+    Pipe,
+    Lock,
+    Timer,
+    Child,
+    Cpu,
+    Quota,
+    Memory,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum End {
+    StillWaiting,
+    TimedOut,
+    Deadlock,
+    /// Its process ended first.
+    Killed,
+    /// Data came on a socket, and no thread here was seen to send it.
+    Network,
+    Interrupt,
+    KernelThread,
+    /// The waker is outside tracer's pid namespace.
+    Outside,
+    Missed,
+    /// The events were dropped to keep memory flat, or came before the watch.
+    Forgotten,
+    TooDeep,
+    TooMany,
+}
+
+/// A place at which selected threads were taken to be waiting for work.
+#[derive(Clone, Debug)]
+pub struct Idle {
+    pub ns: u64,
+    pub group: ProcessGroup,
+    pub frames: Vec<Frame>,
+}
+
+/// A thread whose wait had not ended, and is not idle.
+#[derive(Clone, Debug)]
+pub struct Stuck {
+    pub step: Step,
+    /// For how long. If that began before the watch, it is the kernel's estimate.
+    pub ns: u64,
+    /// Who has the lock that it waits for.
+    pub owner: Option<ProcessGroup>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub kind: FindingKind,
+    /// From the victim to the cause, with all the time that the cause took.
+    pub path: Path,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FindingKind {
+    /// Its path is the cycle.
+    Deadlock,
+    /// Its path is the thread's one step.
+    Stuck,
+    /// Some episodes are far slower than the usual one. The longest of them took this long.
+    Tail(u64),
+    /// The usual episode is slow.
+    Slow,
+    Contention,
+    Throttling,
+    MemoryStall,
+    IoStall,
+    Blocking,
+}
+
+/// Sums paths by their last steps. Each sum keeps the steps of its largest path. The most time comes first, but a remainder last.
+pub fn causes<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Vec<Path> {
+    causes_by(paths, |path| path.cause().likeness())
+}
+
+/// The same, with one cause for each `key`.
+pub fn causes_by<'a, K: Eq + std::hash::Hash>(
+    paths: impl IntoIterator<Item = &'a Path>,
+    key: impl Fn(&Path) -> K,
+) -> Vec<Path> {
+    let mut places = foldhash::HashMap::default();
+    let mut sums: Vec<(Path, u64)> = Vec::new();
+    for path in paths {
+        let place = *places.entry(key(path)).or_insert(sums.len());
+        match sums.get_mut(place) {
+            Some((largest, ns)) => {
+                *ns = ns.saturating_add(path.ns);
+                if path.ns > largest.ns {
+                    *largest = path.clone();
+                }
+            }
+            None => sums.push((path.clone(), path.ns)),
+        }
+    }
+    sums.sort_by_key(|(path, ns)| (path.is_remainder(), std::cmp::Reverse(*ns)));
+    (sums.into_iter().map(|(path, ns)| Path { ns, ..path })).collect()
+}
+
+/// A deadlock began when its last thread joined it.
+pub fn deadlock_ns(threads: &[Stuck]) -> u64 {
+    threads.iter().map(|thread| thread.ns).min().unwrap_or(0)
+}
+
+/// Sums the process groups that have one key. The longest comes first.
+pub fn sum_by<'a, K: Eq + std::hash::Hash>(
+    groups: impl IntoIterator<Item = &'a (ProcessGroup, u64)>,
+    key: impl Fn(&ProcessGroup) -> K,
+) -> Vec<(ProcessGroup, u64)> {
+    let mut places = foldhash::HashMap::default();
+    let mut sums: Vec<(ProcessGroup, u64)> = Vec::new();
+    for (group, ns) in groups {
+        let place = *places.entry(key(group)).or_insert(sums.len());
+        match sums.get_mut(place) {
+            Some((known, sum_ns)) => {
+                known.include(group);
+                *sum_ns = sum_ns.saturating_add(*ns);
+            }
+            None => sums.push((group.clone(), *ns)),
+        }
+    }
+    sums.sort_by_key(|sum| std::cmp::Reverse(sum.1));
+    sums
+}

@@ -1,0 +1,427 @@
+//! `run --slow`: watches the threads' watchdogs, has the stacks of long sleeps taken, and says when the event log is worth reading.
+//!
+//! Reading it is a *snapshot*. Snapshots and stacks are paid for from token buckets, which bound their share of a CPU.
+
+mod agenda;
+mod token_bucket;
+mod track;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use foldhash::{HashMap, HashSet};
+use tracer_common::abi::{Identity, mark};
+use tracer_common::watchdog::{BusyPeriod, Credit, Opening, Watchdog, long_ns};
+
+use self::agenda::{Agenda, NEVER, Wish};
+use self::token_bucket::TokenBucket;
+pub use self::token_bucket::Work;
+use self::track::{Sight, StackWish, Track};
+use super::event_log::EventLog;
+use super::live::{Live, comm_name};
+use crate::model::event::{Event, Lessons, Listener};
+use crate::model::{Pid, Selection, StackId, Tid};
+use crate::sys::shared::{SharedArray, place};
+
+const MS: u64 = 1_000_000;
+/// The watchdogs are read three times in the threshold, within these bounds.
+const PAUSES_NS: (u64, u64) = (5 * MS, 100 * MS);
+/// A snapshot waits this long for more to cover, unless the log is about to wrap or the interval ends.
+const PATIENCE_NS: u64 = 1000 * MS;
+/// When the judgement of idle waits is checked again: after it has changed, and otherwise.
+const REVIEWS_NS: (u64, u64) = (3000 * MS, 60_000 * MS);
+/// What a sample is expected to cost, and how many may be taken between two reads of the ring.
+const SAMPLE_NS: u64 = 100_000;
+const SAMPLES_AT_ONCE: u64 = 24;
+const MAX_SUSPICIONS: usize = 1 << 16;
+
+/// A snapshot that is to be made now.
+pub struct Snapshot {
+    since_ns: u64,
+    pub end_ns: u64,
+    is_urgent: bool,
+    work: Work,
+}
+
+/// Why the flight recorder is asked for a snapshot.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Moment {
+    Poll,
+    Cut,
+    /// A cut at which something that was going on is to be checked.
+    Unfinished,
+    Last,
+}
+
+pub struct FlightRecorder {
+    pub log: EventLog,
+    selection: Selection,
+    pub start_ns: u64,
+    pub slow_ns: u64,
+    watchdogs: SharedArray<Watchdog>,
+    tracks: Vec<Track>,
+    /// By slot: the start of a sleep about which nothing more is to be done, unless there is an alert.
+    settled: Vec<u64>,
+    own_pid: u32,
+    /// The processes that `--comm` and `-G` admit, and when to find them again.
+    admitted: (HashMap<Pid, bool>, u64),
+    /// The episodes that have ended since the last snapshot, by tid.
+    suspicions: Vec<(u32, BusyPeriod)>,
+    idle_stacks: HashSet<StackId>,
+    /// The snapshots of what is likely to be a slow episode. Its token bucket pays for their stacks too.
+    urgent: Agenda,
+    /// The snapshots that learn where threads are idle.
+    routine: Agenda,
+    /// For the stacks that no episode needs yet.
+    spare: TokenBucket,
+    /// The hooks' last credit of urgent samples.
+    granted: u64,
+    is_alert: bool,
+    polled_ns: u64,
+    review_ns: u64,
+}
+
+impl FlightRecorder {
+    /// `live` must have been attached with a threshold, and should not have begun.
+    pub fn start(live: &mut Live, selection: &Selection) -> Result<Self> {
+        let (slow_ns, now_ns) = (u64::from(live.config.slow_us) * 1000, live.clock.now_ns());
+        Ok(Self {
+            log: EventLog::start(live)?,
+            selection: selection.clone(),
+            start_ns: now_ns,
+            slow_ns,
+            watchdogs: live.program.share("WATCHDOGS")?,
+            tracks: Vec::new(),
+            settled: Vec::new(),
+            own_pid: std::process::id(),
+            admitted: Default::default(),
+            suspicions: Vec::new(),
+            idle_stacks: HashSet::default(),
+            urgent: Agenda::new(TokenBucket::new(25, 3000 * MS)),
+            routine: Agenda::new(TokenBucket::new(1000, 500 * MS)),
+            spare: TokenBucket::new(2000, 150 * MS),
+            granted: 0,
+            is_alert: false,
+            polled_ns: now_ns,
+            review_ns: now_ns + 2 * slow_ns,
+        })
+    }
+
+    /// How soon to poll again. That is later on a machine with very many threads, so that reading their watchdogs stays cheap.
+    pub fn pause(&self) -> Duration {
+        const NS_PER_WATCHDOG: u64 = 10;
+        let least_ns = self.tracks.len() as u64 * NS_PER_WATCHDOG * 500;
+        Duration::from_nanos(
+            (self.slow_ns / 3)
+                .clamp(PAUSES_NS.0, PAUSES_NS.1)
+                .max(least_ns),
+        )
+    }
+
+    /// Catches up with the hooks. Returns a snapshot if one is to be made.
+    pub fn poll(&mut self, live: &mut Live, moment: Moment) -> Result<Option<Snapshot>> {
+        let now_ns = live.clock.now_ns();
+        let passed_ns = now_ns - std::mem::replace(&mut self.polled_ns, now_ns);
+        for bucket in [
+            &mut self.urgent.bucket,
+            &mut self.routine.bucket,
+            &mut self.spare,
+        ] {
+            bucket.earn(passed_ns);
+        }
+        if now_ns >= self.admitted.1 {
+            self.admitted = (live.watch_admitted(&self.selection)?, now_ns + PATIENCE_NS);
+        }
+        let sleepers = self.scan(live, now_ns);
+        self.sample(live, sleepers)?;
+        let work = Work::begin();
+        self.log.tend(live, self.urgent.bucket.is_ample());
+        self.pay(work);
+        self.take_overruns(now_ns);
+        if now_ns >= self.review_ns {
+            self.routine.wish(now_ns - self.slow_ns, now_ns);
+        }
+
+        if moment == Moment::Unfinished {
+            self.urgent.wish(now_ns, now_ns);
+        }
+        let is_ripe = |wish: Wish| match moment {
+            Moment::Poll => wish.due_ns <= now_ns || self.log.is_about_to_lose(wish.since_ns),
+            _ => wish.due_ns != NEVER,
+        };
+        let is_urgent = moment == Moment::Last || self.urgent.affordable().is_some_and(is_ripe);
+        if !is_urgent && !self.routine.affordable().is_some_and(is_ripe) {
+            return Ok(None);
+        }
+        let end_ns = match moment {
+            Moment::Poll => now_ns.min(live.window().end_ns),
+            _ => live.window().start_ns,
+        };
+        let wishes = self.urgent.take().into_iter().chain(self.routine.take());
+        let since_ns = wishes.map(|wish| wish.since_ns).fold(end_ns, u64::min);
+        Ok(Some(Snapshot {
+            since_ns: since_ns.saturating_sub(self.slow_ns),
+            end_ns,
+            is_urgent,
+            work: Work::begin(),
+        }))
+    }
+
+    fn is_selected(&self, pid: u32, tid: u32, mark: u32, comm: &[u8; 16]) -> bool {
+        let selection = &self.selection;
+        let is_named = selection.names_thread(Pid(pid), Tid(tid), mark == mark::MEMBER);
+        // A process may be newer than the verdicts, or have a newer name. The snapshot checks again.
+        let is_admitted = || match self.admitted.0.get(&Pid(pid)) {
+            Some(true) => true,
+            Some(false) => selection.admits(&comm_name(comm), None),
+            None => (selection.comm.as_ref()).is_none_or(|regex| regex.is_match(&comm_name(comm))),
+        };
+        tid != 0 && pid != self.own_pid && mark != mark::WORKER && is_named && is_admitted()
+    }
+
+    fn selected(&self, live: &Live, slot: usize) -> Option<Identity> {
+        live.living_at(slot)
+            .filter(|who| self.is_selected(who.pid, who.tid, who.mark, &who.comm))
+    }
+
+    /// The threads that have been in user space.
+    fn sights(&self, now_ns: u64) -> impl Iterator<Item = (usize, Sight)> {
+        let sight = move |(slot, track): (usize, &Track)| {
+            let watchdog = self.watchdogs.read(slot);
+            (watchdog.site != 0).then(|| (slot, track.see(watchdog, now_ns)))
+        };
+        self.tracks.iter().enumerate().filter_map(sight)
+    }
+
+    /// Notes what is worth a snapshot, and returns the sleepers whose stacks may be wanted.
+    fn scan(&mut self, live: &Live, now_ns: u64) -> Vec<(usize, StackWish)> {
+        let count = live.used_slots().end;
+        self.tracks.resize(count, Track::default());
+        self.settled.resize(count, 0);
+        self.is_alert = false;
+        let (settled, stirring): (Vec<_>, Vec<_>) = (0..count).partition(|&slot| {
+            let left_ns = self.watchdogs.get(slot, place!(Watchdog, left_ns));
+            left_ns != 0 && left_ns == self.settled[slot]
+        });
+        let mut sleepers = Vec::new();
+        for slots in [stirring, settled] {
+            for slot in slots {
+                match self.inspect(live, slot, now_ns) {
+                    StackWish::Never => {}
+                    wish => sleepers.push((slot, wish)),
+                }
+            }
+            if !self.is_alert {
+                break;
+            }
+        }
+        sleepers
+    }
+
+    fn inspect(&mut self, live: &Live, slot: usize, now_ns: u64) -> StackWish {
+        let (watchdog, track, slow_ns) = (
+            self.watchdogs.read(slot),
+            &mut self.tracks[slot],
+            self.slow_ns,
+        );
+        // The slot may have another thread by now.
+        (track.doubt).take_if(|_| watchdog.site == 0 || watchdog.opening == Opening::UNSEEN);
+        if watchdog.site == 0
+            || (now_ns < watchdog.began_ns + long_ns(slow_ns) && track.doubt.is_none())
+        {
+            return StackWish::Never;
+        }
+        let sight = track.see(watchdog, now_ns);
+        let is_python = || (live.living_at(slot)).is_some_and(|who| self.log.is_python(who.pid));
+        let wish = track.wish(&sight, slow_ns, is_python);
+        self.is_alert |= watchdog.is_watched() && sight.is_held_up_for(slow_ns / 2);
+
+        let over = track.take_ended(&sight, slow_ns, now_ns);
+        let is_settled = sight.is_resting
+            && sight.sleep_ns >= long_ns(slow_ns)
+            && matches!(wish, StackWish::Never | StackWish::OnAlert);
+        self.settled[slot] = watchdog.left_ns * u64::from(is_settled);
+        let is_due = !sight.is_resting && sight.focus.1 >= slow_ns && track.is_due(&sight);
+        if over.is_none() && !is_due && !sight.is_held_up_for(slow_ns) {
+            return wish;
+        }
+        match (self.selected(live, slot), over) {
+            (None, _) => self.tracks[slot].note_snapshot(&sight),
+            (Some(who), Some(period)) => self.suspect(who.tid, period, now_ns),
+            _ if !sight.is_trusted => self.routine.wish(now_ns - slow_ns, now_ns + PATIENCE_NS),
+            _ if is_due => self.urgent.wish(sight.focus.0, now_ns + PATIENCE_NS),
+            _ => self.urgent.wish(sight.focus.0, NEVER),
+        }
+        wish
+    }
+
+    fn suspect(&mut self, tid: u32, period: BusyPeriod, now_ns: u64) {
+        let (agenda, room) = match period.opening {
+            Opening::UNSEEN => (&mut self.routine, MAX_SUSPICIONS / 2),
+            _ => (&mut self.urgent, MAX_SUSPICIONS),
+        };
+        agenda.wish(period.from_ns, now_ns + PATIENCE_NS);
+        match self.suspicions.len() < room {
+            true => self.suspicions.push((tid, period)),
+            false => self.log.note_loss(),
+        }
+    }
+
+    fn take_overruns(&mut self, now_ns: u64) {
+        for overrun in self.log.take_overruns() {
+            if self.is_selected(overrun.pid, overrun.tid, overrun.mark, &overrun.comm) {
+                self.suspect(overrun.tid, overrun.period(), now_ns);
+            }
+        }
+    }
+
+    /// Takes the stacks that there is time for, and tells the hooks how many they may take.
+    fn sample(&mut self, live: &mut Live, mut sleepers: Vec<(usize, StackWish)>) -> Result<()> {
+        let affordable = |bucket: &TokenBucket| (bucket.left_ns() / SAMPLE_NS).min(SAMPLES_AT_ONCE);
+        let credit = Credit {
+            routine: affordable(&self.spare),
+            urgent: affordable(&self.urgent.bucket),
+            is_alert: self.is_alert.into(),
+        };
+        let has_used_urgent =
+            live.grant(credit).urgent < std::mem::replace(&mut self.granted, credit.urgent);
+        let is_urgent = |wish| self.is_alert || wish == StackWish::Urgent;
+        sleepers.retain(|&(_, wish)| match is_urgent(wish) {
+            true => credit.urgent > 0,
+            false => wish == StackWish::Routine && credit.routine > 0,
+        });
+        // A sleep that is unlike the thread's last ones is the likelier cause.
+        sleepers
+            .sort_by_key(|&(slot, wish)| (wish != StackWish::Urgent, self.tracks[slot].repeats));
+        let is_urgent = has_used_urgent || sleepers.iter().any(|&(_, wish)| is_urgent(wish));
+
+        let (work, mut resting) = (Work::begin(), HashMap::default());
+        let mut room = SAMPLES_AT_ONCE;
+        for (slot, _) in sleepers {
+            let watchdog = self.watchdogs.read(slot);
+            if room > 0 && watchdog.left_ns != 0 {
+                self.tracks[slot].note_sample(watchdog.left_ns);
+                let Some(tid) = live.sample_sleeper(slot)? else {
+                    continue;
+                };
+                room -= 1;
+                resting.extend(
+                    watchdog
+                        .is_at_taught_site()
+                        .then_some((tid, (slot, watchdog))),
+                );
+            }
+        }
+        let known = self.log.sample_count();
+        for (tid, stack) in self.log.drain(live) {
+            if let Some((slot, watchdog)) = resting
+                .remove(&tid)
+                .filter(|_| !self.idle_stacks.contains(&stack))
+            {
+                self.tracks[slot].doubt =
+                    Some((watchdog.left_ns, watchdog.period(watchdog.left_ns)));
+                self.settled[slot] = 0;
+            }
+        }
+        if self.log.sample_count() != known {
+            match is_urgent {
+                true => self.urgent.bucket.spend(work),
+                false => self.spare.spend(work),
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes on the events that a snapshot is for, and then every suspicion.
+    pub fn tell(
+        &mut self,
+        live: &mut Live,
+        snapshot: &Snapshot,
+        listener: &mut impl Listener,
+    ) -> Result<()> {
+        self.log.skip_to(snapshot.since_ns);
+        self.log.tell(live, snapshot.end_ns, listener)?;
+        // A short one for a client is no suspicion yet, but it tells that its thread is not napping.
+        let tells =
+            |period: BusyPeriod| period.ns() >= self.slow_ns || period.opening == Opening::SERVED;
+        let going_on = (self.sights(snapshot.end_ns))
+            .filter(|(_, sight)| !sight.is_resting && tells(sight.period))
+            .filter_map(|(slot, sight)| Some((slot, self.selected(live, slot)?.tid, sight)));
+        let going_on: Vec<_> = going_on.collect();
+        let (over, later): (Vec<_>, Vec<_>) =
+            (self.suspicions.drain(..)).partition(|(_, period)| period.to_ns <= snapshot.end_ns);
+        let mut tell = |tid, period, is_over| {
+            let suspicion = Event::Suspicion {
+                tid,
+                period,
+                is_over,
+            };
+            listener.add(snapshot.end_ns, suspicion);
+        };
+        for (tid, period) in later {
+            self.suspect(tid, period, snapshot.end_ns);
+        }
+        over.into_iter()
+            .for_each(|(tid, period)| tell(tid, period, true));
+        for (slot, tid, sight) in going_on {
+            if sight.period.ns() >= self.slow_ns {
+                self.tracks[slot].note_snapshot(&sight);
+            }
+            let opening = match sight.watchdog.is_endless(snapshot.end_ns) {
+                true => Opening::UNSEEN,
+                false => sight.period.opening,
+            };
+            tell(
+                tid,
+                BusyPeriod {
+                    opening,
+                    ..sight.period
+                },
+                false,
+            );
+        }
+        EventLog::name_threads(&live.roll_call(), &self.selection, listener);
+        Ok(())
+    }
+
+    /// Ends a snapshot, and tells the hooks where it found threads to be idle.
+    pub fn teach(&mut self, live: &Live, snapshot: Snapshot, mut lessons: Lessons) {
+        let mut has_changed = false;
+        for slot in 0..self.tracks.len() {
+            let sites = live
+                .living_at(slot)
+                .and_then(|who| lessons.sites.remove(&Tid(who.tid)));
+            let place = || place!(Watchdog, idle_sites);
+            if let Some(sites) = sites.filter(|&sites| sites != self.watchdogs.get(slot, place())) {
+                self.watchdogs.set(slot, place(), sites);
+                has_changed = true;
+            }
+        }
+        self.settled.clear();
+        self.idle_stacks = lessons.stacks;
+        self.review_ns = snapshot.end_ns
+            + if has_changed {
+                REVIEWS_NS.0
+            } else {
+                REVIEWS_NS.1
+            };
+        match snapshot.is_urgent {
+            true => self.urgent.bucket.spend(snapshot.work),
+            false => self.routine.bucket.spend(snapshot.work),
+        }
+    }
+
+    /// Pays for the naming of what was found.
+    pub fn pay(&mut self, work: Work) {
+        self.urgent.bucket.spend(work);
+    }
+
+    /// Starts again with no stacks and no names, so that memory stays flat.
+    pub fn renew(&mut self, live: &mut Live) {
+        self.log.forget(live);
+        self.idle_stacks.clear();
+        self.settled.clear();
+        self.tracks.iter_mut().for_each(Track::forget);
+        self.review_ns = 0;
+    }
+}
