@@ -5,11 +5,12 @@ use foldhash::HashMap;
 
 use super::wire::{self, Key, Record, Text};
 use super::{MAX_ENTRIES, MAX_LENGTH_NS, MAX_STACK_BYTES, MAX_STACK_FRAMES, MAX_TEXT_BYTES};
-use crate::model::event::{Namer, Who};
+use crate::model::event::{Namer, WaitHint, Who};
 use crate::model::{
     Binary, Cgroup, Frame, Lack, MemoryLimit, Name, Pid, PodName, Quota, Shortage, SourceLine,
     StackId, Symbol, Tid,
 };
+use crate::stack::runtime;
 
 #[derive(Default)]
 pub struct Names {
@@ -23,6 +24,10 @@ pub struct Names {
 impl Namer for Names {
     fn frames(&self, stack: StackId) -> Vec<Frame> {
         self.stacks.get(&stack).cloned().unwrap_or_default()
+    }
+
+    fn wait_hint(&self, stack: StackId) -> Option<WaitHint> {
+        runtime::wait_hint(&self.frames(stack))
     }
 
     fn object(&self, key: u64) -> Option<Name> {

@@ -6,4 +6,5 @@ pub mod live;
 pub mod profile;
 pub mod recorded;
 mod rows;
+mod stacks;
 pub mod stored;

@@ -23,7 +23,7 @@ mod origin;
 pub mod python;
 mod registers;
 mod rule;
-mod runtime;
+pub mod runtime;
 mod stacks;
 mod symbol_table;
 mod symbols;

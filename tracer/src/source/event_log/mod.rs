@@ -24,7 +24,7 @@ use self::sideband::Sideband;
 use self::upkeep::Upkeep;
 use super::live::program::NO_STACKS;
 use super::live::{Live, calls};
-use super::profile::samples::Samples;
+use super::stacks::Samples;
 use crate::host::process;
 use crate::model::event::{Event, Hold, Listener, Who};
 use crate::model::{Field, Health, Interval, Pid, Selection, StackId, Tid};

@@ -5,10 +5,10 @@ use std::time::Instant;
 
 use super::objects;
 use super::sideband::Sideband;
-use crate::model::event::Namer;
+use crate::model::event::{Namer, WaitHint};
 use crate::model::{Cgroup, Frame, Name, StackId};
-use crate::source::profile::samples::Samples;
-use crate::stack::{Names, Trim};
+use crate::source::stacks::Samples;
+use crate::stack::{Names, Trim, runtime};
 
 pub struct LiveNames<'a> {
     pub(super) samples: &'a Samples<Sideband>,
@@ -38,6 +38,10 @@ impl Namer for LiveNames<'_> {
     fn frames(&self, stack: StackId) -> Vec<Frame> {
         self.prepare(&[stack]);
         (self.names.borrow()).of(&self.samples.keeper.stacks, stack, Trim::Hook)
+    }
+
+    fn wait_hint(&self, stack: StackId) -> Option<WaitHint> {
+        runtime::wait_hint(&self.frames(stack))
     }
 
     fn object(&self, key: u64) -> Option<Name> {

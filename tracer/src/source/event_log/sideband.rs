@@ -13,7 +13,7 @@ use super::frames::{shape, without_interpreter};
 use super::objects;
 use crate::model::event::{DiskId, Event, Hold};
 use crate::model::{Cgroup, Name, StackId, Tid};
-use crate::source::profile::samples::Keeper;
+use crate::source::stacks::Keeper;
 use crate::stack::{Location, Stacks};
 
 /// Files and sockets past this many have no names.

@@ -1,9 +1,6 @@
 //! A live profile: reads the hooks' samples, and joins each to the time that it stands for.
 
 mod assemble;
-mod frames;
-mod mappings;
-pub(super) mod samples;
 mod stack_times;
 
 use std::time::Duration;
@@ -15,9 +12,9 @@ use tracer_common::Window;
 use tracer_common::blame::Owner;
 use tracer_common::stacks::{CallSite, Sample, SwitchIn, kind};
 
-use self::samples::{Keeper, Samples};
 use self::stack_times::{Sampled, StackTimes, ThreadKey, Waker};
 use super::live::{Live, comm_name};
+use super::stacks::{Keeper, Samples};
 use crate::model::{Field, Interval, Profile, Tid};
 use crate::stack::{Location, StackId, Stacks};
 

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::elf::{Elf, loaded_bytes};
 use super::python;
+use crate::model::Frame;
+use crate::model::event::WaitHint;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Runtime {
@@ -31,4 +33,22 @@ impl Runtime {
         let jvm = address("JNI_CreateJavaVM").map(|_| Self::Jvm);
         jvm.or_else(|| address("node_module_register").map(|_| Self::Node))
     }
+}
+
+/// What the runtimes make of a wait at these frames, which are outermost first.
+pub fn wait_hint(frames: &[Frame]) -> Option<WaitHint> {
+    /// In the locks of glibc, Rust and Java.
+    const LOCK_FRAMES: [&str; 6] = [
+        "pthread_mutex",
+        "rwlock",
+        "lock_contended",
+        "monitor::enter",
+        "monitorenter",
+        "reentrantlock",
+    ];
+    const INNERMOST: usize = 8;
+    let innermost = frames.iter().rev().take(INNERMOST);
+    let mut names = innermost.map(|frame| frame.to_lowercase());
+    let is_lock = names.any(|name| LOCK_FRAMES.iter().any(|part| name.contains(part)));
+    is_lock.then_some(WaitHint::Lock)
 }

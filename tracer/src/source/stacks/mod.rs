@@ -1,0 +1,7 @@
+//! Turns the hooks' samples into stacks, for `profile`, `offcpu`, `why` and `run --slow` alike.
+
+mod frames;
+mod mappings;
+mod samples;
+
+pub use samples::{Keeper, Samples};
