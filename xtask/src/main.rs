@@ -67,6 +67,8 @@ enum Task {
     Dist,
     /// Check all the code, its layers, its public API and its dependencies
     Lint,
+    /// Check only the layers, and that no files import each other in a circle
+    Layers,
     /// List the library's public API
     Api,
 }
@@ -98,6 +100,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Score(args) => score::run(&args),
         Task::Dist => dist::run(),
         Task::Lint => lint::run(),
+        Task::Layers => layers::check(),
         Task::Api => api::list().map(|api| api.iter().for_each(|item| println!("{item}"))),
     }
 }
