@@ -6,7 +6,7 @@ use std::io::Write;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::analysis::why::Rules;
+use crate::analysis::waits::Rules;
 use crate::capture::{self, Capture};
 use crate::cli::why;
 use crate::input::Input;

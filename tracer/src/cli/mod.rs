@@ -26,6 +26,7 @@ mod targets;
 mod top;
 mod tuning;
 mod usage;
+mod wait_rules;
 mod when;
 pub(crate) mod why;
 

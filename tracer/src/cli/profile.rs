@@ -203,7 +203,7 @@ impl Args {
         if !has_command {
             descriptors::allow_many();
         }
-        let mut sampler = Sampler::start(&options, &selection, schedule)?;
+        let mut sampler = Sampler::start(&options, &selection, schedule, Default::default())?;
         let mut recorder = Recorder::start(&mut sampler.source.live, self.min_ns(), period)?;
         let to = self.out.open(has_command)?;
         let time = if states.contains(&Field::Run) {

@@ -82,7 +82,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         host: args.host.clone(),
         ..args.slow.apply(args.tuning.options(), &selection)
     };
-    let mut sampler = Sampler::start(&options, &selection, schedule)?;
+    let mut sampler = Sampler::start(&options, &selection, schedule, args.slow.waits.rules())?;
 
     let store = args.storage.open(&selection, args.tuning.verbose)?;
     let metrics = args

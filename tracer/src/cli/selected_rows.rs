@@ -8,6 +8,7 @@ use super::sampler::{Sampler, Source};
 use super::signals::Stop;
 use super::slow::SlowEpisodes;
 use super::targets;
+use crate::analysis::waits::Rules;
 use crate::analysis::{self, IdleParents, Lineage};
 use crate::model::{Interval, Pid, Selection};
 use crate::source::live::{Live, Options, Schedule};
@@ -24,22 +25,28 @@ pub struct SelectedRows {
 
 impl Sampler<SelectedRows> {
     /// Attaches the hooks, checks the selection against the machine, and starts the first interval.
-    pub fn start(options: &Options, selection: &Selection, schedule: Schedule) -> Result<Self> {
+    pub fn start(
+        options: &Options,
+        selection: &Selection,
+        schedule: Schedule,
+        rules: Rules,
+    ) -> Result<Self> {
         let stop = Stop::listen()?;
-        let mut rows = SelectedRows::attach(options, selection)?;
+        let mut rows = SelectedRows::attach(options, selection, rules)?;
         rows.begin(&schedule)?;
         Ok(Self::new(rows, stop, schedule))
     }
 }
 
 impl SelectedRows {
-    pub fn attach(options: &Options, selection: &Selection) -> Result<Self> {
+    /// `rules` are for `--slow`.
+    pub fn attach(options: &Options, selection: &Selection, rules: Rules) -> Result<Self> {
         let mut live = Live::attach(options, selection)?;
         targets::check_ids(selection, &live.living().collect())?;
         Ok(Self {
             slow: options
                 .slow
-                .map(|_| SlowEpisodes::start(&mut live, selection))
+                .map(|_| SlowEpisodes::start(&mut live, selection, rules))
                 .transpose()?,
             live,
             idle_parents: IdleParents::default(),

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::duration;
-use crate::analysis::why::SlowWatch;
+use super::wait_rules::WaitRules;
+use crate::analysis::waits::{Rules, SlowWatch};
 use crate::model::slow::Slow;
 use crate::model::{Interval, Selection, UnnamedFile};
 use crate::source::flight_recorder::{FlightRecorder, Moment, Work};
@@ -25,10 +26,13 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const LAST_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("rules").args(["idle", "stalled"]).multiple(true).requires("slow"))]
 pub struct Threshold {
     /// Explain each episode, such as a request, that takes this long. That stores names of functions and files, and addresses
     #[arg(long, value_name = "TIME", value_parser = parse)]
     pub slow: Option<Duration>,
+    #[command(flatten)]
+    pub waits: WaitRules,
 }
 
 fn parse(text: &str) -> Result<Duration, String> {
@@ -55,12 +59,13 @@ pub struct SlowEpisodes {
 
 impl SlowEpisodes {
     /// `live` should not have begun.
-    pub fn start(live: &mut Live, selection: &Selection) -> Result<Self> {
+    pub fn start(live: &mut Live, selection: &Selection, rules: Rules) -> Result<Self> {
         let flight_recorder = FlightRecorder::start(live, selection)?;
         let watch = SlowWatch::new(
             flight_recorder.start_ns,
             flight_recorder.slow_ns,
             live.sees_answers(),
+            rules,
         );
         Ok(Self {
             renewed_ns: flight_recorder.start_ns,

@@ -83,7 +83,12 @@ async fn watch(args: &Args, selection: Selection) -> Result<()> {
         threads: true,
         ..selection.clone()
     };
-    let mut sampler = Sampler::start(&options, &with_threads, args.timing.schedule())?;
+    let mut sampler = Sampler::start(
+        &options,
+        &with_threads,
+        args.timing.schedule(),
+        args.slow.waits.rules(),
+    )?;
     let mut no_child = Child::default();
     crate::text::say("Tracing. Press ? for help, and q to end.");
     let mut app = App::new(IntervalHistory::live(), &selection, read_time);

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::RangedU64ValueParser;
-use regex_lite::Regex;
 use tracer_common::stacks::capture;
 
 use super::capture::{Recorder, check_path, narrowing};
@@ -21,8 +20,9 @@ use super::sampler::{Sampler, Source};
 use super::selected_rows::SelectedRows;
 use super::signals::Stop;
 use super::tuning::Tuning;
+use super::wait_rules::WaitRules;
 use super::{Usage, duration, recording};
-use crate::analysis::why::{Investigation, Rules};
+use crate::analysis::waits::{Investigation, Rules};
 use crate::capture::{Capture, Start, is_capture};
 use crate::host::{memory, pressure};
 use crate::model::event::{Namer, NoNames};
@@ -72,12 +72,8 @@ pub struct Args {
     /// Stop after this long [default: 10s, or when the command exits]
     #[arg(short, long, value_name = "TIME", value_parser = duration::parse)]
     duration: Option<Duration>,
-    /// Take a wait for idle if one of its frames matches; may be repeated
-    #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
-    idle: Vec<Regex>,
-    /// Take a wait for a stall if one of its frames matches; may be repeated
-    #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
-    stalled: Vec<Regex>,
+    #[command(flatten)]
+    waits: WaitRules,
     /// Take every thread's stacks, and not only of those that have held the selected ones up before
     #[arg(long)]
     all_stacks: bool,
@@ -119,14 +115,6 @@ impl Args {
         status
     }
 
-    fn rules(&self) -> Rules {
-        Rules {
-            idle: self.idle.clone(),
-            stalled: self.stalled.clone(),
-            is_blind: false,
-        }
-    }
-
     /// The last is the outcome, which is for after the answer has been written.
     async fn watch(
         &self,
@@ -149,7 +137,7 @@ impl Args {
         if !has_command {
             descriptors::allow_many();
         }
-        let mut rows = SelectedRows::attach(&options, &selection)?;
+        let mut rows = SelectedRows::attach(&options, &selection, Rules::default())?;
         let mut log = EventLog::start(&mut rows.live)?;
         let present = rows.begin(&schedule)?;
         log.watch(&mut rows.live, &present, &selection)?;
@@ -162,7 +150,7 @@ impl Args {
         let source = Logged {
             rows,
             log,
-            investigation: begin(start, self.rules(), self.top),
+            investigation: begin(start, self.waits.rules(), self.top),
             recorder: Recorder::default(),
             health: Health::default(),
         };
@@ -195,7 +183,7 @@ impl Args {
         let (mut input, data) = Reader::input(path).with_context(failed)?;
         if is_capture(&mut input).with_context(failed)? {
             let capture = Capture::read(input).with_context(failed)?;
-            return replay(capture, selection, self.rules(), self.top);
+            return replay(capture, selection, self.waits.rules(), self.top);
         }
         require(selection)?;
         recording::refuse_cgroups(selection)?;
@@ -203,7 +191,7 @@ impl Args {
         let mut reader = recording::with_progress(reader, false)?;
         let rules = Rules {
             is_blind: true,
-            ..self.rules()
+            ..self.waits.rules()
         };
         let explanation = explain(&mut reader, selection, &rules, self.top);
         recording::close(reader, path);

@@ -11,7 +11,7 @@ use super::PodNames;
 use super::frames::{Frames, frame_of, line_of};
 use crate::model::explanation::{self as model, End, OnKind, ProcessGroup};
 use crate::model::slow::{self, Program};
-use crate::model::{Cgroup, Field, Name, Pid, Tid};
+use crate::model::{Cgroup, Field, Name, Pid, Tid, Verdict};
 
 pub const LISTED_PIDS: usize = 32;
 /// A stored path is followed this far, which bounds the depth of every tree that is made of paths. tracer writes far shorter ones.
@@ -143,6 +143,9 @@ pub struct Step {
     culprits_modelled: bool,
     /// Why the path can't be followed further.
     end: Option<Name>,
+    /// Why it is not idle. Only a sleep of the episode's own thread has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<Name>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -320,6 +323,7 @@ impl Step {
             culprits: step.culprits.iter().map(StepCulprit::new).collect(),
             culprits_modelled: step.device().is_some(),
             end: step.end.map(|end| word(&ENDS, end)),
+            reason: step.verdict.map(|verdict| verdict.name().into()),
         }
     }
 
@@ -344,6 +348,8 @@ impl Step {
                 .map(StepCulprit::into_model)
                 .collect(),
             end: self.end.and_then(|end| meaning(&ENDS, &end)),
+            verdict: (Verdict::ALL.iter().copied())
+                .find(|it| Some(it.name()) == self.reason.as_deref()),
         }
     }
 }

@@ -19,7 +19,7 @@ mod summary;
 pub mod thresholds;
 mod timeline;
 mod tree;
-pub mod why;
+pub mod waits;
 
 pub use accumulator::Accumulator;
 pub use builder::{Report, ReportBuilder};

@@ -287,7 +287,7 @@ impl Namer for NoNames {
 
 /// Where threads have been found to be idle.
 #[derive(Default)]
-pub struct Lessons {
+pub struct IdleSites {
     /// The rest of each list is 0.
     pub sites: HashMap<Tid, [u32; IDLE_SITES]>,
     pub stacks: HashSet<StackId>,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Cgroup, Field, Frame, Health, Name, Pid, Shortage, Tid};
+use super::{Cgroup, Field, Frame, Health, Name, Pid, Shortage, Tid, Verdict};
 
 #[derive(Debug, Default)]
 pub struct Explanation {
@@ -129,6 +129,8 @@ pub struct Step {
     pub culprits: Vec<(ProcessGroup, u64)>,
     /// Why the path can't be followed past this step.
     pub end: Option<End>,
+    /// Why it is not idle. Only a sleep of an episode's own thread has one.
+    pub verdict: Option<Verdict>,
 }
 
 impl Step {
@@ -259,6 +261,8 @@ pub struct Idle {
     pub ns: u64,
     pub group: ProcessGroup,
     pub frames: Vec<Frame>,
+    /// The one that most of the time had.
+    pub verdict: Verdict,
 }
 
 /// A thread whose wait had not ended, and is not idle.

@@ -28,6 +28,7 @@ mod shortage;
 pub mod slow;
 pub mod tree;
 mod unnamed;
+mod verdict;
 mod window;
 
 pub use blame::{Blame, Cause, Reason, SLEEP_KINDS, Shares};
@@ -52,4 +53,5 @@ pub use row::{Group, Process, ProcessKey, Thread, ThreadState};
 pub use selection::{Selection, SortKey};
 pub use shortage::{MemoryLimit, Shortage};
 pub use unnamed::UnnamedFile;
+pub use verdict::Verdict;
 pub use window::TimeFilter;

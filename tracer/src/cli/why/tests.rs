@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
+use regex_lite::Regex;
 use tracer_common::State;
 use tracer_common::call::Call;
 

@@ -12,7 +12,7 @@ pub fn of(explanation: &Explanation) -> Value {
     let idle = explanation.idle.iter().map(|idle| {
         let Frames { frames, lines } = Frames::new(&idle.frames);
         json!({
-            "ns": idle.ns, "frames": frames, "lines": lines,
+            "ns": idle.ns, "frames": frames, "lines": lines, "reason": idle.verdict.name(),
             "pid": idle.group.pids.first().map(|pid| pid.0), "comm": idle.group.comm, "threads": idle.group.threads,
         })
     });

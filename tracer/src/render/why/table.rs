@@ -2,7 +2,7 @@
 
 use super::{answer, disks, tree, words};
 use crate::model::explanation::{Episode, Explanation, FindingKind, Stuck, causes};
-use crate::model::{Field, Frame, frame};
+use crate::model::{Field, Frame, Verdict, frame};
 use crate::text::grid::{Screen, Style};
 use crate::text::units::{counted, duration, local};
 use crate::text::{escaped, shorten};
@@ -36,6 +36,11 @@ fn line(text: &str, screen: Screen) -> String {
     format!("{}\n", shorten(escaped(text).trim_end(), screen.width))
 }
 
+fn because(lead: &str, verdict: Verdict, screen: Screen) -> String {
+    let text = format!("{:10}{lead} {}", "", verdict.words());
+    screen.paint(&line(&text, screen), Style::Dim)
+}
+
 fn stuck(explanation: &Explanation, screen: Screen) -> String {
     let describe = |stuck: &Stuck| {
         let mut text = line(
@@ -45,6 +50,13 @@ fn stuck(explanation: &Explanation, screen: Screen) -> String {
         let place = frame::place_words(&stuck.step.frames, 4);
         if !place.is_empty() {
             text += &line(&format!("{:10}in {place}", ""), screen);
+        }
+        if let Some(verdict) = stuck
+            .step
+            .verdict
+            .filter(|_| explanation.deadlocks.is_empty())
+        {
+            text += &because("not idle, because", verdict, screen);
         }
         text
     };
@@ -177,6 +189,7 @@ fn idle(explanation: &Explanation, screen: Screen) -> String {
             &format!("{:>8}  {threads}{place}", duration(idle.ns)),
             screen,
         );
+        text += &because("because", idle.verdict, screen);
     }
     if let Some(others) = explanation
         .idle

@@ -19,7 +19,7 @@ pub use self::token_bucket::Work;
 use self::track::{Sight, StackWish, Track};
 use super::event_log::EventLog;
 use super::live::{Live, comm_name};
-use crate::model::event::{Event, Lessons, Listener};
+use crate::model::event::{Event, IdleSites, Listener};
 use crate::model::{Pid, Selection, StackId, Tid};
 use crate::sys::shared::{SharedArray, place};
 
@@ -385,7 +385,7 @@ impl FlightRecorder {
     }
 
     /// Ends a snapshot, and tells the hooks where it found threads to be idle.
-    pub fn teach(&mut self, live: &Live, snapshot: Snapshot, mut lessons: Lessons) {
+    pub fn teach(&mut self, live: &Live, snapshot: Snapshot, mut lessons: IdleSites) {
         let mut has_changed = false;
         for slot in 0..self.tracks.len() {
             let sites = live

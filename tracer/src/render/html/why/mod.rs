@@ -102,7 +102,7 @@ fn body(explanation: &Explanation, detail: Detail) -> Markup {
                 details {
                     summary.line {
                         span.time { (duration(place.ns)) }
-                        span.words { (Text(&words::threads(&place.group))) " " span.place { (Text(&frame::place_words(&place.frames, 3))) } }
+                        span.words { (Text(&words::threads(&place.group))) " " span.place { (Text(&frame::place_words(&place.frames, 3))) } " " span.dim { "because " (place.verdict.words()) } }
                     }
                     (chains::stack(&place.frames))
                 }

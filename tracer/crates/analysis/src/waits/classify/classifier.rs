@@ -1,0 +1,163 @@
+//! Gives each sleep its [`Verdict`]. The first tier that can tell decides.
+
+use foldhash::HashMap;
+use regex_lite::Regex;
+use tracer_common::State;
+use tracer_common::call::{Call, SleepKind};
+
+use super::election::{self, Routine};
+use super::evidence::{Evidence, Fresh};
+use super::stats::{WaitStack, WaitStats};
+use crate::model::event::{Namer, Object};
+use crate::model::{Frame, Verdict, no_stack};
+use crate::waits::timeline::{Ending, Sleep, Thread, ThreadId, Timelines};
+
+/// What the user, and the source, say of waits.
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    /// Waits with a frame that matches. `stalled` wins.
+    pub idle: Vec<Regex>,
+    pub stalled: Vec<Regex>,
+    /// The events have neither system calls nor sites.
+    pub is_blind: bool,
+}
+
+impl Rules {
+    fn need_names(&self) -> bool {
+        !self.idle.is_empty() || !self.stalled.is_empty()
+    }
+
+    fn call_idle(&self, frames: &[Frame]) -> Option<bool> {
+        let none = no_stack("unknown");
+        let frames = if frames.is_empty() { &none } else { frames };
+        let any = |patterns: &[Regex]| {
+            (patterns.iter()).any(|pattern| frames.iter().any(|frame| pattern.is_match(frame)))
+        };
+        (any(&self.stalled) || any(&self.idle)).then(|| !any(&self.stalled))
+    }
+}
+
+#[derive(Default)]
+pub struct Classifier {
+    pub rules: Rules,
+    evidence: Evidence,
+    routines: HashMap<ThreadId, Routine>,
+    /// That of a thread which has never slept.
+    no_routine: Routine,
+}
+
+impl Classifier {
+    pub fn new(rules: Rules) -> Self {
+        Self {
+            rules,
+            ..Self::default()
+        }
+    }
+
+    #[inline]
+    pub fn classify(
+        &self,
+        timelines: &Timelines,
+        (id, thread): (ThreadId, &Thread),
+        sleep: &Sleep,
+    ) -> Verdict {
+        let stack = WaitStack::of(thread, sleep);
+        let stats = self.evidence.stats.get(&stack);
+        by_flags(stats)
+            .or_else(|| by_kernel(sleep, stats))
+            .or_else(|| (self.rules.is_blind).then(|| by_waker(timelines, thread, sleep)))
+            .unwrap_or_else(|| by_statistics(sleep, stack, stats, || self.routine(id)))
+    }
+
+    /// Whether a sleep waits for a lock that threads take by turns, be it idle or not.
+    #[inline]
+    pub fn is_on_lock(&self, thread: &Thread, sleep: &Sleep) -> bool {
+        is_on_lock(sleep, || {
+            self.evidence.stats.get(&WaitStack::of(thread, sleep))
+        })
+    }
+
+    /// Whether a sleep was ended by a thread that sleeps at the same stack.
+    pub fn is_woken_by_peer(&self, thread: &Thread, sleep: &Sleep) -> bool {
+        let stack = WaitStack::of(thread, sleep);
+        matches!(sleep.ending, Ending::Thread(waker) if self.evidence.sleeps_at(waker, stack))
+    }
+
+    pub fn routine(&self, id: ThreadId) -> &Routine {
+        self.routines.get(&id).unwrap_or(&self.no_routine)
+    }
+
+    /// Takes in more sleeps, and judges every stack again.
+    pub fn learn(&mut self, timelines: &Timelines, fresh: &Fresh, end_ns: u64, namer: &dyn Namer) {
+        self.evidence.add(timelines, fresh, end_ns);
+        // Naming takes long, so only a new stack is named, and only if that can tell something.
+        let is_wanted =
+            |stats: &WaitStats| !stats.is_named && (self.rules.need_names() || stats.is_on_futex());
+        let wanted = self.evidence.stats.iter_mut();
+        let wanted: Vec<_> = wanted.filter(|(_, stats)| is_wanted(stats)).collect();
+        let are_ready = namer.prepare(&Vec::from_iter(wanted.iter().map(|it| it.0.stack)));
+        for (at, stats) in wanted {
+            stats.is_named = are_ready;
+            stats.flagged = self.rules.call_idle(&namer.frames(at.stack));
+            stats.hint = namer.wait_hint(at.stack);
+        }
+        self.routines = election::hold(&mut self.evidence, timelines, end_ns);
+    }
+}
+
+#[inline]
+fn by_flags(stats: Option<&WaitStats>) -> Option<Verdict> {
+    Some(match stats?.flagged? {
+        true => Verdict::FlaggedIdle,
+        false => Verdict::FlaggedStalled,
+    })
+}
+
+#[inline]
+fn by_kernel(sleep: &Sleep, stats: Option<&WaitStats>) -> Option<Verdict> {
+    Some(match sleep.object {
+        _ if sleep.state != State::SLEEP => Verdict::Uninterruptible,
+        _ if sleep.call.has(Call::SENDS) => Verdict::Sending,
+        object if object.is_served() || sleep.signs.is_unasked => Verdict::AwaitsClient,
+        Object::SERVER => Verdict::AwaitsReply,
+        Object::SOCKET if stats?.only_hears_replies() => Verdict::AwaitsReply,
+        _ => return None,
+    })
+}
+
+/// All that a recording can tell: only a thread that was asked, or one of the same process, can have held the sleeper up.
+fn by_waker(timelines: &Timelines, thread: &Thread, sleep: &Sleep) -> Verdict {
+    let is_own = |waker: &Thread| waker.who.pid == thread.who.pid;
+    match sleep.ending {
+        Ending::Thread(_) if sleep.signs.was_mutual => Verdict::AwaitsReply,
+        Ending::Thread(id) if timelines.get(id).is_some_and(is_own) => Verdict::AwaitsOwnThread,
+        _ => Verdict::NoSignOfStall,
+    }
+}
+
+/// A runtime's hint that a stack is a lock's keeps it out of the election.
+#[inline]
+fn by_statistics<'a>(
+    sleep: &Sleep,
+    stack: WaitStack,
+    stats: Option<&WaitStats>,
+    routine: impl Fn() -> &'a Routine,
+) -> Verdict {
+    let is_on_lock = is_on_lock(sleep, || stats);
+    let is_timed = sleep.is_timed() || (sleep.is_open() && stats.is_some_and(WaitStats::is_timer));
+    match stats.filter(|stats| stats.is_elected) {
+        Some(_) if is_on_lock => Verdict::AwaitsTurnForWork,
+        Some(stats) if stats.is_timer() => Verdict::Naps,
+        Some(_) => Verdict::AwaitsWork,
+        None if is_on_lock => Verdict::AwaitsLock,
+        None if is_timed && routine().usual.contains(&stack) => Verdict::Naps,
+        None if sleep.call == Call::PAUSE && !routine().is_given_work => Verdict::Naps,
+        None => Verdict::NotWhereWorkComes,
+    }
+}
+
+#[inline]
+fn is_on_lock<'a>(sleep: &Sleep, stats: impl FnOnce() -> Option<&'a WaitStats>) -> bool {
+    sleep.call.has(Call::LOCKS)
+        || (sleep.call.is(SleepKind::Futex) && stats().is_some_and(WaitStats::is_lock))
+}

@@ -1,0 +1,88 @@
+//! The time that is still to be explained.
+//!
+//! When many threads wait for one, each of them needs its timeline. So the work goes a hop at a time, and what
+//! is asked of one thread is first summed into parts that don't overlap, each with a weight.
+
+use foldhash::HashMap;
+
+use super::key::{NodeId, ROOT};
+use super::tree::length_class;
+use crate::model::Pid;
+use crate::model::event::DiskId;
+use crate::waits::timeline::{Part, ThreadId};
+
+/// Whose time is wanted, below which step, and for episodes of which class of length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Job {
+    pub parent: NodeId,
+    pub target: Target,
+    pub class: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Target {
+    Thread(ThreadId),
+    /// Each of its holders in turn.
+    Lock(Lock),
+    /// The same. They are the step's culprits, and no steps of their own.
+    Cpu(u32),
+    Disk(DiskId),
+}
+
+/// A process, and a futex's word in it. A lock in the kernel is in none.
+pub type Lock = (Pid, u64);
+
+/// Each part has a weight: the number of episodes that waited through it.
+pub type Parts = Vec<(Part, u64)>;
+
+#[derive(Default)]
+pub struct Jobs(HashMap<Job, Parts>);
+
+impl Jobs {
+    #[inline]
+    pub fn add(&mut self, job: Job, part: Part, weight: u64) {
+        if part.0 < part.1 {
+            self.0.entry(job).or_default().push((part, weight));
+        }
+    }
+
+    /// Asks for a part of an episode that is `length_ns` long.
+    #[inline]
+    pub fn add_episode(&mut self, thread: ThreadId, length_ns: u64, part: Part) {
+        let job = Job {
+            parent: ROOT,
+            target: Target::Thread(thread),
+            class: length_class(length_ns),
+        };
+        self.add(job, part, 1);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// In a fixed order, so that an answer doesn't depend on a hash map's.
+    pub fn take(&mut self) -> impl Iterator<Item = (Job, Parts)> + use<> {
+        let mut due: Vec<_> = self.0.drain().collect();
+        due.sort_unstable_by_key(|(job, _)| *job);
+        due.into_iter().map(|(job, parts)| (job, flatten(parts)))
+    }
+}
+
+/// The same weight at each instant, in parts that come in order and don't overlap.
+fn flatten(parts: Parts) -> Parts {
+    if parts.is_sorted_by(|a, b| a.0.1 <= b.0.0) {
+        return parts;
+    }
+    let edges = parts.iter().flat_map(|&((from_ns, to_ns), weight)| {
+        [(from_ns, weight), (to_ns, weight.wrapping_neg())]
+    });
+    let mut edges: Vec<_> = edges.collect();
+    edges.sort_by_key(|edge| edge.0);
+    let mut weight = 0_u64;
+    let between = edges.windows(2).filter_map(|pair| {
+        weight = weight.wrapping_add(pair[0].1);
+        (pair[0].0 < pair[1].0 && weight != 0).then_some(((pair[0].0, pair[1].0), weight))
+    });
+    between.collect()
+}

@@ -1,0 +1,67 @@
+//! What tells one step of a path from another.
+
+use tracer_common::State;
+
+use crate::model::explanation::{End, OnKind};
+use crate::model::{StackId, Verdict};
+
+/// A step's place in its tree.
+pub type NodeId = u32;
+pub const ROOT: NodeId = 0;
+
+/// What tells a step from its siblings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub family: u64,
+    pub state: State,
+    /// Only of a sleep. Time on a CPU, or waiting for one, is one step under any stack.
+    pub stack: StackId,
+    pub on: Option<OnKind>,
+    /// Stands for the name of what it is on, if that has no key of its own.
+    pub label: Label,
+    /// The key of a socket's or a disk's name. Servers and disks are few, and one must not be mistaken for another.
+    pub peer: u64,
+    pub end: Option<End>,
+    pub verdict: Option<Verdict>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Label {
+    /// The keys in the node's `objects` name it.
+    Object,
+    /// They are the addresses of futexes.
+    Futex,
+    Timer,
+    Timeout,
+    Poll,
+    Child,
+    PageFault,
+    Reclaim,
+    KernelLock,
+    Disk,
+    Sync,
+    None,
+}
+
+impl Key {
+    /// A memory stall on a CPU.
+    pub fn reclaiming(family: u64) -> Self {
+        Self {
+            label: Label::Reclaim,
+            ..Self::new(family, State::RUN, Some(OnKind::Memory), None)
+        }
+    }
+
+    pub fn new(family: u64, state: State, on: Option<OnKind>, end: Option<End>) -> Self {
+        Self {
+            family,
+            state,
+            stack: StackId::default(),
+            on,
+            label: Label::None,
+            peer: 0,
+            end,
+            verdict: None,
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! Follows each wait in an episode to its cause, and sums the paths in a tree.
+
+mod chains;
+mod jobs;
+mod key;
+mod lanes;
+pub mod naming;
+mod steps;
+mod tally;
+mod tree;
+mod walk;
+
+pub use self::chains::Chains;
+pub use self::jobs::Jobs;
+pub use self::key::{Key, ROOT};
+pub use self::steps::step_of;
+pub use self::tally::Members;
+pub use self::tree::{LENGTH_CLASSES, Node, Tree, length_class};

@@ -1,0 +1,159 @@
+//! Adds the parts of one thread's time to the tree, as steps.
+
+use tracer_common::State;
+use tracer_common::call::Call;
+
+use super::jobs::{Job, Jobs, Target};
+use super::key::{Key, Label, NodeId};
+use super::tree::Tree;
+use crate::model::StackId;
+use crate::model::explanation::End;
+use crate::waits::timeline::{Part, Sleep, Thread, ThreadId};
+
+/// The most steps that a path has.
+const MAX_STEPS: usize = 24;
+
+/// One job's progress.
+pub struct Walk<'a> {
+    pub job: Job,
+    pub id: ThreadId,
+    pub thread: &'a Thread,
+    pub weight: u64,
+    pub may_go_on: bool,
+    pub tree: &'a mut Tree,
+    pub next: &'a mut Jobs,
+    /// The last step that it took in each state, which spares most lookups.
+    pub last_steps: [Option<(Key, NodeId)>; State::TIMED],
+    /// A place in the thread's ticks.
+    pub tick_cursor: usize,
+}
+
+impl Walk<'_> {
+    #[inline]
+    pub fn ns(&self, (from_ns, to_ns): Part) -> u64 {
+        (to_ns - from_ns) * self.weight
+    }
+
+    #[inline]
+    fn step(&mut self, key: Key, part: Part) -> NodeId {
+        let id = match &mut self.last_steps[key.state.index()] {
+            Some((last, id)) if *last == key => *id,
+            last => last.insert((key, self.tree.child(self.job.parent, key))).1,
+        };
+        let ns = self.ns(part);
+        self.tree.node(id).members.credit(&self.thread.who, ns);
+        if let Some(lanes) = &mut self.tree.lanes {
+            lanes.add(
+                (self.id, self.thread),
+                (id, self.tree.nodes[id as usize].depth),
+                part,
+            );
+        }
+        id
+    }
+
+    #[inline]
+    pub fn end_at(&mut self, key: Key, part: Part) -> NodeId {
+        let (id, ns) = (self.step(key, part), self.ns(part));
+        self.tree.node(id).own_ns[self.job.class] += ns;
+        id
+    }
+
+    #[inline]
+    pub fn end_on(&mut self, key: Key, sleep: &Sleep, part: Part) -> NodeId {
+        let (id, ns) = (self.end_at(key, part), self.ns(part));
+        self.tree.node(id).objects.add(sleep.key, ns, || ());
+        id
+    }
+
+    /// Memory stalls are a step of their own. Each step has the samples that were taken in it.
+    #[inline]
+    pub fn run(&mut self, part: Part) {
+        let (thread, mut ids) = (self.thread, [None; 2]);
+        thread.stalls.cut(part, |is_stalled, part| {
+            let key = match is_stalled {
+                true => Key::reclaiming(thread.family),
+                false => Key::new(thread.family, State::RUN, None, None),
+            };
+            ids[usize::from(is_stalled)] = Some(self.end_at(key, part));
+        });
+        self.tick_cursor = thread
+            .ticks
+            .after(part.0, self.tick_cursor.saturating_sub(1));
+        let ticks = thread.ticks.0.range(self.tick_cursor..);
+        for tick in ticks.take_while(|tick| tick.start_ns <= part.1) {
+            let (stack, is_stalled) = tick.what;
+            if let Some(id) = ids[usize::from(is_stalled)] {
+                self.tree.node(id).stacks.add(stack, self.weight, || ());
+            }
+        }
+    }
+
+    pub fn end_for(&mut self, reason: End, part: Part) {
+        self.end_at(
+            Key::new(self.thread.family, State::UNKNOWN, None, Some(reason)),
+            part,
+        );
+    }
+
+    #[inline]
+    pub fn pass_on(&mut self, parent: NodeId, target: Target, part: Part) {
+        let job = Job {
+            parent,
+            target,
+            ..self.job
+        };
+        self.next.add(job, part, self.weight);
+    }
+
+    /// Until a thread is born, its creator stands for it.
+    pub fn before_its_first_span(&mut self, part: Part) {
+        match self.thread.birth {
+            Some((Some(creator), _)) if self.may_go_on => {
+                self.pass_on(self.job.parent, Target::Thread(creator), part)
+            }
+            Some((None, _)) => self.end_for(End::Outside, part),
+            _ => self.end_for(End::Forgotten, part),
+        }
+    }
+
+    #[inline]
+    pub fn follow(&mut self, key: Key, sleep: &Sleep, waker: Target, part: Part) {
+        if part.0 == part.1 {
+            return;
+        }
+        let above = self.tree.node(self.job.parent);
+        let above_key = Key {
+            verdict: key.verdict,
+            ..above.key
+        };
+        // Threads that queue at one place wake one another in turn. That is one step.
+        let is_convoy = match key.label {
+            Label::Futex => {
+                above_key == key && !sleep.call.has(Call::LOCKS) && key.stack != StackId::default()
+            }
+            // Nothing tells what such a wait is for, and a queue of processes may wait at several places.
+            Label::Poll => {
+                Key {
+                    stack: key.stack,
+                    ..above_key
+                } == key
+            }
+            _ => false,
+        };
+        if !self.may_go_on || (!is_convoy && above.depth + 1 >= MAX_STEPS) {
+            let end = Some(End::TooDeep);
+            self.end_at(Key { end, ..key }, part);
+        } else if is_convoy {
+            self.pass_on(self.job.parent, waker, part);
+        } else {
+            let (id, ns) = (self.step(key, part), self.ns(part));
+            let node = self.tree.node(id);
+            node.objects.add(sleep.key, ns, || ());
+            match node.key.end {
+                Some(_) => node.own_ns[self.job.class] += ns,
+                None => self.pass_on(id, waker, part),
+            }
+        }
+    }
+}

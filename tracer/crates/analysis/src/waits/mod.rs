@@ -1,0 +1,24 @@
+//! The engine of `why` and `run --slow`: finds each episode of work, and follows the waits in it to their causes.
+//!
+//! Events are played into a [`timeline`] for each thread. [`classify`] tells idle waits from stalls, [`segment`] cuts
+//! episodes at the idle ones, and [`critical_path`] explains the rest. `why` sums every episode, and `slow` keeps the worst.
+
+mod background;
+mod classify;
+mod critical_path;
+mod findings;
+mod idle_sites;
+mod lengths;
+mod overruns;
+mod segment;
+mod slow;
+mod stuck;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod totals;
+mod why;
+
+pub use self::classify::Rules;
+pub use self::slow::SlowWatch;
+pub use self::why::Investigation;

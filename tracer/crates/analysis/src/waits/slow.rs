@@ -1,0 +1,304 @@
+//! `run --slow`: confirms the hooks' suspicions from stretches of events, and explains the worst episodes of each interval.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use foldhash::HashSet;
+use jiff::Timestamp;
+use tracer_common::watchdog::BusyPeriod;
+
+use super::classify::{Classifier, Rules};
+use super::critical_path::{Chains, Jobs, Members, Tree, naming};
+use super::idle_sites::RecentSleeps;
+use super::overruns::{Overrun, Overruns};
+use super::segment::Trigger;
+use super::stuck::{Owners, Waiter, lock_waiters};
+use super::timeline::{ThreadId, Timelines};
+use crate::model::event::{Event, Hold, IdleSites, Listener, Namer, Who};
+use crate::model::explanation::Episode;
+use crate::model::slow::{Deadlock, Program, Slow, SlowCount};
+use crate::model::{Pid, Tid};
+
+/// How many episodes are explained in one interval: of one [`Caught::class`], and in all.
+const WORST_OF_CLASS: usize = 3;
+const WORST_IN_BACKGROUND: usize = 1;
+const WORST: usize = 12;
+/// How many spans are kept from one snapshot to the next, and how many while an episode that will need them is going on.
+const KEPT_SPANS: [usize; 2] = [100_000, 400_000];
+/// Past this many threads, living and dead, it is time to start again.
+const MAX_THREADS: usize = 1 << 18;
+
+/// An episode that is to be stored, before it has names.
+struct Caught {
+    overrun: Overrun,
+    who: Rc<Who>,
+    family: u64,
+    tree: Tree,
+}
+
+impl Caught {
+    /// Episodes push out only those of their own program and sort.
+    fn class(overrun: &Overrun, who: &Who) -> impl PartialEq + use<> {
+        (
+            program(who),
+            overrun.is_ongoing,
+            overrun.is_sequel,
+            overrun.is_background,
+        )
+    }
+
+    /// Those that count for findings come first.
+    fn rank(overrun: &Overrun) -> impl Ord + use<> {
+        (overrun.is_background, Reverse(overrun.episode.ns()))
+    }
+}
+
+pub struct SlowWatch {
+    timelines: Timelines,
+    classifier: Classifier,
+    recent: RecentSleeps,
+    overruns: Overruns,
+    suspicions: Vec<(ThreadId, BusyPeriod, bool)>,
+    /// The tids that this snapshot has named, and that have not exited.
+    present: HashSet<Tid>,
+    /// Those that the last snapshot found going on.
+    ongoing: Vec<Overrun>,
+    caught: Vec<Caught>,
+    deadlocks: Vec<Vec<Waiter>>,
+    found: Slow,
+}
+
+impl Listener for SlowWatch {
+    #[inline]
+    fn add(&mut self, time_ns: u64, event: Event) {
+        match event {
+            Event::Suspicion {
+                tid,
+                period,
+                is_over,
+            } => {
+                let id = self.timelines.by_tid.get(&tid).copied();
+                let id = id.or_else(|| self.timelines.living(tid));
+                self.suspicions.extend(id.map(|id| (id, period, is_over)));
+            }
+            event => self.timelines.add(time_ns, event),
+        }
+    }
+
+    fn name(&mut self, who: Who, earlier: usize) {
+        self.present.extend((!who.has_exited).then_some(who.tid));
+        self.timelines.name(who, earlier);
+    }
+}
+
+impl SlowWatch {
+    /// `sees_answers` says whether a server's answers end its episodes, as its idle waits do.
+    pub fn new(start_ns: u64, threshold_ns: u64, sees_answers: bool, rules: Rules) -> Self {
+        Self {
+            timelines: Timelines {
+                start_ns,
+                slow_ns: Some(threshold_ns),
+                ..Timelines::default()
+            },
+            classifier: Classifier::new(rules),
+            recent: RecentSleeps::default(),
+            overruns: Overruns::new(threshold_ns, sees_answers),
+            suspicions: Vec::new(),
+            present: HashSet::default(),
+            ongoing: Vec::new(),
+            caught: Vec::new(),
+            deadlocks: Vec::new(),
+            found: Slow {
+                threshold_ns,
+                ..Slow::default()
+            },
+        }
+    }
+
+    /// Ends a snapshot, whose events went up to `end_ns`. Returns where threads are idle.
+    pub fn review(&mut self, end_ns: u64, namer: &dyn Namer) -> IdleSites {
+        let timelines = &mut self.timelines;
+        timelines.bury_absent(&std::mem::take(&mut self.present), end_ns);
+        timelines.bring_up_to(end_ns);
+        for (id, period, _) in &self.suspicions {
+            timelines
+                .get_mut(*id)
+                .into_iter()
+                .for_each(|thread| thread.note_period(*period));
+        }
+        let fresh = self.recent.fresh(timelines);
+        self.classifier.learn(timelines, &fresh, end_ns, namer);
+
+        self.overruns
+            .learn((timelines, &self.classifier), &fresh, end_ns);
+        self.suspicions.sort_by_key(|(_, period, _)| period.to_ns);
+        let suspicions = std::mem::take(&mut self.suspicions);
+        let overruns = self
+            .overruns
+            .confirm((timelines, &self.classifier), suspicions);
+        let (ongoing, mut ended): (Vec<_>, Vec<_>) =
+            overruns.into_iter().partition(|it| it.is_ongoing);
+        self.ongoing = ongoing;
+        for overrun in &ended {
+            if let Some(thread) = self.timelines.get(overrun.episode.thread) {
+                let count = SlowCount {
+                    count: 1,
+                    ns: overrun.episode.ns(),
+                };
+                self.found.count(program(&thread.who), count);
+            }
+        }
+        ended.sort_by_key(Caught::rank);
+        self.catch(ended);
+        let idle_sites = self
+            .recent
+            .idle_sites(&self.timelines, &self.classifier, &fresh);
+        let is_needed = self
+            .ongoing
+            .iter()
+            .any(|it| !(it.is_background && it.episode.trigger == Trigger::Unseen));
+        self.timelines.trim(KEPT_SPANS[usize::from(is_needed)]);
+        idle_sites
+    }
+
+    /// Explains those that are among the worst so far. They come the worst first.
+    fn catch(&mut self, overruns: Vec<Overrun>) {
+        let chains = Chains::new(&self.timelines, &self.classifier);
+        for overrun in overruns {
+            let Some(thread) = self.timelines.get(overrun.episode.thread) else {
+                continue;
+            };
+            let (caught, own) = (&mut self.caught, Caught::class(&overrun, &thread.who));
+            let is_own = |other: &Caught| Caught::class(&other.overrun, &other.who) == own;
+            // Without its last form, an episode would seem never to have ended.
+            let room = if overrun.is_background && !overrun.is_sequel {
+                WORST_IN_BACKGROUND
+            } else {
+                WORST_OF_CLASS
+            };
+            let at = caught
+                .partition_point(|other| Caught::rank(&other.overrun) <= Caught::rank(&overrun));
+            if at >= WORST || caught[..at].iter().filter(|other| is_own(other)).count() >= room {
+                continue;
+            }
+            let (mut tree, mut jobs, episode) = (Tree::default(), Jobs::default(), overrun.episode);
+            jobs.add_episode(
+                episode.thread,
+                episode.ns(),
+                (episode.from_ns, episode.to_ns),
+            );
+            chains.explain(jobs, &mut tree);
+            let (who, family) = (thread.who.clone(), thread.family);
+            caught.insert(
+                at,
+                Caught {
+                    overrun,
+                    who,
+                    family,
+                    tree,
+                },
+            );
+            let surplus = (0..caught.len())
+                .filter(|&at| is_own(&caught[at]))
+                .nth(room);
+            surplus.into_iter().for_each(|at| drop(caught.remove(at)));
+            caught.truncate(WORST);
+        }
+    }
+
+    /// Whether the last snapshot found an episode going on that is to be stored, or a deadlock.
+    pub fn has_unfinished(&self, end_ns: u64) -> bool {
+        !self.deadlocks.is_empty()
+            || self
+                .ongoing
+                .iter()
+                .any(|it| self.overruns.is_due(&it.episode, end_ns))
+    }
+
+    /// The threads whose locks' owners [`Self::add_unfinished`] should be told.
+    pub fn lock_waiters(&self) -> Vec<(Pid, Tid)> {
+        let threads = self.ongoing.iter();
+        lock_waiters(threads.filter_map(|overrun| self.timelines.get(overrun.episode.thread)))
+    }
+
+    /// After a snapshot that went up to a cut: explains what is still going on, if that is due or the cut is the last.
+    pub fn add_unfinished(&mut self, end_ns: u64, is_last: bool, holds: &[Hold]) {
+        let owners = Owners::apply(&mut self.timelines, holds);
+        self.deadlocks = owners.deadlocks(&self.timelines, &self.classifier, end_ns);
+        let mut due = self.ongoing.clone();
+        due.retain(|overrun| is_last || self.overruns.is_due(&overrun.episode, end_ns));
+        due.iter()
+            .for_each(|overrun| self.overruns.note_stored(&overrun.episode));
+        due.sort_by_key(Caught::rank);
+        self.catch(due);
+    }
+
+    /// Asks for the names of all that [`Self::take`] would give, and returns whether they are ready.
+    pub fn is_named(&self, namer: &dyn Namer) -> bool {
+        let caught = self.caught.iter().flat_map(|it| it.tree.stacks());
+        let deadlocked = self.deadlocks.iter().flatten().map(Waiter::stack);
+        namer.prepare(&Vec::from_iter(caught.chain(deadlocked)))
+    }
+
+    /// Ends an interval. `time_of` gives the time of day.
+    pub fn take(
+        &mut self,
+        end_ns: u64,
+        time_of: impl Fn(u64) -> Timestamp,
+        namer: &dyn Namer,
+    ) -> Slow {
+        let episode = |Caught {
+                           overrun,
+                           who,
+                           family,
+                           tree,
+                       }| {
+            let members = Members::of(&who);
+            Episode {
+                start_ns: overrun.episode.from_ns - self.timelines.start_ns,
+                time: Some(time_of(overrun.episode.from_ns)),
+                host: None,
+                group: members.group(family),
+                ns: overrun.episode.ns(),
+                is_cut: overrun.episode.trigger == Trigger::Unseen || overrun.is_ongoing,
+                is_ongoing: overrun.is_ongoing,
+                is_background: overrun.is_background,
+                paths: naming::brief(&tree, namer),
+                usual_ns: None,
+                lanes: Vec::new(),
+            }
+        };
+        let mut episodes: Vec<_> = self.caught.drain(..).map(episode).collect();
+        episodes.sort_by_key(|episode| Reverse(episode.ns));
+        let deadlock = |threads: &Vec<Waiter>| Deadlock {
+            host: None,
+            seen: Some(time_of(end_ns)),
+            threads: threads.iter().map(|it| it.named(namer)).collect(),
+        };
+        Slow {
+            threshold_ns: self.found.threshold_ns,
+            episodes,
+            counts: std::mem::take(&mut self.found.counts),
+            deadlocks: self.deadlocks.iter().map(deadlock).collect(),
+        }
+    }
+
+    pub fn is_worn(&self) -> bool {
+        self.timelines.threads.len() > MAX_THREADS
+    }
+
+    /// Forgets every thread. It must have been taken from since its last snapshot.
+    pub fn renew(&mut self, now_ns: u64) {
+        *self = Self::new(
+            self.timelines.start_ns,
+            self.found.threshold_ns,
+            self.overruns.sees_answers,
+            self.classifier.rules.clone(),
+        );
+        self.timelines.lost_ns = Some(now_ns);
+    }
+}
+
+fn program(who: &Who) -> Program {
+    (who.process_comm.clone(), who.cgroup.clone())
+}

@@ -1,0 +1,17 @@
+//! What each thread did, and who had each CPU and disk, span by span.
+
+mod activity;
+mod disk_waits;
+mod disks;
+mod line;
+mod replay;
+mod sites;
+mod thread;
+mod timelines;
+mod transitions;
+
+pub use self::activity::{Activity, Ending, Sleep, ThreadId};
+pub use self::disks::Owner;
+pub use self::line::{Line, Part, Span};
+pub use self::thread::Thread;
+pub use self::timelines::Timelines;
