@@ -11,9 +11,9 @@ pub const MAX_FRAMES: usize = 192;
 const PTHREAD_BYTES: u64 = 4096;
 
 /// In `str` and `bytes` objects.
-const LENGTH: u32 = 16;
-const BYTES_START: u64 = 32;
-const STRING_STATE: u32 = 32;
+pub const LENGTH: u32 = 16;
+pub const BYTES_START: u64 = 32;
+pub const STRING_STATE: u32 = 32;
 
 /// A fingerprint takes in this many words from the end of a name or a table.
 const TAIL_WORDS: u64 = 8;

@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use super::Usage;
 use crate::capture::{Capture, Start, Writer};
 use crate::model::event::{Event, Hold, Listener, Namer, Who};
-use crate::model::{Health, Pid, Selection};
+use crate::model::{Health, Pid, Selection, first_few};
 use crate::sink::destination::Destination;
 
 /// Refuses a path at which the capture would be mixed with the answer, or with anything else.
@@ -121,12 +121,10 @@ pub fn narrowing<'a>(
     };
     let mut processes: Vec<_> = selected().collect();
     processes.dedup_by_key(|who| who.pid);
-    let listed = processes.iter().take(8);
-    let mut listed: Vec<_> = listed
-        .map(|who| format!("{} ({})", crate::text::escaped(&who.process_comm), who.pid))
-        .collect();
-    let others = processes.len() - listed.len();
-    listed.extend((others > 0).then(|| format!("and {others} more")));
+    let name = |who: &&Who| format!("{} ({})", crate::text::escaped(&who.process_comm), who.pid);
+    let listed = first_few(processes.iter().map(name), 8, |others| {
+        format!("and {others} more")
+    });
     bail!(Usage(format!(
         "{fault} when the capture was made, and a selection can only narrow that one: give none, or choose among {}",
         listed.join(", ")

@@ -6,7 +6,6 @@ use std::time::{Duration, SystemTime};
 use rustix::time::ClockId;
 use serde::{Deserialize, Serialize};
 
-use super::runtime::Runtime;
 use super::{Origin, Owner};
 use crate::host::clock::read_ns;
 use crate::host::process::own_pid;
@@ -48,7 +47,7 @@ impl JitMap {
 pub struct FindMap {
     pub owner: Owner,
     pub origin: Origin,
-    pub runtime: Option<Runtime>,
+    pub remedy: Option<(String, String)>,
 }
 
 impl Job for FindMap {
@@ -68,10 +67,9 @@ impl Job for FindMap {
                 None,
             ),
         };
-        let remedy = self.runtime.and_then(|runtime| remedy(&runtime, pid));
         let mut map = JitMap {
             pid,
-            remedy: remedy.map(|(name, remedy)| (name.into(), remedy)),
+            remedy: self.remedy,
             directory: root.and_then(|root| root.below("/tmp".as_ref()).ok()),
             name: format!("perf-{}.map", own_pid.unwrap_or(pid)),
             first_seen: None,
@@ -81,24 +79,6 @@ impl Job for FindMap {
         };
         map.first_seen = map.find();
         map
-    }
-}
-
-fn remedy(runtime: &Runtime, pid: u32) -> Option<(&'static str, String)> {
-    match runtime {
-        Runtime::Jvm => Some((
-            "java_names",
-            format!(
-                "the Java frames of process {pid} have no names: start it with `-XX:+PreserveFramePointer`, and run `jcmd {pid} Compiler.perfmap` before the profile ends"
-            ),
-        )),
-        Runtime::Node => Some((
-            "node_names",
-            format!(
-                "the JavaScript frames of process {pid} have no names: start it with `node --perf-basic-prof --interpreted-frames-native-stack`"
-            ),
-        )),
-        Runtime::Python(_) => None,
     }
 }
 

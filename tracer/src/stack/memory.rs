@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use tracer_common::stacks::PAGE_BYTES;
 
-use super::{Owner, StackCopy};
+use super::Owner;
 use crate::host::process::{Code, Memory};
 use crate::worker::{Fault, Job, Subject, Workers};
 
@@ -67,6 +67,21 @@ pub fn list_code(workers: &Workers, owner: Owner) -> Result<Vec<Code>, String> {
     let listing = workers.run(subject(owner.pid), &ListCode { tid: owner.tid });
     let listing = listing.map_err(|fault| fault.to_string())?;
     listing.ok_or("that is not permitted: use sudo".into())
+}
+
+/// Bytes of a stack, from `start` up.
+pub struct StackCopy<'a> {
+    pub start: u64,
+    pub bytes: &'a [u8],
+}
+
+impl StackCopy<'_> {
+    pub fn word(&self, address: u64) -> Option<u64> {
+        let rest = self
+            .bytes
+            .get(address.checked_sub(self.start)? as usize..)?;
+        Some(u64::from_le_bytes(*rest.first_chunk()?))
+    }
 }
 
 /// The stack of a thread that is off its CPU, read as far as it is needed.

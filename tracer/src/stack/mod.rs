@@ -8,7 +8,6 @@ mod debug_file;
 mod demangle;
 mod dwarf;
 mod elf;
-mod go;
 mod jit;
 mod kernel;
 mod locate;
@@ -20,7 +19,6 @@ mod names;
 mod naming;
 mod open;
 mod origin;
-pub mod python;
 mod registers;
 mod rule;
 pub mod runtime;
@@ -28,24 +26,27 @@ mod stacks;
 mod symbol_table;
 mod symbols;
 mod tables;
+mod walk;
 mod walker;
 
 pub use elf::{Segments, Store};
 pub use locate::Locator;
 pub use location::{Location, Owner, Position};
+pub use memory::StackCopy;
 pub use module::Module;
 pub use names::{Names, Trim};
 pub use origin::Origin;
 pub use registers::{Arch, Registers};
 pub use stacks::Stacks;
 pub use symbols::{Detail, Symbols};
-pub use walker::{StackCopy, Walk, Walker};
+pub use walk::Walk;
+pub use walker::Walker;
 
 pub use crate::model::StackId;
 use crate::worker::{Handler, Release};
 
-pub fn jobs() -> [Handler; 10] {
-    [
+pub fn jobs() -> Vec<Handler> {
+    let own = [
         Handler::of::<Release>(),
         Handler::of::<open::OpenFile>(),
         Handler::of::<tables::ReadTable>(),
@@ -54,7 +55,6 @@ pub fn jobs() -> [Handler; 10] {
         Handler::of::<jit::NameAddresses>(),
         Handler::of::<memory::ReadBytes>(),
         Handler::of::<memory::ListCode>(),
-        Handler::of::<python::ReadStack>(),
-        Handler::of::<python::ReadCodes>(),
-    ]
+    ];
+    own.into_iter().chain(runtime::jobs()).collect()
 }

@@ -1,22 +1,19 @@
 //! What is known of one ELF file that is held. Reading more of it is a worker's job.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use object::{Object, ObjectSection};
 use serde::{Deserialize, Serialize};
 
 use super::debug_file::DebugFile;
 use super::elf::{Elf, Segments, Store};
-use super::go;
-use super::runtime::Runtime;
 use crate::model::Name;
 use crate::worker::{PathFd, Subject};
 
@@ -58,8 +55,8 @@ pub struct Module {
     pub(super) roots: Vec<PathFd>,
     pub(super) segments: Segments,
     pub(super) debug_file: DebugFile,
-    pub(super) runtime: Option<Runtime>,
-    pub(super) is_go: bool,
+    /// The runtimes that it holds, by name, each with what it has noted of the file.
+    pub(super) runtimes: BTreeMap<String, Vec<u8>>,
     pub(super) has_debug_frame: bool,
     pub(super) entry: u64,
     /// The stubs through which it calls other files.
@@ -73,31 +70,6 @@ pub struct Module {
 }
 
 impl Module {
-    /// It may block. `path` is where the file is, in the first of `roots`.
-    pub fn read(file: PathFd, path: &Path, roots: Vec<PathFd>) -> Result<Self> {
-        let (store, opened) = (Store::default(), file.open()?);
-        let elf = store.elf(&opened)?;
-        let stubs = [".plt", ".plt.got", ".plt.sec"].iter().filter_map(|name| {
-            let section = elf.section_by_name(name)?;
-            Some(section.address()..section.address().checked_add(section.size())?)
-        });
-        Ok(Self {
-            id: FileId::of(&opened)?,
-            file,
-            path: path.into(),
-            segments: Segments::of(&elf),
-            debug_file: DebugFile::find(&elf, path, &roots),
-            roots,
-            runtime: Runtime::of(&elf),
-            is_go: go::is_go(&elf),
-            has_debug_frame: elf.section_by_name(".debug_frame").is_some(),
-            entry: elf.entry(),
-            stubs: stubs.collect(),
-            last_dwarf_failure: RefCell::default(),
-            was_overwritten: Cell::new(false),
-        })
-    }
-
     /// It may block. Fails if the file is no longer what it was.
     pub(super) fn elf<'a>(&self, store: &'a Store) -> Result<Elf<'a>> {
         let file = self.file.open()?;

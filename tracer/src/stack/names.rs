@@ -9,10 +9,9 @@ use foldhash::{HashMap, HashSet};
 use super::location::Place;
 use super::module::Module;
 use super::naming::{Batch, Found, Queue, Source};
-use super::runtime::Runtime;
 use super::stacks::LocationId;
 use super::walker::Unused;
-use super::{Location, Origin, Position, StackId, Stacks, Walker, kernel};
+use super::{Location, Origin, Position, StackId, Stacks, Walker, kernel, runtime};
 use crate::model::{Binary, Frame, Lack, Layer, Name, SourceLine, Symbol};
 use crate::perf::maps::{MappedFile, hex};
 
@@ -33,14 +32,6 @@ const INTERRUPT_ENTRIES: [&str; 6] = [
     "handle_softirqs",
     "__do_softirq",
 ];
-
-/// How the names start in the libraries that Rust, C++ and Go link into a program itself.
-const STANDARD_LIBRARIES: [&str; 7] = [
-    "std::", "core::", "<std::", "<core::", "<alloc::", "runtime.", "syscall.",
-];
-
-/// And where the sources of the first two are.
-const STANDARD_SOURCES: [&str; 2] = ["/rustc/", "/include/c++/"];
 
 const KERNEL_SYMBOLS: &str = "kernel_symbols";
 
@@ -201,11 +192,11 @@ impl Names {
             );
         }
         self.name_kernel(walker, stacks, in_kernel);
-        let is_python = |module: &Module| matches!(module.runtime, Some(Runtime::Python(_)));
-        if walker.modules.origin != Origin::Live && in_files.values().any(|it| is_python(it.0)) {
-            let reason =
-                "a recording doesn't hold Python's frames: profile the live process to see them";
-            self.remedies.insert("python_frames".into(), reason.into());
+        if walker.modules.origin != Origin::Live {
+            let runtimes = in_files.values().flat_map(|it| runtime::in_module(it.0));
+            for (name, remedy) in runtimes.filter_map(|it| it.in_recording()) {
+                self.remedies.insert(name.into(), remedy);
+            }
         }
         let files =
             (in_files.into_values()).map(|(module, wanted)| (Source::File(module.clone()), wanted));
@@ -262,7 +253,7 @@ impl Names {
             }
         };
         let frame = |(depth, (name, source)): (usize, (String, Option<SourceLine>))| {
-            let is_standard = is_standard(&name, source.as_ref());
+            let is_standard = runtime::is_standard(&name, source.as_ref());
             Frame::from(Symbol {
                 name: name.into(),
                 source: source.filter(|_| has_line),
@@ -323,15 +314,6 @@ fn module_of<'a>(walker: &'a Walker, location: &Location) -> Result<&'a Rc<Modul
         Location::File { place, .. } => walker.modules.last_found(&place.0),
         _ => Err("it is in no file".into()),
     }
-}
-
-fn is_standard(name: &str, source: Option<&SourceLine>) -> bool {
-    let has_source = |part| source.is_some_and(|source| source.path.contains(part));
-    // A C++ template's name comes after the type of its result.
-    let head = name.split(['<', '(']).next().unwrap_or_default();
-    let names = [name, head.rsplit(' ').next().unwrap_or_default()];
-    let is_named = |start| names.iter().any(|name| name.starts_with(start));
-    STANDARD_SOURCES.into_iter().any(has_source) || STANDARD_LIBRARIES.into_iter().any(is_named)
 }
 
 fn binary(mapped: &MappedFile, module: Option<&Rc<Module>>) -> Binary {

@@ -10,12 +10,14 @@ use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use object::{Object, ObjectSection};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
-use super::elf::{self, Store};
+use super::debug_file::DebugFile;
+use super::elf::{self, Segments, Store};
 use super::module::{FileId, Module};
-use super::{Locator, Origin};
+use super::{Locator, Origin, runtime};
 use crate::host::process::{Code, Memory};
 use crate::perf::maps::MappedFile;
 use crate::worker::{Job, PathFd};
@@ -49,6 +51,32 @@ impl Job for OpenFile {
     fn run(self, _: u64) -> Opened {
         self.open()
             .unwrap_or_else(|error| Opened::Failed(format!("{error:#}")))
+    }
+}
+
+impl Module {
+    /// It may block. `path` is where the file is, in the first of `roots`.
+    pub fn read(file: PathFd, path: &Path, roots: Vec<PathFd>) -> Result<Self> {
+        let (store, opened) = (Store::default(), file.open()?);
+        let elf = store.elf(&opened)?;
+        let stubs = [".plt", ".plt.got", ".plt.sec"].iter().filter_map(|name| {
+            let section = elf.section_by_name(name)?;
+            Some(section.address()..section.address().checked_add(section.size())?)
+        });
+        Ok(Self {
+            id: FileId::of(&opened)?,
+            file,
+            path: path.into(),
+            segments: Segments::of(&elf),
+            debug_file: DebugFile::find(&elf, path, &roots),
+            roots,
+            runtimes: runtime::detect(&elf),
+            has_debug_frame: elf.section_by_name(".debug_frame").is_some(),
+            entry: elf.entry(),
+            stubs: stubs.collect(),
+            last_dwarf_failure: None.into(),
+            was_overwritten: false.into(),
+        })
     }
 }
 

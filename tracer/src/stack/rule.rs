@@ -17,14 +17,14 @@ pub enum Rule {
         cfa: Formula,
         saved: Vec<(u16, Saved)>,
     },
-    /// The frame takes this many bytes of the stack, and its return address is where Go keeps it.
+    /// The frame takes this many bytes of the stack, and its return address is above them, or on arm64 in the lowest word.
     Sized(u64),
     FramePointer,
     /// The code that a signal handler returns to.
     Signal,
     /// Just after the system call that makes a thread or a process: the parent's rule. The child has no caller.
     Cloned(Box<Rule>),
-    /// One of Go's functions that change stacks.
+    /// A runtime's function that changes stacks.
     StackSwitch,
     Outermost,
 }

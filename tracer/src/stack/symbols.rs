@@ -10,14 +10,14 @@ use super::call_frames::{CallFrames, Section};
 use super::demangle::demangle;
 use super::dwarf::{Dwarf, Reader, has_dwarf};
 use super::elf::{Elf, Store};
-use super::go::GoTable;
 use super::module::Module;
+use super::runtime::FunctionTable;
 use super::symbol_table::{Entry, SymbolTable};
 use crate::model::SourceLine;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
-    /// Only what is quick to read: symbol tables, and Go's own table.
+    /// Only what is quick to read: symbol tables, and a runtime's own table.
     Functions,
     /// Debug data too, which has lines and inlined calls.
     Lines,
@@ -29,7 +29,7 @@ pub struct Symbols<'a> {
     detail: Detail,
     memory_bytes: u64,
     elf: Elf<'a>,
-    go: Option<GoTable<'a>>,
+    functions: Option<FunctionTable<'a>>,
     debug_file: OnceCell<Option<(PathBuf, Elf<'a>)>>,
     dwarf: OnceCell<Result<Option<Dwarf<'a>>, String>>,
     /// The debug file's, and the file's own.
@@ -47,7 +47,7 @@ impl<'a> Symbols<'a> {
     ) -> Result<Self> {
         let elf = module.elf(store)?;
         Ok(Self {
-            go: GoTable::of(&elf),
+            functions: FunctionTable::of(&elf),
             elf,
             module,
             store,
@@ -62,8 +62,9 @@ impl<'a> Symbols<'a> {
 
     /// The function at an address, and then each that was inlined in the one before, with the line that each is at.
     pub fn calls(&self, address: u64) -> Option<Vec<(String, Option<SourceLine>)>> {
-        let from_go = |go: &GoTable| go.calls(address, self.elf_bytes()?, &self.module.segments);
-        if let Some(calls) = self.go.as_ref().and_then(from_go) {
+        let calls_in =
+            |it: &FunctionTable| it.calls(address, self.elf_bytes()?, &self.module.segments);
+        if let Some(calls) = self.functions.as_ref().and_then(calls_in) {
             return Some(calls);
         }
         let calls = self.dwarf().and_then(|dwarf| dwarf.calls(address).ok());

@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::call_frames::{CallFrames, Section};
 use super::elf::Store;
-use super::go::GoTable;
 use super::location::Position;
 use super::module::{FileId, Module};
 use super::rule::Rule;
+use super::runtime::{self, FunctionTable};
 use crate::text::units::bytes;
 use crate::worker::{Fault, Job, Workers};
 
@@ -39,7 +39,8 @@ const START_BYTES: u64 = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Part {
-    Go,
+    /// A runtime's own table.
+    Functions,
     EhFrame,
     DebugFrame,
     /// That of its debug file.
@@ -52,7 +53,7 @@ enum Part {
 pub enum Table {
     /// It is missing, or could not be read.
     None,
-    Go(GoTable<'static>),
+    Functions(FunctionTable<'static>),
     CallFrames(CallFrames),
     Code(#[serde(with = "serde_bytes")] Vec<u8>),
 }
@@ -61,7 +62,7 @@ impl Table {
     fn size(&self) -> u64 {
         let bytes = match self {
             Self::None => 0,
-            Self::Go(table) => table.size(),
+            Self::Functions(table) => table.size(),
             Self::CallFrames(table) => table.size(),
             Self::Code(bytes) => bytes.len(),
         };
@@ -71,7 +72,7 @@ impl Table {
     /// The rule at an instruction, and where its function starts.
     fn look_up(&self, address: u64) -> Option<(Rule, u64)> {
         match self {
-            Self::Go(table) => table.rule(address).zip(table.function_start(address)),
+            Self::Functions(table) => table.rule(address).zip(table.function_start(address)),
             Self::CallFrames(table) => table.rule(address).zip(table.function_start(address)),
             Self::None | Self::Code(_) => None,
         }
@@ -100,10 +101,10 @@ impl ReadTable {
         let too_large = || format!("its unwinding table takes over {}", bytes(self.most_bytes));
         let call_frames = |elf, section| CallFrames::of(elf, section, self.most_bytes);
         let table = match self.part {
-            Part::Go => match GoTable::of(&elf) {
+            Part::Functions => match FunctionTable::of(&elf) {
                 Some(table) => {
                     ensure!(table.size() as u64 <= self.most_bytes, too_large());
-                    Table::Go(table.into_owned())
+                    Table::Functions(table.into_owned())
                 }
                 None => Table::None,
             },
@@ -222,8 +223,9 @@ impl Tables {
 
     /// Each table is read when those before it fail.
     fn look_up(&mut self, module: &Rc<Module>, address: u64) -> Result<Option<(Rule, u64)>, Fault> {
+        let has_functions = runtime::in_module(module).any(|it| it.has_function_table());
         let parts = [
-            (Part::Go, module.is_go),
+            (Part::Functions, has_functions),
             (Part::EhFrame, true),
             (Part::DebugFrame, module.has_debug_frame),
             (Part::SeparateDebugFrame, module.debug_file.may_exist()),

@@ -10,8 +10,9 @@ use super::jit::{FindMap, JitMap};
 use super::module::{FileId, Module};
 use super::modules::Modules;
 use super::rule::{Rule, Step, Word};
-use super::runtime::Runtime;
+use super::runtime;
 use super::tables::Tables;
+use super::walk::{Call, SIGNAL, Walk};
 use super::{Location, Origin, Owner, Position, Registers};
 use crate::host::clock::read_ns;
 use crate::model::Layer;
@@ -20,71 +21,6 @@ use crate::worker::Workers;
 
 const MAX_DEPTH: usize = 2048;
 const MAX_JIT_MAPS: usize = 2048;
-const SIGNAL: &str = "[signal]";
-
-/// Bytes of a stack, from `start` up.
-pub struct StackCopy<'a> {
-    pub start: u64,
-    pub bytes: &'a [u8],
-}
-
-impl StackCopy<'_> {
-    pub fn word(&self, address: u64) -> Option<u64> {
-        let rest = self
-            .bytes
-            .get(address.checked_sub(self.start)? as usize..)?;
-        Some(u64::from_le_bytes(*rest.first_chunk()?))
-    }
-}
-
-/// A frame, with what only its own process knows of it.
-pub(super) struct Call {
-    pub frame: Location,
-    pub address: u64,
-    /// Its file, and its address there.
-    pub code: Option<(Rc<Module>, u64)>,
-    /// Unknown in a call chain.
-    pub sp: Option<u64>,
-    /// Whether its file didn't answer.
-    pub has_stalled: bool,
-}
-
-impl Call {
-    pub fn of(frame: Location) -> Self {
-        Self {
-            frame,
-            address: 0,
-            code: None,
-            sp: None,
-            has_stalled: false,
-        }
-    }
-}
-
-/// One stack, innermost first.
-#[derive(Default)]
-pub struct Walk {
-    pub(super) calls: Vec<Call>,
-    pub is_truncated: bool,
-    /// Whether it lacks frames because a file or the process's memory didn't answer. A later sample may have them.
-    pub has_stalled: bool,
-}
-
-impl Walk {
-    /// Whether it ends in the code that a signal interrupted, as it does if the handler has a stack of its own.
-    pub fn is_cut_at_signal(&self) -> bool {
-        let is_signal = |call: &Call| call.frame == Location::mark(SIGNAL);
-        self.is_truncated && self.calls.iter().rev().take(2).any(is_signal)
-    }
-
-    pub fn into_locations(self) -> impl Iterator<Item = Location> {
-        let end = self.is_truncated.then(|| match self.has_stalled {
-            true => Location::mark("[truncated: a file or memory didn't answer]"),
-            false => Location::mark("[truncated]"),
-        });
-        self.calls.into_iter().map(|call| call.frame).chain(end)
-    }
-}
 
 /// The files and JIT maps that are to be closed.
 #[derive(Default)]
@@ -247,7 +183,7 @@ impl Walker {
         }
     }
 
-    /// `chain` is the same stack by frame pointers, which alone lead from one of Go's stacks to another.
+    /// `chain` is the same stack by frame pointers, which alone lead on where a runtime has switched stacks.
     pub fn unwind(
         &mut self,
         maps: &Maps,
@@ -285,9 +221,8 @@ impl Walker {
             };
             // Unlike a JIT's, a file's function may keep no frame pointer, and then it was an outer one's.
             let is_in_doubt = |call: &Call| {
-                call.code
-                    .as_ref()
-                    .is_some_and(|code| !matches!(code.0.runtime, Some(Runtime::Node)))
+                let module = call.code.as_ref().map(|code| &code.0);
+                module.is_some_and(|it| !runtime::in_module(it).any(|it| it.keeps_frame_pointers()))
             };
             if came_by_pointer && !is_by_pointer && walk.calls.last().is_some_and(is_in_doubt) {
                 walk.calls.push(Call {
@@ -312,11 +247,11 @@ impl Walker {
                 None => break,
             }
         }
-        self.go_on_in_go(maps, owner, &mut walk, chain);
+        self.cross_stack_switch(maps, owner, &mut walk, chain);
         walk
     }
 
-    fn go_on_in_go(&mut self, maps: &Maps, owner: Owner, walk: &mut Walk, chain: &[u64]) {
+    fn cross_stack_switch(&mut self, maps: &Maps, owner: Owner, walk: &mut Walk, chain: &[u64]) {
         let Some(Call {
             code: Some((module, _)),
             address,
@@ -325,13 +260,16 @@ impl Walker {
         else {
             return;
         };
+        if !runtime::in_module(module).any(|it| it.switches_stacks()) {
+            return;
+        }
         let repeats = walk
             .calls
             .iter()
             .filter(|call| call.address == *address)
             .count();
         let mut places = (1..).zip(chain).filter(|(_, link)| *link == address);
-        let Some((next, _)) = places.nth(repeats - 1).filter(|_| module.is_go) else {
+        let Some((next, _)) = places.nth(repeats - 1) else {
             return;
         };
         for &address in chain[next..]
@@ -414,12 +352,13 @@ impl Walker {
             let mut files = maps.of(owner.pid).filter(|it| !it.file.is_anonymous());
             let runtime = files.find_map(|mapping| {
                 let module = self.modules.open(mapping, owner, &self.workers).ok()?;
-                module.runtime.clone()
+                runtime::in_module(&module).next()
             });
+            let remedy = runtime.and_then(|it| it.without_perf_map(owner.pid));
             let job = FindMap {
                 owner,
                 origin: self.modules.origin,
-                runtime,
+                remedy: remedy.map(|(name, remedy)| (name.into(), remedy)),
             };
             let map = self.workers.run(JitMap::subject(owner.pid), &job).ok()?;
             self.last_jit_map += 1;

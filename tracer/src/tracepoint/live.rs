@@ -8,7 +8,7 @@ use std::time::Duration;
 use perf_event_open_sys::bindings as abi;
 use rustix::time::ClockId;
 
-use super::{Error, Patterns, Stream};
+use super::{Error, Patterns};
 use crate::host::cpus;
 use crate::host::tracefs::Tracefs;
 use crate::perf::attr::{self, Attr};
@@ -82,11 +82,6 @@ impl Options {
     pub fn buffer_bytes(mut self, bytes: usize) -> Self {
         self.buffer_bytes = Some(bytes);
         self
-    }
-
-    /// Starts tracing on every CPU that is online.
-    pub fn open(&self) -> Result<Stream, Error> {
-        Live::open(self).map(Stream::live)
     }
 
     fn formats(&self) -> Result<Vec<Format>, Error> {

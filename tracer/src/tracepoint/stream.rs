@@ -4,12 +4,12 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Error, Live};
+use super::{Error, Live, Options};
 use crate::perf::Reader;
 use crate::perf::format::{Format, Value};
 use crate::perf::record::{self, TaskId};
 
-/// Tracepoint events in time order, from [`Options::open`](super::Options::open) or [`Stream::read`].
+/// Tracepoint events in time order, from [`Options::open`] or [`Stream::read`].
 ///
 /// On a live stream, `next` blocks until there is an event. Dropping the stream stops the tracing.
 pub struct Stream(Source);
@@ -109,11 +109,14 @@ impl fmt::Debug for Event {
     }
 }
 
-impl Stream {
-    pub(super) fn live(live: Live) -> Self {
-        Self(Source::Live(Box::new(live)))
+impl Options {
+    /// Starts tracing on every CPU that is online.
+    pub fn open(&self) -> Result<Stream, Error> {
+        Ok(Stream(Source::Live(Box::new(Live::open(self)?))))
     }
+}
 
+impl Stream {
     /// The tracepoint events of a `perf.data` file, or of standard input for `-`.
     ///
     /// A damaged file gives the events that it has: see [`Stream::warnings`] after the last.

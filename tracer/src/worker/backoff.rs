@@ -66,6 +66,10 @@ impl Backoff {
     }
 
     pub fn refuses(&mut self, subject: Subject, now: Instant) -> bool {
+        // Nearly always nothing has stalled, and then a job costs no lock and no system call here.
+        if self.0.is_empty() {
+            return false;
+        }
         let stuck = process::reap();
         let lasts =
             |stall: &Stall, grace| now < stall.retry_at + grace || stuck.contains(&stall.worker);

@@ -30,9 +30,7 @@ impl Workers {
         };
         let signal = OwnedFd::from(reader).into();
         let job = Release { file, signal };
-        let subject = subject.of_part("release");
-        let Ok(ticket) = self.send(subject, &job, self.limits.waited, self.limits.memory_bytes)
-        else {
+        let Ok(ticket) = self.begin(subject.of_part("release"), &job) else {
             return Err(job.file);
         };
         drop((job, writer));

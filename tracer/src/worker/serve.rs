@@ -4,13 +4,22 @@ use std::io;
 use std::os::fd::AsFd;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::Job;
 use super::channel::Channel;
 use crate::sys::{heap, process};
 
 /// What a worker needs before any job.
 const BASE_BYTES: u64 = 8 << 20;
+
+/// What a worker does. Its type must be in the list that [`serve`] is given.
+pub trait Job: Serialize + DeserializeOwned {
+    type Reply: Serialize + DeserializeOwned;
+
+    /// It may allocate about `memory_bytes`. Past that, its worker ends.
+    fn run(self, memory_bytes: u64) -> Self::Reply;
+}
 
 /// A job that has been read. It is given its limit on memory, and sends its reply.
 type Ready = Box<dyn FnOnce(u64, &Channel) -> io::Result<()>>;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
-use super::{Frame, Lack, Name};
+use super::{Frame, Lack, Name, first_few};
 
 pub struct UnnamedFile {
     pub path: Name,
@@ -64,9 +64,8 @@ impl UnnamedFile {
     pub fn summary<'a>(frames: impl Iterator<Item = &'a Frame>) -> Option<(String, String)> {
         const LISTED: usize = 3;
         let files = Self::among(frames);
-        let mut warnings: Vec<_> = files.iter().filter_map(Self::warning).collect();
-        let others = warnings.split_off(LISTED.min(warnings.len())).len();
-        warnings.extend((others > 0).then(|| format!("and {others} more")));
+        let warnings = files.iter().filter_map(Self::warning);
+        let warnings = first_few(warnings, LISTED, |others| format!("and {others} more"));
         (!warnings.is_empty()).then(|| ("names".into(), warnings.join("; ")))
     }
 }

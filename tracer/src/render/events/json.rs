@@ -2,7 +2,7 @@
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::{Encoder, for_each_field, running};
+use super::encoder::{Encoder, for_each_field, running};
 use crate::perf::format::Value;
 use crate::perf::record::{Loss, Sample};
 use crate::perf::tasks::Tasks;

@@ -7,10 +7,10 @@ use std::convert::Infallible;
 use foldhash::HashMap;
 use prost::Message;
 
+use super::encoder::{Encoder, for_each_field};
 use super::protos::{
     self, FtraceEvent, FtraceEventBundle, Payload, ProcessTree, Trace, TracePacket,
 };
-use super::{Encoder, for_each_field};
 use crate::model::Name;
 use crate::perf::bytes::until_nul;
 use crate::perf::catalog::Catalog;

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::io::Write;
 
-use super::{Encoder, for_each_field, running};
+use super::encoder::{Encoder, for_each_field, running};
 use crate::perf::format::Value;
 use crate::perf::record::{Loss, Sample};
 use crate::perf::tasks::Tasks;

@@ -1,7 +1,7 @@
 //! What a report's reader must know before trusting it.
 
 use crate::analysis::{IdleParent, Report};
-use crate::model::{InputStats, TimeRange};
+use crate::model::{InputStats, TimeRange, first_few};
 use crate::render::process_group::named;
 use crate::text::units::{between, counted, duration, local};
 
@@ -13,10 +13,11 @@ const FRAME_LACKS: [&str; 4] = ["names", "stalled_frames", "unmapped_frames", "u
 fn listed(ranges: &[TimeRange], rest: &str) -> String {
     let mut longest: Vec<_> = ranges.iter().collect();
     longest.sort_by_key(|range| std::cmp::Reverse(range.ns()));
-    let words = (longest.into_iter().take(LISTED_SEAMS))
-        .map(|range| format!("{} on {}", between(range.from, range.to), range.host));
-    let rest = (ranges.len() > LISTED_SEAMS).then(|| rest.into());
-    Vec::from_iter(words.chain(rest)).join(", ")
+    let words = |it: &TimeRange| format!("{} on {}", between(it.from, it.to), it.host);
+    first_few(longest.into_iter().map(words), LISTED_SEAMS, |_| {
+        rest.into()
+    })
+    .join(", ")
 }
 
 fn seams(seams: &[TimeRange], noun: &str, meaning: &str) -> Option<String> {
@@ -31,10 +32,9 @@ fn seams(seams: &[TimeRange], noun: &str, meaning: &str) -> Option<String> {
 }
 
 /// Such as `db1, db2, db3, and 5 other hosts`.
-fn hosts(words: impl ExactSizeIterator<Item = String>) -> String {
-    let others = words.len().saturating_sub(LISTED_SEAMS) as u64;
-    let rest = (others > 0).then(|| format!("and {}", counted(others, "other host")));
-    Vec::from_iter(words.take(LISTED_SEAMS).chain(rest)).join(", ")
+fn hosts(words: impl Iterator<Item = String>) -> String {
+    let rest = |others| format!("and {}", counted(others, "other host"));
+    first_few(words, LISTED_SEAMS, rest).join(", ")
 }
 
 pub fn caveats(report: &Report, stats: &InputStats) -> Vec<String> {

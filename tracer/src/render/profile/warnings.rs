@@ -1,6 +1,6 @@
 //! What a profile's reader should know of what it lacks.
 
-use crate::model::{Profile, UnnamedFile};
+use crate::model::{Profile, UnnamedFile, first_few};
 use crate::text::units::counted;
 
 const MAX_FILES: usize = 5;
@@ -21,14 +21,10 @@ pub fn of(profile: &Profile) -> Vec<String> {
     }
     warnings.extend(profile.health.unavailable.values().cloned());
     let files = UnnamedFile::among(profile.frames());
-    let mut files: Vec<_> = files.iter().filter_map(UnnamedFile::warning).collect();
-    let others = files.split_off(MAX_FILES.min(files.len())).len() as u64;
-    warnings.extend(files);
-    warnings.extend((others > 0).then(|| {
-        format!(
-            "nor did {}: the JSON has them in `unnamed_files`",
-            counted(others, "other file")
-        )
+    let files = files.iter().filter_map(UnnamedFile::warning);
+    warnings.extend(first_few(files, MAX_FILES, |others| {
+        let others = counted(others, "other file");
+        format!("nor did {others}: the JSON has them in `unnamed_files`")
     }));
     warnings
 }

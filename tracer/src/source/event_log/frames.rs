@@ -6,7 +6,7 @@ use crate::perf::maps::MappedFile;
 use crate::stack::Location;
 
 /// An interpreter's own frames change as it specialises code, and would split one wait into several.
-/// Those of running code that are inside the last Python frame stay, since they tell what it is busy with.
+/// Those of running code that are inside the last interpreted frame stay, since they tell what it is busy with.
 pub fn without_interpreter(frames: &[Location], is_running: bool) -> Vec<Location> {
     fn file(frame: &Location) -> Option<&MappedFile> {
         match frame {
@@ -29,8 +29,8 @@ pub fn without_interpreter(frames: &[Location], is_running: bool) -> Vec<Locatio
 
 /// The depth counts the program's own frames, since a library's say only which call it made.
 pub fn shape(frames: &[Location], sp: u64) -> Shape {
-    let python = frames.iter().find(|frame| frame.is_interpreted());
-    let caller = match python.map(Location::layer) {
+    let interpreted = frames.iter().find(|frame| frame.is_interpreted());
+    let caller = match interpreted.map(Location::layer) {
         Some(Layer::System) => Caller::InterpretedLibrary,
         Some(_) => Caller::InterpretedProgram,
         None if frames
@@ -42,7 +42,7 @@ pub fn shape(frames: &[Location], sp: u64) -> Shape {
         None => Caller::Native,
     };
     let is_own = |frame: &&Location| {
-        frame.layer() > Layer::System && frame.is_interpreted() == python.is_some()
+        frame.layer() > Layer::System && frame.is_interpreted() == interpreted.is_some()
     };
     let depth = match caller {
         Caller::Jit => !sp,

@@ -116,7 +116,7 @@ impl EventLog {
         let known = self.samples.keeper.events.len();
         self.samples.drain();
         // The hooks can walk an interpreter only once they have been told of it.
-        for pid in self.samples.frames.new_pythons.drain(..) {
+        for pid in self.samples.frames.new_interpreters.drain(..) {
             live.forget_sites(|who| who.pid == pid);
         }
         let stack = |(_, event): &(u64, Event)| match *event {

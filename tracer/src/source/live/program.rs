@@ -259,7 +259,7 @@ impl Program {
 
     pub fn take<T>(&mut self, name: &str) -> Result<T>
     where
-        T: TryFrom<Map, Error = aya::maps::MapError>,
+        T: TryFrom<Map, Error: std::error::Error + Send + Sync + 'static>,
     {
         let map = self.ebpf.take_map(name);
         Ok(map

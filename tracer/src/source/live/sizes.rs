@@ -12,7 +12,7 @@ use tracer_common::watchdog::Watchdog;
 use super::layout::BTF_PATH;
 use crate::host::cpus;
 use crate::host::memory::Room;
-use crate::stack::python::MAX_INTERPRETERS;
+use crate::stack::runtime::MAX_INTERPRETERS;
 
 /// By default the threads' slots take one part in this many of the machine's memory, within these bounds on their number.
 const SLOTS_SHARE: u64 = 128;

@@ -3,14 +3,12 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use anyhow::Result;
-use aya::maps::{HashMap, MapData};
-use tracer_common::python::{self, Interpreter};
 use tracer_common::stacks::{MAX_FRAMES, PAGE_BYTES, Sample, capture, kind};
 
 use super::mappings::Mappings;
 use crate::source::live::Live;
 use crate::stack::memory::SleepingStack;
-use crate::stack::python::{MAX_INTERPRETERS, Pythons};
+use crate::stack::runtime::{self, FrameSource, MAX_INTERPRETERS, Sampled};
 use crate::stack::{Location, Origin, Owner, Position, Registers, StackCopy, Walk, Walker};
 use crate::worker::{Limits, Workers};
 
@@ -23,17 +21,13 @@ pub struct Frames {
     is_blurred: bool,
     pub mappings: Mappings,
     pub walker: Walker,
-    pub pythons: Pythons,
+    pub runtimes: Vec<Box<dyn FrameSource>>,
     /// The last processes in which an interpreter was found.
-    pub new_pythons: VecDeque<u32>,
+    pub new_interpreters: VecDeque<u32>,
     /// The processes that lack frames because their files or memory didn't answer.
     pub stalled: BTreeSet<u32>,
     /// Why some process's mappings, and so its frames, are not known.
     pub unmapped: Option<String>,
-    /// The interpreters that the hooks know.
-    interpreters: HashMap<MapData, u64, [u8; size_of::<Interpreter>()]>,
-    /// The Python frames that wait for their sample, by thread.
-    python_stacks: foldhash::HashMap<u64, Box<python::Stack>>,
 }
 
 impl Frames {
@@ -49,20 +43,14 @@ impl Frames {
             walker: Walker::new(Origin::Live, None, Workers::new(limits).into()),
             stalled: BTreeSet::new(),
             unmapped: None,
-            pythons: Pythons::default(),
-            new_pythons: VecDeque::new(),
-            interpreters: live.program.take("PYTHONS")?,
-            python_stacks: Default::default(),
+            runtimes: runtime::frame_sources(&mut |name| live.program.take(name))?,
+            new_interpreters: VecDeque::new(),
         })
     }
 
-    pub fn hold(&mut self, stack: Box<python::Stack>) {
-        // A stack whose sample was lost is never taken.
-        const MAX_HELD: usize = 1024;
-        if self.python_stacks.len() == MAX_HELD {
-            self.python_stacks.clear();
-        }
-        self.python_stacks.insert(stack.tid, stack);
+    /// How many times a runtime's code was sampled that had not been read.
+    pub fn misses(&self) -> u64 {
+        self.runtimes.iter().map(|it| it.misses()).sum()
     }
 
     /// Innermost first. `copy` is what follows the sample in its record.
@@ -104,7 +92,17 @@ impl Frames {
             ));
         }
         let mut walk = self.native(&workers, sample, owner, copy, &has_not_run);
-        self.add_python(&workers, sample, owner, &mut walk, &has_not_run);
+        let sampled = Sampled {
+            sample,
+            owner,
+            has_not_run: &has_not_run,
+        };
+        for runtime in &mut self.runtimes {
+            if runtime.add_frames(&workers, sampled, &mut walk) {
+                self.new_interpreters.truncate(MAX_INTERPRETERS as usize);
+                self.new_interpreters.push_front(owner.pid);
+            }
+        }
         if self.is_blurred {
             self.walker.blur(&mut walk);
         }
@@ -149,42 +147,6 @@ impl Frames {
                 walk.has_stalled |= stack.has_stalled.get();
                 copied.filter(|_| !has_not_run()).unwrap_or(walk)
             }
-        }
-    }
-
-    fn add_python(
-        &mut self,
-        workers: &Workers,
-        sample: &Sample,
-        owner: Owner,
-        walk: &mut Walk,
-        has_not_run: impl Fn() -> bool,
-    ) {
-        let image = sample.image;
-        if let Some(news) = self.pythons.notice(image, owner, walk) {
-            // Neither can fail: the map has room for all that are known.
-            for image in news.forgotten_image.into_iter().chain([image]) {
-                let _ = self.interpreters.remove(&image);
-            }
-            if let Some(interpreter) = news.interpreter {
-                self.new_pythons.truncate(MAX_INTERPRETERS as usize);
-                self.new_pythons.push_front(owner.pid);
-                let _ =
-                    self.interpreters
-                        .insert(image, bytemuck::cast::<_, [u8; _]>(interpreter), 0);
-            }
-        }
-        let sampled = self.python_stacks.remove(&sample.tid.into());
-        let stack = sampled
-            .filter(|stack| stack.time_ns == sample.time_ns)
-            .or_else(|| {
-                has_not_run().then_some(())?;
-                let stack = (self.pythons).read_stack(workers, image, owner, sample.thread_pointer);
-                walk.has_stalled |= stack.is_err();
-                stack.ok()?.filter(|_| has_not_run())
-            });
-        if let Some(stack) = stack {
-            self.pythons.weave(workers, image, owner, &stack, walk);
         }
     }
 }

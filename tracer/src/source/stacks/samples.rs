@@ -131,7 +131,7 @@ impl<K: Keeper> Samples<K> {
 
     fn read_until(&mut self, until: Option<Instant>) -> Duration {
         const MAX_RECORDS: usize = 1 << 15;
-        let (misses, mut records, mut is_empty) = (self.frames.pythons.misses, 0, false);
+        let (misses, mut records, mut is_empty) = (self.frames.misses(), 0, false);
         while records < MAX_RECORDS && !is_empty && until.is_none_or(|until| Instant::now() < until)
         {
             is_empty = !self.read_record();
@@ -143,7 +143,7 @@ impl<K: Keeper> Samples<K> {
             (self.frames.mappings).advance(read_ns(ClockId::Monotonic) - 20_000_000);
         }
         let now_ns = read_ns(ClockId::Boottime);
-        if records > MANY_SAMPLES || !is_empty || self.frames.pythons.misses != misses {
+        if records > MANY_SAMPLES || !is_empty || self.frames.misses() != misses {
             self.busy_until_ns = now_ns + BUSY_NS;
         }
         if now_ns < self.busy_until_ns {
@@ -159,7 +159,6 @@ impl<K: Keeper> Samples<K> {
             return false;
         };
         match bytemuck::pod_read_unaligned(&record[..8]) {
-            kind::PYTHON => (self.frames).hold(Box::new(bytemuck::pod_read_unaligned(&record))),
             kind @ (kind::LEFT | kind::FOUND | kind::WAKER | kind::RUNNING) => {
                 let (head, copy) = record.split_at(size_of::<Sample>());
                 let sample: Sample = bytemuck::pod_read_unaligned(head);
@@ -183,7 +182,11 @@ impl<K: Keeper> Samples<K> {
                     self.busy_until_ns = self.busy_until_ns.max(sample.process_start_ns + BUSY_NS);
                 }
             }
-            kind => self.keeper.note(kind, &record),
+            kind => {
+                if !(self.frames.runtimes.iter_mut()).any(|it| it.take_record(kind, &record)) {
+                    self.keeper.note(kind, &record);
+                }
+            }
         }
         true
     }
@@ -193,8 +196,13 @@ impl<K: Keeper> Samples<K> {
         let (mut health, losses) = (Health::default(), live.losses());
         (health.lost.stacks, health.lost.call_sites) =
             (losses.samples - self.retried, losses.sites);
-        if let Some(reason) = &self.frames.pythons.unsupported {
-            (health.unavailable).insert("python_frames".into(), reason.clone());
+        for (name, reason) in self
+            .frames
+            .runtimes
+            .iter()
+            .filter_map(|it| it.unavailable())
+        {
+            health.unavailable.insert(name.into(), reason);
         }
         let stalled = &self.frames.stalled;
         if let Some(pid) = stalled.first() {

@@ -84,13 +84,13 @@ fn search(directory: &Path, depth: usize, files: &mut Vec<Stored>) -> Result<()>
             match Stored::open(&path) {
                 // A report belongs to no run, and sums what is likely to be here too.
                 Ok(file) if file.first.as_ref().is_some_and(|head| head.run.is_empty()) => {
-                    super::warn(&path, "skipped: it is a report")
+                    warn(&path, "skipped: it is a report")
                 }
                 Ok(file) => files.push(file),
                 // Retention has just deleted it.
                 Err(_) if !path.exists() => {}
                 Err(error) if error.is::<Foreign>() => {
-                    super::warn(&path, format_args!("skipped: {error}"))
+                    warn(&path, format_args!("skipped: {error}"))
                 }
                 Err(error) => return Err(error.context(format!("cannot read {}", path.display()))),
             }
@@ -198,4 +198,11 @@ impl Stored {
             && modified().is_some_and(|time| window.starts_after(time));
         is_late || is_early
     }
+}
+
+pub(super) fn warn(path: &Path, message: impl std::fmt::Display) {
+    crate::text::say(format_args!(
+        "tracer: warning: {}: {message}",
+        path.display()
+    ));
 }

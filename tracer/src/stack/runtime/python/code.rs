@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
-use tracer_common::python::{self, Interpreter, Stack};
+use tracer_common::python::{self, BYTES_START, Interpreter, LENGTH, STRING_STATE, Stack};
 
 use super::layout::Layout;
 use super::lines;
@@ -96,11 +96,11 @@ impl Code {
         let (name, path) = (text(offsets.code_name)?, text(offsets.code_file)?);
         let table = field(offsets.code_lines)?;
         let len = memory
-            .word(table.checked_add(16)?)
+            .word(table.checked_add(LENGTH.into())?)
             .filter(|&len| len <= MAX_LINE_TABLE_BYTES)?;
         let (first_line, lines) = (
             field(offsets.code_first_line)?,
-            memory.bytes(table + 32, len as usize)?,
+            memory.bytes(table + BYTES_START, len as usize)?,
         );
         unchanged()?;
         Some(Self {
@@ -149,7 +149,7 @@ impl Code {
 /// A compact `str`, whose characters follow its header, in one, two or four bytes each.
 fn string(memory: &Memory, object: u64, offsets: &Interpreter) -> Option<String> {
     const COMPACT: u64 = 1 << 5;
-    let state = memory.word(object.checked_add(32)?)?;
+    let state = memory.word(object.checked_add(STRING_STATE.into())?)?;
     let width = Some(state as usize >> 2 & 7).filter(|width| matches!(width, 1 | 2 | 4))?;
     let (start, length) = offsets.characters(&Words(memory), object);
     (state & COMPACT != 0 && length <= MAX_NAME_BYTES).then_some(())?;

@@ -6,11 +6,10 @@ use std::ops::Range;
 use object::{Object, ObjectSection};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::Segments;
-use super::elf::{Elf, loaded_bytes};
-use super::rule::Rule;
 use crate::model::SourceLine;
 use crate::perf::bytes::{ByteOrder, Bytes, until_nul};
+use crate::stack::elf::{Elf, Segments, loaded_bytes};
+use crate::stack::rule::Rule;
 
 const TABLE_SECTIONS: [&str; 3] = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"];
 /// From Go 1.26, `moduledata` has a section of its own.
@@ -52,7 +51,7 @@ static LAYOUTS: [Layout; 2] = [
 ];
 
 #[derive(Serialize, Deserialize)]
-pub struct GoTable<'a> {
+pub struct FunctionTable<'a> {
     /// Its place in [`LAYOUTS`].
     layout: usize,
     #[serde(serialize_with = "serde_bytes::serialize", deserialize_with = "owned")]
@@ -79,7 +78,7 @@ enum Header {
 }
 
 struct Function<'a> {
-    table: &'a GoTable<'a>,
+    table: &'a FunctionTable<'a>,
     record: Bytes<'a>,
     /// Of the address that was looked up, from the function's start.
     offset: u64,
@@ -97,7 +96,7 @@ fn function_data_in(module: Bytes, table: Range<u64>) -> Option<u64> {
     fields.find(|&field| table.start < field && field < table.end)
 }
 
-impl<'a> GoTable<'a> {
+impl<'a> FunctionTable<'a> {
     pub fn of(elf: &Elf<'a>) -> Option<Self> {
         is_go(elf).then_some(())?;
         let (address, mut table) = TABLE_SECTIONS.iter().find_map(|name| {
@@ -145,8 +144,8 @@ impl<'a> GoTable<'a> {
         self.bytes.len()
     }
 
-    pub fn into_owned(self) -> GoTable<'static> {
-        GoTable {
+    pub fn into_owned(self) -> FunctionTable<'static> {
+        FunctionTable {
             layout: self.layout,
             bytes: self.bytes.into_owned().into(),
             text: self.text,
@@ -338,7 +337,7 @@ mod tests {
     #[test]
     fn a_function_has_its_frame_sizes_and_no_more_than_its_addresses() {
         let bytes = table();
-        let (_, table) = GoTable::find(&bytes).unwrap();
+        let (_, table) = FunctionTable::find(&bytes).unwrap();
         let sized = |bytes| Some(Rule::Sized(bytes));
         let rules = [0xfff, 0x1003, 0x1004, 0x100f, 0x1010].map(|address| table.rule(address));
         assert_eq!(rules, [None, sized(0), sized(24), sized(24), None]);
@@ -366,7 +365,7 @@ mod tests {
         fn damage_to_all_but_the_index_never_gives_an_address_outside_it_a_rule(at in 32..148_usize, byte: u8) {
             let mut bytes = table();
             bytes[at] = byte;
-            let (_, table) = GoTable::find(&bytes).unwrap();
+            let (_, table) = FunctionTable::find(&bytes).unwrap();
             let rules = [0xfff, 0x1008, 0x1010].map(|address| table.rule(address));
             prop_assert_eq!(&rules[0], &None);
             prop_assert!(rules[2].is_none() || (64..104).contains(&at));

@@ -1,24 +1,26 @@
 //! CPython's frames: finds each process's interpreter, and puts its frames among the native ones.
 
-mod code;
-mod layout;
-mod lines;
-
 use std::collections::VecDeque;
 
+use aya::maps::MapData;
 use foldhash::HashMap;
 use tracer_common::python::{self, Interpreter, MAX_FRAMES, Stack};
+use tracer_common::stacks::kind;
 
-use self::code::Code;
-pub(super) use self::code::{ReadCodes, ReadStack};
-pub(super) use self::layout::Layout;
-use super::module::FileId;
-use super::runtime::Runtime;
-use super::walker::Call;
-use super::{Location, Owner, Walk, memory};
+use super::code::{Code, ReadCodes, ReadStack};
+use super::layout::Layout;
 use crate::model::Frame;
+use crate::stack::module::FileId;
+use crate::stack::runtime::interface::{FrameSource, Remedy, Sampled};
+use crate::stack::walk::Call;
+use crate::stack::{Location, Owner, Walk, memory};
 use crate::worker::{Fault, Subject, Workers};
 
+pub const NAME: &str = "python";
+/// The key in `Health::unavailable`.
+pub const UNAVAILABLE: &str = "python_frames";
+/// A stack whose sample was lost is never taken, so those that wait are dropped at this many.
+const MAX_HELD: usize = 1024;
 /// How many interpreters are known at once. The oldest is forgotten, until its next sample.
 pub const MAX_INTERPRETERS: u32 = 1024;
 const MAX_CODE_BYTES: usize = 16 << 20;
@@ -27,18 +29,22 @@ const FRAME_BYTES: usize = 320;
 /// From 3.12, an owner from this one up marks the frame that each call from C puts on the C stack.
 const OWNED_BY_C: u32 = 3;
 
+/// The interpreters that the hooks know, by image.
+type Interpreters = aya::maps::HashMap<MapData, u64, [u8; size_of::<Interpreter>()]>;
+
 /// An *image* is a process with those that it forks, which all have the interpreter at one address.
-#[derive(Default)]
 pub struct Pythons {
+    in_hooks: Interpreters,
+    /// The hooks' stacks that wait for their sample, by thread.
+    held: HashMap<u64, Box<Stack>>,
     by_image: HashMap<u64, Python>,
     oldest_first: VecDeque<u64>,
     /// By image, address and fingerprint.
     codes: HashMap<(u64, u64, u32), Function>,
     code_bytes: usize,
-    /// How many times code was sampled that had not been read.
-    pub misses: u64,
+    misses: u64,
     /// What to say of the first Python that is not known.
-    pub unsupported: Option<String>,
+    unsupported: Option<String>,
 }
 
 struct Function {
@@ -56,33 +62,81 @@ struct Python {
     first_pid: u32,
 }
 
-/// What the hooks must be told.
-pub struct News {
-    pub interpreter: Option<Interpreter>,
-    pub forgotten_image: Option<u64>,
+impl FrameSource for Pythons {
+    fn take_record(&mut self, kind: u64, record: &[u8]) -> bool {
+        if kind != kind::PYTHON {
+            return false;
+        }
+        if self.held.len() == MAX_HELD {
+            self.held.clear();
+        }
+        let stack: Box<Stack> = Box::new(bytemuck::pod_read_unaligned(record));
+        self.held.insert(stack.tid, stack);
+        true
+    }
+
+    fn add_frames(&mut self, workers: &Workers, sampled: Sampled, walk: &mut Walk) -> bool {
+        let Sampled {
+            sample,
+            owner,
+            has_not_run,
+        } = sampled;
+        let is_new = self.notice(sample.image, owner, walk).is_some();
+        let held = self.held.remove(&sample.tid.into());
+        let stack = held.filter(|it| it.time_ns == sample.time_ns).or_else(|| {
+            has_not_run().then_some(())?;
+            let stack = self.read_stack(workers, sample.image, owner, sample.thread_pointer);
+            walk.has_stalled |= stack.is_err();
+            stack.ok()?.filter(|_| has_not_run())
+        });
+        if let Some(stack) = stack {
+            self.weave(workers, sample.image, owner, &stack, walk);
+        }
+        is_new
+    }
+
+    fn misses(&self) -> u64 {
+        self.misses
+    }
+
+    fn unavailable(&self) -> Option<Remedy> {
+        Some((UNAVAILABLE, self.unsupported.clone()?))
+    }
 }
 
 impl Pythons {
-    /// Looks in a native stack for an interpreter that is new.
-    pub fn notice(&mut self, image: u64, owner: Owner, walk: &Walk) -> Option<News> {
-        let (file, bias, layout) = walk.calls.iter().find_map(|call| {
+    pub fn new(in_hooks: Interpreters) -> Self {
+        Self {
+            in_hooks,
+            held: HashMap::default(),
+            by_image: HashMap::default(),
+            oldest_first: VecDeque::new(),
+            codes: HashMap::default(),
+            code_bytes: 0,
+            misses: 0,
+            unsupported: None,
+        }
+    }
+
+    /// Looks in a native stack for an interpreter that is new, and tells the hooks. `None` unless they can now walk one.
+    fn notice(&mut self, image: u64, owner: Owner, walk: &Walk) -> Option<()> {
+        let (file, bias, detected) = walk.calls.iter().find_map(|call| {
             let (module, address) = call.code.as_ref()?;
-            let Some(Runtime::Python(layout)) = &module.runtime else {
-                return None;
-            };
-            Some((module.id, call.address.wrapping_sub(*address), layout))
+            let detected = module.runtimes.get(NAME)?;
+            Some((module.id, call.address.wrapping_sub(*address), detected))
         })?;
         let known = self.by_image.get(&image);
         if known.is_some_and(|known| (known.file, known.bias) == (file, bias)) {
             return None;
         }
-        if let Err(name) = layout {
+        let layout: Result<Layout, String> = postcard::from_bytes(detected).ok()?;
+        if let Err(name) = &layout {
             let pid = owner.pid;
             self.unsupported.get_or_insert(format!(
                 "process {pid} is {name}, so it has only native frames: tracer knows those of CPython 3.10 to 3.14"
             ));
         }
-        let layout = layout.as_ref().ok().map(|layout| layout.moved_by(bias));
+        let layout = layout.ok().map(|layout| layout.moved_by(bias));
         let python = Python {
             file,
             bias,
@@ -93,16 +147,18 @@ impl Pythons {
             self.oldest_first.push_back(image);
         }
         let is_full = self.oldest_first.len() > MAX_INTERPRETERS as usize;
-        let forgotten_image = self.oldest_first.pop_front_if(|_| is_full);
-        forgotten_image.and_then(|image| self.by_image.remove(&image));
-        Some(News {
-            interpreter: layout.map(|layout| layout.interpreter),
-            forgotten_image,
-        })
+        // The map has room for all that are known, and a key that it lacks needs no removing.
+        if let Some(oldest) = self.oldest_first.pop_front_if(|_| is_full) {
+            self.by_image.remove(&oldest);
+            let _ = self.in_hooks.remove(&oldest);
+        }
+        let _ = self.in_hooks.remove(&image);
+        let interpreter: [u8; _] = bytemuck::cast(layout?.interpreter);
+        self.in_hooks.insert(image, interpreter, 0).ok()
     }
 
     /// Walks from outside a thread that is off its CPU.
-    pub fn read_stack(
+    fn read_stack(
         &self,
         workers: &Workers,
         image: u64,
@@ -122,7 +178,7 @@ impl Pythons {
     }
 
     /// Puts each run of Python frames inside the native frame that evaluates it.
-    pub fn weave(
+    fn weave(
         &mut self,
         workers: &Workers,
         image: u64,

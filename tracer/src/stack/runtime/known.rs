@@ -1,0 +1,94 @@
+//! The list of runtimes, and the questions that are put to all of them.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::go::Go;
+use super::interface::{FrameSource, Runtime, TakeMap};
+use super::jvm::Jvm;
+use super::native::{Cxx, Glibc, Rust};
+use super::python::CPython;
+use super::v8::V8;
+use crate::model::event::WaitHint;
+use crate::model::{Frame, SourceLine};
+use crate::stack::Module;
+use crate::stack::elf::Elf;
+use crate::worker::Handler;
+
+const RUNTIMES: [&dyn Runtime; 7] = [&CPython, &Jvm, &V8, &Go, &Glibc, &Cxx, &Rust];
+
+/// A lock's own functions are among this many of a wait's innermost frames.
+const LOCK_DEPTH: usize = 8;
+
+/// The value of `Module::runtimes`.
+pub fn detect(file: &Elf) -> BTreeMap<String, Vec<u8>> {
+    let found = |it: &&dyn Runtime| Some((it.name().into(), it.detect(file)?));
+    RUNTIMES.iter().filter_map(found).collect()
+}
+
+pub fn in_module(module: &Module) -> impl Iterator<Item = &'static dyn Runtime> {
+    (RUNTIMES.into_iter()).filter(|it| module.runtimes.contains_key(it.name()))
+}
+
+pub fn jobs() -> impl Iterator<Item = Handler> {
+    RUNTIMES.into_iter().flat_map(Runtime::jobs)
+}
+
+pub fn frame_sources(take_map: TakeMap) -> Result<Vec<Box<dyn FrameSource>>> {
+    let sources = RUNTIMES.iter().map(|it| it.frame_source(take_map));
+    sources.filter_map(Result::transpose).collect()
+}
+
+/// Whether a function is of a standard library that is linked into the program itself.
+pub fn is_standard(name: &str, source: Option<&SourceLine>) -> bool {
+    let has_source = |part: &&str| source.is_some_and(|source| source.path.contains(part));
+    // A C++ template's name comes after the type of its result.
+    let head = name.split(['<', '(']).next().unwrap_or_default();
+    let names = [name, head.rsplit(' ').next().unwrap_or_default()];
+    let is_named = |start: &&str| names.iter().any(|name| name.starts_with(start));
+    RUNTIMES.iter().any(|it| {
+        it.library_sources().iter().any(has_source) || it.library_prefixes().iter().any(is_named)
+    })
+}
+
+/// What a wait is, by its frames, outermost first. Every runtime is asked, since a capture has only the names.
+pub fn wait_hint(frames: &[Frame]) -> Option<WaitHint> {
+    let is_lock = |frame: &Frame| {
+        let name = frame.to_lowercase();
+        (RUNTIMES.iter().flat_map(|it| it.lock_frames())).any(|part| name.contains(part))
+    };
+    let mut innermost = frames.iter().rev().take(LOCK_DEPTH);
+    innermost.any(is_lock).then_some(WaitHint::Lock)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hint(frames: &[&str]) -> Option<WaitHint> {
+        wait_hint(&Vec::from_iter(frames.iter().copied().map(Frame::from)))
+    }
+
+    #[test]
+    fn a_wait_is_for_a_lock_if_a_locks_function_is_near_its_end() {
+        for lock in [
+            "pthread_mutex_lock",
+            "__pthread_rwlock_wrlock_full64",
+            "std::sys::sync::mutex::futex::Mutex::lock_contended",
+            "std::sys::sync::rwlock::futex::RwLock::read_contended",
+            "ObjectMonitor::EnterI",
+            "InterpreterRuntime::monitorenter",
+            "void java.util.concurrent.locks.ReentrantLock.lock()",
+        ] {
+            assert_eq!(
+                hint(&["main", lock, "futex"]),
+                Some(WaitHint::Lock),
+                "{lock}"
+            );
+            assert_eq!(hint(&[&[lock][..], &["work"; LOCK_DEPTH]].concat()), None);
+        }
+        assert_eq!(hint(&["main", "pthread_cond_wait", "futex"]), None);
+        assert_eq!(hint(&["ObjectMonitor::wait", "futex"]), None);
+    }
+}

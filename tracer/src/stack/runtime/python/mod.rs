@@ -1,0 +1,45 @@
+//! CPython. Its frames are on the heap: the hooks walk those of a running thread, and a worker those of a sleeping one.
+
+mod code;
+mod frames;
+mod layout;
+mod lines;
+
+use anyhow::Result;
+
+use self::code::{ReadCodes, ReadStack};
+pub use self::frames::MAX_INTERPRETERS;
+use self::frames::{NAME, Pythons, UNAVAILABLE};
+use self::layout::Layout;
+use super::interface::{FrameSource, Remedy, Runtime, TakeMap, exported};
+use crate::stack::elf::Elf;
+use crate::worker::Handler;
+
+pub struct CPython;
+
+impl Runtime for CPython {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn detect(&self, file: &Elf) -> Option<Vec<u8>> {
+        exported(file, "Py_GetVersion")?;
+        postcard::to_stdvec(&Layout::of(file, |name| exported(file, name))).ok()
+    }
+
+    fn frame_source(&self, take_map: TakeMap) -> Result<Option<Box<dyn FrameSource>>> {
+        Ok(Some(Box::new(Pythons::new(
+            take_map("PYTHONS")?.try_into()?,
+        ))))
+    }
+
+    fn jobs(&self) -> Vec<Handler> {
+        vec![Handler::of::<ReadStack>(), Handler::of::<ReadCodes>()]
+    }
+
+    fn in_recording(&self) -> Option<Remedy> {
+        let reason =
+            "a recording doesn't hold Python's frames: profile the live process to see them";
+        Some((UNAVAILABLE, reason.into()))
+    }
+}

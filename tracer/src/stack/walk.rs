@@ -1,0 +1,56 @@
+//! One stack as it is being walked, before its frames are kept.
+
+use std::rc::Rc;
+
+use super::{Location, Module};
+
+pub(super) const SIGNAL: &str = "[signal]";
+
+/// A frame, with what only its own process knows of it.
+pub(super) struct Call {
+    pub frame: Location,
+    pub address: u64,
+    /// Its file, and its address there.
+    pub code: Option<(Rc<Module>, u64)>,
+    /// Unknown in a call chain.
+    pub sp: Option<u64>,
+    /// Whether its file didn't answer.
+    pub has_stalled: bool,
+}
+
+impl Call {
+    pub fn of(frame: Location) -> Self {
+        Self {
+            frame,
+            address: 0,
+            code: None,
+            sp: None,
+            has_stalled: false,
+        }
+    }
+}
+
+/// One stack, innermost first.
+#[derive(Default)]
+pub struct Walk {
+    pub(super) calls: Vec<Call>,
+    pub is_truncated: bool,
+    /// Whether it lacks frames because a file or the process's memory didn't answer. A later sample may have them.
+    pub has_stalled: bool,
+}
+
+impl Walk {
+    /// Whether it ends in the code that a signal interrupted, as it does if the handler has a stack of its own.
+    pub fn is_cut_at_signal(&self) -> bool {
+        let is_signal = |call: &Call| call.frame == Location::mark(SIGNAL);
+        self.is_truncated && self.calls.iter().rev().take(2).any(is_signal)
+    }
+
+    pub fn into_locations(self) -> impl Iterator<Item = Location> {
+        let end = self.is_truncated.then(|| match self.has_stalled {
+            true => Location::mark("[truncated: a file or memory didn't answer]"),
+            false => Location::mark("[truncated]"),
+        });
+        self.calls.into_iter().map(|call| call.frame).chain(end)
+    }
+}
