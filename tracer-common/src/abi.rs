@@ -16,11 +16,33 @@ pub const NO_SLOT: u32 = u32::MAX;
 /// How many events can be read at each switch.
 pub const MAX_COUNTERS: usize = 12;
 
+/// What the hooks keep besides the ledgers. Blame and counters can be added to any mode.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Mode(pub u32);
+
+impl Mode {
+    /// `run` and `top`: nothing more.
+    pub const LEDGER: Self = Self(0);
+    /// `profile` and `offcpu`: sampled stacks, and the spans of time that they stand for.
+    pub const PROFILE: Self = Self(1);
+    /// `why`: an event log that is read whole, and stacks.
+    pub const WHY: Self = Self(2);
+    /// `run --slow`: an event log that is read only when a watchdog asks, and far fewer stacks.
+    pub const SLOW: Self = Self(3);
+
+    #[inline(always)]
+    pub fn has_log(self) -> bool {
+        self.0 >= Self::WHY.0
+    }
+}
+
 /// Settings that are frozen at load, so that the verifier removes the code for what is off.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Config {
     pub layout: Layout,
+    pub mode: Mode,
     /// How many slots there are.
     pub slots: u32,
     /// The doorbell rings once in this many deaths. A power of two.

@@ -1,7 +1,7 @@
 //! `run --slow`: how the hooks notice that a thread's episode has been long, with no help from the reader.
 //!
 //! They know only which sites are idle: those at which a client has woken the thread, and those that the reader has
-//! taught them. So what they report is a suspicion. The reader confirms it from the event log.
+//! set. So what they report is a suspicion. The reader confirms it from the event log.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -9,7 +9,7 @@ use crate::State;
 use crate::call::Call;
 use crate::event_log::Object;
 
-/// How many idle sites the reader can teach one thread.
+/// How many idle sites the reader can set for one thread.
 pub const IDLE_SITES: usize = 5;
 
 /// How an episode began.

@@ -1,6 +1,6 @@
 //! The settings that the loader fills in.
 
-use tracer_common::abi::placeholder;
+use tracer_common::abi::{Mode, placeholder};
 use tracer_common::call::SYSCALLS;
 
 /// The `Call` of each system call.
@@ -22,6 +22,11 @@ macro_rules! layout {
 }
 
 pub(crate) use {config, layout};
+
+#[inline(always)]
+pub fn mode() -> Mode {
+    Mode(config!(mode))
+}
 
 /// The loader puts the value in the instruction itself, which spares each use a load.
 #[inline(always)]

@@ -2,7 +2,7 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
-use tracer_common::abi::{ColdSlot, Control, Identity, NO_SLOT, WaitContext, mark, status};
+use tracer_common::abi::{ColdSlot, Control, Identity, Mode, NO_SLOT, WaitContext, mark, status};
 use tracer_common::blame::Owner;
 use tracer_common::call::Call;
 use tracer_common::memory::Memory;
@@ -10,7 +10,7 @@ use tracer_common::snapshot::Writer;
 use tracer_common::{Ledger, QuotaMark, State, TaskContext, Usage, Window};
 
 use crate::atomic::{increment, publish, take};
-use crate::config::{config, layout};
+use crate::config::{config, layout, mode};
 use crate::kernel::context::this_cpu;
 use crate::kernel::read::probe_read;
 use crate::kernel::site::site_key_at;
@@ -248,7 +248,7 @@ pub fn open(task: Task, now: u64, mark: u32) -> u32 {
         }
         Thread { task, slot }.note_sleep(sleep::call(task));
     }
-    if config!(slow_us) != 0
+    if mode() == Mode::SLOW
         && let Some(watchdog) = element(&WATCHDOGS, slot)
     {
         watchdog.began_ns = now;

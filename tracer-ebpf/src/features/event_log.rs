@@ -1,10 +1,10 @@
 //! `why` and `run --slow`: writes each switch and wakeup to this CPU's ring. Every caller has interrupts off.
 
-use tracer_common::State;
-use tracer_common::abi::{NO_SLOT, mark};
+use tracer_common::abi::{Mode, NO_SLOT, mark};
 use tracer_common::call::{Call, SleepKind, futex};
 use tracer_common::event_log::{Found, IDLE, LogShape, OUTSIDE, Object, Record, event};
 use tracer_common::stacks::kind;
+use tracer_common::{Ledger, State};
 
 use super::objects::{Keyed, key_of_file, key_of_socket};
 use super::sample::QUIETLY;
@@ -13,7 +13,7 @@ use super::wait_context::{awaited_lock, faulted_file};
 use super::waker::{Waker, Wakeup};
 use super::watchdog;
 use crate::atomic::{increment, release};
-use crate::config::{config, layout};
+use crate::config::{config, layout, mode};
 use crate::kernel::context::{TaskScanContext, now, this_cpu};
 use crate::kernel::file::{File, format};
 use crate::kernel::lock::Lock;
@@ -125,7 +125,9 @@ fn add_object(record: &mut Record, task: Task, slot: u32) {
         // Reclaim may sleep in any call, whose file has nothing to do with it.
         let is_reading =
             state == State::IOWAIT && record.object == Object::FILE && record.call.reads();
-        record.key *= u64::from(is_reading);
+        if !is_reading {
+            record.key = 0;
+        }
         record.object = Object::MEMORY;
     }
 }
@@ -191,7 +193,7 @@ pub fn leave(
     };
     describe(record, thread, state, registers, call);
     let may_have_file = || call.has(Call::ON_DESCRIPTOR) || call.is(SleepKind::PageFault);
-    if state.is_asleep() && (state != State::SLEEP || (!watchdog::is_on() && may_have_file())) {
+    if state.is_asleep() && (state != State::SLEEP || (mode() != Mode::SLOW && may_have_file())) {
         add_object(record, thread.task, thread.slot);
     }
     (record.site, record.call)
@@ -205,6 +207,16 @@ pub fn recall_sleep(task: Task, slot: u32, since_ns: u64, now: u64) {
         write(this_cpu(), event::FOUND, now, |record| {
             describe_found(record, Thread { task, slot }, ledger.state, since_ns)
         });
+    }
+}
+
+/// How much of a running thread's memory stalls the log has already told of.
+#[inline(always)]
+pub fn logged_stall_ns(ledger: &Ledger) -> u64 {
+    if mode().has_log() {
+        ledger.stalled_ns()
+    } else {
+        0
     }
 }
 
@@ -270,14 +282,14 @@ pub fn waking(sleeper: Thread, task: Task, wakeup: Wakeup) {
     };
     if event == event::WOKEN_BY_THREAD
         && config!(watches_all) == 0
-        && (!watchdog::is_on() || watchdog::may_involve(sleeper.slot, slot))
+        && (mode() != Mode::SLOW || watchdog::may_involve(sleeper.slot, slot))
         && is_watched(sleeper.slot)
     {
         involve(slot);
     }
     let now = now();
     // Under `run --slow`, only a long sleep is worth the cache line.
-    let is_long = !watchdog::is_on() || watchdog::wake(sleeper, now, object, sent_ns);
+    let is_long = mode() != Mode::SLOW || watchdog::wake(sleeper, now, object, sent_ns);
     let event = match is_long && sleeper.task.is_being_killed() {
         true => event::WOKEN_TO_DIE,
         false => event,
@@ -297,7 +309,7 @@ fn involve(slot: u32) {
         return;
     };
     who.mark = mark::INVOLVED;
-    if watchdog::is_on() {
+    if mode() == Mode::SLOW {
         watchdog::forget_sites(slot, false);
     }
     // A slot that is free has no start, and one that has been used again has a later one.

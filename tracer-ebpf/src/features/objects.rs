@@ -5,7 +5,7 @@ use tracer_common::event_log::{Object, ObjectName, PIPE_KEY, form};
 use tracer_common::stacks::kind;
 
 use super::sample::QUIETLY;
-use crate::config::{config, layout};
+use crate::config::{layout, mode};
 use crate::kernel::file::{File, format};
 use crate::kernel::site::mix;
 use crate::kernel::socket::Socket;
@@ -120,27 +120,25 @@ fn of_disk(disk: u64) -> Keyed {
 #[unsafe(no_mangle)]
 pub extern "C" fn key_of_file(file: u64) -> u64 {
     // Before 6.8 the verifier walks an exported function even if nothing calls it.
-    match config!(log_records) {
-        0 => 0,
-        _ => of_file(file).0,
-    }
+    if mode().has_log() { of_file(file).0 } else { 0 }
 }
 
 #[inline(never)]
 #[unsafe(no_mangle)]
 pub extern "C" fn key_of_socket(socket: u64) -> u64 {
-    match config!(log_records) {
-        0 => 0,
-        _ => of_socket(socket).0,
+    if mode().has_log() {
+        of_socket(socket).0
+    } else {
+        0
     }
 }
 
 #[inline(never)]
 #[unsafe(no_mangle)]
 pub extern "C" fn key_of_disk(disk: u64) -> u64 {
-    match config!(log_records) {
-        0 => 0,
-        _ if disk == 0 => 0,
-        _ => of_disk(disk).0,
+    if mode().has_log() && disk != 0 {
+        of_disk(disk).0
+    } else {
+        0
     }
 }

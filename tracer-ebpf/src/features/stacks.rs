@@ -7,13 +7,14 @@ use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use tracer_common::State;
+use tracer_common::abi::Mode;
 use tracer_common::blame::Owner;
 use tracer_common::stacks::{BRIEF_NS, CallSite, OffCpuSpan, Spans, SwitchIn, capture, kind};
 
 use super::sample::{QUIETLY, captures, emit};
 use super::watchdog;
 use crate::atomic::increment;
-use crate::config::config;
+use crate::config::{config, mode};
 use crate::kernel::context::TaskScanContext;
 use crate::kernel::site::site_key_at;
 use crate::kernel::task::Task;
@@ -86,8 +87,8 @@ pub fn leave(context: *mut c_void, task: Task, slot: u32, state: State, now: u64
     }
     // SAFETY: the helper has no preconditions.
     let random = || unsafe { bpf_get_prandom_u32() };
-    let weight = site.and_then(|site| match config!(log_records) {
-        0 => site.sample(now, random),
+    let weight = site.and_then(|site| match mode() {
+        Mode::PROFILE => site.sample(now, random),
         _ => site.sample_sparsely(now, random).then_some(1),
     });
     if let Some(weight) = weight {
@@ -118,7 +119,7 @@ pub fn wake(slot: u32, now: u64) {
 pub fn arrive(slot: u32, now: u64) -> Option<()> {
     let off_cpu = element(&OFF_CPU_SPANS, slot).filter(|off_cpu| off_cpu.left_ns != 0)?;
     // The event log has every span.
-    if config!(log_records) != 0 {
+    if mode().has_log() {
         off_cpu.left_ns = 0;
         return None;
     }
@@ -173,7 +174,7 @@ pub fn note_waker(context: *mut c_void, slot: u32, waker: Owner) {
 pub fn sample_running(context: PerfEventContext) -> u32 {
     if let Some((thread, _)) = Thread::existing(Task::current())
         && is_watched(thread.slot)
-        && (!watchdog::is_on() || watchdog::wants_tick(thread.slot))
+        && (mode() != Mode::SLOW || watchdog::wants_tick(thread.slot))
     {
         let key = site_key(thread.task, State::RUN);
         emit(context.as_ptr(), thread, kind::RUNNING, |sample| {

@@ -30,11 +30,6 @@ const YOUNG_NS: u64 = 1_000_000_000;
 const KEPT_FOR_OLDER: u64 = 8;
 
 #[inline(always)]
-pub fn is_on() -> bool {
-    config!(slow_us) != 0
-}
-
-#[inline(always)]
 fn slow_ns() -> u64 {
     u64::from(config!(slow_us)) * 1000
 }
@@ -95,7 +90,8 @@ fn sample_new_site(context: *mut c_void, task: Task, slot: u32, state: State, no
     }
     watchdog.set_watched();
     let credit = &mut control.credit;
-    let kept = KEPT_FOR_OLDER * u64::from(now < who.opened_ns + YOUNG_NS);
+    let is_young = now < who.opened_ns + YOUNG_NS;
+    let kept = if is_young { KEPT_FOR_OLDER } else { 0 };
     let stock = match credit.routine > kept {
         true => &mut credit.routine,
         false if credit.is_alert != 0 || is_long(watchdog, now) => &mut credit.urgent,

@@ -3,11 +3,11 @@
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use aya_log_ebpf::warn;
-use tracer_common::abi::{NO_SLOT, mark};
+use tracer_common::abi::{Mode, NO_SLOT, mark};
 use tracer_common::{CpuState, State};
 
 use crate::atomic::increment;
-use crate::config::{config, layout};
+use crate::config::{config, layout, mode};
 use crate::cpu;
 use crate::features::{event_log, watchdog};
 use crate::kernel::cgroup;
@@ -28,7 +28,7 @@ fn birth(task: Task) -> Option<()> {
     let control = enabled()?;
     let leads = probe_read::<u64>(task.address(), layout!(task_group_leader)) == task.address();
     let (creator, now) = (owned_by(Task::current().address()), now());
-    let has_log = config!(log_records) != 0;
+    let has_log = mode().has_log();
     let mark = match identity(creator).map_or(mark::NONE, |creator| creator.mark) {
         mark::LAUNCHER if leads => mark::MEMBER,
         mark::LAUNCHER => mark::TRACER,
@@ -41,7 +41,7 @@ fn birth(task: Task) -> Option<()> {
     if has_log {
         event_log::birth(Thread { task, slot }, creator, now);
     }
-    if watchdog::is_on() {
+    if mode() == Mode::SLOW {
         watchdog::birth(slot, creator, now);
     }
     if slot != NO_SLOT {
@@ -63,7 +63,7 @@ pub fn sched_process_exec(context: BtfTracePointContext) {
     let task = argument::<Task>(&context, 0).bare_address();
     let slot = owned_by(task);
     slot::identify(slot, task);
-    if watchdog::is_on() {
+    if mode() == Mode::SLOW {
         watchdog::forget_sites(slot, true);
     }
 }

@@ -6,7 +6,7 @@
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 
-use crate::config::{config, layout};
+use crate::config::{layout, mode};
 use crate::features::wait_context::{note_fault, own_wait_context};
 use crate::kernel::context::{argument, now};
 use crate::kernel::read::probe_read;
@@ -71,7 +71,7 @@ pub fn mm_filemap_add_to_page_cache(hook: BtfTracePointContext) {
         }
     }
     // This misses a fault on a page that another thread is reading.
-    if config!(log_records) != 0 && layout!(files.has_fault_tracepoint) == 0 {
+    if mode().has_log() && layout!(files.has_fault_tracepoint) == 0 {
         note_fault(|| probe_read(folio, layout!(files.page_mapping)));
     }
 }

@@ -2,9 +2,9 @@
 //! reads each line that the later ones need, and the misses overlap. BPF has no prefetch instruction.
 
 use tracer_common::Ledger;
+use tracer_common::abi::Mode;
 
-use crate::config::config;
-use crate::features::watchdog;
+use crate::config::{config, mode};
 use crate::maps::{BLAME, LEDGERS, WATCHDOGS, element};
 
 #[inline(always)]
@@ -25,7 +25,7 @@ pub fn slot(slot: u32) {
     if let Some(found) = element(&LEDGERS, slot) {
         ledger(found);
     }
-    if watchdog::is_on()
+    if mode() == Mode::SLOW
         && let Some(watchdog) = element(&WATCHDOGS, slot)
     {
         touch(&watchdog.left_ns);

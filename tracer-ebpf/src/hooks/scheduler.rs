@@ -3,12 +3,12 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use tracer_common::abi::NO_SLOT;
+use tracer_common::abi::{Mode, NO_SLOT};
 use tracer_common::call::Call;
 use tracer_common::{CpuState, State};
 
 use super::prefetch;
-use crate::config::{config, layout};
+use crate::config::{config, layout, mode};
 use crate::cpu;
 use crate::features::{blame, counters, event_log, stacks, waker, watchdog};
 use crate::kernel::context::{argument, now, this_cpu};
@@ -29,7 +29,7 @@ pub fn sched_wakeup(context: BtfTracePointContext) {
     if config!(blame) != 0 {
         blame::wake(thread, ledger, cut_ns, now);
     }
-    if config!(stacks) != 0 && config!(log_records) == 0 {
+    if mode() == Mode::PROFILE {
         stacks::wake(thread.slot, now);
     }
     if !ledger.try_wake(thread, cut_ns, now) {
@@ -45,7 +45,7 @@ pub fn sched_switch(context: BtfTracePointContext) {
     let Some(cpu_slot) = element(&CPUS, cpu) else {
         return;
     };
-    if config!(blame) | config!(log_records) != 0 {
+    if config!(blame) != 0 || mode().has_log() {
         waker::forget(&mut cpu_slot.context);
     }
     let here = &mut cpu_slot.ledger;
@@ -60,7 +60,7 @@ pub fn sched_switch(context: BtfTracePointContext) {
     }
     if here.state == CpuState::BUSY {
         let state = leaving_state(&context, prev);
-        if config!(blame) | config!(log_records) | config!(stacks) != 0 {
+        if config!(blame) != 0 || mode() != Mode::LEDGER {
             let slot = here.slot;
             note_leaving(&context, Thread { task: prev, slot }, state, cpu, now);
         }
@@ -83,7 +83,7 @@ pub fn sched_switch(context: BtfTracePointContext) {
         if config!(blame) != 0 {
             blame::hold(NO_SLOT, 0, is_idle, cpu, now);
         }
-        if config!(log_records) != 0 {
+        if mode().has_log() {
             let (task, slot) = (next, NO_SLOT);
             event_log::switch(was_busy, Thread { task, slot }, 0, cpu, now);
         }
@@ -100,13 +100,13 @@ pub fn sched_switch(context: BtfTracePointContext) {
     if !ledger.try_switch_in(thread, cut_ns, now, cpu) {
         switch_in(next, thread.slot, now, cpu);
     }
-    if config!(log_records) != 0 {
+    if mode().has_log() {
         event_log::switch(was_busy, thread, ledger.totals.throttled_ns, cpu, now);
     }
-    if watchdog::is_on() {
-        watchdog::arrive(thread.slot, now);
-    } else if config!(stacks) != 0 {
-        stacks::arrive(thread.slot, now);
+    match mode() {
+        Mode::SLOW => watchdog::arrive(thread.slot, now),
+        Mode::PROFILE | Mode::WHY if config!(stacks) != 0 => _ = stacks::arrive(thread.slot, now),
+        _ => {}
     }
     here.enter(now, CpuState::BUSY, next.address(), thread.slot);
 }
@@ -122,9 +122,9 @@ fn note_leaving(context: &BtfTracePointContext, thread: Thread, state: State, cp
         if config!(blame) != 0 {
             thread.note_sleep(call);
         }
-        if config!(log_records) != 0 {
+        if mode().has_log() {
             let (site, call) = event_log::leave(thread, state, Some(registers), call, cpu);
-            if watchdog::is_on() {
+            if mode() == Mode::SLOW {
                 watchdog::leave(context.as_ptr(), thread, now, site, call, state);
             }
         }
@@ -132,14 +132,14 @@ fn note_leaving(context: &BtfTracePointContext, thread: Thread, state: State, cp
         if config!(blame) != 0 && state.is_asleep() {
             thread.note_sleep(Call::default());
         }
-        if config!(log_records) != 0 {
+        if mode().has_log() {
             event_log::leave(thread, state, None, Call::default(), cpu);
         }
-        if watchdog::is_on() && state == State::DEAD {
+        if mode() == Mode::SLOW && state == State::DEAD {
             watchdog::die(slot, now);
         }
     }
-    if config!(stacks) != 0 && !watchdog::is_on() {
+    if config!(stacks) != 0 && mode() != Mode::SLOW {
         stacks::leave(context.as_ptr(), task, slot, state, now);
     }
 }
@@ -170,10 +170,10 @@ fn wake(task: Task, slot: u32, now: u64) {
 #[inline(never)]
 fn switch_out(task: Task, now: u64, state: State) {
     if let Some((thread, ledger)) = Thread::find(task, now) {
-        let stalled_ns = ledger.stalled_ns();
+        let logged_ns = event_log::logged_stall_ns(ledger);
         ledger.switch_out(thread, now, state);
-        if config!(log_records) != 0 && ledger.totals.memory_stall_ns > stalled_ns {
-            event_log::stalled_before_leaving(ledger.totals.memory_stall_ns - stalled_ns, now);
+        if mode().has_log() && ledger.totals.memory_stall_ns > logged_ns {
+            event_log::stalled_before_leaving(ledger.totals.memory_stall_ns - logged_ns, now);
         }
         if state == State::DEAD {
             thread.close(ledger);

@@ -6,7 +6,7 @@ use aya_ebpf::programs::BtfTracePointContext;
 use tracer_common::abi::NO_SLOT;
 
 use super::prefetch;
-use crate::config::config;
+use crate::config::{config, mode};
 use crate::features::{blame, event_log, waker};
 use crate::kernel::context::{argument, now};
 use crate::kernel::task::Task;
@@ -23,7 +23,7 @@ pub fn sched_waking(context: BtfTracePointContext) {
     if config!(blame) != 0 {
         blame::note_waker(context.as_ptr(), slot, wakeup.waker);
     }
-    if config!(log_records) != 0 {
+    if mode().has_log() {
         event_log::waking(Thread { task, slot }, current, wakeup);
     }
 }
@@ -35,7 +35,7 @@ pub fn sched_migrate_task(context: BtfTracePointContext) {
     if config!(blame) != 0 {
         blame::migrate(task, cpu, now);
     }
-    if config!(log_records) != 0 {
+    if mode().has_log() {
         event_log::migrate(task, cpu, now);
     }
 }

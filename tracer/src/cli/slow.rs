@@ -96,7 +96,7 @@ impl SlowEpisodes {
         self.watch
             .is_named(&self.flight_recorder.log.names(Some(Duration::ZERO)));
         heap::trim();
-        self.flight_recorder.teach(live, snapshot, lessons);
+        self.flight_recorder.set_idle_sites(live, snapshot, lessons);
         Ok(true)
     }
 

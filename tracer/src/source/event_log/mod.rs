@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use foldhash::HashMap;
 
+use tracer_common::abi::Mode;
 use tracer_common::watchdog::Overrun;
 
 use self::decode::decode;
@@ -55,7 +56,7 @@ impl EventLog {
     /// `live` must have been attached with the event log. It should not have begun, so that every state is known by then.
     pub fn start(live: &mut Live) -> Result<Self> {
         let sideband = Sideband::new(calls::table());
-        let is_sparse = live.config.slow_us != 0;
+        let is_sparse = live.config.mode == Mode::SLOW;
         let period = if is_sparse {
             STANDING_PERIOD
         } else {
@@ -178,7 +179,7 @@ impl EventLog {
         );
         let (records, others) = (&mut self.batch.records, &mut self.samples.keeper.events);
         for gap in self.batch.gaps.drain(..) {
-            self.lost_records += gap.records * u64::from(!self.is_sparse);
+            self.lost_records += if self.is_sparse { 0 } else { gap.records };
             let since_ns = gap.since_ns;
             // A gap across the cut is told on both sides of it.
             let times = [gap.until_ns.min(end_ns) - 1, gap.until_ns - 1];
@@ -231,6 +232,25 @@ impl EventLog {
             names: &self.names,
             until: patience.map(|patience| Instant::now() + patience),
         }
+    }
+
+    /// Takes in the names that are ready, and closes the files that nobody runs. See [`Upkeep::tend`].
+    pub(super) fn tend(&mut self, live: &Live, has_time: bool) {
+        (self.upkeep).tend(live, &mut self.samples, self.names.get_mut(), has_time);
+    }
+
+    /// Call it once the names that were asked for have been used.
+    pub fn forget_unsettled_names(&mut self) {
+        let (walker, stacks) = (&self.samples.frames.walker, &self.samples.keeper.stacks);
+        self.names.get_mut().forget_unsettled(walker, stacks);
+        self.samples.frames.unmapped = None;
+    }
+
+    /// Has the names that are still waited for come from symbol tables.
+    pub fn hurry_names(&mut self) {
+        self.names
+            .get_mut()
+            .hurry("there was no time to wait for its debug data");
     }
 
     /// Whether so much is known of stacks and objects that it is time to forget it.

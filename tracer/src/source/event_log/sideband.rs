@@ -257,7 +257,7 @@ mod tests {
     }
 
     #[test]
-    fn requests_that_make_room_leave_a_gap_and_are_counted_if_a_look_wants_them() {
+    fn requests_that_make_room_leave_a_gap_and_are_counted_if_a_snapshot_wants_them() {
         for (since_ns, is_wanted) in [(0, true), (90_000, false)] {
             let (mut sideband, config) = (Sideband::new([0; SYSCALLS]), Config::zeroed());
             for time_ns in 1..=100_000 {

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use super::EventLog;
+use super::sideband::Sideband;
 use crate::source::live::Live;
-use crate::stack::Owner;
+use crate::source::stacks::Samples;
+use crate::stack::{Names, Owner};
 
 /// A deleted file is closed at the first round in which no process maps it.
 const ROUND: Duration = Duration::from_secs(1);
@@ -34,46 +35,56 @@ impl Upkeep {
             last_pruned: 0,
         }
     }
-}
 
-impl EventLog {
     /// Takes in the names that are ready, and does a round if one is due. The ring of samples should just have been read.
     ///
     /// What was sampled in a file is named before the file is closed. Unless `has_time`, that is done without debug data.
-    pub(in crate::source) fn tend(&mut self, live: &Live, has_time: bool) {
+    pub fn tend(
+        &mut self,
+        live: &Live,
+        samples: &mut Samples<Sideband>,
+        names: &mut Names,
+        has_time: bool,
+    ) {
         let now = Instant::now();
-        if now >= self.upkeep.due && self.names.get_mut().backlog() < MAX_BACKLOG {
-            (self.upkeep.due, self.upkeep.rounds) = (now + ROUND, self.upkeep.rounds + 1);
-            self.close_unused(live, has_time);
+        if now >= self.due && names.backlog() < MAX_BACKLOG {
+            (self.due, self.rounds) = (now + ROUND, self.rounds + 1);
+            self.close_unused(live, samples, names, has_time);
         }
-        let (walker, stacks) = (&self.samples.frames.walker, &self.samples.keeper.stacks);
+        let (walker, stacks) = (&samples.frames.walker, &samples.keeper.stacks);
         let until = Instant::now() + NAMING_AT_ONCE;
-        while Instant::now() < until && self.names.get_mut().advance(walker, stacks, until) {}
-        self.samples.frames.walker.release();
+        while Instant::now() < until && names.advance(walker, stacks, until) {}
+        samples.frames.walker.release();
     }
 
-    fn close_unused(&mut self, live: &Live, has_time: bool) {
-        let is_thorough = self.upkeep.rounds.is_multiple_of(ROUNDS_TO_A_THOROUGH_ONE);
+    fn close_unused(
+        &mut self,
+        live: &Live,
+        samples: &mut Samples<Sideband>,
+        names: &mut Names,
+        has_time: bool,
+    ) {
+        let is_thorough = self.rounds.is_multiple_of(ROUNDS_TO_A_THOROUGH_ONE);
         let living = HashMap::from_iter(live.living().map(|(tid, pid)| (pid.0, tid.0)));
         // A process that is not among them has sent its last sample.
-        self.samples.drain();
-        if self.samples.is_behind {
+        samples.drain();
+        if samples.is_behind {
             return;
         }
         if is_thorough {
-            self.prune(&living);
-            let stalled = std::mem::take(&mut self.samples.frames.stalled);
+            self.prune(samples, &living);
+            let stalled = std::mem::take(&mut samples.frames.stalled);
             live.forget_sites(|who| stalled.contains(&who.pid));
             // A file's key stays the same when it, or a directory above it, is renamed.
             live.forget_objects();
         }
-        let (frames, stacks) = (&mut self.samples.frames, &self.samples.keeper.stacks);
+        let (frames, stacks) = (&mut samples.frames, &samples.keeper.stacks);
         // One that was born meanwhile has its mappings read again.
         frames.mappings.maps.retain(|pid| living.contains_key(&pid));
         let unused = frames.walker.unused(&frames.mappings.maps, is_thorough);
         if !unused.is_empty() {
             let hurry = (!has_time).then_some("it was closed while tracer had no time to spare");
-            (self.names.get_mut()).ask_before_closing(&frames.walker, stacks, &unused, hurry);
+            names.ask_before_closing(&frames.walker, stacks, &unused, hurry);
             frames.walker.close(&unused);
         }
         if unused.has_overwritten {
@@ -81,15 +92,15 @@ impl EventLog {
         }
     }
 
-    fn prune(&mut self, living: &HashMap<u32, u32>) {
-        let frames = &mut self.samples.frames;
+    fn prune(&mut self, samples: &mut Samples<Sideband>, living: &HashMap<u32, u32>) {
+        let frames = &mut samples.frames;
         let mut users = frames.walker.users_of_deleted(&frames.mappings.maps);
         // Each has its turn, from the one after the last.
-        let after = self.upkeep.last_pruned + 1;
+        let after = self.last_pruned + 1;
         users.sort_unstable_by_key(|pid| pid.wrapping_sub(after));
         users.dedup();
         for pid in users.into_iter().take(PRUNED_AT_ONCE) {
-            self.upkeep.last_pruned = pid;
+            self.last_pruned = pid;
             if let Some(&tid) = living.get(&pid) {
                 let owner = Owner {
                     pid,
@@ -99,19 +110,5 @@ impl EventLog {
                 frames.mappings.prune(&frames.walker.workers, owner);
             }
         }
-    }
-
-    /// Call it once the names that were asked for have been used.
-    pub fn forget_unsettled_names(&mut self) {
-        let (walker, stacks) = (&self.samples.frames.walker, &self.samples.keeper.stacks);
-        self.names.get_mut().forget_unsettled(walker, stacks);
-        self.samples.frames.unmapped = None;
-    }
-
-    /// Has the names that are still waited for come from symbol tables.
-    pub fn hurry_names(&mut self) {
-        self.names
-            .get_mut()
-            .hurry("there was no time to wait for its debug data");
     }
 }

@@ -2,9 +2,9 @@
 //!
 //! Reading it is a *snapshot*. Snapshots and stacks are paid for from token buckets, which bound their share of a CPU.
 
-mod agenda;
+mod schedule;
+mod thread;
 mod token_bucket;
-mod track;
 
 use std::time::Duration;
 
@@ -13,10 +13,10 @@ use foldhash::{HashMap, HashSet};
 use tracer_common::abi::{Identity, mark};
 use tracer_common::watchdog::{BusyPeriod, Credit, Opening, Watchdog, long_ns};
 
-use self::agenda::{Agenda, NEVER, Wish};
+use self::schedule::{NEVER, PendingSnapshot, SnapshotSchedule};
+use self::thread::{StackPriority, ThreadHistory, ThreadStatus};
 use self::token_bucket::TokenBucket;
 pub use self::token_bucket::Work;
-use self::track::{Sight, StackWish, Track};
 use super::event_log::EventLog;
 use super::live::{Live, comm_name};
 use crate::model::event::{Event, IdleSites, Listener};
@@ -28,7 +28,7 @@ const MS: u64 = 1_000_000;
 const PAUSES_NS: (u64, u64) = (5 * MS, 100 * MS);
 /// A snapshot waits this long for more to cover, unless the log is about to wrap or the interval ends.
 const PATIENCE_NS: u64 = 1000 * MS;
-/// When the judgement of idle waits is checked again: after it has changed, and otherwise.
+/// How soon the idle sites are checked again: after they have changed, and otherwise.
 const REVIEWS_NS: (u64, u64) = (3000 * MS, 60_000 * MS);
 /// What a sample is expected to cost, and how many may be taken between two reads of the ring.
 const SAMPLE_NS: u64 = 100_000;
@@ -59,7 +59,7 @@ pub struct FlightRecorder {
     pub start_ns: u64,
     pub slow_ns: u64,
     watchdogs: SharedArray<Watchdog>,
-    tracks: Vec<Track>,
+    histories: Vec<ThreadHistory>,
     /// By slot: the start of a sleep about which nothing more is to be done, unless there is an alert.
     settled: Vec<u64>,
     own_pid: u32,
@@ -69,9 +69,9 @@ pub struct FlightRecorder {
     suspicions: Vec<(u32, BusyPeriod)>,
     idle_stacks: HashSet<StackId>,
     /// The snapshots of what is likely to be a slow episode. Its token bucket pays for their stacks too.
-    urgent: Agenda,
+    urgent: SnapshotSchedule,
     /// The snapshots that learn where threads are idle.
-    routine: Agenda,
+    routine: SnapshotSchedule,
     /// For the stacks that no episode needs yet.
     spare: TokenBucket,
     /// The hooks' last credit of urgent samples.
@@ -91,14 +91,14 @@ impl FlightRecorder {
             start_ns: now_ns,
             slow_ns,
             watchdogs: live.program.share("WATCHDOGS")?,
-            tracks: Vec::new(),
+            histories: Vec::new(),
             settled: Vec::new(),
             own_pid: std::process::id(),
             admitted: Default::default(),
             suspicions: Vec::new(),
             idle_stacks: HashSet::default(),
-            urgent: Agenda::new(TokenBucket::new(25, 3000 * MS)),
-            routine: Agenda::new(TokenBucket::new(1000, 500 * MS)),
+            urgent: SnapshotSchedule::new(TokenBucket::new(25, 3000 * MS)),
+            routine: SnapshotSchedule::new(TokenBucket::new(1000, 500 * MS)),
             spare: TokenBucket::new(2000, 150 * MS),
             granted: 0,
             is_alert: false,
@@ -110,7 +110,7 @@ impl FlightRecorder {
     /// How soon to poll again. That is later on a machine with very many threads, so that reading their watchdogs stays cheap.
     pub fn pause(&self) -> Duration {
         const NS_PER_WATCHDOG: u64 = 10;
-        let least_ns = self.tracks.len() as u64 * NS_PER_WATCHDOG * 500;
+        let least_ns = self.histories.len() as u64 * NS_PER_WATCHDOG * 500;
         Duration::from_nanos(
             (self.slow_ns / 3)
                 .clamp(PAUSES_NS.0, PAUSES_NS.1)
@@ -139,26 +139,28 @@ impl FlightRecorder {
         self.pay(work);
         self.take_overruns(now_ns);
         if now_ns >= self.review_ns {
-            self.routine.wish(now_ns - self.slow_ns, now_ns);
+            self.routine.add(now_ns - self.slow_ns, now_ns);
         }
 
         if moment == Moment::Unfinished {
-            self.urgent.wish(now_ns, now_ns);
+            self.urgent.add(now_ns, now_ns);
         }
-        let is_ripe = |wish: Wish| match moment {
-            Moment::Poll => wish.due_ns <= now_ns || self.log.is_about_to_lose(wish.since_ns),
-            _ => wish.due_ns != NEVER,
+        let is_due = |pending: PendingSnapshot| match moment {
+            Moment::Poll => pending.due_ns <= now_ns || self.log.is_about_to_lose(pending.since_ns),
+            _ => pending.due_ns != NEVER,
         };
-        let is_urgent = moment == Moment::Last || self.urgent.affordable().is_some_and(is_ripe);
-        if !is_urgent && !self.routine.affordable().is_some_and(is_ripe) {
+        let is_urgent = moment == Moment::Last || self.urgent.affordable().is_some_and(is_due);
+        if !is_urgent && !self.routine.affordable().is_some_and(is_due) {
             return Ok(None);
         }
         let end_ns = match moment {
             Moment::Poll => now_ns.min(live.window().end_ns),
             _ => live.window().start_ns,
         };
-        let wishes = self.urgent.take().into_iter().chain(self.routine.take());
-        let since_ns = wishes.map(|wish| wish.since_ns).fold(end_ns, u64::min);
+        let pending = self.urgent.take().into_iter().chain(self.routine.take());
+        let since_ns = pending
+            .map(|pending| pending.since_ns)
+            .fold(end_ns, u64::min);
         Ok(Some(Snapshot {
             since_ns: since_ns.saturating_sub(self.slow_ns),
             end_ns,
@@ -185,30 +187,30 @@ impl FlightRecorder {
     }
 
     /// The threads that have been in user space.
-    fn sights(&self, now_ns: u64) -> impl Iterator<Item = (usize, Sight)> {
-        let sight = move |(slot, track): (usize, &Track)| {
+    fn statuses(&self, now_ns: u64) -> impl Iterator<Item = (usize, ThreadStatus)> {
+        let status = move |(slot, history): (usize, &ThreadHistory)| {
             let watchdog = self.watchdogs.read(slot);
-            (watchdog.site != 0).then(|| (slot, track.see(watchdog, now_ns)))
+            (watchdog.site != 0).then(|| (slot, history.status(watchdog, now_ns)))
         };
-        self.tracks.iter().enumerate().filter_map(sight)
+        self.histories.iter().enumerate().filter_map(status)
     }
 
     /// Notes what is worth a snapshot, and returns the sleepers whose stacks may be wanted.
-    fn scan(&mut self, live: &Live, now_ns: u64) -> Vec<(usize, StackWish)> {
+    fn scan(&mut self, live: &Live, now_ns: u64) -> Vec<(usize, StackPriority)> {
         let count = live.used_slots().end;
-        self.tracks.resize(count, Track::default());
+        self.histories.resize(count, ThreadHistory::default());
         self.settled.resize(count, 0);
         self.is_alert = false;
-        let (settled, stirring): (Vec<_>, Vec<_>) = (0..count).partition(|&slot| {
+        let (settled, active): (Vec<_>, Vec<_>) = (0..count).partition(|&slot| {
             let left_ns = self.watchdogs.get(slot, place!(Watchdog, left_ns));
             left_ns != 0 && left_ns == self.settled[slot]
         });
         let mut sleepers = Vec::new();
-        for slots in [stirring, settled] {
+        for slots in [active, settled] {
             for slot in slots {
                 match self.inspect(live, slot, now_ns) {
-                    StackWish::Never => {}
-                    wish => sleepers.push((slot, wish)),
+                    StackPriority::Never => {}
+                    priority => sleepers.push((slot, priority)),
                 }
             }
             if !self.is_alert {
@@ -218,49 +220,49 @@ impl FlightRecorder {
         sleepers
     }
 
-    fn inspect(&mut self, live: &Live, slot: usize, now_ns: u64) -> StackWish {
-        let (watchdog, track, slow_ns) = (
+    fn inspect(&mut self, live: &Live, slot: usize, now_ns: u64) -> StackPriority {
+        let (watchdog, history, slow_ns) = (
             self.watchdogs.read(slot),
-            &mut self.tracks[slot],
+            &mut self.histories[slot],
             self.slow_ns,
         );
         // The slot may have another thread by now.
-        (track.doubt).take_if(|_| watchdog.site == 0 || watchdog.opening == Opening::UNSEEN);
+        (history.false_idle).take_if(|_| watchdog.site == 0 || watchdog.opening == Opening::UNSEEN);
         if watchdog.site == 0
-            || (now_ns < watchdog.began_ns + long_ns(slow_ns) && track.doubt.is_none())
+            || (now_ns < watchdog.began_ns + long_ns(slow_ns) && history.false_idle.is_none())
         {
-            return StackWish::Never;
+            return StackPriority::Never;
         }
-        let sight = track.see(watchdog, now_ns);
+        let status = history.status(watchdog, now_ns);
         let is_python = || (live.living_at(slot)).is_some_and(|who| self.log.is_python(who.pid));
-        let wish = track.wish(&sight, slow_ns, is_python);
-        self.is_alert |= watchdog.is_watched() && sight.is_held_up_for(slow_ns / 2);
+        let priority = history.stack_priority(&status, slow_ns, is_python);
+        self.is_alert |= watchdog.is_watched() && status.is_held_up_for(slow_ns / 2);
 
-        let over = track.take_ended(&sight, slow_ns, now_ns);
-        let is_settled = sight.is_resting
-            && sight.sleep_ns >= long_ns(slow_ns)
-            && matches!(wish, StackWish::Never | StackWish::OnAlert);
-        self.settled[slot] = watchdog.left_ns * u64::from(is_settled);
-        let is_due = !sight.is_resting && sight.focus.1 >= slow_ns && track.is_due(&sight);
-        if over.is_none() && !is_due && !sight.is_held_up_for(slow_ns) {
-            return wish;
+        let over = history.take_ended(&status, slow_ns, now_ns);
+        let is_settled = status.is_idle
+            && status.sleep_ns >= long_ns(slow_ns)
+            && matches!(priority, StackPriority::Never | StackPriority::OnAlert);
+        self.settled[slot] = if is_settled { watchdog.left_ns } else { 0 };
+        let is_due = !status.is_idle && status.focus.1 >= slow_ns && history.is_due(&status);
+        if over.is_none() && !is_due && !status.is_held_up_for(slow_ns) {
+            return priority;
         }
         match (self.selected(live, slot), over) {
-            (None, _) => self.tracks[slot].note_snapshot(&sight),
+            (None, _) => self.histories[slot].note_snapshot(&status),
             (Some(who), Some(period)) => self.suspect(who.tid, period, now_ns),
-            _ if !sight.is_trusted => self.routine.wish(now_ns - slow_ns, now_ns + PATIENCE_NS),
-            _ if is_due => self.urgent.wish(sight.focus.0, now_ns + PATIENCE_NS),
-            _ => self.urgent.wish(sight.focus.0, NEVER),
+            _ if !status.is_trusted => self.routine.add(now_ns - slow_ns, now_ns + PATIENCE_NS),
+            _ if is_due => self.urgent.add(status.focus.0, now_ns + PATIENCE_NS),
+            _ => self.urgent.add(status.focus.0, NEVER),
         }
-        wish
+        priority
     }
 
     fn suspect(&mut self, tid: u32, period: BusyPeriod, now_ns: u64) {
-        let (agenda, room) = match period.opening {
+        let (schedule, room) = match period.opening {
             Opening::UNSEEN => (&mut self.routine, MAX_SUSPICIONS / 2),
             _ => (&mut self.urgent, MAX_SUSPICIONS),
         };
-        agenda.wish(period.from_ns, now_ns + PATIENCE_NS);
+        schedule.add(period.from_ns, now_ns + PATIENCE_NS);
         match self.suspicions.len() < room {
             true => self.suspicions.push((tid, period)),
             false => self.log.note_loss(),
@@ -276,7 +278,7 @@ impl FlightRecorder {
     }
 
     /// Takes the stacks that there is time for, and tells the hooks how many they may take.
-    fn sample(&mut self, live: &mut Live, mut sleepers: Vec<(usize, StackWish)>) -> Result<()> {
+    fn sample(&mut self, live: &mut Live, mut sleepers: Vec<(usize, StackPriority)>) -> Result<()> {
         let affordable = |bucket: &TokenBucket| (bucket.left_ns() / SAMPLE_NS).min(SAMPLES_AT_ONCE);
         let credit = Credit {
             routine: affordable(&self.spare),
@@ -285,27 +287,32 @@ impl FlightRecorder {
         };
         let has_used_urgent =
             live.grant(credit).urgent < std::mem::replace(&mut self.granted, credit.urgent);
-        let is_urgent = |wish| self.is_alert || wish == StackWish::Urgent;
-        sleepers.retain(|&(_, wish)| match is_urgent(wish) {
+        let is_urgent = |priority| self.is_alert || priority == StackPriority::Urgent;
+        sleepers.retain(|&(_, priority)| match is_urgent(priority) {
             true => credit.urgent > 0,
-            false => wish == StackWish::Routine && credit.routine > 0,
+            false => priority == StackPriority::Routine && credit.routine > 0,
         });
         // A sleep that is unlike the thread's last ones is the likelier cause.
-        sleepers
-            .sort_by_key(|&(slot, wish)| (wish != StackWish::Urgent, self.tracks[slot].repeats));
-        let is_urgent = has_used_urgent || sleepers.iter().any(|&(_, wish)| is_urgent(wish));
+        sleepers.sort_by_key(|&(slot, priority)| {
+            (
+                priority != StackPriority::Urgent,
+                self.histories[slot].repeats,
+            )
+        });
+        let is_urgent =
+            has_used_urgent || sleepers.iter().any(|&(_, priority)| is_urgent(priority));
 
-        let (work, mut resting) = (Work::begin(), HashMap::default());
+        let (work, mut at_idle_sites) = (Work::begin(), HashMap::default());
         let mut room = SAMPLES_AT_ONCE;
         for (slot, _) in sleepers {
             let watchdog = self.watchdogs.read(slot);
             if room > 0 && watchdog.left_ns != 0 {
-                self.tracks[slot].note_sample(watchdog.left_ns);
+                self.histories[slot].note_sample(watchdog.left_ns);
                 let Some(tid) = live.sample_sleeper(slot)? else {
                     continue;
                 };
                 room -= 1;
-                resting.extend(
+                at_idle_sites.extend(
                     watchdog
                         .is_at_taught_site()
                         .then_some((tid, (slot, watchdog))),
@@ -314,11 +321,11 @@ impl FlightRecorder {
         }
         let known = self.log.sample_count();
         for (tid, stack) in self.log.drain(live) {
-            if let Some((slot, watchdog)) = resting
+            if let Some((slot, watchdog)) = at_idle_sites
                 .remove(&tid)
                 .filter(|_| !self.idle_stacks.contains(&stack))
             {
-                self.tracks[slot].doubt =
+                self.histories[slot].false_idle =
                     Some((watchdog.left_ns, watchdog.period(watchdog.left_ns)));
                 self.settled[slot] = 0;
             }
@@ -341,12 +348,12 @@ impl FlightRecorder {
     ) -> Result<()> {
         self.log.skip_to(snapshot.since_ns);
         self.log.tell(live, snapshot.end_ns, listener)?;
-        // A short one for a client is no suspicion yet, but it tells that its thread is not napping.
+        // A short one for a client is no suspicion yet, but it shows that its thread is not idle.
         let tells =
             |period: BusyPeriod| period.ns() >= self.slow_ns || period.opening == Opening::SERVED;
-        let going_on = (self.sights(snapshot.end_ns))
-            .filter(|(_, sight)| !sight.is_resting && tells(sight.period))
-            .filter_map(|(slot, sight)| Some((slot, self.selected(live, slot)?.tid, sight)));
+        let going_on = (self.statuses(snapshot.end_ns))
+            .filter(|(_, status)| !status.is_idle && tells(status.period))
+            .filter_map(|(slot, status)| Some((slot, self.selected(live, slot)?.tid, status)));
         let going_on: Vec<_> = going_on.collect();
         let (over, later): (Vec<_>, Vec<_>) =
             (self.suspicions.drain(..)).partition(|(_, period)| period.to_ns <= snapshot.end_ns);
@@ -363,19 +370,19 @@ impl FlightRecorder {
         }
         over.into_iter()
             .for_each(|(tid, period)| tell(tid, period, true));
-        for (slot, tid, sight) in going_on {
-            if sight.period.ns() >= self.slow_ns {
-                self.tracks[slot].note_snapshot(&sight);
+        for (slot, tid, status) in going_on {
+            if status.period.ns() >= self.slow_ns {
+                self.histories[slot].note_snapshot(&status);
             }
-            let opening = match sight.watchdog.is_endless(snapshot.end_ns) {
+            let opening = match status.watchdog.is_endless(snapshot.end_ns) {
                 true => Opening::UNSEEN,
-                false => sight.period.opening,
+                false => status.period.opening,
             };
             tell(
                 tid,
                 BusyPeriod {
                     opening,
-                    ..sight.period
+                    ..status.period
                 },
                 false,
             );
@@ -385,12 +392,12 @@ impl FlightRecorder {
     }
 
     /// Ends a snapshot, and tells the hooks where it found threads to be idle.
-    pub fn teach(&mut self, live: &Live, snapshot: Snapshot, mut lessons: IdleSites) {
+    pub fn set_idle_sites(&mut self, live: &Live, snapshot: Snapshot, mut idle: IdleSites) {
         let mut has_changed = false;
-        for slot in 0..self.tracks.len() {
+        for slot in 0..self.histories.len() {
             let sites = live
                 .living_at(slot)
-                .and_then(|who| lessons.sites.remove(&Tid(who.tid)));
+                .and_then(|who| idle.sites.remove(&Tid(who.tid)));
             let place = || place!(Watchdog, idle_sites);
             if let Some(sites) = sites.filter(|&sites| sites != self.watchdogs.get(slot, place())) {
                 self.watchdogs.set(slot, place(), sites);
@@ -398,7 +405,7 @@ impl FlightRecorder {
             }
         }
         self.settled.clear();
-        self.idle_stacks = lessons.stacks;
+        self.idle_stacks = idle.stacks;
         self.review_ns = snapshot.end_ns
             + if has_changed {
                 REVIEWS_NS.0
@@ -421,7 +428,7 @@ impl FlightRecorder {
         self.log.forget(live);
         self.idle_stacks.clear();
         self.settled.clear();
-        self.tracks.iter_mut().for_each(Track::forget);
+        self.histories.iter_mut().for_each(ThreadHistory::forget);
         self.review_ns = 0;
     }
 }

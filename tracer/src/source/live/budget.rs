@@ -3,7 +3,7 @@
 //! They are charged to it. Past its limit the kernel kills some process there, which may be another tracer.
 
 use anyhow::{Result, ensure};
-use tracer_common::abi::Config;
+use tracer_common::abi::{Config, Mode};
 
 use super::sizes::{self, Capacity, DEFAULT_THREADS, LEAST_LOG_RECORDS, LEAST_SAMPLE_BYTES};
 use crate::text::say;
@@ -19,10 +19,10 @@ pub fn fit(config: &mut Config, capacity: &Capacity, may_lower_threads: bool) ->
     };
     let wanted = *config;
     // Stacks and timelines grow in what is left. A command that is run beside a collector leaves some for that too.
-    let spare_bytes = capacity.loader_bytes.max(match () {
-        () if config.sample_bytes == 0 => 0,
-        () if config.slow_us != 0 => room.bytes / 3,
-        () => room.bytes / 2,
+    let spare_bytes = capacity.loader_bytes.max(match config.mode {
+        Mode::LEDGER => 0,
+        Mode::SLOW => room.bytes / 3,
+        _ => room.bytes / 2,
     });
     while taken_bytes(config, capacity) + spare_bytes > room.bytes
         && let Some(smaller) = halved(config, capacity, may_lower_threads)
@@ -92,7 +92,7 @@ mod tests {
     use crate::host::memory::Room;
 
     /// Of `why`, or of `run --slow`, on a machine with 16 GiB.
-    fn fitted(slow_us: u32, cpus: [u32; 2], free_mib: Option<u64>) -> Result<Config> {
+    fn fitted(mode: Mode, cpus: [u32; 2], free_mib: Option<u64>) -> Result<Config> {
         let capacity = Capacity {
             memory_bytes: 16 << 30,
             present_cpus: cpus[0],
@@ -106,9 +106,8 @@ mod tests {
             }),
         };
         let flags = Config {
-            log_records: 1,
             stacks: 1,
-            slow_us,
+            mode,
             ..Config::zeroed()
         };
         let mut config = sizes::sized(flags, &capacity, None);
@@ -117,7 +116,8 @@ mod tests {
 
     #[test]
     fn cpus_that_are_only_possible_get_small_rings_of_their_own() {
-        let [whole, part] = [4, 128].map(|possible| fitted(1, [4, possible], None).unwrap());
+        let [whole, part] =
+            [4, 128].map(|possible| fitted(Mode::SLOW, [4, possible], None).unwrap());
         assert_eq!((whole.log_records, part.log_records), (1 << 17, 1 << 17));
         let mut next = 0;
         for (first, size) in (0..128).map(|cpu| part.log_shape().ring(cpu)) {
@@ -130,11 +130,18 @@ mod tests {
 
     #[test]
     fn the_log_and_the_rings_shrink_to_what_is_free_and_past_that_the_limit_is_named() {
-        for (slow_us, cpus) in [(0, 2), (0, 96), (1, 2), (1, 96)] {
-            let config = fitted(slow_us, [cpus; 2], Some(150)).unwrap();
+        for (mode, cpus) in [
+            (Mode::WHY, 2),
+            (Mode::WHY, 96),
+            (Mode::SLOW, 2),
+            (Mode::SLOW, 96),
+        ] {
+            let config = fitted(mode, [cpus; 2], Some(150)).unwrap();
             assert!(sizes::kernel_bytes(&config, cpus) <= 100 << 20 && config.slots >= 3000);
         }
-        let refusal = fitted(0, [96; 2], Some(30)).unwrap_err().to_string();
+        let refusal = fitted(Mode::WHY, [96; 2], Some(30))
+            .unwrap_err()
+            .to_string();
         let start = "cgroup /pod has a memory limit of 256 MiB, of which 30.0 MiB is free, and tracer needs";
         assert!(refusal.starts_with(start), "{refusal}");
     }

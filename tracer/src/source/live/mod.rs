@@ -116,7 +116,7 @@ impl Live {
 
         let control: SharedArray<Control> = program.share("CONTROL")?;
         let clock = Clock::calibrate(|| {
-            program.request("calibrate", 0, None)?;
+            program.run("calibrate", 0, None)?;
             Ok(control.get(0, place!(Control, answer))[0])
         })?;
         let open_counters =
@@ -371,7 +371,7 @@ impl Live {
             .cpus
             .possible()
             .filter(|cpu| !self.spared_cpus.contains(cpu));
-        cpus.try_for_each(|cpu| self.program.request("flush", cut_ns, Some(cpu)))
+        cpus.try_for_each(|cpu| self.program.run("flush", cut_ns, Some(cpu)))
     }
 }
 

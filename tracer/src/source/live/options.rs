@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tracer_common::abi::Config;
+use tracer_common::abi::{Config, Mode};
 use tracer_common::stacks::capture;
 
 use super::layout::Kernel;
@@ -46,10 +46,22 @@ impl Options {
         }
     }
 
+    fn mode(&self) -> Mode {
+        match self {
+            Self { slow: Some(_), .. } => Mode::SLOW,
+            Self {
+                event_log: true, ..
+            } => Mode::WHY,
+            Self { stacks: 1.., .. } => Mode::PROFILE,
+            _ => Mode::LEDGER,
+        }
+    }
+
     pub(super) fn config(&self, kernel: &Kernel, capacity: &Capacity) -> Config {
         let micros = |time: Duration| time.as_micros().try_into().unwrap_or(u32::MAX);
         let unsized_config = Config {
             layout: kernel.layout,
+            mode: self.mode(),
             slots: 0,
             deaths_per_ring: 0,
             verbose: self.verbose.into(),
@@ -62,7 +74,7 @@ impl Options {
             orders_stores: cfg!(target_arch = "x86_64").into(),
             stacks: self.stacks,
             shortest_span_us: micros(self.shortest_span),
-            log_records: self.event_log.into(),
+            log_records: 0,
             log_cpus: 0,
             spare_log_records: 0,
             sample_bytes: 0,

@@ -1,4 +1,4 @@
-//! Loads the eBPF object, attaches its hooks, and runs the programs that answer requests.
+//! Loads the eBPF object, attaches its hooks, and runs the programs that the reader calls itself.
 
 use std::fs::{self, File};
 use std::io;
@@ -16,7 +16,7 @@ use aya::programs::{
 use aya::{Btf, Ebpf, EbpfLoader};
 use bytemuck::Pod;
 use rustix::process::{Resource, Rlimit, setrlimit};
-use tracer_common::abi::{ABSENT, Config};
+use tracer_common::abi::{ABSENT, Config, Mode};
 use tracer_common::stacks::capture;
 
 use super::layout::Kernel;
@@ -81,7 +81,7 @@ const LOG_HOOKS: [&str; 7] = [
 ];
 const ANSWER_HOOK: &str = "sock_send_length";
 pub const NO_STACKS: &str = "stacks need the BPF of Linux 5.15, or on arm64 of 5.18";
-const REQUESTS: [&str; 3] = ["calibrate", "flush", "read_quota"];
+const COMMANDS: [&str; 3] = ["calibrate", "flush", "read_quota"];
 
 /// Nothing is pinned, so however this process ends, the kernel drops all of it.
 pub struct Program {
@@ -116,7 +116,7 @@ impl Program {
             .into_iter()
             .filter(|&is_old| is_old || kernel.has_typed_helpers)
         {
-            if is_old && config.log_records != 0 {
+            if is_old && config.mode.has_log() {
                 config.stacks = 0;
             } else if is_old && config.stacks != 0 {
                 break;
@@ -182,12 +182,12 @@ impl Program {
                 .any(|name| program.load(name, &btf).is_err());
         program.times_only_reclaim = needs_reclaim;
         for name in hooks(kernel, config, needs_reclaim)
-            .chain(REQUESTS)
+            .chain(COMMANDS)
             .chain(["scan_tasks"])
-            .chain((config.log_records != 0).then_some("find_states"))
-            .chain((config.stacks != 0).then_some(match config.slow_us {
-                0 => "find_off_cpu",
-                _ => "sample_sleeper",
+            .chain(config.mode.has_log().then_some("find_states"))
+            .chain((config.stacks != 0).then_some(match config.mode {
+                Mode::SLOW => "sample_sleeper",
+                _ => "find_off_cpu",
             }))
             .chain((config.stacks & capture::ON_CPU != 0).then_some("sample_running"))
         {
@@ -287,9 +287,9 @@ impl Program {
         Ok(aya_log::EbpfLogger::init(&mut self.ebpf)?)
     }
 
-    /// Runs one of `REQUESTS`, here or on `cpu`. Nothing runs on a CPU that is offline.
-    pub fn request(&self, name: &str, argument: u64, cpu: Option<u32>) -> Result<()> {
-        let program = self.ebpf.program(name).context("no such request")?;
+    /// Runs one of `COMMANDS`, here or on `cpu`. Nothing runs on a CPU that is offline.
+    pub fn run(&self, name: &str, argument: u64, cpu: Option<u32>) -> Result<()> {
+        let program = self.ebpf.program(name).context("no such program")?;
         let mut options = RawTracePointRunOptions::new();
         (options.args[0], options.cpu) = (argument, cpu);
         match <&RawTracePoint>::try_from(program)?.test_run(options) {
@@ -332,7 +332,7 @@ fn hooks(
     config: &Config,
     needs_reclaim: bool,
 ) -> impl Iterator<Item = &'static str> {
-    let (layout, has_log) = (&kernel.layout, config.log_records != 0);
+    let (layout, has_log) = (&kernel.layout, config.mode.has_log());
     let has = |name: &str| kernel.tracepoints.contains(name);
     let needs_wakers = has_log || config.blame != 0;
     let lacks_preempt_count =
@@ -343,7 +343,7 @@ fn hooks(
         (&WAKEUP_HOOKS, needs_wakers),
         (&INTERRUPT_HOOKS, needs_wakers && lacks_preempt_count),
         (&LOG_HOOKS, has_log),
-        (&[ANSWER_HOOK], config.slow_us != 0),
+        (&[ANSWER_HOOK], config.mode == Mode::SLOW),
     ];
     let needed = groups.into_iter().filter(|group| group.1);
     needed

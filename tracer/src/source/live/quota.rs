@@ -23,7 +23,7 @@ pub fn open_waits(
         let [clock_ns, throttled_cpu] = match answers.entry(ledger.quota.queue) {
             Entry::Occupied(answer) => *answer.get(),
             Entry::Vacant(answer) => {
-                program.request("read_quota", ledger.quota.queue, None)?;
+                program.run("read_quota", ledger.quota.queue, None)?;
                 *answer.insert(control.get(0, place!(Control, answer)))
             }
         };

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use tracer_common::Ledger;
-use tracer_common::abi::{ABSENT, CgroupName, ColdSlot, Config, CounterReading, CpuSlot};
+use tracer_common::abi::{ABSENT, CgroupName, ColdSlot, Config, CounterReading, CpuSlot, Mode};
 use tracer_common::blame::{CpuLog, ThreadBlame};
 use tracer_common::event_log::Record;
 use tracer_common::python::Interpreter;
@@ -59,16 +59,16 @@ impl Capacity {
     }
 }
 
-/// Fills in the sizes. `log_records` comes in as whether there is a log.
+/// Fills in the sizes.
 pub fn sized(mut config: Config, capacity: &Capacity, max_threads: Option<u32>) -> Config {
     let (memory_bytes, cpus) = (capacity.memory_bytes, capacity.present_cpus);
     let (least, most) = DEFAULT_THREADS;
     let fitting = memory_bytes / SLOTS_SHARE / bytes_per_thread(&config);
     let slots = max_threads.unwrap_or(fitting.clamp(least.into(), most.into()) as u32);
     set_slots(&mut config, slots);
-    if config.log_records != 0 {
-        let (whole, least) = match config.slow_us {
-            0 => (LOG_RECORDS, 1 << 14),
+    if config.mode.has_log() {
+        let (whole, least) = match config.mode {
+            Mode::WHY => (LOG_RECORDS, 1 << 14),
             _ => (
                 memory_bytes / STANDING_LOG_SHARE / size_of::<Record>() as u64,
                 LEAST_LOG_RECORDS.into(),
@@ -78,15 +78,13 @@ pub fn sized(mut config: Config, capacity: &Capacity, max_threads: Option<u32>) 
         set_log(&mut config, capacity, records);
     }
     // The reader maps the ring twice, and all of that counts as resident.
-    config.sample_bytes = match () {
-        () if config.slow_us != 0 => (cpus * config.log_records * 8)
+    config.sample_bytes = match config.mode {
+        Mode::LEDGER => 0,
+        Mode::SLOW => (cpus * config.log_records * 8)
             .clamp(LEAST_SAMPLE_BYTES, 16 << 20)
             .next_power_of_two(),
-        () if config.watches_all != 0 && config.stacks != 0 => 64 << 20,
-        () if config.stacks | config.log_records != 0 => {
-            cpus.clamp(16, 64).next_power_of_two() << 20
-        }
-        () => 0,
+        _ if config.watches_all != 0 && config.stacks != 0 => 64 << 20,
+        _ => cpus.clamp(16, 64).next_power_of_two() << 20,
     };
     config
 }
@@ -121,7 +119,7 @@ fn maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32, 
     /// What an entry of a hash takes besides its value.
     const HASHED: usize = 72;
     let (slots, stacks) = (config.slots, config.stacks.min(1));
-    let has_watchdogs = config.slow_us.min(1);
+    let has_watchdogs = u32::from(config.mode == Mode::SLOW);
     let spans = stacks * (1 - has_watchdogs);
     let hierarchies = 1 + u32::from(config.layout.css_set_memory != ABSENT);
     let (records, reading) = (config.log_shape().ring(cpus).0, size_of::<CounterReading>());

@@ -78,7 +78,7 @@ impl Live {
         let Some(who) = self.living_at(slot).filter(is_watched) else {
             return Ok(None);
         };
-        self.program.request("sample_sleeper", slot as u64, None)?;
+        self.program.run("sample_sleeper", slot as u64, None)?;
         Ok(Some(who.tid))
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use anyhow::Result;
+use tracer_common::abi::Mode;
 use tracer_common::stacks::{MAX_FRAMES, PAGE_BYTES, Sample, capture, kind};
 
 use super::mappings::Mappings;
@@ -32,13 +33,13 @@ pub struct Frames {
 
 impl Frames {
     pub fn new(live: &mut Live, captured: u32) -> Result<Self> {
-        let limits = match live.config.slow_us {
-            0 => Limits::LIVE,
-            _ => Limits::STANDING,
+        let limits = match live.config.mode {
+            Mode::SLOW => Limits::STANDING,
+            _ => Limits::LIVE,
         };
         Ok(Self {
             captured,
-            is_blurred: live.config.log_records != 0,
+            is_blurred: live.config.mode.has_log(),
             mappings: Mappings::follow(captured != 0)?,
             walker: Walker::new(Origin::Live, None, Workers::new(limits).into()),
             stalled: BTreeSet::new(),

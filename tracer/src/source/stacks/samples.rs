@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use rustix::time::ClockId;
+use tracer_common::abi::Mode;
 use tracer_common::stacks::{OffCpuSpan, Sample, capture, kind};
 use tracer_common::watchdog::Watchdog;
 
@@ -64,7 +65,7 @@ impl<K: Keeper> Samples<K> {
             captured,
             ring: live.program.take("SAMPLES")?,
             off_cpu_spans: live.program.share("OFF_CPU_SPANS")?,
-            watchdogs: (live.config.slow_us != 0)
+            watchdogs: (live.config.mode == Mode::SLOW)
                 .then(|| live.program.share("WATCHDOGS"))
                 .transpose()?,
             retried: 0,

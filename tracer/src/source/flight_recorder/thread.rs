@@ -1,26 +1,27 @@
-//! What the reader remembers of one thread's watchdog, and what it wants done about that thread.
+//! What the reader remembers of one thread's watchdog, and whether that thread needs a snapshot or a stack.
 
 use tracer_common::call::{Call, SleepKind};
 use tracer_common::watchdog::{BusyPeriod, LONGEST_FOLLOWED_NS, Opening, Watchdog, long_ns};
 
 #[derive(Clone, Default)]
-pub struct Track {
-    /// The start of the last long sleep that was seen, and what is to be done about its stack.
+pub struct ThreadHistory {
+    /// The start of the last long sleep that was seen, and how much its stack is wanted.
     sleep_ns: u64,
-    stack: StackWish,
+    stack: StackPriority,
     /// That sleep's site, and how many long ones in a row have been there.
     site: u32,
     pub repeats: u32,
-    /// A sleep at an idle site whose stack shows that it is no idle wait, and the episode that it is in.
-    pub doubt: Option<(u64, BusyPeriod)>,
+    /// The start of a sleep whose site is idle but whose stack is not, and the episode that it is part of.
+    pub false_idle: Option<(u64, BusyPeriod)>,
     /// The start of what a snapshot last saw going on, and its age then.
     last_seen: (u64, u64),
     /// The end of the last episode that was passed on as over.
     passed_ns: u64,
 }
 
+/// How much the stack of a sleeping thread is wanted.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum StackWish {
+pub enum StackPriority {
     #[default]
     Never,
     /// Only if some episode is on its way to being slow.
@@ -30,36 +31,41 @@ pub enum StackWish {
     Urgent,
 }
 
-/// One thread, now.
-pub struct Sight {
+/// What a thread's watchdog shows at one moment.
+pub struct ThreadStatus {
     pub watchdog: Watchdog,
     pub period: BusyPeriod,
     /// How long it has been asleep.
     pub sleep_ns: u64,
-    pub is_resting: bool,
-    /// Whether what it is in can be taken for an episode before the log is read.
+    pub is_idle: bool,
+    /// Whether `focus` is likely to be an episode, before the log has been read.
     pub is_trusted: bool,
     /// Its episode, or for a thread that is never idle its sleep: the start, and how long ago that was.
     pub focus: (u64, u64),
 }
 
-impl Track {
-    pub fn see(&self, watchdog: Watchdog, now_ns: u64) -> Sight {
-        let is_doubted = self.doubt.is_some_and(|doubt| doubt.0 == watchdog.left_ns);
-        let is_resting = watchdog.left_ns != 0 && watchdog.is_at_idle_site() && !is_doubted;
+impl ThreadHistory {
+    pub fn status(&self, watchdog: Watchdog, now_ns: u64) -> ThreadStatus {
+        let is_false_idle = self
+            .false_idle
+            .is_some_and(|false_idle| false_idle.0 == watchdog.left_ns);
+        let is_idle = watchdog.left_ns != 0 && watchdog.is_at_idle_site() && !is_false_idle;
         let period = BusyPeriod {
-            to_ns: if is_resting { watchdog.left_ns } else { now_ns },
+            to_ns: if is_idle { watchdog.left_ns } else { now_ns },
             ..watchdog.period(now_ns)
         };
-        let sleep_ns = now_ns.saturating_sub(watchdog.left_ns) * u64::from(watchdog.left_ns != 0);
+        let sleep_ns = match watchdog.left_ns {
+            0 => 0,
+            left_ns => now_ns.saturating_sub(left_ns),
+        };
         let is_endless = watchdog.is_endless(now_ns);
         let is_held =
             sleep_ns > 0 && (watchdog.is_blocked() || Call(watchdog.call).has(Call::LOCKS));
-        Sight {
+        ThreadStatus {
             watchdog,
             period,
             sleep_ns,
-            is_resting,
+            is_idle,
             is_trusted: !is_endless || is_held,
             focus: match is_endless && is_held {
                 true => (watchdog.left_ns, sleep_ns),
@@ -69,16 +75,21 @@ impl Track {
     }
 
     /// The episode of `slow_ns` or more that has ended, if it has not been passed on.
-    pub fn take_ended(&mut self, sight: &Sight, slow_ns: u64, now_ns: u64) -> Option<BusyPeriod> {
+    pub fn take_ended(
+        &mut self,
+        status: &ThreadStatus,
+        slow_ns: u64,
+        now_ns: u64,
+    ) -> Option<BusyPeriod> {
         let ended = match self
-            .doubt
-            .take_if(|doubt| doubt.0 != sight.watchdog.left_ns)
+            .false_idle
+            .take_if(|false_idle| false_idle.0 != status.watchdog.left_ns)
         {
             Some((_, period)) => BusyPeriod {
                 to_ns: now_ns,
                 ..period
             },
-            None if sight.is_resting && sight.period.to_ns != self.passed_ns => sight.period,
+            None if status.is_idle && status.period.to_ns != self.passed_ns => status.period,
             None => return None,
         };
         (ended.ns() >= slow_ns).then(|| self.passed_ns = ended.to_ns)?;
@@ -86,41 +97,41 @@ impl Track {
     }
 
     /// Whether a snapshot would show something new of what is going on: it has doubled in age since the last.
-    pub fn is_due(&self, sight: &Sight) -> bool {
-        sight.focus.0 != self.last_seen.0 || sight.focus.1 >= 2 * self.last_seen.1
+    pub fn is_due(&self, status: &ThreadStatus) -> bool {
+        status.focus.0 != self.last_seen.0 || status.focus.1 >= 2 * self.last_seen.1
     }
 
-    pub fn note_snapshot(&mut self, sight: &Sight) {
-        if self.is_due(sight) {
-            self.last_seen = sight.focus;
+    pub fn note_snapshot(&mut self, status: &ThreadStatus) {
+        if self.is_due(status) {
+            self.last_seen = status.focus;
         }
     }
 
     /// `is_python` is asked once for each long sleep.
-    pub fn wish(
+    pub fn stack_priority(
         &mut self,
-        sight: &Sight,
+        status: &ThreadStatus,
         slow_ns: u64,
         is_python: impl FnOnce() -> bool,
-    ) -> StackWish {
-        let watchdog = &sight.watchdog;
+    ) -> StackPriority {
+        let watchdog = &status.watchdog;
         // A thread that has slept since before the watch needs a stack only if a snapshot finds that it is not idle.
         let is_dormant =
             watchdog.left_ns == watchdog.began_ns && watchdog.opening == Opening::UNSEEN;
         if is_dormant
-            && !sight.is_trusted
-            && (sight.is_resting || self.last_seen.0 != watchdog.began_ns)
+            && !status.is_trusted
+            && (status.is_idle || self.last_seen.0 != watchdog.began_ns)
         {
             let is_new =
                 self.sleep_ns != watchdog.left_ns && Call(watchdog.call).is(SleepKind::Timer);
             return if is_new {
-                StackWish::OnAlert
+                StackPriority::OnAlert
             } else {
-                StackWish::Never
+                StackPriority::Never
             };
         }
-        if sight.sleep_ns < long_ns(slow_ns) {
-            return StackWish::Never;
+        if status.sleep_ns < long_ns(slow_ns) {
+            return StackPriority::Never;
         }
         if std::mem::replace(&mut self.sleep_ns, watchdog.left_ns) != watchdog.left_ns {
             let is_repeat = std::mem::replace(&mut self.site, watchdog.site) == watchdog.site;
@@ -128,10 +139,12 @@ impl Track {
             // One site stands for many stacks in an interpreter, and below a function that any code may call to sleep.
             let is_vague = || Call(watchdog.call).is(SleepKind::Timer) || is_python();
             self.stack = match () {
-                () if !sight.is_resting && sight.is_trusted => StackWish::Urgent,
-                () if sight.is_resting && watchdog.is_sampled() && !is_vague() => StackWish::Never,
-                () if self.repeats.is_power_of_two() => StackWish::Routine,
-                () => StackWish::OnAlert,
+                () if !status.is_idle && status.is_trusted => StackPriority::Urgent,
+                () if status.is_idle && watchdog.is_sampled() && !is_vague() => {
+                    StackPriority::Never
+                }
+                () if self.repeats.is_power_of_two() => StackPriority::Routine,
+                () => StackPriority::OnAlert,
             };
         }
         self.stack
@@ -146,13 +159,13 @@ impl Track {
     }
 
     pub fn note_sample(&mut self, left_ns: u64) {
-        (self.sleep_ns, self.stack) = (left_ns, StackWish::Never);
+        (self.sleep_ns, self.stack) = (left_ns, StackPriority::Never);
     }
 }
 
-impl Sight {
+impl ThreadStatus {
     /// Whether it is in what may be a request, and has been for `ns`.
     pub fn is_held_up_for(&self, ns: u64) -> bool {
-        !self.is_resting && self.is_trusted && (ns..LONGEST_FOLLOWED_NS).contains(&self.focus.1)
+        !self.is_idle && self.is_trusted && (ns..LONGEST_FOLLOWED_NS).contains(&self.focus.1)
     }
 }

@@ -6,7 +6,7 @@ use tracer_common::State;
 use tracer_common::abi::NO_SLOT;
 
 use crate::atomic::increment;
-use crate::config::{config, layout};
+use crate::config::{config, layout, mode};
 use crate::cpu;
 use crate::features::{blame, counters, event_log};
 use crate::kernel::context::{TaskScanContext, argument, now, this_cpu};
@@ -38,14 +38,14 @@ pub fn flush(context: RawTracePointContext) {
     if task.kernel_tid() != 0
         && let Some((thread, ledger)) = Thread::find(task, now)
     {
-        let stalled_ns = ledger.stalled_ns();
+        let logged_ns = event_log::logged_stall_ns(ledger);
         ledger.sample(thread, now, cpu);
-        if config!(log_records) != 0 && ledger.totals.memory_stall_ns > stalled_ns {
+        if mode().has_log() && ledger.totals.memory_stall_ns > logged_ns {
             // It belongs with the events of the interval that has just ended, which may be the last.
             let time_ns = (argument::<u64>(&context, 0) - 1)
                 .min(now)
                 .max(ledger.entered_ns);
-            event_log::stalled_so_far(thread, ledger.totals.memory_stall_ns - stalled_ns, time_ns);
+            event_log::stalled_so_far(thread, ledger.totals.memory_stall_ns - logged_ns, time_ns);
         }
         (slot, queue) = (thread.slot, ledger.quota.queue);
     }
