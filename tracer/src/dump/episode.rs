@@ -1,6 +1,5 @@
 //! Episodes and their paths, as `why` writes them and as `run --slow` stores them.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -9,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::PodNames;
 use super::frames::{Frames, frame_of, line_of};
-use crate::model::explanation::{self as model, End, OnKind, ProcessGroup};
+use crate::model::explanation::{self as model, End, OnKind};
 use crate::model::slow::{self, Program};
-use crate::model::{Cgroup, Field, Name, Pid, Tid, Verdict};
+use crate::model::{Cgroup, FamilyKey, Field, Name, Pid, ProcessGroup, Threads, Tid, Verdict};
 
 pub const LISTED_PIDS: usize = 32;
 /// A stored path is followed this far, which bounds the depth of every tree that is made of paths. tracer writes far shorter ones.
@@ -227,8 +226,9 @@ impl Episode {
 }
 
 impl Who {
-    pub fn new(group: &ProcessGroup) -> Self {
-        let pids: Vec<_> = group
+    pub fn new(group: &Threads) -> Self {
+        let processes = &group.processes;
+        let pids: Vec<_> = processes
             .pids
             .iter()
             .take(LISTED_PIDS)
@@ -236,34 +236,42 @@ impl Who {
             .collect();
         Self {
             pid: pids.first().copied(),
-            process_count: Some(group.process_count()).filter(|&count| count > pids.len()),
+            process_count: processes
+                .count
+                .map(|count| count as usize)
+                .filter(|&count| count > pids.len()),
             pids,
             tid: group.tid.map(|tid| tid.0),
             comm: group.comm.clone(),
-            process: group.process_comm.clone(),
-            whereabouts: Whereabouts::new(group.cgroup.as_ref()),
+            process: processes.comm.clone(),
+            whereabouts: Whereabouts::new(processes.cgroup.as_ref()),
         }
     }
 
-    fn into_model(mut self) -> ProcessGroup {
+    fn into_model(mut self) -> Threads {
         self.pids.extend(self.pid.filter(|_| self.pids.is_empty()));
         let count = self.process_count.unwrap_or(self.pids.len());
-        self.pids.truncate(ProcessGroup::MAX_PIDS);
+        self.pids.truncate(Threads::MAX_PIDS);
         let cgroup = self.whereabouts.into_model();
         let process_comm = if self.process.is_empty() {
             &self.comm
         } else {
             &self.process
         };
-        ProcessGroup {
-            family: foldhash::quality::FixedState::default().hash_one((process_comm, &cgroup)),
-            process_comm: process_comm.clone(),
+        Threads {
+            // A dump doesn't keep the parent.
+            family: FamilyKey::of_siblings(Pid(0), process_comm, &cgroup).id(),
             tid: self.tid.filter(|_| !self.pids.is_empty()).map(Tid),
             threads: self.pids.len(),
-            unlisted: count.saturating_sub(self.pids.len()),
-            pids: self.pids.into_iter().map(Pid).collect(),
+            processes: ProcessGroup {
+                count: Some(count.max(self.pids.len()) as u64),
+                ..ProcessGroup::of_pids(
+                    process_comm.clone(),
+                    cgroup,
+                    self.pids.into_iter().map(Pid).collect(),
+                )
+            },
             comm: self.comm,
-            cgroup,
             shortage: None,
         }
     }
@@ -355,7 +363,7 @@ impl Step {
 }
 
 impl StepCulprit {
-    pub fn new((group, ns): &(ProcessGroup, u64)) -> Self {
+    pub fn new((group, ns): &(Threads, u64)) -> Self {
         let Who {
             pid,
             pids,
@@ -374,7 +382,7 @@ impl StepCulprit {
         }
     }
 
-    fn into_model(self) -> (ProcessGroup, u64) {
+    fn into_model(self) -> (Threads, u64) {
         let Self {
             pid,
             pids,
@@ -448,15 +456,18 @@ mod tests {
 
     #[test]
     fn a_party_keeps_its_count_of_processes_past_those_that_are_listed() {
-        let group = ProcessGroup {
-            pids: (1..=200).map(Pid).collect(),
-            ..ProcessGroup::default()
+        let group = Threads {
+            processes: ProcessGroup::of_pids("pool".into(), None, (1..=200).map(Pid).collect()),
+            ..Threads::default()
         };
         let text = serde_json::to_string(&StepCulprit::new(&(group, 1))).unwrap();
         let (mut read, _) = serde_json::from_str::<StepCulprit>(&text)
             .unwrap()
             .into_model();
         read.include(&read.clone());
-        assert_eq!((read.pids.len(), read.process_count()), (32, 200));
+        assert_eq!(
+            (read.processes.pids.len(), read.processes.count),
+            (32, Some(200))
+        );
     }
 }

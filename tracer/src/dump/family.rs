@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::text::Text;
-use crate::model::{self, Pid, Tie};
+use crate::model::{self, Pid, Relation};
 
 /// The process that this one belongs with. It is left out for one that stands alone.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -23,7 +23,7 @@ impl<'a> Family<'a> {
         Self {
             pid: family.pid.0,
             comm: family.comm.as_ref().map(Text::from),
-            tie: family.tie.word().into(),
+            tie: family.relation.word().into(),
         }
     }
 
@@ -31,7 +31,9 @@ impl<'a> Family<'a> {
     pub fn into_model(self) -> Option<model::Family> {
         Some(model::Family {
             pid: Pid(self.pid),
-            tie: Tie::ALL.into_iter().find(|tie| tie.word() == &*self.tie)?,
+            relation: Relation::ALL
+                .into_iter()
+                .find(|it| it.word() == &*self.tie)?,
             comm: self.comm.map(Text::into_name),
         })
     }

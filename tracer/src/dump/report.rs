@@ -17,7 +17,7 @@ pub struct Conclusions<'a> {
 
 #[derive(Serialize, JsonSchema)]
 pub struct Finding<'a> {
-    /// cpu_contention, quota_throttling, memory_stall, io_stall, steal, blocking, stuck_thread, process_storm, burst, slow_episode or deadlock.
+    /// cpu_contention, quota_throttling, memory_stall, io_stall, steal, uninterruptible, stuck_thread, process_storm, burst, slow_episode or deadlock.
     pub kind: &'a str,
     /// Findings with one cause at one time have one number, from 1.
     pub incident: usize,
@@ -48,7 +48,7 @@ pub struct Finding<'a> {
     pub culprits: Vec<Culprit<'a>>,
     /// Whether the `ns` of `culprits` is their own time, and not their share of the wait.
     pub is_guess: bool,
-    /// Of slow episodes, the steps from the victim to their cause. Of a deadlock, its threads.
+    /// If it rests on a chain of waits, the steps from the victim to the cause. Of a deadlock, its threads.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<Step>,
     /// When each slow episode began. `slow` has them in full.

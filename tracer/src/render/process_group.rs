@@ -1,16 +1,19 @@
 //! How a sentence or a command names a process group. The names are not yet escaped.
 
-use crate::analysis::ProcessRef;
-use crate::model::{Cgroup, Family, Tie};
+use crate::model::{Cgroup, Family, ProcessGroup, Relation};
 use crate::text::quoted;
 
 /// Up to this many processes that last are named by their pids.
 const LISTED_PIDS: u64 = 4;
 
 /// Such as `redis (812) in container shop/cart-0/redis`.
-pub fn named(group: &ProcessRef) -> String {
+pub fn named(group: &ProcessGroup) -> String {
+    let is_writeback = group.pids.is_empty() && &*group.comm == ProcessGroup::WRITEBACK;
     match &group.cgroup {
         Some(cgroup) if group.is_cgroup() => cgroup.title(),
+        None if is_writeback => "the kernel's writeback".into(),
+        Some(cgroup) if is_writeback => format!("writeback for {}", cgroup.title()),
+        _ if group.count == Some(0) => "an unknown thread".into(),
         cgroup => processes(group) + &in_pod(cgroup.as_ref()),
     }
 }
@@ -21,8 +24,8 @@ pub fn in_pod(cgroup: Option<&Cgroup>) -> String {
     pod.map_or(String::new(), |pod| format!(" in {}", pod.title()))
 }
 
-/// Such as `redis (812)`, `yes ×2 (14, 15)` or `gzip ×33 (started by backup.sh 7)`.
-pub fn processes(group: &ProcessRef) -> String {
+/// Such as `redis (812)`, `yes ×2 (14, 15)`, `yes ×9 (14, 15, 16, 17, …)` or `gzip ×33 (started by backup.sh 7)`.
+pub fn processes(group: &ProcessGroup) -> String {
     let comm = &group.comm;
     if let Some(pid) = group.pid() {
         return format!("{comm} ({pid})");
@@ -31,17 +34,21 @@ pub fn processes(group: &ProcessRef) -> String {
     let has_every_pid = group.count == Some(group.pids.len() as u64);
     match &group.family {
         Some(family)
-            if family.tie == Tie::ShortLived
+            if family.relation == Relation::ShortLived
                 || !has_every_pid
                 || group.count > Some(LISTED_PIDS) =>
         {
             format!("{name} ({})", started_by(family))
         }
-        _ if has_every_pid && !group.pids.is_empty() => {
-            let pids: Vec<_> = group.pids.iter().map(ToString::to_string).collect();
+        _ if group.pids.is_empty() => name,
+        _ => {
+            let pids = group.pids.iter().take(LISTED_PIDS as usize);
+            let mut pids: Vec<_> = pids.map(ToString::to_string).collect();
+            if group.count > Some(pids.len() as u64) {
+                pids.push("…".into());
+            }
             format!("{name} ({})", pids.join(", "))
         }
-        _ => name,
     }
 }
 
@@ -54,7 +61,7 @@ pub fn started_by(family: &Family) -> String {
 }
 
 /// A shorter name, for a process group that the same paragraph has named in full.
-pub fn named_again(group: &ProcessRef) -> String {
+pub fn named_again(group: &ProcessGroup) -> String {
     match (group.pid(), &group.cgroup) {
         (Some(_), _) => processes(group),
         (None, Some(cgroup)) if group.is_cgroup() && cgroup.pod.is_some() => cgroup.title(),
@@ -62,7 +69,7 @@ pub fn named_again(group: &ProcessRef) -> String {
     }
 }
 
-fn counted(group: &ProcessRef) -> String {
+fn counted(group: &ProcessGroup) -> String {
     let comm = &group.comm;
     match group.count {
         _ if group.is_mixed => format!("{comm} and other programs"),
@@ -72,7 +79,7 @@ fn counted(group: &ProcessRef) -> String {
 }
 
 /// The flag that selects a process group.
-pub fn flag(group: &ProcessRef) -> String {
+pub fn flag(group: &ProcessGroup) -> String {
     let pids: Vec<_> = group.pids.iter().map(ToString::to_string).collect();
     let by_name = format!(
         "--comm {}",

@@ -6,20 +6,21 @@ use anyhow::Result;
 
 use super::findings::{RenderedFinding, Verdict};
 use crate::analysis::findings::Evidence;
-use crate::analysis::{self, ProcessRef};
+use crate::analysis::{self};
 use crate::dump::episode::Step;
 use crate::dump::report::{Conclusions, Culprit, Finding, Input, Processes};
 use crate::dump::{Dump, Family, PodNames, Quota, Shortage};
-use crate::model::{Interval, Selection};
+use crate::model::{Interval, ProcessGroup, Selection};
 use crate::text::json;
 
 impl<'a> Finding<'a> {
     fn new(incident: usize, rendered: &'a RenderedFinding) -> Self {
         let finding = &rendered.finding;
-        let (culprits, is_guess) = finding.evidence.culprits();
-        let culprit = |(group, ns)| Culprit {
+
+        let steps = finding.chain().into_iter().flat_map(|path| &path.steps);
+        let culprit = |(group, ns): &'a (ProcessGroup, u64)| Culprit {
             processes: Processes::new(group),
-            ns,
+            ns: *ns,
         };
         let throttling = match &finding.evidence {
             Evidence::Throttling(throttling) => Some(throttling),
@@ -31,18 +32,18 @@ impl<'a> Finding<'a> {
         };
         let limited = shortage.and_then(|shortage| Some(&*shortage.limit.as_ref()?.cgroup));
         Self {
-            kind: finding.evidence.kind(),
+            kind: finding.kind.name(),
             incident,
             summary: &rendered.summary,
             evidence: rendered.evidence.join(" "),
             next: &rendered.next,
             next_live: rendered.next_live.as_deref(),
-            host: &finding.host,
+            host: &rendered.host,
             from: finding.span.map(|span| format!("{:.3}", span.0)),
             to: finding.span.map(|span| format!("{:.3}", span.1)),
             subject: Processes::new(&finding.subject),
             tid: match &finding.evidence {
-                Evidence::Stuck(stuck) => stuck.tid.map(|tid| tid.0),
+                Evidence::LongWait(stuck) => stuck.tid.map(|tid| tid.0),
                 _ => None,
             },
             cgroup: throttling
@@ -50,19 +51,10 @@ impl<'a> Finding<'a> {
                 .or(limited),
             memory_shortage: shortage.map(Shortage::new),
             quota: throttling.and_then(|throttling| throttling.quota.as_deref().map(Quota::new)),
-            ns: finding.evidence.ns(),
-            culprits: culprits.into_iter().map(culprit).collect(),
-            is_guess,
-            steps: match &finding.evidence {
-                Evidence::Slow(slow) => {
-                    slow.path.steps.iter().map(|step| Step::new(step)).collect()
-                }
-                Evidence::Deadlock(threads) => threads
-                    .iter()
-                    .map(|thread| Step::new(&thread.step))
-                    .collect(),
-                _ => Vec::new(),
-            },
+            ns: finding.ns,
+            culprits: rendered.culprits.iter().map(culprit).collect(),
+            is_guess: rendered.is_guess,
+            steps: steps.map(|step| Step::new(step)).collect(),
             times: match &finding.evidence {
                 Evidence::Slow(slow) => (slow.episodes.iter())
                     .filter_map(|episode| Some(format!("{:.6}", episode.time?)))
@@ -74,7 +66,7 @@ impl<'a> Finding<'a> {
 }
 
 impl<'a> Processes<'a> {
-    fn new(group: &'a ProcessRef) -> Self {
+    fn new(group: &'a ProcessGroup) -> Self {
         Self {
             pid: group.pid().map(|pid| pid.0),
             comm: &group.comm,

@@ -4,9 +4,8 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 
 use super::rows::{self, Key, Row};
-use crate::model::explanation::ProcessGroup;
 use crate::model::slow::Program;
-use crate::model::{Field, Interval};
+use crate::model::{Field, Interval, Threads};
 use crate::render::findings::slow;
 use crate::render::process_group::processes;
 use crate::render::table::blame::{Habits, waits, wakers};
@@ -54,9 +53,9 @@ fn episodes(interval: &Interval, key: &Key, row: &Row) -> Vec<String> {
         Key::Comm(name) => comm == name,
         _ => (comm, cgroup) == (&row.group.comm, &row.group.cgroup),
     };
-    let is_its = |group: &ProcessGroup| match key {
+    let is_its = |group: &Threads| match key {
         Key::Thread(_, tid, ..) => group.tid == Some(*tid),
-        Key::Process(process) => group.pids.contains(&process.pid),
+        Key::Process(process) => group.processes.pids.contains(&process.pid),
         _ => is_its_program(&group.program()),
     };
     let is_one = matches!(key, Key::Thread(..) | Key::Process(_));

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use crate::analysis::{self, ProcessRef, Ranked};
+use crate::analysis::{self, Ranked};
 use crate::model::{
-    By, Cgroup, Figures, Interval, Kin, Name, PodName, Process, ProcessKey, Quota, Thread,
-    ThreadState, Tid,
+    By, Cgroup, FamilyKey, Figures, Interval, Name, PodName, Process, ProcessGroup, ProcessKey,
+    Quota, Thread, ThreadState, Tid,
 };
 
 /// What follows a row from one interval to the next.
@@ -14,7 +14,7 @@ use crate::model::{
 pub enum Key {
     Process(ProcessKey),
     /// Several processes that belong together, as one row among the processes.
-    Family(Kin),
+    Family(FamilyKey),
     Thread(ProcessKey, Tid),
     Comm(Name),
     Cgroup(Name),
@@ -35,7 +35,7 @@ impl Key {
     /// Whether a process is this row, or a part of it.
     fn holds(&self, process: &Process) -> bool {
         match self {
-            Self::Family(kin) => process.kin() == *kin,
+            Self::Family(key) => process.family_key() == *key,
             _ => Self::of(process, self.by()) == *self,
         }
     }
@@ -58,7 +58,7 @@ pub struct Row {
     pub name: Name,
     pub cgroup: Option<Cgroup>,
     /// The processes that the row stands for. A thread or a group has none.
-    pub group: ProcessRef,
+    pub group: ProcessGroup,
     pub quota: Option<Arc<Quota>>,
     pub state: Option<ThreadState>,
     pub figures: Figures,
@@ -100,7 +100,7 @@ fn process(process: &Process) -> Row {
         id: process.key.pid.0,
         name: process.comm.clone(),
         cgroup: process.cgroup.clone(),
-        group: ProcessRef::of(process),
+        group: ProcessGroup::of(process),
         quota: process.quota.clone(),
         state: None,
         figures: process.figures.clone(),
@@ -109,14 +109,17 @@ fn process(process: &Process) -> Row {
 
 /// A row for each process, but one for a service with its workers, and for a parent's short-lived children.
 fn families(interval: &Interval) -> Vec<Row> {
-    let mut families: BTreeMap<Kin, Vec<&Process>> = BTreeMap::new();
+    let mut families: BTreeMap<FamilyKey, Vec<&Process>> = BTreeMap::new();
     for process in &interval.processes {
-        families.entry(process.kin()).or_default().push(process);
+        families
+            .entry(process.family_key())
+            .or_default()
+            .push(process);
     }
-    let row = |(kin, members): (Kin, Vec<&Process>)| {
+    let row = |(key, members): (FamilyKey, Vec<&Process>)| {
         let mut row = process(members[0]);
         for member in &members[1..] {
-            row.group.include(&ProcessRef::of(member));
+            row.group.include(&ProcessGroup::of(member));
             row.figures.add(&member.figures);
             row.quota = row.quota.or(member.quota.clone());
         }
@@ -127,16 +130,16 @@ fn families(interval: &Interval) -> Vec<Row> {
                 .as_ref()
                 .and_then(|family| family.comm.as_ref());
             let head = head
-                .filter(|head| **head != kin.comm)
+                .filter(|head| **head != key.comm)
                 .map(|head| format!(" ({head})"));
             row.name = format!(
                 "{} ×{}{}",
-                kin.comm,
+                key.comm,
                 members.len(),
                 head.unwrap_or_default()
             )
             .into();
-            (row.id, row.key) = (kin.head.0, Key::Family(kin));
+            (row.id, row.key) = (key.head.0, Key::Family(key));
         }
         row
     };
@@ -149,7 +152,7 @@ fn thread(thread: &Thread) -> Row {
         id: thread.tid.0,
         name: thread.comm.clone(),
         cgroup: None,
-        group: ProcessRef::default(),
+        group: ProcessGroup::default(),
         quota: None,
         state: Some(thread.state),
         figures: thread.figures.clone(),
@@ -168,7 +171,7 @@ pub fn all(interval: &Interval, by: By) -> Vec<Row> {
         id: group.process_count as u32,
         name: group.name().clone(),
         cgroup: group.cgroup(Some(by)),
-        group: ProcessRef::default(),
+        group: ProcessGroup::default(),
         quota: group.quota,
         state: None,
         figures: group.figures,
@@ -215,7 +218,7 @@ pub fn activity<'a>(
     let threads = interval.threads.iter().filter(move |_| by == By::Thread);
     let threads = threads.map(|row| (Key::Thread(row.process, row.tid), row.figures.active_ns()));
     let processes = interval.processes.iter().flat_map(move |row| {
-        [Key::of(row, by), Key::Family(row.kin())].map(|key| (key, row.figures.active_ns()))
+        [Key::of(row, by), Key::Family(row.family_key())].map(|key| (key, row.figures.active_ns()))
     });
     let groups = (interval.groups.iter())
         .map(move |row| (Key::of_group(&row.key, by), row.figures.active_ns()));

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::findings::{self, Incident, Watcher};
 use super::{
-    Accumulator, Folding, History, IdleParent, IdleParents, Lineage, ProcessRef, TimelineEntry,
-    Tree, narrow, narrow_groups, select_ids, select_slow,
+    Accumulator, Folding, History, IdleParent, IdleParents, Lineage, TimelineEntry, Tree, narrow,
+    narrow_groups, select_ids, select_slow,
 };
 use crate::model::slow::Slow;
-use crate::model::{By, Interval, Name, Origin, Selection};
+use crate::model::{By, Interval, Name, Origin, ProcessGroup, Selection};
 
 #[derive(Default)]
 struct Host {
@@ -39,7 +39,7 @@ pub struct Report {
     /// How many findings were too minor for `incidents`.
     pub lesser_findings: u64,
     /// Who ran most, and for how long.
-    pub busiest: Option<(ProcessRef, u64)>,
+    pub busiest: Option<(ProcessGroup, u64)>,
     pub idle_parent: Option<IdleParent>,
     pub host_count: usize,
     /// These two are empty unless they were asked for.
@@ -125,18 +125,19 @@ impl ReportBuilder {
         };
         let is_one_host = self.hosts.len() == 1;
         for (name, mut host) in self.hosts {
-            let diagnosis = host.watcher.finish(&name);
+            report.has_folded |= host.totals.summary().folds.len() > 0;
+            let mut total = host.totals.finish();
+            let slow = total
+                .slow
+                .as_deref()
+                .map(|slow| findings::of_slow(slow, total.end));
+            let diagnosis = host.watcher.finish(&name, slow.unwrap_or_default());
             report.incidents.extend(diagnosis.incidents);
             report.busiest = diagnosis.busiest.filter(|_| is_one_host);
             host.timeline.sort_by_key(|entry| entry.end);
             let timeline = host.timeline.into_iter().zip(diagnosis.victims);
             (report.timeline)
                 .extend(timeline.map(|(entry, victim)| TimelineEntry { victim, ..entry }));
-            report.has_folded |= host.totals.summary().folds.len() > 0;
-            let mut total = host.totals.finish();
-            if let Some(slow) = &total.slow {
-                (report.incidents).extend(findings::slow::incidents(&name, slow, total.end));
-            }
             total.processes.sort_by_key(|process| process.key);
             (total.threads).sort_by_key(|thread| (thread.process, thread.tid, thread.start_us));
             if is_one_host {

@@ -2,15 +2,14 @@
 
 use foldhash::HashMap;
 
-use super::ProcessRef;
 use crate::model::tree::ancestors;
-use crate::model::{Interval, Pid, Selection};
+use crate::model::{Interval, Pid, ProcessGroup, Selection};
 
 const MAX_GENERATIONS: usize = 32;
 
 #[derive(Clone, Debug, Default)]
 pub struct IdleParent {
-    pub group: ProcessRef,
+    pub group: ProcessGroup,
     own_ns: u64,
     /// How long its descendants ran or were held up.
     pub descendants_ns: u64,
@@ -40,7 +39,7 @@ impl IdleParents {
             };
             let named = self.named.entry(pid).or_default();
             if pid == row.key.pid {
-                named.group = ProcessRef::of(row);
+                named.group = ProcessGroup::of(row);
                 named.own_ns = named.own_ns.saturating_add(active_ns);
             } else {
                 named.descendants_ns = named.descendants_ns.saturating_add(active_ns);

@@ -2,9 +2,9 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::process_group::LEAST_SIBLINGS;
+use super::gather::LEAST_SIBLINGS;
 use crate::model::tree::ancestors;
-use crate::model::{Family, Interval, Name, Pid, Process, ProcessKey, Tie};
+use crate::model::{Family, Interval, Name, Pid, Process, ProcessKey, Relation};
 
 /// Ancestors are followed this far. It also ends a loop in a damaged dump.
 const MAX_GENERATIONS: usize = 32;
@@ -142,29 +142,32 @@ impl<'a> Pedigree<'a> {
     }
 
     fn families(&self) -> Vec<Option<Family>> {
-        let mut ties = vec![None; self.rows.len()];
+        let mut relations = vec![None; self.rows.len()];
         let (mut short_lived, mut lasting) = (Vec::new(), Vec::new());
-        for (at, tie) in ties.iter_mut().enumerate() {
+        for (at, relation) in relations.iter_mut().enumerate() {
             if self.is_short_lived[at] {
                 short_lived.push(at);
             } else if let Some(master) = self.master(at) {
-                *tie = Some((master, Tie::Worker));
+                *relation = Some((master, Relation::Worker));
             } else if self.rows[at].ppid > LAST_SYSTEM_PID {
                 lasting.push(at);
             }
         }
         for (at, head) in self.heads_of_short_lived(&short_lived) {
-            ties[at] = (head != Pid(0)).then_some((head, Tie::ShortLived));
+            relations[at] = (head != Pid(0)).then_some((head, Relation::ShortLived));
         }
         for (at, head) in self.heads_of_siblings(&lasting) {
-            ties[at] = Some((head, Tie::Sibling));
+            relations[at] = Some((head, Relation::Sibling));
         }
-        let family = |(pid, tie)| Family {
+        let family = |(pid, relation)| Family {
             pid,
             comm: self.places.get(&pid).map(|&at| self.rows[at].comm.clone()),
-            tie,
+            relation,
         };
-        ties.into_iter().map(|tie| tie.map(family)).collect()
+        relations
+            .into_iter()
+            .map(|relation| relation.map(family))
+            .collect()
     }
 
     /// The head is the starter. But where a script has several loops start one program, it is the script.

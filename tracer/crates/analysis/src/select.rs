@@ -2,8 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::model::explanation::ProcessGroup;
-use crate::model::{Figures, Group, Interval, Process, ProcessKey, Selection};
+use crate::model::{Figures, Group, Interval, Process, ProcessKey, Selection, Threads};
 
 /// Applies `-p`, `-t` and the tree, and returns the processes that it took out.
 /// A process that only `-t` names is the sum of the named threads.
@@ -68,13 +67,14 @@ pub fn select_slow(interval: &mut Interval, selection: &Selection) {
         .map(|row| row.key.pid)
         .collect();
     let programs: HashSet<_> = rows.iter().map(|row| (&row.comm, &row.cgroup)).collect();
-    let passes = |group: &ProcessGroup| {
+    let passes = |group: &Threads| {
         let is_named = group
+            .processes
             .pids
             .iter()
             .any(|&pid| selection.names_process(pid, tree.contains(&pid)))
             || group.tid.is_some_and(|tid| selection.tids.contains(&tid));
-        is_named && selection.admits(&group.process_comm, group.cgroup.as_ref())
+        is_named && selection.admits(&group.processes.comm, group.processes.cgroup.as_ref())
     };
     slow.retain(passes, |(comm, cgroup)| match selection.has_ids() {
         true => programs.contains(&(comm, cgroup)),

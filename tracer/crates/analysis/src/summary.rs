@@ -82,7 +82,7 @@ impl Summary {
         } = folding
         {
             self.folds.take_from(total, |p| {
-                p.is_short_lived() || (p.exited && (p.others > 0 || p.kin().is_short_lived))
+                p.is_short_lived() || (p.exited && (p.others > 0 || p.family_key().is_short_lived))
             });
         } else {
             return false;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use tracer_common::call::SleepKind;
 
-use super::{By, Cgroup, Family, Name, Pid, Tie};
+use super::{By, Cgroup, Family, Name, Pid, Relation};
 
 /// A sum keeps this many causes. When it has twice as many, the lesser half is pooled by family,
 /// or becomes [`Reason::Other`].
@@ -167,13 +167,13 @@ impl Cause {
         }
     }
 
-    /// The cause that stands for this one and its kin. Siblings may be unrelated, so they have none.
+    /// The cause that stands for this one and its family. Siblings may be unrelated, so they have none.
     fn pool(mut self) -> Option<Self> {
         let Self::Culprit { pid, family, .. } = &mut self else {
             return None;
         };
         *pid = None;
-        (family.as_ref()?.tie != Tie::Sibling).then_some(self)
+        (family.as_ref()?.relation != Relation::Sibling).then_some(self)
     }
 
     /// The cause as a row grouped `by` this has it.
@@ -218,7 +218,7 @@ mod tests {
             let family = Family {
                 pid: Pid(7),
                 comm: None,
-                tie: Tie::ShortLived,
+                relation: Relation::ShortLived,
             };
             let culprit = Cause::Culprit {
                 pid: Some(Pid(pid)),

@@ -4,7 +4,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Cgroup, Field, Frame, Health, Name, Pid, Shortage, Tid, Verdict};
+use super::{Field, Frame, Health, Name, Pid, Threads, Verdict};
+
+pub const LENGTH_CLASSES: usize = 16;
+
+/// The class of an episode's length: 0 below 64 µs, and one more for each doubling.
+pub fn length_class(ns: u64) -> usize {
+    ((ns / 32_000).max(1).ilog2() as usize).min(LENGTH_CLASSES - 1)
+}
 
 #[derive(Debug, Default)]
 pub struct Explanation {
@@ -12,7 +19,7 @@ pub struct Explanation {
     pub start_ns: u64,
     pub length_ns: u64,
     /// The selected processes, the busiest first.
-    pub subjects: Vec<ProcessGroup>,
+    pub subjects: Vec<Threads>,
     /// A selected process that has children which are not selected.
     pub parent: Option<Pid>,
     /// These three are summed over threads.
@@ -24,11 +31,18 @@ pub struct Explanation {
     pub background_ns: u64,
     /// They add up to `episode_ns`. Each list here has the most time first.
     pub paths: Vec<Path>,
+    /// For each of `paths`, its time by the [`length_class`] of the episodes that it was in.
+    pub path_ns_by_length: Vec<[u64; LENGTH_CLASSES]>,
     pub slowest: Vec<Episode>,
+    /// The few slowest that findings rest on, however many are shown.
+    pub judged: Vec<Episode>,
     pub idle: Vec<Idle>,
     pub stuck: Vec<Stuck>,
     pub deadlocks: Vec<Vec<Stuck>>,
-    pub findings: Vec<Finding>,
+    /// The selected threads' memory stalls as the ledger counts them, which takes in the waits for a CPU that fall in them.
+    pub memory_stalls: Option<Step>,
+    /// Whether the events don't say what a sleep was for, so that any of them may be idle.
+    pub is_blind: bool,
     pub health: Health,
 }
 
@@ -59,7 +73,7 @@ pub struct Episode {
     pub time: Option<Timestamp>,
     /// Only in a sum over several hosts.
     pub host: Option<Name>,
-    pub group: ProcessGroup,
+    pub group: Threads,
     pub ns: u64,
     /// Whether it began before the watch did, or had not ended, so that it was longer.
     /// Under `run --slow`, so is each wait of a thread that is never idle.
@@ -77,7 +91,7 @@ pub struct Episode {
 /// What one thread, or several of one family, did while an episode was waiting for them.
 #[derive(Clone, Debug)]
 pub struct Lane {
-    pub group: ProcessGroup,
+    pub group: Threads,
     /// In the order of time.
     pub marks: Vec<Mark>,
 }
@@ -115,7 +129,7 @@ impl Path {
 
 #[derive(Clone, Debug)]
 pub struct Step {
-    pub group: ProcessGroup,
+    pub group: Threads,
     /// One of [`Field::STATES`].
     pub state: Field,
     /// Outermost first. Of running code, those that most samples share.
@@ -126,7 +140,7 @@ pub struct Step {
     /// All the time that went through it.
     pub ns: u64,
     /// Who else had the CPU or the disk meanwhile, the longest first.
-    pub culprits: Vec<(ProcessGroup, u64)>,
+    pub culprits: Vec<(Threads, u64)>,
     /// Why the path can't be followed past this step.
     pub end: Option<End>,
     /// Why it is not idle. Only a sleep of an episode's own thread has one.
@@ -159,49 +173,6 @@ impl Step {
     pub fn device(&self) -> Option<&Name> {
         self.on.as_ref()?.device.as_ref()
     }
-}
-
-/// One thread, or several of one process or of processes with one parent, name and cgroup.
-#[derive(Clone, Debug, Default)]
-pub struct ProcessGroup {
-    /// The most time first. It is empty for writeback, and if the thread's name was never learnt.
-    pub pids: Vec<Pid>,
-    /// How many processes it has besides those.
-    pub unlisted: usize,
-    /// Missing for several threads.
-    pub tid: Option<Tid>,
-    pub threads: usize,
-    /// The threads' name if they share one, and otherwise their process's.
-    pub comm: Name,
-    pub process_comm: Name,
-    pub cgroup: Option<Cgroup>,
-    /// Why it was last short of memory, if it was.
-    pub shortage: Option<Arc<Shortage>>,
-    /// Equal for the threads that may be merged.
-    pub family: u64,
-}
-
-impl ProcessGroup {
-    pub const MAX_PIDS: usize = 1024;
-
-    pub fn process_count(&self) -> usize {
-        self.pids.len().saturating_add(self.unlisted)
-    }
-
-    /// Takes in another's processes. Those that are unlisted may be the same in both, so the count is the least that it can be.
-    pub fn include(&mut self, other: &Self) {
-        let least = self.process_count().max(other.process_count());
-        for pid in &other.pids {
-            if self.pids.len() < Self::MAX_PIDS && !self.pids.contains(pid) {
-                self.pids.push(*pid);
-            }
-        }
-        self.unlisted = least.saturating_sub(self.pids.len());
-        self.tid.take_if(|tid| other.tid != Some(*tid));
-    }
-
-    /// As a `comm` with no pids: the kernel's writing of dirty pages, for the process group's cgroup if it has one.
-    pub const WRITEBACK: &str = "[writeback]";
 }
 
 /// What a step waited on.
@@ -259,7 +230,7 @@ pub enum End {
 #[derive(Clone, Debug)]
 pub struct Idle {
     pub ns: u64,
-    pub group: ProcessGroup,
+    pub group: Threads,
     pub frames: Vec<Frame>,
     /// The one that most of the time had.
     pub verdict: Verdict,
@@ -272,31 +243,7 @@ pub struct Stuck {
     /// For how long. If that began before the watch, it is the kernel's estimate.
     pub ns: u64,
     /// Who has the lock that it waits for.
-    pub owner: Option<ProcessGroup>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Finding {
-    pub kind: FindingKind,
-    /// From the victim to the cause, with all the time that the cause took.
-    pub path: Path,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FindingKind {
-    /// Its path is the cycle.
-    Deadlock,
-    /// Its path is the thread's one step.
-    Stuck,
-    /// Some episodes are far slower than the usual one. The longest of them took this long.
-    Tail(u64),
-    /// The usual episode is slow.
-    Slow,
-    Contention,
-    Throttling,
-    MemoryStall,
-    IoStall,
-    Blocking,
+    pub owner: Option<Threads>,
 }
 
 /// Sums paths by their last steps. Each sum keeps the steps of its largest path. The most time comes first, but a remainder last.
@@ -334,11 +281,11 @@ pub fn deadlock_ns(threads: &[Stuck]) -> u64 {
 
 /// Sums the process groups that have one key. The longest comes first.
 pub fn sum_by<'a, K: Eq + std::hash::Hash>(
-    groups: impl IntoIterator<Item = &'a (ProcessGroup, u64)>,
-    key: impl Fn(&ProcessGroup) -> K,
-) -> Vec<(ProcessGroup, u64)> {
+    groups: impl IntoIterator<Item = &'a (Threads, u64)>,
+    key: impl Fn(&Threads) -> K,
+) -> Vec<(Threads, u64)> {
     let mut places = foldhash::HashMap::default();
-    let mut sums: Vec<(ProcessGroup, u64)> = Vec::new();
+    let mut sums: Vec<(Threads, u64)> = Vec::new();
     for (group, ns) in groups {
         let place = *places.entry(key(group)).or_insert(sums.len());
         match sums.get_mut(place) {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use tracer_common::State;
 
 use super::{
-    By, Cgroup, Family, Field, Figures, Kin, Name, Pid, PodName, Quota, Shortage, Tid, Tie,
+    By, Cgroup, Family, FamilyKey, Field, Figures, Name, Pid, PodName, Quota, Relation, Shortage,
+    Tid,
 };
 
 /// What tells a process from a later one with its pid.
@@ -68,8 +69,8 @@ impl Process {
         self.cgroup.as_ref()?.pod.as_ref()
     }
 
-    pub fn kin(&self) -> Kin {
-        Kin::new(self.key.pid, &self.comm, &self.cgroup, &self.family)
+    pub fn family_key(&self) -> FamilyKey {
+        FamilyKey::new(self.key.pid, &self.comm, &self.cgroup, &self.family)
     }
 
     /// The key of its group, for a `by` that has groups.
@@ -91,7 +92,7 @@ impl Process {
         Shortage::add(&mut self.shortage, &later.shortage);
         let thread_count = self.thread_count.saturating_add(later.threads_started);
         // A young process may be taken for short-lived, and then live on.
-        let family = (self.family.take()).filter(|family| family.tie != Tie::ShortLived);
+        let family = (self.family.take()).filter(|family| family.relation != Relation::ShortLived);
         *self = Self {
             family: later.family.or(family),
             quota: later.quota.or(self.quota.take()),

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::explanation::{End, Episode, ProcessGroup, Step, Stuck};
-use super::{Cgroup, Name};
+use super::explanation::{End, Episode, Step, Stuck};
+use super::{Cgroup, Name, Threads};
 
 /// A sum keeps this many episodes, and of one program's no more than half as many.
 const MAX_EPISODES: usize = 2000;
@@ -56,9 +56,9 @@ impl SlowCount {
     }
 }
 
-impl ProcessGroup {
+impl Threads {
     pub fn program(&self) -> Program {
-        (self.process_comm.clone(), self.cgroup.clone())
+        (self.processes.comm.clone(), self.processes.cgroup.clone())
     }
 }
 
@@ -143,7 +143,7 @@ impl Slow {
     /// Keeps what is of the process groups that pass, and the counts of the programs that do.
     pub fn retain(
         &mut self,
-        passes: impl Fn(&ProcessGroup) -> bool,
+        passes: impl Fn(&Threads) -> bool,
         is_counted: impl Fn(&Program) -> bool,
     ) {
         self.episodes.retain(|episode| passes(&episode.group));

@@ -1,10 +1,10 @@
 //! The sentences of a contention, which say no more of the culprit than is known.
 
 use super::wording::{Sentences, loss};
-use crate::analysis::ProcessRef;
-use crate::analysis::findings::contention::{Behind, Contention};
-use crate::analysis::findings::suspect::Suspect;
+use crate::analysis::findings::Competitor;
+use crate::analysis::findings::evidence::{Behind, Contention};
 use crate::analysis::findings::{Finding, Times, share};
+use crate::model::ProcessGroup;
 use crate::render::process_group::{listed, named, named_again};
 use crate::text::units::{cpus, duration};
 
@@ -51,13 +51,13 @@ pub fn sentences(finding: &Finding, contention: &Contention) -> Sentences {
                 .usual
                 .map(|usual| share(usual.wait_ns, usual.run_ns)),
         )),
-        shortfall(contention, finding.length_ns),
+        shortfall(contention, finding.length_ns()),
         longest_wait(times),
         (contention.holders.as_ref()).and_then(|holders| shares(victim, holders, times.wait_ns)),
     ];
     let uses = culprits
         .iter()
-        .filter_map(|culprit| use_of(culprit, finding.length_ns));
+        .filter_map(|culprit| use_of(culprit, finding.length_ns()));
     let is_unclear = matches!(contention.behind, Behind::Several(_)) && !culprits.is_empty();
     let change = is_unclear.then(|| format!("What changed is that {names} ran more."));
     let uses = change.into_iter().chain(uses);
@@ -76,7 +76,7 @@ pub fn sentences(finding: &Finding, contention: &Contention) -> Sentences {
     )
 }
 
-fn own(victim: &ProcessRef) -> &'static str {
+fn own(victim: &ProcessGroup) -> &'static str {
     match victim.pid() {
         Some(_) => "its own threads",
         None => "its own processes",
@@ -102,7 +102,7 @@ fn longest_wait(times: &Times) -> Option<String> {
 }
 
 /// Whole percentages that add up to 100.
-fn shares(victim: &ProcessRef, holders: &[Suspect], wait_ns: u64) -> Option<String> {
+fn shares(victim: &ProcessGroup, holders: &[Competitor], wait_ns: u64) -> Option<String> {
     let whole_ns = holders
         .iter()
         .map(|holder| holder.held_ns as f64)
@@ -112,7 +112,7 @@ fn shares(victim: &ProcessRef, holders: &[Suspect], wait_ns: u64) -> Option<Stri
     for holder in holders.iter().take(LISTED_HOLDERS) {
         let percent = (holder.held_ns as f64 * 100.0 / whole_ns).round().min(left);
         if percent >= 2.0 {
-            let is_itself = holder.group.kin() == victim.kin() && holder.is_own;
+            let is_itself = holder.group.family_key() == victim.family_key() && holder.is_own;
             let name = if is_itself {
                 own(victim).into()
             } else {
@@ -131,7 +131,7 @@ fn shares(victim: &ProcessRef, holders: &[Suspect], wait_ns: u64) -> Option<Stri
     })
 }
 
-fn use_of(culprit: &Suspect, length_ns: u64) -> Option<String> {
+fn use_of(culprit: &Competitor, length_ns: u64) -> Option<String> {
     let used = |ns: u64| ns as f64 / length_ns.max(1) as f64;
     let usual = match culprit.usual_run_ns.map(used) {
         Some(usual) if usual < used(culprit.times.run_ns) / 20.0 => {

@@ -2,6 +2,7 @@
 
 mod all_clear;
 mod caveats;
+mod chains;
 mod contention;
 mod next;
 mod sentences;
@@ -11,16 +12,20 @@ mod wording;
 
 pub use self::caveats::{caveats, idle_parent};
 pub use self::next::Invocation;
+pub use self::sentences::of as sentences;
 use crate::analysis::Report;
-use crate::analysis::findings::{Evidence, Finding};
-use crate::model::InputStats;
+use crate::analysis::findings::{Finding, Kind};
+use crate::model::{InputStats, Name, ProcessGroup};
 use crate::text::escaped;
 use crate::text::grid::{Screen, Style};
 use crate::text::units::{between, duration, local};
 
 /// A finding in words.
 pub struct RenderedFinding {
+    pub host: Name,
     pub finding: Finding,
+    pub culprits: Vec<(ProcessGroup, u64)>,
+    pub is_guess: bool,
     pub summary: String,
     /// The first sentence can stand alone.
     pub evidence: Vec<String>,
@@ -44,9 +49,9 @@ impl RenderedFinding {
 
 /// The findings of an incident after its first, in brief. A burst adds nothing to a storm.
 pub fn others(incident: &[RenderedFinding]) -> impl Iterator<Item = String> {
-    let has_storm = (incident.iter()).any(|one| matches!(one.finding.evidence, Evidence::Storm(_)));
+    let has_storm = (incident.iter()).any(|one| one.finding.kind == Kind::ProcessStorm);
     (incident[1..].iter())
-        .filter(move |other| !(has_storm && matches!(other.finding.evidence, Evidence::Burst(_))))
+        .filter(move |other| !(has_storm && other.finding.kind == Kind::Burst))
         .map(|other| format!("Also: {} {}", other.summary, other.evidence[0]))
 }
 
@@ -65,18 +70,23 @@ pub struct Verdict<'a> {
 
 impl<'a> Verdict<'a> {
     pub fn new(report: &Report, stats: &'a InputStats, invocation: &Invocation) -> Self {
-        let render = |finding: &Finding| {
+        let render = |host: &Name, finding: &Finding| {
             let (summary, evidence) = sentences::of(finding);
+            let (culprits, is_guess) = finding.culprits();
             RenderedFinding {
+                culprits,
+                is_guess,
                 summary,
                 evidence,
-                when: when(finding, report.host_count > 1),
+                when: when(finding, Some(host).filter(|_| report.host_count > 1)),
+                host: host.clone(),
                 next: next::on_recording(finding, invocation, &report.selection),
                 next_live: next::on_machine(finding),
                 finding: finding.clone(),
             }
         };
         let incidents = report.incidents.iter().map(|incident| {
+            let render = |finding| render(&incident.host, finding);
             let mut findings: Vec<_> = incident.findings.iter().map(render).collect();
             findings[0].when.extend(whole_time(&incident.findings));
             findings
@@ -140,9 +150,9 @@ impl<'a> Verdict<'a> {
     }
 }
 
-fn when(finding: &Finding, names_host: bool) -> String {
+fn when(finding: &Finding, host: Option<&Name>) -> String {
     let time = match finding.span {
-        Some((from, to)) if matches!(finding.evidence, Evidence::Slow(_)) => {
+        Some((from, to)) if finding.kind == Kind::SlowEpisode => {
             let is_one_day = local(from, "%F") == local(to, "%F");
             let to = local(
                 to,
@@ -158,22 +168,18 @@ fn when(finding: &Finding, names_host: bool) -> String {
             format!("At some time from {}", between(from, to))
         }
         Some((from, to))
-            if to.duration_since(from).as_secs_f64() > finding.length_ns as f64 * 1.1e-9 =>
+            if to.duration_since(from).as_secs_f64() > finding.length_ns() as f64 * 1.1e-9 =>
         {
             format!(
                 "For {} of the time from {}",
-                duration(finding.length_ns),
+                duration(finding.length_ns()),
                 between(from, to)
             )
         }
         Some((from, to)) => format!("From {}", between(from, to)),
-        None => format!("Within {}", duration(finding.length_ns)),
+        None => format!("Within {}", duration(finding.length_ns())),
     };
-    let host = if names_host {
-        format!(" on {}", finding.host)
-    } else {
-        String::new()
-    };
+    let host = host.map_or(String::new(), |host| format!(" on {host}"));
     let end = if finding.is_ongoing && finding.span.is_some() {
         ", when the recording ends"
     } else {

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use crate::analysis::findings::{Evidence, Finding};
+use crate::analysis::findings::{Evidence, Finding, Kind};
 use crate::model::{By, Selection};
 use crate::render::process_group::flag;
 
@@ -24,8 +24,8 @@ pub fn on_recording(finding: &Finding, invocation: &Invocation, selection: &Sele
         .filter(|_| !invocation.is_perf)
         .map(|(from, to)| {
             // Without some baseline before it, a report could no longer tell the victim from the culprit.
-            let baseline = match finding.evidence {
-                Evidence::Contention(_) | Evidence::IoStall(_) => {
+            let baseline = match finding.kind {
+                Kind::CpuContention | Kind::IoStall => {
                     to.duration_since(from).min(SignedDuration::from_mins(1))
                 }
                 _ => SignedDuration::ZERO,
@@ -37,8 +37,8 @@ pub fn on_recording(finding: &Finding, invocation: &Invocation, selection: &Sele
         });
     let subject = &finding.subject;
     // An episode is stored at the end of its interval, and that is not known here.
-    if matches!(finding.evidence, Evidence::Slow(_) | Evidence::Deadlock(_)) {
-        let list = if finding.evidence.kind() == "deadlock" {
+    if finding.chain().is_some() {
+        let list = if finding.kind == Kind::Deadlock {
             "deadlocks"
         } else {
             "slow"
@@ -55,11 +55,11 @@ pub fn on_recording(finding: &Finding, invocation: &Invocation, selection: &Sele
         By::Comm
     };
     let target = flag(subject);
-    let view = match (&finding.evidence, subject.pid()) {
-        (Evidence::Storm(_) | Evidence::Burst(_), Some(pid)) if selection.tree != Some(pid) => {
+    let view = match (finding.kind, subject.pid()) {
+        (Kind::ProcessStorm | Kind::Burst, Some(pid)) if selection.tree != Some(pid) => {
             format!("--tree {pid} --by comm")
         }
-        (Evidence::Storm(_) | Evidence::Burst(_), _)
+        (Kind::ProcessStorm | Kind::Burst, _)
             if selection.by != Some(by) || subject.pids.is_empty() && !invocation.is_timeline =>
         {
             format!("--by {}", by.word())
@@ -82,23 +82,17 @@ pub fn on_machine(finding: &Finding) -> Option<String> {
         (Evidence::Contention(contention), _) if contention.holders.is_none() => {
             format!("sudo tracer run --blame {target} -d 10")
         }
-        (Evidence::Stuck(stuck), Some(pid)) => {
+        (Evidence::LongWait(stuck), Some(pid)) => {
             let tid = stuck.tid.map_or("*".into(), |tid| tid.to_string());
             format!("sudo tail -n 50 /proc/{pid}/task/{tid}/stack")
         }
-        (
-            Evidence::IoStall(_)
-            | Evidence::MemoryStall(_)
-            | Evidence::Blocking(_)
-            | Evidence::Stuck(_)
-            | Evidence::Slow(_)
-            | Evidence::Deadlock(_),
-            _,
-        ) => {
-            format!("sudo tracer why {target}")
-        }
-        (Evidence::Burst(_), _) => format!("sudo tracer profile {target} -d 10"),
-        _ => return None,
+        _ => match finding.kind {
+            Kind::Burst => format!("sudo tracer profile {target} -d 10"),
+            Kind::CpuContention | Kind::QuotaThrottling | Kind::Steal | Kind::ProcessStorm => {
+                return None;
+            }
+            _ => format!("sudo tracer why {target}"),
+        },
     };
     finding.is_ongoing.then_some(command)
 }

@@ -1,16 +1,10 @@
 //! Each kind of finding as a summary, and the sentences of evidence for it.
 
 use super::wording::{Sentences, loss};
-use super::{contention, slow, stalls};
-use crate::analysis::ProcessRef;
-use crate::analysis::findings::blocking::Blocking;
-use crate::analysis::findings::burst::Burst;
-use crate::analysis::findings::steal::Steal;
-use crate::analysis::findings::storm::Storm;
-use crate::analysis::findings::stuck::Stuck;
-use crate::analysis::findings::throttling::Throttling;
-use crate::analysis::findings::{Evidence, Finding};
-use crate::model::Cgroup;
+use super::{chains, contention, slow, stalls};
+use crate::analysis::findings::evidence::{Burst, Steal, Storm, Throttling};
+use crate::analysis::findings::{Evidence, Finding, LongWait, Times};
+use crate::model::{Cgroup, ProcessGroup};
 use crate::render::process_group::{listed, named, processes};
 use crate::text::units::{cpus, duration, percent};
 
@@ -24,12 +18,14 @@ pub fn of(finding: &Finding) -> Sentences {
             stalls::memory(&who, finding.subject.cgroup.as_ref(), evidence)
         }
         Evidence::Steal(evidence) => steal(&who, evidence),
-        Evidence::Blocking(evidence) => blocking(&who, evidence),
-        Evidence::Stuck(evidence) => stuck(&who, evidence, finding.is_ongoing),
-        Evidence::Storm(evidence) => storm(&who, evidence, finding.length_ns),
-        Evidence::Burst(evidence) => burst(&finding.subject, evidence, finding.length_ns),
+        Evidence::Uninterruptible(times) => uninterruptible(&who, times),
+        Evidence::LongWait(evidence) => stuck(&who, evidence, finding.is_ongoing),
+        Evidence::Storm(evidence) => storm(&who, evidence, finding.length_ns()),
+        Evidence::Burst(evidence) => burst(&finding.subject, evidence, finding.length_ns()),
         Evidence::Slow(evidence) => slow::episodes(&who, evidence),
-        Evidence::Deadlock(threads) => slow::deadlock(threads),
+        Evidence::Deadlock { cycle, waits_ns } => chains::deadlock(cycle, waits_ns),
+        Evidence::Stuck { path, threads } => (chains::stuck(path, *threads), Vec::new()),
+        Evidence::Share { path, episode_ns } => (chains::share(path, *episode_ns), Vec::new()),
     }
 }
 
@@ -47,7 +43,7 @@ fn throttling(
     };
     let loss = loss(times.throttled_ns, "throttled", times.run_ns, None);
     let Some(quota) = quota else {
-        let used = cpus(times.run_ns as f64 / finding.length_ns.max(1) as f64);
+        let used = cpus(times.run_ns as f64 / finding.length_ns().max(1) as f64);
         return (
             format!("{who} was held back by a CPU quota."),
             vec![
@@ -104,14 +100,14 @@ fn steal(
     )
 }
 
-fn blocking(who: &str, Blocking { times }: &Blocking) -> Sentences {
+fn uninterruptible(who: &str, times: &Times) -> Sentences {
     (
         format!("{who} was often blocked in the kernel (state D), and not by I/O."),
         vec![loss(times.held_ns(), "blocked", times.run_ns, None)],
     )
 }
 
-fn stuck(who: &str, stuck: &Stuck, is_ongoing: bool) -> Sentences {
+fn stuck(who: &str, stuck: &LongWait, is_ongoing: bool) -> Sentences {
     let (time, cause) = (
         duration(stuck.ns),
         if stuck.is_io {
@@ -151,7 +147,7 @@ fn storm(who: &str, Storm { times, programs }: &Storm, length_ns: u64) -> Senten
     )
 }
 
-fn burst(leader: &ProcessRef, burst: &Burst, length_ns: u64) -> Sentences {
+fn burst(leader: &ProcessGroup, burst: &Burst, length_ns: u64) -> Sentences {
     let summary = match *leader == burst.leaders {
         true => format!("{} led a burst of activity.", named(leader)),
         false => format!(

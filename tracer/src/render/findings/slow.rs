@@ -1,8 +1,9 @@
-//! The sentences for slow episodes and deadlocks.
+//! The sentences for slow episodes.
 
+use super::chains::cycle_of;
 use super::wording::Sentences;
-use crate::analysis::findings::slow::SlowEpisodes;
-use crate::model::explanation::{End, Episode, Path, Stuck, causes};
+use crate::analysis::findings::evidence::{SlowAgainst, SlowEpisodes};
+use crate::model::explanation::{End, Episode, Path, causes};
 use crate::model::slow::Slow;
 use crate::model::{Field, Lost};
 use crate::render::process_group::listed;
@@ -12,46 +13,65 @@ use crate::text::units::{counted, duration, local, percent};
 /// How many episodes have their times given.
 const LISTED_TIMES: usize = 5;
 
+/// The first half of a summary.
+pub fn headline(who: &str, evidence: &SlowEpisodes) -> String {
+    let longest = duration(evidence.longest_ns());
+    match (evidence.against, &evidence.episodes[..]) {
+        (SlowAgainst::Median { ns }, _) => format!(
+            "The slowest episodes of {who} took up to {longest}, against a usual {}.",
+            duration(ns)
+        ),
+        (_, [only]) if only.is_ongoing => {
+            format!("{who} had an episode that had not ended after {longest}.")
+        }
+        (_, [_]) => format!("{who} had a slow episode of {longest}."),
+        (_, all) => format!("{who} had {} slow episodes, of up to {longest}.", all.len()),
+    }
+}
+
 pub fn episodes(who: &str, evidence: &SlowEpisodes) -> Sentences {
-    let SlowEpisodes { episodes, path, .. } = evidence;
-    let (longest_ns, cause) = (
-        episodes.iter().map(|episode| episode.ns).max(),
-        words::cause(path),
-    );
-    let longest = duration(longest_ns.unwrap_or(0));
+    let SlowEpisodes {
+        episodes,
+        path,
+        against,
+        ..
+    } = evidence;
     let is_lost = matches!(path.cause().end, Some(End::Missed | End::Forgotten))
         && path.steps.len() == 1
         && path.cause().state != Field::Iowait;
-    let [it, they] = match is_lost {
-        true => ["It", "They"]
-            .map(|who| format!("{who} could not be explained: the event log had wrapped.")),
-        false => [format!("It was {cause}."), format!("They were {cause}.")],
+    let (they, were, its) = match (against, episodes.len()) {
+        (SlowAgainst::Threshold { .. }, 1) => ("It", "was", "its"),
+        _ => ("They", "were", "their"),
     };
-    let summary = match &episodes[..] {
-        [only] if only.is_ongoing => {
-            format!("{who} had an episode that had not ended after {longest}. {it}")
-        }
-        [_] => format!("{who} had a slow episode of {longest}. {it}"),
-        _ => format!(
-            "{who} had {} slow episodes, of up to {longest}. {they}",
-            episodes.len()
-        ),
+    let cause = match is_lost {
+        true => "could not be explained: the event log had wrapped".into(),
+        false => format!("{were} {}", words::cause(path)),
     };
-    let its = if episodes.len() == 1 { "its" } else { "their" };
+    let summary = format!("{} {they} {cause}.", headline(who, evidence));
     let share = percent(path.ns as f64 / evidence.ns().max(1) as f64);
     let others = evidence
         .others
         .iter()
         .map(|(comm, count)| format!("{count} of {comm}"));
-    let (count, threshold) = (evidence.count, duration(evidence.threshold_ns));
+    let unlisted = match *against {
+        SlowAgainst::Threshold { ns, count } if count > episodes.len() as u64 => Some(format!(
+            "In all it had {} over {}, of which only the worst few in each interval are explained.",
+            counted(count, "episode"),
+            duration(ns)
+        )),
+        _ => None,
+    };
     let sentences = [
         (!is_lost).then(|| format!("That was {share} of {its} time.")),
         chain(path),
         (episodes.len() > 1).then(|| times(episodes)),
-        (!evidence.others.is_empty()).then(|| format!("Other programs' slow episodes had this cause too: {}.", listed(others))),
-        (count > episodes.len() as u64).then(|| {
-            format!("In all it had {} over {threshold}, of which only the worst few in each interval are explained.", counted(count, "episode"))
+        (!evidence.others.is_empty()).then(|| {
+            format!(
+                "Other programs' slow episodes had this cause too: {}.",
+                listed(others)
+            )
         }),
+        unlisted,
     ];
     (summary, sentences.into_iter().flatten().collect())
 }
@@ -96,25 +116,12 @@ fn start(episode: &Episode) -> String {
     (episode.time).map_or("an unknown time".into(), |time| local(time, "%H:%M:%S%.3f"))
 }
 
-pub fn deadlock(threads: &[Stuck]) -> Sentences {
-    let each = threads.iter().map(|Stuck { step, ns, .. }| {
-        let place = Some(&step.place).filter(|place| !place.is_empty());
-        let place = place.map_or(String::new(), |place| format!(" in {place}"));
-        let tid = step
-            .group
-            .tid
-            .map_or(String::new(), |tid| format!(" {tid}"));
-        format!("Thread{tid} had waited{place} for {}.", duration(*ns))
-    });
-    (
-        words::deadlock(threads.iter().map(|thread| &thread.step)),
-        each.collect(),
-    )
-}
-
 /// A sentence for each deadlock, and for each of the worst `most` episodes.
 pub fn lines(slow: &Slow, most: usize) -> Vec<String> {
-    let deadlocks = slow.deadlocks.iter().map(|it| deadlock(&it.threads).0);
+    let deadlocks = slow
+        .deadlocks
+        .iter()
+        .map(|it| cycle_of(it.threads.iter().map(|thread| &thread.step)));
     let mut episodes: Vec<_> = slow.episodes_besides_deadlocks().collect();
     episodes.sort_by_key(|episode| (episode.is_background, std::cmp::Reverse(episode.ns)));
     let episodes = episodes.into_iter().take(most).filter_map(|episode| {
@@ -151,7 +158,7 @@ pub fn all_clear(slow: &Slow, lost: &Lost) -> String {
     let mut names: Vec<_> = slow
         .episodes
         .iter()
-        .map(|episode| episode.group.process_comm.to_string())
+        .map(|episode| episode.group.processes.comm.to_string())
         .collect();
     names.sort();
     names.dedup();

@@ -2,8 +2,8 @@
 
 use super::wording::{Sentences, loss};
 use crate::analysis::findings::Times;
-use crate::analysis::findings::io_stall::IoStall;
-use crate::analysis::findings::memory_stall::MemoryStall;
+use crate::analysis::findings::evidence::IoStall;
+use crate::analysis::findings::evidence::MemoryStall;
 use crate::model::{Cgroup, Shortage};
 use crate::render::process_group::{listed, named};
 use crate::text::units::{bytes, counted, duration, percent};

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use super::lines::Line;
-use crate::analysis::{Part, ProcessRef, Role, Summary, gather, is_batch};
+use crate::analysis::{Part, Role, Summary, gather, is_batch};
 use crate::model::{
-    By, Cause, Field, Figures, Interval, Pid, Quota, Reason, Selection, Shares, Tie,
+    By, Cause, Field, Figures, Interval, Pid, ProcessGroup, Quota, Reason, Relation, Selection,
+    Shares,
 };
 use crate::render::process_group::named;
 use crate::text::grid::{Screen, Style};
@@ -18,13 +19,13 @@ const CAUSES: usize = 4;
 /// A row, or the sum of those that belong together.
 pub struct Subject {
     pub name: String,
-    group: ProcessRef,
+    group: ProcessGroup,
     pub figures: Figures,
     quota: Option<Quota>,
 }
 
 impl Part for Subject {
-    fn group(&mut self) -> &mut ProcessRef {
+    fn group(&mut self) -> &mut ProcessGroup {
         &mut self.group
     }
 
@@ -68,13 +69,13 @@ impl Habits {
 }
 
 struct Share {
-    group: ProcessRef,
+    group: ProcessGroup,
     role: Role,
     ns: u64,
 }
 
 impl Part for Share {
-    fn group(&mut self) -> &mut ProcessRef {
+    fn group(&mut self) -> &mut ProcessGroup {
         &mut self.group
     }
 
@@ -92,19 +93,22 @@ impl Part for Share {
 }
 
 impl Share {
-    fn new(mut group: ProcessRef, ns: u64, own: &ProcessRef, habits: &Habits) -> Self {
+    fn new(mut group: ProcessGroup, ns: u64, own: &ProcessGroup, habits: &Habits) -> Self {
         let habit = group.pid().and_then(|pid| habits.0.get(&pid).copied());
         let has_every_pid = own.count == Some(own.pids.len() as u64);
         let is_own = match group.pid() {
-            Some(pid) if has_every_pid && own.tie() != Some(Tie::ShortLived) => {
+            Some(pid) if has_every_pid && own.relation() != Some(Relation::ShortLived) => {
                 own.pids.contains(&pid)
             }
             _ if own.pid().is_some() => group.pid() == own.pid(),
-            _ => group.kin() == own.kin() || (own.is_mixed && group.family == own.family),
+            _ => {
+                group.family_key() == own.family_key()
+                    || (own.is_mixed && group.family == own.family)
+            }
         };
         // Of the subject's own siblings, one that has no row may be a hog or a fellow victim.
         group.family.take_if(|family| {
-            family.tie != Tie::ShortLived
+            family.relation != Relation::ShortLived
                 && habit.is_none()
                 && !is_own
                 && own.family.as_ref() == Some(family)
@@ -155,7 +159,7 @@ fn of_line(line: &Line, selection: &Selection) -> Subject {
     };
     Subject {
         name: on_host(name, line.host.as_deref()),
-        group: ProcessRef::default(),
+        group: ProcessGroup::default(),
         figures: line.figures.clone(),
         quota: line.quota.as_deref().cloned(),
     }
@@ -175,9 +179,9 @@ fn families(summary: &Summary) -> Vec<Subject> {
                 .or_default()
                 .push(Subject {
                     name: String::new(),
-                    group: ProcessRef {
+                    group: ProcessGroup {
                         count: Some(count),
-                        ..ProcessRef::of(process)
+                        ..ProcessGroup::of(process)
                     },
                     figures: process.figures.clone(),
                     quota: process.quota.as_deref().cloned(),
@@ -200,7 +204,7 @@ fn on_host(name: String, host: Option<&str>) -> String {
 pub fn render(mut subjects: Vec<Subject>, habits: &Habits, screen: Screen) -> String {
     // Batch jobs wait longest, mostly for one another. They must not crowd out those that they hold up.
     subjects.sort_by_key(|subject| {
-        subject.role().is_batch || subject.group.tie() == Some(Tie::ShortLived)
+        subject.role().is_batch || subject.group.relation() == Some(Relation::ShortLived)
     });
     let sentences = subjects.iter().take(SENTENCES).map(|subject| {
         let sentence = format!(
@@ -219,7 +223,12 @@ pub fn render(mut subjects: Vec<Subject>, habits: &Habits, screen: Screen) -> St
     }
 }
 
-pub fn waits(shares: &Shares, own: &ProcessRef, habits: &Habits, quota: Option<&Quota>) -> String {
+pub fn waits(
+    shares: &Shares,
+    own: &ProcessGroup,
+    habits: &Habits,
+    quota: Option<&Quota>,
+) -> String {
     let throttled = quota.map_or("throttled by a quota".into(), |quota| {
         format!("throttled by a quota of {}", cpus(quota.cpus()))
     });
@@ -232,7 +241,7 @@ pub fn waits(shares: &Shares, own: &ProcessRef, habits: &Habits, quota: Option<&
 }
 
 /// Who ended the sleeps that ended. One that goes on is idle, as far as blame can tell.
-pub fn wakers(shares: &Shares, own: &ProcessRef, habits: &Habits) -> String {
+pub fn wakers(shares: &Shares, own: &ProcessGroup, habits: &Habits) -> String {
     let mut ended = shares.ranked();
     ended.retain(|share| *share.0 != Cause::Reason(Reason::StillAsleep));
     let reason = |reason| match reason {
@@ -247,7 +256,7 @@ pub fn wakers(shares: &Shares, own: &ProcessRef, habits: &Habits) -> String {
 fn parts(
     shares: Vec<(&Cause, u64)>,
     preposition: &str,
-    own: &ProcessRef,
+    own: &ProcessGroup,
     habits: &Habits,
     reason: impl Fn(Reason) -> Option<String>,
 ) -> String {
@@ -255,9 +264,9 @@ fn parts(
         .iter()
         .map(|share| share.1)
         .fold(0, u64::saturating_add);
-    let culprits = shares
-        .iter()
-        .filter_map(|&(cause, ns)| Some(Share::new(ProcessRef::of_cause(cause)?, ns, own, habits)));
+    let culprits = shares.iter().filter_map(|&(cause, ns)| {
+        Some(Share::new(ProcessGroup::of_cause(cause)?, ns, own, habits))
+    });
     let (its_own, others): (Vec<_>, _) = culprits.partition(|share| share.role.is_own);
     let own_ns = (its_own.iter().map(|share| share.ns)).fold(0, u64::saturating_add);
     let own_name = match own.pid() {
@@ -266,7 +275,7 @@ fn parts(
     };
     let others = gather(others).into_iter().map(|mut share| {
         // Blame keeps only the largest of very many, so counting them would mislead.
-        if share.group.tie() == Some(Tie::ShortLived) && share.group.pid().is_none() {
+        if share.group.relation() == Some(Relation::ShortLived) && share.group.pid().is_none() {
             share.group.count = None;
         }
         (named(&share.group), share.ns)

@@ -1,6 +1,5 @@
 use super::scene::{MS, Scene, children, row, server};
-use crate::analysis::ProcessRef;
-use crate::model::{By, Cause, Reason, Shares};
+use crate::model::{By, Cause, ProcessGroup, Reason, Shares};
 use crate::render::table::blame::{Habits, wakers};
 
 fn lines(scene: &Scene) -> Vec<String> {
@@ -88,7 +87,7 @@ fn idle_sleep_has_no_line_and_no_waker() {
     }
     woken_by.credit(row(20, "client").cause(), 100 * MS);
     assert_eq!(
-        wakers(&woken_by, &ProcessRef::default(), &Habits::default()),
+        wakers(&woken_by, &ProcessGroup::default(), &Habits::default()),
         "300 ms woken by timers, 200 ms woken by interrupts, 100 ms woken by client (20), 1.00 ms woken by others"
     );
     let idle = server(10, "api")

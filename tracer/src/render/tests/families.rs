@@ -4,17 +4,17 @@ use proptest::test_runner::RngSeed;
 use super::scene::{Row, Scene, children, row};
 use crate::analysis::Lineage;
 use crate::model::Field;
-use crate::model::Tie::{self, ShortLived, Sibling, Worker};
+use crate::model::Relation::{self, ShortLived, Sibling, Worker};
 
 /// The family of each row of the last interval.
-fn families(mut scene: Scene) -> Vec<Option<(u32, Tie)>> {
+fn families(mut scene: Scene) -> Vec<Option<(u32, Relation)>> {
     let mut lineage = Lineage::default();
     scene
         .intervals
         .iter_mut()
         .for_each(|interval| lineage.mark(interval));
     let rows = scene.intervals.pop().unwrap().processes.into_iter();
-    rows.map(|row| row.family.map(|family| (family.pid.0, family.tie)))
+    rows.map(|row| row.family.map(|family| (family.pid.0, family.relation)))
         .collect()
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::analysis::findings::{Evidence, slow};
+use crate::analysis::findings::{Evidence, of_slow};
 use crate::model::slow::Slow;
 use crate::render::findings::slow::episodes;
 
@@ -27,9 +27,7 @@ fn summaries(stored: &[Value]) -> Vec<String> {
         episodes: stored.iter().filter_map(episode).collect(),
         ..Slow::default()
     };
-    let findings = slow::incidents(&"db1".into(), &all, None)
-        .into_iter()
-        .flat_map(|incident| incident.findings);
+    let findings = of_slow(&all, None).into_iter();
     let summary = |finding: crate::analysis::findings::Finding| match &finding.evidence {
         Evidence::Slow(evidence) => episodes("It", evidence).0,
         other => panic!("{other:?}"),

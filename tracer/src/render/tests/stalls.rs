@@ -111,7 +111,7 @@ fn one_that_begins_to_do_io_is_the_suspect_and_no_victim() {
 }
 
 #[test]
-fn state_d_without_io_is_blocking_unless_it_is_a_parents_vfork() {
+fn state_d_without_io_is_a_finding_unless_it_is_a_parents_vfork() {
     let parent = server(10, "api").runs(200).time(Field::Blocked, 600);
     assert_eq!(
         Scene::of(2, std::slice::from_ref(&parent)).first(),

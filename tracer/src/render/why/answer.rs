@@ -1,9 +1,11 @@
 //! The sentences that an explanation begins with.
 
-use super::{findings, words};
+use super::words;
+use crate::analysis::findings::{self, Evidence};
 use crate::model::Health;
-use crate::model::explanation::{End, Explanation, FindingKind, Path, causes};
-use crate::render::process_group::listed;
+use crate::model::explanation::{End, Explanation, Path, causes};
+use crate::render::findings::{self as wording, slow};
+use crate::render::process_group::{listed, named};
 use crate::text::grid::Style;
 use crate::text::units::{counted, duration, percent};
 
@@ -44,22 +46,16 @@ pub fn sentences(explanation: &Explanation) -> Vec<(String, Style)> {
         },
         Style::Bold,
     )];
-    let findings = &explanation.findings;
-    let is_of_all_time = |kind| {
-        !matches!(
-            kind,
-            FindingKind::Deadlock | FindingKind::Stuck | FindingKind::Tail(_)
-        )
-    };
+    let findings = &findings::of_explanation(explanation);
     // A finding may have said it already.
     let main = causes(&explanation.paths)
         .into_iter()
         .next()
         .filter(|main| {
             let has_not_ended = matches!(main.cause().end, Some(End::Deadlock | End::StillWaiting));
-            findings
-                .iter()
-                .all(|finding| !is_of_all_time(finding.kind) && !has_not_ended)
+            findings.iter().all(|finding| {
+                !matches!(finding.evidence, Evidence::Share { .. }) && !has_not_ended
+            })
         });
     if let Some(main) = &main {
         let share = main.ns as f64 / explanation.episode_ns as f64;
@@ -78,16 +74,18 @@ pub fn sentences(explanation: &Explanation) -> Vec<(String, Style)> {
         ));
     }
     for finding in findings {
-        let is_main = |main: &Path| main.cause().likeness() == finding.path.cause().likeness();
-        let sentence = match finding.kind {
-            FindingKind::Tail(ns) if main.as_ref().is_some_and(is_main) => {
-                format!(
-                    "Alarm: {} That was their cause too.",
-                    findings::tail(finding, ns, explanation)
-                )
+        let is_main = |path: &Path| {
+            main.as_ref()
+                .is_some_and(|main| main.cause().likeness() == path.cause().likeness())
+        };
+        let (summary, _) = wording::sentences(finding);
+        let sentence = match &finding.evidence {
+            Evidence::Slow(tail) if is_main(&tail.path) => {
+                let headline = slow::headline(&named(&finding.subject), tail);
+                format!("Alarm: {headline} That was their cause too.")
             }
-            FindingKind::Deadlock | FindingKind::Stuck => findings::summary(finding, explanation),
-            _ => format!("Alarm: {}", findings::summary(finding, explanation)),
+            Evidence::Deadlock { .. } | Evidence::Stuck { .. } => summary,
+            _ => format!("Alarm: {summary}"),
         };
         sentences.push((sentence, Style::Warning));
     }

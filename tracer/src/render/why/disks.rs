@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::words;
-use crate::model::Name;
-use crate::model::explanation::{Path, ProcessGroup};
+use crate::model::explanation::Path;
+use crate::model::{Name, Threads};
 use crate::render::process_group::listed;
 use crate::text::grid::{Screen, Style};
 use crate::text::units::{duration, percent};
@@ -13,7 +13,7 @@ const LISTED: usize = 4;
 const MODEL: &str = "A disk works on many requests at once, so its shares are a model: each moment is divided among the requests in flight, by size.";
 
 /// The time spent waiting for one disk, and each step's culprits.
-type Waits<'a> = (u64, Vec<&'a (ProcessGroup, u64)>);
+type Waits<'a> = (u64, Vec<&'a (Threads, u64)>);
 
 pub fn render(paths: &[Path], screen: Screen) -> String {
     let sentences = sentences(paths);

@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::findings;
+use crate::analysis::findings::{self, Finding, Kind};
 use crate::dump::episode::{Episode, LISTED_PIDS, Path, Step, StepCulprit, Stuck};
 use crate::dump::frames::Frames;
-use crate::model::explanation::{self, Explanation, Finding, FindingKind};
+use crate::model::explanation::{self, Explanation};
+use crate::render::findings::sentences;
 
 pub fn of(explanation: &Explanation) -> Value {
     let lengths = explanation.lengths;
@@ -13,7 +14,7 @@ pub fn of(explanation: &Explanation) -> Value {
         let Frames { frames, lines } = Frames::new(&idle.frames);
         json!({
             "ns": idle.ns, "frames": frames, "lines": lines, "reason": idle.verdict.name(),
-            "pid": idle.group.pids.first().map(|pid| pid.0), "comm": idle.group.comm, "threads": idle.group.threads,
+            "pid": idle.group.processes.pids.first().map(|pid| pid.0), "comm": idle.group.comm, "threads": idle.group.threads,
         })
     });
     let threads = |all: &[explanation::Stuck]| json!(Vec::from_iter(all.iter().map(Stuck::new)));
@@ -29,25 +30,33 @@ pub fn of(explanation: &Explanation) -> Value {
         "idle": Value::from_iter(idle),
         "stuck": threads(&explanation.stuck),
         "deadlocks": Value::from_iter(explanation.deadlocks.iter().map(|cycle| threads(cycle))),
-        "findings": Value::from_iter(explanation.findings.iter().map(|found| finding(found, explanation))),
+        "findings": Value::from_iter(findings::of_explanation(explanation).iter().filter_map(finding)),
         "health": crate::dump::Health::new(&explanation.health),
     })
 }
 
-fn finding(finding: &Finding, explanation: &Explanation) -> Value {
-    let (victim, cause) = (&finding.path.steps[0].group, finding.path.cause());
+fn finding(finding: &Finding) -> Option<Value> {
+    let path = finding.chain()?;
+    let (victim, cause) = (&path.steps[0].group, path.cause());
     let shortage = cause
         .group
         .shortage
         .as_deref()
-        .filter(|_| finding.kind == FindingKind::MemoryStall);
-    let pids = Vec::from_iter(victim.pids.iter().take(LISTED_PIDS).map(|pid| pid.0));
-    json!({
-        "kind": findings::kind(finding), "summary": findings::summary(finding, explanation),
+        .filter(|_| finding.kind == Kind::MemoryStall);
+    let pids = Vec::from_iter(
+        victim
+            .processes
+            .pids
+            .iter()
+            .take(LISTED_PIDS)
+            .map(|pid| pid.0),
+    );
+    Some(json!({
+        "kind": finding.kind.name(), "summary": sentences(finding).0,
         "pid": pids.first().filter(|_| pids.len() == 1), "pids": pids,
-        "tid": victim.tid.map(|tid| tid.0), "comm": victim.process_comm, "ns": finding.path.ns,
+        "tid": victim.tid.map(|tid| tid.0), "comm": victim.processes.comm, "ns": finding.ns,
         "memory_shortage": shortage.map(crate::dump::Shortage::new),
         "culprits": Vec::from_iter(cause.culprits.iter().map(StepCulprit::new)),
-        "steps": Vec::from_iter(finding.path.steps.iter().map(|step| Step::new(step))),
-    })
+        "steps": Vec::from_iter(path.steps.iter().map(|step| Step::new(step))),
+    }))
 }

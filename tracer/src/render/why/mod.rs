@@ -3,7 +3,7 @@
 pub mod answer;
 pub mod branches;
 mod disks;
-mod findings;
+
 mod json;
 mod table;
 mod tree;

@@ -1,7 +1,8 @@
 //! An explanation for people: the answer first, and then the evidence.
 
 use super::{answer, disks, tree, words};
-use crate::model::explanation::{Episode, Explanation, FindingKind, Stuck, causes};
+use crate::analysis::findings::{self, Kind};
+use crate::model::explanation::{Episode, Explanation, Stuck, causes};
 use crate::model::{Field, Frame, Verdict, frame};
 use crate::text::grid::{Screen, Style};
 use crate::text::units::{counted, duration, local};
@@ -88,13 +89,11 @@ fn paths(explanation: &Explanation, screen: Screen) -> String {
 
 /// The stack of the main cause.
 fn stack(explanation: &Explanation, screen: Screen) -> String {
-    let is_of_episodes = |kind| !matches!(kind, FindingKind::Deadlock | FindingKind::Stuck);
-    let found = explanation
-        .findings
-        .iter()
-        .find(|finding| is_of_episodes(finding.kind));
+    let is_of_episodes = |kind| !matches!(kind, Kind::Deadlock | Kind::StuckThread);
+    let findings = findings::of_explanation(explanation);
+    let found = findings.iter().find(|finding| is_of_episodes(finding.kind));
     let Some(step) = found
-        .map(|finding| finding.path.cause())
+        .and_then(|finding| Some(finding.chain()?.cause()))
         .filter(|step| step.state != Field::Runqueue)
     else {
         return String::new();

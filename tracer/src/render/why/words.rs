@@ -1,39 +1,19 @@
 //! The phrases for process groups, steps and stacks. The names in them are not yet escaped.
 
-use crate::model::explanation::{End, On, OnKind, Path, ProcessGroup, Step, Stuck, sum_by};
-use crate::model::{Cgroup, Field};
+use crate::model::explanation::{End, On, OnKind, Path, Step, Stuck, sum_by};
+use crate::model::{Cgroup, Field, Threads};
 use crate::render::findings::stalls;
-use crate::render::process_group::{in_pod, listed};
+use crate::render::process_group::{listed, named};
 
-/// Up to this many processes are named by their pids.
-const LISTED_PIDS: usize = 3;
-
-/// Such as `redis (812)` or `postgres ×9 (5401, 5402, 5403, …)`.
-pub fn process(group: &ProcessGroup) -> String {
-    let pids: Vec<_> = group
-        .pids
-        .iter()
-        .take(LISTED_PIDS)
-        .map(ToString::to_string)
-        .collect();
-    let (comm, pids) = (&group.process_comm, pids.join(", "));
-    let pod = in_pod(group.cgroup.as_ref());
-    match group.process_count() {
-        0 if &**comm == ProcessGroup::WRITEBACK => match &group.cgroup {
-            Some(cgroup) => format!("writeback for {}", cgroup.title()),
-            None => "the kernel's writeback".into(),
-        },
-        0 => "an unknown thread".into(),
-        1 => format!("{comm} ({pids}){pod}"),
-        count @ ..=LISTED_PIDS => format!("{comm} ×{count} ({pids}){pod}"),
-        count => format!("{comm} ×{count} ({pids}, …){pod}"),
-    }
+/// The processes that the threads are of.
+pub fn process(group: &Threads) -> String {
+    named(&group.processes)
 }
 
 /// The same, with the thread if it is not its process's first.
-pub fn thread(group: &ProcessGroup) -> String {
-    match group.tid.filter(|tid| group.pids[0].0 != tid.0) {
-        Some(tid) if group.comm == group.process_comm => {
+pub fn thread(group: &Threads) -> String {
+    match group.tid.filter(|tid| group.processes.pids[0].0 != tid.0) {
+        Some(tid) if group.comm == group.processes.comm => {
             format!("thread {tid} of {}", process(group))
         }
         Some(tid) => format!("thread {} ({tid}) of {}", group.comm, process(group)),
@@ -42,7 +22,7 @@ pub fn thread(group: &ProcessGroup) -> String {
 }
 
 /// The same, with a count if it is several threads.
-pub fn threads(group: &ProcessGroup) -> String {
+pub fn threads(group: &Threads) -> String {
     match group.threads {
         ..=1 => thread(group),
         count => format!("{count} threads of {}", process(group)),
@@ -63,13 +43,15 @@ pub fn stuck(Stuck { step, owner, .. }: &Stuck) -> String {
     )
 }
 
-/// `process group`, as one that `waiter` waits for.
-pub fn other(group: &ProcessGroup, waiter: &ProcessGroup) -> String {
+/// `group`, as one that `waiter` waits for.
+pub fn other(group: &Threads, waiter: &Threads) -> String {
     match group.tid {
-        _ if group.pids.len() != 1 || group.pids != waiter.pids => process(group),
-        Some(tid) if group.comm == group.process_comm => format!("its thread {tid}"),
+        _ if group.processes.pids.len() != 1 || group.processes.pids != waiter.processes.pids => {
+            process(group)
+        }
+        Some(tid) if group.comm == group.processes.comm => format!("its thread {tid}"),
         Some(tid) => format!("its thread {} ({tid})", group.comm),
-        None if group.comm == group.process_comm => "its other threads".into(),
+        None if group.comm == group.processes.comm => "its other threads".into(),
         None => format!("its {} threads", group.comm),
     }
 }
@@ -102,7 +84,7 @@ pub fn doing(step: &Step) -> String {
             let (path, value) = name.split_at(name.rfind(" (").unwrap_or(name.len()));
             format!(
                 "throttled by the quota of {}{value}",
-                Cgroup::title_above(step.group.cgroup.as_ref(), path)
+                Cgroup::title_above(step.group.processes.cgroup.as_ref(), path)
             )
         }
         (Field::Runqueue, _) => match holders(step) {
@@ -137,7 +119,7 @@ fn memory(step: &Step, name: &str) -> String {
         .group
         .shortage
         .as_deref()
-        .and_then(|it| stalls::cause(it, step.group.cgroup.as_ref()));
+        .and_then(|it| stalls::cause(it, step.group.processes.cgroup.as_ref()));
     let why = why.map_or(String::new(), |why| format!(" ({why})"));
     match name.starts_with(['/', '…']) {
         true => format!("short of memory{why}, reading {name} again"),
@@ -160,9 +142,7 @@ fn disk(step: &Step, kind: Option<OnKind>, name: &str) -> String {
 }
 
 /// Sums culprits by family, the longest first.
-pub fn families<'a>(
-    culprits: impl IntoIterator<Item = &'a (ProcessGroup, u64)>,
-) -> Vec<(ProcessGroup, u64)> {
+pub fn families<'a>(culprits: impl IntoIterator<Item = &'a (Threads, u64)>) -> Vec<(Threads, u64)> {
     sum_by(culprits, |group| group.family)
 }
 
@@ -175,29 +155,11 @@ fn holders(step: &Step) -> Option<String> {
         .take(2)
         .filter(|family| family.1 >= least_ns);
     Some(listed(main.map(|(group, _)| {
-        match group.pids == step.group.pids {
+        match group.processes.pids == step.group.processes.pids {
             true => "its own threads".into(),
             false => process(group),
         }
     })))
-}
-
-/// Takes the threads of the cycle.
-pub fn deadlock<'a>(threads: impl Iterator<Item = &'a Step>) -> String {
-    match &Vec::from_iter(threads.map(|step| &step.group))[..] {
-        [] => "Deadlock.".into(),
-        [only] => format!(
-            "Deadlock: {} waits for a lock that it holds itself.",
-            thread(only)
-        ),
-        all @ [first, ..] => {
-            let tids = listed(all.iter().filter_map(|group| Some(group.tid?.to_string())));
-            format!(
-                "Deadlock in {}: threads {tids} each wait for a lock that the next one holds.",
-                process(first)
-            )
-        }
-    }
 }
 
 pub fn reason(end: End) -> &'static str {
@@ -232,8 +194,9 @@ pub fn cause(path: &Path) -> String {
     }
     match &path.steps[..] {
         [first, _, ..] => {
-            let is_plural = step.group.pids.len() > 1
-                || (step.group.tid.is_none() && step.group.pids == first.group.pids);
+            let is_plural = step.group.processes.pids.len() > 1
+                || (step.group.tid.is_none()
+                    && step.group.processes.pids == first.group.processes.pids);
             let verb = if is_plural { "were" } else { "was" };
             format!(
                 "waiting for {}, which {verb} {what}",

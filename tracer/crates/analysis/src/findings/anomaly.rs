@@ -11,7 +11,7 @@ const PAUSE: SignedDuration = SignedDuration::from_secs(5);
 
 pub struct Anomaly {
     /// The first and the last of its stretches.
-    pub places: RangeInclusive<usize>,
+    pub positions: RangeInclusive<usize>,
     /// The sum of those that showed the symptom.
     pub sum: Stretch,
     /// Whether it runs up to the end of the recording.
@@ -30,8 +30,8 @@ pub fn anomalies<Cause: PartialEq>(
 ) -> Vec<Anomaly> {
     let mut anomalies: Vec<Anomaly> = Vec::new();
     let mut lasting: Vec<Cause> = Vec::new();
-    for (place, stretch) in stretches.iter().enumerate() {
-        let Some(mut present) = causes(place) else {
+    for (position, stretch) in stretches.iter().enumerate() {
+        let Some(mut present) = causes(position) else {
             continue;
         };
         let has_same_cause = present.is_empty()
@@ -41,7 +41,7 @@ pub fn anomalies<Cause: PartialEq>(
             .filter(|anomaly| has_same_cause && is_near(&anomaly.sum, stretch))
         {
             Some(anomaly) => {
-                anomaly.places = *anomaly.places.start()..=place;
+                anomaly.positions = *anomaly.positions.start()..=position;
                 anomaly.sum.extend(stretch);
                 if !present.is_empty() {
                     present.retain(|cause| lasting.is_empty() || lasting.contains(cause));
@@ -51,7 +51,7 @@ pub fn anomalies<Cause: PartialEq>(
             None => {
                 lasting = present;
                 anomalies.push(Anomaly {
-                    places: place..=place,
+                    positions: position..=position,
                     sum: stretch.clone(),
                     is_last: false,
                 });
@@ -60,7 +60,7 @@ pub fn anomalies<Cause: PartialEq>(
     }
     if let Some(anomaly) = anomalies.last_mut() {
         // A run's last interval may be too short to show anything.
-        let after = &stretches[anomaly.places.end() + 1..];
+        let after = &stretches[anomaly.positions.end() + 1..];
         anomaly.is_last = after.len() <= 1
             && after
                 .iter()
@@ -74,5 +74,7 @@ pub fn anomalies_where(
     stretches: &[Stretch],
     mut shows: impl FnMut(&Stretch) -> bool,
 ) -> Vec<Anomaly> {
-    anomalies::<()>(stretches, |place| shows(&stretches[place]).then(Vec::new))
+    anomalies::<()>(stretches, |position| {
+        shows(&stretches[position]).then(Vec::new)
+    })
 }

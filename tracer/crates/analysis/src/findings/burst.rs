@@ -3,40 +3,29 @@
 use foldhash::HashMap;
 
 use super::anomaly::{Anomaly, anomalies};
-use super::stretch::{Id, Stretch};
-use super::{Evidence, Finding, MS, Roles};
-use crate::{Part, ProcessRef, gather};
-
-#[derive(Clone, Debug)]
-pub struct Burst {
-    /// The time that all threads ran or were held up, and what it is in as much usual time.
-    pub active_ns: u64,
-    pub usual_ns: u64,
-    /// The processes whose run time grew most, and by how much.
-    pub leaders: ProcessRef,
-    pub added_run_ns: u64,
-    /// Whether it is worth telling even if it held nobody up: it filled a quiet machine.
-    pub(super) stands_alone: bool,
-    /// Whether its processes replaced one another, as those of a build do.
-    pub(super) is_job: bool,
-}
+use super::evidence::{Burst, Evidence};
+use super::finding::{Attribution, Finding, Kind};
+use super::stretch::{GroupId, Stretch, Times};
+use crate::model::ProcessGroup;
+use crate::thresholds::MS;
+use crate::{Part, gather};
 
 /// The quieter half of a recording, as numbers of threads.
 struct Usual<'a> {
     active: f64,
-    runs: HashMap<&'a Id, f64>,
+    runs: HashMap<&'a GroupId, f64>,
 }
 
 /// Processes that ran more than usual.
 struct Rise {
-    group: ProcessRef,
-    ids: Vec<Id>,
+    group: ProcessGroup,
+    ids: Vec<GroupId>,
     added_run_ns: u64,
     active_ns: u64,
 }
 
 impl Part for Rise {
-    fn group(&mut self) -> &mut ProcessRef {
+    fn group(&mut self) -> &mut ProcessGroup {
         &mut self.group
     }
 
@@ -51,12 +40,12 @@ impl Part for Rise {
     }
 }
 
-fn sum(stretch: &Stretch, ns: fn(&super::Times) -> u64) -> u64 {
+fn sum(stretch: &Stretch, ns: fn(&Times) -> u64) -> u64 {
     (stretch.selected().map(|(_, load)| ns(&load.times))).fold(0, u64::saturating_add)
 }
 
 fn active(stretch: &Stretch) -> f64 {
-    stretch.rate(sum(stretch, super::Times::active_ns))
+    stretch.rate(sum(stretch, Times::active_ns))
 }
 
 impl<'a> Usual<'a> {
@@ -125,9 +114,9 @@ impl<'a> Usual<'a> {
 
 pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
     let usual = Usual::new(stretches);
-    let anomalies = anomalies(stretches, |place| {
+    let anomalies = anomalies(stretches, |position| {
         // Of several that rise together, chance decides which is first in one stretch.
-        let stretch = &stretches[place];
+        let stretch = &stretches[position];
         let leaders = usual.leaders(stretch)?;
         let peers = stretch.selected().filter(|(id, load)| {
             load.times.run_ns >= leaders.added_run_ns / 2
@@ -155,7 +144,7 @@ fn finding(anomaly: &Anomaly, usual: &Usual) -> Option<Finding> {
         .map(|id| now.times(id).exits)
         .fold(0, u64::saturating_add);
     let burst = Burst {
-        active_ns: sum(now, super::Times::active_ns),
+        active_ns: sum(now, Times::active_ns),
         usual_ns: (usual.active * now.length_ns as f64) as u64,
         added_run_ns: leaders.added_run_ns,
         stands_alone: is_full && active(now) >= usual.active * 3.0,
@@ -167,16 +156,21 @@ fn finding(anomaly: &Anomaly, usual: &Usual) -> Option<Finding> {
         .family
         .as_ref()
         .filter(|_| burst.leaders.pid().is_none());
-    let subject = family.map_or(burst.leaders.clone(), ProcessRef::head_of);
-    let roles = Roles {
+    let subject = family.map_or(burst.leaders.clone(), ProcessGroup::head_of);
+    let harm = burst.added_run_ns.min(now.length_ns) as f64 / 20.0;
+    let who = Attribution {
         culprits: leaders.ids,
-        harm: burst.added_run_ns.min(now.length_ns) as f64 / 20.0,
-        ..Roles::default()
+
+        ..Attribution::default()
     };
-    Some(Finding::new(
-        subject,
-        anomaly,
-        Evidence::Burst(burst),
-        roles,
-    ))
+    Some(
+        Finding::new(
+            Kind::Burst,
+            subject,
+            burst.active_ns,
+            harm,
+            Evidence::Burst(burst),
+        )
+        .during(anomaly, who),
+    )
 }

@@ -1,116 +1,75 @@
 //! Contention: a process group waits for a CPU that others hold.
 
 use super::anomaly::{Anomaly, anomalies};
-use super::contention_case::Case;
-use super::course::Course;
-use super::stretch::{Stretch, Times};
-use super::suspect::{self, Suspect};
-use super::{Evidence, Finding, MS, Roles, harm};
+use super::baseline::VictimHistory;
+use super::competitor::{self, Competitor};
+use super::cpu_wait::{CpuWait, LEAST_LOSS_NS};
+use super::evidence::{Contention, Evidence};
+use super::finding::{Attribution, Finding, Kind};
+use super::harm::harm;
+use super::stretch::Stretch;
+use crate::thresholds::MS;
 
-/// An anomaly that lost less than this is what a healthy machine shows now and then.
-pub(super) const LEAST_LOSS_NS: u64 = 300 * MS;
 /// The same where no baseline shows that the culprit is new.
 const LEAST_UNPROVEN_LOSS_NS: u64 = 500 * MS;
 
-#[derive(Clone, Debug)]
-pub struct Contention {
-    pub times: Times,
-    /// What the victim's times are in as much baseline time, if the recording has any.
-    pub usual: Option<Usual>,
-    pub behind: Behind,
-    /// All who held the CPU, the longest first. Missing without blame.
-    pub holders: Option<Vec<Suspect>>,
-    /// Whether another CPU was idle meanwhile.
-    pub had_idle_cpu: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Usual {
-    pub run_ns: u64,
-    pub wait_ns: u64,
-}
-
-#[derive(Clone, Debug)]
-pub enum Behind {
-    /// Blame gives them a third of the wait or more.
-    Known(Vec<Suspect>),
-    /// Blame gives them a fifth or more. The rest is mostly what the victim always waits.
-    Partly(Vec<Suspect>),
-    /// There is no blame for most of the wait, and they ran meanwhile.
-    Guessed(Vec<Suspect>),
-    /// Nobody stands out in the blame. These, if any, had begun to use more CPU.
-    Several(Vec<Suspect>),
-    Itself,
-    Unknown,
-}
-
-impl Behind {
-    pub fn culprits(&self) -> &[Suspect] {
-        match self {
-            Self::Known(culprits)
-            | Self::Partly(culprits)
-            | Self::Guessed(culprits)
-            | Self::Several(culprits) => culprits,
-            Self::Itself | Self::Unknown => &[],
-        }
-    }
-}
-
 pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for course in Course::of_victims(stretches, |times| times.wait_ns) {
-        let causes = |(place, stretch)| {
-            let case = Case::new(&course, stretch, &(place..=place))?;
-            Some(case.causes(&case.judge()?))
+    for victim in VictimHistory::of_victims(stretches, |times| times.wait_ns) {
+        let causes = |(position, stretch)| {
+            let wait = CpuWait::new(&victim, stretch, &(position..=position))?;
+            Some(wait.causes(&wait.judge()?))
         };
         let causes: Vec<_> = stretches.iter().enumerate().map(causes).collect();
-        let named = anomalies(stretches, |place| {
-            causes[place].clone().filter(|ids| !ids.is_empty())
+        let named = anomalies(stretches, |position| {
+            causes[position].clone().filter(|ids| !ids.is_empty())
         });
         // Beside an anomaly with a culprit, a stretch without one is only its edge.
-        let is_edge = |place: usize| {
+        let is_edge = |position: usize| {
             (named.iter()).any(|anomaly| {
-                place + 1 >= *anomaly.places.start() && place <= anomaly.places.end() + 1
+                position + 1 >= *anomaly.positions.start()
+                    && position <= anomaly.positions.end() + 1
             })
         };
-        let unnamed = anomalies(stretches, |place| {
-            causes[place]
+        let unnamed = anomalies(stretches, |position| {
+            causes[position]
                 .clone()
-                .filter(|ids| ids.is_empty() && !is_edge(place))
+                .filter(|ids| ids.is_empty() && !is_edge(position))
         });
         findings.extend(
             named
                 .iter()
                 .chain(&unnamed)
-                .filter_map(|anomaly| finding(&course, anomaly)),
+                .filter_map(|anomaly| finding(&victim, anomaly)),
         );
     }
     findings
 }
 
-fn finding(course: &Course, anomaly: &Anomaly) -> Option<Finding> {
-    let case = Case::new(course, &anomaly.sum, &anomaly.places)?;
-    let behind = case.judge()?;
+fn finding(victim: &VictimHistory, anomaly: &Anomaly) -> Option<Finding> {
+    let wait = CpuWait::new(victim, &anomaly.sum, &anomaly.positions)?;
+    let behind = wait.judge()?;
     let is_proven = behind.culprits().iter().any(|culprit| culprit.has_grown);
-    let (times, lost_ns) = (case.load.times, case.lost_ns(&behind));
-    let discount = if case.is_batch { 4.0 } else { 1.0 } * if is_proven { 1.0 } else { 2.0 };
-    let roles = Roles {
-        victims: vec![course.id.clone()],
-        culprits: suspect::ids(behind.culprits()),
-        harm: harm(
-            times.wait_ns,
-            times.run_ns,
-            anomaly.sum.length_ns.min(lost_ns),
-        ) / discount,
+    let (times, lost_ns) = (wait.load.times, wait.lost_ns(&behind));
+    let discount = if wait.is_batch { 4.0 } else { 1.0 } * if is_proven { 1.0 } else { 2.0 };
+    let harm = harm(
+        times.wait_ns,
+        times.run_ns,
+        anomaly.sum.length_ns.min(lost_ns),
+    ) / discount;
+    let who = Attribution {
+        victims: vec![victim.id.clone()],
+        culprits: competitor::ids(behind.culprits()),
+
         is_proven,
-        is_batch: case.is_batch,
+        is_batch: wait.is_batch,
     };
-    let holders = || Suspect::ranked(&case.suspects, |suspect| suspect.held_ns);
+    let holders = || Competitor::ranked(&wait.competitors, |competitor| competitor.held_ns);
     let evidence = Evidence::Contention(Contention {
         times,
-        usual: case.usual,
+        usual: wait.usual,
         behind,
-        holders: case.load.holders.is_some().then(holders),
+        holders: wait.load.holders.is_some().then(holders),
         had_idle_cpu: anomaly.sum.is_lopsided(),
     });
     (lost_ns
@@ -119,5 +78,14 @@ fn finding(course: &Course, anomaly: &Anomaly) -> Option<Finding> {
         } else {
             LEAST_UNPROVEN_LOSS_NS
         })
-    .then(|| Finding::new(case.load.group.clone(), anomaly, evidence, roles))
+    .then(|| {
+        Finding::new(
+            Kind::CpuContention,
+            wait.load.group.clone(),
+            times.wait_ns,
+            harm,
+            evidence,
+        )
+        .during(anomaly, who)
+    })
 }

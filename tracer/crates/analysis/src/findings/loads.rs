@@ -7,12 +7,13 @@ use foldhash::{HashMap, HashSet};
 use tracer_common::call::SleepKind;
 
 use super::io_stall::is_heavy;
+use super::long_wait::LongWait;
 use super::runaways::Runaways;
-use super::stretch::{Id, Load, Times};
-use super::stuck::Stuck;
-use super::{MS, storm};
-use crate::ProcessRef;
-use crate::model::{Field, Figures, Group, Interval, Pid, Process, Shortage};
+use super::storm;
+use super::stretch::{GroupId, Load, Times};
+use crate::thresholds::MS;
+
+use crate::model::{Field, Figures, Group, Interval, Pid, Process, ProcessGroup, Shortage};
 
 /// A stretch keeps only this many process groups, the most active.
 const MAX_GROUPS: usize = 256;
@@ -21,7 +22,7 @@ const KTHREADD: Pid = Pid(2);
 
 /// A row of the interval that did something.
 struct Active<'a> {
-    id: Id,
+    id: GroupId,
     pid: Option<Pid>,
     load: Load,
     figures: &'a Figures,
@@ -32,7 +33,7 @@ pub(super) fn of(
     unselected: &[Process],
     unselected_groups: &[Group],
     runaways: &mut Runaways,
-) -> BTreeMap<Id, Load> {
+) -> BTreeMap<GroupId, Load> {
     let mut active = processes(interval, unselected, runaways);
     active.extend(groups(interval, unselected_groups));
     most_active(sum(&active, interval).into_iter(), interval.length_ns)
@@ -55,7 +56,7 @@ fn processes<'a>(
         (rows.clone()).all(|(row, _)| row.key.pid != KTHREADD || &*row.comm == "kthreadd");
     let parallel = storm::parallel_parents(interval);
     let runaways = runaways.find(rows.clone().map(|(row, _)| row), interval.length_ns);
-    let stuck = Stuck::threads(interval);
+    let stuck = LongWait::threads(interval);
     let heads: HashSet<_> = (rows.clone())
         .filter_map(|(row, _)| Some(row.family.as_ref()?.pid))
         .collect();
@@ -70,24 +71,24 @@ fn processes<'a>(
         if parallel.contains(&(row.ppid, &row.comm)) {
             times.parallel_exits = times.exits;
         }
-        let id = Id {
-            kin: row.kin(),
+        let id = GroupId {
+            key: row.family_key(),
             is_runaway: runaways.contains(&row.key),
             is_selected,
         };
-        let group = ProcessRef::of(row);
+        let group = ProcessGroup::of(row);
         let load = Load {
             times,
             holders: None,
             quota: row.quota.clone(),
             shortage: row.shortage.clone(),
             stuck: match interval.threads.is_empty() {
-                true => Stuck::guess(&group, &row.figures, interval.length_ns),
-                false => stuck.get(&row.key).map(|thread| Stuck::of(thread, row)),
+                true => LongWait::guess(&group, &row.figures, interval.length_ns),
+                false => stuck.get(&row.key).map(|thread| LongWait::of(thread, row)),
             },
             group,
             is_kernel: has_kthreadd && row.ppid == KTHREADD,
-            start_us: *starts_us.get(&id.kin.head).unwrap_or(&row.key.start_us),
+            start_us: *starts_us.get(&id.key.head).unwrap_or(&row.key.start_us),
             is_new: row.is_new(),
             has_exited: row.exited,
         };
@@ -106,9 +107,9 @@ fn groups<'a>(interval: &'a Interval, unselected: &'a [Group]) -> impl Iterator<
     let rows = selected.chain(unselected.iter().map(|row| (row, false)));
     let active = rows.filter(|(row, _)| is_active(&row.figures, interval));
     active.map(|(row, is_selected)| {
-        let group = ProcessRef::of_group(row, interval.grouped);
-        let id = Id {
-            kin: group.kin(),
+        let group = ProcessGroup::of_group(row, interval.grouped);
+        let id = GroupId {
+            key: group.family_key(),
             is_runaway: false,
             is_selected,
         };
@@ -117,7 +118,7 @@ fn groups<'a>(interval: &'a Interval, unselected: &'a [Group]) -> impl Iterator<
             holders: None,
             quota: row.quota.clone(),
             shortage: row.shortage.clone(),
-            stuck: Stuck::guess(&group, &row.figures, interval.length_ns)
+            stuck: LongWait::guess(&group, &row.figures, interval.length_ns)
                 .filter(|_| interval.threads.is_empty()),
             group,
             is_kernel: false,
@@ -135,9 +136,9 @@ fn groups<'a>(interval: &'a Interval, unselected: &'a [Group]) -> impl Iterator<
 }
 
 /// Sums rows by process group, with who held the CPU while each waited.
-fn sum(active: &[Active], interval: &Interval) -> HashMap<Id, Load> {
+fn sum(active: &[Active], interval: &Interval) -> HashMap<GroupId, Load> {
     let ids: HashMap<_, _> = (active.iter().filter_map(|row| Some((row.pid?, &row.id)))).collect();
-    let mut loads: HashMap<Id, Load> = HashMap::default();
+    let mut loads: HashMap<GroupId, Load> = HashMap::default();
     for Active {
         id, load, figures, ..
     } in active
@@ -149,11 +150,11 @@ fn sum(active: &[Active], interval: &Interval) -> HashMap<Id, Load> {
         if let Some(blame) = figures.blame.as_ref().filter(|_| id.is_selected) {
             sum.holders.get_or_insert_default();
             for (cause, ns) in blame.waited_for.ranked() {
-                let Some(group) = ProcessRef::of_cause(cause) else {
+                let Some(group) = ProcessGroup::of_cause(cause) else {
                     continue;
                 };
-                let rowless = || Id {
-                    kin: group.kin(),
+                let rowless = || GroupId {
+                    key: group.family_key(),
                     is_runaway: false,
                     is_selected: interval.grouped.is_some(),
                 };
@@ -166,9 +167,9 @@ fn sum(active: &[Active], interval: &Interval) -> HashMap<Id, Load> {
 }
 
 pub(super) fn most_active(
-    loads: impl Iterator<Item = (Id, Load)>,
+    loads: impl Iterator<Item = (GroupId, Load)>,
     length_ns: u64,
-) -> BTreeMap<Id, Load> {
+) -> BTreeMap<GroupId, Load> {
     let matters = |load: &Load| {
         load.times.active_ns() > length_ns / 200
             || is_heavy(&load.times, length_ns)

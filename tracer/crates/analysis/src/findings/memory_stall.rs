@@ -1,25 +1,20 @@
 //! A memory stall: a process group spends much of its time reclaiming, or reading back what was evicted.
 
 use super::anomaly::{Anomaly, anomalies};
-use super::course::Course;
+use super::baseline::VictimHistory;
+use super::evidence::{Evidence, MemoryStall};
+use super::finding::{Attribution, Finding, Kind};
+use super::harm::harm;
 use super::io_stall::LEAST_LOSS_NS;
-use super::stretch::{Id, Stretch, Times};
-use super::{Evidence, Finding, MS, Roles, harm};
-use crate::model::Shortage;
-
-#[derive(Clone, Debug)]
-pub struct MemoryStall {
-    pub times: Times,
-    /// Missing if neither a limit nor the host was seen to be short.
-    pub shortage: Option<Box<Shortage>>,
-}
+use super::stretch::{GroupId, Stretch};
+use crate::thresholds::MS;
 
 pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for Course { id, .. } in Course::of_victims(stretches, |times| times.memory_ns) {
+    for VictimHistory { id, .. } in VictimHistory::of_victims(stretches, |times| times.memory_ns) {
         // An anomaly ends when the cause changes.
-        let anomalies = anomalies(stretches, |place| {
-            let stretch = &stretches[place];
+        let anomalies = anomalies(stretches, |position| {
+            let stretch = &stretches[position];
             let load = stretch.loads.get(id)?;
             let least_ns = (stretch.length_ns / 10).clamp(1, 2000 * MS);
             let limit = load.shortage.as_ref().map(|it| it.limit.clone());
@@ -31,19 +26,28 @@ pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
     findings
 }
 
-fn finding(id: &Id, anomaly: &Anomaly) -> Option<Finding> {
+fn finding(id: &GroupId, anomaly: &Anomaly) -> Option<Finding> {
     let load = &anomaly.sum.loads[id];
     let (times, shortage) = (load.times, load.shortage.clone());
-    let roles = Roles {
+    let harm = harm(times.memory_ns, times.run_ns, anomaly.sum.length_ns);
+    let who = Attribution {
         victims: vec![id.clone()],
-        harm: harm(times.memory_ns, times.run_ns, anomaly.sum.length_ns),
+
         is_proven: true,
-        ..Roles::default()
+        ..Attribution::default()
     };
     let evidence = Evidence::MemoryStall(MemoryStall { times, shortage });
     // What would be told as a stall on I/O must not be so for want of a few milliseconds here.
     let is_most_of_a_stall =
         times.held_ns() >= LEAST_LOSS_NS && times.memory_ns >= times.held_ns() / 4 * 3;
-    (times.memory_ns >= LEAST_LOSS_NS || is_most_of_a_stall)
-        .then(|| Finding::new(load.group.clone(), anomaly, evidence, roles))
+    (times.memory_ns >= LEAST_LOSS_NS || is_most_of_a_stall).then(|| {
+        Finding::new(
+            Kind::MemoryStall,
+            load.group.clone(),
+            times.memory_ns,
+            harm,
+            evidence,
+        )
+        .during(anomaly, who)
+    })
 }

@@ -3,16 +3,16 @@
 
 use std::collections::BTreeMap;
 
-use super::stretch::{Id, Stretch, Times};
-use crate::model::{Kin, Pid, Tie};
-use crate::process_group::{LEAST_SIBLINGS, LIKENESS};
+use super::stretch::{GroupId, Stretch, Times};
+use crate::gather::{LEAST_SIBLINGS, LIKENESS};
+use crate::model::{FamilyKey, Pid, Relation};
 
 const LEAST_REPLACEMENTS: usize = 4;
 
 struct Record {
     head: Option<Pid>,
-    first_place: usize,
-    last_place: usize,
+    first_position: usize,
+    last_position: usize,
     is_new: bool,
     times: Times,
 }
@@ -29,8 +29,8 @@ pub fn merge(stretches: &mut [Stretch]) {
                 load.credit(pools.get(holder).unwrap_or(holder), group, *ns);
             }
             let id = pools.get(&id).cloned().unwrap_or(id);
-            if let Some(family) = load.group.family.as_mut().filter(|_| id.kin.is_short_lived) {
-                family.tie = Tie::ShortLived;
+            if let Some(family) = load.group.family.as_mut().filter(|_| id.key.is_short_lived) {
+                family.relation = Relation::ShortLived;
             }
             let pool = stretch.loads.entry(id);
             pool.and_modify(|sum| sum.add(&load)).or_insert(load);
@@ -39,14 +39,14 @@ pub fn merge(stretches: &mut [Stretch]) {
 }
 
 /// For each member of a pool, the member whose id the pool takes.
-fn pools(stretches: &[Stretch]) -> BTreeMap<Id, Id> {
-    let mut records: BTreeMap<&Id, Record> = BTreeMap::new();
-    for (place, stretch) in stretches.iter().enumerate() {
+fn pools(stretches: &[Stretch]) -> BTreeMap<GroupId, GroupId> {
+    let mut records: BTreeMap<&GroupId, Record> = BTreeMap::new();
+    for (position, stretch) in stretches.iter().enumerate() {
         for (id, load) in &stretch.loads {
             let record = records.entry(id).or_insert(Record {
                 head: None,
-                first_place: place,
-                last_place: place,
+                first_position: position,
+                last_position: position,
                 is_new: load.is_new,
                 times: Times::default(),
             });
@@ -54,24 +54,21 @@ fn pools(stretches: &[Stretch]) -> BTreeMap<Id, Id> {
                 .group
                 .family
                 .as_ref()
-                .filter(|family| family.tie == Tie::Sibling);
+                .filter(|family| family.relation == Relation::Sibling);
             record.head = record.head.or(family.map(|family| family.pid));
-            record.last_place = place;
+            record.last_position = position;
             record.times.add(&load.times);
         }
     }
     let mut siblings: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (&id, record) in &records {
         if let Some(head) = record.head {
-            let kin = Kin {
-                head,
-                ..id.kin.clone()
-            };
+            let key = FamilyKey::of_siblings(head, &id.key.comm, &id.key.cgroup);
             let came_and_went = record.is_new
                 && record.times.exits > 0
-                && record.last_place < record.first_place + 4;
+                && record.last_position < record.first_position + 4;
             let kind = (
-                kin,
+                key,
                 id.is_selected,
                 record.times.is_batch() || came_and_went,
             );
@@ -79,11 +76,11 @@ fn pools(stretches: &[Stretch]) -> BTreeMap<Id, Id> {
         }
     }
     let mut pools = BTreeMap::new();
-    for ((kin, is_selected, is_batch), mut members) in siblings {
-        let job = Id {
-            kin: Kin {
+    for ((key, is_selected, is_batch), mut members) in siblings {
+        let job = GroupId {
+            key: FamilyKey {
                 is_short_lived: true,
-                ..kin
+                ..key
             },
             is_runaway: false,
             is_selected,
@@ -93,13 +90,13 @@ fn pools(stretches: &[Stretch]) -> BTreeMap<Id, Id> {
                 members.extract_if(.., |(_, record)| record.is_new || record.times.exits > 0);
             pools.extend(passing.map(|(id, _)| (id.clone(), job.clone())));
         }
-        members.sort_by_key(|(_, record)| record.first_place);
+        members.sort_by_key(|(_, record)| record.first_position);
         let mut rest = &members[..];
         while let Some((_, first)) = rest.first() {
             // They began to work together, and did about as much.
             let together;
-            (together, rest) =
-                rest.split_at(rest.partition_point(|m| m.1.first_place <= first.first_place + 1));
+            (together, rest) = rest
+                .split_at(rest.partition_point(|m| m.1.first_position <= first.first_position + 1));
             let most_ns = together
                 .iter()
                 .map(|m| m.1.times.active_ns())
@@ -118,13 +115,14 @@ fn pools(stretches: &[Stretch]) -> BTreeMap<Id, Id> {
 }
 
 /// Whether new ones kept starting after the first had ended. `short_lived` are those that ended young.
-fn has_turnover(members: &[(&Id, &Record)], short_lived: Option<&Record>) -> bool {
+fn has_turnover(members: &[(&GroupId, &Record)], short_lived: Option<&Record>) -> bool {
     let records = members.iter().map(|member| member.1);
     let ends = records.clone().filter(|record| record.times.exits > 0);
     let replaces = |new: &&Record| {
         new.is_new
             && ends.clone().any(|old| {
-                old.first_place < new.first_place && old.last_place.abs_diff(new.first_place) <= 1
+                old.first_position < new.first_position
+                    && old.last_position.abs_diff(new.first_position) <= 1
             })
     };
     let replacements = records.filter(replaces).take(LEAST_REPLACEMENTS).count();

@@ -2,9 +2,9 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::course::GROWTH;
+use super::baseline::GROWTH;
 use crate::is_batch;
-use crate::model::{Field, Process, ProcessKey, Tie};
+use crate::model::{Field, Process, ProcessKey, Relation};
 
 #[derive(Default)]
 pub struct Runaways {
@@ -24,7 +24,7 @@ impl Runaways {
         let is_worker = |row: &&Process| {
             row.family
                 .as_ref()
-                .is_some_and(|family| family.tie == Tie::Worker)
+                .is_some_and(|family| family.relation == Relation::Worker)
         };
         let (mut runaways, mut serving) = (Vec::new(), HashSet::default());
         for row in rows.filter(is_worker) {
@@ -46,13 +46,13 @@ impl Runaways {
                 } else {
                     *usual + (run - *usual) / if run < *usual { 8.0 } else { 3.0 }
                 };
-                serving.extend((figures.active_ns() > length_ns / 100).then(|| row.kin()));
+                serving.extend((figures.active_ns() > length_ns / 100).then(|| row.family_key()));
             }
             if row.exited {
                 self.usual_runs.remove(&row.key);
             }
         }
-        runaways.retain(|row| serving.contains(&row.kin()));
+        runaways.retain(|row| serving.contains(&row.family_key()));
         self.present = runaways.into_iter().map(|row| row.key).collect();
         &self.present
     }

@@ -1,4 +1,4 @@
-//! Slow episodes with one cause. They come from `run --slow`, which has explained each already.
+//! Deadlocks, and slow episodes by their cause. `why` gives them, and `run --slow` stores them.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -6,32 +6,85 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Evidence, Finding, Incident, Roles};
-use crate::ProcessRef;
-use crate::model::explanation::{Episode, OnKind, Path, ProcessGroup, Step, causes_by, sum_by};
+use super::evidence::{Evidence, SlowAgainst, SlowEpisodes};
+use super::finding::{Finding, Kind};
+use crate::model::explanation::{
+    Episode, OnKind, Path, Step, Stuck, causes_by, deadlock_ns, sum_by,
+};
 use crate::model::slow::{Program, Slow};
-use crate::model::{Field, Name};
+use crate::model::{Field, Name, Threads};
 
-/// The slow episodes of one cause.
-#[derive(Clone, Debug)]
-pub struct SlowEpisodes {
-    /// The victim's, in the order of time.
-    pub episodes: Vec<Episode>,
-    /// From the victim to the cause, with all the time that the cause took of those.
-    pub path: Path,
-    /// The process at the end of that path unless it is the victim, and then those that it waited behind.
-    pub culprits: Vec<(ProcessRef, u64)>,
-    /// Other programs that had episodes with this cause, and how many.
-    pub others: Vec<(Name, usize)>,
-    /// How many the victim's program had in all, with any cause, listed or not.
-    pub count: u64,
-    pub threshold_ns: u64,
+/// The findings in what `run --slow` stored. `end` is when the recording ends.
+pub fn find(slow: &Slow, end: Option<Timestamp>) -> Vec<Finding> {
+    let deadlocks = slow.deadlocks.iter().filter_map(|stored| {
+        let finding = deadlock(&stored.threads)?;
+        let start = |seen: Timestamp| seen.checked_sub(nanos(finding.ns)).ok();
+        Some(Finding {
+            span: stored.seen.and_then(start).zip(stored.seen),
+            is_ongoing: stored.seen >= end,
+            ..finding
+        })
+    });
+    let episodes = slow
+        .episodes_besides_deadlocks()
+        .filter(|it| !it.is_background);
+    let against = |program: &Program| SlowAgainst::Threshold {
+        ns: slow.threshold_ns,
+        count: slow.counts.get(program).map_or(0, |it| it.count),
+    };
+    let groups = by_cause(episodes, against).into_iter();
+    deadlocks
+        .chain(groups.map(|group| finding(group, end)))
+        .collect()
 }
 
-impl SlowEpisodes {
-    pub fn ns(&self) -> u64 {
-        (self.episodes.iter()).fold(0, |sum, episode| sum.saturating_add(episode.ns))
+/// Nothing outranks it, since it never ends.
+pub fn deadlock(threads: &[Stuck]) -> Option<Finding> {
+    let (subject, ns) = (
+        threads.first()?.step.group.processes.brief(),
+        deadlock_ns(threads),
+    );
+    let steps = threads.iter().map(|it| Arc::new(it.step.clone())).collect();
+    let evidence = Evidence::Deadlock {
+        cycle: Path { ns, steps },
+        waits_ns: threads.iter().map(|it| it.ns).collect(),
+    };
+    Some(Finding {
+        is_ongoing: true,
+        ..Finding::new(Kind::Deadlock, subject, ns, f64::MAX, evidence)
+    })
+}
+
+pub fn finding(slow: SlowEpisodes, end: Option<Timestamp>) -> Finding {
+    let episodes = &slow.episodes;
+    let end_of = |episode: &Episode| episode.time?.checked_add(nanos(episode.ns)).ok();
+    // An episode that goes on is stored again each time that its length has doubled.
+    let may_go_on = |episode: &Episode| {
+        let next = end_of(episode).and_then(|it| it.checked_add(nanos(episode.ns)).ok());
+        episode.is_ongoing && end.is_some() && next >= end
+    };
+    let mut subject = episodes[0].group.processes.brief();
+    episodes[1..]
+        .iter()
+        .for_each(|it| subject.include(&it.group.processes.brief()));
+    let ns = slow.ns();
+    Finding {
+        span: episodes[0]
+            .time
+            .zip(episodes.iter().filter_map(end_of).max()),
+        is_ongoing: episodes.iter().any(may_go_on),
+        ..Finding::new(
+            Kind::SlowEpisode,
+            subject,
+            ns,
+            ns as f64,
+            Evidence::Slow(slow.into()),
+        )
     }
+}
+
+fn nanos(ns: u64) -> SignedDuration {
+    SignedDuration::from_nanos(ns.try_into().unwrap_or(i64::MAX))
 }
 
 /// What tells one cause from another.
@@ -49,7 +102,7 @@ impl Cause {
     fn of(path: &Path) -> Self {
         let step = path.cause();
         let is_in_code = !step.place.is_empty() && step.state != Field::Runqueue;
-        let holder = sum_by(&step.culprits, ProcessGroup::program)
+        let holder = sum_by(&step.culprits, Threads::program)
             .into_iter()
             .next()
             .filter(|_| step.is_behind_others())
@@ -77,44 +130,21 @@ impl Cause {
     }
 }
 
-/// The cause with the most time in some episodes, and its largest path with all of that time.
-fn main_path<'a>(paths: impl Iterator<Item = &'a Path>) -> Option<(Cause, Path)> {
-    let main = causes_by(paths, Cause::of).into_iter().next()?;
-    Some((Cause::of(&main), main))
-}
-
-/// `end` is when the recording ends.
-pub fn incidents(host: &Name, slow: &Slow, end: Option<Timestamp>) -> Vec<Incident> {
-    let deadlocks = slow
-        .deadlocks
-        .iter()
-        .filter_map(|deadlock| super::deadlock::of(deadlock, end));
-    let findings = deadlocks.chain(
-        by_cause(slow)
-            .into_iter()
-            .filter_map(|group| of_episodes(group, slow, end)),
-    );
-    findings
-        .map(|finding| {
-            Incident::of(Finding {
-                host: host.clone(),
-                ..finding
-            })
-        })
-        .collect()
-}
-
 /// Each episode comes with its main path.
 type Group<'a> = Vec<(&'a Episode, Path)>;
 
-fn by_cause(slow: &Slow) -> Vec<Group<'_>> {
+/// Groups episodes by the cause that took most of each.
+pub fn by_cause<'a>(
+    episodes: impl Iterator<Item = &'a Episode>,
+    against: impl Fn(&Program) -> SlowAgainst,
+) -> Vec<SlowEpisodes> {
     let mut groups: HashMap<Cause, Group> = HashMap::default();
-    for episode in slow
-        .episodes_besides_deadlocks()
-        .filter(|episode| !episode.is_background)
-    {
-        if let Some((cause, path)) = main_path(episode.paths.iter()) {
-            groups.entry(cause).or_default().push((episode, path));
+    for episode in episodes {
+        if let Some(path) = causes_by(&episode.paths, Cause::of).into_iter().next() {
+            groups
+                .entry(Cause::of(&path))
+                .or_default()
+                .push((episode, path));
         }
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
@@ -132,7 +162,10 @@ fn by_cause(slow: &Slow) -> Vec<Group<'_>> {
             groups[only].1.extend(episodes);
         }
     }
-    groups.into_iter().map(|(_, group)| group).collect()
+    groups
+        .iter()
+        .filter_map(|(_, group)| of_episodes(group, &against))
+        .collect()
 }
 
 /// The steps of `model`, each with the processes that played its part in any of `paths`. The last has all their culprits.
@@ -150,16 +183,13 @@ fn joined(model: &Path, paths: &[&Path]) -> Vec<Arc<Step>> {
     if let Some(last) = steps.last_mut() {
         let causes = || paths.iter().map(|path| path.cause());
         last.ns = causes().map(|step| step.ns).fold(0, u64::saturating_add);
-        last.culprits = sum_by(
-            causes().flat_map(|step| &step.culprits),
-            ProcessGroup::program,
-        );
+        last.culprits = sum_by(causes().flat_map(|step| &step.culprits), Threads::program);
     }
     steps.into_iter().map(Arc::new).collect()
 }
 
 /// The victim is the program that is farthest from the cause: the front of several tiers.
-fn of_episodes(group: Group, slow: &Slow, end: Option<Timestamp>) -> Option<Finding> {
+fn of_episodes(group: &Group, against: impl Fn(&Program) -> SlowAgainst) -> Option<SlowEpisodes> {
     let programs_in = |path: &Path| {
         path.steps
             .chunk_by(|a, b| a.group.program() == b.group.program())
@@ -188,7 +218,7 @@ fn of_episodes(group: Group, slow: &Slow, end: Option<Timestamp>) -> Option<Find
     episodes.sort_by_key(|episode| episode.time);
     let mut names: Vec<_> = others
         .iter()
-        .map(|(episode, _)| episode.group.process_comm.clone())
+        .map(|(episode, _)| episode.group.processes.comm.clone())
         .collect();
     names.sort();
     let mut others: Vec<_> = names
@@ -197,80 +227,10 @@ fn of_episodes(group: Group, slow: &Slow, end: Option<Timestamp>) -> Option<Find
         .collect();
     others.sort_by_key(|other| Reverse(other.1));
 
-    let end_of = |episode: &Episode| episode.time?.checked_add(nanos(episode.ns)).ok();
-    let span = episodes[0]
-        .time
-        .zip(episodes.iter().filter_map(end_of).max());
-    let subject = subject(episodes.iter().map(|episode| &episode.group));
-    let is_ongoing = episodes.iter().any(|episode| {
-        episode.is_ongoing
-            && end.is_some()
-            && end_of(episode).and_then(|it| it.checked_add(nanos(episode.ns)).ok()) >= end
-    });
-    let cause = path.cause();
-    let is_victim = |pid| {
-        episodes
-            .iter()
-            .any(|episode| episode.group.pids.contains(pid))
-    };
-    let is_own = !cause.group.pids.is_empty() && cause.group.pids.iter().all(is_victim);
-    let last = (!is_own).then_some((&cause.group, path.ns));
-    let share = |ns: u64| (ns as f64 * path.ns as f64 / cause.ns.max(1) as f64) as u64;
-    let holders = cause.culprits.iter().map(|(group, ns)| (group, share(*ns)));
-    let evidence = SlowEpisodes {
-        culprits: last
-            .into_iter()
-            .chain(holders)
-            .map(|(group, ns)| (ProcessRef::of_process_group(group), ns))
-            .collect(),
-        count: slow.counts.get(&program).map_or(0, |count| count.count),
-        threshold_ns: slow.threshold_ns,
+    Some(SlowEpisodes {
         episodes,
         path,
         others,
-    };
-    Some(finding(
-        subject,
-        span,
-        is_ongoing,
-        evidence.ns() as f64,
-        Evidence::Slow(evidence.into()),
-    ))
-}
-
-pub(super) fn nanos(ns: u64) -> SignedDuration {
-    SignedDuration::from_nanos(ns.try_into().unwrap_or(i64::MAX))
-}
-
-pub(super) fn subject<'a>(groups: impl Iterator<Item = &'a ProcessGroup>) -> ProcessRef {
-    let all = groups
-        .map(ProcessRef::of_process_group)
-        .reduce(|mut all, one| {
-            all.include(&one);
-            all
-        });
-    all.unwrap_or_default()
-}
-
-pub(super) fn finding(
-    subject: ProcessRef,
-    span: Option<(Timestamp, Timestamp)>,
-    is_ongoing: bool,
-    harm: f64,
-    evidence: Evidence,
-) -> Finding {
-    Finding {
-        host: Name::default(),
-        subject,
-        span,
-        length_ns: evidence.ns(),
-        is_ongoing,
-        evidence,
-        places: 0..=usize::MAX - 1,
-        roles: Roles {
-            harm,
-            ..Roles::default()
-        },
-        start_us: 0,
-    }
+        against: against(&program),
+    })
 }

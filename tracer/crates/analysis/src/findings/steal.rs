@@ -1,17 +1,13 @@
 //! Steal: the hypervisor runs something else while this machine's CPUs have work.
 
 use super::anomaly::{Anomaly, anomalies_where};
+use super::evidence::{Evidence, Steal};
+use super::finding::{Attribution, Finding, Kind};
+use super::harm::harm;
 use super::stretch::Stretch;
-use super::{Evidence, Finding, MS, Roles, harm};
+use crate::thresholds::MS;
 
 const LEAST_LOSS_NS: u64 = 1000 * MS;
-
-#[derive(Clone, Debug)]
-pub struct Steal {
-    /// Both are summed over CPUs. The ledger counts a CPU as busy while it is taken from a running thread.
-    pub steal_ns: u64,
-    pub wanted_ns: u64,
-}
 
 impl Steal {
     fn of(stretch: &Stretch) -> Self {
@@ -40,16 +36,25 @@ fn finding(anomaly: &Anomaly) -> Option<Finding> {
         .max_by_key(|(_, load)| load.times.run_ns)?;
     let lost_ns =
         (load.times.run_ns as f64 * steal.steal_ns as f64 / steal.wanted_ns as f64) as u64;
-    let roles = Roles {
+    let harm = harm(
+        lost_ns,
+        load.times.run_ns.saturating_sub(lost_ns),
+        anomaly.sum.length_ns,
+    );
+    let who = Attribution {
         victims: vec![id.clone()],
-        harm: harm(
-            lost_ns,
-            load.times.run_ns.saturating_sub(lost_ns),
-            anomaly.sum.length_ns,
-        ),
+
         is_proven: true,
-        ..Roles::default()
+        ..Attribution::default()
     };
-    (lost_ns >= LEAST_LOSS_NS / 10)
-        .then(|| Finding::new(load.group.clone(), anomaly, Evidence::Steal(steal), roles))
+    (lost_ns >= LEAST_LOSS_NS / 10).then(|| {
+        Finding::new(
+            Kind::Steal,
+            load.group.clone(),
+            steal.steal_ns,
+            harm,
+            Evidence::Steal(steal),
+        )
+        .during(anomaly, who)
+    })
 }

@@ -8,22 +8,15 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashSet};
 
 use super::anomaly::{Anomaly, anomalies_where};
-use super::stretch::{Id, Load, Stretch, Times};
-use super::{Evidence, Finding, MS, Roles};
-use crate::ProcessRef;
-use crate::model::{Interval, Name, Pid, Tie};
+use super::evidence::{Evidence, Storm};
+use super::finding::{Attribution, Finding, Kind};
+use super::stretch::{GroupId, Load, Stretch, Times};
+use crate::model::{Interval, Name, Pid, ProcessGroup, Relation};
+use crate::thresholds::MS;
 
 /// A process that ran for less than this did little more than start and exit.
 pub(super) const TRIVIAL_RUN_NS: u64 = 3 * MS;
 const LEAST_PROCESSES: u64 = 50;
-
-#[derive(Clone, Debug)]
-pub struct Storm {
-    /// Of the short-lived processes.
-    pub times: Times,
-    /// How many there were of each name, the most first.
-    pub programs: Vec<(Name, u64)>,
-}
 
 /// The parents that had several short-lived processes of one name going at once.
 pub(super) fn parallel_parents(interval: &Interval) -> HashSet<(Pid, &Name)> {
@@ -32,7 +25,7 @@ pub(super) fn parallel_parents(interval: &Interval) -> HashSet<(Pid, &Name)> {
         if row
             .family
             .as_ref()
-            .is_some_and(|family| family.tie == Tie::ShortLived)
+            .is_some_and(|family| family.relation == Relation::ShortLived)
         {
             let start_ns = row.key.start_us.saturating_mul(1000);
             let (first_ns, last_ns, sum_ns) = lives
@@ -51,8 +44,8 @@ pub(super) fn parallel_parents(interval: &Interval) -> HashSet<(Pid, &Name)> {
 
 pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
     let loads = stretches.iter().flat_map(Stretch::selected);
-    let ids = loads.filter(|(id, _)| id.kin.is_short_lived);
-    let heads: BTreeSet<_> = ids.map(|(id, _)| id.kin.head).collect();
+    let ids = loads.filter(|(id, _)| id.key.is_short_lived);
+    let heads: BTreeSet<_> = ids.map(|(id, _)| id.key.head).collect();
     let of_head = |head| {
         let anomalies =
             anomalies_where(stretches, |stretch| Storm::of(stretch, head).rages(stretch));
@@ -63,8 +56,8 @@ pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
     heads.into_iter().flat_map(of_head).collect()
 }
 
-fn children(stretch: &Stretch, head: Pid) -> impl Iterator<Item = (&Id, &Load)> {
-    (stretch.selected()).filter(move |(id, _)| id.kin.is_short_lived && id.kin.head == head)
+fn children(stretch: &Stretch, head: Pid) -> impl Iterator<Item = (&GroupId, &Load)> {
+    (stretch.selected()).filter(move |(id, _)| id.key.is_short_lived && id.key.head == head)
 }
 
 impl Storm {
@@ -73,7 +66,7 @@ impl Storm {
         let mut programs = Vec::new();
         for (id, load) in children(stretch, head) {
             times.add(&load.times);
-            programs.push((id.kin.comm.clone(), load.times.exits));
+            programs.push((id.key.comm.clone(), load.times.exits));
         }
         programs.sort_by_key(|program| Reverse(program.1));
         Self { times, programs }
@@ -99,18 +92,23 @@ fn finding(anomaly: &Anomaly, head: Pid) -> Option<Finding> {
     let storm =
         Some(Storm::of(&anomaly.sum, head)).filter(|storm| storm.times.exits >= LEAST_PROCESSES)?;
     let family = children(&anomaly.sum, head).find_map(|(_, load)| load.group.family.as_ref())?;
-    let roles = Roles {
+    // By itself it only wastes CPU time. What it does to others is in their findings.
+    let harm = storm.times.run_ns.min(anomaly.sum.length_ns) as f64 / 10.0;
+    let who = Attribution {
         culprits: children(&anomaly.sum, head)
             .map(|(id, _)| id.clone())
             .collect(),
-        // By itself it only wastes CPU time. What it does to others is in their findings.
-        harm: storm.times.run_ns.min(anomaly.sum.length_ns) as f64 / 10.0,
-        ..Roles::default()
+
+        ..Attribution::default()
     };
-    Some(Finding::new(
-        ProcessRef::head_of(family),
-        anomaly,
-        Evidence::Storm(storm),
-        roles,
-    ))
+    Some(
+        Finding::new(
+            Kind::ProcessStorm,
+            ProcessGroup::head_of(family),
+            storm.times.active_ns(),
+            harm,
+            Evidence::Storm(storm),
+        )
+        .during(anomaly, who),
+    )
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::stuck::Stuck;
-use crate::model::{Kin, Quota, Shortage, Tie};
-use crate::{ProcessRef, is_batch};
+use super::long_wait::LongWait;
+use crate::is_batch;
+use crate::model::{FamilyKey, ProcessGroup, Quota, Relation, Shortage};
 
 /// What follows a process group from one stretch to the next.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Id {
-    pub kin: Kin,
+pub struct GroupId {
+    pub key: FamilyKey,
     /// See [`super::runaways`].
     pub is_runaway: bool,
     pub is_selected: bool,
@@ -86,13 +86,13 @@ impl Times {
 /// One process group's part in a stretch.
 #[derive(Clone, Debug, Default)]
 pub struct Load {
-    pub group: ProcessRef,
+    pub group: ProcessGroup,
     pub times: Times,
     /// Who held the CPU while it waited. Missing without blame.
-    pub holders: Option<BTreeMap<Id, (ProcessRef, u64)>>,
+    pub holders: Option<BTreeMap<GroupId, (ProcessGroup, u64)>>,
     pub quota: Option<Arc<Quota>>,
     pub shortage: Option<Box<Shortage>>,
-    pub stuck: Option<Box<Stuck>>,
+    pub stuck: Option<Box<LongWait>>,
     pub is_kernel: bool,
     /// When it started, or for workers when their head did, since boot.
     pub start_us: u64,
@@ -111,7 +111,7 @@ impl Load {
         }
         self.quota = other.quota.clone().or(self.quota.take());
         Shortage::add(&mut self.shortage, &other.shortage);
-        self.stuck = Stuck::sum(self.stuck.take(), other.stuck.clone());
+        self.stuck = LongWait::sum(self.stuck.take(), other.stuck.clone());
         self.start_us = self.start_us.min(other.start_us);
         self.is_new &= other.is_new;
         self.has_exited &= other.has_exited;
@@ -126,7 +126,7 @@ impl Load {
         (self.is_new, self.has_exited) = (is_new, later.has_exited);
     }
 
-    pub fn credit(&mut self, holder: &Id, group: &ProcessRef, ns: u64) {
+    pub fn credit(&mut self, holder: &GroupId, group: &ProcessGroup, ns: u64) {
         let holders = self.holders.get_or_insert_default();
         match holders.get_mut(holder) {
             Some(sum) => {
@@ -138,7 +138,7 @@ impl Load {
     }
 
     pub fn is_batch(&self) -> bool {
-        self.group.tie() == Some(Tie::ShortLived) || self.times.is_batch()
+        self.group.relation() == Some(Relation::ShortLived) || self.times.is_batch()
     }
 }
 
@@ -158,7 +158,7 @@ pub struct Stretch {
     pub span: Option<(Timestamp, Timestamp)>,
     pub length_ns: u64,
     pub machine: Machine,
-    pub loads: BTreeMap<Id, Load>,
+    pub loads: BTreeMap<GroupId, Load>,
 }
 
 impl Stretch {
@@ -184,13 +184,13 @@ impl Stretch {
         ns as f64 / self.length_ns.max(1) as f64
     }
 
-    pub fn times(&self, id: &Id) -> Times {
+    pub fn times(&self, id: &GroupId) -> Times {
         self.loads
             .get(id)
             .map_or(Times::default(), |load| load.times)
     }
 
-    pub fn selected(&self) -> impl Iterator<Item = (&Id, &Load)> {
+    pub fn selected(&self) -> impl Iterator<Item = (&GroupId, &Load)> {
         self.loads.iter().filter(|(id, _)| id.is_selected)
     }
 

@@ -1,30 +1,22 @@
 //! Throttling: a CPU quota holds a cgroup back.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::anomaly::{Anomaly, anomalies};
-use super::stretch::{Id, Stretch, Times};
-use super::{Evidence, Finding, MS, Roles, harm};
+use super::evidence::{Evidence, Throttling};
+use super::finding::{Attribution, Finding, Kind};
+use super::harm::harm;
+use super::stretch::{GroupId, Stretch, Times};
 use crate::gather;
-use crate::model::{Cgroup, Quota};
+use crate::thresholds::MS;
 
 const LEAST_LOSS_NS: u64 = 200 * MS;
 
-#[derive(Clone, Debug)]
-pub struct Throttling {
-    /// Missing in dumps that were grouped by name.
-    pub cgroup: Option<Cgroup>,
-    pub quota: Option<Arc<Quota>>,
-    /// Of all that the cgroup holds.
-    pub times: Times,
-}
-
 pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
-    let mut cgroups: BTreeMap<_, Vec<&Id>> = BTreeMap::new();
+    let mut cgroups: BTreeMap<_, Vec<&GroupId>> = BTreeMap::new();
     for (id, load) in stretches.iter().flat_map(Stretch::selected) {
         if load.times.throttled_ns > 0 {
-            let members = cgroups.entry(id.kin.cgroup.as_ref().ok_or(id)).or_default();
+            let members = cgroups.entry(id.key.cgroup.as_ref().ok_or(id)).or_default();
             if let Err(at) = members.binary_search(&id) {
                 members.insert(at, id);
             }
@@ -33,8 +25,8 @@ pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for members in cgroups.values() {
         // An anomaly ends when the quota changes.
-        let anomalies = anomalies(stretches, |place| {
-            let (stretch, throttling) = (&stretches[place], sum(&stretches[place], members));
+        let anomalies = anomalies(stretches, |position| {
+            let (stretch, throttling) = (&stretches[position], sum(&stretches[position], members));
             let least_ns = (stretch.length_ns / 20).clamp(1, LEAST_LOSS_NS);
             let times = throttling.times;
             (times.throttled_ns >= least_ns.max(times.run_ns / 20))
@@ -49,7 +41,7 @@ pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
     findings
 }
 
-fn sum(stretch: &Stretch, members: &[&Id]) -> Throttling {
+fn sum(stretch: &Stretch, members: &[&GroupId]) -> Throttling {
     let mut sum = Throttling {
         cgroup: None,
         quota: None,
@@ -63,7 +55,7 @@ fn sum(stretch: &Stretch, members: &[&Id]) -> Throttling {
     sum
 }
 
-fn finding(anomaly: &Anomaly, members: &[&Id]) -> Option<Finding> {
+fn finding(anomaly: &Anomaly, members: &[&GroupId]) -> Option<Finding> {
     let throttling = sum(&anomaly.sum, members);
     let Times {
         throttled_ns,
@@ -80,16 +72,21 @@ fn finding(anomaly: &Anomaly, members: &[&Id]) -> Option<Finding> {
         .into_iter()
         .next()
         .filter(|_| throttled_ns >= LEAST_LOSS_NS)?;
-    let roles = Roles {
+    let harm = harm(throttled_ns, run_ns, anomaly.sum.length_ns);
+    let who = Attribution {
         victims: loads.map(|(id, _)| id.clone()).collect(),
-        harm: harm(throttled_ns, run_ns, anomaly.sum.length_ns),
+
         is_proven: true,
-        ..Roles::default()
+        ..Attribution::default()
     };
-    Some(Finding::new(
-        victim,
-        anomaly,
-        Evidence::Throttling(throttling),
-        roles,
-    ))
+    Some(
+        Finding::new(
+            Kind::QuotaThrottling,
+            victim,
+            throttled_ns,
+            harm,
+            Evidence::Throttling(throttling),
+        )
+        .during(anomaly, who),
+    )
 }

@@ -1,18 +1,19 @@
 //! The worst victim of each interval, for the timeline. Where there is a finding, the two agree.
 
-use super::contention::Behind;
-use super::stretch::{Id, Load, Stretch};
-use super::{Evidence, Finding, Incident};
-use crate::model::Field;
-use crate::{ProcessRef, gather};
+use super::evidence::{Behind, Evidence};
+use super::finding::{Finding, Seen};
+use super::rank::Incident;
+use super::stretch::{GroupId, Load, Stretch};
+use crate::gather;
+use crate::model::{Field, ProcessGroup};
 
 #[derive(Clone, Debug)]
 pub struct Victim {
-    pub group: ProcessRef,
+    pub group: ProcessGroup,
     /// Runqueue, throttled, iowait, blocked or a memory stall.
     pub state: Field,
     pub lost_ns: u64,
-    pub culprit: Option<ProcessRef>,
+    pub culprit: Option<ProcessGroup>,
     /// Whether the culprit is only who was busy meanwhile.
     pub is_guess: bool,
 }
@@ -20,15 +21,16 @@ pub struct Victim {
 /// `incidents` come worst first.
 pub(super) fn of(stretches: &[Stretch], incidents: &[Incident]) -> Vec<Option<Victim>> {
     let findings = incidents.iter().flat_map(|incident| &incident.findings);
-    let victim = |(place, stretch): (usize, &Stretch)| {
+    let findings = findings.filter_map(|finding| Some((finding, finding.seen.as_ref()?)));
+    let victim = |(position, stretch): (usize, &Stretch)| {
         let of_finding = (findings.clone())
-            .filter(|finding| finding.places.contains(&place))
-            .find_map(|finding| Victim::of_finding(finding, stretch));
+            .filter(|(_, seen)| seen.positions.contains(&position))
+            .find_map(|(finding, seen)| Victim::of_finding(finding, seen, stretch));
         of_finding.or_else(|| {
-            let is_culprit = |id: &Id| {
+            let is_culprit = |id: &GroupId| {
                 findings
                     .clone()
-                    .any(|finding| finding.roles.culprits.contains(id))
+                    .any(|(_, seen)| seen.who.culprits.contains(id))
             };
             let loads = stretch
                 .selected()
@@ -39,7 +41,7 @@ pub(super) fn of(stretches: &[Stretch], incidents: &[Incident]) -> Vec<Option<Vi
                 victim
                     .culprit
                     .as_ref()
-                    .is_some_and(|culprit| culprit.kin() == victim.group.kin())
+                    .is_some_and(|culprit| culprit.family_key() == victim.group.family_key())
             };
             victims
                 .filter(|victim| !is_own(victim))
@@ -78,7 +80,7 @@ impl Victim {
                     .filter(|holder| holder.1 >= lost_ns / 3)
                     .map(|holder| holder.0)
             }
-            Field::Throttled => load.group.cgroup.clone().map(ProcessRef::of_cgroup),
+            Field::Throttled => load.group.cgroup.clone().map(ProcessGroup::of_cgroup),
             _ => None,
         };
         Some(Self {
@@ -90,9 +92,9 @@ impl Victim {
         })
     }
 
-    fn of_finding(finding: &Finding, stretch: &Stretch) -> Option<Self> {
-        let loads = finding
-            .roles
+    fn of_finding(finding: &Finding, seen: &Seen, stretch: &Stretch) -> Option<Self> {
+        let loads = seen
+            .who
             .victims
             .iter()
             .filter_map(|id| stretch.loads.get(id));

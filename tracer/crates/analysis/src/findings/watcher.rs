@@ -1,12 +1,40 @@
-//! Boils one host's intervals down to a bounded number of stretches.
+//! Boils one host's intervals down to a bounded number of stretches, and runs the ledger's detectors over them.
 
+use super::finding::Finding;
+use super::rank::{self, Incident};
 use super::runaways::Runaways;
 use super::stretch::{Machine, Stretch};
-use super::{Diagnosis, loads};
-use crate::model::{Group, Interval, Name, Process};
+use super::victims::{self, Victim};
+use super::{
+    anomaly, burst, contention, io_stall, loads, memory_stall, pools, steal, storm, stuck,
+    throttling, uninterruptible,
+};
+use crate::gather;
+use crate::model::{Group, Interval, Name, Process, ProcessGroup};
 
 /// At this many stretches, a quarter of them are merged into the neighbours that they are most like.
 const MAX_STRETCHES: usize = 512;
+
+const DETECTORS: [fn(&[Stretch]) -> Vec<Finding>; 9] = [
+    contention::find,
+    throttling::find,
+    memory_stall::find,
+    io_stall::find,
+    steal::find,
+    uninterruptible::find,
+    stuck::find,
+    storm::find,
+    burst::find,
+];
+
+/// What one host's recording shows.
+pub struct Diagnosis {
+    pub incidents: Vec<Incident>,
+    /// Who ran most, and for how long.
+    pub busiest: Option<(ProcessGroup, u64)>,
+    /// The worst victim of each interval in the order of time, if the watcher kept them all.
+    pub victims: Vec<Option<Victim>>,
+}
 
 #[derive(Default)]
 pub struct Watcher {
@@ -52,9 +80,24 @@ impl Watcher {
         }
     }
 
-    pub fn finish(mut self, host: &Name) -> Diagnosis {
+    /// `others` are the host's findings from elsewhere, which are ranked with the ledger's.
+    pub fn finish(mut self, host: &Name, others: Vec<Finding>) -> Diagnosis {
         self.sort();
-        Diagnosis::new(host, self.stretches, self.keeps_every_interval)
+        pools::merge(&mut self.stretches);
+        let stretches = &self.stretches;
+        let findings = DETECTORS.iter().flat_map(|find| find(stretches));
+        let incidents = rank::incidents(host, rank::ranked(findings.chain(others).collect()));
+        let mut whole = Stretch::default();
+        stretches.iter().for_each(|stretch| whole.extend(stretch));
+        let runners = (whole.selected()).map(|(_, load)| (load.group.clone(), load.times.run_ns));
+        Diagnosis {
+            busiest: gather(runners).into_iter().next(),
+            victims: match self.keeps_every_interval {
+                true => victims::of(stretches, &incidents),
+                false => Vec::new(),
+            },
+            incidents,
+        }
     }
 
     fn sort(&mut self) {
@@ -96,7 +139,7 @@ impl Watcher {
 
 /// The largest change in any process group's use or losses, from 0 to 1. Across a gap it is 1.
 fn difference(a: &Stretch, b: &Stretch) -> f64 {
-    if !super::anomaly::is_near(a, b) {
+    if !anomaly::is_near(a, b) {
         return 1.0;
     }
     let changes = a.loads.keys().chain(b.loads.keys()).flat_map(|id| {

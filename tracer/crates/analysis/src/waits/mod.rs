@@ -6,7 +6,6 @@
 mod background;
 mod classify;
 mod critical_path;
-mod findings;
 mod idle_sites;
 mod lengths;
 mod overruns;

@@ -9,8 +9,8 @@ use super::classify::Classifier;
 use super::critical_path::{Members, Node, ROOT, naming, step_of};
 use super::timeline::{Activity, Ending, Sleep, Thread, ThreadId, Timelines};
 use crate::model::event::{Hold, Namer};
-use crate::model::explanation::{ProcessGroup, Stuck};
-use crate::model::{Pid, StackId, Tid};
+use crate::model::explanation::Stuck;
+use crate::model::{Pid, StackId, Threads, Tid};
 use crate::thresholds::waits::STUCK_NS;
 
 /// A thread's open sleep, and when it began.
@@ -36,7 +36,7 @@ pub fn lock_waiters<'a>(threads: impl Iterator<Item = &'a Thread>) -> Vec<(Pid, 
 pub struct Waiter {
     node: Node,
     ns: u64,
-    owner: Option<ProcessGroup>,
+    owner: Option<Threads>,
 }
 
 impl Waiter {

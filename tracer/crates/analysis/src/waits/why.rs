@@ -5,13 +5,14 @@ use std::cmp::Reverse;
 use foldhash::{HashMap, HashSet};
 
 use super::classify::{Classifier, Rules};
-use super::critical_path::{Members, length_class, naming};
-use super::findings::{self, Classed};
+use super::critical_path::{Key, Members, Node, ROOT, naming};
 use super::stuck::{self, Owners, Waiter};
 use super::timeline::{Activity, Span, Timelines};
-use super::totals::{Kept, Totals};
+use super::totals::{JUDGED, Kept, Totals};
 use crate::model::event::{Event, Hold, Listener, Namer, Who};
-use crate::model::explanation::{Episode, Explanation, Idle, Lengths, Path, causes};
+use crate::model::explanation::{
+    Episode, Explanation, Idle, LENGTH_CLASSES, Lengths, Path, causes, length_class,
+};
 use crate::model::{Pid, StackId, Tid, Verdict, frame};
 
 /// How many spans the timelines may hold before they are settled. A switch makes about four.
@@ -132,6 +133,10 @@ impl Investigation {
         };
         let mut subjects: Vec<_> = totals.subjects.iter().collect();
         subjects.sort_by_key(|&(family, members)| (Reverse(members.ns), *family));
+        let stalled = Node {
+            members: self.stalled,
+            ..Node::new(Key::reclaiming(0), ROOT, 1)
+        };
         let mut explanation = Explanation {
             start_ns: self.timelines.start_ns,
             length_ns: end_ns - self.timelines.start_ns,
@@ -151,22 +156,28 @@ impl Investigation {
                 .filter_map(slow)
                 .collect(),
             paths: paths.iter().map(|(path, _)| path.clone()).collect(),
+            path_ns_by_length: paths.iter().map(|path| path.1).collect(),
+            memory_stalls: (stalled.members.ns > 0).then(|| naming::step(&stalled, namer)),
+            is_blind: self.classifier.rules.is_blind,
             idle: idle_stacks(totals.idle, namer),
             stuck,
             deadlocks: deadlocks.into_iter().map(named).collect(),
             ..Explanation::default()
         };
-        explanation.findings = findings::of(&explanation, &paths, self.classifier.rules.is_blind);
-        let stall = findings::stall(&explanation, self.stalled, namer);
-        explanation.findings.extend(stall);
+        for is_cut in [false, true] {
+            let alike = explanation.slowest.iter().filter(|it| it.is_cut == is_cut);
+            explanation.judged.extend(alike.take(JUDGED).cloned());
+        }
         explanation.slowest.truncate(self.shown);
         explanation
     }
 }
 
 /// How long the quicker half of the episodes spent on a path's cause, on average.
-fn usual_ns(path: &Path, all: &[Classed], lengths: Lengths) -> u64 {
-    let quick = |(_, ns): &Classed| ns[..=length_class(lengths.p50_ns)].iter().sum::<u64>();
+fn usual_ns(path: &Path, all: &[(Path, [u64; LENGTH_CLASSES])], lengths: Lengths) -> u64 {
+    let quick = |(_, ns): &(Path, [u64; LENGTH_CLASSES])| {
+        ns[..=length_class(lengths.p50_ns)].iter().sum::<u64>()
+    };
     let cause = path.cause().likeness();
     let alike = all
         .iter()

@@ -2,8 +2,8 @@
 
 use foldhash::HashMap;
 
-use crate::analysis::{History, Member, ProcessRef, Track};
-use crate::model::{By, Name, Pid, Tie};
+use crate::analysis::{History, Member, Track};
+use crate::model::{By, Name, Pid, ProcessGroup, Relation};
 
 /// What a name in a finding, an episode or a row's blame is looked up by.
 #[derive(PartialEq, Eq, Hash)]
@@ -63,7 +63,7 @@ impl<'a> Directory<'a> {
     }
 
     /// The rows of a process group's processes.
-    pub fn rows_of(&self, host: usize, group: &ProcessRef) -> Vec<usize> {
+    pub fn rows_of(&self, host: usize, group: &ProcessGroup) -> Vec<usize> {
         if matches!(self.by, By::Comm | By::Cgroup) {
             let key = group
                 .cgroup
@@ -85,7 +85,7 @@ impl<'a> Directory<'a> {
         if let Some(family) = group
             .family
             .as_ref()
-            .filter(|family| family.tie == Tie::ShortLived && !has_all)
+            .filter(|family| family.relation == Relation::ShortLived && !has_all)
         {
             rows.extend(self.under(host, Handle::Head(family.pid)).filter(has_name));
         }
@@ -93,7 +93,7 @@ impl<'a> Directory<'a> {
     }
 
     /// The rows of the short-lived processes that a process group started.
-    pub fn offspring(&self, host: usize, group: &ProcessRef) -> Vec<usize> {
+    pub fn offspring(&self, host: usize, group: &ProcessGroup) -> Vec<usize> {
         (group
             .pids
             .iter()

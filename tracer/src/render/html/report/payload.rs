@@ -13,10 +13,10 @@ use super::rows::{Culprit, Row};
 use super::series::{Grid, Series};
 use super::sources::Sources;
 use crate::analysis::findings::Evidence;
-use crate::analysis::{History, HostHistory, ProcessRef};
+use crate::analysis::{History, HostHistory};
 use crate::dump;
 use crate::model::explanation::{self, causes};
-use crate::model::{Field, Name, SLEEP_KINDS, Shown, SortKey, Unit};
+use crate::model::{Field, Name, SLEEP_KINDS, Shown, SortKey, Threads, Unit};
 use crate::render::figures::heading;
 use crate::render::findings::RenderedFinding;
 use crate::render::why::words;
@@ -251,27 +251,24 @@ fn host(name: &Name, history: &HostHistory, grid: &Grid) -> Host {
 
 fn finding(incident: &[RenderedFinding], directory: &Directory) -> Finding {
     let findings = || incident.iter().map(|rendered| &rendered.finding);
-    let host = directory.host(&incident[0].finding.host);
+    let host = directory.host(&incident[0].host);
     let span = findings()
         .filter_map(|it| it.span)
         .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
     let (mut victims, mut others) = (Vec::new(), Vec::new());
-    for finding in findings() {
+    for RenderedFinding {
+        finding, culprits, ..
+    } in incident
+    {
         victims.extend(directory.rows_of(host, &finding.subject));
-        let mut groups: Vec<_> = finding
-            .evidence
-            .culprits()
-            .0
-            .into_iter()
-            .map(|it| it.0.clone())
-            .collect();
+        let mut groups: Vec<_> = culprits.iter().map(|it| it.0.clone()).collect();
         match &finding.evidence {
             Evidence::Storm(_) => others.extend(directory.offspring(host, &finding.subject)),
             Evidence::Slow(slow) => groups.extend(
                 slow.path
                     .steps
                     .iter()
-                    .map(|step| ProcessRef::of_process_group(&step.group)),
+                    .map(|step| step.group.processes.brief()),
             ),
             _ => {}
         }
@@ -295,7 +292,7 @@ fn episode<'a>(
     directory: &Directory,
 ) -> Episode<'a> {
     let host = episode.host.as_ref().map_or(0, |name| directory.host(name));
-    let rows_of = |group| directory.rows_of(host, &ProcessRef::of_process_group(group));
+    let rows_of = |group: &Threads| directory.rows_of(host, &group.processes.brief());
     let main = causes(&episode.paths).into_iter().next();
     let text = |words: &str| shorten(&escaped(words), MAX_CAUSE_WIDTH).into();
     Episode {

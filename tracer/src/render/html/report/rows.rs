@@ -5,8 +5,10 @@ use serde::Serialize;
 
 use super::directory::Directory;
 use super::series::{Grid, Parts, Series};
-use crate::analysis::{Member, ProcessRef, Track, is_batch};
-use crate::model::{By, Cause, Cgroup, Field, Figures, Pid, Reason, SortKey, Tie};
+use crate::analysis::{Member, Track, is_batch};
+use crate::model::{
+    By, Cause, Cgroup, Field, Figures, Pid, ProcessGroup, Reason, Relation, SortKey,
+};
 use crate::render::process_group::{self, named};
 use crate::text::escaped;
 use crate::text::units::counted;
@@ -97,7 +99,7 @@ impl<'a> Directory<'a> {
     }
 
     fn culprit(&self, host: usize, cause: &Cause) -> Culprit {
-        let Some(mut group) = ProcessRef::of_cause(cause) else {
+        let Some(mut group) = ProcessGroup::of_cause(cause) else {
             return Culprit {
                 name: reason(cause).into(),
                 row: None,
@@ -106,7 +108,7 @@ impl<'a> Directory<'a> {
         };
         let row = self.rows_of(host, &group).first().copied();
         let is_folded = row.is_none_or(|row| self.tracks[row].2.count > 1);
-        if is_folded && group.tie() == Some(Tie::ShortLived) {
+        if is_folded && group.relation() == Some(Relation::ShortLived) {
             (group.pids, group.count) = (Vec::new(), None);
         }
         let family = group
@@ -131,7 +133,7 @@ impl<'a> Directory<'a> {
 
     /// A row with no figures.
     fn label(&self, host: usize, member: &Member, track: &Track) -> Row {
-        let group = ProcessRef {
+        let group = ProcessGroup {
             comm: track.name.clone(),
             cgroup: track.cgroup.clone(),
             pids: Vec::from_iter(track.id.filter(|_| track.count == 1).map(Pid)),

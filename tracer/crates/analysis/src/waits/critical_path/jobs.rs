@@ -6,9 +6,9 @@
 use foldhash::HashMap;
 
 use super::key::{NodeId, ROOT};
-use super::tree::length_class;
 use crate::model::Pid;
 use crate::model::event::DiskId;
+use crate::model::explanation::length_class;
 use crate::waits::timeline::{Part, ThreadId};
 
 /// Whose time is wanted, below which step, and for episodes of which class of length.

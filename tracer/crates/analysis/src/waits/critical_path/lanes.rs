@@ -6,8 +6,8 @@ use foldhash::HashMap;
 
 use super::key::NodeId;
 use super::tally::Members;
+use crate::model::Threads;
 use crate::model::event::Who;
-use crate::model::explanation::ProcessGroup;
 use crate::waits::timeline::{Thread, ThreadId};
 
 /// Past this many lanes, a family's other threads share one. Past twice as many, they have none.
@@ -71,7 +71,7 @@ impl Lanes {
     }
 
     /// Each lane's threads and marks. The episode's own thread comes first, and then each after those that wait for it.
-    pub fn in_order(&self) -> impl Iterator<Item = (ProcessGroup, Vec<Mark>)> {
+    pub fn in_order(&self) -> impl Iterator<Item = (Threads, Vec<Mark>)> {
         let mut drafts: Vec<_> = self.drafts.iter().collect();
         drafts.sort_by_key(|draft| draft.depth);
         let lane = |draft: &Draft| {

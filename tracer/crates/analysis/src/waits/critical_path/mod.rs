@@ -15,4 +15,4 @@ pub use self::jobs::Jobs;
 pub use self::key::{Key, ROOT};
 pub use self::steps::step_of;
 pub use self::tally::Members;
-pub use self::tree::{LENGTH_CLASSES, Node, Tree, length_class};
+pub use self::tree::{Node, Tree};

@@ -10,10 +10,10 @@ use tracer_common::State;
 use super::key::{Key, Label, NodeId, ROOT};
 use super::lanes;
 use super::tally::Tally;
-use super::tree::{LENGTH_CLASSES, Node, Tree};
+use super::tree::{Node, Tree};
 use crate::model::event::Namer;
-use crate::model::explanation::{End, Lane, Mark, On, OnKind, Path, ProcessGroup, Step};
-use crate::model::{Field, Frame, StackId, cpus_in_words, frame};
+use crate::model::explanation::{End, LENGTH_CLASSES, Lane, Mark, On, OnKind, Path, Step};
+use crate::model::{Field, Frame, ProcessGroup, StackId, Threads, cpus_in_words, frame};
 
 /// A family with more processes than this is one culprit.
 const LISTED_PROCESSES: usize = 8;
@@ -231,14 +231,14 @@ fn quota(node: &Node) -> String {
     }
 }
 
-fn culprits(node: &Node, namer: &dyn Namer) -> Vec<(ProcessGroup, u64)> {
+fn culprits(node: &Node, namer: &dyn Namer) -> Vec<(Threads, u64)> {
     let writeback = |(key, ns, _)| {
-        let group = ProcessGroup {
-            comm: ProcessGroup::WRITEBACK.into(),
-            process_comm: ProcessGroup::WRITEBACK.into(),
-            cgroup: namer.cgroup(key),
+        let comm = ProcessGroup::WRITEBACK;
+        let group = Threads {
+            processes: ProcessGroup::of_pids(comm.into(), namer.cgroup(key), Vec::new()),
+            comm: comm.into(),
             family: key,
-            ..ProcessGroup::default()
+            ..Threads::default()
         };
         (group, ns)
     };

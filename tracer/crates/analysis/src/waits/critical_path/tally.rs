@@ -7,8 +7,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use crate::model::event::Who;
-use crate::model::explanation::ProcessGroup;
-use crate::model::{Pid, Tid};
+use crate::model::{Pid, ProcessGroup, Threads, Tid};
 
 /// At this many keys the lesser half go, and count only toward the whole.
 const MAX_KEYS: usize = 1024;
@@ -128,23 +127,24 @@ impl Members {
         ranked.map(|(_, _, threads)| threads.clone()).collect()
     }
 
-    pub fn group(&self, family: u64) -> ProcessGroup {
+    pub fn group(&self, family: u64) -> Threads {
         let threads = self.ranked();
         let Some(&(_, _, first)) = threads.first().filter(|first| first.2.tid.0 != 0) else {
-            return ProcessGroup {
+            return Threads {
                 comm: "[unknown]".into(),
-                process_comm: "[unknown]".into(),
-                ..ProcessGroup::default()
+                processes: ProcessGroup::of_pids("[unknown]".into(), None, Vec::new()),
+                ..Threads::default()
             };
         };
         let processes = self.by_process();
         let share_a_name = threads.iter().all(|thread| thread.2.comm == first.comm);
-        ProcessGroup {
-            pids: processes
-                .iter()
-                .map(|threads| threads.ranked()[0].0.0)
-                .collect(),
-            unlisted: 0,
+        let pids = processes.iter().map(|threads| threads.ranked()[0].0.0);
+        Threads {
+            processes: ProcessGroup::of_pids(
+                first.process_comm.clone(),
+                first.cgroup.clone(),
+                pids.collect(),
+            ),
             tid: (threads.len() == 1).then_some(first.tid),
             threads: threads.len(),
             comm: if share_a_name {
@@ -153,8 +153,7 @@ impl Members {
                 &first.process_comm
             }
             .clone(),
-            process_comm: first.process_comm.clone(),
-            cgroup: first.cgroup.clone(),
+
             shortage: first.shortage.clone(),
             family,
         }

@@ -7,17 +7,10 @@ use super::key::{Key, NodeId, ROOT};
 use super::lanes::Lanes;
 use super::tally::{Members, Tally};
 use crate::model::StackId;
-use crate::model::explanation::End;
+use crate::model::explanation::{End, LENGTH_CLASSES};
 
 /// Past this many nodes, a path that needs another ends with a reason.
 const MAX_NODES: usize = 20_000;
-/// How many classes of length episodes have. See [`length_class`].
-pub const LENGTH_CLASSES: usize = 16;
-
-/// 0 below 64 µs, and one more for each doubling.
-pub fn length_class(ns: u64) -> usize {
-    ((ns / 32_000).max(1).ilog2() as usize).min(LENGTH_CLASSES - 1)
-}
 
 #[derive(Clone)]
 pub struct Node {

@@ -192,13 +192,17 @@ fn outlines(explanation: &Explanation) -> BTreeMap<Outline, u64> {
         let steps: Vec<_> = path
             .steps
             .iter()
-            .map(|step| (step.group.pids[0].0, state(step.state)))
+            .map(|step| (step.group.processes.pids[0].0, state(step.state)))
             .collect();
         let (last, mut left_ns) = (path.cause(), path.ns);
         let end = last.end.map(|end| format!("{end:?}"));
         for (culprit, ns) in &last.culprits {
             *found
-                .entry((steps.clone(), end.clone(), Some(culprit.pids[0].0)))
+                .entry((
+                    steps.clone(),
+                    end.clone(),
+                    Some(culprit.processes.pids[0].0),
+                ))
                 .or_default() += ns;
             left_ns -= ns;
         }

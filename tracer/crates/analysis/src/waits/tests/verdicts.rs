@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::script::*;
+use crate::findings::{self, Evidence, Kind};
 use crate::model::event::{Hold, Object};
-use crate::model::explanation::{End, Explanation, FindingKind};
+use crate::model::explanation::{End, Explanation};
 use crate::model::{Frame, Tid, Verdict};
 
 fn idle_at(explanation: &Explanation) -> Vec<String> {
@@ -17,9 +18,8 @@ fn idle_at(explanation: &Explanation) -> Vec<String> {
     places
 }
 
-fn kinds(explanation: &Explanation) -> Vec<FindingKind> {
-    explanation
-        .findings
+fn kinds(explanation: &Explanation) -> Vec<Kind> {
+    findings::of_explanation(explanation)
         .iter()
         .map(|finding| finding.kind)
         .collect()
@@ -104,7 +104,7 @@ fn a_worker_that_waits_for_good_away_from_its_queue_is_stuck() {
         script.wakes(100, 1, at + 9000);
     }
     script.sleeps(1, 100_000, FUTEX, "worker;handle;take_connection");
-    assert_eq!(kinds(&script.explain(2_000_000)), [FindingKind::Stuck]);
+    assert_eq!(kinds(&script.explain(2_000_000)), [Kind::StuckThread]);
 }
 
 #[test]
@@ -248,12 +248,12 @@ fn only_a_cycle_of_certain_holds_is_a_deadlock_and_one_that_waits_for_it_is_not_
         (proved.deadlocks.len(), tids(0).collect::<Vec<_>>()),
         (1, vec![2, 3])
     );
-    assert_eq!(kinds(&proved), [FindingKind::Deadlock, FindingKind::Stuck]);
+    assert_eq!(kinds(&proved), [Kind::Deadlock, Kind::StuckThread]);
     assert_eq!(proved.stuck[0].owner.as_ref().unwrap().tid, Some(Tid(2)));
 
     let timed = holding(&[(2, 3, true), (3, 2, false)]);
     assert_eq!((timed.deadlocks.len(), timed.stuck.len()), (0, 3));
-    assert_eq!(kinds(&timed), [FindingKind::Stuck]);
+    assert_eq!(kinds(&timed), [Kind::StuckThread]);
 }
 
 #[test]
@@ -264,7 +264,7 @@ fn reclaim_on_a_cpu_is_an_alarm_once_it_takes_a_fifth_of_the_time() {
         script.threads[0].stall_ns = stall_ns;
         kinds(&script.explain(1_000_000))
     };
-    assert_eq!(kinds_with(300_000_000), [FindingKind::MemoryStall]);
+    assert_eq!(kinds_with(300_000_000), [Kind::MemoryStall]);
     assert_eq!(kinds_with(150_000_000), []);
 }
 
@@ -282,8 +282,12 @@ fn busy_threads_hide_no_slow_request_however_few_episodes_are_shown() {
         }
         script.naps(1, [1_009_500, 1_209_500], TIMER, "worker;handle;lookup");
         let explanation = script.explain_showing(top, 3_000_000);
-        assert_eq!(kinds(&explanation), [FindingKind::Tail(201_000 * US)]);
-        assert_eq!(&*explanation.findings[0].path.cause().place, "lookup");
+        assert_eq!(kinds(&explanation), [Kind::SlowEpisode]);
+        let Evidence::Slow(slow) = findings::of_explanation(&explanation).remove(0).evidence else {
+            panic!()
+        };
+        assert_eq!(slow.longest_ns(), 201_000 * US);
+        assert_eq!(&*slow.path.cause().place, "lookup");
         assert_eq!(explanation.slowest.len(), top);
     }
 }

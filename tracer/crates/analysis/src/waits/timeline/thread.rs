@@ -1,6 +1,5 @@
 //! One thread's timeline.
 
-use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use tracer_common::State;
@@ -9,8 +8,8 @@ use tracer_common::watchdog::{BusyPeriod, Opening};
 use super::activity::{Activity, Sleep, ThreadId};
 use super::line::Line;
 use super::sites::Sites;
-use crate::model::StackId;
 use crate::model::event::{DiskId, Object, Wakeup, Who};
+use crate::model::{FamilyKey, StackId};
 
 #[derive(Default)]
 pub struct Thread {
@@ -67,8 +66,7 @@ impl Thread {
         who.shortage = who.shortage.or(self.who.shortage.clone());
         who.quota = who.quota.or(self.who.quota.clone());
         if *self.who != who {
-            let family = (&who.process_comm, who.ppid, &who.cgroup);
-            self.family = foldhash::quality::FixedState::default().hash_one(family);
+            self.family = FamilyKey::of_siblings(who.ppid, &who.process_comm, &who.cgroup).id();
             self.who = Rc::new(who);
         }
     }

@@ -3,17 +3,17 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::course::{Baseline, GROWTH};
-use super::stretch::{Id, Load, Stretch, Times};
-use crate::model::Tie;
-use crate::{Part, ProcessRef, Role, gather};
+use super::baseline::{Baseline, GROWTH};
+use super::stretch::{GroupId, Load, Stretch, Times};
+use crate::model::{ProcessGroup, Relation};
+use crate::{Part, Role, gather};
 
-/// Besides those that blame names, this many of a stretch's most active process groups are suspects.
-const MAX_SUSPECTS: usize = 24;
+/// Besides those that blame names, this many of a stretch's most active process groups are competitors.
+const MAX_COMPETITORS: usize = 24;
 
 #[derive(Clone, Debug)]
-pub struct Suspect {
-    pub group: ProcessRef,
+pub struct Competitor {
+    pub group: ProcessGroup,
     /// How long it held a CPU that the victim was waiting for. Only with blame.
     pub held_ns: u64,
     /// All 0 if it has no row.
@@ -22,7 +22,7 @@ pub struct Suspect {
     pub usual_run_ns: Option<u64>,
     /// Whether it is the victim itself, or part of the same job.
     pub is_own: bool,
-    pub(super) ids: Vec<Id>,
+    pub(super) ids: Vec<GroupId>,
     /// Whether it both ran and wanted to run more than in the baseline. A fellow victim only wants more.
     pub(super) has_grown: bool,
     pub(super) is_batch: bool,
@@ -30,8 +30,8 @@ pub struct Suspect {
     pub(super) weight_ns: u64,
 }
 
-impl Part for Suspect {
-    fn group(&mut self) -> &mut ProcessRef {
+impl Part for Competitor {
+    fn group(&mut self) -> &mut ProcessGroup {
         &mut self.group
     }
 
@@ -56,8 +56,8 @@ impl Part for Suspect {
     }
 }
 
-impl Suspect {
-    pub(super) fn all(victim: &Id, now: &Stretch, baseline: Option<&Baseline>) -> Vec<Self> {
+impl Competitor {
+    pub(super) fn all(victim: &GroupId, now: &Stretch, baseline: Option<&Baseline>) -> Vec<Self> {
         let Some(own) = now.loads.get(victim) else {
             return Vec::new();
         };
@@ -73,13 +73,13 @@ impl Suspect {
         let heaviest = heaviest.max_by_key(|(_, load)| load.times.bytes());
         let active = active
             .into_iter()
-            .take(MAX_SUSPECTS)
+            .take(MAX_COMPETITORS)
             .chain(heaviest)
             .map(|(id, _)| id);
         let ids: BTreeSet<_> = active
             .chain(own.holders.iter().flatten().map(|(id, _)| id))
             .collect();
-        let suspect = |id: &Id| {
+        let competitor = |id: &GroupId| {
             let load = now.loads.get(id);
             let held = own.holders.as_ref().and_then(|holders| holders.get(id));
             let group = load.map(|load| &load.group).or(held.map(|held| &held.0))?;
@@ -112,18 +112,20 @@ impl Suspect {
                 weight_ns: 0,
             })
         };
-        ids.into_iter().filter_map(suspect).collect()
+        ids.into_iter().filter_map(competitor).collect()
     }
 
     /// Those with some weight, gathered, the heaviest first.
-    pub(super) fn ranked(suspects: &[Self], weight_ns: impl Fn(&Self) -> u64) -> Vec<Self> {
-        let weighed = suspects.iter().map(|suspect| (suspect, weight_ns(suspect)));
+    pub(super) fn ranked(competitors: &[Self], weight_ns: impl Fn(&Self) -> u64) -> Vec<Self> {
+        let weighed = competitors
+            .iter()
+            .map(|competitor| (competitor, weight_ns(competitor)));
         gather(
             weighed
                 .filter(|&(_, ns)| ns > 0)
-                .map(|(suspect, weight_ns)| Self {
+                .map(|(competitor, weight_ns)| Self {
                     weight_ns,
-                    ..suspect.clone()
+                    ..competitor.clone()
                 }),
         )
     }
@@ -131,9 +133,9 @@ impl Suspect {
     /// The heaviest and those near it, if together they weigh `least_ns`.
     pub(super) fn leading(mut ranked: Vec<Self>, least_ns: u64) -> Option<Vec<Self>> {
         let most_ns = ranked.first()?.weight_ns;
-        ranked.retain(|suspect| suspect.weight_ns >= most_ns / 2);
+        ranked.retain(|competitor| competitor.weight_ns >= most_ns / 2);
         ranked.truncate(3);
-        (total(&ranked, |suspect| suspect.weight_ns) >= least_ns).then_some(ranked)
+        (total(&ranked, |competitor| competitor.weight_ns) >= least_ns).then_some(ranked)
     }
 
     /// Whether the two have a process in common.
@@ -148,33 +150,33 @@ impl Suspect {
     }
 }
 
-pub(super) fn total(suspects: &[Suspect], ns: impl Fn(&Suspect) -> u64) -> u64 {
-    suspects.iter().map(ns).fold(0, u64::saturating_add)
+pub(super) fn total(competitors: &[Competitor], ns: impl Fn(&Competitor) -> u64) -> u64 {
+    competitors.iter().map(ns).fold(0, u64::saturating_add)
 }
 
-pub(super) fn ids(suspects: &[Suspect]) -> Vec<Id> {
-    suspects
+pub(super) fn ids(competitors: &[Competitor]) -> Vec<GroupId> {
+    competitors
         .iter()
-        .flat_map(|suspect| suspect.ids.clone())
+        .flat_map(|competitor| competitor.ids.clone())
         .collect()
 }
 
 /// A parent that waits behind the processes it started has no neighbour to blame, and nor have they.
-fn is_own((victim, load): (&Id, &Load), (other, group): (&Id, &ProcessRef)) -> bool {
-    let starter = |group: &ProcessRef| {
+fn is_own((victim, load): (&GroupId, &Load), (other, group): (&GroupId, &ProcessGroup)) -> bool {
+    let starter = |group: &ProcessGroup| {
         let family = group.family.as_ref();
         family
-            .filter(|family| family.tie != Tie::Worker)
+            .filter(|family| family.relation != Relation::Worker)
             .map(|family| family.pid)
     };
     let is_runaway = other.is_runaway && !victim.is_runaway;
-    let is_one_service = other.kin.head == victim.kin.head && other.kin.head.0 != 0 && !is_runaway;
-    let is_one_job = victim.kin.is_short_lived || other.kin.is_short_lived;
+    let is_one_service = other.key.head == victim.key.head && other.key.head.0 != 0 && !is_runaway;
+    let is_one_job = victim.key.is_short_lived || other.key.is_short_lived;
     other == victim
         || (is_one_service
-            && (is_one_job || other.kin == victim.kin)
+            && (is_one_job || other.key == victim.key)
             && other.is_selected == victim.is_selected)
-        || starter(group) == Some(victim.kin.head)
+        || starter(group) == Some(victim.key.head)
         || (is_one_job
             && load.is_batch()
             && starter(group).is_some()

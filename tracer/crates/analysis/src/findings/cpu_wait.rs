@@ -3,38 +3,47 @@
 use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
-use super::contention::{Behind, LEAST_LOSS_NS, Usual};
-use super::course::Course;
-use super::stretch::{Id, Load, Stretch};
-use super::suspect::{Suspect, total};
-use crate::model::Tie;
+use super::evidence::{Behind, Usual};
+use crate::thresholds::MS;
+
+use super::baseline::VictimHistory;
+use super::competitor::{Competitor, total};
+use super::stretch::{GroupId, Load, Stretch};
+use crate::model::Relation;
+
+/// An anomaly that lost less than this is what a healthy machine shows now and then.
+pub const LEAST_LOSS_NS: u64 = 300 * MS;
 
 /// The waiting in one stretch, and all that bears on it.
-pub struct Case<'a> {
+pub struct CpuWait<'a> {
     now: &'a Stretch,
     pub load: &'a Load,
     pub usual: Option<Usual>,
     /// How much the waiting grew from the baseline. It is 0 if the recording has no baseline.
     growth_ns: u64,
-    pub suspects: Vec<Suspect>,
+    pub competitors: Vec<Competitor>,
     pub is_batch: bool,
     /// A batch job that starts on busy CPUs has to share them. That doesn't make it a victim.
     is_intruder: bool,
 }
 
-impl<'a> Case<'a> {
+impl<'a> CpuWait<'a> {
     /// `None` if the process group waited too little for a closer look.
-    pub fn new(course: &Course, now: &'a Stretch, places: &RangeInclusive<usize>) -> Option<Self> {
-        let load = now.loads.get(course.id)?;
+    pub fn new(
+        victim: &VictimHistory,
+        now: &'a Stretch,
+        positions: &RangeInclusive<usize>,
+    ) -> Option<Self> {
+        let load = now.loads.get(victim.id)?;
         let times = &load.times;
         if times.wait_ns < least_ns(now).max(times.run_ns / 20).max(times.throttled_ns)
-            || only_starts_work(course.id, now)
+            || only_starts_work(victim.id, now)
         {
             return None;
         }
-        let baseline = course.baseline(now, places);
-        let suspects = Suspect::all(course.id, now, baseline.as_ref());
-        let baseline = baseline.map(|baseline| (baseline.times(course.id), baseline));
+        let baseline = victim.baseline(now, positions);
+        let competitors = Competitor::all(victim.id, now, baseline.as_ref());
+        let baseline = baseline.map(|baseline| (baseline.times(victim.id), baseline));
         // Waits behind a newcomer can take the place of others, so that only the long ones show a change,
         // or the run time that the victim no longer gets.
         let growth_ns = baseline.as_ref().map_or(0, |(usual, baseline)| {
@@ -45,12 +54,14 @@ impl<'a> Case<'a> {
                 let per_run = usual_ns as f64 / usual.run_ns.max(1) as f64;
                 ns.saturating_sub((per_run * times.run_ns as f64) as u64)
             };
-            let is_new = |suspect: &Suspect| suspect.has_grown && !suspect.is_own;
-            let behind_newcomers =
-                total(
-                    &suspects,
-                    |suspect| if is_new(suspect) { suspect.held_ns } else { 0 },
-                );
+            let is_new = |competitor: &Competitor| competitor.has_grown && !competitor.is_own;
+            let behind_newcomers = total(&competitors, |competitor| {
+                if is_new(competitor) {
+                    competitor.held_ns
+                } else {
+                    0
+                }
+            });
             let measures = [
                 grown(times.wait_ns, usual.wait_ns),
                 grown(times.long_wait_ns, usual.long_wait_ns),
@@ -65,7 +76,7 @@ impl<'a> Case<'a> {
         });
         // A server that is starved enough never sleeps, so only its baseline tells what it is.
         let was_batch = baseline.as_ref().is_none_or(|(usual, _)| usual.is_batch());
-        let is_batch = load.is_batch() && (was_batch || course.id.kin.is_short_lived);
+        let is_batch = load.is_batch() && (was_batch || victim.id.key.is_short_lived);
         Some(Self {
             now,
             load,
@@ -74,9 +85,9 @@ impl<'a> Case<'a> {
                 wait_ns: baseline.scaled(usual.wait_ns, now),
             }),
             growth_ns,
-            suspects,
+            competitors,
             is_batch,
-            is_intruder: is_batch && course.has_joined(places),
+            is_intruder: is_batch && victim.has_joined(positions),
         })
     }
 
@@ -105,13 +116,13 @@ impl<'a> Case<'a> {
     }
 
     /// What must last for an anomaly to go on. The victim may meet only one of several hogs in one stretch.
-    pub fn causes(&self, behind: &Behind) -> Vec<Id> {
+    pub fn causes(&self, behind: &Behind) -> Vec<GroupId> {
         let newcomer = behind.culprits().first().filter(|first| first.has_grown);
         let least_ns = newcomer.map_or(u64::MAX, |first| first.added_run_ns() / 2);
-        let peers = (self.suspects.iter())
-            .filter(|suspect| suspect.has_grown && suspect.added_run_ns() > least_ns);
+        let peers = (self.competitors.iter())
+            .filter(|competitor| competitor.has_grown && competitor.added_run_ns() > least_ns);
         let all = behind.culprits().iter().chain(peers);
-        all.flat_map(|suspect| suspect.ids.clone()).collect()
+        all.flat_map(|competitor| competitor.ids.clone()).collect()
     }
 
     /// The victim's waiting grew, and so did their use.
@@ -123,20 +134,20 @@ impl<'a> Case<'a> {
         if self.is_intruder || self.growth_ns < least_ns {
             return None;
         }
-        let fits = |suspect: &Suspect| suspect.has_grown;
+        let fits = |competitor: &Competitor| competitor.has_grown;
         let several = || {
             // On full CPUs, a newcomer also pushes the victim behind others.
             let is_crowded = self.now.rate(self.now.machine.idlest_ns) >= 0.8;
-            let fits = |suspect: &Suspect| {
-                fits(suspect) && (is_crowded || suspect.held_ns >= self.growth_ns / 10)
+            let fits = |competitor: &Competitor| {
+                fits(competitor) && (is_crowded || competitor.held_ns >= self.growth_ns / 10)
             };
-            let newcomers = self.others(fits, Suspect::added_run_ns);
-            Suspect::leading(newcomers, self.growth_ns.min(self.now.length_ns) / 5)
+            let newcomers = self.others(fits, Competitor::added_run_ns);
+            Competitor::leading(newcomers, self.growth_ns.min(self.now.length_ns) / 5)
                 .filter(|_| self.load.holders.is_some())
         };
         (self
             .blamed(fits)
-            .or_else(|| self.guessed(fits, Suspect::added_run_ns, self.growth_ns)))
+            .or_else(|| self.guessed(fits, Competitor::added_run_ns, self.growth_ns)))
         .or_else(|| several().map(Behind::Several))
     }
 
@@ -146,15 +157,19 @@ impl<'a> Case<'a> {
         if times.long_wait_ns < (self.now.length_ns / 10).max(times.run_ns / 5) {
             return None;
         }
-        let is_batch = |suspect: &Suspect| suspect.is_batch;
-        let is_eager = |suspect: &Suspect| match suspect.times.active_ns() {
-            0 => self.now.rate(suspect.held_ns) >= 0.1 && self.now.has_full_cpu(),
-            _ => self.now.rate(suspect.times.demand_ns()) >= 0.8,
+        let is_batch = |competitor: &Competitor| competitor.is_batch;
+        let is_eager = |competitor: &Competitor| match competitor.times.active_ns() {
+            0 => self.now.rate(competitor.held_ns) >= 0.1 && self.now.has_full_cpu(),
+            _ => self.now.rate(competitor.times.demand_ns()) >= 0.8,
         };
-        let tests: [&dyn Fn(&Suspect) -> bool; 2] = [&is_batch, &is_eager];
+        let tests: [&dyn Fn(&Competitor) -> bool; 2] = [&is_batch, &is_eager];
         let tests = &tests[..if self.meets_batch_jobs() { 1 } else { 2 }];
         let guessed = |fits| {
-            let behind = self.guessed(fits, |suspect| suspect.times.run_ns, times.long_wait_ns)?;
+            let behind = self.guessed(
+                fits,
+                |competitor| competitor.times.run_ns,
+                times.long_wait_ns,
+            )?;
             (total(behind.culprits(), |hog| hog.times.wait_ns) >= times.run_ns / 5)
                 .then_some(behind)
         };
@@ -171,13 +186,13 @@ impl<'a> Case<'a> {
                 .max(times.run_ns / 4)
                 .max(times.wait_ns / 2)
             && (now.has_full_cpu() || self.growth_ns >= times.wait_ns / 2);
-        if !is_severe || self.load.group.tie() == Some(Tie::ShortLived) {
+        if !is_severe || self.load.group.relation() == Some(Relation::ShortLived) {
             return None;
         }
-        let sum = |is_own: bool, ns: fn(&Suspect) -> u64| {
-            total(&self.suspects, |suspect| {
-                if suspect.is_own == is_own {
-                    ns(suspect)
+        let sum = |is_own: bool, ns: fn(&Competitor) -> u64| {
+            total(&self.competitors, |competitor| {
+                if competitor.is_own == is_own {
+                    ns(competitor)
                 } else {
                     0
                 }
@@ -200,7 +215,7 @@ impl<'a> Case<'a> {
             () if self.is_batch && (self.is_intruder || has_rivals) => None,
             () if self.lacks_blame() => {
                 // If all who ran were recorded and none fits, it most likely waited behind itself.
-                let recorded_ns = total(&self.suspects, |suspect| suspect.times.run_ns);
+                let recorded_ns = total(&self.competitors, |competitor| competitor.times.run_ns);
                 let lacks_rows = now.machine.busy_ns.saturating_sub(recorded_ns)
                     >= times.run_ns / 2
                     || now.machine.cpus == 0;
@@ -219,32 +234,38 @@ impl<'a> Case<'a> {
 
     /// Where batch jobs take some of the CPU, whoever else the victim waits behind is a victim too.
     fn meets_batch_jobs(&self) -> bool {
-        let jobs = self.others(|suspect| suspect.is_batch, |suspect| suspect.held_ns);
+        let jobs = self.others(
+            |competitor| competitor.is_batch,
+            |competitor| competitor.held_ns,
+        );
         total(&jobs, |job| job.held_ns) >= self.load.times.wait_ns / 10
     }
 
     /// Whether blame leaves most of the wait unexplained, as it does behind very many processes.
     fn lacks_blame(&self) -> bool {
-        total(&self.suspects, |suspect| suspect.held_ns) < self.load.times.wait_ns / 2
+        total(&self.competitors, |competitor| competitor.held_ns) < self.load.times.wait_ns / 2
     }
 
     fn others(
         &self,
-        fits: impl Fn(&Suspect) -> bool,
-        ns: impl Fn(&Suspect) -> u64,
-    ) -> Vec<Suspect> {
-        Suspect::ranked(&self.suspects, |suspect| {
-            if !suspect.is_own && fits(suspect) {
-                ns(suspect)
+        fits: impl Fn(&Competitor) -> bool,
+        ns: impl Fn(&Competitor) -> u64,
+    ) -> Vec<Competitor> {
+        Competitor::ranked(&self.competitors, |competitor| {
+            if !competitor.is_own && fits(competitor) {
+                ns(competitor)
             } else {
                 0
             }
         })
     }
 
-    fn blamed(&self, fits: impl Fn(&Suspect) -> bool) -> Option<Behind> {
+    fn blamed(&self, fits: impl Fn(&Competitor) -> bool) -> Option<Behind> {
         let wait_ns = self.load.times.wait_ns;
-        let culprits = Suspect::leading(self.others(fits, |suspect| suspect.held_ns), wait_ns / 5)?;
+        let culprits = Competitor::leading(
+            self.others(fits, |competitor| competitor.held_ns),
+            wait_ns / 5,
+        )?;
         if culprits[0].held_ns < wait_ns / 6 {
             return None;
         }
@@ -260,42 +281,43 @@ impl<'a> Case<'a> {
     /// so one that never waited had its own. With blame, only the short-lived can have escaped it.
     fn guessed(
         &self,
-        fits: impl Fn(&Suspect) -> bool,
-        ns: fn(&Suspect) -> u64,
+        fits: impl Fn(&Competitor) -> bool,
+        ns: fn(&Competitor) -> u64,
         lost_ns: u64,
     ) -> Option<Behind> {
-        let could_be = |suspect: &Suspect| {
+        let could_be = |competitor: &Competitor| {
             // A newcomer with a higher priority waits only as long as the victim runs.
-            let most_ns = if suspect.has_grown {
+            let most_ns = if competitor.has_grown {
                 self.load.times.run_ns / 4
             } else {
                 u64::MAX
             };
-            fits(suspect)
-                && suspect.times.wait_ns >= (suspect.times.run_ns / 50).min(most_ns)
-                && (self.load.holders.is_none() || suspect.group.tie() == Some(Tie::ShortLived))
+            fits(competitor)
+                && competitor.times.wait_ns >= (competitor.times.run_ns / 50).min(most_ns)
+                && (self.load.holders.is_none()
+                    || competitor.group.relation() == Some(Relation::ShortLived))
         };
         let mut guesses = self.others(could_be, ns);
         let shared_ns =
-            |guess: &Suspect| guess.times.wait_ns.min(self.load.times.run_ns) as f64 + 1.0;
+            |guess: &Competitor| guess.times.wait_ns.min(self.load.times.run_ns) as f64 + 1.0;
         let most_ns = guesses.iter().map(shared_ns).fold(0.0, f64::max);
         for guess in &mut guesses {
             guess.weight_ns = (guess.weight_ns as f64 * shared_ns(guess) / most_ns) as u64;
         }
         guesses.sort_by_key(|guess| Reverse(guess.weight_ns));
-        let guesses = Suspect::leading(guesses, lost_ns.min(self.now.length_ns) / 4);
+        let guesses = Competitor::leading(guesses, lost_ns.min(self.now.length_ns) / 4);
         guesses.filter(|_| self.lacks_blame()).map(Behind::Guessed)
     }
 
     /// Of two batch jobs, the victim is the one that wants less. A parent's like children are one job.
-    fn is_outnumbered_by(&self, hogs: &[Suspect]) -> bool {
+    fn is_outnumbered_by(&self, hogs: &[Competitor]) -> bool {
         let ratio = match total(hogs, |hog| hog.times.demand_ns()) {
             0 => return !self.is_intruder,
             demand_ns => demand_ns as f64 / self.load.times.demand_ns().max(1) as f64,
         };
         let family = &self.load.group.family;
         let is_one_job = family.is_some() && hogs.iter().any(|hog| hog.group.family == *family);
-        let is_passing = |hog: &Suspect| hog.group.tie() == Some(Tie::ShortLived);
+        let is_passing = |hog: &Competitor| hog.group.relation() == Some(Relation::ShortLived);
         match () {
             () if self.now.is_lopsided() => ratio >= 0.9,
             () if self.is_intruder => ratio >= 1.9 && !is_one_job && !hogs.iter().any(is_passing),
@@ -310,11 +332,11 @@ fn least_ns(now: &Stretch) -> u64 {
 }
 
 /// A script or a make is not short of CPU itself: its children do the work.
-fn only_starts_work(id: &Id, now: &Stretch) -> bool {
+fn only_starts_work(id: &GroupId, now: &Stretch) -> bool {
     let children = (now.loads.iter())
-        .filter(|(child, _)| child.kin.is_short_lived && child.kin.head == id.kin.head);
+        .filter(|(child, _)| child.key.is_short_lived && child.key.head == id.key.head);
     let run_ns = children
         .map(|(_, load)| load.times.run_ns)
         .fold(0, u64::saturating_add);
-    !id.kin.is_short_lived && run_ns > now.times(id).run_ns
+    !id.key.is_short_lived && run_ns > now.times(id).run_ns
 }

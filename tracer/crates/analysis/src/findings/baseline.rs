@@ -1,11 +1,13 @@
-//! One process group's course through a recording: when it was baseline, and whether it walked into its trouble.
+//! A victim's history through a recording: its baseline, and whether it walked into its trouble.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::MS;
-use super::stretch::{Id, Stretch, Times};
+use super::harm::harm;
+use crate::thresholds::MS;
+
+use super::stretch::{GroupId, Stretch, Times};
 
 /// Only this many process groups are looked at as victims of one kind of loss: those that lost most.
 const MAX_VICTIMS: usize = 64;
@@ -33,8 +35,8 @@ impl Rates {
     }
 }
 
-pub struct Course<'a> {
-    pub id: &'a Id,
+pub struct VictimHistory<'a> {
+    pub id: &'a GroupId,
     stretches: &'a [Stretch],
     loss: Loss,
     rates: Vec<Rates>,
@@ -42,15 +44,15 @@ pub struct Course<'a> {
     has_joined: Vec<bool>,
 }
 
-impl<'a> Course<'a> {
-    /// The courses of the selected process groups that lost a noticeable time. Kernel threads only work for others.
+impl<'a> VictimHistory<'a> {
+    /// The histories of the selected process groups that lost a noticeable time. Kernel threads only work for others.
     pub fn of_victims(stretches: &'a [Stretch], loss: Loss) -> impl Iterator<Item = Self> {
-        let mut harms: BTreeMap<&Id, u64> = BTreeMap::new();
+        let mut harms: BTreeMap<&GroupId, u64> = BTreeMap::new();
         for stretch in stretches {
             for (id, load) in stretch.selected() {
                 let lost_ns = loss(&load.times);
                 if !load.is_kernel && lost_ns >= (stretch.length_ns / 20).min(200 * MS) {
-                    let harm = super::harm(lost_ns, load.times.run_ns, stretch.length_ns);
+                    let harm = harm(lost_ns, load.times.run_ns, stretch.length_ns);
                     let sum = harms.entry(id).or_default();
                     *sum = sum.saturating_add(harm as u64 / if load.is_batch() { 4 } else { 1 });
                 }
@@ -61,8 +63,8 @@ impl<'a> Course<'a> {
         (harms.into_iter().take(MAX_VICTIMS)).map(move |(id, _)| Self::new(id, stretches, loss))
     }
 
-    fn new(id: &'a Id, stretches: &'a [Stretch], loss: Loss) -> Self {
-        let mut course = Self {
+    fn new(id: &'a GroupId, stretches: &'a [Stretch], loss: Loss) -> Self {
+        let mut history = Self {
             id,
             stretches,
             loss,
@@ -71,17 +73,17 @@ impl<'a> Course<'a> {
         };
         let is_losing = |rates: Rates| rates.loss_ratio() >= 0.25 && rates.lost >= 0.01;
         for stretch in stretches {
-            let now = course.rates_in(stretch);
-            let has_joined = match course.rates.last().zip(course.has_joined.last()) {
+            let now = history.rates_in(stretch);
+            let has_joined = match history.rates.last().zip(history.has_joined.last()) {
                 _ if !is_losing(now) => false,
                 Some((&before, &had_joined)) if is_losing(before) => had_joined,
                 Some((before, _)) => before.run < now.run / 4.0,
                 None => stretch.loads.get(id).is_some_and(|load| load.is_new),
             };
-            course.rates.push(now);
-            course.has_joined.push(has_joined);
+            history.rates.push(now);
+            history.has_joined.push(has_joined);
         }
-        course
+        history
     }
 
     fn rates_in(&self, stretch: &Stretch) -> Rates {
@@ -98,25 +100,29 @@ impl<'a> Course<'a> {
         }
     }
 
-    pub fn has_joined(&self, places: &RangeInclusive<usize>) -> bool {
-        self.has_joined[*places.start()]
+    pub fn has_joined(&self, positions: &RangeInclusive<usize>) -> bool {
+        self.has_joined[*positions.start()]
     }
 
-    /// Stretches near `places` in which the process group ran about as much as in `now`, or more, and was better off.
+    /// Stretches near `positions` in which the process group ran about as much as in `now`, or more, and was better off.
     /// An idle stretch is not baseline: it says nothing of what the same work costs.
-    pub fn baseline(&self, now: &Stretch, places: &RangeInclusive<usize>) -> Option<Baseline<'a>> {
+    pub fn baseline(
+        &self,
+        now: &Stretch,
+        positions: &RangeInclusive<usize>,
+    ) -> Option<Baseline<'a>> {
         let rates = self.rates_in(now);
-        let (first, last) = (*places.start(), *places.end());
+        let (first, last) = (*positions.start(), *positions.end());
         let near = first.saturating_sub(REACH)..self.rates.len().min(last + REACH);
-        let working = near.filter(|&place| {
-            self.rates[place].run >= (rates.run / GROWTH).max(0.001)
-                && self.stretches[place].length_ns >= now.length_ns.min(1000 * MS) / 4
+        let working = near.filter(|&position| {
+            self.rates[position].run >= (rates.run / GROWTH).max(0.001)
+                && self.stretches[position].length_ns >= now.length_ns.min(1000 * MS) / 4
         });
         // The edges of the trouble are better than its middle, but they are not baseline.
         let best = |measure: fn(Rates) -> f64, most: f64| {
             let values = working
                 .clone()
-                .map(|place| (place, measure(self.rates[place])));
+                .map(|position| (position, measure(self.rates[position])));
             let least = values.clone().map(|value| value.1).min_by(f64::total_cmp)?;
             let most = most.min(least + (measure(rates) - least) / 8.0);
             let best: Vec<_> = values
@@ -132,10 +138,12 @@ impl<'a> Course<'a> {
                 (rates.others / 1.25).min(rates.others - 0.25),
             )
         })?;
-        baseline.sort_by_key(|&place| first.saturating_sub(place) + place.saturating_sub(last));
+        baseline.sort_by_key(|&position| {
+            first.saturating_sub(position) + position.saturating_sub(last)
+        });
         let nearest = baseline.into_iter().take(BASELINE_STRETCHES);
         Some(Baseline(
-            nearest.map(|place| &self.stretches[place]).collect(),
+            nearest.map(|position| &self.stretches[position]).collect(),
         ))
     }
 }
@@ -143,7 +151,7 @@ impl<'a> Course<'a> {
 pub struct Baseline<'a>(Vec<&'a Stretch>);
 
 impl Baseline<'_> {
-    pub fn times(&self, id: &Id) -> Times {
+    pub fn times(&self, id: &GroupId) -> Times {
         let mut sum = Times::default();
         self.0
             .iter()
@@ -152,7 +160,7 @@ impl Baseline<'_> {
     }
 
     /// How long `holder` had a CPU that `victim` was waiting for.
-    pub fn held_ns(&self, victim: &Id, holder: &Id) -> u64 {
+    pub fn held_ns(&self, victim: &GroupId, holder: &GroupId) -> u64 {
         let held =
             |stretch: &&Stretch| Some(stretch.loads.get(victim)?.holders.as_ref()?.get(holder)?.1);
         self.0.iter().filter_map(held).fold(0, u64::saturating_add)

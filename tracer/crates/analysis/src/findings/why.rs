@@ -1,0 +1,180 @@
+//! Decides what in `why`'s explanation is an alarm. Every server waits for something, and that alone is none.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::evidence::{Evidence, SlowAgainst};
+use super::finding::{Finding, Kind};
+use super::harm::harm;
+use super::rank::{self, MAX_INCIDENTS};
+use super::slow;
+use crate::model::Field;
+use crate::model::explanation::{Episode, Explanation, OnKind, Path, Step, causes, length_class};
+use crate::thresholds::MS;
+
+/// An episode is in the tail if it is this long, and `TAIL_RATIO` times the median.
+const TAIL_NS: u64 = 50 * MS;
+const TAIL_RATIO: u64 = 10;
+/// With this median, episodes are slow whatever the program.
+const SLOW_NS: u64 = 100 * MS;
+/// Fewer episodes than this are a job, and not a service.
+const LEAST_EPISODES: u64 = 3;
+/// With fewer than this, there is no usual episode for a tail to differ from.
+const LEAST_FOR_TAIL: u64 = 10;
+const LEAST_LOSS_NS: u64 = 100 * MS;
+
+/// The first is the answer.
+pub fn find(explanation: &Explanation) -> Vec<Finding> {
+    let deadlocks = explanation
+        .deadlocks
+        .iter()
+        .filter_map(|it| slow::deadlock(it));
+    let mut findings: Vec<_> = deadlocks.chain(stuck(explanation)).collect();
+    findings.extend(shortage(explanation));
+    if !explanation.is_blind {
+        findings.extend(tail(explanation).or_else(|| slow_median(explanation)));
+    }
+    if findings.iter().all(|it| it.kind != Kind::MemoryStall) {
+        findings.extend(memory_stalls(explanation));
+    }
+    rank::ranked(findings)
+}
+
+/// One finding for each kind of wait that had not ended. A long timer or a long child is what the program asked for.
+fn stuck(explanation: &Explanation) -> impl Iterator<Item = Finding> {
+    let (all, mut seen) = (&explanation.stuck, HashSet::default());
+    let alarming = all.iter().filter(move |it| {
+        !on(&it.step, OnKind::Timer)
+            && !on(&it.step, OnKind::Child)
+            && seen.insert(it.step.likeness())
+    });
+    alarming.take(MAX_INCIDENTS).map(|stuck| {
+        let (step, ns) = (&stuck.step, stuck.ns);
+        let evidence = Evidence::Stuck {
+            path: Path {
+                ns,
+                steps: vec![Arc::new(step.clone())],
+            },
+            threads: all
+                .iter()
+                .filter(|it| it.step.likeness() == step.likeness())
+                .count(),
+        };
+        let (subject, harm) = (step.group.processes.brief(), harm(ns, 0, ns));
+        Finding {
+            is_ongoing: true,
+            ..Finding::new(Kind::StuckThread, subject, ns, harm, evidence)
+        }
+    })
+}
+
+fn harm_of(ns: u64, explanation: &Explanation) -> f64 {
+    harm(
+        ns,
+        explanation.episode_ns.saturating_sub(ns),
+        explanation.length_ns,
+    )
+}
+
+/// A finding that `path` took much of the episodes' time.
+fn of_share(kind: Kind, path: Path, explanation: &Explanation) -> Finding {
+    let (subject, ns) = (path.steps[0].group.processes.brief(), path.ns);
+    let episode_ns = explanation.episode_ns;
+    Finding::new(
+        kind,
+        subject,
+        ns,
+        harm_of(ns, explanation),
+        Evidence::Share { path, episode_ns },
+    )
+}
+
+fn is_loss(ns: u64, explanation: &Explanation) -> bool {
+    ns >= LEAST_LOSS_NS.max(explanation.length_ns / 20)
+}
+
+fn on(step: &Step, kind: OnKind) -> bool {
+    step.on.as_ref().is_some_and(|on| on.kind == kind)
+}
+
+/// No step of a path tells the waits for a CPU that fall in a memory stall from others, but the ledger does.
+fn memory_stalls(explanation: &Explanation) -> Option<Finding> {
+    let step = explanation.memory_stalls.as_ref()?;
+    let ns = step.ns.min(explanation.episode_ns);
+    (ns > explanation.episode_ns / 5 && is_loss(ns, explanation)).then(|| {
+        let steps = vec![Arc::new(step.clone())];
+        of_share(Kind::MemoryStall, Path { ns, steps }, explanation)
+    })
+}
+
+/// Much of the episodes' time went on something that threads compete for.
+fn shortage(explanation: &Explanation) -> Option<Finding> {
+    let steps = explanation
+        .paths
+        .iter()
+        .take(16)
+        .flat_map(|path| &path.steps);
+    let involved: HashSet<_> = steps.map(|step| step.group.family).collect();
+    let is_behind_others = |path: &Path| {
+        let others = (path.cause().culprits.iter()).filter(|it| !involved.contains(&it.0.family));
+        on(path.cause(), OnKind::Cpu) && others.map(|it| it.1).sum::<u64>() > path.ns / 2
+    };
+    // Each kind has the least length of an episode in which anyone would feel it.
+    type Fits<'a> = &'a dyn Fn(&Path) -> bool;
+    let kinds: [(Kind, u64, Fits); 5] = [
+        (Kind::QuotaThrottling, 0, &|it| {
+            on(it.cause(), OnKind::Quota)
+        }),
+        (Kind::MemoryStall, 0, &|it| {
+            on(it.cause(), OnKind::Memory) && it.cause().group.shortage.is_some()
+        }),
+        (Kind::CpuContention, 2 * MS, &is_behind_others),
+        (Kind::Blocking, 4 * MS, &|it| {
+            it.steps.iter().any(|step| on(step, OnKind::Lock))
+        }),
+        (Kind::IoStall, 16 * MS, &|it| {
+            it.cause().state == Field::Iowait
+        }),
+    ];
+    kinds.into_iter().find_map(|(kind, felt_ns, fits)| {
+        let paths = explanation.paths.iter().zip(&explanation.path_ns_by_length);
+        let paths = paths.filter(|(path, _)| fits(path));
+        let felt = paths
+            .clone()
+            .flat_map(|(_, ns)| &ns[length_class(felt_ns)..]);
+        let ns: u64 = felt.sum();
+        // One busy neighbour, or one other thread at a lock, doubles the time and no more.
+        let is_large = ns > explanation.episode_ns / 3 && is_loss(ns, explanation);
+        let path = causes(paths.map(|(path, _)| path)).into_iter().next()?;
+        is_large.then(|| of_share(kind, path, explanation))
+    })
+}
+
+/// Some episodes are far slower than the usual one. Only the cause that took most of them is told.
+fn tail(explanation: &Explanation) -> Option<Finding> {
+    let lengths = Some(explanation.lengths).filter(|it| it.count >= LEAST_FOR_TAIL)?;
+    // A thread that works throughout has one long episode, and that is no request.
+    let tail_ns = TAIL_NS.max(lengths.p50_ns * TAIL_RATIO)..explanation.length_ns / 10 * 9;
+    let is_in_tail = |episode: &&Episode| tail_ns.contains(&episode.ns);
+    let against = |_: &_| SlowAgainst::Median { ns: lengths.p50_ns };
+    let groups = slow::by_cause(explanation.judged.iter().filter(is_in_tail), against);
+    let worst = groups.into_iter().max_by_key(|group| group.path.ns)?;
+    Some(Finding {
+        harm: harm_of(worst.path.ns, explanation),
+        ..slow::finding(worst, None)
+    })
+}
+
+/// The usual episode is slow, and spends most of its time in one wait.
+fn slow_median(explanation: &Explanation) -> Option<Finding> {
+    let (lengths, path) = (
+        explanation.lengths,
+        causes(&explanation.paths).into_iter().next()?,
+    );
+    let is_waiting =
+        !matches!(path.cause().state, Field::Run | Field::Runqueue) || path.steps.len() > 1;
+    let is_slow = lengths.count >= LEAST_EPISODES && lengths.p50_ns >= SLOW_NS;
+    (is_slow && is_waiting && path.ns > explanation.episode_ns / 2)
+        .then(|| of_share(Kind::SlowEpisode, path, explanation))
+}
