@@ -30,7 +30,10 @@ pub mod workload;
 
 pub use dump::{Row, assert_near, rows_of, total};
 pub use machine::{exclusive, is_guest, skip};
-pub use timing::{assert_time_near, assert_time_near_on_host, assert_timing};
+pub use timing::{
+    assert_time_near, assert_time_near_on_host, assert_time_over, assert_timing,
+    assert_unless_delayed,
+};
 pub use tracer::{Tracer, one_line};
 pub use workload::Workload;
 

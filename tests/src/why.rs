@@ -81,6 +81,14 @@ pub fn first_share(answer: &Value) -> f64 {
     answer["paths"][0].n("ns") as f64 / answer.n("episode_ns") as f64
 }
 
+/// The time of the paths that end in a wait for a CPU.
+pub fn runqueue_ns(paths: &[Value]) -> u64 {
+    let waits = paths
+        .iter()
+        .filter(|it| last_step(it)["state"] == "runqueue");
+    waits.map(|path| path.n("ns")).sum()
+}
+
 pub fn summaries(answer: &Value) -> Vec<&str> {
     let findings = answer.rows("findings").iter();
     findings

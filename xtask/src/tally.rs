@@ -33,7 +33,17 @@ impl Tally {
             let done = [&tally.passed, &tally.skipped, &tally.failed]
                 .into_iter()
                 .flatten();
-            let skips: Vec<_> = done.flat_map(|name| ["--skip", name]).collect();
+            // The runner leaves out every test whose name has that one in it.
+            let is_safe = |name: &&String| {
+                !tally
+                    .retried
+                    .iter()
+                    .any(|it| it.contains(*name) && it != *name)
+            };
+            let skips: Vec<_> = done
+                .filter(is_safe)
+                .flat_map(|name| ["--skip", name])
+                .collect();
             let command = runner(&skips)?;
             let has_ended = tally.read(command, &show)?;
             if tally.mistimed.is_empty() || !has_ended || attempt == retries {
@@ -171,6 +181,20 @@ mod tests {
             [tally.retried, tally.passed, tally.failed],
             [["a"], ["a"], ["b"]]
         );
+    }
+
+    #[test]
+    fn another_try_does_not_leave_out_a_test_for_having_anothers_name_in_its_own() {
+        let mut asked = Vec::new();
+        let runner = |skips: &[&str]| {
+            asked.push(skips.join(" "));
+            let script = "echo 'test a ... ok'; echo 'test b ... ok'
+                echo 'test a_2 ... '; echo 'TIMING a_2: busy'; echo FAILED; echo 'test result: .'";
+            Ok(crate::shell::command("sh", ["-c", script]))
+        };
+        let tally = Tally::follow(1, runner, |_| {}).unwrap();
+        assert_eq!(asked, ["", "--skip b"]);
+        assert_eq!(tally.failed, ["a_2"]);
     }
 
     #[test]

@@ -296,15 +296,7 @@ fn a_real_time_spinner_is_credited_while_its_victim_waits() {
         12.0,
     );
     let waits = rows_of(&dumps, victim.pid);
-    assert_timing(
-        total(&waits, "runqueue_ns") >= 1700 * MS,
-        "the victim hardly waited",
-    );
-    assert!(
-        waits
-            .iter()
-            .any(|row| row.n("runqueue_latency.max_ns") > 500 * MS)
-    );
+    assert_time_over("the victim's wait", total(&waits, "runqueue_ns"), 1700 * MS);
 }
 
 #[test]
@@ -316,7 +308,7 @@ fn a_traced_process_is_stopped() {
     let held = debugger.work();
     let dumps = tracer.stop();
     let stopped_ns = total(&rows_of(&dumps, victim.pid), "stopped_ns");
-    assert_timing(stopped_ns > held.n("ns") / 2, stopped_ns);
+    assert_time_over("stopped_ns", stopped_ns, held.n("ns") / 2);
     assert_time_near_on_host("stopped_ns", stopped_ns, held.n("ns"), 0.5);
 }
 

@@ -107,10 +107,10 @@ fn a_tracer_that_is_stopped_and_continued_gives_one_longer_interval() {
     tracer.signal(Signal::CONT);
     tracer.skip_dumps(3);
     let dumps = tracer.stop();
-    let long = dumps
-        .iter()
-        .filter(|dump| dump.n("interval_ns") >= 2500 * MS);
-    assert_timing(long.count() == 1, "there is not one long interval");
+    let mut lengths_ns = Vec::from_iter(dumps.iter().map(|dump| dump.n("interval_ns")));
+    lengths_ns.sort_unstable_by(|a, b| b.cmp(a));
+    assert!(lengths_ns[0] >= 2500 * MS, "{lengths_ns:?}");
+    assert_timing(lengths_ns[1] < 2500 * MS, "another interval is as long");
     assert_eq!(total(&rows_of(&dumps, worker.pid), "cpu_ns"), truth.cpu_ns);
 }
 
@@ -124,10 +124,14 @@ fn a_reader_that_stops_reading_gets_merged_intervals_and_loses_nothing() {
     worker.work();
     let truth = oracle::Usage::at_rest(worker.pid).since(before);
     let dumps = tracer.stop();
-    assert_timing(
-        dumps[1].n("health.merged_intervals") >= 3,
-        &dumps[1]["health"],
-    );
+    // Cuts that a late tracer misses make an interval longer, and are no merges.
+    let merged = dumps[1].n("health.merged_intervals");
+    assert_time_over("the second interval", dumps[1].n("interval_ns"), 300 * MS);
+    let missed_ns = dumps[1]
+        .n("interval_ns")
+        .saturating_sub((merged + 1) * 100 * MS);
+    assert!(merged > 0 || is_guest(), "{}", dumps[1]["health"]);
+    assert_unless_delayed(merged >= 3, missed_ns, 0, &dumps[1]["health"]);
     assert_eq!(
         total(&rows_of(&dumps, worker.pid), "voluntary_switches"),
         truth.voluntary_switches

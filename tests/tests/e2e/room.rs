@@ -73,5 +73,5 @@ fn the_log_is_for_the_cpus_that_are_present_and_a_later_one_has_a_ring_too() {
         .iter()
         .filter(|path| last_step(path)["on"]["kind"] == "timer");
     let asleep_ns = answer.n("idle_ns") + naps.map(|path| path.n("ns")).sum::<u64>();
-    assert_timing(asleep_ns >= 49 * MS, "the later CPU's events are missing");
+    assert_time_over("the sleep on the later CPU", asleep_ns, 49 * MS);
 }

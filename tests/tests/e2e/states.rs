@@ -171,8 +171,11 @@ fn two_spinners_on_one_cpu_each_wait_half_the_time() {
             total(steady, "alive_ns") / 2,
             3.0,
         );
-        assert_timing(
+        let longest_ns = steady.iter().map(|row| row.n("runqueue_latency.max_ns"));
+        assert_unless_delayed(
             total(steady, "runqueue_latency.count") > 10,
+            longest_ns.max().unwrap(),
+            50 * MS,
             "they hardly took turns",
         );
         assert!(rows[0].n("stopped_ns") > 0);
@@ -188,6 +191,7 @@ fn a_mixed_workload_has_the_kernels_cpu_time_and_switch_counts() {
     worker.work();
     let truth = Usage::at_rest(worker.pid).since(before);
     let dumps = tracer.stop();
+    // This is the pace of the workload by the kernel's count, and no figure of tracer's.
     assert_timing(truth.voluntary_switches > 1000, "the workload hardly ran");
     assert_counts_match(&rows_of(&dumps, worker.pid), truth);
     if is_guest() {
@@ -254,9 +258,11 @@ fn vfork_is_blocked_and_direct_io_is_iowait() {
         0.5,
     );
     assert_eq!(total(&parent, "iowait_ns"), 0);
-    assert_timing(
-        total(&writer, "iowait_ns") > total(&writer, "blocked_ns"),
-        "it was mostly blocked",
+    assert!(total(&writer, "iowait_ns") > 0);
+    assert_time_over(
+        "iowait_ns",
+        total(&writer, "iowait_ns"),
+        total(&writer, "blocked_ns"),
     );
     let writing = [
         "iowait_ns",

@@ -14,6 +14,7 @@ use tracer_tests::*;
 #[track_caller]
 fn assert_shares(parts_ns: [u64; 3], truth: [u64; 3], whole_ns: u64) {
     for (ns, true_part) in parts_ns.into_iter().zip(truth) {
+        assert!(ns > 0, "a part has no time at all: {parts_ns:?}");
         let share = 100.0 * ns as f64 / whole_ns as f64;
         let true_share = 100.0 * true_part as f64 / truth.iter().sum::<u64>() as f64;
         println!("{share:.2}% against {true_share:.2}%");

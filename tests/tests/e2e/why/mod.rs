@@ -15,19 +15,23 @@ use serde_json::{Value, json};
 use tracer_tests::machine::{Cgroup, is_kernel_before, two_cpus, wait_until};
 use tracer_tests::profile::frames_with;
 use tracer_tests::tracer::{Finished, command, finished};
-use tracer_tests::why::{answer_of, column, first_share, last_step, outline, summaries, watch};
+use tracer_tests::why::{
+    answer_of, column, first_share, last_step, outline, runqueue_ns, summaries, watch,
+};
 use tracer_tests::*;
+
+/// Has a job done. A request that comes before the thread has gone back to sleep is part of the same episode, so this waits for that.
+fn request(worker: &mut Workload) -> Value {
+    let report = worker.work();
+    let stat = || fs::read_to_string(format!("/proc/{}/stat", worker.pid)).unwrap();
+    wait_until("the workload is asleep", || stat().contains(") S "));
+    report
+}
 
 /// Watches a workload that has done its job once do it some more, and returns its reports with the answer.
 fn watch_job(flags: &str, worker: &mut Workload, times: usize) -> (Vec<Value>, Value) {
     let pid = worker.pid;
-    // A request that comes before the thread has gone back to sleep is part of the same episode.
-    let mut work = |_| {
-        let report = worker.work();
-        let stat = || fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-        wait_until("the workload is asleep", || stat().contains(") S "));
-        report
-    };
+    let mut work = |_| request(worker);
     let mut reports = vec![work(0)];
     let answer = watch(&format!("{flags} -p {pid}"), || {
         reports = (0..times).map(work).collect()

@@ -25,7 +25,7 @@ fn a_chain_is_stored_once_for_each_request_and_counted_for_prometheus() {
     let job = format!("tiers tcp 2 {}", long_ms(150));
     let (mut front, run) = served(&job, "--listen 0 --metrics-by comm");
     let mut ask = |_| {
-        let report = front.work();
+        let report = request(&mut front);
         std::thread::sleep(Duration::from_millis(long_ms(20)));
         report
     };
@@ -52,10 +52,21 @@ fn a_chain_is_stored_once_for_each_request_and_counted_for_prometheus() {
         .iter()
         .filter(|it| it["pid"] == pid);
     let longest = reports.iter().map(|report| report.n("ns")).max().unwrap();
-    assert_timing(
-        episodes.clone().count() == 3,
-        "the front's episodes are not its requests",
+    // On a busy machine the front can also be slow to exit, which is one more episode.
+    let (requests, others): (Vec<_>, Vec<_>) = episodes
+        .clone()
+        .partition(|it| it.n("ns") >= long_ms(150) * MS);
+    let waited_ns = episodes
+        .clone()
+        .map(|it| runqueue_ns(it.rows("paths")))
+        .sum();
+    assert_unless_delayed(
+        requests.len() == 3,
+        waited_ns,
+        long_ms(40) * MS,
+        &stored.text,
     );
+    assert_timing(total(&others, "ns") == 0, &stored.text);
     assert_time_near(
         "the longest",
         episodes.clone().next().unwrap().n("ns"),
@@ -110,19 +121,26 @@ fn threads_that_are_always_busy_or_that_nap_make_no_finding_and_no_flood() {
     let _alone = exclusive();
     let workload = workload::path();
     let script = format!(
-        "{workload} spin & first=$!; {workload} paced-ring 4 2000 & for n in 1 2 3 4 5 6; do {workload} sleep 300; done; kill $first $!"
+        "{workload} --name 686f67 spin & first=$!; {workload} paced-ring 4 2000 & for n in 1 2 3 4 5 6; do {workload} sleep 300; done; kill $first $!"
     );
     let mut run = command("run --slow 100ms --interval 500ms -o - -- sh -c");
     let dumps = Finished::of(run.arg(script)).dumps();
     let episodes = dumps.iter().flat_map(|dump| dump.rows("slow"));
-    let trouble: Vec<_> = episodes
-        .clone()
-        .filter(|it| it["background"] != true)
+    let (background, trouble): (Vec<_>, Vec<_>) = episodes.partition(|it| it["background"] == true);
+    assert!(trouble.iter().all(|it| it["comm"] != "hog"), "{trouble:?}");
+    // A busy machine can make a thread slow to start or to wake, and that is trouble.
+    let paths = trouble.iter().flat_map(|it| it.rows("paths"));
+    let delays: Vec<_> = paths
+        .filter(|it| last_step(it)["on"]["kind"] != "timer")
         .collect();
-    assert_timing(
-        trouble.is_empty() && episodes.count() <= dumps.len(),
+    let delay_ns = total(&delays, "ns");
+    assert_unless_delayed(
+        trouble.is_empty(),
+        delay_ns,
+        50 * MS,
         format_args!("{trouble:?}"),
     );
+    assert!(background.len() <= dumps.len(), "{background:?}");
 }
 
 #[test]

@@ -46,8 +46,10 @@ fn c_without_frame_pointers_has_its_shares_and_its_inlined_frames() {
 
 fn stripped_go(go: &str, flags: &str) {
     let _alone = exclusive();
+    // The standard library takes longer to compile than the test does to run.
+    let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/go-cache");
     let scene = Scene::new(&format!(
-        "CGO_ENABLED=0 GOCACHE=$PWD/cache {go} build {flags} -ldflags '-s -w' -o trio trio.go"
+        "CGO_ENABLED=0 GOCACHE='{cache}' {go} build {flags} -ldflags '-s -w' -o trio trio.go"
     ));
     let run = scene.tracer("profile -U -o - -- ./trio 5");
     let profile = profile_of(&run);
@@ -109,7 +111,11 @@ fn assert_jit(scene: &Scene, [bare, mapped]: [&str; 2], advice: &str) {
     let mapped = run(mapped);
     let profile = profile_of(&mapped);
     assert!(!mapped.stderr.contains(advice));
-    assert_timing(ns_under(&profile, "run", "hotFunction") > SECOND, &profile);
+    assert_time_over(
+        "hotFunction",
+        ns_under(&profile, "run", "hotFunction"),
+        SECOND,
+    );
 }
 
 #[test]

@@ -128,12 +128,15 @@ fn assert_as_py_spy(python: &str) {
 fn assert_fleeting_functions_have_their_own_names(python: &str) {
     let _alone = exclusive();
     let profile = Scene::new("true").profile("-U -F 499", &format!("{python} -S fleeting.py"));
+    // A tracer that is kept from a CPU for a function's whole life can't read its name, and says so.
+    let late_ns = ns_under(&profile, "run", "[Python code that was gone]");
     for number in 0..16 {
         let name = match number {
             ..8 => format!("job_{number:02}_of_sixteen"),
             _ => format!("é{number:02}"),
         };
         let ns = ns_under(&profile, "run", &format!("{name} (made.py:3)"));
+        assert_unless_delayed(ns > 0, late_ns, 0, format_args!("{name} has no time"));
         assert_time_near(&format!("function {number}"), ns, 40 * MS, 25.0);
     }
 }
@@ -185,14 +188,8 @@ fn one_in_a_container_has_its_frames_and_its_packages_name() {
     };
     for flags in ["", "--call-graph fp"] {
         let profile = profile_of(&run(flags));
-        assert_timing(
-            ns_under(
-                &profile,
-                "run",
-                "heavy (shop/trio.py:14);churn (shop/trio.py:",
-            ) > 200 * MS,
-            &profile,
-        );
+        let stack = "heavy (shop/trio.py:14);churn (shop/trio.py:";
+        assert_time_over(stack, ns_under(&profile, "run", stack), 200 * MS);
     }
     let table = run("--format table").stdout;
     let lines = table.split_once("Lines, each with").expect(&table).1;

@@ -56,20 +56,22 @@ fn a_real_prometheus_scrapes_three_hosts_and_its_increase_agrees_with_their_dump
     }
 
     for (name, address) in HOSTS.iter().zip(&addresses) {
-        let dumps = stored(&fleet.path().join(name));
-        let dumps = &dumps[dumps.len() - 60..][..50];
+        let all = stored(&fleet.path().join(name));
+        let dumps = &all[all.len() - 60..][..50];
         let (end, ms) = (
             dumps[49]["time"].as_str().unwrap(),
             total(dumps, "interval_ns") / MS,
         );
-        for (metric, figure, scale) in [
-            ("run_seconds_total", "run_ns", 1e9),
-            ("sleep_seconds_total", "sleep_ns", 1e9),
-            (
-                "runqueue_latency_seconds_count",
-                "runqueue_latency.count",
-                1.0,
-            ),
+        // A scrape has the sum of the dumps up to some cut, however late it came.
+        let scraped = prometheus.query(
+            "sum by (instance) (tracer_runqueue_latency_seconds_count)",
+            end,
+        )[address] as u64;
+        let mut sums = (1..=all.len()).map(|count| sum(&all[..count], "runqueue_latency.count"));
+        assert!(scraped > 0 && sums.any(|sum| sum == scraped), "{scraped}");
+        for (metric, figure) in [
+            ("run_seconds_total", "run_ns"),
+            ("sleep_seconds_total", "sleep_ns"),
         ] {
             let increase = prometheus.query(
                 &format!("sum by (instance) (increase(tracer_{metric}[{ms}ms]))"),
@@ -78,7 +80,7 @@ fn a_real_prometheus_scrapes_three_hosts_and_its_increase_agrees_with_their_dump
             // Its window's ends fall between scrapes, and each scrape is up to an interval old.
             assert_time_near(
                 metric,
-                (increase[address] * scale) as u64,
+                (increase[address] * 1e9) as u64,
                 sum(dumps, figure),
                 5.0,
             );

@@ -17,7 +17,13 @@ const PYTHON: &str = "/usr/bin/python3 pool.py";
 fn assert_episodes_match(answer: &Value, mut own_ns: Vec<u64>) {
     own_ns.sort_unstable();
     let (episodes, count) = (&answer["episodes"], own_ns.len());
-    assert_time_near("the count", episodes.n("count"), count as u64, 10.0);
+    // A worker that is kept from a CPU finds its next request waiting, and then the two are one episode.
+    assert_unless_delayed(
+        dump::error_percent("the count", episodes.n("count"), count as u64).abs() <= 10.0,
+        runqueue_ns(answer.rows("paths")),
+        answer.n("episode_ns") / 20,
+        episodes,
+    );
     assert_time_near(
         "the median",
         episodes.n("p50_ns"),

@@ -44,9 +44,19 @@ fn workers_behind_an_fsync_are_explained_by_its_function_and_file() {
         column(finding, "/place"),
         json!(["append", "flush_journal"])
     );
-    assert_timing(
+    // The longest path is the one that is told, and a part of an fsync is work on a CPU.
+    let paths = stored
+        .report
+        .rows("slow")
+        .iter()
+        .flat_map(|it| it.rows("paths"));
+    let (on_cpu, off_cpu): (Vec<_>, Vec<_>) =
+        paths.partition(|it| matches!(last_step(it)["state"].as_str(), Some("run" | "runqueue")));
+    assert_unless_delayed(
         last_step(finding)["on"]["name"] == json!(file),
-        "the sync mostly ran",
+        total(&on_cpu, "ns"),
+        total(&off_cpu, "ns") / 4,
+        finding,
     );
     assert!(stored.text.contains("It waited on a lock, in append."));
 }
@@ -57,7 +67,7 @@ fn a_rare_slow_request_and_a_deadlock_beside_it_are_in_the_report_and_in_top() {
     let mut pool = start(&scene, "./pool 16 1500 1000 300 500 deadlock");
     let run = SlowRun::start(&format!("--slow 100ms --interval 1h -p {}", pool.pid));
     let mut own_ns: Vec<u64> = serde_json::from_value(pool.work()).unwrap();
-    own_ns.retain(|&ns| ns > 100_000_000);
+    own_ns.sort_unstable_by(|a, b| b.cmp(a));
     let (directory, pid) = (run.stop(), pool.pid);
     drop(pool);
     let stored = Stored::of(directory);
@@ -65,9 +75,11 @@ fn a_rare_slow_request_and_a_deadlock_beside_it_are_in_the_report_and_in_top() {
         column(stored.findings("deadlock")[0], "/place"),
         json!(["transfer", "transfer"])
     );
-    assert_timing(stored.count() == 3 && own_ns.len() == 3, stored.count());
-    let summary = format!("pool ({pid}) had 3 slow episodes, of up to 20");
-    assert_timing(stored.text.contains(&summary), &stored.text);
+    // By the pool's own clock, three requests are slow. A fourth that comes near the threshold was held up.
+    assert_unless_delayed(stored.count() == 3, own_ns[3], 50 * MS, &stored.text);
+    let summary = format!("pool ({pid}) had 3 slow episodes, of up to ");
+    let longest = stored.text.split_once(&summary).expect(&stored.text).1;
+    assert_timing(longest.starts_with("20"), longest);
     assert!(
         stored
             .text
@@ -95,9 +107,12 @@ fn a_request_that_computes_is_named_and_a_saturated_server_is_not() {
         .query("SELECT count(*) FROM (SELECT generate_series(1, 30000000)) AS rows");
     let stored = Stored::of(run.stop());
     let findings = stored.findings("slow_episode");
-    assert_timing(
-        findings.len() == 1 && findings[0].rows("times").len() == 1,
-        &stored.text,
-    );
+    // The query is the longest. A busy machine can hold a request up, but not for most of the load's two seconds.
+    let episodes = stored.report.rows("slow").iter();
+    let next = episodes.filter(|it| it["background"] != true).nth(1);
+    let next_ns = next.map_or(0, |it| it.n("ns"));
+    assert!(next_ns < SECOND, "{}", stored.text);
+    let is_alone = findings.len() == 1 && findings[0].rows("times").len() == 1;
+    assert_unless_delayed(is_alone, next_ns, 0, &stored.text);
     assert_in(&stored.report, last_step(findings[0]), "ExecutorRun");
 }

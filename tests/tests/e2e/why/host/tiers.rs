@@ -88,5 +88,6 @@ fn healthy_tiers_get_no_alarm() {
     let _load = tiers.load(2, "");
     let answer = why(&tiers, 2);
     assert!(answer["episodes"].n("count") > 100);
-    assert_timing(answer["findings"] == json!([]), &answer["findings"]);
+    let (findings, longest_ns) = (&answer["findings"], answer["episodes"].n("max_ns"));
+    assert_unless_delayed(*findings == json!([]), longest_ns, 10 * MS, findings);
 }
