@@ -50,6 +50,9 @@ enum Task {
     },
     /// Run the tests on this machine's kernel
     Test {
+        /// Run the slow groups of end-to-end tests too, as CI does
+        #[arg(long)]
+        all: bool,
         /// For the test runner, such as part of a test's name
         #[arg(allow_hyphen_values = true)]
         args: Vec<String>,
@@ -94,7 +97,7 @@ fn perform(task: Task) -> Result<()> {
                 .args([built, installed])
                 .run()
         }
-        Task::Test { args } => suite::run(&args),
+        Task::Test { all, args } => suite::run(all, &args),
         Task::Vm(args) => vm::run(&args),
         Task::Bench { names } => bench::run(&names),
         Task::Score(args) => score::run(&args),

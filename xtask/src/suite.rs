@@ -46,6 +46,17 @@ const NEEDS: &[Need] = &[
     Need("arm-linux-gnueabihf-as", "binutils-arm-linux-gnueabihf"),
 ];
 
+/// The end-to-end tests that take longest, by how their names start. They drive a browser, compilers and real servers.
+const SLOW_GROUPS: [&str; 7] = [
+    "pages::",
+    "profile::host::debug_data::",
+    "profile::host::files::",
+    "profile::host::languages::",
+    "profile::host::python::v3_",
+    "reports::host::scenes::",
+    "service::host::",
+];
+
 /// Variables that tests read, and that sudo would drop.
 const PASSED_ON: [&str; 3] = ["CI", "RUST_BACKTRACE", "TRACER_RECORDINGS"];
 
@@ -76,7 +87,10 @@ pub fn build(cargo: &mut Command) -> Result<Vec<Built>> {
     Ok(cargo.read()?.lines().filter_map(built).collect())
 }
 
-pub fn run(args: &[String]) -> Result<()> {
+/// The slow groups run with `all`, or if `args` name tests.
+pub fn run(all: bool, args: &[String]) -> Result<()> {
+    let has_names = args.iter().any(|arg| !arg.starts_with('-'));
+    let left_out: &[&str] = if all || has_names { &[] } else { &SLOW_GROUPS };
     shell::install(NEEDS)?;
     tools::install_duckdb()?;
     tools::install_runtimes()?;
@@ -103,10 +117,11 @@ pub fn run(args: &[String]) -> Result<()> {
                 .args(variables.into_iter().flatten())
                 .arg(&path)
                 .arg(&test.path);
-            command
-                .args(is_e2e.then_some("--test-threads=1"))
-                .args(args)
-                .args(skips);
+            if is_e2e {
+                command.arg("--test-threads=1");
+                command.args(left_out.iter().flat_map(|group| ["--skip", group]));
+            }
+            command.args(args).args(skips);
             command.current_dir(&test.package_directory);
             Ok(command)
         };
@@ -120,5 +135,8 @@ pub fn run(args: &[String]) -> Result<()> {
         Ok(cargo)
     };
     tally.add(Tally::follow(0, doc_tests, |line| println!("{line}"))?);
+    if !left_out.is_empty() {
+        println!("Left for `cargo xtask test --all`: {}", left_out.join(" "));
+    }
     tally.conclude()
 }
