@@ -47,14 +47,12 @@ const NEEDS: &[Need] = &[
 ];
 
 /// The end-to-end tests that take longest, by how their names start. They drive a browser, compilers and real servers.
-const SLOW_GROUPS: [&str; 7] = [
+const SLOW_GROUPS: [&str; 5] = [
     "pages::",
-    "profile::host::debug_data::",
-    "profile::host::files::",
-    "profile::host::languages::",
-    "profile::host::python::v3_",
+    "profile::host::",
     "reports::host::scenes::",
     "service::host::",
+    "why::host::",
 ];
 
 /// Variables that tests read, and that sudo would drop.
