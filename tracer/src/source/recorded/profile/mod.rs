@@ -85,8 +85,9 @@ pub(crate) fn import(
                 .entry((key.thread, stack.frames.clone()))
                 .or_insert(stack);
             stack.spans.add(*spans);
-            stack.samples +=
-                spans.count * u64::from(key.stack.is_some_and(|stack| stack != StackId::default()));
+            if key.stack.is_some_and(|stack| stack != StackId::default()) {
+                stack.samples += spans.count;
+            }
         }
         let is_empty = |stack: &Stack| stack.state == Field::Run && stack.spans.ns == 0;
         profile
@@ -105,7 +106,9 @@ fn share_run(sums: &mut [(Key, Spans)], mut total_ns: u64) {
         if key.stack.is_none() {
             total_ns = total_ns.saturating_add(spans.ns);
             spans.count = 0;
-            spans.ns *= u64::from(!has_samples);
+            if has_samples {
+                spans.ns = 0;
+            }
         }
     }
     if has_samples {
