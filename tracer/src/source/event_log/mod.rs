@@ -138,8 +138,8 @@ impl EventLog {
         std::mem::take(&mut self.samples.keeper.overruns)
     }
 
-    pub(super) fn is_python(&self, pid: u32) -> bool {
-        self.samples.keeper.pythons.contains(&pid)
+    pub(super) fn is_interpreted(&self, pid: u32) -> bool {
+        self.samples.keeper.interpreted.contains(&pid)
     }
 
     /// Whether events from `since_ns` on that have not been passed on would soon be overwritten.

@@ -37,8 +37,8 @@ pub struct Sideband {
     pub charged: HashSet<u64>,
     pub cgroups: HashMap<u64, Cgroup>,
     pub overruns: Vec<Overrun>,
-    /// The processes that have been seen to run Python.
-    pub pythons: HashSet<u32>,
+    /// The processes that have been seen to have interpreted frames.
+    pub interpreted: HashSet<u32>,
     /// By the hooks' key. Several paths to one disk share an id.
     disks: HashMap<u64, DiskId>,
     calls: [u8; SYSCALLS],
@@ -63,7 +63,7 @@ impl Sideband {
             charged: HashSet::default(),
             cgroups: HashMap::default(),
             overruns: Vec::new(),
-            pythons: HashSet::default(),
+            interpreted: HashSet::default(),
             disks: HashMap::default(),
             calls,
             dropped_batches: Vec::new(),
@@ -75,7 +75,7 @@ impl Sideband {
     pub fn is_large(&self) -> bool {
         self.stacks.is_large()
             || self.objects.len() + self.cgroups.len() >= MAX_OBJECTS
-            || self.pythons.len() >= MAX_OBJECTS
+            || self.interpreted.len() >= MAX_OBJECTS
     }
 
     /// Drops the earliest requests and running stacks if many are waiting, as the log overwrites its own.
@@ -186,7 +186,7 @@ impl Keeper for Sideband {
             return;
         };
         self.used.insert(stack);
-        self.pythons.extend(
+        self.interpreted.extend(
             frames
                 .iter()
                 .any(Location::is_interpreted)

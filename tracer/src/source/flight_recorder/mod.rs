@@ -234,8 +234,9 @@ impl FlightRecorder {
             return StackPriority::Never;
         }
         let status = history.status(watchdog, now_ns);
-        let is_python = || (live.living_at(slot)).is_some_and(|who| self.log.is_python(who.pid));
-        let priority = history.stack_priority(&status, slow_ns, is_python);
+        let is_interpreted =
+            || (live.living_at(slot)).is_some_and(|who| self.log.is_interpreted(who.pid));
+        let priority = history.stack_priority(&status, slow_ns, is_interpreted);
         self.is_alert |= watchdog.is_watched() && status.is_held_up_for(slow_ns / 2);
 
         let over = history.take_ended(&status, slow_ns, now_ns);

@@ -107,12 +107,12 @@ impl ThreadHistory {
         }
     }
 
-    /// `is_python` is asked once for each long sleep.
+    /// `is_interpreted` is asked once for each long sleep.
     pub fn stack_priority(
         &mut self,
         status: &ThreadStatus,
         slow_ns: u64,
-        is_python: impl FnOnce() -> bool,
+        is_interpreted: impl FnOnce() -> bool,
     ) -> StackPriority {
         let watchdog = &status.watchdog;
         // A thread that has slept since before the watch needs a stack only if a snapshot finds that it is not idle.
@@ -137,7 +137,7 @@ impl ThreadHistory {
             let is_repeat = std::mem::replace(&mut self.site, watchdog.site) == watchdog.site;
             self.repeats = if is_repeat { self.repeats + 1 } else { 1 };
             // One site stands for many stacks in an interpreter, and below a function that any code may call to sleep.
-            let is_vague = || Call(watchdog.call).is(SleepKind::Timer) || is_python();
+            let is_vague = || Call(watchdog.call).is(SleepKind::Timer) || is_interpreted();
             self.stack = match () {
                 () if !status.is_idle && status.is_trusted => StackPriority::Urgent,
                 () if status.is_idle && watchdog.is_sampled() && !is_vague() => {
