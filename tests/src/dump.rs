@@ -63,7 +63,7 @@ pub fn assert_near(what: &str, measured: u64, truth: u64, percent: f64) {
 }
 
 /// Also prints the error, so that `--nocapture` gives the measured accuracy.
-pub fn error_percent(what: &str, measured: u64, truth: u64) -> f64 {
+pub(crate) fn error_percent(what: &str, measured: u64, truth: u64) -> f64 {
     let error = (measured as f64 / truth as f64 - 1.0) * 100.0;
     println!("{what}: {measured} against {truth} ({error:+.4}%)");
     error
