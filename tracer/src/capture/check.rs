@@ -5,7 +5,8 @@ use foldhash::HashSet;
 use tracer_common::State;
 use tracer_common::call::Call;
 
-use super::{MAX_DAYS, MAX_LENGTH_NS, wire};
+use super::limits::{MAX_DAYS, MAX_LENGTH_NS};
+use super::wire;
 use crate::model::StackId;
 use crate::model::event::{Event, Maker, OUTSIDE, Object, Shape, Wait, Waker, Wakeup};
 

@@ -4,6 +4,7 @@
 
 mod blocks;
 mod check;
+mod limits;
 mod names;
 mod output;
 mod reader;
@@ -20,14 +21,3 @@ pub use self::blocks::of_records;
 pub use self::reader::Capture;
 pub use self::wire::Start;
 pub use self::writer::Writer;
-
-const MAX_DAYS: u64 = 30;
-const MAX_LENGTH_NS: u64 = MAX_DAYS * 86_400 * 1_000_000_000;
-/// Of each kind: texts, frames, stacks, objects, requests' ids and locks' owners.
-const MAX_ENTRIES: usize = 1 << 22;
-const MAX_TEXT_BYTES: usize = 32 << 10;
-const MAX_STACK_FRAMES: usize = 8192;
-/// Of the names of one stack's frames.
-const MAX_STACK_BYTES: usize = 4 << 20;
-/// How many threads may have one tid in one interval.
-const MAX_NAMESAKES: usize = 4096;

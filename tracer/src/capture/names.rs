@@ -3,8 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 
+use super::limits::{
+    MAX_ENTRIES, MAX_LENGTH_NS, MAX_STACK_BYTES, MAX_STACK_FRAMES, MAX_TEXT_BYTES,
+};
 use super::wire::{self, Key, Record, Text};
-use super::{MAX_ENTRIES, MAX_LENGTH_NS, MAX_STACK_BYTES, MAX_STACK_FRAMES, MAX_TEXT_BYTES};
 use crate::model::event::{Namer, WaitHint, Who};
 use crate::model::{
     Binary, Cgroup, Frame, Lack, MemoryLimit, Name, Pid, PodName, Quota, Shortage, SourceLine,

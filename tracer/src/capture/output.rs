@@ -5,8 +5,9 @@ use std::io::Write;
 use anyhow::{Error, Result, anyhow};
 use foldhash::HashMap;
 
+use super::blocks;
+use super::limits::{MAX_ENTRIES, MAX_STACK_BYTES, MAX_STACK_FRAMES, MAX_TEXT_BYTES};
 use super::wire::{self, Record, Text};
-use super::{MAX_ENTRIES, MAX_STACK_BYTES, MAX_STACK_FRAMES, MAX_TEXT_BYTES, blocks};
 use crate::model::{Cgroup, Frame, Lack, Name, PodName, StackId, Symbol};
 
 pub struct Output<W> {

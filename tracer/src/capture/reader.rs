@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::blocks;
 use super::check::Checker;
+use super::limits::{MAX_ENTRIES, MAX_NAMESAKES};
 use super::names::Names;
 use super::wire::{Record, Start};
-use super::{MAX_ENTRIES, MAX_NAMESAKES, blocks};
 use crate::input::Input;
 use crate::model::event::{Hold, Listener, Namer, Who};
 use crate::model::{Health, Lost, Pid, Tid};

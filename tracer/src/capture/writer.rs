@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use tracer_common::call::SleepKind;
 
+use super::limits::{MAX_DAYS, MAX_ENTRIES, MAX_LENGTH_NS, MAX_NAMESAKES};
 use super::output::Output;
 use super::wire::{self, Key, Record, Start};
-use super::{MAX_DAYS, MAX_ENTRIES, MAX_LENGTH_NS, MAX_NAMESAKES};
 use crate::model::event::{
     DiskId, Event, Hold, IDLE, Listener, Maker, Namer, OUTSIDE, Object, Wait, Wakeup, Who,
 };

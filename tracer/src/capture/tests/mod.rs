@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use tracer_common::State;
 use tracer_common::call::{Call, SleepKind};
 
+use super::limits::{MAX_LENGTH_NS, MAX_STACK_FRAMES};
 use super::sample::{START, SampleNames, Told, Transcript, read, write};
 use super::wire::{Key, Record};
-use super::{Capture, MAX_LENGTH_NS, MAX_STACK_FRAMES, blocks};
+use super::{Capture, blocks};
 use crate::model::event::*;
 use crate::model::{
     Cgroup, Health, Lost, MemoryLimit, Pid, PodName, Quota, Shortage, StackId, Tid,
