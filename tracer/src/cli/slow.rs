@@ -61,12 +61,7 @@ impl SlowEpisodes {
     /// `live` should not have begun.
     pub fn start(live: &mut Live, selection: &Selection, rules: Rules) -> Result<Self> {
         let flight_recorder = FlightRecorder::start(live, selection)?;
-        let watch = SlowWatch::new(
-            flight_recorder.start_ns,
-            flight_recorder.slow_ns,
-            live.sees_answers(),
-            rules,
-        );
+        let watch = SlowWatch::new(flight_recorder.start_ns, flight_recorder.slow_ns, rules);
         Ok(Self {
             renewed_ns: flight_recorder.start_ns,
             flight_recorder,

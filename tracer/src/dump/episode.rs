@@ -16,7 +16,7 @@ pub const LISTED_PIDS: usize = 32;
 /// A stored path is followed this far, which bounds the depth of every tree that is made of paths. tracer writes far shorter ones.
 const MAX_STEPS: usize = 64;
 
-const KINDS: [(OnKind, &str); 10] = [
+const KINDS: [(OnKind, &str); 13] = [
     (OnKind::Socket, "socket"),
     (OnKind::File, "file"),
     (OnKind::Pipe, "pipe"),
@@ -26,15 +26,20 @@ const KINDS: [(OnKind, &str); 10] = [
     (OnKind::Cpu, "cpu"),
     (OnKind::Quota, "quota"),
     (OnKind::Memory, "memory"),
+    (OnKind::Queue, "queue"),
+    (OnKind::Network, "network"),
+    (OnKind::Runtime, "runtime"),
     (OnKind::Other, "other"),
 ];
 
-const ENDS: [(End, &str); 12] = [
+const ENDS: [(End, &str); 14] = [
     (End::StillWaiting, "still_waiting"),
     (End::TimedOut, "timed_out"),
     (End::Deadlock, "deadlock"),
     (End::Killed, "killed"),
     (End::Network, "network"),
+    (End::WakerIdle, "waker_idle"),
+    (End::OtherClient, "other_client"),
     (End::Interrupt, "interrupt"),
     (End::KernelThread, "kernel_thread"),
     (End::Outside, "outside_namespace"),
@@ -53,7 +58,7 @@ fn meaning<T: Copy>(table: &[(T, &str)], word: &str) -> Option<T> {
     Some(table.iter().find(|entry| entry.1 == word)?.0)
 }
 
-/// A thread's work from one idle wait to the next.
+/// A request, or else a thread's work from one idle wait to the next.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(!default)]
@@ -71,6 +76,11 @@ pub struct Episode {
     ns: u64,
     /// Whether its start or its end was not seen, so that it was longer.
     cut: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    request: bool,
+    /// Of a request that hangs: how many of its program's did then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hung: Option<u64>,
     /// Whether it had not ended. It is then stored again later.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     ongoing: bool,
@@ -140,6 +150,9 @@ pub struct Step {
     culprits: Vec<StepCulprit>,
     /// Whether their shares are a model, as they are of a disk.
     culprits_modelled: bool,
+    /// Of a queue: the local processes whose requests its workers had in hand meanwhile.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    clients: Vec<StepCulprit>,
     /// Why the path can't be followed further.
     end: Option<Name>,
     /// Why it is not idle. Only a sleep of the episode's own thread has one.
@@ -149,11 +162,14 @@ pub struct Step {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct On {
-    /// socket, file, pipe, lock, timer, child, cpu, quota, memory or other.
+    /// socket, file, pipe, lock, timer, child, cpu, quota, memory, queue, network, runtime or other.
     kind: Name,
     name: Name,
     #[serde(skip_serializing_if = "Option::is_none")]
     device: Option<Name>,
+    /// Of a queue: how many threads took requests from it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    workers: Option<usize>,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -198,6 +214,8 @@ impl Episode {
             who: Who::new(&episode.group),
             ns: episode.ns,
             cut: episode.is_cut,
+            request: episode.is_request,
+            hung: Some(episode.hung).filter(|&count| count > 0),
             ongoing: episode.is_ongoing,
             background: episode.is_background,
             usual_ns: episode.usual_ns,
@@ -216,6 +234,8 @@ impl Episode {
             group: self.who.into_model(),
             ns: self.ns,
             is_cut: self.cut,
+            is_request: self.request,
+            hung: self.hung.unwrap_or(0),
             is_ongoing: self.ongoing,
             is_background: self.background,
             paths,
@@ -327,8 +347,10 @@ impl Step {
                 kind: word(&KINDS, on.kind),
                 name: on.name.clone(),
                 device: on.device.clone(),
+                workers: on.workers,
             }),
             culprits: step.culprits.iter().map(StepCulprit::new).collect(),
+            clients: step.clients.iter().map(StepCulprit::new).collect(),
             culprits_modelled: step.device().is_some(),
             end: step.end.map(|end| word(&ENDS, end)),
             reason: step.verdict.map(|verdict| verdict.name().into()),
@@ -348,10 +370,16 @@ impl Step {
                 kind: meaning(&KINDS, &on.kind).unwrap_or(OnKind::Other),
                 name: on.name,
                 device: on.device,
+                workers: on.workers,
             }),
             ns: self.ns,
             culprits: self
                 .culprits
+                .into_iter()
+                .map(StepCulprit::into_model)
+                .collect(),
+            clients: self
+                .clients
                 .into_iter()
                 .map(StepCulprit::into_model)
                 .collect(),

@@ -33,6 +33,10 @@ pub mod waits {
     pub const MANY_WAKEUPS: u64 = 8;
     /// A wait or an episode that has not ended is reported once it is this old.
     pub const STUCK_NS: u64 = SECOND;
+    /// What began before the watch is dated by the kernel's ticks, and so may be off by this much.
+    pub const CLOCK_SLACK_NS: u64 = 20 * MS;
+    /// Fewer requests than this that a runtime has set aside may be a few consumers' long polls.
+    pub const LEAST_FOR_HANG: usize = 4;
 }
 
 // Findings follow.

@@ -89,10 +89,33 @@ pub enum Event {
         period: BusyPeriod,
         is_over: bool,
     },
+    Socket(SocketEvent),
     /// Events are missing, from `since_ns` until now.
     Lost {
         since_ns: u64,
     },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SocketEvent {
+    pub step: SocketStep,
+    pub tid: u32,
+    pub connection: u64,
+    pub is_accepted: bool,
+    pub address: u64,
+    pub began_ns: u64,
+    pub takes_turns: bool,
+    pub is_unread: bool,
+    pub is_listen_queue: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SocketStep {
+    Arrived,
+    Read,
+    Sent,
+    Closed,
+    Found,
 }
 
 /// It is the key of the disk's name too.
@@ -196,6 +219,10 @@ pub enum Caller {
 pub enum WaitHint {
     /// It is for a lock that threads take by turns.
     Lock,
+    /// It is for a semaphore, a future or a thread's end, whose futexes can look like a mutex's.
+    NoLock,
+    /// It is the runtime's own scheduler or housekeeping, with nothing to do.
+    Idle,
 }
 
 /// Who a thread is.

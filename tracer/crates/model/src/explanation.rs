@@ -27,6 +27,8 @@ pub struct Explanation {
     pub idle_ns: u64,
     pub unknown_ns: u64,
     pub lengths: Lengths,
+    /// Only if the episodes are requests.
+    pub served: Option<Served>,
     /// The part of `episode_ns` that is in no counted episode: that of helper threads.
     pub background_ns: u64,
     /// They add up to `episode_ns`. Each list here has the most time first.
@@ -56,6 +58,28 @@ impl Explanation {
     }
 }
 
+/// What there is to say of a server's requests, besides their lengths and paths.
+#[derive(Debug, Default)]
+pub struct Served {
+    /// Those that had requests, the busiest first. If none had, those that are listened on.
+    pub addresses: Vec<Name>,
+    /// How many requests had no answer at the end.
+    pub open: u64,
+    /// Those of them that hang.
+    pub hung: Option<Overdue>,
+    /// Those that are as old, but can't be told from long polls or from messages that want no answer.
+    pub in_doubt: Option<Overdue>,
+    /// By address, the exchanges on connections that don't take turns. They are no episodes.
+    pub untimed: Vec<(Name, u64)>,
+}
+
+#[derive(Debug)]
+pub struct Overdue {
+    pub count: u64,
+    pub oldest_ns: u64,
+    pub paths: Vec<Path>,
+}
+
 /// The counted episodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Lengths {
@@ -65,7 +89,7 @@ pub struct Lengths {
     pub max_ns: u64,
 }
 
-/// A thread's work from one idle wait to the next.
+/// A request, or else a thread's work from one idle wait to the next.
 #[derive(Clone, Debug)]
 pub struct Episode {
     /// From the start of the watch.
@@ -78,6 +102,9 @@ pub struct Episode {
     /// Whether it began before the watch did, or had not ended, so that it was longer.
     /// Under `run --slow`, so is each wait of a thread that is never idle.
     pub is_cut: bool,
+    pub is_request: bool,
+    /// Only from `run --slow`, of a request that hangs: how many of its program's did then.
+    pub hung: u64,
     /// Only from `run --slow`: whether it had not ended, and whether it may be just its thread's ordinary job.
     pub is_ongoing: bool,
     pub is_background: bool,
@@ -141,6 +168,8 @@ pub struct Step {
     pub ns: u64,
     /// Who else had the CPU or the disk meanwhile, the longest first.
     pub culprits: Vec<(Threads, u64)>,
+    /// Of a queue: the local processes whose requests its workers had in hand meanwhile, the longest first.
+    pub clients: Vec<(Threads, u64)>,
     /// Why the path can't be followed past this step.
     pub end: Option<End>,
     /// Why it is not idle. Only a sleep of an episode's own thread has one.
@@ -170,6 +199,10 @@ impl Step {
         others_ns > self.ns / 3
     }
 
+    pub fn is_on(&self, kind: OnKind) -> bool {
+        self.on.as_ref().is_some_and(|on| on.kind == kind)
+    }
+
     pub fn device(&self) -> Option<&Name> {
         self.on.as_ref()?.device.as_ref()
     }
@@ -182,6 +215,8 @@ pub struct On {
     pub name: Name,
     /// For a wait for a disk.
     pub device: Option<Name>,
+    /// For a queue: how many threads took requests from it.
+    pub workers: Option<usize>,
 }
 
 /// Names that stand where there is no object to name, and the start of a futex's.
@@ -203,6 +238,11 @@ pub enum OnKind {
     Cpu,
     Quota,
     Memory,
+    Queue,
+    /// Between two ends on this host.
+    Network,
+    /// Inside a runtime or an event loop, which can't be seen into.
+    Runtime,
     Other,
 }
 
@@ -215,6 +255,10 @@ pub enum End {
     Killed,
     /// Data came on a socket, and no thread here was seen to send it.
     Network,
+    /// The thread that ended the wait had no work meanwhile, so it is not the cause.
+    WakerIdle,
+    /// A runtime answered it as soon as another client's request came, as with a long poll.
+    OtherClient,
     Interrupt,
     KernelThread,
     /// The waker is outside tracer's pid namespace.

@@ -108,7 +108,13 @@ impl Slow {
     /// Drops what an episode was stored as while it was going on, and all but the worst. The longest comes first.
     pub fn tidy(&mut self) {
         let episodes = &mut self.episodes;
-        let identity = |it: &Episode| (it.host.clone(), it.group.tid, it.start_ns);
+        let identity = |it: &Episode| {
+            (
+                it.host.clone(),
+                it.group.tid.filter(|_| !it.is_request),
+                it.start_ns,
+            )
+        };
         episodes.sort_by_key(|episode| (identity(episode), Reverse(episode.ns)));
         episodes.dedup_by(|shorter, longer| {
             let is_same = shorter.is_ongoing && identity(shorter) == identity(longer);

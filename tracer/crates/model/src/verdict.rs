@@ -33,8 +33,11 @@ verdicts! {
     FlaggedIdle: true, "idle_flag", "--idle matches a frame";
     Uninterruptible: false, "uninterruptible", "it is in state D, or stopped";
     Sending: false, "sending", "it is in a write or a connect";
+    AwaitsRestOfRequest: false, "awaits_rest_of_request", "its client has sent only a part of the request";
     AwaitsClient: true, "awaits_client", "it waits for a client";
     AwaitsReply: false, "awaits_reply", "it waits for a reply";
+    RuntimeIdle: true, "runtime_idle", "its runtime waits here when it has nothing to run";
+    HoldsRequest: false, "holds_request", "it has read a request that is not answered";
     AwaitsOwnThread: false, "awaits_own_thread", "a thread of its own process woke it";
     NoSignOfStall: true, "no_sign_of_stall", "a recording can't tell what it waited for";
     AwaitsTurnForWork: true, "awaits_turn", "the lock's holder is waiting for work";

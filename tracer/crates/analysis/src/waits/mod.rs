@@ -9,8 +9,11 @@ mod critical_path;
 mod idle_sites;
 mod lengths;
 mod overruns;
+mod requests;
 mod segment;
+mod served;
 mod slow;
+mod slowest;
 mod stuck;
 #[cfg(test)]
 mod tests;

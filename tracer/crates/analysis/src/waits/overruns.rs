@@ -1,12 +1,14 @@
-//! `run --slow`: finds the episodes in the spans that the hooks nominate, and says which are more than a thread's ordinary job.
+//! `run --slow`: finds the slow requests, and the episodes in the spans that the hooks nominate. It says which are more than a thread's ordinary job.
 
 use foldhash::HashMap;
 use tracer_common::watchdog::{BusyPeriod, Opening};
 
 use super::background::{Role, Roles, is_notable};
 use super::classify::{Classifier, Fresh, WaitStack};
+use super::critical_path::{Chains, Leg};
+use super::requests;
 use super::segment::{Cutter, Episode, Piece, Trigger};
-use super::timeline::{Part, Thread, ThreadId, Timelines};
+use super::timeline::{ExchangeId, Part, Thread, ThreadId, Timelines};
 use crate::thresholds::waits::{MANY_WAKEUPS, STUCK_NS, USUAL_ONE_IN};
 
 /// An episode over the threshold.
@@ -18,14 +20,17 @@ pub struct Overrun {
     pub is_sequel: bool,
     /// Whether nothing shows that it is more than the thread's ordinary job.
     pub is_background: bool,
+    /// Of a request that hangs, how many of its program's do.
+    pub hung: u64,
 }
 
 #[derive(Default)]
 pub struct Overruns {
     threshold_ns: u64,
-    pub sees_answers: bool,
     roles: Roles,
     records: HashMap<ThreadId, Record>,
+    /// The length at which each unfinished episode was last stored.
+    stored: HashMap<Identity, u64>,
     /// How many there have been, by the stack at which their threads wait for work.
     counts: HashMap<Option<WaitStack>, u64>,
 }
@@ -36,17 +41,30 @@ struct Record {
     told_ns: u64,
     /// The same for single waits, which a long episode may have many of.
     waits_told_ns: u64,
-    /// The start of the unfinished episode that was stored last, and its length then.
-    stored: (u64, u64),
+}
+
+/// A request's thread may change as it goes on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Identity {
+    Request(ExchangeId),
+    BusyPeriod(ThreadId, u64),
+}
+
+impl Identity {
+    fn of(episode: &Episode) -> Self {
+        (episode.request).map_or(
+            Self::BusyPeriod(episode.thread, episode.from_ns),
+            Self::Request,
+        )
+    }
 }
 
 type Engine<'a> = (&'a Timelines, &'a Classifier);
 
 impl Overruns {
-    pub fn new(threshold_ns: u64, sees_answers: bool) -> Self {
+    pub fn new(threshold_ns: u64) -> Self {
         Self {
             threshold_ns,
-            sees_answers,
             ..Self::default()
         }
     }
@@ -74,7 +92,7 @@ impl Overruns {
         nominated: Vec<(ThreadId, BusyPeriod, bool)>,
     ) -> Vec<Overrun> {
         timelines.drop_forgotten(&mut self.records);
-        let mut found = Vec::new();
+        let (mut found, servers) = (Vec::new(), timelines.servers(|it| it.who.is_selected));
         for (id, mut period, is_over) in nominated {
             let Some(thread) = timelines.get(id).filter(|thread| thread.who.is_selected) else {
                 continue;
@@ -93,16 +111,82 @@ impl Overruns {
                     }
                     *self.counts.entry(classifier.routine(id).home).or_default() += 1;
                 }
-                found.push((thread, episode, is_ongoing));
+                // A server's work is its requests. A thread of its that waits for a lock may still be in a deadlock.
+                let is_server = servers.contains(&thread.who.pid);
+                if !is_server || (is_ongoing && episode.is_mostly(episode.times.lock_ns)) {
+                    found.push((thread, episode, is_ongoing, is_server));
+                }
             }
         }
-        let overrun = |(thread, episode, is_ongoing): (_, Episode, bool)| Overrun {
-            episode,
-            is_ongoing,
-            is_sequel: !is_ongoing && self.records[&episode.thread].stored.0 == episode.from_ns,
-            is_background: !self.is_trouble(classifier, thread, &episode),
+        let overrun = |(thread, episode, is_ongoing, is_server): (_, Episode, bool, bool)| {
+            let is_background = is_server || !self.is_trouble(classifier, thread, &episode);
+            self.overrun(episode, is_ongoing, is_background)
         };
         found.into_iter().map(overrun).collect()
+    }
+
+    /// Those of `ended` that were slow, and those that are open and as old.
+    pub fn of_requests(
+        &mut self,
+        (timelines, classifier): Engine,
+        ended: Vec<Episode>,
+        end_ns: u64,
+    ) -> Vec<Overrun> {
+        let chains = Chains::new(timelines, classifier);
+        let is_long_poll = |episode: &Episode| {
+            let request = episode.request.and_then(|id| timelines.exchanges.get(id));
+            request
+                .into_iter()
+                .flat_map(|it| chains.legs(it))
+                .any(|(leg, (from_ns, to_ns))| {
+                    matches!(
+                        leg,
+                        Leg::Runtime {
+                            awaits_other_client: true,
+                            ..
+                        }
+                    ) && episode.is_mostly(to_ns - from_ns)
+                })
+        };
+        let slow = ended.into_iter().filter(|it| it.ns() >= self.threshold_ns);
+        let mut found = Vec::from_iter(slow.map(|it| self.overrun(it, false, is_long_poll(&it))));
+        let overdue = requests::overdue(
+            timelines,
+            &chains,
+            &requests::open(timelines, end_ns),
+            self.threshold_ns,
+        );
+        let family = |episode: &Episode| timelines.get(episode.thread).map(|it| it.family);
+        let mut hung: HashMap<_, u64> = HashMap::default();
+        (overdue.hung.iter()).for_each(|it| *hung.entry(family(it)).or_default() += 1);
+        found.extend(overdue.hung.iter().map(|it| Overrun {
+            hung: hung[&family(it)],
+            ..self.overrun(*it, true, false)
+        }));
+        found.extend(
+            overdue
+                .in_doubt
+                .iter()
+                .map(|it| self.overrun(*it, true, true)),
+        );
+        self.stored.retain(|identity, _| match *identity {
+            Identity::Request(id) => timelines.exchanges.get(id).is_some(),
+            Identity::BusyPeriod(id, from_ns) => self
+                .records
+                .get(&id)
+                .is_some_and(|it| it.waits_told_ns <= from_ns),
+        });
+        found
+    }
+
+    fn overrun(&self, episode: Episode, is_ongoing: bool, is_background: bool) -> Overrun {
+        Overrun {
+            episode,
+            is_ongoing,
+            is_sequel: !is_ongoing && self.stored.contains_key(&Identity::of(&episode)),
+            is_background,
+            hung: 0,
+        }
     }
 
     /// Every program on the machine is watched, and many have long jobs. So unless a client or a lock
@@ -114,9 +198,8 @@ impl Overruns {
         let role = Role::of((episode.thread, thread), classifier);
         let is_helper = || (self.roles).is_helper(role, |other| other.family == role.family);
         match episode.trigger {
-            Trigger::Client => !episode.is_computing() || self.sees_answers,
-            // One that sends, sleeps and sends again keeps no client waiting.
-            Trigger::Answer if !episode.is_mostly(times.timer_ns + times.child_ns) => true,
+            // Its requests can't be seen, and one that never waits for the next may be computing many.
+            Trigger::Client => !episode.is_computing(),
             _ if episode.is_mostly(times.lock_ns) => true,
             _ if !is_notable(episode) && is_helper() => false,
             _ if episode.is_computing() && (!is_rare || times.wakeups >= MANY_WAKEUPS) => false,
@@ -132,13 +215,12 @@ impl Overruns {
 
     /// Whether an episode that is still going on at `end_ns` is to be stored then. It is each time that its age has doubled.
     pub fn is_due(&self, episode: &Episode, end_ns: u64) -> bool {
-        let stored = self.records.get(&episode.thread).map(|it| it.stored);
-        let stored = stored.filter(|&(from_ns, _)| from_ns == episode.from_ns);
-        end_ns.saturating_sub(episode.from_ns) >= STUCK_NS.max(stored.map_or(0, |(_, ns)| 2 * ns))
+        let stored_ns = self.stored.get(&Identity::of(episode)).unwrap_or(&0);
+        end_ns.saturating_sub(episode.from_ns) >= STUCK_NS.max(2 * stored_ns)
     }
 
     pub fn note_stored(&mut self, episode: &Episode) {
-        self.records.entry(episode.thread).or_default().stored = (episode.from_ns, episode.ns());
+        self.stored.insert(Identity::of(episode), episode.ns());
     }
 }
 
@@ -153,7 +235,6 @@ fn long_episodes(
     let idle = before.filter(|sleep| classifier.classify(timelines, own, sleep).is_idle());
     let trigger = match period.opening {
         Opening::SERVED => Trigger::Client,
-        Opening::ANSWERED => Trigger::Answer,
         Opening::IDLE => idle.map_or(Trigger::Timer, Trigger::after),
         _ => Trigger::Unseen,
     };

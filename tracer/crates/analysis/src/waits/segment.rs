@@ -4,15 +4,17 @@ use tracer_common::State;
 use tracer_common::call::SleepKind;
 
 use super::classify::Classifier;
-use super::timeline::{Activity, Ending, Part, Sleep, Thread, ThreadId, Timelines};
+use super::timeline::{Activity, Ending, ExchangeId, Part, Sleep, Thread, ThreadId, Timelines};
 use crate::model::Verdict;
 use crate::model::event::Object;
 use crate::thresholds::waits::{CHORE_NS, LONGEST_GAP_NS, MOMENT_NS, USUAL_ONE_IN};
 
-/// A thread's work from one idle wait to the next.
+/// A request, or else a thread's work from one idle wait to the next.
 #[derive(Clone, Copy, Debug)]
 pub struct Episode {
+    /// Of a request, the one that read it.
     pub thread: ThreadId,
+    pub request: Option<ExchangeId>,
     pub from_ns: u64,
     pub to_ns: u64,
     pub trigger: Trigger,
@@ -31,8 +33,6 @@ pub enum Trigger {
     /// Another thread gave it work.
     Handover,
     Client,
-    /// Its own answer to one.
-    Answer,
 }
 
 /// What an episode's time went on. A wait for a disk may be the job itself or another's doing, and is in none of these.
@@ -66,6 +66,14 @@ pub enum Piece<'a> {
 impl Episode {
     pub fn ns(&self) -> u64 {
         self.to_ns - self.from_ns
+    }
+
+    /// With the part of a request that came before the watch.
+    pub fn age_ns(&self) -> u64 {
+        self.to_ns
+            - self
+                .request
+                .map_or(self.from_ns, |id| id.began_ns.min(self.from_ns))
     }
 
     /// Whether it was longer than what was seen of it.
@@ -145,6 +153,7 @@ impl Cutter {
         Self {
             open: Some(Episode {
                 thread,
+                request: None,
                 from_ns,
                 to_ns: from_ns,
                 trigger,
@@ -194,6 +203,7 @@ impl Cutter {
             }
             let episode = self.open.get_or_insert_with(|| Episode {
                 thread: id,
+                request: None,
                 from_ns: part.0,
                 to_ns: part.0,
                 trigger: match (&self.idle, thread.birth) {

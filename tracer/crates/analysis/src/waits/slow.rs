@@ -11,6 +11,7 @@ use super::classify::{Classifier, Rules};
 use super::critical_path::{Chains, Jobs, Members, Tree, naming};
 use super::idle_sites::RecentSleeps;
 use super::overruns::{Overrun, Overruns};
+use super::requests;
 use super::segment::Trigger;
 use super::stuck::{Owners, Waiter, lock_waiters};
 use super::timeline::{ThreadId, Timelines};
@@ -92,8 +93,7 @@ impl Listener for SlowWatch {
 }
 
 impl SlowWatch {
-    /// `sees_answers` says whether a server's answers end its episodes, as its idle waits do.
-    pub fn new(start_ns: u64, threshold_ns: u64, sees_answers: bool, rules: Rules) -> Self {
+    pub fn new(start_ns: u64, threshold_ns: u64, rules: Rules) -> Self {
         Self {
             timelines: Timelines {
                 start_ns,
@@ -102,7 +102,7 @@ impl SlowWatch {
             },
             classifier: Classifier::new(rules),
             recent: RecentSleeps::default(),
-            overruns: Overruns::new(threshold_ns, sees_answers),
+            overruns: Overruns::new(threshold_ns),
             suspicions: Vec::new(),
             present: HashSet::default(),
             ongoing: Vec::new(),
@@ -133,9 +133,14 @@ impl SlowWatch {
             .learn((timelines, &self.classifier), &fresh, end_ns);
         self.suspicions.sort_by_key(|(_, period, _)| period.to_ns);
         let suspicions = std::mem::take(&mut self.suspicions);
-        let overruns = self
+        let mut overruns = self
             .overruns
             .confirm((timelines, &self.classifier), suspicions);
+        let ended = requests::take_ended(timelines, end_ns, end_ns).episodes;
+        overruns.extend(
+            self.overruns
+                .of_requests((timelines, &self.classifier), ended, end_ns),
+        );
         let (ongoing, mut ended): (Vec<_>, Vec<_>) =
             overruns.into_iter().partition(|it| it.is_ongoing);
         self.ongoing = ongoing;
@@ -182,11 +187,7 @@ impl SlowWatch {
                 continue;
             }
             let (mut tree, mut jobs, episode) = (Tree::default(), Jobs::default(), overrun.episode);
-            jobs.add_episode(
-                episode.thread,
-                episode.ns(),
-                (episode.from_ns, episode.to_ns),
-            );
+            jobs.add_episode(&episode, (episode.from_ns, episode.to_ns));
             chains.explain(jobs, &mut tree);
             let (who, family) = (thread.who.clone(), thread.family);
             caught.insert(
@@ -217,8 +218,11 @@ impl SlowWatch {
 
     /// The threads whose locks' owners [`Self::add_unfinished`] should be told.
     pub fn lock_waiters(&self) -> Vec<(Pid, Tid)> {
-        let threads = self.ongoing.iter();
-        lock_waiters(threads.filter_map(|overrun| self.timelines.get(overrun.episode.thread)))
+        let threads = self
+            .ongoing
+            .iter()
+            .filter(|it| it.episode.request.is_none());
+        lock_waiters(threads.filter_map(|it| self.timelines.get(it.episode.thread)))
     }
 
     /// After a snapshot that went up to a cut: explains what is still going on, if that is due or the cut is the last.
@@ -261,6 +265,8 @@ impl SlowWatch {
                 group: members.group(family),
                 ns: overrun.episode.ns(),
                 is_cut: overrun.episode.trigger == Trigger::Unseen || overrun.is_ongoing,
+                is_request: overrun.episode.request.is_some(),
+                hung: overrun.hung,
                 is_ongoing: overrun.is_ongoing,
                 is_background: overrun.is_background,
                 paths: naming::brief(&tree, namer),
@@ -292,7 +298,6 @@ impl SlowWatch {
         *self = Self::new(
             self.timelines.start_ns,
             self.found.threshold_ns,
-            self.overruns.sees_answers,
             self.classifier.rules.clone(),
         );
         self.timelines.lost_ns = Some(now_ns);

@@ -7,25 +7,18 @@ use tracer_common::call::{Call, SleepKind};
 
 use super::classify::Classifier;
 use super::critical_path::{Members, Node, ROOT, naming, step_of};
-use super::timeline::{Activity, Ending, Sleep, Thread, ThreadId, Timelines};
+use super::timeline::{Ending, Thread, ThreadId, Timelines};
 use crate::model::event::{Hold, Namer};
 use crate::model::explanation::Stuck;
 use crate::model::{Pid, StackId, Threads, Tid};
 use crate::thresholds::waits::STUCK_NS;
 
-/// A thread's open sleep, and when it began.
-pub fn open_sleep(thread: &Thread) -> Option<(&Sleep, u64)> {
-    let span = thread.spans.0.back()?;
-    match &span.what {
-        Activity::Asleep(sleep) if sleep.is_open() => Some((sleep, span.start_ns)),
-        _ => None,
-    }
-}
-
 /// Those of `threads` that may be waiting for a lock whose owner can be read.
 pub fn lock_waiters<'a>(threads: impl Iterator<Item = &'a Thread>) -> Vec<(Pid, Tid)> {
     let waiters = threads.filter(|thread| {
-        open_sleep(thread).is_some_and(|(sleep, _)| sleep.call.is(SleepKind::Futex))
+        thread
+            .unended_sleep()
+            .is_some_and(|(sleep, _)| sleep.call.is(SleepKind::Futex))
     });
     waiters
         .map(|thread| (thread.who.pid, thread.who.tid))
@@ -67,7 +60,7 @@ impl Owners {
         // The locks were read after the last event, and a thread may have gone on to another wait by then.
         let pair = |hold: &Hold| {
             let waiter = id(hold.waiter)?;
-            let (sleep, _) = open_sleep(timelines.get(waiter)?)?;
+            let (sleep, _) = timelines.get(waiter)?.unended_sleep()?;
             (sleep.key == hold.key).then_some((waiter, id(hold.owner)?))
         };
         let owners: HashMap<_, _> = holds.iter().filter_map(pair).collect();
@@ -108,7 +101,7 @@ impl Owners {
     ) -> Option<Waiter> {
         let group = |thread: &Thread| Members::of(&thread.who);
         let thread = timelines.get(id)?;
-        let (sleep, since_ns) = open_sleep(thread)?;
+        let (sleep, since_ns) = thread.unended_sleep()?;
         let mut node = Node::new(
             step_of(thread, sleep, classifier.is_on_lock(thread, sleep)).0,
             ROOT,
@@ -134,7 +127,7 @@ impl Owners {
         namer: &dyn Namer,
     ) -> Vec<Stuck> {
         let is_stuck = |&(id, thread): &(ThreadId, &Thread)| {
-            open_sleep(thread).is_some_and(|(sleep, since_ns)| {
+            thread.unended_sleep().is_some_and(|(sleep, since_ns)| {
                 since_ns + STUCK_NS <= end_ns
                     && sleep.ending != Ending::Deadlock
                     && !classifier

@@ -1,6 +1,5 @@
-//! `why`: sums the selected threads' episodes and idle waits, and keeps the slowest episodes with their own paths.
+//! `why`: sums the selected threads' busy periods and idle waits.
 
-use std::cmp::Reverse;
 use std::hash::Hash;
 use std::ops::Range;
 use std::rc::Rc;
@@ -10,8 +9,8 @@ use foldhash::HashMap;
 use super::background::{Role, Roles, is_notable};
 use super::classify::{Classifier, Fresh, WaitStack};
 use super::critical_path::{Chains, Jobs, Members, Tree};
-use super::lengths::Distribution;
-use super::segment::{Cutter, Episode, Piece};
+use super::segment::{Cutter, Piece};
+use super::slowest::{Counted, JUDGED, Kept, OwnPaths};
 use super::timeline::{Thread, ThreadId, Timelines};
 use crate::model::event::Who;
 use crate::model::{StackId, Verdict};
@@ -23,71 +22,6 @@ const UNSETTLED_SPANS: usize = 6;
 const MAX_SUMS: usize = 4096;
 /// Roles past this many are taken as one.
 const MAX_ROLES: usize = 256;
-/// The diagnosis rests on this many of the slowest episodes that were seen whole, and as many that were cut, however many are shown.
-/// The two are kept apart, since each thread that is always busy has one that is cut and as long as the watch.
-pub const JUDGED: usize = 5;
-
-/// An episode that may be shown.
-pub struct Kept {
-    pub episode: Episode,
-    pub who: Rc<Who>,
-    pub family: u64,
-    pub paths: OwnPaths,
-}
-
-/// One episode's paths, as far as they have been followed.
-#[derive(Default)]
-pub struct OwnPaths {
-    pub tree: Option<Box<Tree>>,
-    to_ns: u64,
-}
-
-impl OwnPaths {
-    /// Asks for the rest of the episode to be explained, and returns its length.
-    #[inline]
-    fn ask(&self, episode: &Episode, jobs: &mut Jobs) -> u64 {
-        let rest = (self.to_ns.max(episode.from_ns), episode.to_ns);
-        jobs.add_episode(episode.thread, episode.ns(), rest);
-        rest.1 - rest.0
-    }
-
-    fn complete(&mut self, episode: &Episode, chains: &Chains) {
-        let mut jobs = Jobs::default();
-        if self.ask(episode, &mut jobs) > 0 {
-            let tree = self.tree.get_or_insert_with(|| Tree::with_lanes().into());
-            chains.explain(jobs, tree);
-            self.to_ns = episode.to_ns;
-        }
-    }
-}
-
-/// The episodes of one role, or those that count.
-#[derive(Default)]
-pub struct Counted {
-    pub lengths: Distribution,
-    /// Those that were seen whole, and those that were cut. The slowest is first.
-    slowest: [Vec<Kept>; 2],
-}
-
-impl Counted {
-    /// Keeps it if it is among the `room` slowest of its sort.
-    #[inline]
-    fn offer(&mut self, episode: Episode, room: usize, kept: impl FnOnce() -> Kept) {
-        let order = |it: &Episode| (Reverse(it.ns()), it.from_ns, it.thread);
-        let slowest = &mut self.slowest[usize::from(episode.is_cut())];
-        let is_before = |other: &Kept| order(&other.episode) <= order(&episode);
-        if !slowest.get(room - 1).is_some_and(is_before) {
-            slowest.insert(slowest.partition_point(is_before), kept());
-            slowest.truncate(room);
-        }
-    }
-
-    pub fn into_slowest(self) -> Vec<Kept> {
-        let mut all: Vec<_> = self.slowest.into_iter().flatten().collect();
-        all.sort_by_key(|it| (Reverse(it.episode.ns()), it.episode.from_ns));
-        all
-    }
-}
 
 /// How far one thread's timeline has been taken.
 #[derive(Default)]
@@ -123,7 +57,7 @@ impl Totals {
         }
     }
 
-    /// The spans of each selected thread that have not been taken, and that can be.
+    /// The spans of each selected thread, and of each server's, that have not been taken, and that can be.
     pub fn fresh(&self, timelines: &Timelines, is_final: bool) -> Vec<(ThreadId, Range<usize>)> {
         let of = |(id, thread): (ThreadId, &Thread)| {
             let settled_ns = self.progress.get(&id).map_or(0, |it| it.settled_ns);
@@ -133,7 +67,14 @@ impl Totals {
             let end = thread.spans.0.len().saturating_sub(unsettled);
             (id, first.saturating_sub(1)..end)
         };
-        timelines.selected().map(of).collect()
+        let servers = timelines.servers(|_| true);
+        let is_judged =
+            |thread: &Thread| thread.who.is_selected || servers.contains(&thread.who.pid);
+        timelines
+            .all()
+            .filter(|it| is_judged(it.1))
+            .map(of)
+            .collect()
     }
 
     /// Takes the fresh spans up to `end_ns`. If that is final, it ends every episode.
@@ -155,7 +96,6 @@ impl Totals {
                 cutter,
                 paths,
             } = &mut progress;
-            credit(&mut self.subjects, thread.family, &thread.who, 0);
             let from_ns = timelines.start_ns.max(*settled_ns);
             let last = range.clone().last();
             *settled_ns = last.map_or(from_ns, |last| {
@@ -164,6 +104,11 @@ impl Totals {
                     .end_ns(last)
                     .clamp(from_ns, end_ns.max(from_ns))
             });
+            if !thread.who.is_selected {
+                self.progress.insert(*id, progress);
+                continue;
+            }
+            credit(&mut self.subjects, thread.family, &thread.who, 0);
             let mut take = |piece: Piece| self.add((role, thread), piece, paths, &mut jobs);
             cutter.cut(
                 (timelines, classifier),
@@ -182,10 +127,7 @@ impl Totals {
         }
         chains.explain(jobs, &mut self.tree);
         self.roles.credit_handovers(timelines, classifier);
-        let counted = self.by_role.values_mut();
-        for kept in counted.flat_map(|counted| counted.slowest.iter_mut().flatten()) {
-            kept.paths.complete(&kept.episode, &chains);
-        }
+        (self.by_role.values_mut()).for_each(|counted| counted.complete(&chains));
         timelines.drop_forgotten(&mut self.progress);
     }
 
@@ -213,12 +155,7 @@ impl Totals {
                 credit(&mut self.subjects, thread.family, &thread.who, episode.ns());
                 let counted = entry_within(&mut self.by_role, role, MAX_ROLES);
                 counted.lengths.add(episode.ns());
-                counted.offer(episode, self.room, || Kept {
-                    episode,
-                    who: thread.who.clone(),
-                    family: thread.family,
-                    paths,
-                });
+                counted.offer(episode, self.room, || Kept::new(episode, thread, paths));
             }
         }
     }

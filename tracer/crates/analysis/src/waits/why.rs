@@ -6,9 +6,11 @@ use foldhash::{HashMap, HashSet};
 
 use super::classify::{Classifier, Rules};
 use super::critical_path::{Key, Members, Node, ROOT, naming};
+use super::served::RequestTotals;
+use super::slowest::{Counted, JUDGED, Kept};
 use super::stuck::{self, Owners, Waiter};
 use super::timeline::{Activity, Span, Timelines};
-use super::totals::{JUDGED, Kept, Totals};
+use super::totals::Totals;
 use crate::model::event::{Event, Hold, Listener, Namer, Who};
 use crate::model::explanation::{
     Episode, Explanation, Idle, LENGTH_CLASSES, Lengths, Path, causes, length_class,
@@ -22,6 +24,7 @@ pub struct Investigation {
     timelines: Timelines,
     classifier: Classifier,
     totals: Totals,
+    requests: RequestTotals,
     /// The memory stalls of selected threads that were short of memory.
     stalled: Members,
     /// How many of the slowest episodes are shown.
@@ -55,6 +58,7 @@ impl Investigation {
             },
             classifier: Classifier::new(rules),
             totals: Totals::new(slowest),
+            requests: RequestTotals::new(slowest),
             stalled: Members::default(),
             shown: slowest,
             capacity: CAPACITY,
@@ -90,6 +94,7 @@ impl Investigation {
             &fresh,
             (end_ns, is_final),
         );
+        (self.requests).settle(&mut self.timelines, &self.classifier, (end_ns, is_final));
     }
 
     /// The threads whose locks' owners [`Self::finish`] should be told.
@@ -102,13 +107,35 @@ impl Investigation {
         (self.timelines.threads.iter_mut().flatten()).for_each(|thread| thread.close_sleep(end_ns));
         let owners = Owners::apply(&mut self.timelines, holds);
         self.take(end_ns, true, namer);
-        let stuck = owners.stuck(&self.timelines, &self.classifier, end_ns, namer);
+        let mut stuck = owners.stuck(&self.timelines, &self.classifier, end_ns, namer);
         let deadlocks = owners.deadlocks(&self.timelines, &self.classifier, end_ns);
         let named = |cycle: Vec<Waiter>| cycle.iter().map(|it| it.named(namer)).collect();
 
         let mut totals = self.totals;
-        let (paths, counted) = (naming::of(&totals.tree, namer), totals.take_counted());
-        let (lengths, counted_ns) = (counted.lengths.lengths(), counted.lengths.ns);
+        let mut requests = self.requests;
+        let served = requests.finish(&self.timelines, &self.classifier, end_ns, namer);
+        let (tree, counted, episode_ns, background_ns) = match served {
+            Some(_) if requests.ns > 0 => (&requests.tree, requests.counted, requests.ns, 0),
+            // A server with no request may still be held up in its other work.
+            Some(_) => (
+                &totals.tree,
+                Counted::default(),
+                totals.episode_ns,
+                totals.episode_ns,
+            ),
+            None => {
+                let counted = totals.take_counted();
+                let background_ns = totals.episode_ns - counted.lengths.ns;
+                (&totals.tree, counted, totals.episode_ns, background_ns)
+            }
+        };
+        if served.is_some() {
+            // Its requests tell whether it hangs. Of its threads, only what the kernel or the user is sure of is told.
+            let is_sure =
+                |verdict| matches!(verdict, Verdict::Uninterruptible | Verdict::FlaggedStalled);
+            stuck.retain(|it| it.owner.is_some() || it.step.verdict.is_some_and(is_sure));
+        }
+        let (paths, lengths) = (naming::of(tree, namer), counted.lengths.lengths());
         let slow = |Kept {
                         episode,
                         who,
@@ -124,6 +151,8 @@ impl Investigation {
                 group: Members::of(&who).group(family),
                 ns: episode.ns(),
                 is_cut: episode.is_cut(),
+                is_request: episode.request.is_some(),
+                hung: 0,
                 is_ongoing: false,
                 is_background: false,
                 usual_ns: Some(usual_ns(causes(&own).first()?, &paths, lengths)),
@@ -145,11 +174,12 @@ impl Investigation {
                 .map(|(family, members)| members.group(**family)))
             .collect(),
             parent: parent_of_others(&self.timelines),
-            episode_ns: totals.episode_ns,
+            episode_ns,
             idle_ns: totals.idle_ns,
             unknown_ns: totals.unknown_ns,
             lengths,
-            background_ns: totals.episode_ns - counted_ns,
+            background_ns,
+            served,
             slowest: counted
                 .into_slowest()
                 .into_iter()

@@ -8,7 +8,7 @@ use tracer_common::call::{Call, SleepKind};
 use super::election::{self, Routine};
 use super::evidence::{Evidence, Fresh};
 use super::stats::{WaitStack, WaitStats};
-use crate::model::event::{Namer, Object};
+use crate::model::event::{Namer, Object, WaitHint};
 use crate::model::{Frame, Verdict, no_stack};
 use crate::waits::timeline::{Ending, Sleep, Thread, ThreadId, Timelines};
 
@@ -66,6 +66,7 @@ impl Classifier {
         by_flags(stats)
             .or_else(|| by_kernel(sleep, stats))
             .or_else(|| (self.rules.is_blind).then(|| by_waker(timelines, thread, sleep)))
+            .or_else(|| by_runtime(sleep, stats))
             .unwrap_or_else(|| by_statistics(sleep, stack, stats, || self.routine(id)))
     }
 
@@ -75,6 +76,22 @@ impl Classifier {
         is_on_lock(sleep, || {
             self.evidence.stats.get(&WaitStack::of(thread, sleep))
         })
+    }
+
+    /// Whether a thread surely has no request in hand during a sleep. An event loop has none even while it waits for a reply.
+    #[inline]
+    pub fn is_free(&self, thread: &Thread, sleep: &Sleep) -> bool {
+        let stats = self.evidence.stats.get(&WaitStack::of(thread, sleep));
+        let is_loop =
+            |stats: &WaitStats| stats.hint == Some(WaitHint::Idle) || stats.is_servers_poll();
+        match by_flags(stats).or_else(|| by_kernel(sleep, stats)) {
+            Some(Verdict::AwaitsReply) => stats.is_some_and(is_loop),
+            Some(verdict) => verdict.is_idle(),
+            None => stats.is_some_and(|stats| {
+                let awaits_work = stats.is_elected && (stats.has_given_work() || stats.is_lock());
+                is_loop(stats) || (awaits_work && !sleep.signs.holds_request)
+            }),
+        }
     }
 
     /// Whether a sleep was ended by a thread that sleeps at the same stack.
@@ -91,8 +108,12 @@ impl Classifier {
     pub fn learn(&mut self, timelines: &Timelines, fresh: &Fresh, end_ns: u64, namer: &dyn Namer) {
         self.evidence.add(timelines, fresh, end_ns);
         // Naming takes long, so only a new stack is named, and only if that can tell something.
-        let is_wanted =
-            |stats: &WaitStats| !stats.is_named && (self.rules.need_names() || stats.is_on_futex());
+        let is_wanted = |stats: &WaitStats| {
+            !stats.is_named
+                && (self.rules.need_names()
+                    || stats.is_on_futex()
+                    || (stats.is_poll() && !stats.is_servers_poll()))
+        };
         let wanted = self.evidence.stats.iter_mut();
         let wanted: Vec<_> = wanted.filter(|(_, stats)| is_wanted(stats)).collect();
         let are_ready = namer.prepare(&Vec::from_iter(wanted.iter().map(|it| it.0.stack)));
@@ -118,11 +139,22 @@ fn by_kernel(sleep: &Sleep, stats: Option<&WaitStats>) -> Option<Verdict> {
     Some(match sleep.object {
         _ if sleep.state != State::SLEEP => Verdict::Uninterruptible,
         _ if sleep.call.has(Call::SENDS) => Verdict::Sending,
+        _ if sleep.signs.is_mid_request => Verdict::AwaitsRestOfRequest,
         object if object.is_served() || sleep.signs.is_unasked => Verdict::AwaitsClient,
         Object::SERVER => Verdict::AwaitsReply,
         Object::SOCKET if stats?.only_hears_replies() => Verdict::AwaitsReply,
         _ => return None,
     })
+}
+
+/// A thread that has read a request keeps it while it sleeps, unless it sleeps in a scheduler or an event loop.
+#[inline]
+fn by_runtime(sleep: &Sleep, stats: Option<&WaitStats>) -> Option<Verdict> {
+    if stats.is_some_and(|stats| stats.hint == Some(WaitHint::Idle)) {
+        return Some(Verdict::RuntimeIdle);
+    }
+    let keeps_it = sleep.signs.holds_request && !stats.is_some_and(WaitStats::is_servers_poll);
+    keeps_it.then_some(Verdict::HoldsRequest)
 }
 
 /// All that a recording can tell: only a thread that was asked, or one of the same process, can have held the sleeper up.
@@ -158,6 +190,9 @@ fn by_statistics<'a>(
 
 #[inline]
 fn is_on_lock<'a>(sleep: &Sleep, stats: impl FnOnce() -> Option<&'a WaitStats>) -> bool {
-    sleep.call.has(Call::LOCKS)
-        || (sleep.call.is(SleepKind::Futex) && stats().is_some_and(WaitStats::is_lock))
+    let takes_lock = sleep.call.has(Call::LOCKS);
+    match sleep.call.is(SleepKind::Futex).then(stats).flatten() {
+        Some(stats) => stats.is_lock() || (takes_lock && stats.hint != Some(WaitHint::NoLock)),
+        None => takes_lock,
+    }
 }

@@ -126,8 +126,9 @@ impl WaitStats {
         self.is_at_edge |= is_at_edge;
         self.uninterruptible += u64::from(sleep.state != State::SLEEP);
         self.locks += u64::from(sleep.call.has(Call::LOCKS));
+        let is_for_work = sleep.object.is_served() && !sleep.signs.is_mid_request;
         let reads_input = sleep.call.reads() && sleep.call.has(Call::READS_INPUT);
-        self.served += u64::from(sleep.object.is_served() || reads_input);
+        self.served += u64::from(is_for_work || reads_input);
         self.replies += u64::from(sleep.object == Object::SERVER);
         match sleep.ending {
             Ending::Timer => self.by_timers += 1,
@@ -162,7 +163,7 @@ impl WaitStats {
     /// Those who wait for a lock also release it. Some queues pass a wakeup on as well, but at most once for each job.
     pub fn is_lock(&self) -> bool {
         let is_passed_on = self.by_peers * 3 > self.by_others * 2;
-        self.locks * 2 > self.sleeps
+        (self.locks * 2 > self.sleeps && self.hint != Some(WaitHint::NoLock))
             || (self.is_on_futex()
                 && match self.caller {
                     Caller::InterpretedLibrary => false,
@@ -194,6 +195,15 @@ impl WaitStats {
     /// Whether work has really come there, and more than once.
     pub fn has_given_work(&self) -> bool {
         self.by_others > 1 && self.is_work_source()
+    }
+
+    pub fn is_poll(&self) -> bool {
+        self.call.is(SleepKind::Poll)
+    }
+
+    /// Whether it is an event loop's poll, which clients end among others.
+    pub fn is_servers_poll(&self) -> bool {
+        self.is_poll() && self.served > 0
     }
 
     pub fn only_hears_replies(&self) -> bool {

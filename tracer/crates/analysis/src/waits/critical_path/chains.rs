@@ -1,40 +1,39 @@
-//! Explains spans of a thread's time: each sleep by the thread that ended it, over the same span, and so on.
+//! Explains spans of time: a request by its legs, each sleep by what ended it over the same span, and so on.
 
-use std::cell::OnceCell;
-
-use foldhash::HashMap;
 use tracer_common::State;
-use tracer_common::call::SleepKind;
 
+use super::culprits;
 use super::jobs::{Job, Jobs, Lock, Parts, Target};
 use super::key::{Key, Label, ROOT};
+use super::route::Leg;
 use super::steps::step_of;
-use super::tally::Members;
-use super::tree::{Node, Tree};
+use super::tree::Tree;
+use super::wakers::{Wakers, lock_of};
 use super::walk::Walk;
-use crate::model::Pid;
+use crate::model::Verdict;
 use crate::model::event::{NO_DISK, Object};
 use crate::model::explanation::{End, OnKind};
 use crate::waits::classify::Classifier;
 use crate::waits::timeline::{
-    Activity, Ending, Line, Owner, Part, Sleep, Span, Thread, ThreadId, Timelines,
+    Activity, Ending, Exchange, ExchangeId, Part, Sleep, Thread, ThreadId, Timelines,
 };
 
 /// The most wakeups that are followed, those within a convoy included.
 const MAX_HOPS: usize = 1024;
 
-fn lock_of(thread: &Thread, sleep: &Sleep) -> Option<Lock> {
-    match sleep.object {
-        Object::KERNEL_LOCK => Some((Pid(0), sleep.key)),
-        _ => (sleep.call.is(SleepKind::Futex)).then(|| (thread.who.pid, sleep.word())),
-    }
-}
-
 pub struct Chains<'a> {
     timelines: &'a Timelines,
     classifier: &'a Classifier,
-    /// For each lock: when it was released to a waiter, and by whom.
-    releases: OnceCell<HashMap<Lock, Line<ThreadId>>>,
+    wakers: Wakers<'a>,
+    /// Stands for a thread that is no longer kept.
+    gone: Thread,
+}
+
+/// Where one hop's results go.
+struct Hop<'a> {
+    may_go_on: bool,
+    tree: &'a mut Tree,
+    next: &'a mut Jobs,
 }
 
 impl<'a> Chains<'a> {
@@ -42,145 +41,337 @@ impl<'a> Chains<'a> {
         Self {
             timelines,
             classifier,
-            releases: OnceCell::new(),
+            wakers: Wakers::new(timelines, classifier),
+            gone: Thread::default(),
         }
+    }
+
+    pub fn legs(&self, request: &Exchange) -> Vec<(Leg<'a>, Part)> {
+        self.wakers.routes.legs(request)
     }
 
     /// Adds exactly the jobs' time to the tree.
     pub fn explain(&self, mut jobs: Jobs, tree: &mut Tree) {
-        for hop in 1.. {
+        let timelines = self.timelines;
+        for count in 1.. {
             if jobs.is_empty() {
                 break;
             }
             for (job, parts) in jobs.take() {
+                let mut hop = Hop {
+                    may_go_on: count < MAX_HOPS,
+                    tree,
+                    next: &mut jobs,
+                };
                 match job.target {
-                    Target::Thread(id) => {
-                        self.walk(job, id, parts, hop < MAX_HOPS, tree, &mut jobs)
+                    Target::Thread(id) | Target::Holder(id) => {
+                        self.thread(&mut hop, job, id, parts)
                     }
-                    Target::Lock(lock) => self.divide(job, lock, parts, &mut jobs),
+                    Target::Worker(id) => {
+                        culprits::clients(timelines, id, &parts, hop.tree.node(job.parent));
+                        self.thread(&mut hop, job, id, parts)
+                    }
+                    Target::Request(id) => self.request(&mut hop, job, id, parts),
+                    Target::AheadOf { thread, woke_ns } => {
+                        self.ahead(&mut hop, job, (thread, woke_ns), parts)
+                    }
+                    Target::Lock(lock) => self.divide(job, lock, parts, hop.next),
                     Target::Cpu(cpu) => {
-                        let holders = self.timelines.cpus.get(cpu as usize);
-                        self.blame(holders, Owner::Thread, parts, tree.node(job.parent));
+                        culprits::of_cpu(timelines, cpu, parts, tree.node(job.parent))
                     }
                     Target::Disk(disk) => {
-                        let holders = self
-                            .timelines
-                            .disks
-                            .by_id
-                            .get(&disk)
-                            .map(|disk| &disk.holders);
-                        self.blame(holders, |owner| owner, parts, tree.node(job.parent));
+                        culprits::of_disk(timelines, disk, parts, tree.node(job.parent))
                     }
                 }
             }
         }
     }
 
-    fn walk(
-        &self,
-        job: Job,
-        id: ThreadId,
-        parts: Parts,
-        may_go_on: bool,
-        tree: &mut Tree,
-        next: &mut Jobs,
-    ) {
-        let gone = Thread::default();
-        let mut walk = Walk {
+    fn walk<'b>(&'b self, hop: &'b mut Hop, job: Job, id: ThreadId) -> Walk<'b> {
+        Walk {
             job,
             id,
-            thread: self.timelines.get(id).unwrap_or(&gone),
+            thread: self.timelines.get(id).unwrap_or(&self.gone),
             weight: 0,
-            may_go_on,
-            tree,
-            next,
+            may_go_on: hop.may_go_on,
+            tree: hop.tree,
+            next: hop.next,
             last_steps: Default::default(),
             tick_cursor: 0,
-        };
+        }
+    }
+
+    fn thread(&self, hop: &mut Hop, job: Job, id: ThreadId, parts: Parts) {
+        let mut walk = self.walk(hop, job, id);
         let (spans, mut cursor) = (&walk.thread.spans, 0);
         for (part, weight) in parts {
             walk.weight = weight;
             if part.0 < spans.start_ns() {
                 walk.before_its_first_span((part.0, part.1.min(spans.start_ns())));
             }
-            spans.over(part, &mut cursor, |activity, part, end_ns| {
-                self.visit(&mut walk, activity, part, end_ns)
+            spans.over(part, &mut cursor, |activity, part, whole| {
+                self.visit(&mut walk, activity, part, whole)
             });
         }
     }
 
     #[inline]
-    fn visit(&self, walk: &mut Walk, activity: &Activity, part: Part, end_ns: u64) {
+    fn visit(&self, walk: &mut Walk, activity: &Activity, part: Part, whole: Part) {
         let key = |state, on| Key::new(walk.thread.family, state, on, None);
         match *activity {
             Activity::Run { .. } => walk.run(part),
             Activity::Queued { cpu, stack } => {
-                let (id, ns) = (
-                    walk.end_at(key(State::RUNQUEUE, Some(OnKind::Cpu)), part),
-                    walk.ns(part),
-                );
+                let id = walk.end_at(key(State::RUNQUEUE, Some(OnKind::Cpu)), part);
+                let ns = walk.ns(part);
                 walk.tree.node(id).stacks.add(stack, ns, || ());
                 walk.tree.node(id).objects.add(cpu.into(), ns, || ());
                 walk.pass_on(id, Target::Cpu(cpu), part);
             }
             Activity::Throttled => _ = walk.end_at(key(State::RUNQUEUE, Some(OnKind::Quota)), part),
-            Activity::Asleep(ref sleep) => self.sleep(walk, sleep, part, end_ns),
+            Activity::Asleep(ref sleep) => self.sleep(walk, sleep, part, whole),
             Activity::Unknown | Activity::Dead => walk.end_for(End::Missed, part),
         }
     }
 
+    /// `whole` is the sleep's own start and end.
     #[inline]
-    fn sleep(&self, walk: &mut Walk, sleep: &Sleep, (from_ns, to_ns): Part, end_ns: u64) {
+    fn sleep(&self, walk: &mut Walk, sleep: &Sleep, part: Part, whole: Part) {
+        let (own, parent) = ((walk.id, walk.thread), walk.job.parent);
+        let verdict = self.classifier.classify(self.timelines, own, sleep);
+        // A thread that has no work is the cause of nothing, unless it holds what was wanted.
+        if parent != ROOT && walk.job.target != Target::Holder(walk.id) {
+            let above = walk.tree.node(parent).key.on;
+            let needs_work = matches!(above, Some(OnKind::Lock | OnKind::Queue));
+            if verdict == Verdict::RuntimeIdle {
+                walk.end_at(Key::in_runtime(walk.thread.family, None), part);
+                return;
+            } else if verdict == Verdict::AwaitsClient
+                || (needs_work && self.classifier.is_free(walk.thread, sleep))
+            {
+                return walk.end_for(End::WakerIdle, part);
+            }
+        }
         let is_on_lock = self.classifier.is_on_lock(walk.thread, sleep);
         let (mut key, waker) = step_of(walk.thread, sleep, is_on_lock);
-        key.verdict = (walk.job.parent == ROOT).then(|| {
-            self.classifier
-                .classify(self.timelines, (walk.id, walk.thread), sleep)
-        });
-        let mut rest = (from_ns, to_ns);
+        key.verdict = (parent == ROOT && !verdict.is_idle()).then_some(verdict);
+        if let Some(call) = self.wakers.call(own, sleep, whole.1)
+            && self.call(walk, key, call, part)
+        {
+            return;
+        }
+        let mut rest = part;
+        let mut take_until = |to_ns: u64| {
+            let from_ns = std::mem::replace(&mut rest.0, to_ns.clamp(part.0, part.1));
+            (from_ns, rest.0.max(from_ns))
+        };
         // The last to release a lock may have held it for only the end of the wait.
         if is_on_lock
             && matches!(key.label, Label::Futex | Label::KernelLock)
-            && let Some(lock) = lock_of(walk.thread, sleep)
             && sleep.ending != Ending::Missed
-            && let Some(releases) = self.releases().get(&lock)
-            && let Some(last) = releases.after(end_ns, 0).checked_sub(1)
+            && let Some(lock) = lock_of(walk.thread, sleep)
+            && let Some(releases) = self.wakers.releases(lock)
+            && let Some(last) = releases.after(whole.1, 0).checked_sub(1)
+            && (waker.is_none() || releases.after(whole.0, 0) < last)
         {
-            rest.0 = releases.0[last].start_ns.clamp(from_ns, to_ns);
+            let held = take_until(releases.0[last].start_ns);
             walk.follow(
                 Key { end: None, ..key },
-                sleep,
+                sleep.key,
                 Target::Lock(lock),
-                (from_ns, rest.0),
+                held,
             );
+        } else if let Some(waker) = waker
+            && let Some((target, to_ns)) =
+                self.wakers.before_waker((walk.thread, sleep), whole, waker)
+        {
+            walk.follow(key, sleep.key, target, take_until(to_ns));
         }
-        match waker {
+        let child = || {
+            self.wakers
+                .child(own.0, sleep, whole.0)
+                .filter(|_| !verdict.is_idle() || verdict == Verdict::AwaitsWork)
+        };
+        match waker.or_else(|| (key.end == Some(End::StillWaiting)).then(child)?) {
             _ if rest.0 == rest.1 => {}
-            Some(waker) => walk.follow(key, sleep, Target::Thread(waker), rest),
+            Some(waker) => walk.follow(
+                Key { end: None, ..key },
+                sleep.key,
+                Target::Thread(waker),
+                rest,
+            ),
             None if key.state == State::IOWAIT => {
                 self.timelines.disks.cut(sleep.disk, rest, |end, part| {
                     // A want of memory is the cause, whoever had the disk.
                     let end = end.filter(|_| sleep.object != Object::MEMORY);
-                    let id = walk.end_on(Key { end, ..key }, sleep, part);
+                    let id = walk.end_on(Key { end, ..key }, sleep.key, part);
                     if end.is_none() && sleep.disk != NO_DISK {
                         walk.pass_on(id, Target::Disk(sleep.disk), part);
                     }
                 })
             }
-            None => _ = walk.end_on(key, sleep, rest),
+            None => _ = walk.end_on(key, sleep.key, rest),
+        }
+    }
+
+    /// Follows a call into the request that it is at its server. Returns whether that can be seen.
+    fn call(&self, walk: &mut Walk, key: Key, call: &Exchange, (from_ns, to_ns): Part) -> bool {
+        let request = self.timelines.exchanges.counterpart(call);
+        let Some(request) = request.filter(|it| self.timelines.server_of(it).is_some()) else {
+            return false;
+        };
+        let key = Key {
+            stack: key.stack,
+            verdict: key.verdict,
+            ..Key::on_address(key.family, OnKind::Socket, call.address)
+        };
+        let began_ns = request.id.began_ns.clamp(from_ns, to_ns);
+        let ended_ns = request
+            .ended_ns()
+            .map_or(to_ns, |ns| ns.clamp(began_ns, to_ns));
+        walk.follow(
+            key,
+            call.address,
+            Target::Request(request.id),
+            (began_ns, ended_ns),
+        );
+        for part in [(from_ns, began_ns), (ended_ns, to_ns)]
+            .into_iter()
+            .filter(|it| it.0 < it.1)
+        {
+            let on = Some(OnKind::Network);
+            walk.end_on(Key { on, ..key }, call.address, part);
+        }
+        true
+    }
+
+    fn request(&self, hop: &mut Hop, job: Job, id: ExchangeId, parts: Parts) {
+        let request = self.timelines.exchanges.get(id);
+        let legs = request.map(|it| self.legs(it)).unwrap_or_default();
+        for ((mut from_ns, to_ns), weight) in parts {
+            for (leg, (_, end_ns)) in &legs {
+                if let Some(request) = request.filter(|_| from_ns < to_ns.min(*end_ns)) {
+                    let part = (from_ns, to_ns.min(*end_ns));
+                    self.leg(hop, job, (request, leg), (part, weight));
+                    from_ns = part.1;
+                }
+            }
+            if from_ns < to_ns {
+                let mut walk = self.walk(hop, job, ThreadId::MAX);
+                walk.weight = weight;
+                walk.end_for(End::Forgotten, (from_ns, to_ns));
+            }
+        }
+    }
+
+    fn leg(
+        &self,
+        hop: &mut Hop,
+        job: Job,
+        (request, leg): (&Exchange, &Leg),
+        (part, weight): (Part, u64),
+    ) {
+        let mut walk = self.walk(hop, job, leg.thread());
+        walk.weight = weight;
+        let (id, family, address) = (walk.id, walk.thread.family, request.address);
+        // A thread that blocks has a stack that tells more.
+        let is_blocked = || {
+            let mut spans = walk.thread.spans.back_from(part.1, part.0);
+            spans.next().is_some_and(|(activity, _)| {
+                matches!(activity, Activity::Asleep(sleep) if (sleep.object.is_socket() || sleep.is_open()) && !self.classifier.is_free(walk.thread, sleep))
+            })
+        };
+        match *leg {
+            Leg::Thread(_) => walk.pass_on(job.parent, Target::Thread(id), part),
+            Leg::Call { .. } | Leg::Client(_) if is_blocked() => {
+                walk.pass_on(job.parent, Target::Thread(id), part)
+            }
+            Leg::Queue { is_unread, .. } => {
+                let label = match (is_unread, request.is_in_listen_queue) {
+                    (true, true) => Label::ListenQueue,
+                    (true, false) => Label::ReceiveQueue,
+                    (false, _) => Label::InternalQueue,
+                };
+                let key = Key {
+                    label,
+                    ..Key::on_address(family, OnKind::Queue, address)
+                };
+                walk.follow(key, address, Target::Worker(id), part);
+            }
+            Leg::Runtime {
+                awaits_other_client,
+                ..
+            } => {
+                let end = awaits_other_client.then_some(End::OtherClient);
+                walk.end_at(Key::in_runtime(family, end), part);
+            }
+            Leg::Call { call, .. } => {
+                let key = Key::on_address(family, OnKind::Socket, call.address);
+                if !self.call(&mut walk, key, call, part) {
+                    let end = Some(if call.is_open() {
+                        End::StillWaiting
+                    } else {
+                        End::Network
+                    });
+                    walk.end_on(Key { end, ..key }, call.address, part);
+                }
+            }
+            Leg::Client(_) => {
+                let key = Key::on_address(family, OnKind::Socket, address);
+                let call = self.timelines.exchanges.counterpart(request);
+                // What it had sent before the pause was held up on the way.
+                match call
+                    .and_then(|call| call.sends)
+                    .filter(|[_, last]| last.ns > part.0)
+                {
+                    Some([_, last]) => walk.follow(key, address, Target::Thread(last.thread), part),
+                    None => {
+                        _ = walk.end_on(
+                            Key {
+                                end: Some(End::Network),
+                                ..key
+                            },
+                            address,
+                            part,
+                        )
+                    }
+                }
+            }
+        }
+    }
+
+    /// Goes to whoever ended the sleep that a thread left at `woke_ns`.
+    fn ahead(&self, hop: &mut Hop, job: Job, (id, woke_ns): (ThreadId, u64), parts: Parts) {
+        let thread = self.timelines.get(id).unwrap_or(&self.gone);
+        let mut targets = [(Target::Thread(id), 0), (Target::Thread(id), u64::MAX)];
+        if let Some((Activity::Asleep(sleep), whole)) = thread.spans.back_from(woke_ns, 0).next()
+            && let Ending::Thread(waker) = sleep.ending
+            && hop.may_go_on
+        {
+            targets[1].0 = Target::Thread(waker);
+            targets[0] = self
+                .wakers
+                .before_waker((thread, sleep), whole, waker)
+                .unwrap_or(targets[0]);
+        }
+        for ((mut from_ns, to_ns), weight) in parts {
+            for (target, until_ns) in targets {
+                let part = (from_ns, until_ns.clamp(from_ns, to_ns));
+                hop.next.add(Job { target, ..job }, part, weight);
+                from_ns = part.1;
+            }
         }
     }
 
     /// Each release tells who held the lock since the one before. No part outlasts the last.
     fn divide(&self, job: Job, lock: Lock, parts: Parts, next: &mut Jobs) {
-        let (releases, mut cursor) = (&self.releases()[&lock], 0);
+        let (Some(releases), mut cursor) = (self.wakers.releases(lock), 0) else {
+            return;
+        };
         for ((mut from_ns, to_ns), weight) in parts {
             cursor = releases.after(from_ns, cursor.max(1) - 1);
             for release in releases.0.range(cursor..) {
-                let (part, target) = (
-                    (from_ns, release.start_ns.min(to_ns)),
-                    Target::Thread(release.what),
-                );
+                let part = (from_ns, release.start_ns.min(to_ns));
+                let target = Target::Thread(release.what);
                 next.add(Job { target, ..job }, part, weight);
                 from_ns = part.1;
                 if from_ns == to_ns {
@@ -188,57 +379,5 @@ impl<'a> Chains<'a> {
                 }
             }
         }
-    }
-
-    fn blame<T: Copy>(
-        &self,
-        holders: Option<&Line<Option<T>>>,
-        owner: impl Fn(T) -> Owner,
-        parts: Parts,
-        node: &mut Node,
-    ) {
-        let (Some(holders), mut cursor) = (holders, 0) else {
-            return;
-        };
-        for (part, weight) in parts {
-            holders.over(part, &mut cursor, |holder, (from_ns, to_ns), _| {
-                let ns = (to_ns - from_ns) * weight;
-                match holder.map(&owner) {
-                    Some(Owner::Thread(id)) => {
-                        if let Some(holder) = self.timelines.get(id) {
-                            (node.culprits.add(holder.family, ns, Members::default))
-                                .credit(&holder.who, ns);
-                        }
-                    }
-                    Some(Owner::Writeback(cgroup)) => _ = node.writeback.add(cgroup, ns, || ()),
-                    None => {}
-                }
-            });
-        }
-    }
-
-    fn releases(&self) -> &HashMap<Lock, Line<ThreadId>> {
-        self.releases.get_or_init(|| {
-            let mut locks: HashMap<_, Line<ThreadId>> = HashMap::default();
-            for (_, thread) in self.timelines.all() {
-                for (index, span) in thread.spans.0.iter().enumerate() {
-                    if let Activity::Asleep(sleep) = &span.what
-                        && let Ending::Thread(what) = sleep.ending
-                        && let Some(lock) = lock_of(thread, sleep)
-                        && self.classifier.is_on_lock(thread, sleep)
-                    {
-                        let start_ns = thread.spans.end_ns(index);
-                        let line = locks.entry(lock).or_default();
-                        line.0.push_back(Span { start_ns, what });
-                    }
-                }
-            }
-            for line in locks.values_mut() {
-                line.0
-                    .make_contiguous()
-                    .sort_by_key(|release| release.start_ns);
-            }
-            locks
-        })
     }
 }

@@ -9,7 +9,8 @@ use super::key::{NodeId, ROOT};
 use crate::model::Pid;
 use crate::model::event::DiskId;
 use crate::model::explanation::length_class;
-use crate::waits::timeline::{Part, ThreadId};
+use crate::waits::segment::Episode;
+use crate::waits::timeline::{ExchangeId, Part, ThreadId};
 
 /// Whose time is wanted, below which step, and for episodes of which class of length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -22,6 +23,16 @@ pub struct Job {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Target {
     Thread(ThreadId),
+    /// A thread for which requests were queued.
+    Worker(ThreadId),
+    /// A thread that held what was wanted while it waited for its own client.
+    Holder(ThreadId),
+    /// Whoever ended the sleep that this thread left at `woke_ns`.
+    AheadOf {
+        thread: ThreadId,
+        woke_ns: u64,
+    },
+    Request(ExchangeId),
     /// Each of its holders in turn.
     Lock(Lock),
     /// The same. They are the step's culprits, and no steps of their own.
@@ -46,13 +57,13 @@ impl Jobs {
         }
     }
 
-    /// Asks for a part of an episode that is `length_ns` long.
+    /// Asks for a part of an episode.
     #[inline]
-    pub fn add_episode(&mut self, thread: ThreadId, length_ns: u64, part: Part) {
+    pub fn add_episode(&mut self, episode: &Episode, part: Part) {
         let job = Job {
             parent: ROOT,
-            target: Target::Thread(thread),
-            class: length_class(length_ns),
+            target: (episode.request).map_or(Target::Thread(episode.thread), Target::Request),
+            class: length_class(episode.ns()),
         };
         self.add(job, part, 1);
     }

@@ -40,10 +40,30 @@ pub enum Label {
     KernelLock,
     Disk,
     Sync,
+    /// The three queues of a server's address: of connections, of data that is not read, and one of the program's own.
+    ListenQueue,
+    ReceiveQueue,
+    InternalQueue,
+    Runtime,
     None,
 }
 
 impl Key {
+    pub fn on_address(family: u64, on: OnKind, address: u64) -> Self {
+        Self {
+            label: Label::Object,
+            peer: address,
+            ..Self::new(family, State::SLEEP, Some(on), None)
+        }
+    }
+
+    pub fn in_runtime(family: u64, end: Option<End>) -> Self {
+        Self {
+            label: Label::Runtime,
+            ..Self::new(family, State::SLEEP, Some(OnKind::Runtime), end)
+        }
+    }
+
     /// A memory stall on a CPU.
     pub fn reclaiming(family: u64) -> Self {
         Self {

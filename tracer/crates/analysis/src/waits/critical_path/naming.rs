@@ -9,7 +9,7 @@ use tracer_common::State;
 
 use super::key::{Key, Label, NodeId, ROOT};
 use super::lanes;
-use super::tally::Tally;
+use super::tally::{Members, Tally};
 use super::tree::{Node, Tree};
 use crate::model::event::Namer;
 use crate::model::explanation::{End, LENGTH_CLASSES, Lane, Mark, On, OnKind, Path, Step};
@@ -56,13 +56,25 @@ pub fn of(tree: &Tree, namer: &dyn Namer) -> Vec<(Path, [u64; LENGTH_CLASSES])> 
         own.push(Arc::new(step(node, namer)));
         let ns = node.own_ns.iter().sum();
         if ns > 0 {
-            let steps = own.clone();
+            let steps = without_idle_waker(own.clone());
             paths.push((Path { ns, steps }, node.own_ns));
         }
         steps.push(own);
     }
     paths.sort_by_key(|(path, _)| Reverse(path.ns));
     paths
+}
+
+/// An idle thread is no cause, so such a path ends at the step that waited for it.
+fn without_idle_waker(mut steps: Vec<Arc<Step>>) -> Vec<Arc<Step>> {
+    if let [.., waiter, waker] = &mut steps[..]
+        && waker.end == Some(End::WakerIdle)
+    {
+        let waiter = Arc::make_mut(waiter);
+        (waiter.end, waiter.clients) = (waker.end, Vec::new());
+        steps.pop();
+    }
+    steps
 }
 
 /// The largest paths, with their innermost frames, for storing. The last stands for all the others.
@@ -100,8 +112,10 @@ pub fn step(node: &Node, namer: &dyn Namer) -> Step {
         State::RUN | State::RUNQUEUE => shared_frames(&node.stacks, namer),
         _ => commonest_frames(node, namer),
     };
+    let group = node.members.group(node.key.family);
+    let client = |(family, ns, members): (_, _, &Members)| (members.group(family), ns);
+    let clients = node.clients.ranked().into_iter().take(MAX_CULPRITS);
     Step {
-        group: node.members.group(node.key.family),
         state: Field::STATES[state.index()],
         place: frame::place(&frames, 1).pop().cloned().unwrap_or_default(),
         frames,
@@ -111,7 +125,10 @@ pub fn step(node: &Node, namer: &dyn Namer) -> Step {
             device: namer
                 .object(node.key.peer)
                 .filter(|_| state == State::IOWAIT),
+            workers: (kind == OnKind::Queue).then_some(group.threads),
         }),
+        group,
+        clients: clients.map(client).collect(),
         ns: node.members.ns,
         culprits: culprits(node, namer),
         end,
@@ -206,6 +223,10 @@ fn name_of_object(node: &Node, kind: OnKind, namer: &dyn Namer) -> String {
         Label::Reclaim => return "reclaim or swap".into(),
         Label::KernelLock => return On::KERNEL_LOCK.into(),
         Label::Disk => return "disk".into(),
+        Label::ListenQueue => return format!("listen queue of {}", name(node.key.peer)),
+        Label::ReceiveQueue => return format!("receive queue of {}", name(node.key.peer)),
+        Label::InternalQueue => return format!("internal queue of {}", name(node.key.peer)),
+        Label::Runtime => return "runtime".into(),
         Label::Sync => return On::SYNC.into(),
         _ if kind == OnKind::Quota => return quota(node),
         _ => {}

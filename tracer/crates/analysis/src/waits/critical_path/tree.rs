@@ -26,6 +26,8 @@ pub struct Node {
     pub culprits: Tally<u64, Members>,
     /// More of them, by the key of the cgroup.
     pub writeback: Tally<u64>,
+    /// Of a queue, by family.
+    pub clients: Tally<u64, Members>,
 }
 
 impl Node {
@@ -40,6 +42,7 @@ impl Node {
             stacks: Tally::default(),
             culprits: Tally::default(),
             writeback: Tally::default(),
+            clients: Tally::default(),
         }
     }
 
@@ -49,6 +52,7 @@ impl Node {
         self.objects.merge(&other.objects, |_, _| {});
         self.stacks.merge(&other.stacks, |_, _| {});
         self.culprits.merge(&other.culprits, Members::join);
+        self.clients.merge(&other.clients, Members::join);
         self.writeback.merge(&other.writeback, |_, _| {});
     }
 }

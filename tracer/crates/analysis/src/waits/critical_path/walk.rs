@@ -1,14 +1,12 @@
 //! Adds the parts of one thread's time to the tree, as steps.
 
 use tracer_common::State;
-use tracer_common::call::Call;
 
 use super::jobs::{Job, Jobs, Target};
-use super::key::{Key, Label, NodeId};
+use super::key::{Key, NodeId};
 use super::tree::Tree;
-use crate::model::StackId;
 use crate::model::explanation::End;
-use crate::waits::timeline::{Part, Sleep, Thread, ThreadId};
+use crate::waits::timeline::{Part, Thread, ThreadId};
 
 /// The most steps that a path has.
 const MAX_STEPS: usize = 24;
@@ -60,9 +58,9 @@ impl Walk<'_> {
     }
 
     #[inline]
-    pub fn end_on(&mut self, key: Key, sleep: &Sleep, part: Part) -> NodeId {
+    pub fn end_on(&mut self, key: Key, object: u64, part: Part) -> NodeId {
         let (id, ns) = (self.end_at(key, part), self.ns(part));
-        self.tree.node(id).objects.add(sleep.key, ns, || ());
+        self.tree.node(id).objects.add(object, ns, || ());
         id
     }
 
@@ -118,38 +116,17 @@ impl Walk<'_> {
     }
 
     #[inline]
-    pub fn follow(&mut self, key: Key, sleep: &Sleep, waker: Target, part: Part) {
+    pub fn follow(&mut self, key: Key, object: u64, waker: Target, part: Part) {
         if part.0 == part.1 {
             return;
         }
-        let above = self.tree.node(self.job.parent);
-        let above_key = Key {
-            verdict: key.verdict,
-            ..above.key
-        };
-        // Threads that queue at one place wake one another in turn. That is one step.
-        let is_convoy = match key.label {
-            Label::Futex => {
-                above_key == key && !sleep.call.has(Call::LOCKS) && key.stack != StackId::default()
-            }
-            // Nothing tells what such a wait is for, and a queue of processes may wait at several places.
-            Label::Poll => {
-                Key {
-                    stack: key.stack,
-                    ..above_key
-                } == key
-            }
-            _ => false,
-        };
-        if !self.may_go_on || (!is_convoy && above.depth + 1 >= MAX_STEPS) {
+        if !self.may_go_on || self.tree.node(self.job.parent).depth + 1 >= MAX_STEPS {
             let end = Some(End::TooDeep);
             self.end_at(Key { end, ..key }, part);
-        } else if is_convoy {
-            self.pass_on(self.job.parent, waker, part);
         } else {
             let (id, ns) = (self.step(key, part), self.ns(part));
             let node = self.tree.node(id);
-            node.objects.add(sleep.key, ns, || ());
+            node.objects.add(object, ns, || ());
             match node.key.end {
                 Some(_) => node.own_ns[self.job.class] += ns,
                 None => self.pass_on(id, waker, part),

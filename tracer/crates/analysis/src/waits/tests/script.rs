@@ -169,10 +169,7 @@ impl Script {
         const SLOW_NS: u64 = 100_000_000;
         const INTERVAL_NS: u64 = 1_000_000_000;
         let (start_ns, end_ns) = (START_US * US, (START_US + end_us) * US);
-        let (mut watch, mut all) = (
-            SlowWatch::new(start_ns, SLOW_NS, true, self.rules.clone()),
-            None,
-        );
+        let (mut watch, mut all) = (SlowWatch::new(start_ns, SLOW_NS, self.rules.clone()), None);
         let new = |who: &Who| (who.tid.0, Watchdog::zeroed());
         let mut watchdogs: BTreeMap<_, _> = self.threads.iter().map(new).collect();
         watchdogs

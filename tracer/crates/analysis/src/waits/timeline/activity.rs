@@ -71,6 +71,9 @@ pub struct Signs {
     pub is_in_herd: bool,
     /// It was ended by a reply, but lies before the request.
     pub is_unasked: bool,
+    /// The last request that the thread read had no answer when it fell asleep, and whether it waited for more of that.
+    pub holds_request: bool,
+    pub is_mid_request: bool,
     /// How many timeouts, at each of which the thread only went back to sleep, it takes in.
     pub timeouts: u8,
 }

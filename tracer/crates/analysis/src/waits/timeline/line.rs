@@ -67,26 +67,39 @@ impl<T: Copy> Line<T> {
         })
     }
 
-    /// Each span's overlap with a time, and its own end. `cursor` makes that quick for times that come in order.
+    /// Each span's overlap with a time, and its own start and end. `cursor` makes that quick for times that come in order.
     #[inline]
     pub fn over(
         &self,
         (from_ns, to_ns): (u64, u64),
         cursor: &mut usize,
-        mut visit: impl FnMut(&T, (u64, u64), u64),
+        mut visit: impl FnMut(&T, Part, Part),
     ) {
         *cursor = self.after(from_ns, *cursor).saturating_sub(1);
         while let Some(span) = self.0.get(*cursor) {
             let end_ns = self.end_ns(*cursor);
             let part = (span.start_ns.max(from_ns), end_ns.min(to_ns));
             if part.0 < part.1 {
-                visit(&span.what, part, end_ns);
+                visit(&span.what, part, (span.start_ns, end_ns));
             }
             if end_ns >= to_ns {
                 break;
             }
             *cursor += 1;
         }
+    }
+
+    /// The spans that start before `time_ns` and end after `floor_ns`, the latest first, each with its own start and end.
+    #[inline]
+    pub fn back_from(&self, time_ns: u64, floor_ns: u64) -> impl Iterator<Item = (&T, Part)> {
+        let earlier = (0..self.0.partition_point(|span| span.start_ns < time_ns)).rev();
+        let spans = earlier.map(|index| {
+            (
+                &self.0[index].what,
+                (self.0[index].start_ns, self.end_ns(index)),
+            )
+        });
+        spans.take_while(move |(_, (_, end_ns))| *end_ns > floor_ns)
     }
 
     /// Keeps the last `length` spans, and returns whether that dropped any.

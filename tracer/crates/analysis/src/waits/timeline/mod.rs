@@ -3,15 +3,18 @@
 mod activity;
 mod disk_waits;
 mod disks;
+mod exchanges;
 mod line;
 mod replay;
 mod sites;
+mod socket_io;
 mod thread;
 mod timelines;
 mod transitions;
 
 pub use self::activity::{Activity, Ending, Sleep, ThreadId};
 pub use self::disks::Owner;
+pub use self::exchanges::{Exchange, ExchangeId, Io, Touch};
 pub use self::line::{Line, Part, Span};
 pub use self::thread::Thread;
 pub use self::timelines::Timelines;

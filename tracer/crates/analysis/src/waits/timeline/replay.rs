@@ -88,6 +88,7 @@ impl Timelines {
                 maker,
             } => self.request(now, disk, (id, stage, bytes), is_read, maker),
             Event::Stored { key, disk } => _ = self.disks.of_files.insert(key, disk),
+            Event::Socket(event) => self.socket(now, &event),
             Event::Suspicion { .. } => {}
             Event::Lost { since_ns } => self.lose(since_ns),
         }
@@ -146,7 +147,12 @@ impl Timelines {
             thread.begin_as(start_ns, RUN);
             thread.leave(now, cpu, wait);
             match wait.state {
-                State::SLEEP => thread.recent.requested = [NO_DISK; 2],
+                State::SLEEP => {
+                    thread.recent.requested = [NO_DISK; 2];
+                    if thread.recent.request.is_some() {
+                        self.note_held_request(id);
+                    }
+                }
                 State::BLOCKED | State::IOWAIT => self.find_disk(id, wait),
                 State::DEAD => self.dead.push_back(id),
                 _ => {}
@@ -307,6 +313,7 @@ impl Timelines {
     #[cold]
     fn lose(&mut self, since_ns: u64) {
         self.lost_ns = Some(since_ns);
+        self.exchanges.lose();
         for thread in self.threads.iter_mut().flatten() {
             let spans = &mut thread.spans;
             let Some(last) = spans.0.back().copied() else {

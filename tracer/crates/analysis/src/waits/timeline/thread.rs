@@ -6,6 +6,7 @@ use tracer_common::State;
 use tracer_common::watchdog::{BusyPeriod, Opening};
 
 use super::activity::{Activity, Sleep, ThreadId};
+use super::exchanges::{ExchangeId, Io};
 use super::line::Line;
 use super::sites::Sites;
 use crate::model::event::{DiskId, Object, Wakeup, Who};
@@ -21,6 +22,10 @@ pub struct Thread {
     pub ticks: Line<(StackId, bool)>,
     /// The parts of its runs that stand for memory stalls.
     pub stalls: Line<bool>,
+    /// Its reads and sends on sockets.
+    pub io: Line<Io>,
+    /// Whether it has used an accepted socket, or stands for a process that listens.
+    pub serves: bool,
     pub sites: Sites,
     /// Who made it and when, if that was seen.
     pub birth: Option<(Option<ThreadId>, u64)>,
@@ -46,6 +51,8 @@ pub struct Recent {
     pub woken: [Option<ThreadId>; 2],
     /// When a socket gave it work, if it has waited for nothing but locks since.
     pub served_ns: u64,
+    /// The last request that it read, unless it has answered one since.
+    pub request: Option<ExchangeId>,
     /// The times of the last requests that it had replies to.
     pub answered_ns: [u64; 4],
     /// The disks that it has asked to write, and to read, since it last slept.
@@ -101,6 +108,15 @@ impl Thread {
     pub fn open_sleep(&mut self) -> Option<&mut Sleep> {
         match &mut self.spans.0.back_mut()?.what {
             Activity::Asleep(sleep) => Some(sleep),
+            _ => None,
+        }
+    }
+
+    /// The sleep that it is in if what it waits for has not come, and when that began.
+    pub fn unended_sleep(&self) -> Option<(&Sleep, u64)> {
+        let span = self.spans.0.back()?;
+        match &span.what {
+            Activity::Asleep(sleep) if sleep.is_open() => Some((sleep, span.start_ns)),
             _ => None,
         }
     }

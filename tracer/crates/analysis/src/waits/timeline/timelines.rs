@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::activity::{Activity, ThreadId};
 use super::disks::Disks;
+use super::exchanges::Exchanges;
 use super::line::Line;
 use super::thread::Thread;
 use crate::model::Tid;
@@ -26,12 +27,14 @@ pub struct Timelines {
     /// Each CPU's holders. There is none while it is idle, or if the holder isn't known.
     pub cpus: Vec<Line<Option<ThreadId>>>,
     pub disks: Disks,
+    pub exchanges: Exchanges,
     /// The dead that are kept, the earliest first.
     pub dead: VecDeque<ThreadId>,
 }
 
-/// A dead thread takes about as much memory as this many spans.
+/// A dead thread and an exchange each take about as much memory as this many spans.
 const SPANS_PER_THREAD: usize = 32;
+const SPANS_PER_EXCHANGE: usize = 4;
 /// Even of the busiest thread, this many spans are kept.
 const LEAST_KEPT: usize = 16;
 
@@ -89,6 +92,7 @@ impl Timelines {
                 thread.spans.0.len(),
                 thread.ticks.0.len(),
                 thread.stalls.0.len(),
+                thread.io.0.len(),
             ]
         });
         let disks = self.disks.by_id.values().map(|disk| disk.holders.0.len());
@@ -102,7 +106,9 @@ impl Timelines {
         let spans = self
             .lengths()
             .map(|length| length.saturating_sub(LEAST_KEPT));
-        spans.sum::<usize>() + self.dead.len() * SPANS_PER_THREAD
+        spans.sum::<usize>()
+            + self.dead.len() * SPANS_PER_THREAD
+            + self.exchanges.count * SPANS_PER_EXCHANGE
     }
 
     /// Forgets the oldest spans of the longest lines, so that a busy thread doesn't push out a quiet one's past.
@@ -125,6 +131,7 @@ impl Timelines {
         let kept = kept.unwrap_or(size);
         for thread in self.threads.iter_mut().flatten() {
             thread.ticks.keep(kept);
+            thread.io.keep(kept);
             // A run that has lost its stalls would pass for work.
             if thread.stalls.keep(kept) {
                 let forgotten = thread
@@ -142,5 +149,6 @@ impl Timelines {
             cpu.keep(kept);
         }
         self.disks.keep(kept);
+        self.exchanges.keep(size / 2 / SPANS_PER_EXCHANGE);
     }
 }

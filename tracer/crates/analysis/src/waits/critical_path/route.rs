@@ -1,0 +1,343 @@
+//! Divides a request's time into legs: in a queue, on a thread, at another service, inside a runtime, or with its client.
+
+use std::cell::OnceCell;
+
+use foldhash::HashMap;
+
+use super::claims::{self, Claims};
+use super::trail::{Origin, Trail};
+use crate::model::{Pid, Verdict};
+use crate::thresholds::waits::{CLOCK_SLACK_NS, STUCK_NS};
+use crate::waits::classify::Classifier;
+use crate::waits::timeline::{Activity, Exchange, Io, Part, ThreadId, Timelines, Touch};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Leg<'a> {
+    /// This thread had the request, and its own timeline explains the time.
+    Thread(ThreadId),
+    /// The thread that took it next was busy with other work.
+    Queue { worker: ThreadId, is_unread: bool },
+    /// From the call's send until its reply came.
+    Call {
+        call: &'a Exchange,
+        caller: ThreadId,
+    },
+    /// It was on no thread: a runtime or an event loop had set it aside.
+    Runtime {
+        thread: ThreadId,
+        awaits_other_client: bool,
+    },
+    /// All of it that had come was read, and the rest had not come.
+    Client(ThreadId),
+}
+
+impl Leg<'_> {
+    /// The one whose step it is.
+    pub fn thread(&self) -> ThreadId {
+        match *self {
+            Self::Thread(thread) | Self::Client(thread) | Self::Runtime { thread, .. } => thread,
+            Self::Queue { worker, .. } => worker,
+            Self::Call { caller, .. } => caller,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Process<'a> {
+    threads: Vec<ThreadId>,
+    /// The first thread of each.
+    children: Vec<ThreadId>,
+    exchanges: Vec<&'a Exchange>,
+    claims: OnceCell<Claims<'a>>,
+    /// The threads that may be holding an unanswered request, each with the start of its sleep. The earliest is first.
+    suspects: OnceCell<Vec<Touch>>,
+}
+
+pub struct Routes<'a> {
+    timelines: &'a Timelines,
+    classifier: &'a Classifier,
+    processes: OnceCell<HashMap<Pid, Process<'a>>>,
+    /// For each address, the oldest request that has been read and not answered.
+    oldest_held: OnceCell<HashMap<u64, &'a Exchange>>,
+}
+
+/// Legs that follow one another.
+struct Route<'a> {
+    legs: Vec<(Leg<'a>, Part)>,
+    end_ns: u64,
+}
+
+impl<'a> Route<'a> {
+    fn extend(&mut self, leg: Leg<'a>, to_ns: u64) {
+        if to_ns > self.end_ns {
+            self.legs.push((leg, (self.end_ns, to_ns)));
+            self.end_ns = to_ns;
+        }
+    }
+}
+
+impl<'a> Routes<'a> {
+    pub fn new(timelines: &'a Timelines, classifier: &'a Classifier) -> Self {
+        Self {
+            timelines,
+            classifier,
+            processes: OnceCell::new(),
+            oldest_held: OnceCell::new(),
+        }
+    }
+
+    /// From the request's start to its answer. Without one, the last leg has no end.
+    pub fn legs(&self, request: &Exchange) -> Vec<(Leg<'a>, Part)> {
+        let Some((server, _)) = self.timelines.server_of(request) else {
+            return Vec::new();
+        };
+        let mut route = Route {
+            legs: Vec::new(),
+            end_ns: request.id.began_ns,
+        };
+        let mut carrier = None;
+        if let Some([first, last]) = request.reads {
+            self.reach(&mut route, request, None, first, true);
+            carrier = Some(first.thread);
+            for &(from_ns, to_ns) in &request.pauses {
+                let reader = Touch {
+                    ns: from_ns,
+                    ..last
+                };
+                self.reach(&mut route, request, carrier, reader, false);
+                route.extend(Leg::Client(last.thread), to_ns);
+                carrier = None;
+            }
+        }
+        for &call in self.calls(server, request).iter().rev() {
+            let caller = call.sends.map_or(server, |[sent, _]| sent.thread);
+            match call.sends {
+                Some([sent, _]) => self.reach(&mut route, request, carrier, sent, false),
+                None => route.extend(Leg::Thread(server), call.id.began_ns),
+            }
+            let Some(read) = call.answer() else {
+                route.extend(Leg::Call { call, caller }, u64::MAX);
+                break;
+            };
+            route.extend(
+                Leg::Call { call, caller },
+                call.arrived_ns.unwrap_or(read.ns).min(read.ns),
+            );
+            self.reach(&mut route, request, None, read, false);
+            carrier = Some(read.thread);
+        }
+        match request.answer() {
+            Some(answer) => self.reach(&mut route, request, carrier, answer, false),
+            None => self.go_on_unanswered(&mut route, request, server),
+        }
+        route.legs
+    }
+
+    /// Extends the route to a read or a send. `carrier` is the thread that had the request at the route's end, if one did.
+    fn reach(
+        &self,
+        route: &mut Route<'a>,
+        request: &Exchange,
+        carrier: Option<ThreadId>,
+        touch: Touch,
+        is_unread: bool,
+    ) {
+        let from_ns = route.end_ns;
+        if touch.ns <= from_ns {
+            return;
+        }
+        let is_others = |io: &Io| io.exchange != request.id;
+        let trail = Trail::before((self.timelines, self.classifier), touch, from_ns, is_others);
+        let start = trail.start();
+        let awaits_other_client = match trail.origin {
+            Origin::Reached => None,
+            // A thread that answers a request which came later has set this one aside.
+            Origin::Answer { began_ns } if began_ns > from_ns && carrier.is_some() => {
+                let whole =
+                    Trail::before((self.timelines, self.classifier), touch, from_ns, |_| false);
+                Some(whole.origin == Origin::Wakeup { is_by_client: true })
+            }
+            Origin::Answer { .. } => {
+                let worker = start.thread;
+                route.extend(Leg::Queue { worker, is_unread }, start.ns);
+                None
+            }
+            Origin::Wakeup { is_by_client } => Some(is_by_client && carrier.is_some()),
+        };
+        if let Some(awaits_other_client) = awaits_other_client {
+            if let Some(thread) = carrier {
+                route.extend(
+                    Leg::Thread(thread),
+                    self.kept_until(thread, request, (from_ns, start.ns)),
+                );
+            }
+            let thread = carrier.unwrap_or(start.thread);
+            route.extend(
+                Leg::Runtime {
+                    thread,
+                    awaits_other_client,
+                },
+                start.ns,
+            );
+        }
+        for &(thread, (_, to_ns)) in trail.stretches.iter().rev() {
+            route.extend(Leg::Thread(thread), to_ns);
+        }
+    }
+
+    /// When a thread that has a request becomes free, or turns to another. It is the window's end if it doesn't.
+    fn kept_until(&self, id: ThreadId, request: &Exchange, window: Part) -> u64 {
+        let Some(thread) = self.timelines.get(id) else {
+            return window.0;
+        };
+        let other = (thread.io.within(window)).find(|(io, (ns, _))| {
+            *ns > window.0 && io.exchange.endpoint.is_accepted && io.exchange != request.id
+        });
+        let to_ns = other.map_or(window.1, |(_, (ns, _))| ns);
+        let free = (thread.spans.within((window.0, to_ns))).find(|(activity, _)| match activity {
+            Activity::Asleep(sleep) => self.classifier.is_free(thread, sleep),
+            activity => matches!(activity, Activity::Dead),
+        });
+        free.map_or(to_ns, |(_, (ns, _))| ns)
+    }
+
+    fn go_on_unanswered(&self, route: &mut Route<'a>, request: &Exchange, server: ThreadId) {
+        if let Some([_, read]) = request.reads {
+            let window = (route.end_ns, u64::MAX);
+            route.extend(
+                Leg::Thread(read.thread),
+                self.kept_until(read.thread, request, window),
+            );
+        }
+        let is_unread = request.reads.is_none() && !request.was_read_unseen;
+        let ahead = self
+            .oldest_held()
+            .get(&request.address)
+            .filter(|_| is_unread);
+        let holder = ahead.and_then(|ahead| self.holder(ahead, self.timelines.server_of(ahead)?.0));
+        let leg = match (is_unread, self.holder(request, server)) {
+            (false, Some(holder)) => Leg::Thread(holder),
+            (false, None) => match self.suspects(server).last() {
+                Some(last) => Leg::Queue {
+                    worker: last.thread,
+                    is_unread,
+                },
+                None => Leg::Runtime {
+                    thread: server,
+                    awaits_other_client: false,
+                },
+            },
+            (true, _) => Leg::Queue {
+                worker: holder.unwrap_or(server),
+                is_unread,
+            },
+        };
+        route.extend(leg, u64::MAX);
+    }
+
+    /// The thread that has an unanswered request: its reader, or else the first that fell asleep for good just after it came.
+    fn holder(&self, request: &Exchange, server: ThreadId) -> Option<ThreadId> {
+        if let Some([_, read]) = request.reads
+            && self.kept_until(read.thread, request, (read.ns, u64::MAX)) == u64::MAX
+        {
+            return Some(read.thread);
+        }
+        let (suspects, began_ns) = (self.suspects(server), request.id.began_ns);
+        let later = suspects.partition_point(|it| it.ns + CLOCK_SLACK_NS < began_ns);
+        Some(suspects.get(later)?.thread)
+    }
+
+    fn suspects(&self, server: ThreadId) -> &[Touch] {
+        let Some(process) = self.process_of(server) else {
+            return &[];
+        };
+        process.suspects.get_or_init(|| {
+            let open = process
+                .exchanges
+                .iter()
+                .filter(|it| it.is_request() && it.is_open());
+            let mut began: Vec<_> = open.map(|it| it.id.began_ns).collect();
+            began.sort_unstable();
+            let suspect = |&id: &ThreadId| {
+                let thread = self.timelines.get(id)?;
+                let (sleep, ns) = thread.unended_sleep()?;
+                let came_ns =
+                    began[..began.partition_point(|&it| it <= ns + CLOCK_SLACK_NS)].last()?;
+                let verdict = self
+                    .classifier
+                    .classify(self.timelines, (id, thread), sleep);
+                let is_held = verdict != Verdict::Naps && !self.classifier.is_free(thread, sleep);
+                (is_held && ns < came_ns + STUCK_NS).then_some(Touch { ns, thread: id })
+            };
+            let mut suspects: Vec<_> = process.threads.iter().filter_map(suspect).collect();
+            suspects.sort_by_key(|it| it.ns);
+            suspects
+        })
+    }
+
+    fn oldest_held(&self) -> &HashMap<u64, &'a Exchange> {
+        self.oldest_held.get_or_init(|| {
+            let mut oldest: HashMap<u64, &Exchange> = HashMap::default();
+            for (connection, it) in self.timelines.exchanges.all() {
+                let is_read = it.reads.is_some() || it.was_read_unseen;
+                if it.is_request() && it.is_open() && is_read && connection.takes_turns {
+                    let known = oldest.entry(it.address).or_insert(it);
+                    *known = std::cmp::min_by_key(known, it, |it| it.id);
+                }
+            }
+            oldest
+        })
+    }
+
+    fn calls(&self, server: ThreadId, request: &Exchange) -> &[&'a Exchange] {
+        let claims = self.process_of(server).map(|process| {
+            let engine = (self.timelines, self.classifier);
+            (process.claims).get_or_init(|| claims::of(engine, &process.exchanges))
+        });
+        (claims.and_then(|claims| claims.get(&request.id))).map_or(&[], Vec::as_slice)
+    }
+
+    /// The calls of a thread's process that have no reply.
+    pub fn open_calls(&self, id: ThreadId) -> impl Iterator<Item = &'a Exchange> {
+        let exchanges = self.process_of(id).into_iter().flat_map(|it| &it.exchanges);
+        exchanges
+            .copied()
+            .filter(|it| !it.is_request() && it.is_open())
+    }
+
+    /// All the threads of a thread's process.
+    pub fn siblings(&self, id: ThreadId) -> &[ThreadId] {
+        self.process_of(id).map_or(&[], |process| &process.threads)
+    }
+
+    pub fn children(&self, id: ThreadId) -> &[ThreadId] {
+        self.process_of(id).map_or(&[], |process| &process.children)
+    }
+
+    fn process_of(&self, id: ThreadId) -> Option<&Process<'a>> {
+        let processes = self.processes.get_or_init(|| {
+            let mut processes = HashMap::default();
+            for (id, thread) in self.timelines.all() {
+                let process: &mut Process = processes.entry(thread.who.pid).or_default();
+                process.threads.push(id);
+                if thread.who.tid.0 == thread.who.pid.0 {
+                    processes
+                        .entry(thread.who.ppid)
+                        .or_default()
+                        .children
+                        .push(id);
+                }
+            }
+            for (connection, exchange) in self.timelines.exchanges.all() {
+                let holder = connection.holder.and_then(|id| self.timelines.get(id));
+                if let Some(process) = holder.and_then(|it| processes.get_mut(&it.who.pid))
+                    && connection.takes_turns
+                {
+                    process.exchanges.push(exchange);
+                }
+            }
+            processes
+        });
+        processes.get(&self.timelines.get(id)?.who.pid)
+    }
+}
