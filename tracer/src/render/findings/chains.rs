@@ -1,20 +1,42 @@
-//! The sentences for a deadlock, for stuck threads, and for a cause that took much of a watch.
+//! The sentences for a deadlock, for stuck threads, for a hang, and for a cause that took much of a watch.
 
 use std::sync::Arc;
 
 use super::wording::Sentences;
-use crate::model::explanation::{Path, Step};
+use crate::model::explanation::{End, Path, Step};
 use crate::render::process_group::listed;
 use crate::render::why::words;
 use crate::text::units::{duration, percent};
 
-pub fn share(path: &Path, episode_ns: u64) -> String {
+pub fn share(path: &Path, episode_ns: u64, are_requests: bool) -> String {
     format!(
-        "{} spent {} of its episodes' time {}.",
+        "{} spent {} of its {}' time {}.",
         words::process(&path.steps[0].group),
         percent(path.ns as f64 / episode_ns.max(1) as f64),
+        if are_requests { "requests" } else { "episodes" },
         words::cause(path)
     )
+}
+
+pub fn unanswered(who: &str, path: &Path, count: u64, oldest_ns: u64) -> String {
+    let (age, cause) = (duration(oldest_ns), words::cause(&without_end(path)));
+    match count {
+        ..=1 => format!("{who} has left a request unanswered for {age}. It was {cause}."),
+        _ => format!(
+            "{who} has left {count} requests unanswered, the oldest for {age}. They were {cause}."
+        ),
+    }
+}
+
+/// For a sentence that says by itself that the wait has not ended.
+fn without_end(path: &Path) -> Path {
+    let mut path = path.clone();
+    if let Some(last) = path.steps.last_mut() {
+        Arc::make_mut(last)
+            .end
+            .take_if(|end| *end == End::StillWaiting);
+    }
+    path
 }
 
 pub fn stuck(path: &Path, threads: usize) -> String {
@@ -23,11 +45,7 @@ pub fn stuck(path: &Path, threads: usize) -> String {
         0 | 1 => format!("{} has", words::thread(&step.group)),
         _ => format!("{threads} threads of {} have", words::process(&step.group)),
     };
-    let steps = vec![Arc::new(Step {
-        end: None,
-        ..step.clone()
-    })];
-    let cause = words::cause(&Path { ns: path.ns, steps });
+    let cause = words::cause(&without_end(path));
     format!("Stuck: {who} been {cause} for {}.", duration(path.ns))
 }
 

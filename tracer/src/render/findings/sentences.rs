@@ -25,7 +25,19 @@ pub fn of(finding: &Finding) -> Sentences {
         Evidence::Slow(evidence) => slow::episodes(&who, evidence),
         Evidence::Deadlock { cycle, waits_ns } => chains::deadlock(cycle, waits_ns),
         Evidence::Stuck { path, threads } => (chains::stuck(path, *threads), Vec::new()),
-        Evidence::Share { path, episode_ns } => (chains::share(path, *episode_ns), Vec::new()),
+        Evidence::Unanswered {
+            path,
+            count,
+            oldest_ns,
+        } => {
+            let summary = chains::unanswered(&who, path, *count, *oldest_ns);
+            (summary, Vec::from_iter(slow::chain(path)))
+        }
+        Evidence::Share {
+            path,
+            episode_ns,
+            are_requests,
+        } => (chains::share(path, *episode_ns, *are_requests), Vec::new()),
     }
 }
 

@@ -13,19 +13,28 @@ use crate::text::units::{counted, duration, local, percent};
 /// How many episodes have their times given.
 const LISTED_TIMES: usize = 5;
 
+fn noun(episode: &Episode) -> &'static str {
+    if episode.is_request {
+        "request"
+    } else {
+        "episode"
+    }
+}
+
 /// The first half of a summary.
-pub fn headline(who: &str, evidence: &SlowEpisodes) -> String {
+fn headline(who: &str, evidence: &SlowEpisodes) -> String {
     let longest = duration(evidence.longest_ns());
+    let noun = noun(&evidence.episodes[0]);
     match (evidence.against, &evidence.episodes[..]) {
         (SlowAgainst::Median { ns }, _) => format!(
-            "The slowest episodes of {who} took up to {longest}, against a usual {}.",
+            "The slowest {noun}s of {who} took up to {longest}, against a usual {}.",
             duration(ns)
         ),
         (_, [only]) if only.is_ongoing => {
-            format!("{who} had an episode that had not ended after {longest}.")
+            format!("{who} had a slow {noun}, which had not ended after {longest}.")
         }
-        (_, [_]) => format!("{who} had a slow episode of {longest}."),
-        (_, all) => format!("{who} had {} slow episodes, of up to {longest}.", all.len()),
+        (_, [_]) => format!("{who} had a slow {noun} of {longest}."),
+        (_, all) => format!("{who} had {} slow {noun}s, of up to {longest}.", all.len()),
     }
 }
 
@@ -55,8 +64,8 @@ pub fn episodes(who: &str, evidence: &SlowEpisodes) -> Sentences {
         .map(|(comm, count)| format!("{count} of {comm}"));
     let unlisted = match *against {
         SlowAgainst::Threshold { ns, count } if count > episodes.len() as u64 => Some(format!(
-            "In all it had {} over {}, of which only the worst few in each interval are explained.",
-            counted(count, "episode"),
+            "Only the worst few in each interval are explained. With any cause, processes of that name had {} over {}.",
+            counted(count, noun(&episodes[0])),
             duration(ns)
         )),
         _ => None,
@@ -77,7 +86,7 @@ pub fn episodes(who: &str, evidence: &SlowEpisodes) -> Sentences {
 }
 
 /// Those that the wait went through, if there were any between the victim and the cause.
-fn chain(path: &Path) -> Option<String> {
+pub fn chain(path: &Path) -> Option<String> {
     let mut names: Vec<_> = path
         .steps
         .iter()
@@ -167,9 +176,11 @@ pub fn all_clear(slow: &Slow, lost: &Lost) -> String {
         true if lost.stacks > 0 => {
             format!("No episode over {threshold} was seen, but some records were lost.")
         }
-        true => format!("No episode took over {threshold}."),
+        true => format!(
+            "No request, and no other episode of work, took over {threshold}. That leaves out connections that don't take turns, such as HTTP/2's."
+        ),
         false => format!(
-            "Episodes over {threshold} were only in what looks like background work, such as that of {}.",
+            "What took over {threshold} looks like background work or long polls, such as those of {}.",
             listed(names)
         ),
     }

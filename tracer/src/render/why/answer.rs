@@ -1,24 +1,30 @@
-//! The sentences that an explanation begins with.
+//! The sentences that an explanation begins with: what the clients saw, the cause, and what could not be seen.
 
 use super::words;
-use crate::analysis::findings::{self, Evidence};
-use crate::model::Health;
-use crate::model::explanation::{End, Explanation, Path, causes};
-use crate::render::findings::{self as wording, slow};
-use crate::render::process_group::{listed, named};
+use crate::analysis::findings::{self, Evidence, Finding};
+use crate::model::explanation::{End, Explanation, Served, causes};
+use crate::model::{Health, Verdict};
+use crate::render::findings as wording;
+use crate::render::process_group::listed;
 use crate::text::grid::Style;
 use crate::text::units::{counted, duration, percent};
 
-const LISTED_SUBJECTS: usize = 3;
+const LISTED: usize = 3;
+
+/// The first few, and how many of `noun` there are besides.
+fn first_few(all: impl ExactSizeIterator<Item = String>, noun: &str) -> String {
+    let others = all.len().saturating_sub(LISTED) as u64;
+    listed(
+        all.take(LISTED)
+            .chain((others > 0).then(|| counted(others, noun))),
+    )
+}
 
 pub fn subjects(explanation: &Explanation) -> String {
-    let others = explanation.subjects.len().saturating_sub(LISTED_SUBJECTS) as u64;
-    let names = explanation
-        .subjects
-        .iter()
-        .take(LISTED_SUBJECTS)
-        .map(words::process);
-    listed(names.chain((others > 0).then(|| counted(others, "other program"))))
+    first_few(
+        explanation.subjects.iter().map(words::process),
+        "other program",
+    )
 }
 
 pub fn sentences(explanation: &Explanation) -> Vec<(String, Style)> {
@@ -26,75 +32,144 @@ pub fn sentences(explanation: &Explanation) -> Vec<(String, Style)> {
         let none = "No thread was selected: `tracer top` shows what is running.";
         return vec![(none.into(), Style::Plain)];
     }
-    let Explanation {
-        subjects, lengths, ..
-    } = explanation;
-    let who = self::subjects(explanation);
-    let (time, window) = (
-        duration(explanation.episode_ns),
-        duration(explanation.length_ns),
-    );
-    let mut sentences = vec![(
-        match lengths.count {
+    let (findings, doubts) = (findings::of_explanation(explanation), doubts(explanation));
+    let alarm = |finding: &Finding| match (&finding.evidence, wording::sentences(finding).0) {
+        (Evidence::Deadlock { .. } | Evidence::Stuck { .. }, summary) => summary,
+        (_, summary) => format!("Alarm: {summary}"),
+    };
+    let mut sentences = vec![(lead(explanation), Style::Bold)];
+    sentences.extend(findings.iter().map(|it| (alarm(it), Style::Warning)));
+    sentences.extend(main_cause(explanation, &findings).map(|it| (it, Style::Plain)));
+    if findings.is_empty() && doubts.is_empty() && explanation.stuck.is_empty() {
+        sentences.extend(all_clear(explanation).map(|it| (it, Style::Plain)));
+    }
+    let style = if findings.is_empty() {
+        Style::Warning
+    } else {
+        Style::Plain
+    };
+    let no_all_clear = (findings.is_empty() && !doubts.is_empty())
+        .then(|| "There is no alarm, but this is no all-clear.".into());
+    sentences.extend(no_all_clear.into_iter().chain(doubts).map(|it| (it, style)));
+    sentences
+}
+
+fn lead(explanation: &Explanation) -> String {
+    let (who, lengths) = (subjects(explanation), explanation.lengths);
+    let [window, time, median, longest] = [
+        explanation.length_ns,
+        explanation.episode_ns,
+        lengths.p50_ns,
+        lengths.max_ns,
+    ]
+    .map(duration);
+    let Some(Served { addresses, .. }) = &explanation.served else {
+        return match lengths.count {
             0 => format!("{who} had no work in {window}: every thread was idle."),
             1 => format!("In {window}, {who} spent {time} in 1 episode of work."),
             count => format!(
-                "In {window}, {who} spent {time} in {count} episodes of work: half under {}, the slowest {}.",
-                duration(lengths.p50_ns),
-                duration(lengths.max_ns)
+                "In {window}, {who} spent {time} in {count} episodes of work: half under {median}, the slowest {longest}."
             ),
-        },
-        Style::Bold,
-    )];
-    let findings = &findings::of_explanation(explanation);
-    // A finding may have said it already.
-    let main = causes(&explanation.paths)
-        .into_iter()
-        .next()
-        .filter(|main| {
-            let has_not_ended = matches!(main.cause().end, Some(End::Deadlock | End::StillWaiting));
-            findings.iter().all(|finding| {
-                !matches!(finding.evidence, Evidence::Share { .. }) && !has_not_ended
-            })
-        });
-    if let Some(main) = &main {
-        let share = main.ns as f64 / explanation.episode_ns as f64;
-        let part = if share > 0.5 {
-            "Most of it"
-        } else {
-            "The largest part"
         };
-        let mut cause = words::cause(main);
-        if subjects.len() > 1 {
-            cause = format!("by {} {cause}", words::process(&main.steps[0].group));
-        }
-        sentences.push((
-            format!("{part}, {}, was spent {cause}.", percent(share)),
-            Style::Plain,
+    };
+    let on = match &addresses[..] {
+        [] => String::new(),
+        all => format!(
+            " on {}",
+            first_few(all.iter().map(ToString::to_string), "other")
+        ),
+    };
+    match lengths.count {
+        0 => format!("In {window}, {who} answered no request{on}."),
+        1 => format!("In {window}, {who} answered 1 request{on}, in {longest}."),
+        count => format!(
+            "In {window}, {who} answered {count} requests{on}: half within {median}, the slowest in {longest}."
+        ),
+    }
+}
+
+/// Where most of the time went, unless a finding has said it.
+fn main_cause(explanation: &Explanation, findings: &[Finding]) -> Option<String> {
+    let main = causes(&explanation.paths).into_iter().next()?;
+    let has_not_ended = matches!(main.cause().end, Some(End::Deadlock | End::StillWaiting));
+    let tells_it = |finding: &Finding| {
+        let has_it = finding
+            .chain()
+            .is_some_and(|path| path.cause().likeness() == main.cause().likeness());
+        has_it || has_not_ended || matches!(finding.evidence, Evidence::Share { .. })
+    };
+    if findings.iter().any(tells_it) || explanation.lengths.count == 0 {
+        return None;
+    }
+    let share = main.ns as f64 / explanation.episode_ns as f64;
+    let part = if share > 0.5 {
+        "Most"
+    } else {
+        "The largest part"
+    };
+    let whose = match explanation.subjects.len() {
+        1 => String::new(),
+        _ => format!("by {} ", words::process(&main.steps[0].group)),
+    };
+    Some(format!(
+        "{part} of all their time, {}, was spent {whose}{}.",
+        percent(share),
+        words::cause(&main)
+    ))
+}
+
+/// What might hide trouble.
+fn doubts(explanation: &Explanation) -> Vec<String> {
+    let is_cut_short = (explanation.health.unavailable).contains_key(Health::CAPTURE);
+    let mut doubts = Vec::from_iter(is_cut_short.then(|| "The capture is cut short.".to_owned()));
+    let Some(served) = &explanation.served else {
+        return doubts;
+    };
+    doubts.extend(served.untimed.iter().take(LISTED).map(|(address, count)| {
+        format!(
+            "{} on {address} could not be timed: the connection doesn't take turns, as with HTTP/2, pipelining or replication.",
+            counted(*count, "exchange")
+        )
+    }));
+    if let Some(overdue) = &served.in_doubt {
+        let cause = causes(&overdue.paths)
+            .first()
+            .map(words::cause)
+            .unwrap_or_default();
+        doubts.push(format!(
+            "{} had no answer after up to {}, {cause}. A hang looks like that, but so does a long poll, or a message that wants no answer.",
+            counted(overdue.count, "request"),
+            duration(overdue.oldest_ns)
         ));
     }
-    for finding in findings {
-        let is_main = |path: &Path| {
-            main.as_ref()
-                .is_some_and(|main| main.cause().likeness() == path.cause().likeness())
-        };
-        let (summary, _) = wording::sentences(finding);
-        let sentence = match &finding.evidence {
-            Evidence::Slow(tail) if is_main(&tail.path) => {
-                let headline = slow::headline(&named(&finding.subject), tail);
-                format!("Alarm: {headline} That was their cause too.")
-            }
-            Evidence::Deadlock { .. } | Evidence::Stuck { .. } => summary,
-            _ => format!("Alarm: {summary}"),
-        };
-        sentences.push((sentence, Style::Warning));
+    if let Some(longest) = findings::long_polls(explanation).map(|it| it.ns).max() {
+        doubts.push(format!(
+            "Some requests took up to {}, and were answered as soon as another client's came. They are taken for long polls.",
+            duration(longest)
+        ));
     }
-    if findings.is_empty() && (explanation.health.unavailable).contains_key(Health::CAPTURE) {
-        let doubt = "The capture is cut short, so the lack of an alarm is no all-clear.";
-        sentences.push((doubt.into(), Style::Warning));
-    } else if findings.is_empty() && explanation.stuck.is_empty() && lengths.count > 0 {
-        let all_clear = "No alarm: no thread was seen to be stuck, no episode stands out, and no lock, CPU, disk or want of memory held much of the work up.";
-        sentences.push((all_clear.into(), Style::Plain));
+    if explanation.health.lost.transitions > 0
+        && explanation.unknown_ns > explanation.length_ns / 20
+    {
+        doubts.push("Events were lost, and requests may have been too.".into());
     }
-    sentences
+    doubts
+}
+
+/// It says what it covers.
+fn all_clear(explanation: &Explanation) -> Option<String> {
+    const SHORTAGES: &str = "lock, CPU, disk or want of memory held much of the work up";
+    let has_runtime = (explanation.idle.iter()).any(|idle| idle.verdict == Verdict::RuntimeIdle);
+    Some(match (&explanation.served, explanation.lengths.count) {
+        (Some(_), 0) => format!(
+            "With no request, there is nothing to judge. Its threads spent {} on other work: to judge one of them by that, give -t TID.",
+            duration(explanation.background_ns)
+        ),
+        (Some(_), _) => format!(
+            "No alarm: no request hangs or stands out, and no queue, {SHORTAGES}. That covers each request from its arrival here to its answer, and not the network or other work."
+        ),
+        (None, _) if has_runtime => "There is no alarm, but this is no all-clear: tracer can't see the waits inside its runtime.".into(),
+        (None, 0) => return None,
+        (None, _) => format!("No alarm: no thread was seen to be stuck, no episode stands out, and no {SHORTAGES}. That covers all but the waits that are taken for idle."),
+    })
 }

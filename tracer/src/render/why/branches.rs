@@ -1,7 +1,7 @@
 //! Paths as a tree, in which each branch says whom the one above it waited for.
 
 use super::words;
-use crate::model::explanation::{Path, Step};
+use crate::model::explanation::{OnKind, Path, Step};
 
 pub struct Branch<'a> {
     pub ns: u64,
@@ -67,6 +67,9 @@ fn level(paths: Vec<&Path>, depth: usize, names_subjects: bool, least_ns: f64) -
 fn waiting(step: &Step, next: &Step) -> String {
     let whom = words::other(&next.group, &step.group);
     match words::channel(step) {
+        Some(queue) if step.is_on(OnKind::Queue) => {
+            format!("waiting {queue}, while {}", words::workers(step))
+        }
         Some(channel) if channel.starts_with("on") => format!("waiting for {whom}, {channel}"),
         Some(channel) => format!("waiting for {whom} {channel}"),
         None => format!("waiting for {whom}"),

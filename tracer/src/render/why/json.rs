@@ -9,7 +9,6 @@ use crate::model::explanation::{self, Explanation};
 use crate::render::findings::sentences;
 
 pub fn of(explanation: &Explanation) -> Value {
-    let lengths = explanation.lengths;
     let idle = explanation.idle.iter().map(|idle| {
         let Frames { frames, lines } = Frames::new(&idle.frames);
         json!({
@@ -24,7 +23,7 @@ pub fn of(explanation: &Explanation) -> Value {
         "idle_ns": explanation.idle_ns,
         "unknown_ns": explanation.unknown_ns,
         "background_ns": explanation.background_ns,
-        "episodes": {"count": lengths.count, "p50_ns": lengths.p50_ns, "p99_ns": lengths.p99_ns, "max_ns": lengths.max_ns},
+        "episodes": episodes(explanation),
         "paths": Vec::from_iter(explanation.paths.iter().map(Path::new)),
         "slowest": Vec::from_iter(explanation.slowest.iter().map(Episode::new)),
         "idle": Value::from_iter(idle),
@@ -32,6 +31,24 @@ pub fn of(explanation: &Explanation) -> Value {
         "deadlocks": Value::from_iter(explanation.deadlocks.iter().map(|cycle| threads(cycle))),
         "findings": Value::from_iter(findings::of_explanation(explanation).iter().filter_map(finding)),
         "health": crate::dump::Health::new(&explanation.health),
+    })
+}
+
+fn episodes(explanation: &Explanation) -> Value {
+    let (lengths, served) = (explanation.lengths, explanation.served.as_ref());
+    let untimed: u64 = served
+        .iter()
+        .flat_map(|it| &it.untimed)
+        .map(|it| it.1)
+        .sum();
+    let is_timed = lengths.count > 0 || untimed == 0;
+    let time = |ns: u64| is_timed.then_some(ns);
+    json!({
+        "basis": if served.is_some() { "requests" } else { "busy_periods" },
+        "count": lengths.count, "p50_ns": time(lengths.p50_ns), "p99_ns": time(lengths.p99_ns), "max_ns": time(lengths.max_ns),
+        "open": served.map_or(0, |it| it.open),
+        "untimed": untimed,
+        "addresses": served.map_or(&[][..], |it| &it.addresses),
     })
 }
 

@@ -154,8 +154,15 @@ fn slowest(explanation: &Explanation, screen: Screen) -> String {
         return String::new();
     }
     let heading = format!(
-        "{:>12} {:>7} {:>8}  WHERE THE SLOWEST EPISODES WENT",
-        "BEGAN", "TID", "TOOK"
+        "{:>12} {:>7} {:>8}  WHERE THE SLOWEST {} WENT",
+        "BEGAN",
+        "TID",
+        "TOOK",
+        if explanation.served.is_some() {
+            "REQUESTS"
+        } else {
+            "EPISODES"
+        }
     );
     let lines = explanation.slowest.iter().filter_map(describe);
     screen.paint(&line(&heading, screen), Style::Bold)
@@ -164,6 +171,10 @@ fn slowest(explanation: &Explanation, screen: Screen) -> String {
 
 fn idle(explanation: &Explanation, screen: Screen) -> String {
     let mut text = String::new();
+    // No request's time is left out.
+    if explanation.served.is_some() && explanation.background_ns == 0 {
+        return text;
+    }
     if !explanation.idle.is_empty() {
         text += &screen.wrap(
             "Taken for idle. If that is wrong, name a frame with --stalled or --idle.",
@@ -204,7 +215,7 @@ fn idle(explanation: &Explanation, screen: Screen) -> String {
             screen,
         );
     }
-    if explanation.background_ns > explanation.episode_ns / 20 {
+    if explanation.served.is_none() && explanation.background_ns > explanation.episode_ns / 20 {
         let note = format!(
             "{} of the episodes' time is that of helper threads, which are not in the count. -t selects a thread alone.",
             duration(explanation.background_ns)

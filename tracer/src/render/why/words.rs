@@ -1,5 +1,7 @@
 //! The phrases for process groups, steps and stacks. The names in them are not yet escaped.
 
+use std::sync::Arc;
+
 use crate::model::explanation::{End, On, OnKind, Path, Step, Stuck, sum_by};
 use crate::model::{Cgroup, Field, Threads};
 use crate::render::findings::stalls;
@@ -65,6 +67,7 @@ pub fn channel(step: &Step) -> Option<String> {
         OnKind::Lock if &*on.name == On::KERNEL_LOCK => Some("on a lock in the kernel".into()),
         OnKind::Lock => Some(format!("on the lock of {}", on.name)),
         OnKind::Child => Some("to exit".into()),
+        OnKind::Queue => Some(format!("in the {}", on.name)),
         _ => None,
     }
 }
@@ -93,6 +96,10 @@ pub fn doing(step: &Step) -> String {
         },
         (Field::Iowait, _) => disk(step, kind, name),
         (_, Some(OnKind::Timer)) => "asleep on a timer".into(),
+        (_, Some(OnKind::Runtime)) => {
+            "waiting inside its runtime or event loop, which tracer can't see into".into()
+        }
+        (_, Some(OnKind::Network)) => format!("in transit to or from {name}"),
         (_, Some(OnKind::Child)) => "waiting for a child".into(),
         (_, Some(OnKind::Memory)) => "blocked in a page fault".into(),
         (state, _) => {
@@ -168,7 +175,9 @@ pub fn reason(end: End) -> &'static str {
         End::TimedOut => "timed out",
         End::Deadlock => "deadlock",
         End::Killed => "until its process ended",
-        End::Network => "no sender on this machine was seen",
+        End::Network => "until data came, whose sender was not seen",
+        End::WakerIdle => "the thread that ended the wait had been idle, so the cause is not known",
+        End::OtherClient => "until another client's request came",
         End::Interrupt => "ended by an interrupt",
         End::KernelThread => "ended by a kernel thread",
         End::Outside => "ended from outside this pid namespace",
@@ -181,7 +190,42 @@ pub fn reason(end: End) -> &'static str {
 
 /// Such as `waiting for python3 (54), which was asleep on a timer in main (batch.py:3)`.
 pub fn cause(path: &Path) -> String {
-    let step = path.cause();
+    cause_of(&path.steps)
+}
+
+/// Such as `its 2 workers, serving nginx (12), were`.
+pub fn workers(queue: &Step) -> String {
+    let clients = queue
+        .clients
+        .iter()
+        .take(2)
+        .map(|(group, _)| process(group));
+    let clients = Some(listed(clients)).filter(|_| !queue.clients.is_empty());
+    let clients = clients.map_or(String::new(), |clients| format!(", serving {clients},"));
+    match queue.on.as_ref().and_then(|on| on.workers) {
+        Some(count @ 2..) => format!("its {count} workers{clients} were"),
+        _ => format!("its one worker{clients} was"),
+    }
+}
+
+fn cause_of(steps: &[Arc<Step>]) -> String {
+    let [first, ..] = steps else {
+        return String::new();
+    };
+    let (earlier, step) = (&steps[..steps.len() - 1], &steps[steps.len() - 1]);
+    if let Some(at) = earlier.iter().position(|step| step.is_on(OnKind::Queue)) {
+        let (queue, rest) = (&steps[at], &steps[at + 1..]);
+        let whom = match at {
+            0 => String::new(),
+            _ => format!(" for {},", other(&queue.group, &first.group)),
+        };
+        let place = channel(queue).unwrap_or_default();
+        return format!(
+            "waiting{whom} {place}, while {} {}",
+            workers(queue),
+            cause_of(rest)
+        );
+    }
     let mut what = doing(step);
     let place = &step.place;
     if !place.is_empty() && step.state != Field::Runqueue {
@@ -192,8 +236,9 @@ pub fn cause(path: &Path) -> String {
         };
         what += &format!("{comma} in {place}");
     }
-    match &path.steps[..] {
-        [first, _, ..] => {
+    match earlier {
+        [] => what,
+        _ => {
             let is_plural = step.group.processes.pids.len() > 1
                 || (step.group.tid.is_none()
                     && step.group.processes.pids == first.group.processes.pids);
@@ -203,6 +248,5 @@ pub fn cause(path: &Path) -> String {
                 other(&step.group, &first.group)
             )
         }
-        _ => what,
     }
 }

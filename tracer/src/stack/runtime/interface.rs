@@ -74,6 +74,16 @@ pub trait Runtime: Sync {
     fn lock_frames(&self) -> &[&str] {
         &[]
     }
+
+    /// The same for waits that are for no lock, although their futexes can look like one's.
+    fn no_lock_frames(&self) -> &[&str] {
+        &[]
+    }
+
+    /// The same for where its scheduler, its event loop and its own threads wait when they have nothing to do.
+    fn idle_frames(&self) -> &[&str] {
+        &[]
+    }
 }
 
 /// A live sample whose native stack has been walked.

@@ -24,4 +24,16 @@ impl Runtime for Jvm {
     fn lock_frames(&self) -> &[&str] {
         &["monitor::enter", "monitorenter", "reentrantlock"]
     }
+
+    fn idle_frames(&self) -> &[&str] {
+        &[
+            "compilequeue::get",
+            "vmthread::wait_for_operation",
+            "vmthread::loop",
+            "gangworker::",
+            "workerthread::run",
+            "concurrentgcthread::run",
+            "watcherthread::",
+        ]
+    }
 }

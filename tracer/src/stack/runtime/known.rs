@@ -18,8 +18,8 @@ use crate::worker::Handler;
 
 const RUNTIMES: [&dyn Runtime; 7] = [&CPython, &Jvm, &V8, &Go, &Glibc, &Cxx, &Rust];
 
-/// A lock's own functions are among this many of a wait's innermost frames.
-const LOCK_DEPTH: usize = 8;
+/// The functions that tell what a wait is for are among this many of its innermost frames.
+const HINT_DEPTH: usize = 8;
 
 /// The value of `Module::runtimes`.
 pub fn detect(file: &Elf) -> BTreeMap<String, Vec<u8>> {
@@ -54,12 +54,15 @@ pub fn is_standard(name: &str, source: Option<&SourceLine>) -> bool {
 
 /// What a wait is, by its frames, outermost first. Every runtime is asked, since a capture has only the names.
 pub fn wait_hint(frames: &[Frame]) -> Option<WaitHint> {
-    let is_lock = |frame: &Frame| {
-        let name = frame.to_lowercase();
-        (RUNTIMES.iter().flat_map(|it| it.lock_frames())).any(|part| name.contains(part))
+    let innermost = frames.iter().rev().take(HINT_DEPTH);
+    let names = Vec::from_iter(innermost.map(|frame| frame.to_lowercase()));
+    let has = |parts: fn(&dyn Runtime) -> &[&str]| {
+        let mut parts = RUNTIMES.into_iter().flat_map(parts);
+        parts.any(|part| names.iter().any(|name| name.contains(part)))
     };
-    let mut innermost = frames.iter().rev().take(LOCK_DEPTH);
-    innermost.any(is_lock).then_some(WaitHint::Lock)
+    (has(|it| it.lock_frames()).then_some(WaitHint::Lock))
+        .or_else(|| has(|it| it.idle_frames()).then_some(WaitHint::Idle))
+        .or_else(|| has(|it| it.no_lock_frames()).then_some(WaitHint::NoLock))
 }
 
 #[cfg(test)]
@@ -86,9 +89,24 @@ mod tests {
                 Some(WaitHint::Lock),
                 "{lock}"
             );
-            assert_eq!(hint(&[&[lock][..], &["work"; LOCK_DEPTH]].concat()), None);
+            assert_eq!(hint(&[&[lock][..], &["work"; HINT_DEPTH]].concat()), None);
         }
         assert_eq!(hint(&["main", "pthread_cond_wait", "futex"]), None);
         assert_eq!(hint(&["ObjectMonitor::wait", "futex"]), None);
+    }
+
+    #[test]
+    fn a_scheduler_with_nothing_to_run_is_idle_and_a_future_is_no_lock() {
+        let go = ["runtime.schedule", "runtime.findRunnable", "runtime.futex"];
+        assert_eq!(hint(&go), Some(WaitHint::Idle));
+        assert_eq!(
+            hint(&["uv_run", "uv__io_poll", "epoll_pwait"]),
+            Some(WaitHint::Idle)
+        );
+        let future = [
+            "main",
+            "std::__atomic_futex_unsigned_base::_M_futex_wait_until",
+        ];
+        assert_eq!(hint(&future), Some(WaitHint::NoLock));
     }
 }

@@ -12,6 +12,15 @@ impl Runtime for Glibc {
     fn lock_frames(&self) -> &[&str] {
         &["pthread_mutex", "pthread_rwlock"]
     }
+
+    fn no_lock_frames(&self) -> &[&str] {
+        &[
+            "sem_wait",
+            "sem_timedwait",
+            "pthread_join",
+            "pthread_timedjoin",
+        ]
+    }
 }
 
 pub struct Cxx;
@@ -27,6 +36,10 @@ impl Runtime for Cxx {
 
     fn library_sources(&self) -> &[&str] {
         &["/include/c++/"]
+    }
+
+    fn no_lock_frames(&self) -> &[&str] {
+        &["__atomic_futex_unsigned"]
     }
 }
 
@@ -47,5 +60,13 @@ impl Runtime for Rust {
 
     fn lock_frames(&self) -> &[&str] {
         &["lock_contended", "rwlock"]
+    }
+
+    fn idle_frames(&self) -> &[&str] {
+        &[
+            "tokio::runtime::io::driver",
+            "multi_thread::park",
+            "tokio::runtime::time::driver",
+        ]
     }
 }

@@ -10,6 +10,10 @@ impl Runtime for V8 {
         "v8"
     }
 
+    fn idle_frames(&self) -> &[&str] {
+        &["uv__io_poll", "platformworkerthread"]
+    }
+
     fn detect(&self, file: &Elf) -> Option<Vec<u8>> {
         exported(file, "node_module_register").map(|_| Vec::new())
     }

@@ -25,6 +25,13 @@ pub enum Evidence {
     Share {
         path: Path,
         episode_ns: u64,
+        are_requests: bool,
+    },
+    /// This many requests hang, and most of their time has gone on the path.
+    Unanswered {
+        path: Path,
+        count: u64,
+        oldest_ns: u64,
     },
     /// This many threads are still in a wait like the path's one step.
     Stuck {

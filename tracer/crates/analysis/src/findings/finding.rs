@@ -30,6 +30,10 @@ pub enum Kind {
     StuckThread,
     Deadlock,
     SlowEpisode,
+    /// Requests waited for a worker to take them.
+    Queueing,
+    /// Requests hang.
+    Unanswered,
     Steal,
     ProcessStorm,
     Burst,
@@ -48,6 +52,8 @@ impl Kind {
             Self::StuckThread => "stuck_thread",
             Self::Deadlock => "deadlock",
             Self::SlowEpisode => "slow_episode",
+            Self::Queueing => "queueing",
+            Self::Unanswered => "unanswered",
             Self::Steal => "steal",
             Self::ProcessStorm => "process_storm",
             Self::Burst => "burst",
@@ -149,7 +155,9 @@ impl Finding {
     /// The steps from the victim to the cause, if it rests on a chain.
     pub fn chain(&self) -> Option<&Path> {
         match &self.evidence {
-            Evidence::Share { path, .. } | Evidence::Stuck { path, .. } => Some(path),
+            Evidence::Share { path, .. }
+            | Evidence::Stuck { path, .. }
+            | Evidence::Unanswered { path, .. } => Some(path),
             Evidence::Slow(slow) => Some(&slow.path),
             Evidence::Deadlock { cycle, .. } => Some(cycle),
             _ => None,
@@ -172,7 +180,9 @@ impl Finding {
                 let victims = slow.episodes.iter().map(|it| &it.group.processes);
                 (ends_of(&slow.path, victims), false)
             }
-            Evidence::Share { path, .. } => (ends_of(path, [&self.subject].into_iter()), false),
+            Evidence::Share { path, .. } | Evidence::Unanswered { path, .. } => {
+                (ends_of(path, [&self.subject].into_iter()), false)
+            }
             _ => (Vec::new(), false),
         }
     }

@@ -13,6 +13,33 @@ impl Runtime for Go {
         "go"
     }
 
+    fn library_prefixes(&self) -> &[&str] {
+        &[
+            "runtime.",
+            "runtime/",
+            "internal/",
+            "syscall.",
+            "os.",
+            "io.",
+            "bufio.",
+            "net.",
+            "net/",
+            "sync.",
+            "time.",
+        ]
+    }
+
+    fn idle_frames(&self) -> &[&str] {
+        &[
+            "runtime.findrunnable",
+            "runtime.stopm",
+            "runtime.stoplockedm",
+            "runtime.sysmon",
+            "runtime.templatethread",
+            "runtime.notetsleepg",
+        ]
+    }
+
     fn detect(&self, file: &Elf) -> Option<Vec<u8>> {
         table::is_go(file).then(Vec::new)
     }

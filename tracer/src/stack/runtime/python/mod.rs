@@ -22,6 +22,10 @@ impl Runtime for CPython {
         NAME
     }
 
+    fn idle_frames(&self) -> &[&str] {
+        &["_run_once (asyncio/"]
+    }
+
     fn detect(&self, file: &Elf) -> Option<Vec<u8>> {
         exported(file, "Py_GetVersion")?;
         postcard::to_stdvec(&Layout::of(file, |name| exported(file, name))).ok()

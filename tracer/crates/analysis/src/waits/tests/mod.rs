@@ -1,3 +1,4 @@
+mod requests;
 mod resources;
 mod script;
 mod simulation;

@@ -9,7 +9,8 @@ use tracer_common::call::{Call, SleepKind};
 use tracer_common::watchdog::{BusyPeriod, Opening, Watchdog};
 
 use crate::model::event::{
-    Caller, Event, Hold, IDLE, Listener, Namer, Object, Shape, Wait, Waker, Wakeup, Who,
+    Caller, Event, Hold, IDLE, Listener, Namer, Object, Shape, SocketEvent, SocketStep, Wait,
+    Waker, Wakeup, Who,
 };
 use crate::model::explanation::Explanation;
 use crate::model::slow::Slow;
@@ -32,6 +33,20 @@ pub fn who(pid: u32, tid: u32, comm: &str, is_selected: bool) -> Who {
         process_comm: comm.into(),
         is_selected,
         ..Who::default()
+    }
+}
+
+pub fn socket(tid: u32, step: SocketStep, connection: u64, began_us: u64) -> SocketEvent {
+    SocketEvent {
+        step,
+        tid,
+        connection,
+        is_accepted: true,
+        address: 1,
+        began_ns: (START_US + began_us) * US,
+        takes_turns: true,
+        is_unread: false,
+        is_listen_queue: false,
     }
 }
 
@@ -135,6 +150,34 @@ impl Script {
                 sent_ns,
             },
         );
+    }
+
+    /// One step of the request that began at `began_us`, on a connection to the address 1.
+    pub fn serves(
+        &mut self,
+        tid: u32,
+        us: u64,
+        step: SocketStep,
+        (connection, began_us): (u64, u64),
+    ) {
+        self.push(us, Event::Socket(socket(tid, step, connection, began_us)));
+    }
+
+    /// The same at the end that connected, to the address 2.
+    pub fn calls(
+        &mut self,
+        tid: u32,
+        us: u64,
+        step: SocketStep,
+        (connection, began_us): (u64, u64),
+    ) {
+        let (is_accepted, address) = (false, 2);
+        let event = SocketEvent {
+            is_accepted,
+            address,
+            ..socket(tid, step, connection, began_us)
+        };
+        self.push(us, Event::Socket(event));
     }
 
     pub fn loses(&mut self, [from_us, to_us]: [u64; 2]) {

@@ -1,0 +1,339 @@
+//! Where a server's requests spend their time. The threshold of `--slow` is 100 ms.
+
+use tracer_common::call::Call;
+
+use super::script::*;
+use crate::findings::{Finding, Kind, of_explanation, of_slow};
+use crate::model::event::SocketStep::{Arrived, Closed, Found, Read, Sent};
+use crate::model::event::{Event, IDLE, Object, SocketEvent, Waker, Wakeup};
+use crate::model::explanation::{End, Explanation, OnKind, Path};
+
+const MS: u64 = 1000;
+
+/// Each step's process, and what it waited on or else that it ran.
+fn outline(path: &Path) -> Vec<String> {
+    let word = |on: Option<OnKind>| on.map_or("Run".into(), |kind| format!("{kind:?}"));
+    let steps = path.steps.iter();
+    (steps.map(|it| {
+        format!(
+            "{} {}",
+            it.group.comm,
+            word(it.on.as_ref().map(|on| on.kind))
+        )
+    }))
+    .collect()
+}
+
+#[track_caller]
+fn only_finding(findings: Vec<Finding>) -> (Kind, Vec<String>) {
+    assert_eq!(findings.len(), 1, "{findings:#?}");
+    (findings[0].kind, outline(findings[0].chain().unwrap()))
+}
+
+#[track_caller]
+fn assert_adds_up(explanation: &Explanation) {
+    let paths_ns: u64 = explanation.paths.iter().map(|path| path.ns).sum();
+    assert_eq!(paths_ns, explanation.episode_ns);
+}
+
+impl Script {
+    /// A request wakes `tid`, which reads it 10 µs later.
+    fn takes(&mut self, tid: u32, connection: u64, us: u64) -> (u64, u64) {
+        self.serves(IDLE, us, Arrived, (connection, us));
+        self.receives(tid, us, Object::CLIENT, None);
+        self.serves(tid, us + 10, Read, (connection, us));
+        (connection, us)
+    }
+
+    /// `caller` asks thread 100, which sleeps until `to_us` and then answers.
+    fn asks_backend(&mut self, caller: u32, connection: u64, [from_us, to_us]: [u64; 2]) {
+        self.calls(caller, from_us, Sent, (connection, from_us));
+        let request = self.takes(100, connection, from_us);
+        self.naps(100, [from_us + 20, to_us - 5], TIMER, "backend;query");
+        self.calls(IDLE, to_us, Arrived, request);
+        self.serves(100, to_us, Sent, request);
+        self.sleeps(100, to_us + 5, Call::READ, "backend;read");
+        let (waker, socket, sent_ns) = (
+            Waker::Thread(100),
+            Object::SERVER,
+            (START_US + from_us) * US,
+        );
+        self.is_woken(
+            caller,
+            to_us,
+            Wakeup {
+                waker,
+                socket,
+                key: 2,
+                sent_ns,
+            },
+        );
+        self.calls(caller, to_us + 10, Read, request);
+    }
+}
+
+/// Thread 1 answers a quick request each 10 ms, and takes one more at 1 s, which `slow` is to answer at 1.305 s.
+fn event_loop(slow: impl Fn(&mut Script, (u64, u64))) -> Script {
+    let mut script = Script::new(&[1, 100]);
+    script.sleeps(1, 0, POLL, "loop");
+    script.sleeps(100, 0, Call::READ, "backend;read");
+    for at in (2 * MS..2000 * MS).step_by(10_000) {
+        let request = script.takes(1, 1, at);
+        script.serves(1, at + 100, Sent, request);
+        script.sleeps(1, at + 110, POLL, "loop");
+    }
+    let request = script.takes(1, 2, 1000 * MS);
+    script.sleeps(1, 1000 * MS + 100, POLL, "loop");
+    slow(&mut script, request);
+    script.serves(1, 1305 * MS + 100, Sent, request);
+    script.sleeps(1, 1305 * MS + 110, POLL, "loop");
+    script
+}
+
+#[test]
+fn an_event_loops_slow_request_is_followed_past_the_others_to_its_backend() {
+    let script = || event_loop(|script, _| script.asks_backend(1, 9, [1000 * MS + 50, 1305 * MS]));
+    let explanation = script().explain(2000 * MS);
+    let lengths = explanation.lengths;
+    assert_eq!(
+        (lengths.count, lengths.p50_ns / US, lengths.max_ns / US),
+        (201, 99, 305_100)
+    );
+    assert_adds_up(&explanation);
+    let expected = (
+        Kind::SlowEpisode,
+        vec!["app Socket".into(), "peer Timer".into()],
+    );
+    assert_eq!(only_finding(of_explanation(&explanation)), expected);
+    assert_eq!(
+        only_finding(of_slow(&script().watch(2000 * MS), None)),
+        expected
+    );
+}
+
+#[test]
+fn a_request_that_a_timer_resumes_waited_in_the_runtime_and_not_for_a_call_made_meanwhile() {
+    let script = event_loop(|script, _| {
+        script.is_woken(1, 1105 * MS, Wakeup::by(Waker::Timer));
+        script.sleeps(1, 1105 * MS + 100, POLL, "loop");
+        script.asks_backend(1, 9, [1105 * MS + 50, 1295 * MS]);
+        script.sleeps(1, 1295 * MS + 100, POLL, "loop");
+        script.is_woken(1, 1305 * MS, Wakeup::by(Waker::Timer));
+    });
+    let findings = of_explanation(&script.explain(2000 * MS));
+    assert_eq!(findings[0].chain().unwrap().ns / US, 304_900);
+    assert_eq!(only_finding(findings).1, ["app Runtime"]);
+}
+
+#[test]
+fn a_request_that_another_clients_request_releases_is_timed_and_is_no_alarm() {
+    let script = || {
+        event_loop(|script, _| {
+            let push = script.takes(1, 3, 1305 * MS);
+            script.serves(1, 1305 * MS + 50, Sent, push);
+        })
+    };
+    let explanation = script().explain(2000 * MS);
+    assert_eq!(explanation.lengths.max_ns / US, 305_100);
+    assert_eq!(explanation.paths[0].cause().end, Some(End::OtherClient));
+    assert!(
+        of_explanation(&explanation).is_empty()
+            && of_slow(&script().watch(2000 * MS), None).is_empty()
+    );
+}
+
+#[test]
+fn requests_that_wait_for_a_busy_worker_are_queued_behind_what_it_did() {
+    let mut script = Script::new(&[1, 100]);
+    script.sleeps(100, 0, Call::READ, "backend;read");
+    // Eight clients each ask again at once.
+    for turn in 0..100_u64 {
+        let (at, began) = (
+            turn * 20 * MS + 100,
+            turn.saturating_sub(7) * 20 * MS + turn % 8 + 1,
+        );
+        let request = (10 + turn, began);
+        script.serves(IDLE, began, Arrived, request);
+        script.serves(1, at, Read, request);
+        script.sleeps(1, at + 20, Call::READ, "worker;query");
+        script.asks_backend(1, 9, [at + 10, at + 19 * MS]);
+        script.serves(1, at + 19_800, Sent, request);
+    }
+    let explanation = script.explain(2001 * MS);
+    assert_adds_up(&explanation);
+    let findings = of_explanation(&explanation);
+    let queue = findings[0].chain().unwrap().steps[0].on.clone().unwrap();
+    assert_eq!(
+        (&*queue.name, queue.workers),
+        ("receive queue of 192.0.2.7:5432", Some(1))
+    );
+    assert_eq!(
+        only_finding(findings),
+        (
+            Kind::Queueing,
+            vec!["app Queue".into(), "app Socket".into(), "peer Timer".into()]
+        )
+    );
+}
+
+#[test]
+fn a_request_whose_thread_waits_for_good_hangs_with_those_behind_it() {
+    let script = || {
+        let mut script = Script::new(&[1]);
+        script.sleeps(1, 0, Call::READ, "accept");
+        script.takes(1, 1, 100 * MS);
+        script.sleeps(1, 101 * MS, FUTEX, "handle;wait");
+        (2..5).for_each(|connection| {
+            script.serves(
+                IDLE,
+                connection * 100 * MS,
+                Arrived,
+                (connection, connection * 100 * MS),
+            )
+        });
+        // A process that holds the listener.
+        script.push(
+            0,
+            Event::Socket(SocketEvent {
+                began_ns: 0,
+                ..socket(1, Found, 99, 0)
+            }),
+        );
+        script
+    };
+    let explanation = script().explain(3000 * MS);
+    let served = explanation.served.as_ref().unwrap();
+    let hung = served.hung.as_ref().unwrap();
+    assert_eq!(
+        (served.open, hung.count, hung.oldest_ns / US),
+        (4, 4, 2900 * MS)
+    );
+    let mut slow = script().watch(3000 * MS);
+    slow.tidy();
+    for findings in [of_explanation(&explanation), of_slow(&slow, None)] {
+        assert_eq!(&*findings[0].chain().unwrap().cause().place, "wait");
+        assert_eq!(only_finding(findings).0, Kind::Unanswered);
+    }
+}
+
+#[test]
+fn requests_that_a_runtime_sets_aside_hang_only_if_they_are_several_and_no_other_is_answered() {
+    let served = |count: u64, answers_others: bool| {
+        let mut script = Script::new(&[1]);
+        script.sleeps(1, 0, POLL, "loop");
+        for connection in 1..=count {
+            script.takes(1, connection, connection * MS);
+            script.sleeps(1, connection * MS + 100, POLL, "loop");
+        }
+        if answers_others {
+            let request = script.takes(1, 50, 2900 * MS);
+            script.serves(1, 2901 * MS, Sent, request);
+        }
+        let served = script.explain(3000 * MS).served.unwrap();
+        [served.hung, served.in_doubt].map(|it| it.map_or(0, |it| it.count))
+    };
+    assert_eq!(
+        [served(8, false), served(8, true), served(2, false)],
+        [[8, 0], [0, 8], [0, 2]]
+    );
+}
+
+/// Thread 2 is woken by its client at 390 ms, and at once ends thread 1's wait, which began at 101 ms.
+fn wait_ended_by_an_idle_thread(idle_from_us: u64) -> Path {
+    let mut script = Script::new(&[1, 2, 100]);
+    script.sleeps(1, 0, Call::READ, "read");
+    let request = script.takes(1, 1, 100 * MS);
+    script.sleeps(1, 101 * MS, FUTEX, "handle;lock_row");
+    script.sleeps(2, idle_from_us, Call::READ, "read");
+    script.naps(100, [0, 389 * MS], TIMER, "batch");
+    let (waker, socket) = (Waker::Thread(100), Object::CLIENT);
+    script.is_woken(
+        2,
+        390 * MS,
+        Wakeup {
+            socket,
+            key: 1,
+            ..Wakeup::by(waker)
+        },
+    );
+    script.wakes(2, 1, 391 * MS);
+    script.serves(1, 392 * MS, Sent, request);
+    script.explain(400 * MS).paths.remove(0)
+}
+
+#[test]
+fn a_wakers_idle_time_is_a_cause_only_if_it_was_idle_before_the_wait_began() {
+    let holder = wait_ended_by_an_idle_thread(50 * MS);
+    assert_eq!(outline(&holder), ["app Other", "app Socket", "peer Timer"]);
+    let passer_by = wait_ended_by_an_idle_thread(110 * MS);
+    assert_eq!(
+        (outline(&passer_by), passer_by.cause().end),
+        (vec!["app Other".into()], Some(End::WakerIdle))
+    );
+}
+
+#[test]
+fn a_wait_in_a_line_goes_to_whoever_woke_the_first_although_the_next_came_later() {
+    let mut script = Script::new(&[1, 2, 3]);
+    script.naps(3, [0, 300 * MS], TIMER, "handle;refresh");
+    for (tid, came, woken, waker) in [(1, 10 * MS, 302 * MS, 2), (2, 200 * MS, 301 * MS, 3)] {
+        script.sleeps(tid, 0, Call::READ, "read");
+        let request = script.takes(tid, tid.into(), came);
+        script.sleeps(tid, came + 100, FUTEX, "handle;enter");
+        script.wakes(waker, tid, woken);
+        script.serves(tid, 303 * MS, Sent, request);
+    }
+    let path = &script.explain(310 * MS).paths[0];
+    assert_eq!(
+        (path.steps.len(), &*path.cause().place, path.ns / US),
+        (2, "refresh", 289_900 + 99_900)
+    );
+}
+
+#[test]
+fn a_goodbye_and_a_connection_that_does_not_take_turns_are_no_requests() {
+    let mut script =
+        event_loop(|script, _| script.is_woken(1, 1305 * MS, Wakeup::by(Waker::Timer)));
+    script.serves(IDLE, 5 * MS, Arrived, (7, 5 * MS));
+    script.serves(1, 6 * MS, Closed, (7, 5 * MS));
+    for (us, step) in [(2105, Arrived), (2106, Sent)] {
+        script.push(
+            us,
+            Event::Socket(SocketEvent {
+                takes_turns: false,
+                ..socket(1, step, 8, 2105)
+            }),
+        );
+    }
+    let explanation = script.explain(2000 * MS);
+    let served = explanation.served.unwrap();
+    assert_eq!(
+        (explanation.lengths.count, served.open, served.untimed[0].1),
+        (201, 0, 1)
+    );
+}
+
+#[test]
+fn a_request_whose_answer_may_be_among_lost_events_does_not_hang() {
+    let mut script = Script::new(&[1]);
+    script.sleeps(1, 0, Call::READ, "accept");
+    script.takes(1, 1, 100 * MS);
+    script.loses([101 * MS, 200 * MS]);
+    assert_eq!(script.explain(3000 * MS).served.unwrap().open, 0);
+}
+
+#[test]
+fn a_server_with_no_request_has_no_alarm_for_its_own_threads_waits() {
+    let mut script = Script::new(&[1, 2]);
+    script.push(
+        0,
+        Event::Socket(SocketEvent {
+            began_ns: 0,
+            ..socket(1, Found, 99, 0)
+        }),
+    );
+    script.sleeps(1, 0, MUTEX, "main;wait_for_shutdown");
+    script.sleeps(2, 0, Call::READ, "accept");
+    let explanation = script.explain(3000 * MS);
+    assert!(explanation.served.is_some() && of_explanation(&explanation).is_empty());
+}
