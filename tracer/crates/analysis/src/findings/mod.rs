@@ -46,4 +46,4 @@ pub use self::slow::find as of_slow;
 pub use self::stretch::Times;
 pub use self::victims::Victim;
 pub use self::watcher::Watcher;
-pub use self::why::find as of_explanation;
+pub use self::why::{find as of_explanation, long_polls};

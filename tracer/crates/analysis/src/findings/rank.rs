@@ -111,7 +111,9 @@ impl Finding {
             return false;
         };
         let says = |kind| match kind {
-            Kind::Deadlock | Kind::StuckThread => 2,
+            Kind::Deadlock => 4,
+            Kind::Unanswered => 3,
+            Kind::StuckThread => 2,
             Kind::SlowEpisode => 0,
             _ => 1,
         };

@@ -13,6 +13,7 @@ use crate::model::explanation::{
 };
 use crate::model::slow::{Program, Slow};
 use crate::model::{Field, Name, Threads};
+use crate::thresholds::waits::STUCK_NS;
 
 /// The findings in what `run --slow` stored. `end` is when the recording ends.
 pub fn find(slow: &Slow, end: Option<Timestamp>) -> Vec<Finding> {
@@ -55,6 +56,20 @@ pub fn deadlock(threads: &[Stuck]) -> Option<Finding> {
     })
 }
 
+/// Only a deadlock outranks it.
+pub fn unanswered(path: Path, count: u64, oldest_ns: u64) -> Finding {
+    let (subject, ns) = (path.steps[0].group.processes.brief(), path.ns);
+    let evidence = Evidence::Unanswered {
+        path,
+        count,
+        oldest_ns,
+    };
+    Finding {
+        is_ongoing: true,
+        ..Finding::new(Kind::Unanswered, subject, ns, f64::MAX / 2.0, evidence)
+    }
+}
+
 pub fn finding(slow: SlowEpisodes, end: Option<Timestamp>) -> Finding {
     let episodes = &slow.episodes;
     let end_of = |episode: &Episode| episode.time?.checked_add(nanos(episode.ns)).ok();
@@ -67,19 +82,31 @@ pub fn finding(slow: SlowEpisodes, end: Option<Timestamp>) -> Finding {
     episodes[1..]
         .iter()
         .for_each(|it| subject.include(&it.group.processes.brief()));
-    let ns = slow.ns();
-    Finding {
-        span: episodes[0]
+    let (ns, span) = (
+        slow.ns(),
+        episodes[0]
             .time
             .zip(episodes.iter().filter_map(end_of).max()),
-        is_ongoing: episodes.iter().any(may_go_on),
-        ..Finding::new(
+    );
+    let is_ongoing = episodes.iter().any(may_go_on);
+    let hung = episodes
+        .iter()
+        .filter(|it| it.is_ongoing && it.ns >= STUCK_NS)
+        .map(|it| (it.hung, it.ns));
+    let finding = match hung.reduce(|a, b| (a.0.max(b.0), a.1.max(b.1))) {
+        Some((count @ 1.., oldest_ns)) => unanswered(slow.path, count, oldest_ns),
+        _ => Finding::new(
             Kind::SlowEpisode,
             subject,
             ns,
             ns as f64,
             Evidence::Slow(slow.into()),
-        )
+        ),
+    };
+    Finding {
+        span,
+        is_ongoing,
+        ..finding
     }
 }
 

@@ -10,7 +10,7 @@ use super::harm::harm;
 use super::rank::{self, MAX_INCIDENTS};
 use super::slow;
 use crate::model::Field;
-use crate::model::explanation::{Episode, Explanation, OnKind, Path, Step, causes, length_class};
+use crate::model::explanation::{End, Episode, Explanation, OnKind, Path, causes, length_class};
 use crate::thresholds::MS;
 
 /// An episode is in the tail if it is this long, and `TAIL_RATIO` times the median.
@@ -31,9 +31,13 @@ pub fn find(explanation: &Explanation) -> Vec<Finding> {
         .iter()
         .filter_map(|it| slow::deadlock(it));
     let mut findings: Vec<_> = deadlocks.chain(stuck(explanation)).collect();
+    findings.extend(unanswered(explanation));
     findings.extend(shortage(explanation));
     if !explanation.is_blind {
-        findings.extend(tail(explanation).or_else(|| slow_median(explanation)));
+        let (median, tail) = (slow_median(explanation), tail(explanation));
+        let cause = |it: &Finding| it.chain().map(|path| path.cause().likeness());
+        let tail = tail.filter(|tail| median.as_ref().is_none_or(|it| cause(it) != cause(tail)));
+        findings.extend(median.into_iter().chain(tail));
     }
     if findings.iter().all(|it| it.kind != Kind::MemoryStall) {
         findings.extend(memory_stalls(explanation));
@@ -45,8 +49,8 @@ pub fn find(explanation: &Explanation) -> Vec<Finding> {
 fn stuck(explanation: &Explanation) -> impl Iterator<Item = Finding> {
     let (all, mut seen) = (&explanation.stuck, HashSet::default());
     let alarming = all.iter().filter(move |it| {
-        !on(&it.step, OnKind::Timer)
-            && !on(&it.step, OnKind::Child)
+        !it.step.is_on(OnKind::Timer)
+            && !it.step.is_on(OnKind::Child)
             && seen.insert(it.step.likeness())
     });
     alarming.take(MAX_INCIDENTS).map(|stuck| {
@@ -69,6 +73,22 @@ fn stuck(explanation: &Explanation) -> impl Iterator<Item = Finding> {
     })
 }
 
+fn unanswered(explanation: &Explanation) -> Option<Finding> {
+    let hung = explanation.served.as_ref()?.hung.as_ref()?;
+    let path = causes(&hung.paths).into_iter().next()?;
+    Some(slow::unanswered(path, hung.count, hung.oldest_ns))
+}
+
+/// The slow requests that are taken to wait by design.
+pub fn long_polls(explanation: &Explanation) -> impl Iterator<Item = &Episode> {
+    (explanation.judged.iter())
+        .filter(|it| it.ns >= TAIL_NS && it.paths.first().is_some_and(is_long_poll))
+}
+
+fn is_long_poll(path: &Path) -> bool {
+    path.steps[0].end == Some(End::OtherClient)
+}
+
 fn harm_of(ns: u64, explanation: &Explanation) -> f64 {
     harm(
         ns,
@@ -86,16 +106,16 @@ fn of_share(kind: Kind, path: Path, explanation: &Explanation) -> Finding {
         subject,
         ns,
         harm_of(ns, explanation),
-        Evidence::Share { path, episode_ns },
+        Evidence::Share {
+            path,
+            episode_ns,
+            are_requests: explanation.served.is_some() && explanation.background_ns == 0,
+        },
     )
 }
 
 fn is_loss(ns: u64, explanation: &Explanation) -> bool {
     ns >= LEAST_LOSS_NS.max(explanation.length_ns / 20)
-}
-
-fn on(step: &Step, kind: OnKind) -> bool {
-    step.on.as_ref().is_some_and(|on| on.kind == kind)
 }
 
 /// No step of a path tells the waits for a CPU that fall in a memory stall from others, but the ledger does.
@@ -118,23 +138,27 @@ fn shortage(explanation: &Explanation) -> Option<Finding> {
     let involved: HashSet<_> = steps.map(|step| step.group.family).collect();
     let is_behind_others = |path: &Path| {
         let others = (path.cause().culprits.iter()).filter(|it| !involved.contains(&it.0.family));
-        on(path.cause(), OnKind::Cpu) && others.map(|it| it.1).sum::<u64>() > path.ns / 2
+        path.cause().is_on(OnKind::Cpu) && others.map(|it| it.1).sum::<u64>() > path.ns / 2
     };
     // Each kind has the least length of an episode in which anyone would feel it.
     type Fits<'a> = &'a dyn Fn(&Path) -> bool;
-    let kinds: [(Kind, u64, Fits); 5] = [
+    let kinds: [(Kind, u64, Fits); 6] = [
         (Kind::QuotaThrottling, 0, &|it| {
-            on(it.cause(), OnKind::Quota)
+            it.cause().is_on(OnKind::Quota)
         }),
         (Kind::MemoryStall, 0, &|it| {
-            on(it.cause(), OnKind::Memory) && it.cause().group.shortage.is_some()
+            it.cause().is_on(OnKind::Memory) && it.cause().group.shortage.is_some()
         }),
         (Kind::CpuContention, 2 * MS, &is_behind_others),
         (Kind::Blocking, 4 * MS, &|it| {
-            it.steps.iter().any(|step| on(step, OnKind::Lock))
+            // A server's housekeeping may wait on a futex for good.
+            explanation.lengths.count > 0 && it.steps.iter().any(|step| step.is_on(OnKind::Lock))
         }),
         (Kind::IoStall, 16 * MS, &|it| {
             it.cause().state == Field::Iowait
+        }),
+        (Kind::Queueing, 32 * MS, &|it| {
+            it.steps.iter().any(|step| step.is_on(OnKind::Queue))
         }),
     ];
     kinds.into_iter().find_map(|(kind, felt_ns, fits)| {
@@ -153,10 +177,17 @@ fn shortage(explanation: &Explanation) -> Option<Finding> {
 
 /// Some episodes are far slower than the usual one. Only the cause that took most of them is told.
 fn tail(explanation: &Explanation) -> Option<Finding> {
-    let lengths = Some(explanation.lengths).filter(|it| it.count >= LEAST_FOR_TAIL)?;
-    // A thread that works throughout has one long episode, and that is no request.
-    let tail_ns = TAIL_NS.max(lengths.p50_ns * TAIL_RATIO)..explanation.length_ns / 10 * 9;
-    let is_in_tail = |episode: &&Episode| tail_ns.contains(&episode.ns);
+    let (lengths, are_requests) = (explanation.lengths, explanation.served.is_some());
+    let least_ns = TAIL_NS.max(lengths.p50_ns * TAIL_RATIO);
+    let tail_ns = match are_requests {
+        true => least_ns.min(lengths.p50_ns + SLOW_NS)..u64::MAX,
+        false if lengths.count < LEAST_FOR_TAIL => return None,
+        // A thread that works throughout has one long episode, and that is no request.
+        false => least_ns..explanation.length_ns / 10 * 9,
+    };
+    let is_in_tail = |it: &&Episode| {
+        tail_ns.contains(&it.ns) && !it.is_ongoing && !it.paths.first().is_some_and(is_long_poll)
+    };
     let against = |_: &_| SlowAgainst::Median { ns: lengths.p50_ns };
     let groups = slow::by_cause(explanation.judged.iter().filter(is_in_tail), against);
     let worst = groups.into_iter().max_by_key(|group| group.path.ns)?;
@@ -166,7 +197,7 @@ fn tail(explanation: &Explanation) -> Option<Finding> {
     })
 }
 
-/// The usual episode is slow, and spends most of its time in one wait.
+/// The usual episode is slow.
 fn slow_median(explanation: &Explanation) -> Option<Finding> {
     let (lengths, path) = (
         explanation.lengths,
@@ -174,7 +205,13 @@ fn slow_median(explanation: &Explanation) -> Option<Finding> {
     );
     let is_waiting =
         !matches!(path.cause().state, Field::Run | Field::Runqueue) || path.steps.len() > 1;
-    let is_slow = lengths.count >= LEAST_EPISODES && lengths.p50_ns >= SLOW_NS;
-    (is_slow && is_waiting && path.ns > explanation.episode_ns / 2)
+    // A job may be meant to take long, but a client waits for each request.
+    let is_trouble = match explanation.served {
+        Some(_) => !is_long_poll(&path),
+        None => {
+            lengths.count >= LEAST_EPISODES && is_waiting && path.ns > explanation.episode_ns / 2
+        }
+    };
+    (lengths.p50_ns >= SLOW_NS && is_trouble)
         .then(|| of_share(Kind::SlowEpisode, path, explanation))
 }

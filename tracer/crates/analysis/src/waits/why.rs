@@ -153,7 +153,7 @@ impl Investigation {
                 is_cut: episode.is_cut(),
                 is_request: episode.request.is_some(),
                 hung: 0,
-                is_ongoing: false,
+                is_ongoing: episode.request.is_some() && episode.is_open,
                 is_background: false,
                 usual_ns: Some(usual_ns(causes(&own).first()?, &paths, lengths)),
                 paths: own,

@@ -37,14 +37,6 @@ fn assert_adds_up(explanation: &Explanation) {
 }
 
 impl Script {
-    /// A request wakes `tid`, which reads it 10 µs later.
-    fn takes(&mut self, tid: u32, connection: u64, us: u64) -> (u64, u64) {
-        self.serves(IDLE, us, Arrived, (connection, us));
-        self.receives(tid, us, Object::CLIENT, None);
-        self.serves(tid, us + 10, Read, (connection, us));
-        (connection, us)
-    }
-
     /// `caller` asks thread 100, which sleeps until `to_us` and then answers.
     fn asks_backend(&mut self, caller: u32, connection: u64, [from_us, to_us]: [u64; 2]) {
         self.calls(caller, from_us, Sent, (connection, from_us));

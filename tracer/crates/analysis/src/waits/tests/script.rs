@@ -163,7 +163,15 @@ impl Script {
         self.push(us, Event::Socket(socket(tid, step, connection, began_us)));
     }
 
-    /// The same at the end that connected, to the address 2.
+    /// A request wakes `tid`, which reads it 10 µs later.
+    pub fn takes(&mut self, tid: u32, connection: u64, us: u64) -> (u64, u64) {
+        self.serves(IDLE, us, SocketStep::Arrived, (connection, us));
+        self.receives(tid, us, Object::CLIENT, None);
+        self.serves(tid, us + 10, SocketStep::Read, (connection, us));
+        (connection, us)
+    }
+
+    /// As `serves`, at the end that connected, to the address 2.
     pub fn calls(
         &mut self,
         tid: u32,

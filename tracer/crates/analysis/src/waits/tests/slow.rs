@@ -3,7 +3,7 @@
 use tracer_common::call::Call;
 
 use super::script::*;
-use crate::model::event::{Object, Waker, Wakeup};
+use crate::model::event::{Object, SocketStep, Waker, Wakeup};
 use crate::model::explanation::End;
 use crate::model::slow::Slow;
 
@@ -113,8 +113,9 @@ fn only_the_worst_three_of_a_program_are_explained_in_an_interval() {
     script.sleeps(1, 0, POLL, "main;poll");
     for request in 0..6 {
         let start = 1000 * MS + request * 160 * MS;
-        script.receives(1, start, Object::CLIENT, None);
-        script.sleeps(1, start + (110 + request) * MS, POLL, "main;poll");
+        let (end, request) = (start + (110 + request) * MS, script.takes(1, 1, start));
+        script.serves(1, end, SocketStep::Sent, request);
+        script.sleeps(1, end + 10, POLL, "main;poll");
     }
     let slow = script.watch(2000 * MS);
     assert_eq!(

@@ -195,6 +195,7 @@ impl Thread {
             && (earlier.site, earlier.stack, earlier.state)
                 == (sleep.site, sleep.stack, sleep.state)
             && left_ns - ran_ns <= MOMENT_NS
+            && self.io.0.back().is_none_or(|io| io.start_ns < ran_ns)
             && ran_ns - woke.start_ns <= MOMENT_NS.max((woke.start_ns - first.start_ns) / 10)
         {
             spans.truncate(spans.len() - distance - 1);
