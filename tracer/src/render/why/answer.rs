@@ -3,7 +3,7 @@
 use super::words;
 use crate::analysis::findings::{self, Evidence, Finding};
 use crate::model::explanation::{End, Explanation, Served, causes};
-use crate::model::{Health, Verdict};
+use crate::model::{Health, Verdict, first_few};
 use crate::render::findings as wording;
 use crate::render::process_group::listed;
 use crate::text::grid::Style;
@@ -12,16 +12,12 @@ use crate::text::units::{counted, duration, percent};
 const LISTED: usize = 3;
 
 /// The first few, and how many of `noun` there are besides.
-fn first_few(all: impl ExactSizeIterator<Item = String>, noun: &str) -> String {
-    let others = all.len().saturating_sub(LISTED) as u64;
-    listed(
-        all.take(LISTED)
-            .chain((others > 0).then(|| counted(others, noun))),
-    )
+fn some_of(all: impl Iterator<Item = String>, noun: &str) -> String {
+    listed(first_few(all, LISTED, |others| counted(others, noun)))
 }
 
 pub fn subjects(explanation: &Explanation) -> String {
-    first_few(
+    some_of(
         explanation.subjects.iter().map(words::process),
         "other program",
     )
@@ -76,7 +72,7 @@ fn lead(explanation: &Explanation) -> String {
         [] => String::new(),
         all => format!(
             " on {}",
-            first_few(all.iter().map(ToString::to_string), "other")
+            some_of(all.iter().map(ToString::to_string), "other")
         ),
     };
     match lengths.count {

@@ -52,8 +52,4 @@ impl Runtime for Go {
     fn switches_stacks(&self) -> bool {
         true
     }
-
-    fn library_prefixes(&self) -> &[&str] {
-        &["runtime.", "syscall."]
-    }
 }
