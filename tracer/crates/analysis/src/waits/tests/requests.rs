@@ -1,5 +1,7 @@
 //! Where a server's requests spend their time. The threshold of `--slow` is 100 ms.
 
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use tracer_common::call::Call;
 
 use super::script::*;
@@ -328,4 +330,42 @@ fn a_server_with_no_request_has_no_alarm_for_its_own_threads_waits() {
     script.sleeps(2, 0, Call::READ, "accept");
     let explanation = script.explain(3000 * MS);
     assert!(explanation.served.is_some() && of_explanation(&explanation).is_empty());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_paths_of_requests_add_up_in_whatever_order_their_events_come(
+        moves in prop::collection::vec((0..14_u8, 0..4_usize, 1..5_u64, 0..40 * MS), 0..200),
+    ) {
+        const TIDS: [u32; 4] = [1, 2, 3, 100];
+        let script = || {
+            let (mut script, mut now, mut began) = (Script::new(&TIDS), 1, [1; 5]);
+            for &(kind, thread, connection, us) in &moves {
+                now += if us % 2 == 0 { us } else { us % 100 };
+                let (tid, began) = (TIDS[thread], &mut began[connection as usize]);
+                let step = [Arrived, Read, Sent, Closed, Found][us as usize % 5];
+                match kind {
+                    0 => *began = now,
+                    1..5 => script.serves(tid, now, step, (connection, *began)),
+                    5..8 => script.calls(tid, now, step, (connection, *began)),
+                    8..10 => script.sleeps(tid, now, [POLL, FUTEX, MUTEX, TIMER][us as usize % 4], "wait"),
+                    10 => script.wakes(TIDS[connection as usize - 1], tid, now),
+                    11 => script.receives(tid, now, [Object::CLIENT, Object::SERVER][thread % 2], Some(*began)),
+                    12 => script.is_woken(tid, now, Wakeup::by(Waker::Timer)),
+                    _ if us % 7 == 0 => script.loses([now.saturating_sub(us), now]),
+                    _ => {}
+                }
+            }
+            (script, now + 2000 * MS)
+        };
+        let (whole, end_us) = script();
+        let explanation = whole.explain(end_us);
+        assert_adds_up(&explanation);
+        of_explanation(&explanation);
+        for episode in explanation.slowest.iter().chain(&script().0.watch(end_us).episodes) {
+            prop_assert_eq!(episode.paths.iter().map(|path| path.ns).sum::<u64>(), episode.ns);
+        }
+    }
 }
