@@ -12,6 +12,7 @@ use crate::{api, ebpf, layers, tools};
 pub fn run() -> Result<()> {
     cargo("fmt --all --check").run()?;
     layers::check()?;
+    cargo("check --locked --workspace --all-targets").run()?;
     cargo("clippy --locked --workspace --all-targets -- -D warnings").run()?;
     light_library()?;
     ebpf::lint()?;

@@ -13,22 +13,19 @@ const BUILD_C: &str = "cc -O0 pool.c -o pool";
 const JAVA: &str = "java -cp . Pool";
 const PYTHON: &str = "/usr/bin/python3 pool.py";
 
-/// `in_vain` is how many times a worker is woken and finds nothing to do. That is an episode only if it runs for long, as on a busy CPU.
 #[track_caller]
-fn assert_episodes_match(answer: &Value, mut own_ns: Vec<u64>, in_vain: u64) {
+fn assert_episodes_match(answer: &Value, mut own_ns: Vec<u64>) {
     own_ns.sort_unstable();
     let (episodes, count) = (&answer["episodes"], own_ns.len());
     let (found, slack) = (episodes.n("count"), count as u64 / 10);
     println!("{found} episodes against {count}");
-    let extra = found.saturating_sub(count as u64 + slack);
     // A worker that is kept from a CPU finds its next request waiting, and then the two are one episode.
     assert_unless_delayed(
-        found + slack >= count as u64 && extra <= in_vain / 2,
+        found.abs_diff(count as u64) <= slack,
         runqueue_ns(answer.rows("paths")),
         answer.n("episode_ns") / 20,
         episodes,
     );
-    assert_timing(extra == 0, "wakeups with nothing to do ran for long");
     assert_time_near(
         "the median",
         episodes.n("p50_ns"),
@@ -38,30 +35,25 @@ fn assert_episodes_match(answer: &Value, mut own_ns: Vec<u64>, in_vain: u64) {
     assert_time_near("the maximum", episodes.n("max_ns"), own_ns[count - 1], 10.0);
 }
 
-fn pool_matches_its_log(build: &str, line: &str, in_vain: u64) {
+fn pool_matches_its_log(build: &str, line: &str) {
     let (_alone, scene) = (exclusive(), scene(build));
     let (reports, answer) = watch_job("", &mut start(&scene, line), 1);
-    assert_episodes_match(
-        &answer,
-        serde_json::from_value(reports[0].clone()).unwrap(),
-        in_vain,
-    );
+    assert_episodes_match(&answer, serde_json::from_value(reports[0].clone()).unwrap());
 }
 
 #[test]
 fn the_episodes_of_a_c_pool_are_its_requests() {
-    pool_matches_its_log(BUILD_C, "./pool 8 100 10000 4000 100", 0);
+    pool_matches_its_log(BUILD_C, "./pool 8 100 10000 4000 100");
 }
 
 #[test]
 fn the_episodes_of_a_java_pool_are_its_requests() {
-    pool_matches_its_log("javac Pool.java", JAVA, 0);
+    pool_matches_its_log("javac Pool.java", JAVA);
 }
 
 #[test]
 fn the_episodes_of_a_python_pool_are_its_requests() {
-    // A worker that takes a request from a `SimpleQueue` wakes the next one.
-    pool_matches_its_log("true", PYTHON, 100);
+    pool_matches_its_log("true", PYTHON);
 }
 
 #[test]
@@ -90,7 +82,7 @@ fn the_episodes_of_an_event_loop_are_its_requests() {
             own_ns.push(awake_ns() - before_ns);
         }
     });
-    assert_episodes_match(&answer, own_ns, 0);
+    assert_episodes_match(&answer, own_ns);
     assert_eq!(answer["findings"], json!([]));
 }
 

@@ -259,11 +259,8 @@ fn is_chore(
             let has_accepted = (before.object == Object::LISTENER || before.signs.is_relay)
                 && after.object == Object::CLIENT
                 && times.wakeups == 0;
-            let is_in_vain = match before.signs.is_in_herd {
-                true => times.run_ns <= MOMENT_NS,
-                false => times.run_ns <= MOMENT_NS / 4 && is_woken_by_peer(before),
-            };
-            has_accepted || (is_in_vain && !has_waited)
+            let may_be_in_vain = before.signs.is_in_herd || is_woken_by_peer(before);
+            has_accepted || (times.run_ns <= MOMENT_NS && !has_waited && may_be_in_vain)
         }
         [Some(_), None] => false,
     }
