@@ -6,6 +6,7 @@
 
 pub mod abi;
 pub mod blame;
+pub mod buckets;
 pub mod call;
 mod cpu;
 pub mod event_log;

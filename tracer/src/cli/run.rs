@@ -38,6 +38,12 @@ pub struct Args {
     /// Undo an earlier --blame, such as the service's
     #[arg(long, overrides_with_all = ["blame", "no_blame"])]
     no_blame: bool,
+    /// Time the requests that come to each listening address. That stores the addresses. --slow implies it
+    #[arg(long, overrides_with_all = ["requests", "no_requests"])]
+    requests: bool,
+    /// Undo an earlier --requests, such as the service's
+    #[arg(long, overrides_with_all = ["requests", "no_requests"], conflicts_with = "slow")]
+    no_requests: bool,
     #[command(flatten)]
     slow: Threshold,
     /// Add these counters to each row, such as cycles,instructions. `tracer stat --list` has the names
@@ -80,8 +86,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         counters: counters(&args.events)?,
         blame: args.blame,
         host: args.host.clone(),
-        ..args.slow.apply(args.tuning.options(), &selection)
+        requests: args.requests,
+        ..args.tuning.options()
     };
+    let options = args.slow.apply(options, &selection);
     let mut sampler = Sampler::start(&options, &selection, schedule)?;
 
     let store = args.storage.open(&selection, args.tuning.verbose)?;

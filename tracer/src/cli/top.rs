@@ -41,6 +41,9 @@ pub struct Args {
     /// Leave out who held the CPU and who woke whom, which makes each switch cheaper
     #[arg(long, conflicts_with = "replay")]
     no_blame: bool,
+    /// Time the requests that come to each listening address. --slow implies it
+    #[arg(long, conflicts_with = "replay")]
+    requests: bool,
     #[command(flatten)]
     slow: Threshold,
     #[command(flatten)]
@@ -77,8 +80,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 async fn watch(args: &Args, selection: Selection) -> Result<()> {
     let options = Options {
         blame: !args.no_blame,
-        ..args.slow.apply(args.tuning.options(), &selection)
+        requests: args.requests,
+        ..args.tuning.options()
     };
+    let options = args.slow.apply(options, &selection);
     let with_threads = Selection {
         threads: true,
         ..selection.clone()

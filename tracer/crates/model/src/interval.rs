@@ -5,7 +5,7 @@ use std::mem;
 use jiff::{SignedDuration, Timestamp};
 
 use super::slow::Slow;
-use super::{By, Counters, Figures, Group, Health, Name, Process, Thread};
+use super::{By, Counters, Figures, Group, Health, Name, Process, Service, Thread};
 
 /// Which run of tracer an interval comes from.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +39,8 @@ pub struct Interval {
     /// Missing when the source is not a run of tracer.
     pub own_cost: Option<OwnCost>,
     pub health: Health,
+    /// Only with `--requests`.
+    pub services: Option<Vec<Service>>,
     /// Only with `run --slow`.
     pub slow: Option<Box<Slow>>,
 }

@@ -21,6 +21,8 @@ pub struct Options {
     /// At most `MAX_COUNTERS`.
     pub counters: Option<EventList>,
     pub blame: bool,
+    /// Whether the hooks time the requests of each listening address.
+    pub requests: bool,
     /// In place of the kernel's name for the host.
     pub host: Option<String>,
     /// Whether the hooks log each switch and wakeup. If the kernel can't take `stacks`, that goes on without them.
@@ -39,6 +41,7 @@ impl Options {
     pub fn with_slow(self, threshold: Duration, watches_all: bool) -> Self {
         Self {
             slow: Some(threshold),
+            requests: true,
             event_log: true,
             stacks: capture::KERNEL | capture::USER_MEMORY | capture::ON_CPU,
             watches_all,
