@@ -69,6 +69,12 @@ pub struct Config {
     pub slow_us: u32,
     /// Whether that and stacks are for every thread, and not only for marked ones.
     pub watches_all: u32,
+    /// How many connections there is room for, or 0 if requests are not timed.
+    pub connections: u32,
+    /// How many pairs of hints lead to them: a power of two.
+    pub connection_hints: u32,
+    /// The kernel's tick, in which TCP keeps some of its times.
+    pub jiffy_ns: u32,
 }
 
 impl Config {
@@ -100,8 +106,10 @@ pub struct Control {
     pub pid_level: u64,
     /// `find_off_cpu` passes over threads that left their CPUs after this.
     pub find_until_ns: u64,
+    /// Its low bit picks the half of each service's totals that the hooks add to.
+    pub requests_epoch: u64,
     /// Keeps what every hook reads off the cache line that births and deaths write.
-    _padding: [u64; 3],
+    _padding: [u64; 2],
     /// How many slot ids were asked for that no thread had used before.
     pub fresh_slots: u64,
     pub deaths: u64,
@@ -115,6 +123,10 @@ pub struct Control {
     pub credit: Credit,
     /// When it changes, the names of objects are sent again.
     pub names_epoch: u64,
+    /// As `fresh_slots`, for connections.
+    pub fresh_connections: u64,
+    /// How many open requests a sweep could put down to no process.
+    pub sought_listeners: u64,
 }
 
 /// Counts that only grow.
@@ -134,6 +146,8 @@ pub struct Losses {
     pub sites: u64,
     /// Those of `samples` that were requests to disks.
     pub requests: u64,
+    /// Requests to servers whose connection or service had no slot.
+    pub socket_requests: u64,
 }
 
 /// The half of a slot that the hot path doesn't touch.
@@ -227,7 +241,7 @@ pub mod mark {
 #[repr(C)]
 pub struct CpuSlot {
     pub ledger: CpuLedger,
-    /// How many records this CPU has written to the event log.
+    /// How many records this CPU has written to the event log, and above `event_log::UNFINISHED` how many of them it is still filling.
     pub logged: u64,
     pub context: WakeContext,
     pub saved_at_ns: u64,

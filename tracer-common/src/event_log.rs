@@ -3,6 +3,8 @@
 //! Each CPU has a ring of [`Record`]s, which it writes with interrupts off, and overwrites when it is full.
 //! It stores `CpuSlot::logged` after each record. The reader copies records, and then reads that count again
 //! to learn which of them may have been overwritten meanwhile.
+//!
+//! The hooks on sockets run with interrupts on. They take a record by an atomic add, and fill it afterwards.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -13,6 +15,9 @@ use crate::call::Call;
 pub const IDLE: u32 = 0;
 /// As a tid: a thread that the reader's pid namespace can't see.
 pub const OUTSIDE: u32 = u32::MAX;
+
+/// In `CpuSlot::logged`: one record has been taken and is not filled yet.
+pub const UNFINISHED: u64 = 1 << 52;
 
 /// How the log is divided into rings. A virtual machine may allow for a hundred CPUs that it will never have, so those get small ones.
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +70,20 @@ pub mod event {
     pub const WOKEN_TO_DIE: u8 = 10;
     /// Memory stalls took `ns` of `tid`'s time on its CPU, since it came there or since the last of these. It may come by the ring of samples.
     pub const STALLED: u8 = 11;
+    /// In these, `key` is of the server's address, and `ns` is when the exchange began. See [`Record::socket`](super::Record::socket).
+    pub const SOCKET_ARRIVED: u8 = 12;
+    pub const SOCKET_READ: u8 = 13;
+    pub const SOCKET_SENT: u8 = 14;
+    pub const SOCKET_CLOSED: u8 = 15;
+    /// It comes by the ring of samples.
+    pub const SOCKET_FOUND: u8 = 16;
+}
+
+pub mod socket_flag {
+    pub const ACCEPTED: u8 = 1;
+    pub const TAKES_TURNS: u8 = 2;
+    pub const UNREAD: u8 = 4;
+    pub const LISTEN_QUEUE: u8 = 8;
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -92,6 +111,20 @@ impl Record {
     #[inline(always)]
     pub fn set_state(&mut self, state: State) {
         self.state = state.index() as u8;
+    }
+
+    /// Of a socket's event: the id of its connection, and bits of [`socket_flag`].
+    pub fn socket(&self) -> (u64, u8) {
+        (
+            u64::from(self.site) << 32 | u64::from(self.other),
+            self.state,
+        )
+    }
+
+    #[inline(always)]
+    pub fn set_socket(&mut self, connection: u64, flags: u8) {
+        (self.site, self.other) = ((connection >> 32) as u32, connection as u32);
+        self.state = flags;
     }
 }
 

@@ -184,6 +184,34 @@ pub struct SocketLayout {
     pub unix_address: u32,
     pub unix_address_length: u32,
     pub unix_address_name: u32,
+    pub socket_inode_number: u32,
+    pub sock_type: u32,
+    pub sock_socket: u32,
+    pub sock_shutdown: u32,
+    pub sock_net: u32,
+    pub net_inode_number: u32,
+    /// The queue of what has come: its head, its last buffer and its length.
+    pub sock_queue: u32,
+    pub sock_queue_last: u32,
+    pub sock_queue_length: u32,
+    pub sock_sent_memory: u32,
+    pub buffer_length: u32,
+    pub buffer_sock: u32,
+    /// Sequence numbers, on the way out and then on the way in.
+    pub tcp_written: u32,
+    pub tcp_transmitted: u32,
+    pub tcp_acked: u32,
+    pub tcp_received: u32,
+    pub tcp_consumed: u32,
+    /// That of the segment that brought the last news of the peer's window.
+    pub tcp_last_ack_at: u32,
+    pub tcp_bytes_acked: u32,
+    pub tcp_bytes_received: u32,
+    pub tcp_accept_queue: u32,
+    pub request_next: u32,
+    pub request_sock: u32,
+    /// Set if the socket, or its listener, was bound to one address of the host.
+    pub sock_is_bound: Bit,
     /// Whether the kernel has the tracepoint `sk_data_ready`.
     pub has_data_ready: u32,
 }

@@ -7,15 +7,7 @@ use crate::config::config;
 /// Stores `value` after every earlier write, and before every later one.
 #[inline(always)]
 pub fn publish(place: &mut u64, value: u64) {
-    // SAFETY: `place` is a valid, aligned word.
-    unsafe {
-        asm!(
-            "{value} = xchg_64({place} + 0, {value})",
-            place = in(reg) place,
-            value = inout(reg) value => _,
-            options(nostack),
-        );
-    }
+    swap(place, value);
 }
 
 /// Stores `value` after every earlier write. Where stores keep their order, that costs nothing.
@@ -74,4 +66,31 @@ pub fn take(stock: &mut u64, wanted: u64) -> u64 {
         }
     }
     0
+}
+
+/// Stores `value`, and returns what was there.
+#[inline(always)]
+pub fn swap(place: &mut u64, mut value: u64) -> u64 {
+    // SAFETY: `place` is a valid, aligned word.
+    unsafe {
+        asm!(
+            "{value} = xchg_64({place} + 0, {value})",
+            place = in(reg) place,
+            value = inout(reg) value,
+            options(nostack),
+        );
+    }
+    value
+}
+
+/// Keeps the greater of `value` and what is there. If a swap takes out a greater one, that is put back.
+#[inline(always)]
+pub fn raise(greatest: &mut u64, value: u64) {
+    // SAFETY: a reference is valid to read.
+    if value > unsafe { core::ptr::read_volatile(greatest) } {
+        let displaced = swap(greatest, value);
+        if displaced > value {
+            swap(greatest, displaced);
+        }
+    }
 }

@@ -69,3 +69,22 @@ pub fn take(stock: &mut u64, wanted: u64) -> u64 {
     add(stock, taken.wrapping_neg());
     taken
 }
+
+/// Stores `value`, and returns what was there. Two CPUs at once may both be given that.
+#[inline(always)]
+pub fn swap(place: &mut u64, value: u64) -> u64 {
+    // SAFETY: a reference is valid to read and to write.
+    unsafe {
+        let before = read_volatile(place);
+        write_volatile(place, value);
+        before
+    }
+}
+
+/// Keeps the greater of `value` and what is there. Of two that come at once, the lesser may stay.
+#[inline(always)]
+pub fn raise(greatest: &mut u64, value: u64) {
+    if value > *greatest {
+        swap(greatest, value);
+    }
+}

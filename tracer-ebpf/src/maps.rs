@@ -8,6 +8,7 @@ use tracer_common::abi::{CgroupName, ColdSlot, Control, CounterReading, CpuSlot,
 use tracer_common::blame::{CpuLog, ThreadBlame};
 use tracer_common::event_log::Record;
 use tracer_common::python::Interpreter;
+use tracer_common::requests::{Connection, Service};
 use tracer_common::stacks::{CallSite, OffCpuSpan};
 use tracer_common::watchdog::Watchdog;
 
@@ -95,6 +96,25 @@ pub static EVENT_LOG: Array<Record> = Array::with_max_entries(1, BPF_F_MMAPABLE)
 
 #[map]
 pub static WATCHDOGS: Array<Watchdog> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+pub static CONNECTIONS: Array<Connection> = Array::with_max_entries(1, 0);
+/// A guess at each socket's slot, by a hash of its address.
+#[map]
+pub static CONNECTION_HINTS: Array<[u32; 2]> = Array::with_max_entries(1, 0);
+/// Slots by socket address: the authority.
+#[map]
+pub static CONNECTION_SLOTS: HashMap<u64, u32> = HashMap::with_max_entries(1, 0);
+#[map]
+pub static FREE_CONNECTIONS: Stack<u32> = Stack::with_max_entries(1, 0);
+
+#[map]
+pub static SERVICES: Array<Service> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+/// By `Service::key` and by `Service::address_key`.
+#[map]
+pub static SERVICE_IDS: HashMap<u64, u32> = HashMap::with_max_entries(1, 0);
+#[map]
+pub static FREE_SERVICES: Stack<u32> = Stack::with_max_entries(1, 0);
 
 /// An element of an array.
 #[inline(always)]

@@ -1,8 +1,8 @@
-//! `why` and `run --slow`: writes each switch and wakeup to this CPU's ring. Every caller has interrupts off.
+//! `why` and `run --slow`: writes each switch and wakeup to this CPU's ring. Unless a function says otherwise, interrupts are off.
 
 use tracer_common::abi::{Mode, NO_SLOT, mark};
 use tracer_common::call::{Call, SleepKind, futex};
-use tracer_common::event_log::{Found, IDLE, LogShape, OUTSIDE, Object, Record, event};
+use tracer_common::event_log::{Found, IDLE, LogShape, OUTSIDE, Object, Record, UNFINISHED, event};
 use tracer_common::stacks::kind;
 use tracer_common::{Ledger, State};
 
@@ -12,7 +12,7 @@ use super::stacks::is_watched;
 use super::wait_context::{awaited_lock, faulted_file};
 use super::waker::{Waker, Wakeup};
 use super::watchdog;
-use crate::atomic::{increment, release};
+use crate::atomic::{add, increment, release};
 use crate::config::{config, layout, mode};
 use crate::kernel::context::{TaskScanContext, now, this_cpu};
 use crate::kernel::file::{File, format};
@@ -29,12 +29,17 @@ const LOCALS_BYTES: u64 = 512;
 /// The record that `cpu` is to publish next.
 #[inline(always)]
 fn next_record(cpu: u32) -> Option<&'static mut Record> {
+    record_after(cpu, element(&CPUS, cpu)?.logged)
+}
+
+#[inline(always)]
+fn record_after(cpu: u32, logged: u64) -> Option<&'static mut Record> {
     let shape = LogShape {
         records: config!(log_records),
         cpus: config!(log_cpus),
         spare_records: config!(spare_log_records),
     };
-    element(&EVENT_LOG, shape.place(cpu, element(&CPUS, cpu)?.logged))
+    element(&EVENT_LOG, shape.place(cpu, logged))
 }
 
 #[inline(always)]
@@ -44,6 +49,18 @@ fn write(cpu: u32, event: u8, now: u64, fill: impl FnOnce(&mut Record)) -> Optio
     fill(record);
     let logged = &mut element(&CPUS, cpu)?.logged;
     release(logged, *logged + 1);
+    Some(())
+}
+
+/// Writes a record with interrupts on. Other hooks may write later ones meanwhile.
+#[inline(always)]
+pub fn write_interruptibly(fill: impl FnOnce(&mut Record)) -> Option<()> {
+    let cpu = this_cpu();
+    let logged = &mut element(&CPUS, cpu)?.logged;
+    if let Some(record) = record_after(cpu, add(logged, UNFINISHED + 1)) {
+        fill(record);
+    }
+    add(logged, UNFINISHED.wrapping_neg());
     Some(())
 }
 

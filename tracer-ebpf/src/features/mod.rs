@@ -1,12 +1,17 @@
 //! What a flag turns on. Each has the functions that the hooks call, and any programs that only it needs.
 
 pub mod blame;
+mod connections;
 pub mod counters;
 mod disks;
 pub mod event_log;
 mod objects;
 mod python;
+pub mod requests;
 mod sample;
+mod services;
+mod socket_events;
+mod socket_scan;
 pub mod stacks;
 pub mod wait_context;
 pub mod waker;

@@ -15,6 +15,25 @@ use crate::maps::{SAMPLES, control};
 static mut SENT: [u64; SENT_COUNT] = [0; SENT_COUNT];
 const SENT_COUNT: usize = 1 << 10;
 
+#[inline(always)]
+fn sent(key: u64) -> *mut u64 {
+    (&raw mut SENT)
+        .cast::<u64>()
+        .wrapping_add((key >> 8) as usize % SENT_COUNT)
+}
+
+#[inline(always)]
+fn stamp(key: u64) -> u64 {
+    key ^ control().map_or(0, |control| control.names_epoch)
+}
+
+/// Whether the reader has been sent a key's name.
+#[inline(always)]
+pub fn is_announced(key: u64) -> bool {
+    // SAFETY: the index is in bounds, and a race only sends a name twice.
+    unsafe { sent(key).read_volatile() == stamp(key) }
+}
+
 /// A key, with its `Object` in the low byte.
 #[derive(Clone, Copy)]
 pub struct Keyed(pub u64);
@@ -40,12 +59,7 @@ impl Keyed {
     #[inline(always)]
     fn announce(self, write: impl FnOnce(&mut ObjectName)) -> Self {
         let key = self.key();
-        let sent = (&raw mut SENT)
-            .cast::<u64>()
-            .wrapping_add((key >> 8) as usize % SENT_COUNT);
-        let stamp = key ^ control().map_or(0, |control| control.names_epoch);
-        // SAFETY: the index is in bounds, and a race only sends a name twice.
-        if unsafe { sent.read_volatile() } != stamp
+        if !is_announced(key)
             && let Some(mut record) = SAMPLES.reserve_bytes(size_of::<ObjectName>(), 0)
         {
             // SAFETY: the record is aligned and large enough, and any bytes are a valid name.
@@ -53,8 +67,8 @@ impl Keyed {
             (name.kind, name.key) = (kind::OBJECT_NAME, key);
             write(name);
             record.submit(QUIETLY);
-            // SAFETY: as above.
-            unsafe { sent.write_volatile(stamp) };
+            // SAFETY: as in `is_announced`.
+            unsafe { sent(key).write_volatile(stamp(key)) };
         }
         self
     }
@@ -96,10 +110,8 @@ fn of_file(file: u64) -> Keyed {
 
 #[inline(always)]
 fn of_socket(socket: u64) -> Keyed {
-    let (object, service) = Socket(socket).role();
-    let [first, second] = service.address;
-    let key = mix(mix(mix(1, first), second), service.port.into());
-    Keyed::new(key, object).announce(|name| service.write(name))
+    let (object, address) = Socket(socket).role();
+    Keyed::new(address.key(), object).announce(|name| address.write(name))
 }
 
 #[inline(always)]

@@ -136,18 +136,13 @@ fn is_sender(task: Task, receiver: Socket) -> bool {
     }
 }
 
+/// Something is being delivered to `socket`, and may wake a thread.
 #[inline(always)]
-fn deliver(socket: u64, has_data: bool) {
+pub fn deliver(socket: u64, has_data: bool) {
     if let Some(context) = context() {
         context.socket_call = call_mark(Task::current());
         (context.socket, context.has_data) = (socket, has_data.into());
     }
-}
-
-/// Data, or a connection, has come for a socket of any kind. Linux 6.3 added this.
-#[btf_tracepoint]
-pub fn sk_data_ready(hook: BtfTracePointContext) {
-    deliver(argument(&hook, 0), true);
 }
 
 /// Any segment has come for an established connection.

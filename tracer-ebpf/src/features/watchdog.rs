@@ -2,8 +2,8 @@
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::cty::c_void;
-use aya_ebpf::macros::{btf_tracepoint, raw_tracepoint};
-use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
 use tracer_common::State;
 use tracer_common::abi::mark;
 use tracer_common::call::Call;
@@ -18,11 +18,9 @@ use super::sample::{emit, emit_asleep};
 use super::stacks::is_watched;
 use crate::atomic::take;
 use crate::config::config;
-use crate::kernel::context::{argument, now, this_cpu};
-use crate::kernel::read::Typed;
-use crate::kernel::socket::is_answer;
+use crate::kernel::context::{argument, now};
 use crate::kernel::task::Task;
-use crate::maps::{CPUS, WATCHDOGS, control, element};
+use crate::maps::{WATCHDOGS, control, element};
 use crate::slot::{Thread, identity};
 
 /// A thread younger than this leaves the last of the routine samples to older ones.
@@ -176,22 +174,6 @@ fn tell(slot: u32, from_ns: u64, to_ns: u64, opening: Opening) {
             (overrun.tid, overrun.pid, overrun.mark) = (who.tid, who.pid, who.mark);
             overrun.comm = who.comm;
         });
-    }
-}
-
-/// An answer to a client ends an episode too, since a saturated server never waits for the next. Linux 6.3 added this.
-#[btf_tracepoint]
-pub fn sock_send_length(hook: BtfTracePointContext) {
-    let socket: Typed = argument(&hook, 0);
-    if is_answer(socket)
-        && let Some(here) = element(&CPUS, this_cpu())
-        && let Some(watchdog) = of(here.ledger.slot).filter(|watchdog| watchdog.site != 0)
-    {
-        let now = now();
-        end(
-            here.ledger.slot,
-            watchdog.begin(now, now, Opening::ANSWERED),
-        );
     }
 }
 

@@ -6,4 +6,5 @@ mod memory;
 mod page_cache;
 mod prefetch;
 mod scheduler;
+mod sockets;
 mod wakeups;

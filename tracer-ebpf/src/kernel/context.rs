@@ -3,6 +3,7 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 
+use super::read::Typed;
 use super::task::Task;
 
 /// A hook's argument. The read is volatile so that it is not hoisted past a check that it exists.
@@ -30,4 +31,13 @@ pub fn this_cpu() -> u32 {
 pub struct TaskScanContext {
     _meta: u64,
     pub task: Task,
+}
+
+/// The kernel's `bpf_iter__task_file`.
+#[repr(C)]
+pub struct FileScanContext {
+    _meta: u64,
+    pub task: Typed,
+    _descriptor: u64,
+    pub file: Typed,
 }

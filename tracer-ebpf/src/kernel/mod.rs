@@ -10,4 +10,5 @@ pub mod read;
 pub mod site;
 pub mod sleep;
 pub mod socket;
+pub mod stream;
 pub mod task;

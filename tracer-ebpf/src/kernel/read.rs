@@ -29,6 +29,22 @@ impl Typed {
     pub fn address(self) -> u64 {
         self.0 as u64
     }
+
+    #[inline(always)]
+    pub fn is_null(self) -> bool {
+        self.0.is_null()
+    }
+
+    /// The address as a plain number, which can be hashed or given to an exported function. The verifier takes a negation for one.
+    #[inline(always)]
+    pub fn number(self) -> u64 {
+        let mut address = self.address();
+        // SAFETY: the instructions only change their register, and leave it as it was.
+        unsafe {
+            core::arch::asm!("{0} = -{0}", "{0} = -{0}", inout(reg) address, options(nomem, nostack));
+        }
+        address
+    }
 }
 
 /// Reads through a bare address. A fault reads as 0.

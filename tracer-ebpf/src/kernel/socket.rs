@@ -4,25 +4,35 @@ use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use tracer_common::abi::ABSENT;
 use tracer_common::event_log::{Object, ObjectName, form};
 
-use super::read::{Typed, probe_read};
+use super::read::probe_read;
+use super::site::mix;
 use crate::config::layout;
 
-const AF_UNIX: u16 = 1;
+pub const AF_UNIX: u16 = 1;
 const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;
 const IPPROTO_TCP: u16 = 6;
-/// Unix sockets use TCP's states too.
-const TCP_LISTEN: u8 = 10;
 const SUN_PATH_BYTES: u32 = 108;
+
+/// TCP's states, which Unix sockets use too.
+pub mod state {
+    pub const ESTABLISHED: u8 = 1;
+    pub const FIN_WAIT1: u8 = 4;
+    pub const FIN_WAIT2: u8 = 5;
+    pub const CLOSE: u8 = 7;
+    pub const CLOSE_WAIT: u8 = 8;
+    pub const LAST_ACK: u8 = 9;
+    pub const LISTEN: u8 = 10;
+}
 
 /// A `struct sock`.
 #[derive(Clone, Copy)]
 pub struct Socket(pub u64);
 
-/// The end of a connection that serves, which is the one that people know it by.
+/// The address of the end of a connection that serves, which is the one that people know it by.
 #[derive(Clone, Copy)]
-pub struct Service {
-    /// An IPv4 address, an IPv6 address in two halves, or a `struct unix_address`.
+pub struct Address {
+    /// An IPv4 address, an IPv6 address in two halves, or a `struct unix_address` and the end of its name.
     pub address: [u64; 2],
     pub port: u16,
     pub form: u32,
@@ -30,12 +40,12 @@ pub struct Service {
 
 impl Socket {
     #[inline(always)]
-    fn read<T: Into<u64>>(self, offset: u32) -> T {
+    pub fn read<T: Into<u64>>(self, offset: u32) -> T {
         probe_read(self.0, offset)
     }
 
     #[inline(always)]
-    fn family(self) -> u16 {
+    pub fn family(self) -> u16 {
         self.read(layout!(sockets.sock_family))
     }
 
@@ -45,19 +55,19 @@ impl Socket {
     }
 
     #[inline(always)]
-    fn is_tcp(self) -> bool {
+    pub fn is_tcp(self) -> bool {
         layout!(sockets.tcp_sent_us) != ABSENT
             && self.read::<u16>(layout!(sockets.sock_protocol)) == IPPROTO_TCP
     }
 
     #[inline(always)]
-    fn is_listening(self) -> bool {
-        self.read::<u8>(layout!(sockets.sock_state)) == TCP_LISTEN
+    pub fn state(self) -> u8 {
+        self.read(layout!(sockets.sock_state))
     }
 
     /// An accepted socket is a copy of its listener, backlog and all.
     #[inline(always)]
-    fn is_accepted(self) -> bool {
+    pub fn is_accepted(self) -> bool {
         self.read::<u32>(layout!(sockets.sock_backlog)) != 0
     }
 
@@ -113,8 +123,8 @@ impl Socket {
 
     /// Which end it is, and the address of the one that serves.
     #[inline(always)]
-    pub fn role(self) -> (Object, Service) {
-        let mut service = Service {
+    pub fn role(self) -> (Object, Address) {
+        let mut service = Address {
             address: [0; 2],
             port: 0,
             form: form::UNIX,
@@ -128,6 +138,11 @@ impl Socket {
                 address(self.read(layout!(sockets.unix_peer))),
             );
             service.address[0] = if own == 0 { peers } else { own };
+            // The kernel soon uses a closed listener's memory for another's name.
+            let length: u32 = probe_read(service.address[0], layout!(sockets.unix_address_length));
+            let end = service.address[0] + u64::from(length);
+            service.address[1] =
+                probe_read(end.wrapping_sub(8), layout!(sockets.unix_address_name));
             match (own, peers) {
                 (0, 1..) => Object::SERVER,
                 (1.., 0) => Object::CLIENT,
@@ -154,6 +169,10 @@ impl Socket {
                 );
                 service.address = [self.read(at), self.read(at.wrapping_add(8))];
                 service.form = form::IPV6;
+                // An IPv4 client of an IPv6 listener has the same key at both ends.
+                if service.address[0] == 0 && service.address[1] as u32 == 0xffff_0000 {
+                    (service.address, service.form) = ([service.address[1] >> 32, 0], form::IPV4);
+                }
             }
             match self.peer_port() {
                 // A datagram socket that is not connected may be a server's or a resolver's.
@@ -164,26 +183,48 @@ impl Socket {
         } else {
             Object::SOCKET
         };
-        match self.is_listening() {
+        match self.state() == state::LISTEN {
             true => (Object::LISTENER, service),
             false => (role, service),
         }
     }
-}
 
-/// Whether a `struct sock` is the end of a connection that was accepted.
-#[inline(always)]
-pub fn is_answer(socket: Typed) -> bool {
-    match socket.load(layout!(sockets.sock_family)) {
-        AF_INET | AF_INET6 => socket.load::<u32>(layout!(sockets.sock_backlog)) != 0,
-        AF_UNIX if layout!(sockets.unix_address) != ABSENT => {
-            probe_read::<u64>(socket.address(), layout!(sockets.unix_address)) != 0
+    /// The address that it listens at, or that its listener does. That may stand for all of the host's.
+    #[inline(always)]
+    pub fn listening_address(self) -> Address {
+        let (_, mut address) = self.role();
+        let locks: u8 = self.read(layout!(sockets.sock_is_bound.offset));
+        if self.is_internet() && u32::from(locks) & layout!(sockets.sock_is_bound.mask) == 0 {
+            address.address = [0; 2];
+            address.form = if self.family() == AF_INET {
+                form::IPV4
+            } else {
+                form::IPV6
+            };
         }
-        _ => false,
+        address
+    }
+
+    /// The inode of an Internet socket's network namespace, or 0. An accepted Unix socket is in its client's.
+    #[inline(always)]
+    pub fn netns(self) -> u32 {
+        match self.is_internet() && layout!(sockets.sock_net) != ABSENT {
+            true => probe_read(
+                self.read(layout!(sockets.sock_net)),
+                layout!(sockets.net_inode_number),
+            ),
+            false => 0,
+        }
     }
 }
 
-impl Service {
+impl Address {
+    #[inline(always)]
+    pub fn key(self) -> u64 {
+        let [first, second] = self.address;
+        mix(mix(mix(self.form.into(), first), second), self.port.into())
+    }
+
     #[inline(always)]
     pub fn write(self, name: &mut ObjectName) {
         (name.form, name.number, name.length) = (self.form, self.port.into(), 16);

@@ -8,7 +8,7 @@ use tracer_common::call::Call;
 use super::limits::{MAX_DAYS, MAX_LENGTH_NS};
 use super::wire;
 use crate::model::StackId;
-use crate::model::event::{Event, Maker, OUTSIDE, Object, Shape, Wait, Waker, Wakeup};
+use crate::model::event::{Event, Maker, OUTSIDE, Object, Shape, SocketEvent, Wait, Waker, Wakeup};
 
 /// The kernel's `PID_MAX_LIMIT`, and its largest `NR_CPUS`.
 const MAX_TID: u32 = 1 << 22;
@@ -241,6 +241,32 @@ impl Checker {
                 self.visit_all(bytes)?;
                 let since_ns = self.time(since_ns)?;
                 Event::Lost { since_ns }
+            }
+            wire::Event::Socket {
+                step,
+                tid,
+                connection,
+                is_accepted,
+                address,
+                began_ago_ns,
+                takes_turns,
+                is_unread,
+                is_listen_queue,
+            } => {
+                ensure!(connection != 0, "a connection has no id");
+                let began_ns =
+                    began_ago_ns.map_or(0, |ns| time_ns.wrapping_sub(ns.cast_unsigned()));
+                Event::Socket(SocketEvent {
+                    step: step.into(),
+                    tid: self.tid(tid)?,
+                    connection,
+                    is_accepted,
+                    address: address.into(),
+                    began_ns: self.time(began_ns)?,
+                    takes_turns,
+                    is_unread,
+                    is_listen_queue,
+                })
             }
         };
         Ok((time_ns, event))

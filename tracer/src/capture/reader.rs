@@ -93,7 +93,10 @@ impl Capture {
                         "it lacks over {MAX_FIGURES} figures"
                     );
                 }
-                Record::End(counts) => (health.lost, has_ended) = (lost(counts)?, true),
+                Record::LostRequests(count) => health.lost.requests = count,
+                Record::End(counts) => {
+                    (health.lost, has_ended) = (lost(counts, health.lost.requests)?, true)
+                }
                 name => names.add(name)?,
             }
             Ok(())
@@ -154,9 +157,12 @@ impl Capture {
     }
 }
 
-fn lost(counts: [u64; 7]) -> Result<Lost> {
+fn lost(counts: [u64; 7], requests: u64) -> Result<Lost> {
     ensure!(
-        counts.iter().all(|&count| count < u64::MAX / 8),
+        counts
+            .iter()
+            .chain([&requests])
+            .all(|&count| count < u64::MAX / 8),
         "a count of losses is out of range"
     );
     let [
@@ -176,5 +182,6 @@ fn lost(counts: [u64; 7]) -> Result<Lost> {
         recursion_misses,
         stacks,
         call_sites,
+        requests,
     })
 }

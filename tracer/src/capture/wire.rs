@@ -36,6 +36,8 @@ pub enum Record {
     Unavailable(Text, Text),
     /// It comes last, with the counts of what was lost, in the order of `model::Lost`.
     End([u64; 7]),
+    /// One more such count. It comes before the end, unless it is 0.
+    LostRequests(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,6 +122,18 @@ pub enum Event {
     },
     RequestsLost {
         until_ns: u64,
+    },
+    Socket {
+        step: SocketStep,
+        tid: u32,
+        connection: u64,
+        is_accepted: bool,
+        address: Key,
+        /// How long ago its exchange began.
+        began_ago_ns: Option<i64>,
+        takes_turns: bool,
+        is_unread: bool,
+        is_listen_queue: bool,
     },
 }
 
@@ -231,6 +245,15 @@ mirror!(
         Issued,
         Refused,
         Done
+    }
+);
+mirror!(
+    SocketStep = event::SocketStep {
+        Arrived,
+        Read,
+        Sent,
+        Closed,
+        Found
     }
 );
 mirror!(

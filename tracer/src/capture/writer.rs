@@ -136,7 +136,11 @@ impl<W: Write> Writer<W> {
             recursion_misses,
             stacks,
             call_sites,
+            requests,
         } = health.lost;
+        if requests != 0 {
+            self.out.put(Record::LostRequests(requests));
+        }
         self.out.put(Record::End([
             threads,
             new_threads,
@@ -253,6 +257,20 @@ impl<W: Write> Writer<W> {
             Event::Stalled { tid, ns } => wire::Event::Stalled { tid, ns },
             Event::RequestsLost { until_ns } => wire::Event::RequestsLost { until_ns },
             Event::Lost { since_ns } => wire::Event::Lost { since_ns },
+            Event::Socket(socket) => {
+                let began_ago_ns = time_ns.wrapping_sub(socket.began_ns).cast_signed();
+                wire::Event::Socket {
+                    step: socket.step.into(),
+                    tid: socket.tid,
+                    connection: socket.connection,
+                    is_accepted: socket.is_accepted,
+                    address: self.key(Kind::Object, socket.address),
+                    began_ago_ns: (socket.began_ns != 0).then_some(began_ago_ns),
+                    takes_turns: socket.takes_turns,
+                    is_unread: socket.is_unread,
+                    is_listen_queue: socket.is_listen_queue,
+                }
+            }
             // Only `run --slow` has these.
             Event::Suspicion { .. } => return None,
         })

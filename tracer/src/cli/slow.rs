@@ -64,7 +64,7 @@ impl SlowEpisodes {
         let watch = SlowWatch::new(
             flight_recorder.start_ns,
             flight_recorder.slow_ns,
-            live.sees_answers(),
+            false,
             rules,
         );
         Ok(Self {

@@ -167,6 +167,9 @@ struct Lost {
     /// In a profile: switches that got no stack, since the map of call sites was full.
     #[serde(skip_serializing_if = "is_zero")]
     call_sites: u64,
+    /// Requests that are in no service, since the table of connections or that of services was full.
+    #[serde(skip_serializing_if = "is_zero")]
+    requests: u64,
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -382,6 +385,7 @@ impl Health {
                 new_threads: health.lost.new_threads,
                 stacks: health.lost.stacks,
                 call_sites: health.lost.call_sites,
+                requests: health.lost.requests,
                 exits: health.lost.exits,
                 transitions: health.lost.transitions,
                 recursion_misses: health.lost.recursion_misses,
@@ -400,6 +404,7 @@ impl Health {
             recursion_misses,
             stacks,
             call_sites,
+            requests,
         } = self.lost;
         model::Health {
             lost: model::Lost {
@@ -410,6 +415,7 @@ impl Health {
                 recursion_misses,
                 stacks,
                 call_sites,
+                requests,
             },
             merged_intervals: self.merged_intervals,
             unavailable: self.unavailable,

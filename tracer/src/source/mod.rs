@@ -3,6 +3,7 @@
 pub mod event_log;
 pub mod flight_recorder;
 pub mod live;
+mod objects;
 pub mod profile;
 pub mod recorded;
 mod rows;

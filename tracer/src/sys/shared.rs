@@ -3,7 +3,7 @@
 use std::io;
 use std::marker::PhantomData;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use bytemuck::Pod;
 use memmap2::{MmapOptions, MmapRaw};
@@ -85,6 +85,26 @@ impl<T: Pod> SharedArray<T> {
         fence(Ordering::Release);
         // SAFETY: the pointer is aligned and within the mapping, to which no reference exists.
         unsafe { self.pointer(index, place).write_volatile(value) };
+    }
+
+    /// Reads a count and resets it, in one step.
+    pub fn take(&self, index: usize, place: Place<T, u64>) -> u64 {
+        // SAFETY: the pointer is aligned and within the mapping, and the hooks change the word atomically.
+        let word = unsafe { AtomicU64::from_ptr(self.pointer(index, place)) };
+        match word.load(Ordering::Acquire) {
+            0 => 0,
+            _ => word.swap(0, Ordering::AcqRel),
+        }
+    }
+
+    /// The same for the element's `word`th word.
+    pub fn take_word(&self, index: usize, word: usize) -> u64 {
+        assert!(word < size_of::<T>() / 8);
+        let place = Place {
+            offset: word * 8,
+            types: PhantomData,
+        };
+        self.take(index, place)
     }
 
     fn pointer<F>(&self, index: usize, place: Place<T, F>) -> *mut F {

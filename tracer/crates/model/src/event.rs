@@ -93,6 +93,45 @@ pub enum Event {
     Lost {
         since_ns: u64,
     },
+    Socket(SocketEvent),
+}
+
+/// A step of an *exchange* on a TCP or Unix stream socket: a request at the end that was accepted, and a call at the other.
+///
+/// An end has one exchange at a time. So an event with a later `began_ns` ends every earlier exchange of that end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SocketEvent {
+    pub step: SocketStep,
+    /// The thread that read, sent or closed, or [`IDLE`] if none is known to have. For [`SocketStep::Found`], the leader of
+    /// a process that holds the socket or, if nobody has read from it yet, that serves its address.
+    pub tid: u32,
+    /// Never 0, and equal at the two ends of one connection on this host.
+    pub connection: u64,
+    /// Whether this is the server's end.
+    pub is_accepted: bool,
+    /// The key of the name of the server's address, as this end knows it. A listener's may be `0.0.0.0` or `[::]`.
+    pub address: u64,
+    /// When its exchange began. It is 0 for a greeting, a pushed message or a listener.
+    pub began_ns: u64,
+    /// False once the connection has shown that it doesn't, as with HTTP/2, pipelining, replication or a subscription.
+    pub takes_turns: bool,
+    /// For [`SocketStep::Found`]: data is waiting that nobody has read.
+    pub is_unread: bool,
+    /// For [`SocketStep::Arrived`] and [`SocketStep::Found`]: the socket has not been accepted yet.
+    pub is_listen_queue: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SocketStep {
+    Arrived,
+    /// A read returned data. It can come after `Closed`.
+    Read,
+    /// A send took data. Its time is when that left, if TCP tells.
+    Sent,
+    /// No answer can pass any more, and an exchange that has none is abandoned. A Unix socket's may come up to an interval late.
+    Closed,
+    /// An exchange is unanswered, or a process holds a listener. No event may have been seen of it.
+    Found,
 }
 
 /// It is the key of the disk's name too.

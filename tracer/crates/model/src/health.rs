@@ -17,6 +17,8 @@ pub struct Lost {
     /// In a profile: stacks that the ring had no room for, and switches whose call site the map had none for.
     pub stacks: u64,
     pub call_sites: u64,
+    /// Requests whose connection or service the hooks had no room for.
+    pub requests: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -54,6 +56,7 @@ impl Health {
             .saturating_add(other.lost.recursion_misses);
         self.lost.stacks = self.lost.stacks.saturating_add(other.lost.stacks);
         self.lost.call_sites = self.lost.call_sites.saturating_add(other.lost.call_sites);
+        self.lost.requests = self.lost.requests.saturating_add(other.lost.requests);
         self.merged_intervals = self.merged_intervals.saturating_add(other.merged_intervals);
         self.unavailable.extend(other.unavailable);
     }

@@ -241,6 +241,7 @@ fn version_1() -> (Vec<Told>, Hold, Health) {
             recursion_misses: 5,
             stacks: 6,
             call_sites: 7,
+            requests: 0,
         },
         unavailable: [("sockets".into(), "an old kernel".into())].into(),
         ..Health::default()

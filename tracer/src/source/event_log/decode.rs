@@ -1,8 +1,13 @@
 //! Turns the log's records into events.
 
-use tracer_common::event_log::{DiskRequest, IDLE, Record, event, stage};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
 
-use crate::model::event::{DiskId, Event, Maker, Stage, Wait, Waker, Wakeup};
+use tracer_common::event_log::{DiskRequest, IDLE, Record, event, socket_flag, stage};
+
+use crate::model::event::{
+    DiskId, Event, Maker, SocketEvent, SocketStep, Stage, Wait, Waker, Wakeup,
+};
 
 const PF_WQ_WORKER: u32 = 0x20;
 const PF_KTHREAD: u32 = 0x20_0000;
@@ -51,6 +56,11 @@ pub fn decode(record: &Record, cpu: u32) -> Event {
         },
         event::MIGRATION => Event::Migration { tid, cpu: other },
         event::STALLED => Event::Stalled { tid, ns: record.ns },
+        event::SOCKET_ARRIVED => socket(record, SocketStep::Arrived),
+        event::SOCKET_READ => socket(record, SocketStep::Read),
+        event::SOCKET_SENT => socket(record, SocketStep::Sent),
+        event::SOCKET_CLOSED => socket(record, SocketStep::Closed),
+        event::SOCKET_FOUND => socket(record, SocketStep::Found),
         _ => Event::Found {
             tid,
             cpu: other,
@@ -58,6 +68,23 @@ pub fn decode(record: &Record, cpu: u32) -> Event {
             since_ns: record.ns,
         },
     }
+}
+
+fn socket(record: &Record, step: SocketStep) -> Event {
+    // The hooks' id would give away a connection's sequence numbers to whoever has a capture.
+    static SECRET: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    let (connection, flags) = record.socket();
+    Event::Socket(SocketEvent {
+        step,
+        tid: record.tid,
+        connection: SECRET.hash_one(connection) | 1,
+        is_accepted: flags & socket_flag::ACCEPTED != 0,
+        address: record.key,
+        began_ns: record.ns,
+        takes_turns: flags & socket_flag::TAKES_TURNS != 0,
+        is_unread: flags & socket_flag::UNREAD != 0,
+        is_listen_queue: flags & socket_flag::LISTEN_QUEUE != 0,
+    })
 }
 
 /// The key of the name of the cgroup with this id. Small numbers are those of disks.

@@ -4,7 +4,6 @@ mod decode;
 mod frames;
 mod holds;
 mod names;
-mod objects;
 mod rings;
 mod sideband;
 mod upkeep;
@@ -16,6 +15,7 @@ use anyhow::Result;
 use foldhash::HashMap;
 
 use tracer_common::abi::Mode;
+use tracer_common::event_log::event;
 use tracer_common::watchdog::Overrun;
 
 use self::decode::decode;
@@ -162,11 +162,12 @@ impl EventLog {
         end_ns: u64,
         listener: &mut impl Listener,
     ) -> Result<()> {
-        self.told_ns = end_ns;
+        let told_ns = std::mem::replace(&mut self.told_ns, end_ns);
         self.samples.keeper.holds.clear();
         self.rings.take(&mut self.batch);
         self.samples.drain_all();
         if self.is_sparse || !self.batch.gaps.is_empty() {
+            live.tell_open_exchanges()?;
             self.find_states(live)?;
         }
         let Sideband {
@@ -188,8 +189,12 @@ impl EventLog {
         }
         // A state that was found after the cut, and that began before it, tells of this interval too.
         let has_held = |(time_ns, event): &&(u64, Event)| {
-            *time_ns >= end_ns
-                && matches!(event, Event::Found { since_ns, .. } if *since_ns < end_ns)
+            let since_ns = match event {
+                Event::Found { since_ns, .. } => *since_ns,
+                Event::Socket(found) if found.began_ns != 0 => found.began_ns,
+                _ => return false,
+            };
+            since_ns < end_ns && end_ns <= *time_ns
         };
         let held: Vec<_> = others
             .iter()
@@ -197,7 +202,14 @@ impl EventLog {
             .map(|&(_, event)| (end_ns - 1, event))
             .collect();
         others.extend(held);
-        // Each CPU's records are in order, which these sorts make use of.
+        // A send is logged when it returns, which may be after the cut that it left before.
+        for (record, _) in records
+            .iter_mut()
+            .filter(|it| it.0.event == event::SOCKET_SENT)
+        {
+            record.time_ns = record.time_ns.max(told_ns);
+        }
+        // Each CPU's records are nearly in order, which these sorts make use of.
         records.sort_by_key(|(record, _)| record.time_ns);
         others.sort_by_key(|&(time_ns, _)| time_ns);
         let due = others.partition_point(|&(time_ns, _)| time_ns < end_ns);
@@ -295,12 +307,6 @@ impl EventLog {
                 self.is_sparse && live.config.stacks != 0 && !process::may_read_others(),
                 "frames",
                 "without CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH, other users' stacks lack names, and their deadlocks are not proved",
-            ),
-            (
-                self.is_sparse && !live.sees_answers(),
-                "answers",
-                "this kernel has no sock_send_length tracepoint (Linux 6.3), so a request that only computes \
-                 can't be told from a busy server, and gives no finding",
             ),
             (
                 !live.program.sees_locks,

@@ -3,10 +3,10 @@
 use std::cell::RefCell;
 use std::time::Instant;
 
-use super::objects;
 use super::sideband::Sideband;
 use crate::model::event::{Namer, WaitHint};
 use crate::model::{Cgroup, Frame, Name, StackId};
+use crate::source::objects;
 use crate::source::stacks::Samples;
 use crate::stack::{Names, Trim, runtime};
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tracer_common::abi::CpuSlot;
-use tracer_common::event_log::{LogShape, Record};
+use tracer_common::event_log::{LogShape, Record, UNFINISHED};
 
 use crate::host::memory::headroom;
 use crate::source::live::{BYTES_PER_READ_RECORD, Live};
@@ -55,7 +55,7 @@ impl Rings {
     /// What was logged before this is passed over.
     pub fn follow(live: &Live, keeps_up: bool) -> Result<Self> {
         let (cpus, now_ns) = (live.program.share("CPUS")?, live.clock.now_ns());
-        let start = |cpu| (cpus.get(cpu, place!(CpuSlot, logged)), now_ns);
+        let start = |cpu| (cpus.get(cpu, place!(CpuSlot, logged)) % UNFINISHED, now_ns);
         let reader = Arc::new(Mutex::new(Reader {
             places: (0..cpus.len()).map(start).collect(),
             cpus,
@@ -155,10 +155,24 @@ impl Reader {
 
     /// The numbers of a CPU's records that are still in its ring, and have not been read.
     fn unread(&self, cpu: usize) -> std::ops::Range<u64> {
-        let logged = self.cpus.get(cpu, place!(CpuSlot, logged));
+        let logged = self.cpus.get(cpu, place!(CpuSlot, logged)) % UNFINISHED;
         (logged + 1)
             .saturating_sub(self.size(cpu))
             .max(self.places[cpu].0)..logged
+    }
+
+    /// How many records a CPU has finished. A hook on a socket may be filling one, and may have been preempted in that.
+    fn finished(&self, cpu: usize) -> u64 {
+        const SPINS: u32 = 100;
+        for attempt in 0..2 * SPINS {
+            let logged = self.cpus.get(cpu, place!(CpuSlot, logged));
+            if logged < UNFINISHED {
+                return logged;
+            } else if attempt >= SPINS {
+                std::thread::sleep(Duration::from_micros(100));
+            }
+        }
+        self.places[cpu].0
     }
 
     fn record(&self, cpu: usize, number: u64) -> Record {
@@ -171,7 +185,8 @@ impl Reader {
         let parts = lengths.sum::<u64>().div_ceil(most.max(1)).max(1);
         let mut records = std::mem::take(&mut self.batch.records);
         for cpu in 0..self.places.len() {
-            let (mut unread, start) = (self.unread(cpu), records.len());
+            let (end, start) = (self.finished(cpu), records.len());
+            let mut unread = self.unread(cpu).start.min(end)..end;
             unread.start = unread.end - (unread.end - unread.start).div_ceil(parts);
             records.extend(
                 unread
@@ -192,7 +207,7 @@ impl Reader {
             if first_sound > *next {
                 self.batch.gaps.push(Gap {
                     since_ns: *last_ns,
-                    until_ns: first.0.time_ns,
+                    until_ns: first.0.time_ns.max(*last_ns + 1),
                     records: first_sound - *next,
                 });
             }

@@ -10,9 +10,9 @@ use tracer_common::watchdog::Overrun;
 
 use super::decode::{self, decode};
 use super::frames::{shape, without_interpreter};
-use super::objects;
 use crate::model::event::{DiskId, Event, Hold};
 use crate::model::{Cgroup, Name, StackId, Tid};
+use crate::source::objects;
 use crate::source::stacks::Keeper;
 use crate::stack::{Location, Stacks};
 

@@ -77,6 +77,9 @@ pub struct FlightRecorder {
     /// The hooks' last credit of urgent samples.
     granted: u64,
     is_alert: bool,
+    /// Whether a selected process has a request that is on its way to being slow.
+    has_held_up_request: bool,
+    connections: u32,
     polled_ns: u64,
     review_ns: u64,
 }
@@ -102,15 +105,18 @@ impl FlightRecorder {
             spare: TokenBucket::new(2000, 150 * MS),
             granted: 0,
             is_alert: false,
+            has_held_up_request: false,
+            connections: 0,
             polled_ns: now_ns,
             review_ns: now_ns + 2 * slow_ns,
         })
     }
 
-    /// How soon to poll again. That is later on a machine with very many threads, so that reading their watchdogs stays cheap.
+    /// How soon to poll again. That is later on a machine with very many threads or connections, so that polling stays cheap.
     pub fn pause(&self) -> Duration {
-        const NS_PER_WATCHDOG: u64 = 10;
-        let least_ns = self.histories.len() as u64 * NS_PER_WATCHDOG * 500;
+        const NS_PER_SLOT: u64 = 10;
+        let least_ns =
+            (self.histories.len() as u64 + u64::from(self.connections)) * NS_PER_SLOT * 500;
         Duration::from_nanos(
             (self.slow_ns / 3)
                 .clamp(PAUSES_NS.0, PAUSES_NS.1)
@@ -131,6 +137,9 @@ impl FlightRecorder {
         }
         if now_ns >= self.admitted.1 {
             self.admitted = (live.watch_admitted(&self.selection)?, now_ns + PATIENCE_NS);
+        }
+        if live.sees_requests() {
+            self.check_requests(live, now_ns)?;
         }
         let sleepers = self.scan(live, now_ns);
         self.sample(live, sleepers)?;
@@ -186,6 +195,35 @@ impl FlightRecorder {
             .filter(|who| self.is_selected(who.pid, who.tid, who.mark, &who.comm))
     }
 
+    /// Asks for a snapshot of the requests that have become slow, and keeps the events of those that may.
+    fn check_requests(&mut self, live: &mut Live, now_ns: u64) -> Result<()> {
+        (self.has_held_up_request, self.connections) = (false, live.connections());
+        let mut found = live.take_slow_requests()?;
+        if !found.is_empty() {
+            // A process that has exited can't be ruled out here. The snapshot checks again.
+            let is_left_out = |who: &Identity| {
+                self.selection.tids.is_empty()
+                    && !self.is_selected(who.pid, who.tid, who.mark, &who.comm)
+            };
+            let left_out: HashSet<_> = live
+                .leaders()
+                .filter(is_left_out)
+                .map(|who| who.pid)
+                .collect();
+            found.retain(|it| !left_out.contains(&it.pid));
+        }
+        for requests in found {
+            if let Some(since_ns) = requests.slow_since_ns {
+                self.urgent.add(since_ns, now_ns + PATIENCE_NS);
+            }
+            if let Some(since_ns) = requests.held_up_since_ns {
+                self.urgent.add(since_ns, NEVER);
+                self.has_held_up_request = true;
+            }
+        }
+        Ok(())
+    }
+
     /// The threads that have been in user space.
     fn statuses(&self, now_ns: u64) -> impl Iterator<Item = (usize, ThreadStatus)> {
         let status = move |(slot, history): (usize, &ThreadHistory)| {
@@ -200,7 +238,7 @@ impl FlightRecorder {
         let count = live.used_slots().end;
         self.histories.resize(count, ThreadHistory::default());
         self.settled.resize(count, 0);
-        self.is_alert = false;
+        self.is_alert = self.has_held_up_request;
         let (settled, active): (Vec<_>, Vec<_>) = (0..count).partition(|&slot| {
             let left_ns = self.watchdogs.get(slot, place!(Watchdog, left_ns));
             left_ns != 0 && left_ns == self.settled[slot]

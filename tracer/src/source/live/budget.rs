@@ -5,7 +5,9 @@
 use anyhow::{Result, ensure};
 use tracer_common::abi::{Config, Mode};
 
-use super::sizes::{self, Capacity, DEFAULT_THREADS, LEAST_LOG_RECORDS, LEAST_SAMPLE_BYTES};
+use super::sizes::{
+    self, CONNECTIONS, Capacity, DEFAULT_THREADS, LEAST_LOG_RECORDS, LEAST_SAMPLE_BYTES,
+};
 use crate::text::say;
 use crate::text::units::bytes;
 
@@ -45,6 +47,8 @@ pub fn fit(config: &mut Config, capacity: &Capacity, may_lower_threads: bool) ->
     );
     let cuts = [
         (config.slots < wanted.slots).then(|| format!("{} threads", config.slots)),
+        (config.connections < wanted.connections)
+            .then(|| format!("{} connections", config.connections)),
         (config.log_records < wanted.log_records)
             .then(|| format!("{} events for each CPU", config.log_records)),
         (config.sample_bytes < wanted.sample_bytes)
@@ -66,12 +70,15 @@ fn taken_bytes(config: &Config, capacity: &Capacity) -> u64 {
     sizes::kernel_bytes(config, capacity.possible_cpus) + records * BYTES_PER_READ_RECORD
 }
 
-/// With half the slots, half the log or half the ring of samples: whichever saves most, if any may be halved.
+/// With half the slots, half the connections, half the log or half the ring of samples: whichever saves most, if any may be halved.
 fn halved(config: &Config, capacity: &Capacity, may_lower_threads: bool) -> Option<Config> {
-    let [mut slots, mut log, mut samples] = [*config; 3];
+    let [mut slots, mut connections, mut log, mut samples] = [*config; 4];
     let least_slots = DEFAULT_THREADS.0.max(2 * capacity.threads);
     if may_lower_threads && config.slots > least_slots {
         sizes::set_slots(&mut slots, least_slots.max(config.slots / 2));
+    }
+    if config.connections > CONNECTIONS.0 {
+        sizes::set_connections(&mut connections, CONNECTIONS.0.max(config.connections / 2));
     }
     if config.log_records > LEAST_LOG_RECORDS {
         sizes::set_log(&mut log, capacity, config.log_records / 2);
@@ -80,7 +87,9 @@ fn halved(config: &Config, capacity: &Capacity, may_lower_threads: bool) -> Opti
         samples.sample_bytes /= 2;
     }
     let taken = |config: &Config| taken_bytes(config, capacity);
-    let least = [slots, log, samples].into_iter().min_by_key(taken);
+    let least = [slots, connections, log, samples]
+        .into_iter()
+        .min_by_key(taken);
     least.filter(|least| taken(least) < taken(config))
 }
 

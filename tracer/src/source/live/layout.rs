@@ -28,6 +28,8 @@ pub struct Kernel {
     pub tracepoints: HashSet<String>,
     /// Whether it has `bpf_task_pt_regs`, the newest helper that the usual object calls.
     pub has_typed_helpers: bool,
+    /// Whether `sendfile` and `splice` have a way of their own into TCP.
+    pub has_sendpage: bool,
 }
 
 impl Kernel {
@@ -60,6 +62,7 @@ impl Kernel {
             has_typed_helpers: btf
                 .enum_value("bpf_func_id", "BPF_FUNC_task_pt_regs")
                 .is_some(),
+            has_sendpage: btf.function_id("tcp_sendpage").is_some(),
             tracepoints: btf.tracepoints().collect(),
         })
     }
@@ -244,7 +247,11 @@ fn layout(btf: &Btf) -> Result<Layout> {
 
         files: files(required, btf.argument_count("mm_filemap_fault").is_some())?,
         block: block(optional, btf.argument_count("block_rq_issue") == Some(2)),
-        sockets: sockets(optional, btf.argument_count("sk_data_ready").is_some()),
+        sockets: sockets(
+            optional,
+            bit("sock.sk_userlocks"),
+            btf.argument_count("sk_data_ready").is_some(),
+        ),
     })
 }
 
@@ -297,7 +304,7 @@ fn block(at: impl Fn(&str) -> u32, has_queue_argument: bool) -> BlockLayout {
 }
 
 /// A kernel may have no network, no IPv6, or Unix sockets only as a module.
-fn sockets(at: impl Fn(&str) -> u32, has_data_ready: bool) -> SocketLayout {
+fn sockets(at: impl Fn(&str) -> u32, locks: Bit, has_data_ready: bool) -> SocketLayout {
     let common = |member: &str| at(&format!("sock.__sk_common.skc_{member}"));
     SocketLayout {
         socket_sock: at("socket.sk"),
@@ -320,6 +327,34 @@ fn sockets(at: impl Fn(&str) -> u32, has_data_ready: bool) -> SocketLayout {
         unix_address: at("unix_sock.addr"),
         unix_address_length: at("unix_address.len"),
         unix_address_name: at("unix_address.name"),
+        socket_inode_number: at("socket_alloc.vfs_inode.i_ino"),
+        sock_type: at("sock.sk_type"),
+        sock_socket: at("sock.sk_socket"),
+        sock_shutdown: at("sock.sk_shutdown"),
+        sock_net: common("net.net"),
+        net_inode_number: at("net.ns.inum"),
+        sock_queue: at("sock.sk_receive_queue"),
+        sock_queue_last: at("sock.sk_receive_queue.prev"),
+        sock_queue_length: at("sock.sk_receive_queue.qlen"),
+        sock_sent_memory: at("sock.sk_wmem_alloc"),
+        buffer_length: at("sk_buff.len"),
+        buffer_sock: at("sk_buff.sk"),
+        tcp_written: at("tcp_sock.write_seq"),
+        tcp_transmitted: at("tcp_sock.snd_nxt"),
+        tcp_acked: at("tcp_sock.snd_una"),
+        tcp_received: at("tcp_sock.rcv_nxt"),
+        tcp_consumed: at("tcp_sock.copied_seq"),
+        tcp_last_ack_at: at("tcp_sock.snd_wl1"),
+        tcp_bytes_acked: at("tcp_sock.bytes_acked"),
+        tcp_bytes_received: at("tcp_sock.bytes_received"),
+        tcp_accept_queue: at("inet_connection_sock.icsk_accept_queue.rskq_accept_head"),
+        request_next: at("request_sock.dl_next"),
+        request_sock: at("request_sock.sk"),
+        // SOCK_BINDADDR_LOCK is the third bit.
+        sock_is_bound: Bit {
+            mask: locks.mask << 2,
+            ..locks
+        },
         has_data_ready: has_data_ready.into(),
     }
 }

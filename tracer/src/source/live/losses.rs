@@ -47,6 +47,7 @@ impl LossMeter {
             transitions: now.transitions - self.last.transitions
                 + std::mem::take(&mut self.carried),
             recursion_misses: misses.saturating_sub(self.recursion_misses),
+            requests: now.socket_requests - self.last.socket_requests,
             ..Lost::default()
         };
         (self.last, self.recursion_misses) = (now, misses);

@@ -23,6 +23,7 @@ mod quota;
 mod requirements;
 mod roll_call;
 mod schedule;
+mod services;
 mod shortages;
 mod sizes;
 mod slots;
@@ -39,7 +40,8 @@ use anyhow::{Result, ensure};
 use aya::maps::{MapData, RingBuf};
 use tokio::io::unix::AsyncFd;
 use tracer_common::Window;
-use tracer_common::abi::{Config, Control, Losses};
+use tracer_common::abi::{Config, Control, Losses, Mode};
+use tracer_common::requests::sweep;
 use tracer_common::snapshot::{self, NOTICE_NS, OPEN_END_NS, Publisher};
 use tracer_common::stacks::capture;
 
@@ -60,6 +62,7 @@ use self::own_cost::Meter;
 use self::program::Program;
 pub use self::requirements::REQUIREMENTS;
 pub use self::schedule::Schedule;
+use self::services::Services;
 use self::shortages::Shortages;
 use self::sizes::Capacity;
 use self::slots::Slots;
@@ -87,6 +90,10 @@ pub struct Live {
     spared_cpus: BTreeSet<u32>,
     threads: Threads,
     rows: Rows,
+    services: Option<Services>,
+    /// How many intervals have been cut, and whether the present one is known to be the last.
+    intervals: u64,
+    is_last: bool,
     limits: Limits,
     shortages: Shortages,
     machine: Machine,
@@ -113,6 +120,11 @@ impl Live {
         let mut unavailable = kernel.unavailable;
         let lack = program.times_only_reclaim.then_some(pressure::ONLY_RECLAIM);
         unavailable.extend(lack.map(|(name, reason)| (name.into(), reason.into())));
+        if let Some(reason) = &program.no_requests {
+            unavailable.extend(["requests", "services"].map(|name| (name.into(), reason.clone())));
+        }
+        let lack = (program.traces_socket_functions).then_some(program::SOCKET_FUNCTIONS_LACK);
+        unavailable.extend(lack.map(|reason| ("request_reads".into(), reason.into())));
 
         let control: SharedArray<Control> = program.share("CONTROL")?;
         let clock = Clock::calibrate(|| {
@@ -141,6 +153,11 @@ impl Live {
                 options.slow.is_some(),
             ),
             rows: Rows::new(selection.wants_threads()),
+            services: (config.connections != 0 && program.no_requests.is_none())
+                .then(|| Services::new(&mut program, config.connections))
+                .transpose()?,
+            intervals: 0,
+            is_last: false,
             limits: Limits::default(),
             shortages: Shortages::new(),
             machine: Machine::default(),
@@ -209,6 +226,14 @@ impl Live {
     /// Starts the first interval. What it returns tells who is there, and has no useful figures.
     pub fn begin(&mut self) -> Result<Interval> {
         self.losses.read(&mut self.program, &self.control)?;
+        if let Some(services) = &mut self.services {
+            services.scan(&mut self.program)?;
+        }
+        if self.config.mode == Mode::WHY {
+            self.tell_open_exchanges()?;
+        }
+        // What was answered before the first interval is not counted in it.
+        self.is_last = true;
         self.end_now()?;
         self.threads.began_ns = self.window.end_ns;
         let displaced = self.threads.slots.count_displaced();
@@ -217,6 +242,16 @@ impl Live {
         self.losses
             .carry_over(displaced + interval.health.lost.transitions);
         Ok(interval)
+    }
+
+    /// Whether the hooks time requests. If they were asked to and can't, `health.unavailable.requests` says why.
+    pub fn sees_requests(&self) -> bool {
+        self.services.is_some()
+    }
+
+    /// Has the hooks send an event for each exchange that is unanswered.
+    pub(super) fn tell_open_exchanges(&mut self) -> Result<()> {
+        (self.services.iter_mut()).try_for_each(|it| it.sweep(&mut self.program, sweep::TELL))
     }
 
     /// When the first interval began, on the hooks' clock.
@@ -279,7 +314,12 @@ impl Live {
 
     /// Ends the interval if it is not over yet, reads it, and sets the end of the next.
     pub fn cut(&mut self, schedule: &Schedule) -> Result<Interval> {
+        // Only the end of a run comes before its time.
+        let is_early = self.clock.until(self.window.end_ns).is_some();
         self.end_now()?;
+        self.intervals += 1;
+        let elapsed = Duration::from_nanos(self.window.end_ns - self.threads.began_ns);
+        self.is_last = is_early || schedule.is_over(self.intervals, elapsed);
         let interval = self.collect()?;
         self.plan(schedule)?;
         Ok(interval)
@@ -324,6 +364,9 @@ impl Live {
         self.window.start_ns = window.end_ns;
         (self.control).set(0, place!(Control, window.start_ns), window.end_ns);
         self.flush_after(window.end_ns)?;
+        if let Some(services) = &mut self.services {
+            services.cut(&mut self.program, self.is_last)?;
+        }
 
         let open_waits = quota::open_waits(&self.program, &self.control, &self.cpus, window.end_ns);
         self.threads.collect(window, &mut self.rows, open_waits)?;
@@ -347,6 +390,9 @@ impl Live {
             health,
             ..Interval::default()
         };
+        if let Some(services) = &mut self.services {
+            interval.services = Some(services.collect(&interval.processes, window.end_ns)?);
+        }
         self.machine.read(&mut interval);
         self.threads.extras.finish(&mut interval)?;
         note_missing(&mut interval);

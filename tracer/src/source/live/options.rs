@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use rustix::time::{ClockId, clock_getres};
 use tracer_common::abi::{Config, Mode};
 use tracer_common::stacks::capture;
 
@@ -21,7 +22,7 @@ pub struct Options {
     /// At most `MAX_COUNTERS`.
     pub counters: Option<EventList>,
     pub blame: bool,
-    /// Whether the hooks time the requests of each listening address.
+    /// Whether the hooks time the requests of each listening address. With the event log they always do.
     pub requests: bool,
     /// In place of the kernel's name for the host.
     pub host: Option<String>,
@@ -83,6 +84,9 @@ impl Options {
             sample_bytes: 0,
             slow_us: self.slow.map_or(0, micros),
             watches_all: self.watches_all.into(),
+            connections: (self.requests || self.event_log).into(),
+            connection_hints: 0,
+            jiffy_ns: clock_getres(ClockId::MonotonicCoarse).tv_nsec as u32,
         };
         sizes::sized(unsized_config, capacity, self.max_threads)
     }

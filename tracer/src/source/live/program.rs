@@ -56,7 +56,7 @@ const RECLAIM_HOOKS: [&str; 8] = [
     "mm_compaction_begin",
 ];
 /// For blame and the event log: they tell who wakes a thread.
-const WAKEUP_HOOKS: [&str; 9] = [
+const WAKEUP_HOOKS: [&str; 8] = [
     "sched_waking",
     "sched_migrate_task",
     "hrtimer_expire_entry",
@@ -64,7 +64,6 @@ const WAKEUP_HOOKS: [&str; 9] = [
     "timer_expire_entry",
     "timer_expire_exit",
     "softirq_exit",
-    "sk_data_ready",
     "tcp_probe",
 ];
 /// For the same, where the BTF doesn't say where `preempt_count` is.
@@ -79,7 +78,25 @@ const LOG_HOOKS: [&str; 7] = [
     "contention_begin",
     "mm_filemap_fault",
 ];
-const ANSWER_HOOK: &str = "sock_send_length";
+/// For requests. It also serves the hooks on wakeups.
+const ARRIVAL_HOOK: &str = "sk_data_ready";
+const SOCKET_HOOKS: [&str; 3] = [
+    "inet_sock_set_state",
+    "sock_send_length",
+    "sock_recv_length",
+];
+/// For the same before Linux 6.3. The first three are named after functions.
+const OLD_SOCKET_HOOKS: [&str; 5] = [
+    "tcp_sendmsg",
+    "unix_stream_recvmsg",
+    "sock_def_readable",
+    "inet_sock_set_state",
+    "tcp_rcv_space_adjust",
+];
+/// Until 6.5, the way of `sendfile` and `splice`.
+const SENDPAGE_HOOK: &str = "tcp_sendpage";
+pub const SOCKET_FUNCTIONS_LACK: &str = "this kernel has no sock_recv_length tracepoint (Linux 6.3), so a Unix socket's read \
+     that began before tracer is not seen, and that request is put down to a queue";
 pub const NO_STACKS: &str = "stacks need the BPF of Linux 5.15, or on arm64 of 5.18";
 const COMMANDS: [&str; 3] = ["calibrate", "flush", "read_quota"];
 
@@ -93,7 +110,10 @@ pub struct Program {
     pub is_old: bool,
     /// Whether the hooks can tell that a thread waits for a lock in the kernel.
     pub sees_locks: bool,
-    pub sees_answers: bool,
+    /// Why requests can't be timed, if that was asked for.
+    pub no_requests: Option<String>,
+    /// Whether they are timed by [`OLD_SOCKET_HOOKS`].
+    pub traces_socket_functions: bool,
     /// Whether, of the memory stalls on a CPU, the hooks time only reclaim and compaction.
     pub times_only_reclaim: bool,
 }
@@ -168,7 +188,8 @@ impl Program {
             memory_bytes: 0,
             is_old,
             sees_locks: kernel.tracepoints.contains("contention_begin"),
-            sees_answers: kernel.tracepoints.contains(ANSWER_HOOK),
+            no_requests: None,
+            traces_socket_functions: false,
             times_only_reclaim: false,
         };
         let maps = program.ebpf.maps().filter_map(|(_, map)| data(map));
@@ -193,7 +214,51 @@ impl Program {
         {
             (program.load(name, &btf)).with_context(|| format!("the kernel refused `{name}`"))?;
         }
+        if config.connections != 0 {
+            program.attach_to_sockets(kernel, &btf)?;
+        }
         Ok(program)
+    }
+
+    fn attach_to_sockets(&mut self, kernel: &Kernel, btf: &Btf) -> Result<()> {
+        if kernel.layout.sockets.tcp_written == ABSENT {
+            self.no_requests = Some("this kernel has no TCP (it needs CONFIG_INET)".into());
+            return Ok(());
+        }
+        let has_tracepoints = kernel.tracepoints.contains(ARRIVAL_HOOK);
+        // Unix sockets may be a module, whose structures are not known.
+        let has_unix = kernel.layout.sockets.unix_peer != ABSENT;
+        let hooks = if has_tracepoints {
+            &SOCKET_HOOKS[..]
+        } else {
+            &OLD_SOCKET_HOOKS
+        };
+        let hooks = hooks
+            .iter()
+            .copied()
+            .filter(|name| has_unix || !name.starts_with("unix"));
+        let sendpage = kernel.has_sendpage.then_some(SENDPAGE_HOOK);
+        for name in sendpage
+            .into_iter()
+            .chain(hooks)
+            .chain(["find_sockets", "sweep_connections"])
+        {
+            let Err(error) = self.load(name, btf) else {
+                continue;
+            };
+            if name != SENDPAGE_HOOK {
+                return Err(error.context(format!("the kernel refused `{name}`")));
+            }
+            // It is the first, and every kernel without the tracepoints has it.
+            let mut reason = format!(
+                "before Linux 6.5 requests are timed by tracing functions (fentry), which this kernel refused: {error:#}"
+            );
+            reason.truncate(reason.find('\n').unwrap_or(reason.len()));
+            self.no_requests = Some(reason);
+            return Ok(());
+        }
+        self.traces_socket_functions = !has_tracepoints && has_unix;
+        Ok(())
     }
 
     fn load(&mut self, name: &str, btf: &Btf) -> Result<()> {
@@ -213,7 +278,14 @@ impl Program {
             hook.load(name, btf)?;
             hook.attach()?;
         } else if let Ok(iterator) = <&mut Iter>::try_from(&mut *program) {
-            iterator.load("task", btf)?;
+            iterator.load(
+                if name == "find_sockets" {
+                    "task_file"
+                } else {
+                    "task"
+                },
+                btf,
+            )?;
         } else if let Ok(sampler) = <&mut PerfEvent>::try_from(&mut *program) {
             sampler.load()?;
         } else {
@@ -300,7 +372,7 @@ impl Program {
         Ok(())
     }
 
-    /// Runs a task iterator on every thread in this pid namespace.
+    /// Runs an iterator on every thread in this pid namespace, or on every file of theirs.
     pub fn iterate(&mut self, name: &str) -> Result<()> {
         let program = self.ebpf.program_mut(name).context("no such iterator")?;
         let iterator: &mut Iter = program.try_into()?;
@@ -343,7 +415,7 @@ fn hooks(
         (&WAKEUP_HOOKS, needs_wakers),
         (&INTERRUPT_HOOKS, needs_wakers && lacks_preempt_count),
         (&LOG_HOOKS, has_log),
-        (&[ANSWER_HOOK], config.mode == Mode::SLOW),
+        (&[ARRIVAL_HOOK], needs_wakers || config.connections != 0),
     ];
     let needed = groups.into_iter().filter(|group| group.1);
     needed

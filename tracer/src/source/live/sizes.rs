@@ -6,6 +6,7 @@ use tracer_common::abi::{ABSENT, CgroupName, ColdSlot, Config, CounterReading, C
 use tracer_common::blame::{CpuLog, ThreadBlame};
 use tracer_common::event_log::Record;
 use tracer_common::python::Interpreter;
+use tracer_common::requests::{Connection, MAX_SERVICES, Service};
 use tracer_common::stacks::{CallSite, OffCpuSpan};
 use tracer_common::watchdog::Watchdog;
 
@@ -17,6 +18,10 @@ use crate::stack::runtime::MAX_INTERPRETERS;
 /// By default the threads' slots take one part in this many of the machine's memory, within these bounds on their number.
 const SLOTS_SHARE: u64 = 128;
 pub const DEFAULT_THREADS: (u32, u32) = (2048, 40_000);
+/// The same share, and these bounds, are for connections.
+pub const CONNECTIONS: (u32, u32) = (4096, 100_000);
+/// About what one takes in all its maps.
+const BYTES_PER_CONNECTION: u64 = 224;
 /// How many records `why`'s event log has, on all CPUs together.
 const LOG_RECORDS: u64 = 1 << 21;
 /// A log that stays on takes no more than one part in this many of the memory.
@@ -59,13 +64,18 @@ impl Capacity {
     }
 }
 
-/// Fills in the sizes.
+/// Fills in the sizes. `connections` comes in as whether requests are timed.
 pub fn sized(mut config: Config, capacity: &Capacity, max_threads: Option<u32>) -> Config {
     let (memory_bytes, cpus) = (capacity.memory_bytes, capacity.present_cpus);
     let (least, most) = DEFAULT_THREADS;
     let fitting = memory_bytes / SLOTS_SHARE / bytes_per_thread(&config);
     let slots = max_threads.unwrap_or(fitting.clamp(least.into(), most.into()) as u32);
     set_slots(&mut config, slots);
+    if config.connections != 0 {
+        let (least, most) = CONNECTIONS;
+        let fitting = memory_bytes / SLOTS_SHARE / BYTES_PER_CONNECTION;
+        set_connections(&mut config, fitting.clamp(least.into(), most.into()) as u32);
+    }
     if config.mode.has_log() {
         let (whole, least) = match config.mode {
             Mode::WHY => (LOG_RECORDS, 1 << 14),
@@ -91,6 +101,10 @@ pub fn sized(mut config: Config, capacity: &Capacity, max_threads: Option<u32>) 
 
 pub fn set_slots(config: &mut Config, slots: u32) {
     (config.slots, config.deaths_per_ring) = (slots, (slots / 64).next_power_of_two());
+}
+
+pub fn set_connections(config: &mut Config, connections: u32) {
+    (config.connections, config.connection_hints) = (connections, connections.next_power_of_two());
 }
 
 /// The CPUs that may be added later have, among them, about a quarter as much as the others.
@@ -121,6 +135,11 @@ fn maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32, 
     let (slots, stacks) = (config.slots, config.stacks.min(1));
     let has_watchdogs = u32::from(config.mode == Mode::SLOW);
     let spans = stacks * (1 - has_watchdogs);
+    let services = if config.connections == 0 {
+        0
+    } else {
+        MAX_SERVICES
+    };
     let hierarchies = 1 + u32::from(config.layout.css_set_memory != ABSENT);
     let (records, reading) = (config.log_shape().ring(cpus).0, size_of::<CounterReading>());
     [
@@ -149,6 +168,13 @@ fn maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32, 
         ("BLAME", slots * config.blame, size_of::<ThreadBlame>()),
         ("EVENT_LOG", records, size_of::<Record>()),
         ("WATCHDOGS", slots * has_watchdogs, size_of::<Watchdog>()),
+        ("CONNECTIONS", config.connections, size_of::<Connection>()),
+        ("CONNECTION_HINTS", config.connection_hints, 8),
+        ("CONNECTION_SLOTS", config.connections, HASHED + 8),
+        ("FREE_CONNECTIONS", config.connections, 4),
+        ("SERVICES", services, size_of::<Service>()),
+        ("SERVICE_IDS", 2 * services, HASHED + 8),
+        ("FREE_SERVICES", services, 4),
     ]
     .into_iter()
 }

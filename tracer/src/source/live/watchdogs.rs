@@ -5,14 +5,29 @@ use foldhash::HashMap;
 use tracer_common::abi::{Control, Identity, status};
 use tracer_common::watchdog::Credit;
 
+use super::services::{Services, SlowRequests};
 use super::{Live, comm_name};
 use crate::model::{Interval, Pid, Selection};
 use crate::sys::shared::place;
 
 impl Live {
-    /// Whether the hooks see a server answer its clients.
-    pub fn sees_answers(&self) -> bool {
-        self.program.sees_answers
+    /// The processes with requests that have become slow since the last call, or are on their way to it.
+    pub(in crate::source) fn take_slow_requests(&mut self) -> Result<Vec<SlowRequests>> {
+        match &mut self.services {
+            Some(services) => services.take_slow(&mut self.program),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// How many connections that call visits.
+    pub(in crate::source) fn connections(&self) -> u32 {
+        self.services.as_ref().map_or(0, Services::connections)
+    }
+
+    /// The leaders of the living processes.
+    pub(in crate::source) fn leaders(&self) -> impl Iterator<Item = Identity> {
+        let living = self.threads.slots.living();
+        living.map(|(_, who)| who).filter(|who| who.tid == who.pid)
     }
 
     pub(in crate::source) fn living_at(&self, slot: usize) -> Option<Identity> {

@@ -88,7 +88,7 @@ impl Timelines {
                 maker,
             } => self.request(now, disk, (id, stage, bytes), is_read, maker),
             Event::Stored { key, disk } => _ = self.disks.of_files.insert(key, disk),
-            Event::Suspicion { .. } => {}
+            Event::Suspicion { .. } | Event::Socket(_) => {}
             Event::Lost { since_ns } => self.lose(since_ns),
         }
     }
