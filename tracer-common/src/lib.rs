@@ -6,13 +6,16 @@
 
 pub mod abi;
 pub mod blame;
+pub mod buckets;
 pub mod call;
 mod cpu;
 pub mod event_log;
+pub mod exchange;
 pub mod layout;
 mod ledger;
 pub mod memory;
 pub mod python;
+pub mod requests;
 pub mod snapshot;
 pub mod stacks;
 mod state;

@@ -119,7 +119,7 @@ impl SlowWatch {
     pub fn review(&mut self, end_ns: u64, namer: &dyn Namer) -> IdleSites {
         let timelines = &mut self.timelines;
         timelines.bury_absent(&std::mem::take(&mut self.present), end_ns);
-        timelines.bring_up_to(end_ns);
+        timelines.bring_up_to(end_ns, namer);
         for (id, period, _) in &self.suspicions {
             timelines
                 .get_mut(*id)

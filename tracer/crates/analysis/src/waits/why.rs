@@ -85,7 +85,7 @@ impl Investigation {
     }
 
     fn take(&mut self, end_ns: u64, is_final: bool, namer: &dyn Namer) {
-        self.timelines.bring_up_to(end_ns);
+        self.timelines.bring_up_to(end_ns, namer);
         let fresh = self.totals.fresh(&self.timelines, is_final);
         self.classifier
             .learn(&self.timelines, &fresh, end_ns, namer);

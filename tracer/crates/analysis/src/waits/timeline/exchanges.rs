@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::activity::ThreadId;
 use super::line::Part;
-use crate::model::event::{SocketEvent, SocketStep};
+use crate::model::event::{Namer, SocketEvent, SocketStep};
 use crate::thresholds::waits::CHORE_NS;
 
 /// Past this many pauses in one request, the last takes in the later ones.
@@ -236,6 +236,31 @@ impl Exchanges {
         }
     }
 
+    /// Gives an address that has no listener of its own those of `0.0.0.0` or `[::]` with its port.
+    pub fn match_wildcards(&mut self, namer: &dyn Namer) {
+        let mut wildcards: HashMap<String, Vec<ThreadId>> = HashMap::default();
+        let mut unheld = Vec::new();
+        for (&address, service) in &mut self.services {
+            let name = namer.object(address);
+            match name.as_deref().and_then(|name| name.rsplit_once(':')) {
+                Some(("0.0.0.0" | "[::]", port)) => wildcards
+                    .entry(port.into())
+                    .or_default()
+                    .extend(&service.listeners),
+                Some((_, port)) if service.listeners.is_empty() => {
+                    unheld.push((port.to_owned(), service))
+                }
+                _ => {}
+            }
+        }
+        for (port, service) in unheld {
+            service
+                .listeners
+                .extend(wildcards.get(&port).into_iter().flatten());
+            service.listeners.sort_unstable();
+        }
+    }
+
     #[inline]
     pub fn get(&self, id: ExchangeId) -> Option<&Exchange> {
         let connection = self.connections.get(&id.endpoint)?;
@@ -265,8 +290,6 @@ impl Exchanges {
     }
 
     /// The same exchange at its connection's other end, if that is on this host.
-    ///
-    /// A send is seen when it returns, which may be after its data has come. So ends are matched by when the answer came.
     pub fn counterpart(&self, exchange: &Exchange) -> Option<&Exchange> {
         let other = self.connections.get(&Endpoint {
             is_accepted: !exchange.is_request(),

@@ -10,6 +10,7 @@ use super::exchanges::Exchanges;
 use super::line::Line;
 use super::thread::Thread;
 use crate::model::Tid;
+use crate::model::event::Namer;
 
 #[derive(Default)]
 pub struct Timelines {
@@ -60,7 +61,8 @@ impl Timelines {
     }
 
     /// Completes what is left open while events come.
-    pub fn bring_up_to(&mut self, end_ns: u64) {
+    pub fn bring_up_to(&mut self, end_ns: u64, namer: &dyn Namer) {
+        self.exchanges.match_wildcards(namer);
         (self.threads.iter_mut().flatten()).for_each(|thread| thread.fill_stacks());
         (self.disks.by_id.values_mut()).for_each(|disk| disk.end_round(end_ns));
     }
