@@ -24,8 +24,6 @@ impl Opening {
     pub const IDLE: Self = Self(1);
     /// It is working for a client.
     pub const SERVED: Self = Self(2);
-    /// It has just sent to one. It may have gone on to the next, or may send unasked.
-    pub const ANSWERED: Self = Self(3);
 }
 
 /// A time in which a thread was not known to be idle.

@@ -3,7 +3,7 @@
 use super::chains::cycle_of;
 use super::wording::Sentences;
 use crate::analysis::findings::evidence::{SlowAgainst, SlowEpisodes};
-use crate::model::explanation::{End, Episode, Path, causes};
+use crate::model::explanation::{End, Episode, OnKind, Path, causes};
 use crate::model::slow::Slow;
 use crate::model::{Field, Lost};
 use crate::render::process_group::listed;
@@ -85,24 +85,19 @@ pub fn episodes(who: &str, evidence: &SlowEpisodes) -> Sentences {
     (summary, sentences.into_iter().flatten().collect())
 }
 
-/// Those that the wait went through, if there were any between the victim and the cause.
+/// Where in the victim's code the wait began, and the programs that it went through on the way to the cause.
 pub fn chain(path: &Path) -> Option<String> {
-    let mut names: Vec<_> = path
-        .steps
-        .iter()
-        .map(|step| words::process(&step.group))
-        .collect();
+    let mut names = Vec::from_iter(path.steps.iter().map(|step| words::process(&step.group)));
     names.dedup();
-    let first = &path.steps[0];
-    let start = words::channel(first)
-        .filter(|_| path.steps.len() > 1)
-        .map(|channel| match &*first.place {
-            "" => format!("It waited {channel}."),
-            place => format!("It waited {channel}, in {place}."),
-        });
-    (names.len() > 2)
-        .then(|| format!("The chain was {}.", names.join(" > ")))
-        .or(start)
+    let waits = &path.steps[..path.steps.len() - 1];
+    let first = waits.iter().find(|step| !step.is_on(OnKind::Queue));
+    let start = first.and_then(|step| match (words::channel(step).filter(|_| !step.is_on(OnKind::Child)), &step.place) {
+        (Some(channel), place) if place.is_empty() => Some(format!("It waited {channel}.")),
+        (Some(channel), place) => Some(format!("It waited {channel}, in {place}.")),
+        (None, place) => (!place.is_empty()).then(|| format!("It waited in {place}.")),
+    });
+    let through = (names.len() > 2).then(|| format!("The chain was {}.", names.join(" > ")));
+    Some(Vec::from_iter(start.into_iter().chain(through)).join(" ")).filter(|it| !it.is_empty())
 }
 
 fn times(episodes: &[Episode]) -> String {

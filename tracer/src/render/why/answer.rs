@@ -31,7 +31,10 @@ pub fn sentences(explanation: &Explanation) -> Vec<(String, Style)> {
     let (findings, doubts) = (findings::of_explanation(explanation), doubts(explanation));
     let alarm = |finding: &Finding| match (&finding.evidence, wording::sentences(finding).0) {
         (Evidence::Deadlock { .. } | Evidence::Stuck { .. }, summary) => summary,
-        (_, summary) => format!("Alarm: {summary}"),
+        (_, summary) => match finding.chain().and_then(wording::slow::chain) {
+            Some(chain) => format!("Alarm: {summary} {chain}"),
+            None => format!("Alarm: {summary}"),
+        },
     };
     let mut sentences = vec![(lead(explanation), Style::Bold)];
     sentences.extend(findings.iter().map(|it| (alarm(it), Style::Warning)));

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use super::classify::Classifier;
-use super::critical_path::{Chains, Jobs, Tree, naming};
+use super::critical_path::{Chains, Jobs, Members, Tree, naming};
 use super::requests::{self, Ended};
 use super::segment::Episode;
 use super::slowest::{Counted, JUDGED, Kept, OwnPaths};
@@ -21,6 +21,8 @@ pub struct RequestTotals {
     /// It counts only those that began and ended within the watch.
     pub counted: Counted,
     pub ns: u64,
+    /// Each family's time in requests.
+    pub subjects: HashMap<u64, Members>,
     /// These two are by address.
     counts: HashMap<u64, u64>,
     untimed: HashMap<u64, u64>,
@@ -64,6 +66,7 @@ impl RequestTotals {
                 *self.counts.entry(request.address).or_default() += 1;
             }
             if let Some(thread) = timelines.get(episode.thread) {
+                (self.subjects.entry(thread.family).or_default()).credit(&thread.who, episode.ns());
                 let kept = || Kept::new(episode, thread, OwnPaths::default());
                 self.counted.offer(episode, self.room, kept);
             }

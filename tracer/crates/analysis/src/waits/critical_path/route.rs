@@ -149,40 +149,25 @@ impl<'a> Routes<'a> {
         let is_others = |io: &Io| io.exchange != request.id;
         let trail = Trail::before((self.timelines, self.classifier), touch, from_ns, is_others);
         let start = trail.start();
-        let awaits_other_client = match trail.origin {
-            Origin::Reached => None,
-            // A thread that answers a request which came later has set this one aside.
-            Origin::Answer { began_ns } if began_ns > from_ns && carrier.is_some() => {
-                let whole =
-                    Trail::before((self.timelines, self.classifier), touch, from_ns, |_| false);
-                Some(whole.origin == Origin::Wakeup { is_by_client: true })
-            }
-            Origin::Answer { .. } => {
-                let worker = start.thread;
-                route.extend(Leg::Queue { worker, is_unread }, start.ns);
-                None
-            }
-            Origin::Wakeup { is_by_client } => Some(is_by_client && carrier.is_some()),
-        };
-        if let Some(awaits_other_client) = awaits_other_client {
-            if let Some(thread) = carrier {
-                route.extend(
-                    Leg::Thread(thread),
-                    self.kept_until(thread, request, (from_ns, start.ns)),
-                );
-            }
-            let thread = carrier.unwrap_or(start.thread);
-            route.extend(
-                Leg::Runtime {
-                    thread,
-                    awaits_other_client,
-                },
-                start.ns,
-            );
+        match (trail.origin, carrier) {
+            (Origin::Reached, _) => {}
+            // A thread that goes idle, or answers a request which came later, has set this one aside.
+            (Origin::Answer { began_ns }, Some(thread)) if began_ns > from_ns => self.set_aside(route, request, thread, [start, touch]),
+            (Origin::Wakeup { .. }, Some(thread)) => self.set_aside(route, request, thread, [start, touch]),
+            _ => route.extend(Leg::Queue { worker: start.thread, is_unread }, start.ns),
         }
         for &(thread, (_, to_ns)) in trail.stretches.iter().rev() {
             route.extend(Leg::Thread(thread), to_ns);
         }
+    }
+
+    /// Extends the route on `thread` for as long as that kept the request, and then in its runtime until it was resumed.
+    fn set_aside(&self, route: &mut Route<'a>, request: &Exchange, thread: ThreadId, [resumed, next]: [Touch; 2]) {
+        let from_ns = route.end_ns;
+        route.extend(Leg::Thread(thread), self.kept_until(thread, request, (from_ns, resumed.ns)));
+        let awake = Trail::before((self.timelines, self.classifier), next, from_ns, |_| false);
+        let awaits_other_client = awake.origin == Origin::Wakeup { is_by_client: true };
+        route.extend(Leg::Runtime { thread, awaits_other_client }, resumed.ns);
     }
 
     /// When a thread that has a request becomes free, or turns to another. It is the window's end if it doesn't.
