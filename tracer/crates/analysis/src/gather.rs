@@ -5,15 +5,11 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use crate::model::{FamilyKey, Name, ProcessGroup, Relation};
-
-/// Two processes of one name may well be a victim and its culprit. This many that behave alike are a pool.
-pub const LEAST_SIBLINGS: usize = 3;
-/// Siblings are alike if they differ by less than this factor.
-pub const LIKENESS: u64 = 4;
+use crate::thresholds::findings::{BATCH_WORK_NS, LEAST_SIBLINGS, LIKENESS};
 
 /// Whether threads work so long between sleeps that they are computing, and not answering anyone.
 pub fn is_batch(working_ns: u64, sleeps: u64) -> bool {
-    working_ns / sleeps.saturating_add(1) >= 50_000_000
+    working_ns / sleeps.saturating_add(1) >= BATCH_WORK_NS
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -112,15 +108,20 @@ fn join_short_lived<T: Part>(parts: &mut [T]) {
     }
 }
 
+/// How many of some siblings, which come largest first, are alike enough to be one pool. It may be none.
+pub fn pool_size<T>(siblings: &[T], size: impl Fn(&T) -> u64) -> usize {
+    let least = siblings.first().map_or(0, &size) / LIKENESS;
+    match siblings.partition_point(|sibling| size(sibling) >= least) {
+        count @ LEAST_SIBLINGS.. => count,
+        _ => 0,
+    }
+}
+
 /// `family` has its largest first.
 fn join<T: Part>(mut family: Vec<T>) -> Vec<T> {
     let mut count = family.len();
     if family[0].group().relation() == Some(Relation::Sibling) {
-        let least = family[0].size() / LIKENESS;
-        count = family.partition_point(|part| part.size() >= least);
-        if count < LEAST_SIBLINGS {
-            return family;
-        }
+        count = pool_size(&family, T::size);
     }
     let apart = family.split_off(count);
     let sum = family.into_iter().reduce(|mut sum, mut part| {

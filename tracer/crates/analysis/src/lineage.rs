@@ -2,9 +2,9 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::gather::LEAST_SIBLINGS;
 use crate::model::tree::ancestors;
 use crate::model::{Family, Interval, Name, Pid, Process, ProcessKey, Relation};
+use crate::thresholds::findings::LEAST_SIBLINGS;
 
 /// Ancestors are followed this far. It also ends a loop in a damaged dump.
 const MAX_GENERATIONS: usize = 32;

@@ -2,12 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use jiff::SignedDuration;
-
 use super::stretch::Stretch;
-
-/// A symptom that comes back within this time, with the same cause, is part of the same anomaly.
-const PAUSE: SignedDuration = SignedDuration::from_secs(5);
+use crate::thresholds::findings::{PAUSE_NS, STUB_SHARE, part};
 
 pub struct Anomaly {
     /// The first and the last of its stretches.
@@ -19,7 +15,8 @@ pub struct Anomaly {
 }
 
 pub fn is_near(earlier: &Stretch, later: &Stretch) -> bool {
-    (earlier.span.zip(later.span)).is_some_and(|(a, b)| b.0.duration_since(a.1) <= PAUSE)
+    (earlier.span.zip(later.span))
+        .is_some_and(|(a, b)| b.0.duration_since(a.1).as_nanos() <= PAUSE_NS.into())
 }
 
 /// `causes` is `None` for a stretch without the symptom. An anomaly lasts while one of its first causes does.
@@ -64,7 +61,7 @@ pub fn anomalies<Cause: PartialEq>(
         anomaly.is_last = after.len() <= 1
             && after
                 .iter()
-                .all(|last| last.length_ns < stretches[0].length_ns / 4);
+                .all(|last| last.length_ns < part(stretches[0].length_ns, STUB_SHARE));
     }
     anomalies
 }

@@ -5,17 +5,18 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use super::harm::harm;
-use crate::thresholds::MS;
 
 use super::stretch::{GroupId, Stretch, Times};
+use crate::thresholds::SECOND;
+use crate::thresholds::findings::{
+    BASELINE_SPREAD, BASELINE_STRETCHES, BUSIER, GROWTH, JUMP, LEAST_RUN, LEAST_THROTTLED_NS,
+    NOTICEABLE_SHARE, ONSET, SEVERE_SHARE, STUB_SHARE, part,
+};
 
 /// Only this many process groups are looked at as victims of one kind of loss: those that lost most.
 const MAX_VICTIMS: usize = 64;
-/// Baseline is looked for this many stretches either way, and the nearest few are taken.
+/// A baseline is looked for this many stretches either way.
 const REACH: usize = 512;
-const BASELINE_STRETCHES: usize = 16;
-/// A figure has grown if it is this many times what it was.
-pub const GROWTH: f64 = 1.5;
 
 /// One kind of loss.
 pub type Loss = fn(&Times) -> u64;
@@ -31,7 +32,7 @@ struct Rates {
 
 impl Rates {
     fn loss_ratio(self) -> f64 {
-        self.lost / self.run.max(0.001)
+        self.lost / self.run.max(LEAST_RUN)
     }
 }
 
@@ -51,10 +52,13 @@ impl<'a> VictimHistory<'a> {
         for stretch in stretches {
             for (id, load) in stretch.selected() {
                 let lost_ns = loss(&load.times);
-                if !load.is_kernel && lost_ns >= (stretch.length_ns / 20).min(200 * MS) {
+                if !load.is_kernel
+                    && lost_ns >= part(stretch.length_ns, NOTICEABLE_SHARE).min(LEAST_THROTTLED_NS)
+                {
                     let harm = harm(lost_ns, load.times.run_ns, stretch.length_ns);
+
                     let sum = harms.entry(id).or_default();
-                    *sum = sum.saturating_add(harm as u64 / if load.is_batch() { 4 } else { 1 });
+                    *sum = sum.saturating_add(harm as u64);
                 }
             }
         }
@@ -71,13 +75,13 @@ impl<'a> VictimHistory<'a> {
             rates: Vec::new(),
             has_joined: Vec::new(),
         };
-        let is_losing = |rates: Rates| rates.loss_ratio() >= 0.25 && rates.lost >= 0.01;
+        let is_losing = |rates: Rates| rates.loss_ratio() >= SEVERE_SHARE;
         for stretch in stretches {
             let now = history.rates_in(stretch);
             let has_joined = match history.rates.last().zip(history.has_joined.last()) {
                 _ if !is_losing(now) => false,
                 Some((&before, &had_joined)) if is_losing(before) => had_joined,
-                Some((before, _)) => before.run < now.run / 4.0,
+                Some((before, _)) => before.run < now.run / ONSET as f64,
                 None => stretch.loads.get(id).is_some_and(|load| load.is_new),
             };
             history.rates.push(now);
@@ -105,7 +109,7 @@ impl<'a> VictimHistory<'a> {
     }
 
     /// Stretches near `positions` in which the process group ran about as much as in `now`, or more, and was better off.
-    /// An idle stretch is not baseline: it says nothing of what the same work costs.
+    /// An idle stretch is no baseline: it says nothing of what the same work costs.
     pub fn baseline(
         &self,
         now: &Stretch,
@@ -115,16 +119,16 @@ impl<'a> VictimHistory<'a> {
         let (first, last) = (*positions.start(), *positions.end());
         let near = first.saturating_sub(REACH)..self.rates.len().min(last + REACH);
         let working = near.filter(|&position| {
-            self.rates[position].run >= (rates.run / GROWTH).max(0.001)
-                && self.stretches[position].length_ns >= now.length_ns.min(1000 * MS) / 4
+            self.rates[position].run >= (rates.run / GROWTH).max(LEAST_RUN)
+                && self.stretches[position].length_ns >= part(now.length_ns.min(SECOND), STUB_SHARE)
         });
-        // The edges of the trouble are better than its middle, but they are not baseline.
+        // The edges of the trouble are better than its middle, but they are no baseline.
         let best = |measure: fn(Rates) -> f64, most: f64| {
             let values = working
                 .clone()
                 .map(|position| (position, measure(self.rates[position])));
             let least = values.clone().map(|value| value.1).min_by(f64::total_cmp)?;
-            let most = most.min(least + (measure(rates) - least) / 8.0);
+            let most = most.min(least + (measure(rates) - least) * BASELINE_SPREAD);
             let best: Vec<_> = values
                 .filter(|value| value.1 <= most)
                 .map(|value| value.0)
@@ -132,12 +136,13 @@ impl<'a> VictimHistory<'a> {
             Some(best).filter(|best| !best.is_empty())
         };
         // A server and its client wait for each other even in the baseline, and may hide a change in that.
-        let mut baseline = best(Rates::loss_ratio, rates.loss_ratio() / 3.0).or_else(|| {
-            best(
-                |rates| rates.others,
-                (rates.others / 1.25).min(rates.others - 0.25),
-            )
-        })?;
+        let mut baseline =
+            best(Rates::loss_ratio, rates.loss_ratio() / JUMP as f64).or_else(|| {
+                best(
+                    |rates| rates.others,
+                    (rates.others / BUSIER).min(rates.others - (BUSIER - 1.0)),
+                )
+            })?;
         baseline.sort_by_key(|&position| {
             first.saturating_sub(position) + position.saturating_sub(last)
         });

@@ -7,7 +7,9 @@ use super::evidence::{Burst, Evidence};
 use super::finding::{Attribution, Finding, Kind};
 use super::stretch::{GroupId, Stretch, Times};
 use crate::model::ProcessGroup;
-use crate::thresholds::MS;
+use crate::thresholds::findings::{
+    BURST_CPUS, BURST_DISCOUNT, BUSIER, BUSY_CPU, GROWTH, JUMP, LEAST_BURST_NS, QUIET_SHARE,
+};
 use crate::{Part, gather};
 
 /// The quieter half of a recording, as numbers of threads.
@@ -59,7 +61,7 @@ impl<'a> Usual<'a> {
             .iter()
             .map(|stretch| stretch.length_ns as f64)
             .sum::<f64>()
-            * 0.45;
+            * QUIET_SHARE;
         let (mut usual, mut length_ns) = (
             Self {
                 active: 0.0,
@@ -86,12 +88,12 @@ impl<'a> Usual<'a> {
 
     /// Those that added most run time, if they made a burst. A victim adds waiting, but no run time.
     fn leaders(&self, stretch: &Stretch) -> Option<Rise> {
-        if active(stretch) < self.active * 1.25 {
+        if active(stretch) < self.active * BUSIER {
             return None;
         }
         let rises = stretch.selected().filter_map(|(id, load)| {
             let usual_ns = (self.runs.get(id).unwrap_or(&0.0) * stretch.length_ns as f64) as u64;
-            (load.times.run_ns / 3 > usual_ns).then(|| Rise {
+            (load.times.run_ns / JUMP > usual_ns).then(|| Rise {
                 group: load.group.clone(),
                 ids: vec![id.clone()],
                 added_run_ns: load.times.run_ns - usual_ns,
@@ -103,32 +105,18 @@ impl<'a> Usual<'a> {
             .iter()
             .map(|rise| rise.active_ns)
             .fold(0, u64::saturating_add);
-        let is_large = stretch.rate(active_ns) >= stretch.machine.cpus.max(2) as f64 / 4.0;
+        let is_large = stretch.rate(active_ns) >= stretch.machine.cpus.max(2) as f64 * BURST_CPUS;
         // The last interval of a run may be a moment long, and then any load is chance.
         rises
             .into_iter()
             .next()
-            .filter(|_| is_large && active_ns >= 200 * MS)
+            .filter(|_| is_large && active_ns >= LEAST_BURST_NS)
     }
 }
 
 pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
     let usual = Usual::new(stretches);
-    let anomalies = anomalies(stretches, |position| {
-        // Of several that rise together, chance decides which is first in one stretch.
-        let stretch = &stretches[position];
-        let leaders = usual.leaders(stretch)?;
-        let peers = stretch.selected().filter(|(id, load)| {
-            load.times.run_ns >= leaders.added_run_ns / 2
-                && stretch.rate(load.times.run_ns) / 3.0 > *usual.runs.get(id).unwrap_or(&0.0)
-        });
-        Some(
-            peers
-                .map(|(id, _)| id.clone())
-                .chain(leaders.ids.clone())
-                .collect(),
-        )
-    });
+    let anomalies = anomalies(stretches, |at| Some(usual.leaders(&stretches[at])?.ids));
     anomalies
         .iter()
         .filter_map(|anomaly| finding(anomaly, &usual))
@@ -137,7 +125,8 @@ pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
 
 fn finding(anomaly: &Anomaly, usual: &Usual) -> Option<Finding> {
     let (now, leaders) = (&anomaly.sum, usual.leaders(&anomaly.sum)?);
-    let is_full = now.rate(sum(now, |times| times.run_ns)) >= now.machine.cpus.max(1) as f64 * 0.8;
+    let is_full =
+        now.rate(sum(now, |times| times.run_ns)) >= now.machine.cpus.max(1) as f64 * BUSY_CPU;
     let exits = leaders
         .ids
         .iter()
@@ -147,8 +136,8 @@ fn finding(anomaly: &Anomaly, usual: &Usual) -> Option<Finding> {
         active_ns: sum(now, Times::active_ns),
         usual_ns: (usual.active * now.length_ns as f64) as u64,
         added_run_ns: leaders.added_run_ns,
-        stands_alone: is_full && active(now) >= usual.active * 3.0,
-        is_job: exits > 1 && exits as f64 > now.rate(leaders.active_ns) * 1.5,
+        stands_alone: is_full && active(now) >= usual.active * JUMP as f64,
+        is_job: exits > 1 && exits as f64 > now.rate(leaders.active_ns) * GROWTH,
         leaders: leaders.group,
     };
     let family = burst
@@ -157,7 +146,7 @@ fn finding(anomaly: &Anomaly, usual: &Usual) -> Option<Finding> {
         .as_ref()
         .filter(|_| burst.leaders.pid().is_none());
     let subject = family.map_or(burst.leaders.clone(), ProcessGroup::head_of);
-    let harm = burst.added_run_ns.min(now.length_ns) as f64 / 20.0;
+    let harm = burst.added_run_ns.min(now.length_ns) as f64 / BURST_DISCOUNT;
     let who = Attribution {
         culprits: leaders.ids,
 

@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::baseline::{Baseline, GROWTH};
+use super::baseline::Baseline;
 use super::stretch::{GroupId, Load, Stretch, Times};
 use crate::model::{ProcessGroup, Relation};
+use crate::thresholds::findings::{GROWTH, MAX_NAMED, MINOR_SHARE, PEER_SHARE, part};
 use crate::{Part, Role, gather};
 
-/// Besides those that blame names, this many of a stretch's most active process groups are competitors.
+/// Besides those that blame names, this many of a stretch's most active process groups are looked at.
 const MAX_COMPETITORS: usize = 24;
 
 #[derive(Clone, Debug)]
@@ -97,7 +98,7 @@ impl Competitor {
                 // Of a process that was not recorded, only its share of the victim's waits is known.
                 (None, Some((baseline, _))) => {
                     baseline.scaled(baseline.held_ns(victim, id), now)
-                        < held.map_or(0, |held| held.1 / 10)
+                        < held.map_or(0, |held| part(held.1, MINOR_SHARE))
                 }
             };
             Some(Self {
@@ -133,9 +134,9 @@ impl Competitor {
     /// The heaviest and those near it, if together they weigh `least_ns`.
     pub(super) fn leading(mut ranked: Vec<Self>, least_ns: u64) -> Option<Vec<Self>> {
         let most_ns = ranked.first()?.weight_ns;
-        ranked.retain(|competitor| competitor.weight_ns >= most_ns / 2);
-        ranked.truncate(3);
-        (total(&ranked, |competitor| competitor.weight_ns) >= least_ns).then_some(ranked)
+        ranked.retain(|competitor| competitor.weight_ns >= part(most_ns, PEER_SHARE));
+        ranked.truncate(MAX_NAMED);
+        (total(&ranked, |it| it.weight_ns) >= least_ns).then_some(ranked)
     }
 
     /// Whether the two have a process in common.
@@ -155,10 +156,7 @@ pub(super) fn total(competitors: &[Competitor], ns: impl Fn(&Competitor) -> u64)
 }
 
 pub(super) fn ids(competitors: &[Competitor]) -> Vec<GroupId> {
-    competitors
-        .iter()
-        .flat_map(|competitor| competitor.ids.clone())
-        .collect()
+    competitors.iter().flat_map(|it| it.ids.clone()).collect()
 }
 
 /// A parent that waits behind the processes it started has no neighbour to blame, and nor have they.

@@ -3,15 +3,14 @@
 use super::anomaly::{Anomaly, anomalies};
 use super::baseline::VictimHistory;
 use super::competitor::{self, Competitor};
-use super::cpu_wait::{CpuWait, LEAST_LOSS_NS};
+use super::cpu_wait::CpuWait;
 use super::evidence::{Contention, Evidence};
 use super::finding::{Attribution, Finding, Kind};
 use super::harm::harm;
 use super::stretch::Stretch;
-use crate::thresholds::MS;
-
-/// The same where no baseline shows that the culprit is new.
-const LEAST_UNPROVEN_LOSS_NS: u64 = 500 * MS;
+use crate::thresholds::findings::{
+    BATCH_DISCOUNT, LEAST_PROVEN_LOSS_NS, LEAST_STALL_NS, UNPROVEN_DISCOUNT,
+};
 
 pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -51,7 +50,8 @@ fn finding(victim: &VictimHistory, anomaly: &Anomaly) -> Option<Finding> {
     let behind = wait.judge()?;
     let is_proven = behind.culprits().iter().any(|culprit| culprit.has_grown);
     let (times, lost_ns) = (wait.load.times, wait.lost_ns(&behind));
-    let discount = if wait.is_batch { 4.0 } else { 1.0 } * if is_proven { 1.0 } else { 2.0 };
+    let discount = if wait.is_batch { BATCH_DISCOUNT } else { 1.0 }
+        * if is_proven { 1.0 } else { UNPROVEN_DISCOUNT };
     let harm = harm(
         times.wait_ns,
         times.run_ns,
@@ -72,13 +72,12 @@ fn finding(victim: &VictimHistory, anomaly: &Anomaly) -> Option<Finding> {
         holders: wait.load.holders.is_some().then(holders),
         had_idle_cpu: anomaly.sum.is_lopsided(),
     });
-    (lost_ns
-        >= if is_proven {
-            LEAST_LOSS_NS
-        } else {
-            LEAST_UNPROVEN_LOSS_NS
-        })
-    .then(|| {
+    let least_ns = if is_proven {
+        LEAST_PROVEN_LOSS_NS
+    } else {
+        LEAST_STALL_NS
+    };
+    (lost_ns >= least_ns).then(|| {
         Finding::new(
             Kind::CpuContention,
             wait.load.group.clone(),

@@ -4,15 +4,16 @@ use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
 use super::evidence::{Behind, Usual};
-use crate::thresholds::MS;
 
 use super::baseline::VictimHistory;
 use super::competitor::{Competitor, total};
 use super::stretch::{GroupId, Load, Stretch};
 use crate::model::Relation;
-
-/// An anomaly that lost less than this is what a healthy machine shows now and then.
-pub const LEAST_LOSS_NS: u64 = 300 * MS;
+use crate::thresholds::findings::{
+    AS_MUCH, BUSY_CPU, CAUSE_SHARE, CLEAR_SHARE, GUESS_SHARE, HEAVY_SHARE, LEADER_SHARE,
+    LEAST_PROVEN_LOSS_NS, MINOR_SHARE, MOST, NEARLY_ALL, NOTICEABLE_SHARE, PARTIAL_SHARE,
+    PEER_SHARE, SELF_WAIT_RATIO, SEVERAL_THREADS, SEVERE_SHARE, SHARED_CPU_WAIT, part,
+};
 
 /// The waiting in one stretch, and all that bears on it.
 pub struct CpuWait<'a> {
@@ -36,7 +37,10 @@ impl<'a> CpuWait<'a> {
     ) -> Option<Self> {
         let load = now.loads.get(victim.id)?;
         let times = &load.times;
-        if times.wait_ns < least_ns(now).max(times.run_ns / 20).max(times.throttled_ns)
+        if times.wait_ns
+            < least_ns(now)
+                .max(part(times.run_ns, NOTICEABLE_SHARE))
+                .max(times.throttled_ns)
             || only_starts_work(victim.id, now)
         {
             return None;
@@ -54,14 +58,9 @@ impl<'a> CpuWait<'a> {
                 let per_run = usual_ns as f64 / usual.run_ns.max(1) as f64;
                 ns.saturating_sub((per_run * times.run_ns as f64) as u64)
             };
-            let is_new = |competitor: &Competitor| competitor.has_grown && !competitor.is_own;
-            let behind_newcomers = total(&competitors, |competitor| {
-                if is_new(competitor) {
-                    competitor.held_ns
-                } else {
-                    0
-                }
-            });
+            let is_new = |it: &Competitor| it.has_grown && !it.is_own;
+            let behind_newcomers =
+                total(&competitors, |it| if is_new(it) { it.held_ns } else { 0 });
             let measures = [
                 grown(times.wait_ns, usual.wait_ns),
                 grown(times.long_wait_ns, usual.long_wait_ns),
@@ -118,32 +117,37 @@ impl<'a> CpuWait<'a> {
     /// What must last for an anomaly to go on. The victim may meet only one of several hogs in one stretch.
     pub fn causes(&self, behind: &Behind) -> Vec<GroupId> {
         let newcomer = behind.culprits().first().filter(|first| first.has_grown);
-        let least_ns = newcomer.map_or(u64::MAX, |first| first.added_run_ns() / 2);
-        let peers = (self.competitors.iter())
-            .filter(|competitor| competitor.has_grown && competitor.added_run_ns() > least_ns);
+        let least_ns = newcomer.map_or(u64::MAX, |first| part(first.added_run_ns(), PEER_SHARE));
+        let peers =
+            (self.competitors.iter()).filter(|it| it.has_grown && it.added_run_ns() > least_ns);
         let all = behind.culprits().iter().chain(peers);
-        all.flat_map(|competitor| competitor.ids.clone()).collect()
+        all.flat_map(|it| it.ids.clone()).collect()
     }
 
     /// The victim's waiting grew, and so did their use.
     fn newcomers(&self) -> Option<Behind> {
         let times = &self.load.times;
         // Waits under a millisecond must add up to much more before anyone feels them.
-        let is_long = times.long_wait_ns >= self.growth_ns / 2;
-        let least_ns = least_ns(self.now).max(times.run_ns / if is_long { 20 } else { 4 });
+        let is_long = times.long_wait_ns >= part(self.growth_ns, MOST);
+        let share = if is_long {
+            NOTICEABLE_SHARE
+        } else {
+            SEVERE_SHARE
+        };
+        let least_ns = least_ns(self.now).max(part(times.run_ns, share));
         if self.is_intruder || self.growth_ns < least_ns {
             return None;
         }
-        let fits = |competitor: &Competitor| competitor.has_grown;
+        let fits = |it: &Competitor| it.has_grown;
         let several = || {
-            // On full CPUs, a newcomer also pushes the victim behind others.
-            let is_crowded = self.now.rate(self.now.machine.idlest_ns) >= 0.8;
-            let fits = |competitor: &Competitor| {
-                fits(competitor) && (is_crowded || competitor.held_ns >= self.growth_ns / 10)
-            };
+            let fits =
+                |it: &Competitor| fits(it) && it.held_ns >= part(self.growth_ns, MINOR_SHARE);
             let newcomers = self.others(fits, Competitor::added_run_ns);
-            Competitor::leading(newcomers, self.growth_ns.min(self.now.length_ns) / 5)
-                .filter(|_| self.load.holders.is_some())
+            Competitor::leading(
+                newcomers,
+                part(self.growth_ns.min(self.now.length_ns), PARTIAL_SHARE),
+            )
+            .filter(|_| self.load.holders.is_some())
         };
         (self
             .blamed(fits)
@@ -154,23 +158,18 @@ impl<'a> CpuWait<'a> {
     /// Nobody's use is seen to grow, but the victim has long waits behind process groups that always want a CPU.
     fn hogs(&self) -> Option<Behind> {
         let times = &self.load.times;
-        if times.long_wait_ns < (self.now.length_ns / 10).max(times.run_ns / 5) {
+        if times.long_wait_ns
+            < part(self.now.length_ns, CLEAR_SHARE).max(part(times.run_ns, HEAVY_SHARE))
+        {
             return None;
         }
-        let is_batch = |competitor: &Competitor| competitor.is_batch;
-        let is_eager = |competitor: &Competitor| match competitor.times.active_ns() {
-            0 => self.now.rate(competitor.held_ns) >= 0.1 && self.now.has_full_cpu(),
-            _ => self.now.rate(competitor.times.demand_ns()) >= 0.8,
-        };
+        let is_batch = |it: &Competitor| it.is_batch;
+        let is_eager = |it: &Competitor| self.now.rate(it.times.demand_ns()) >= BUSY_CPU;
         let tests: [&dyn Fn(&Competitor) -> bool; 2] = [&is_batch, &is_eager];
         let tests = &tests[..if self.meets_batch_jobs() { 1 } else { 2 }];
         let guessed = |fits| {
-            let behind = self.guessed(
-                fits,
-                |competitor| competitor.times.run_ns,
-                times.long_wait_ns,
-            )?;
-            (total(behind.culprits(), |hog| hog.times.wait_ns) >= times.run_ns / 5)
+            let behind = self.guessed(fits, |it| it.times.run_ns, times.long_wait_ns)?;
+            (total(behind.culprits(), |hog| hog.times.wait_ns) >= part(times.run_ns, PARTIAL_SHARE))
                 .then_some(behind)
         };
         let blamed = tests.iter().find_map(|fits| self.blamed(fits));
@@ -182,49 +181,46 @@ impl<'a> CpuWait<'a> {
     fn nobody(&self) -> Option<Behind> {
         let (now, times) = (self.now, &self.load.times);
         let is_severe = times.long_wait_ns
-            >= (now.length_ns / 5)
-                .max(times.run_ns / 4)
-                .max(times.wait_ns / 2)
-            && (now.has_full_cpu() || self.growth_ns >= times.wait_ns / 2);
+            >= part(now.length_ns, HEAVY_SHARE)
+                .max(part(times.run_ns, SEVERE_SHARE))
+                .max(part(times.wait_ns, MOST))
+            && (now.has_full_cpu() || self.growth_ns >= part(times.wait_ns, MOST));
         if !is_severe || self.load.group.relation() == Some(Relation::ShortLived) {
             return None;
         }
         let sum = |is_own: bool, ns: fn(&Competitor) -> u64| {
-            total(&self.competitors, |competitor| {
-                if competitor.is_own == is_own {
-                    ns(competitor)
-                } else {
-                    0
-                }
+            total(&self.competitors, |it| {
+                if it.is_own == is_own { ns(it) } else { 0 }
             })
         };
         let is_itself = match self.load.holders {
-            Some(_) => sum(true, |own| own.held_ns) >= times.wait_ns / 2,
+            Some(_) => sum(true, |own| own.held_ns) >= part(times.wait_ns, MOST),
             // One thread can't wait behind itself.
             None => {
-                now.rate(times.demand_ns()) > 1.1
-                    && sum(true, |own| own.times.run_ns) >= now.machine.busy_ns / 4 * 3
+                now.rate(times.demand_ns()) > SEVERAL_THREADS
+                    && sum(true, |own| own.times.run_ns) >= part(now.machine.busy_ns, NEARLY_ALL)
             }
         };
-        let has_rivals = sum(false, |other| other.times.run_ns) > times.run_ns / 4;
+        let has_rivals = sum(false, |other| other.times.run_ns) > part(times.run_ns, GUESS_SHARE);
         match () {
             // Batch jobs queue behind themselves by design, unless they leave a CPU idle.
             () if is_itself && self.is_batch => now.is_lopsided().then_some(Behind::Itself),
-            () if is_itself => (times.wait_ns >= times.run_ns && now.rate(times.run_ns) >= 0.8)
+            () if is_itself => (times.wait_ns >= times.run_ns
+                && now.rate(times.run_ns) >= BUSY_CPU)
                 .then_some(Behind::Itself),
             () if self.is_batch && (self.is_intruder || has_rivals) => None,
             () if self.lacks_blame() => {
                 // If all who ran were recorded and none fits, it most likely waited behind itself.
-                let recorded_ns = total(&self.competitors, |competitor| competitor.times.run_ns);
+                let recorded_ns = total(&self.competitors, |it| it.times.run_ns);
                 let lacks_rows = now.machine.busy_ns.saturating_sub(recorded_ns)
-                    >= times.run_ns / 2
+                    >= part(times.run_ns, MOST)
                     || now.machine.cpus == 0;
                 let least_ns = if lacks_rows {
-                    times.run_ns / 4 * 3
+                    part(times.run_ns, NEARLY_ALL)
                 } else {
-                    times.run_ns.saturating_mul(3)
+                    times.run_ns.saturating_mul(SELF_WAIT_RATIO)
                 };
-                (self.growth_ns >= times.wait_ns / 2 || times.wait_ns >= least_ns)
+                (self.growth_ns >= part(times.wait_ns, MOST) || times.wait_ns >= least_ns)
                     .then_some(Behind::Unknown)
             }
             () if self.meets_batch_jobs() => Some(Behind::Several(Vec::new())),
@@ -234,16 +230,13 @@ impl<'a> CpuWait<'a> {
 
     /// Where batch jobs take some of the CPU, whoever else the victim waits behind is a victim too.
     fn meets_batch_jobs(&self) -> bool {
-        let jobs = self.others(
-            |competitor| competitor.is_batch,
-            |competitor| competitor.held_ns,
-        );
-        total(&jobs, |job| job.held_ns) >= self.load.times.wait_ns / 10
+        let jobs = self.others(|it| it.is_batch, |it| it.held_ns);
+        total(&jobs, |job| job.held_ns) >= part(self.load.times.wait_ns, MINOR_SHARE)
     }
 
     /// Whether blame leaves most of the wait unexplained, as it does behind very many processes.
     fn lacks_blame(&self) -> bool {
-        total(&self.competitors, |competitor| competitor.held_ns) < self.load.times.wait_ns / 2
+        total(&self.competitors, |it| it.held_ns) < part(self.load.times.wait_ns, MOST)
     }
 
     fn others(
@@ -251,26 +244,22 @@ impl<'a> CpuWait<'a> {
         fits: impl Fn(&Competitor) -> bool,
         ns: impl Fn(&Competitor) -> u64,
     ) -> Vec<Competitor> {
-        Competitor::ranked(&self.competitors, |competitor| {
-            if !competitor.is_own && fits(competitor) {
-                ns(competitor)
-            } else {
-                0
-            }
+        Competitor::ranked(&self.competitors, |it| {
+            if !it.is_own && fits(it) { ns(it) } else { 0 }
         })
     }
 
     fn blamed(&self, fits: impl Fn(&Competitor) -> bool) -> Option<Behind> {
         let wait_ns = self.load.times.wait_ns;
         let culprits = Competitor::leading(
-            self.others(fits, |competitor| competitor.held_ns),
-            wait_ns / 5,
+            self.others(fits, |it| it.held_ns),
+            part(wait_ns, PARTIAL_SHARE),
         )?;
-        if culprits[0].held_ns < wait_ns / 6 {
+        if culprits[0].held_ns < part(wait_ns, LEADER_SHARE) {
             return None;
         }
         Some(
-            match total(&culprits, |culprit| culprit.held_ns) >= wait_ns / 3 {
+            match total(&culprits, |culprit| culprit.held_ns) >= part(wait_ns, CAUSE_SHARE) {
                 true => Behind::Known(culprits),
                 false => Behind::Partly(culprits),
             },
@@ -285,17 +274,11 @@ impl<'a> CpuWait<'a> {
         ns: fn(&Competitor) -> u64,
         lost_ns: u64,
     ) -> Option<Behind> {
-        let could_be = |competitor: &Competitor| {
-            // A newcomer with a higher priority waits only as long as the victim runs.
-            let most_ns = if competitor.has_grown {
-                self.load.times.run_ns / 4
-            } else {
-                u64::MAX
-            };
-            fits(competitor)
-                && competitor.times.wait_ns >= (competitor.times.run_ns / 50).min(most_ns)
+        let could_be = |it: &Competitor| {
+            fits(it)
+                && it.times.wait_ns >= part(it.times.run_ns, SHARED_CPU_WAIT)
                 && (self.load.holders.is_none()
-                    || competitor.group.relation() == Some(Relation::ShortLived))
+                    || it.group.relation() == Some(Relation::ShortLived))
         };
         let mut guesses = self.others(could_be, ns);
         let shared_ns =
@@ -305,7 +288,8 @@ impl<'a> CpuWait<'a> {
             guess.weight_ns = (guess.weight_ns as f64 * shared_ns(guess) / most_ns) as u64;
         }
         guesses.sort_by_key(|guess| Reverse(guess.weight_ns));
-        let guesses = Competitor::leading(guesses, lost_ns.min(self.now.length_ns) / 4);
+        let guesses =
+            Competitor::leading(guesses, part(lost_ns.min(self.now.length_ns), GUESS_SHARE));
         guesses.filter(|_| self.lacks_blame()).map(Behind::Guessed)
     }
 
@@ -319,16 +303,18 @@ impl<'a> CpuWait<'a> {
         let is_one_job = family.is_some() && hogs.iter().any(|hog| hog.group.family == *family);
         let is_passing = |hog: &Competitor| hog.group.relation() == Some(Relation::ShortLived);
         match () {
-            () if self.now.is_lopsided() => ratio >= 0.9,
-            () if self.is_intruder => ratio >= 1.9 && !is_one_job && !hogs.iter().any(is_passing),
-            () => ratio >= 0.9 && !(is_one_job && self.load.has_exited),
+            () if self.now.is_lopsided() => ratio >= AS_MUCH,
+            () if self.is_intruder => {
+                ratio >= 1.0 + AS_MUCH && !is_one_job && !hogs.iter().any(is_passing)
+            }
+            () => ratio >= AS_MUCH && !(is_one_job && self.load.has_exited),
         }
     }
 }
 
 /// A short burst in a long interval counts too.
 fn least_ns(now: &Stretch) -> u64 {
-    (now.length_ns / 10).clamp(1, LEAST_LOSS_NS)
+    part(now.length_ns, CLEAR_SHARE).clamp(1, LEAST_PROVEN_LOSS_NS)
 }
 
 /// A script or a make is not short of CPU itself: its children do the work.

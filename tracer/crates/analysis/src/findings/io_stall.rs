@@ -3,32 +3,34 @@
 use std::ops::RangeInclusive;
 
 use super::anomaly::{Anomaly, anomalies};
-use super::baseline::{GROWTH, VictimHistory};
+use super::baseline::VictimHistory;
 use super::competitor::{self, Competitor};
 use super::evidence::{Evidence, IoStall};
 use super::finding::{Attribution, Finding, Kind};
 use super::harm::{harm, share};
 use super::stretch::{Stretch, Times};
-use crate::thresholds::MS;
+use crate::thresholds::SECOND;
+use crate::thresholds::findings::{
+    BATCH_DISCOUNT, CLEAR_SHARE, ENOUGH_STALL_NS, FLOOD_RATIO, GROWTH, GUESS_SHARE, HEAVY_IO_BYTES,
+    HEAVY_SHARE, IO_SHARE, LEAST_STALL_NS, LIKENESS, MOST, ONSET, UNPROVEN_DISCOUNT, part,
+};
 
-pub(super) const LEAST_LOSS_NS: u64 = 500 * MS;
-
-/// Whether a process group moved a mebibyte a second.
+/// Whether a process group moved enough to load a disk.
 pub(super) fn is_heavy(times: &Times, length_ns: u64) -> bool {
-    times.bytes() > length_ns / 954
+    times.bytes() as f64 > HEAVY_IO_BYTES as f64 * length_ns as f64 / SECOND as f64
 }
 
 /// Whether a process group was in state D for long enough to matter.
 pub(super) fn is_held(times: &Times, stretch: &Stretch) -> bool {
     times.held_ns()
-        >= (stretch.length_ns / 5)
-            .clamp(1, 2000 * MS)
-            .max(times.run_ns / 10)
+        >= part(stretch.length_ns, HEAVY_SHARE)
+            .clamp(1, ENOUGH_STALL_NS)
+            .max(part(times.run_ns, CLEAR_SHARE))
 }
 
 /// An fsync waits for the journal too, and the kernel doesn't call that I/O.
 pub(super) fn is_io(times: &Times) -> bool {
-    times.iowait_ns.max(times.sync_ns) >= times.held_ns() / 5
+    times.iowait_ns.max(times.sync_ns) >= part(times.held_ns(), IO_SHARE)
 }
 
 pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
@@ -65,42 +67,46 @@ fn judge(
         usual.held_ns() as f64 * times.run_ns as f64 * GROWTH
             <= times.held_ns() as f64 * usual.run_ns as f64
     });
-    let is_other = |competitor: &Competitor| {
-        !competitor.is_own
+    let is_other = |other: &Competitor| {
+        !other.is_own
             && !now
                 .loads
-                .get(&competitor.ids[0])
+                .get(&other.ids[0])
                 .is_some_and(|load| load.is_kernel)
     };
-    let usual = |competitor: &Competitor, figure: fn(&Times) -> u64| {
+    let usual = |other: &Competitor, figure: fn(&Times) -> u64| {
         (baseline.as_ref())
-            .map(|baseline| baseline.scaled(figure(&baseline.times(&competitor.ids[0])), now))
+            .map(|baseline| baseline.scaled(figure(&baseline.times(&other.ids[0])), now))
     };
     let mut competitors = Competitor::all(victim.id, now, baseline.as_ref());
     competitors.retain(is_other);
     let ranked = |weight: &dyn Fn(&Competitor) -> Option<u64>| {
-        Competitor::ranked(&competitors, |competitor| weight(competitor).unwrap_or(0))
+        Competitor::ranked(&competitors, |other| weight(other).unwrap_or(0))
     };
-    let bytes = |competitor: &Competitor| {
-        is_heavy(&competitor.times, now.length_ns).then(|| competitor.times.bytes())
-    };
-    // One that moved as much while the victim was baseline is on another device, or does it no harm.
+    let bytes =
+        |other: &Competitor| is_heavy(&other.times, now.length_ns).then(|| other.times.bytes());
+    // One that moved as much in the baseline is on another device, or does it no harm.
     // With no baseline to tell by, it must be a load on some disk: very heavy, or waiting for it.
-    let is_mover = |competitor: &Competitor| match usual(competitor, Times::bytes) {
-        Some(usual_bytes) => usual_bytes < competitor.times.bytes() / 2,
+    let is_mover = |other: &Competitor| match usual(other, Times::bytes) {
+        Some(usual_bytes) => usual_bytes < part(other.times.bytes(), MOST),
         None => {
-            is_heavy(&competitor.times, now.length_ns.saturating_mul(16))
-                || is_held(&competitor.times, now)
+            is_heavy(&other.times, now.length_ns.saturating_mul(FLOOD_RATIO))
+                || is_held(&other.times, now)
         }
     };
-    let movers = ranked(&|competitor| bytes(competitor).filter(|_| is_mover(competitor)));
-    let newcomers = ranked(&|competitor| {
-        let iowait_ns = competitor.times.iowait_ns;
-        (competitor.has_grown && usual(competitor, |times| times.iowait_ns) < Some(iowait_ns / 4))
+    let movers = ranked(&|other| bytes(other).filter(|_| is_mover(other)));
+    let newcomers = ranked(&|other| {
+        let iowait_ns = other.times.iowait_ns;
+        (other.has_grown && usual(other, |times| times.iowait_ns) < Some(iowait_ns / ONSET))
             .then_some(iowait_ns)
     });
-    let culprits = Competitor::leading(movers, times.bytes().saturating_mul(4))
-        .or_else(|| Competitor::leading(newcomers, times.held_ns().min(now.length_ns) / 4));
+    let culprits =
+        Competitor::leading(movers, times.bytes().saturating_mul(LIKENESS)).or_else(|| {
+            Competitor::leading(
+                newcomers,
+                part(times.held_ns().min(now.length_ns), GUESS_SHARE),
+            )
+        });
     let heaviest = ranked(&bytes).into_iter().next().map(Box::new);
     let usual = baseline.map(|baseline| baseline.times(victim.id));
     Some(IoStall {
@@ -113,13 +119,13 @@ fn judge(
 
 fn finding(victim: &VictimHistory, anomaly: &Anomaly) -> Option<Finding> {
     let stall = judge(victim, &anomaly.sum, &anomaly.positions)
-        .filter(|stall| stall.times.held_ns() >= LEAST_LOSS_NS)?;
+        .filter(|stall| stall.times.held_ns() >= LEAST_STALL_NS)?;
     // A job that has waited for I/O since it began is doing what it is for.
     let is_batch = victim.has_joined(&anomaly.positions) && stall.culprits.is_empty();
     let discount = match stall.usual_share {
-        _ if is_batch => 8.0,
+        _ if is_batch => BATCH_DISCOUNT * UNPROVEN_DISCOUNT,
         Some(_) => 1.0,
-        None => 2.0,
+        None => UNPROVEN_DISCOUNT,
     };
     let harm = harm(
         stall.times.held_ns(),

@@ -11,12 +11,15 @@ use super::long_wait::LongWait;
 use super::runaways::Runaways;
 use super::storm;
 use super::stretch::{GroupId, Load, Times};
-use crate::thresholds::MS;
 
 use crate::model::{Field, Figures, Group, Interval, Pid, Process, ProcessGroup, Shortage};
+use crate::thresholds::findings::{LONG_WAIT_NS, TRIVIAL_RUN_NS, part};
 
 /// A stretch keeps only this many process groups, the most active.
 const MAX_GROUPS: usize = 256;
+/// To keep a stretch small, it leaves out a row that was active for less than the first share of it, and then a group under the second.
+const KEPT_ROW: f64 = 0.0002;
+const KEPT_GROUP: f64 = 0.005;
 /// kthreadd, the parent of every kernel thread.
 const KTHREADD: Pid = Pid(2);
 
@@ -41,7 +44,7 @@ pub(super) fn of(
 
 /// Many small processes may add up to a process group that matters, but an idle one adds nothing.
 fn is_active(figures: &Figures, interval: &Interval) -> bool {
-    figures.active_ns() > interval.length_ns / 5000
+    figures.active_ns() > part(interval.length_ns, KEPT_ROW)
 }
 
 fn processes<'a>(
@@ -171,9 +174,7 @@ pub(super) fn most_active(
     length_ns: u64,
 ) -> BTreeMap<GroupId, Load> {
     let matters = |load: &Load| {
-        load.times.active_ns() > length_ns / 200
-            || is_heavy(&load.times, length_ns)
-            || load.times.exits > length_ns / (100 * MS)
+        load.times.active_ns() > part(length_ns, KEPT_GROUP) || is_heavy(&load.times, length_ns)
     };
     let mut loads: Vec<_> = loads.filter(|(_, load)| matters(load)).collect();
     if loads.len() > MAX_GROUPS {
@@ -181,7 +182,7 @@ pub(super) fn most_active(
         loads.truncate(MAX_GROUPS);
     }
     for (_, load) in &mut loads {
-        if load.times.wait_ns <= length_ns / 200 {
+        if load.times.wait_ns <= part(length_ns, KEPT_GROUP) {
             load.holders.iter_mut().for_each(|holders| holders.clear());
         }
     }
@@ -202,9 +203,9 @@ fn times(
         .latency
         .buckets()
         .iter()
-        .filter(|bucket| bucket.0 < 2 * MS);
+        .filter(|bucket| bucket.0 < 2 * LONG_WAIT_NS);
     let short_ns = short_waits.map(|&(bound_ns, count)| count.saturating_mul(bound_ns * 3 / 4));
-    let is_trivial = has_exited && run_ns < storm::TRIVIAL_RUN_NS;
+    let is_trivial = has_exited && run_ns < TRIVIAL_RUN_NS;
     Times {
         run_ns,
         wait_ns: figures.contended_ns(),

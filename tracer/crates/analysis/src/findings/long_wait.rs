@@ -4,9 +4,7 @@ use foldhash::HashMap;
 use tracer_common::State;
 
 use crate::model::{Field, Figures, Interval, Process, ProcessGroup, ProcessKey, Thread, Tid};
-use crate::thresholds::MS;
-
-pub const LEAST_NS: u64 = 1000 * MS;
+use crate::thresholds::waits::STUCK_NS;
 
 #[derive(Clone, Debug)]
 pub struct LongWait {
@@ -23,7 +21,7 @@ impl LongWait {
     pub(super) fn threads(interval: &Interval) -> HashMap<ProcessKey, &Thread> {
         let mut held: Vec<_> = (interval.threads.iter())
             .filter(|thread| [State::BLOCKED, State::IOWAIT].contains(&thread.state.state))
-            .filter(|thread| thread.state.ns >= LEAST_NS)
+            .filter(|thread| thread.state.ns >= STUCK_NS)
             .collect();
         held.sort_by_key(|thread| thread.state.ns);
         held.into_iter()

@@ -5,9 +5,11 @@ use super::baseline::VictimHistory;
 use super::evidence::{Evidence, MemoryStall};
 use super::finding::{Attribution, Finding, Kind};
 use super::harm::harm;
-use super::io_stall::LEAST_LOSS_NS;
+
 use super::stretch::{GroupId, Stretch};
-use crate::thresholds::MS;
+use crate::thresholds::findings::{
+    CLEAR_SHARE, ENOUGH_STALL_NS, HEAVY_SHARE, LEAST_STALL_NS, NEARLY_ALL, part,
+};
 
 pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -16,9 +18,9 @@ pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
         let anomalies = anomalies(stretches, |position| {
             let stretch = &stretches[position];
             let load = stretch.loads.get(id)?;
-            let least_ns = (stretch.length_ns / 10).clamp(1, 2000 * MS);
+            let least_ns = part(stretch.length_ns, CLEAR_SHARE).clamp(1, ENOUGH_STALL_NS);
             let limit = load.shortage.as_ref().map(|it| it.limit.clone());
-            (load.times.memory_ns >= least_ns.max(load.times.active_ns() / 5))
+            (load.times.memory_ns >= least_ns.max(part(load.times.active_ns(), HEAVY_SHARE)))
                 .then(|| Vec::from_iter(limit))
         });
         findings.extend(anomalies.iter().filter_map(|anomaly| finding(id, anomaly)));
@@ -39,8 +41,8 @@ fn finding(id: &GroupId, anomaly: &Anomaly) -> Option<Finding> {
     let evidence = Evidence::MemoryStall(MemoryStall { times, shortage });
     // What would be told as a stall on I/O must not be so for want of a few milliseconds here.
     let is_most_of_a_stall =
-        times.held_ns() >= LEAST_LOSS_NS && times.memory_ns >= times.held_ns() / 4 * 3;
-    (times.memory_ns >= LEAST_LOSS_NS || is_most_of_a_stall).then(|| {
+        times.held_ns() >= LEAST_STALL_NS && times.memory_ns >= part(times.held_ns(), NEARLY_ALL);
+    (times.memory_ns >= LEAST_STALL_NS || is_most_of_a_stall).then(|| {
         Finding::new(
             Kind::MemoryStall,
             load.group.clone(),

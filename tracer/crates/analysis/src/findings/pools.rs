@@ -1,13 +1,13 @@
 //! With hindsight, makes one process group of siblings that behave alike, as a service's workers do,
 //! or that replace one another, as a build's compilers do.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::stretch::{GroupId, Stretch, Times};
-use crate::gather::{LEAST_SIBLINGS, LIKENESS};
+use crate::gather::pool_size;
 use crate::model::{FamilyKey, Pid, Relation};
-
-const LEAST_REPLACEMENTS: usize = 4;
+use crate::thresholds::findings::{LEAST_REPLACEMENTS, PASSING_STRETCHES};
 
 struct Record {
     head: Option<Pid>,
@@ -66,7 +66,7 @@ fn pools(stretches: &[Stretch]) -> BTreeMap<GroupId, GroupId> {
             let key = FamilyKey::of_siblings(head, &id.key.comm, &id.key.cgroup);
             let came_and_went = record.is_new
                 && record.times.exits > 0
-                && record.last_position < record.first_position + 4;
+                && record.last_position < record.first_position + PASSING_STRETCHES;
             let kind = (
                 key,
                 id.is_selected,
@@ -97,17 +97,13 @@ fn pools(stretches: &[Stretch]) -> BTreeMap<GroupId, GroupId> {
             let together;
             (together, rest) = rest
                 .split_at(rest.partition_point(|m| m.1.first_position <= first.first_position + 1));
-            let most_ns = together
-                .iter()
-                .map(|m| m.1.times.active_ns())
-                .max()
-                .unwrap_or(0);
-            let alike = together
-                .iter()
-                .filter(|m| m.1.times.active_ns() >= most_ns / LIKENESS);
-            let alike: Vec<_> = alike.map(|member| member.0).collect();
-            if alike.len() >= LEAST_SIBLINGS {
-                pools.extend(alike.iter().map(|&id| (id.clone(), alike[0].clone())));
+            let active_ns = |member: &(&GroupId, &Record)| member.1.times.active_ns();
+            let mut alike = together.to_vec();
+            alike.sort_by_key(|member| Reverse(active_ns(member)));
+            alike.truncate(pool_size(&alike, active_ns));
+            if let Some(&(first, _)) = alike.iter().min_by_key(|(id, it)| (it.first_position, *id))
+            {
+                pools.extend(alike.iter().map(|member| (member.0.clone(), first.clone())));
             }
         }
     }

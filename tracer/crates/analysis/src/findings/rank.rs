@@ -2,11 +2,12 @@
 
 use foldhash::HashMap;
 
-use super::evidence::{Behind, Evidence};
+use super::evidence::Evidence;
 use super::finding::{Finding, Kind, Seen};
 use super::stretch::GroupId;
 use crate::model::Name;
 use crate::model::explanation::End;
+use crate::thresholds::findings::{ALIKE_HARM, CAUSE_SHARE, MOST, NEARLY_ALL};
 
 pub const MAX_INCIDENTS: usize = 8;
 const MAX_FINDINGS_IN_ONE: usize = 8;
@@ -54,7 +55,7 @@ impl Seen {
     }
 
     fn is_during(&self, other: &Self) -> bool {
-        self.overlap(other) >= 0.5
+        self.overlap(other) >= MOST
     }
 
     /// A culprit waits too, behind its victim. That is no finding.
@@ -93,10 +94,12 @@ impl Finding {
         // A stuck thread is in state D, so it looks like a stall too. One that is short of memory looks like either.
         let share = other.ns as f64 / self.ns.max(1) as f64;
         let is_part = match other.kind {
-            Kind::StuckThread => is_stall && share >= 1.0 / 3.0,
+            Kind::StuckThread => is_stall && share >= CAUSE_SHARE,
             // A disk that another floods may be a second trouble.
-            Kind::MemoryStall if !own.who.culprits.is_empty() => is_stall && share >= 0.75,
-            Kind::MemoryStall => (is_stall || self.kind == Kind::StuckThread) && share >= 1.0 / 3.0,
+            Kind::MemoryStall if !own.who.culprits.is_empty() => is_stall && share >= NEARLY_ALL,
+            Kind::MemoryStall => {
+                (is_stall || self.kind == Kind::StuckThread) && share >= CAUSE_SHARE
+            }
             _ => false,
         };
         (is_part && meet(&own.who.victims, &others.who.victims) && own.overlap(others) > 0.0)
@@ -148,11 +151,11 @@ impl Finding {
 
     /// The order within an incident. A storm says more than the batch job that it slowed.
     fn tier(&self) -> u8 {
-        match &self.evidence {
-            Evidence::Burst(_) => 4,
-            _ if self.is_of_batch_job() => 3,
-            Evidence::Storm(_) => 2,
-            Evidence::Contention(it) if matches!(it.behind, Behind::Several(_)) => 1,
+        match self.kind {
+            Kind::Burst => 3,
+            _ if self.is_of_batch_job() => 2,
+            Kind::ProcessStorm => 1,
+
             _ => 0,
         }
     }
@@ -179,7 +182,7 @@ pub fn incidents(host: &Name, findings: Vec<Finding>) -> Vec<Incident> {
     for Incident { findings, .. } in &mut incidents {
         // A server and its client suffer about alike, and chance decides who more. The server is older.
         let victims = findings.iter().filter(|finding| finding.tier() == 0);
-        let least = victims.map(|it| it.harm).fold(0.0, f64::max) / 5.0;
+        let least = victims.map(|it| it.harm).fold(0.0, f64::max) * ALIKE_HARM;
         findings.sort_by_key(|finding| {
             let seen = finding.seen.as_ref().filter(|_| finding.harm >= least);
             (finding.tier(), seen.map_or(u64::MAX, |seen| seen.start_us))

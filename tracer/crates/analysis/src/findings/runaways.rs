@@ -2,9 +2,9 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::baseline::GROWTH;
 use crate::is_batch;
 use crate::model::{Field, Process, ProcessKey, Relation};
+use crate::thresholds::findings::{ACTIVE_SHARE, GROWTH, RECENT_WEIGHT, part};
 
 #[derive(Default)]
 pub struct Runaways {
@@ -40,13 +40,14 @@ impl Runaways {
             {
                 runaways.push(row);
             } else {
-                // It falls slowly, so that a lull or a starved anomaly doesn't make the usual look like growth.
                 *usual = if *usual == 0.0 {
                     run
                 } else {
-                    *usual + (run - *usual) / if run < *usual { 8.0 } else { 3.0 }
+                    *usual + (run - *usual) * RECENT_WEIGHT
                 };
-                serving.extend((figures.active_ns() > length_ns / 100).then(|| row.family_key()));
+                serving.extend(
+                    (figures.active_ns() > part(length_ns, ACTIVE_SHARE)).then(|| row.family_key()),
+                );
             }
             if row.exited {
                 self.usual_runs.remove(&row.key);

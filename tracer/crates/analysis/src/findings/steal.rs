@@ -5,9 +5,7 @@ use super::evidence::{Evidence, Steal};
 use super::finding::{Attribution, Finding, Kind};
 use super::harm::harm;
 use super::stretch::Stretch;
-use crate::thresholds::MS;
-
-const LEAST_LOSS_NS: u64 = 1000 * MS;
+use crate::thresholds::findings::{CLEAR_SHARE, LEAST_STEAL_NS, STEAL_SHARE, part};
 
 impl Steal {
     fn of(stretch: &Stretch) -> Self {
@@ -22,14 +20,15 @@ impl Steal {
 pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
     let anomalies = anomalies_where(stretches, |stretch| {
         let steal = Steal::of(stretch);
-        steal.steal_ns > (stretch.length_ns / 10).max(steal.wanted_ns / 6)
+        steal.steal_ns
+            > part(stretch.length_ns, CLEAR_SHARE).max(part(steal.wanted_ns, STEAL_SHARE))
     });
     anomalies.iter().filter_map(finding).collect()
 }
 
 /// The kernel doesn't say whom the time was taken from, so the victim is whoever ran most.
 fn finding(anomaly: &Anomaly) -> Option<Finding> {
-    let steal = Some(Steal::of(&anomaly.sum)).filter(|steal| steal.steal_ns >= LEAST_LOSS_NS)?;
+    let steal = Some(Steal::of(&anomaly.sum)).filter(|steal| steal.steal_ns >= LEAST_STEAL_NS)?;
     let (id, load) = anomaly
         .sum
         .selected()
@@ -47,7 +46,7 @@ fn finding(anomaly: &Anomaly) -> Option<Finding> {
         is_proven: true,
         ..Attribution::default()
     };
-    (lost_ns >= LEAST_LOSS_NS / 10).then(|| {
+    Some(
         Finding::new(
             Kind::Steal,
             load.group.clone(),
@@ -55,6 +54,6 @@ fn finding(anomaly: &Anomaly) -> Option<Finding> {
             harm,
             Evidence::Steal(steal),
         )
-        .during(anomaly, who)
-    })
+        .during(anomaly, who),
+    )
 }

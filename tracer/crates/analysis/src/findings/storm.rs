@@ -12,11 +12,11 @@ use super::evidence::{Evidence, Storm};
 use super::finding::{Attribution, Finding, Kind};
 use super::stretch::{GroupId, Load, Stretch, Times};
 use crate::model::{Interval, Name, Pid, ProcessGroup, Relation};
-use crate::thresholds::MS;
-
-/// A process that ran for less than this did little more than start and exit.
-pub(super) const TRIVIAL_RUN_NS: u64 = 3 * MS;
-const LEAST_PROCESSES: u64 = 50;
+use crate::thresholds::SECOND;
+use crate::thresholds::findings::{
+    CHURN_PER_SECOND, LOOP_CPUS, LOOP_PER_SECOND, MINOR_SHARE, MOST, ONE_PROGRAM_SHARE, PARALLEL,
+    STORM_DISCOUNT, STORM_PROCESSES, part,
+};
 
 /// The parents that had several short-lived processes of one name going at once.
 pub(super) fn parallel_parents(interval: &Interval) -> HashSet<(Pid, &Name)> {
@@ -37,7 +37,7 @@ pub(super) fn parallel_parents(interval: &Interval) -> HashSet<(Pid, &Name)> {
         }
     }
     lives.retain(|_, (first_ns, last_ns, sum_ns)| {
-        *sum_ns / 3 * 2 > interval.length_ns.min(*last_ns - *first_ns)
+        *sum_ns > part(interval.length_ns.min(*last_ns - *first_ns), PARALLEL)
     });
     lives.into_keys().collect()
 }
@@ -74,26 +74,27 @@ impl Storm {
 
     fn rages(&self, stretch: &Stretch) -> bool {
         let times = &self.times;
-        let per_second = stretch.rate(times.exits) * 1e9;
-        let is_churn = per_second >= 25.0 && times.trivial_run_ns >= times.run_ns / 2;
+        let per_second = stretch.rate(times.exits) * SECOND as f64;
+        let is_churn =
+            per_second >= CHURN_PER_SECOND && times.trivial_run_ns >= part(times.run_ns, MOST);
         let is_one_program = self
             .programs
             .first()
-            .is_some_and(|most| most.1 * 20 >= times.exits * 9);
-        let is_loop = per_second >= 5.0
-            && stretch.rate(times.run_ns) >= 0.2
+            .is_some_and(|most| most.1 as f64 >= times.exits as f64 * ONE_PROGRAM_SHARE);
+        let is_loop = per_second >= LOOP_PER_SECOND
+            && stretch.rate(times.run_ns) >= LOOP_CPUS
             && is_one_program
-            && times.parallel_exits <= times.exits / 10;
+            && times.parallel_exits <= part(times.exits, MINOR_SHARE);
         is_churn || is_loop
     }
 }
 
 fn finding(anomaly: &Anomaly, head: Pid) -> Option<Finding> {
     let storm =
-        Some(Storm::of(&anomaly.sum, head)).filter(|storm| storm.times.exits >= LEAST_PROCESSES)?;
+        Some(Storm::of(&anomaly.sum, head)).filter(|storm| storm.times.exits >= STORM_PROCESSES)?;
     let family = children(&anomaly.sum, head).find_map(|(_, load)| load.group.family.as_ref())?;
-    // By itself it only wastes CPU time. What it does to others is in their findings.
-    let harm = storm.times.run_ns.min(anomaly.sum.length_ns) as f64 / 10.0;
+
+    let harm = storm.times.run_ns.min(anomaly.sum.length_ns) as f64 / STORM_DISCOUNT;
     let who = Attribution {
         culprits: children(&anomaly.sum, head)
             .map(|(id, _)| id.clone())

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::long_wait::LongWait;
 use crate::is_batch;
 use crate::model::{FamilyKey, ProcessGroup, Quota, Relation, Shortage};
+use crate::thresholds::findings::{FULL_CPU, IDLE_CPU};
 
 /// What follows a process group from one stretch to the next.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -196,11 +197,13 @@ impl Stretch {
 
     /// Whether some CPU was nearly always busy, or may have been.
     pub fn has_full_cpu(&self) -> bool {
-        self.machine.cpus == 0 || self.rate(self.machine.busiest_ns) >= 0.9
+        self.machine.cpus == 0 || self.rate(self.machine.busiest_ns) >= FULL_CPU
     }
 
     /// Whether one CPU was nearly always busy while another was nearly idle.
     pub fn is_lopsided(&self) -> bool {
-        self.machine.cpus > 1 && self.has_full_cpu() && self.rate(self.machine.idlest_ns) <= 0.2
+        self.machine.cpus > 1
+            && self.has_full_cpu()
+            && self.rate(self.machine.idlest_ns) <= IDLE_CPU
     }
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::anomaly::anomalies_where;
 use super::evidence::Evidence;
 use super::finding::{Attribution, Finding, Kind};
-use super::long_wait::LEAST_NS;
 use super::stretch::Stretch;
+use crate::thresholds::waits::STUCK_NS;
 
 pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
     let loads = stretches.iter().flat_map(Stretch::selected);
@@ -24,10 +24,10 @@ pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
         };
         for anomaly in anomalies_where(stretches, is_stuck) {
             let stuck = anomaly.sum.loads[id].stuck.clone();
-            let Some(stuck) = stuck.filter(|stuck| stuck.ns >= LEAST_NS) else {
+            let Some(stuck) = stuck.filter(|stuck| stuck.ns >= STUCK_NS) else {
                 continue;
             };
-            let harm = stuck.ns.min(anomaly.sum.length_ns.saturating_add(LEAST_NS)) as f64;
+            let harm = stuck.ns.min(anomaly.sum.length_ns.saturating_add(STUCK_NS)) as f64;
             let who = Attribution {
                 victims: vec![id.clone()],
 

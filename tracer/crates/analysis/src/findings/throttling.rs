@@ -8,9 +8,7 @@ use super::finding::{Attribution, Finding, Kind};
 use super::harm::harm;
 use super::stretch::{GroupId, Stretch, Times};
 use crate::gather;
-use crate::thresholds::MS;
-
-const LEAST_LOSS_NS: u64 = 200 * MS;
+use crate::thresholds::findings::{LEAST_THROTTLED_NS, NOTICEABLE_SHARE, part};
 
 pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
     let mut cgroups: BTreeMap<_, Vec<&GroupId>> = BTreeMap::new();
@@ -27,9 +25,9 @@ pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
         // An anomaly ends when the quota changes.
         let anomalies = anomalies(stretches, |position| {
             let (stretch, throttling) = (&stretches[position], sum(&stretches[position], members));
-            let least_ns = (stretch.length_ns / 20).clamp(1, LEAST_LOSS_NS);
+            let least_ns = part(stretch.length_ns, NOTICEABLE_SHARE).clamp(1, LEAST_THROTTLED_NS);
             let times = throttling.times;
-            (times.throttled_ns >= least_ns.max(times.run_ns / 20))
+            (times.throttled_ns >= least_ns.max(part(times.run_ns, NOTICEABLE_SHARE)))
                 .then(|| Vec::from_iter(throttling.quota))
         });
         findings.extend(
@@ -71,7 +69,7 @@ fn finding(anomaly: &Anomaly, members: &[&GroupId]) -> Option<Finding> {
     let (victim, _) = victims
         .into_iter()
         .next()
-        .filter(|_| throttled_ns >= LEAST_LOSS_NS)?;
+        .filter(|_| throttled_ns >= LEAST_THROTTLED_NS)?;
     let harm = harm(throttled_ns, run_ns, anomaly.sum.length_ns);
     let who = Attribution {
         victims: loads.map(|(id, _)| id.clone()).collect(),

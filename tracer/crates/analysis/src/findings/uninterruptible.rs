@@ -5,9 +5,10 @@ use super::baseline::VictimHistory;
 use super::evidence::Evidence;
 use super::finding::{Attribution, Finding, Kind};
 use super::harm::harm;
-use super::io_stall::{LEAST_LOSS_NS, is_held, is_io};
+use super::io_stall::{is_held, is_io};
 use super::stretch::{GroupId, Stretch};
 use crate::model::Relation;
+use crate::thresholds::findings::{LEAST_STALL_NS, UNPROVEN_DISCOUNT};
 
 pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -15,13 +16,14 @@ pub(super) fn find(stretches: &[Stretch]) -> Vec<Finding> {
         for anomaly in anomalies_where(stretches, |stretch| is_blocked(id, stretch)) {
             let load = &anomaly.sum.loads[id];
             let times = load.times;
-            let harm = harm(times.held_ns(), times.run_ns, anomaly.sum.length_ns) / 2.0;
+            let harm =
+                harm(times.held_ns(), times.run_ns, anomaly.sum.length_ns) / UNPROVEN_DISCOUNT;
             let who = Attribution {
                 victims: vec![id.clone()],
 
                 ..Attribution::default()
             };
-            if times.held_ns() >= LEAST_LOSS_NS {
+            if times.held_ns() >= LEAST_STALL_NS {
                 let evidence = Evidence::Uninterruptible(times);
                 findings.push(
                     Finding::new(

@@ -6,6 +6,7 @@ use super::rank::Incident;
 use super::stretch::{GroupId, Load, Stretch};
 use crate::gather;
 use crate::model::{Field, ProcessGroup};
+use crate::thresholds::findings::{CAUSE_SHARE, HEAVY_SHARE, NOTICEABLE_SHARE, part};
 
 #[derive(Clone, Debug)]
 pub struct Victim {
@@ -52,7 +53,7 @@ pub(super) fn of(stretches: &[Stretch], incidents: &[Incident]) -> Vec<Option<Vi
 }
 
 impl Victim {
-    /// Its largest loss, if that is a twentieth of the interval.
+    /// Its largest loss, if that is noticeable in the interval.
     fn of_load(load: &Load, stretch: &Stretch) -> Option<Self> {
         let times = &load.times;
         let losses = [
@@ -61,11 +62,12 @@ impl Victim {
             (Field::Iowait, times.iowait_ns),
             (Field::Blocked, times.blocked_ns),
         ];
-        let worst = match times.memory_ns >= times.active_ns().max(5) / 5 {
+        let worst = match times.memory_ns >= part(times.active_ns(), HEAVY_SHARE).max(1) {
             true => Some((Field::MemoryStall, times.memory_ns)),
             false => losses.into_iter().max_by_key(|loss| loss.1),
         };
-        let (state, lost_ns) = worst.filter(|loss| loss.1 > stretch.length_ns / 20)?;
+        let (state, lost_ns) =
+            worst.filter(|loss| loss.1 > part(stretch.length_ns, NOTICEABLE_SHARE))?;
         let culprit = match state {
             Field::Runqueue => {
                 let holders = gather(
@@ -77,7 +79,7 @@ impl Victim {
                 holders
                     .into_iter()
                     .next()
-                    .filter(|holder| holder.1 >= lost_ns / 3)
+                    .filter(|holder| holder.1 >= part(lost_ns, CAUSE_SHARE))
                     .map(|holder| holder.0)
             }
             Field::Throttled => load.group.cgroup.clone().map(ProcessGroup::of_cgroup),

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::gather;
 use crate::model::{Group, Interval, Name, Process, ProcessGroup};
+use crate::thresholds::findings::{RUN_CHANGE_WEIGHT, SMALL_LOAD, part};
 
 /// At this many stretches, a quarter of them are merged into the neighbours that they are most like.
 const MAX_STRETCHES: usize = 512;
@@ -104,7 +105,7 @@ impl Watcher {
         (self.stretches).sort_by_key(|stretch| stretch.span.map(|span| span.1));
     }
 
-    /// Baseline is all alike, so it is merged long before the edges of an incident are.
+    /// Quiet stretches are all alike, so they are merged long before the edges of an incident are.
     fn merge_likest(&mut self) {
         self.sort();
         let pairs = self.stretches.windows(2);
@@ -146,7 +147,7 @@ fn difference(a: &Stretch, b: &Stretch) -> f64 {
         let [before, after] = [a, b].map(|stretch| {
             let times = stretch.times(id);
             [
-                times.run_ns / 4,
+                part(times.run_ns, RUN_CHANGE_WEIGHT),
                 times.wait_ns,
                 times.throttled_ns,
                 times.held_ns(),
@@ -159,6 +160,6 @@ fn difference(a: &Stretch, b: &Stretch) -> f64 {
     let steal = (a.rate(a.machine.steal_ns), b.rate(b.machine.steal_ns));
     let changes = changes
         .chain([steal])
-        .map(|(x, y)| (x - y).abs() / (x + y + 0.2));
+        .map(|(x, y)| (x - y).abs() / (x + y + SMALL_LOAD));
     changes.fold(0.0, f64::max)
 }

@@ -11,18 +11,11 @@ use super::rank::{self, MAX_INCIDENTS};
 use super::slow;
 use crate::model::Field;
 use crate::model::explanation::{Episode, Explanation, OnKind, Path, Step, causes, length_class};
-use crate::thresholds::MS;
-
-/// An episode is in the tail if it is this long, and `TAIL_RATIO` times the median.
-const TAIL_NS: u64 = 50 * MS;
-const TAIL_RATIO: u64 = 10;
-/// With this median, episodes are slow whatever the program.
-const SLOW_NS: u64 = 100 * MS;
-/// Fewer episodes than this are a job, and not a service.
-const LEAST_EPISODES: u64 = 3;
-/// With fewer than this, there is no usual episode for a tail to differ from.
-const LEAST_FOR_TAIL: u64 = 10;
-const LEAST_LOSS_NS: u64 = 100 * MS;
+use crate::thresholds::findings::{
+    CAUSE_SHARE, FELT_CPU_NS, FELT_DISK_NS, FELT_LOCK_NS, HEAVY_SHARE, LEAST_EPISODES,
+    LEAST_FOR_TAIL, LEAST_LOSS_NS, MAIN_PATHS, MOST, NOTICEABLE_SHARE, SLOW_MEDIAN_NS, TAIL_NS,
+    TAIL_RATIO, WHOLE_WATCH, part,
+};
 
 /// The first is the answer.
 pub fn find(explanation: &Explanation) -> Vec<Finding> {
@@ -91,7 +84,7 @@ fn of_share(kind: Kind, path: Path, explanation: &Explanation) -> Finding {
 }
 
 fn is_loss(ns: u64, explanation: &Explanation) -> bool {
-    ns >= LEAST_LOSS_NS.max(explanation.length_ns / 20)
+    ns >= LEAST_LOSS_NS.max(part(explanation.length_ns, NOTICEABLE_SHARE))
 }
 
 fn on(step: &Step, kind: OnKind) -> bool {
@@ -102,7 +95,7 @@ fn on(step: &Step, kind: OnKind) -> bool {
 fn memory_stalls(explanation: &Explanation) -> Option<Finding> {
     let step = explanation.memory_stalls.as_ref()?;
     let ns = step.ns.min(explanation.episode_ns);
-    (ns > explanation.episode_ns / 5 && is_loss(ns, explanation)).then(|| {
+    (ns > part(explanation.episode_ns, HEAVY_SHARE) && is_loss(ns, explanation)).then(|| {
         let steps = vec![Arc::new(step.clone())];
         of_share(Kind::MemoryStall, Path { ns, steps }, explanation)
     })
@@ -113,12 +106,12 @@ fn shortage(explanation: &Explanation) -> Option<Finding> {
     let steps = explanation
         .paths
         .iter()
-        .take(16)
+        .take(MAIN_PATHS)
         .flat_map(|path| &path.steps);
     let involved: HashSet<_> = steps.map(|step| step.group.family).collect();
     let is_behind_others = |path: &Path| {
         let others = (path.cause().culprits.iter()).filter(|it| !involved.contains(&it.0.family));
-        on(path.cause(), OnKind::Cpu) && others.map(|it| it.1).sum::<u64>() > path.ns / 2
+        on(path.cause(), OnKind::Cpu) && others.map(|it| it.1).sum::<u64>() > part(path.ns, MOST)
     };
     // Each kind has the least length of an episode in which anyone would feel it.
     type Fits<'a> = &'a dyn Fn(&Path) -> bool;
@@ -129,11 +122,11 @@ fn shortage(explanation: &Explanation) -> Option<Finding> {
         (Kind::MemoryStall, 0, &|it| {
             on(it.cause(), OnKind::Memory) && it.cause().group.shortage.is_some()
         }),
-        (Kind::CpuContention, 2 * MS, &is_behind_others),
-        (Kind::Blocking, 4 * MS, &|it| {
+        (Kind::CpuContention, FELT_CPU_NS, &is_behind_others),
+        (Kind::Blocking, FELT_LOCK_NS, &|it| {
             it.steps.iter().any(|step| on(step, OnKind::Lock))
         }),
-        (Kind::IoStall, 16 * MS, &|it| {
+        (Kind::IoStall, FELT_DISK_NS, &|it| {
             it.cause().state == Field::Iowait
         }),
     ];
@@ -145,7 +138,7 @@ fn shortage(explanation: &Explanation) -> Option<Finding> {
             .flat_map(|(_, ns)| &ns[length_class(felt_ns)..]);
         let ns: u64 = felt.sum();
         // One busy neighbour, or one other thread at a lock, doubles the time and no more.
-        let is_large = ns > explanation.episode_ns / 3 && is_loss(ns, explanation);
+        let is_large = ns > part(explanation.episode_ns, CAUSE_SHARE) && is_loss(ns, explanation);
         let path = causes(paths.map(|(path, _)| path)).into_iter().next()?;
         is_large.then(|| of_share(kind, path, explanation))
     })
@@ -154,8 +147,9 @@ fn shortage(explanation: &Explanation) -> Option<Finding> {
 /// Some episodes are far slower than the usual one. Only the cause that took most of them is told.
 fn tail(explanation: &Explanation) -> Option<Finding> {
     let lengths = Some(explanation.lengths).filter(|it| it.count >= LEAST_FOR_TAIL)?;
-    // A thread that works throughout has one long episode, and that is no request.
-    let tail_ns = TAIL_NS.max(lengths.p50_ns * TAIL_RATIO)..explanation.length_ns / 10 * 9;
+
+    let tail_ns =
+        TAIL_NS.max(lengths.p50_ns * TAIL_RATIO)..part(explanation.length_ns, WHOLE_WATCH);
     let is_in_tail = |episode: &&Episode| tail_ns.contains(&episode.ns);
     let against = |_: &_| SlowAgainst::Median { ns: lengths.p50_ns };
     let groups = slow::by_cause(explanation.judged.iter().filter(is_in_tail), against);
@@ -174,7 +168,7 @@ fn slow_median(explanation: &Explanation) -> Option<Finding> {
     );
     let is_waiting =
         !matches!(path.cause().state, Field::Run | Field::Runqueue) || path.steps.len() > 1;
-    let is_slow = lengths.count >= LEAST_EPISODES && lengths.p50_ns >= SLOW_NS;
-    (is_slow && is_waiting && path.ns > explanation.episode_ns / 2)
+    let is_slow = lengths.count >= LEAST_EPISODES && lengths.p50_ns >= SLOW_MEDIAN_NS;
+    (is_slow && is_waiting && path.ns > part(explanation.episode_ns, MOST))
         .then(|| of_share(Kind::SlowEpisode, path, explanation))
 }

@@ -2,9 +2,6 @@
 
 const [VICTIMS, CULPRITS, SHARES] = [8, 4, 8];
 
-/** As in the terminal: this many of a family are one process group, if none took under a quarter of the largest's time. */
-const [LEAST_SIBLINGS, LIKENESS] = [3, 4];
-
 /** A name, the row that it links to or the name to find, and its time. @typedef {[string, number | string | null | undefined, number]} Share */
 
 /** @param {Share[]} some */
@@ -21,9 +18,8 @@ function culpritsOf(row, parts, stretch) {
   const families = Map.groupBy(all, (one) => (one.family ? JSON.stringify(one.family) : one));
   return [...families.values()].flatMap((members) => {
     const [{ family }, shares] = [members[0], members.map((one) => one.share)];
-    const alike = shares.filter((share) => share[2] * LIKENESS >= shares[0][2]);
-    if (!family || alike.length < LEAST_SIBLINGS) return shares;
-    return [/** @type {Share} */ ([`${family.comm} ×${alike.length} ${family.head}`, family.comm, timeIn(alike)]), ...shares.slice(alike.length)];
+    if (!family || shares.length < 2) return shares;
+    return [/** @type {Share} */ ([`${family.comm} ×${shares.length} ${family.head}`, family.comm, timeIn(shares)])];
   }).sort((a, b) => b[2] - a[2]);
 }
 

@@ -6,7 +6,7 @@
 /** @typedef {{ key: string, heading: string, help: string, unit: Unit, importance: number }} Column */
 /** @typedef {Zone & { from: number, to: number }} Slice */
 /** @typedef {{ name: string, recorded: Series, busy: Series, idle: Series }} Host */
-/** @typedef {{ name: string, row: number | null, family: { comm: string, head: string, computes: boolean } | null }} Culprit */
+/** @typedef {{ name: string, row: number | null, family: { group: number, comm: string, head: string } | null }} Culprit */
 /** @typedef {{ span: [number, number] | null, host: number, victims: number[], culprits: number[] }} Finding */
 /**
  * @typedef {{ name: string, id: number | null, host: number, cgroup: string | null, pod: string | null, parent: number | null,

@@ -1,11 +1,13 @@
 //! The history's tracks as the script's rows, and the culprits that link to them.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
 use serde::Serialize;
 
 use super::directory::Directory;
 use super::series::{Grid, Parts, Series};
-use crate::analysis::{Member, Track, is_batch};
+use crate::analysis::{Member, Part, Role, Track, gather, is_batch};
 use crate::model::{
     By, Cause, Cgroup, Field, Figures, Pid, ProcessGroup, Reason, Relation, SortKey,
 };
@@ -41,30 +43,58 @@ pub struct Row {
 pub struct Culprit {
     name: String,
     row: Option<usize>,
-    /// Of one process. The script sums a family's members where they took alike.
-    family: Option<Kinship>,
+    /// Of one process that belongs with others. The script sums those that have the same.
+    family: Option<Family>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
-struct Kinship {
+struct Family {
+    /// Tells it from other groups of one name and head.
+    group: usize,
     comm: String,
     /// Such as `(started by backup.sh 7)`.
     head: String,
-    /// A worker that computes is not summed with those that answer.
-    computes: bool,
+}
+
+/// Processes that held others up or woke them, and for how long in the whole recording.
+struct Gathered<'a> {
+    group: ProcessGroup,
+    causes: Vec<&'a Cause>,
+    is_batch: bool,
+    ns: u64,
+}
+
+impl Part for Gathered<'_> {
+    fn group(&mut self) -> &mut ProcessGroup {
+        &mut self.group
+    }
+
+    fn size(&self) -> u64 {
+        self.ns
+    }
+
+    fn add(&mut self, other: Self) {
+        self.causes.extend(other.causes);
+        self.ns = self.ns.saturating_add(other.ns);
+    }
+
+    fn role(&self) -> Role {
+        Role {
+            is_batch: self.is_batch,
+            is_own: false,
+        }
+    }
 }
 
 impl<'a> Directory<'a> {
     pub fn rows(&self, keys: &[SortKey], grid: &Grid) -> (Vec<Row>, Vec<Culprit>) {
-        let (mut culprits, mut by_cause, mut by_look) = (
-            Vec::new(),
-            std::collections::BTreeMap::new(),
-            HashMap::default(),
-        );
+        let (mut culprits, mut by_cause, mut by_look) =
+            (Vec::new(), BTreeMap::new(), HashMap::default());
+        let groups = self.groups();
         let mut culprit = |host: usize, cause: &'a Cause| {
             *by_cause.entry((host, cause)).or_insert_with(|| {
                 *by_look
-                    .entry(self.culprit(host, cause))
+                    .entry(self.culprit(host, cause, groups.get(&(host, cause)).copied()))
                     .or_insert_with_key(|culprit| {
                         culprits.push(culprit.clone());
                         culprits.len() as u64 - 1
@@ -98,7 +128,46 @@ impl<'a> Directory<'a> {
         (rows, culprits)
     }
 
-    fn culprit(&self, host: usize, cause: &Cause) -> Culprit {
+    /// The number of the group of each culprit that belongs with others.
+    fn groups(&self) -> BTreeMap<(usize, &'a Cause), usize> {
+        let mut hosts: BTreeMap<usize, BTreeMap<&Cause, u64>> = BTreeMap::new();
+        for &(host, _, track) in &self.tracks {
+            let sums = hosts.entry(host).or_default();
+            for blame in track
+                .cells
+                .iter()
+                .filter_map(|(_, cell)| cell.blame.as_ref())
+            {
+                for (cause, ns) in [blame.waited_for.ranked(), blame.woken_by.ranked()].concat() {
+                    let sum = sums.entry(cause).or_default();
+                    *sum = sum.saturating_add(ns);
+                }
+            }
+        }
+        let mut groups = BTreeMap::new();
+        for (host, sums) in hosts {
+            let parts = sums.into_iter().filter_map(|(cause, ns)| {
+                let group = ProcessGroup::of_cause(cause)?;
+                let rows = self.rows_of(host, &group);
+                let is_batch = rows
+                    .first()
+                    .is_some_and(|&row| computes(self.tracks[row].2));
+                Some(Gathered {
+                    group,
+                    causes: vec![cause],
+                    is_batch,
+                    ns,
+                })
+            });
+            let several = gather(parts).into_iter().filter(|it| it.causes.len() > 1);
+            for (number, it) in several.enumerate() {
+                groups.extend(it.causes.into_iter().map(|cause| ((host, cause), number)));
+            }
+        }
+        groups
+    }
+
+    fn culprit(&self, host: usize, cause: &Cause, number: Option<usize>) -> Culprit {
         let Some(mut group) = ProcessGroup::of_cause(cause) else {
             return Culprit {
                 name: reason(cause).into(),
@@ -114,9 +183,11 @@ impl<'a> Directory<'a> {
         let family = group
             .pid()
             .and(group.family.as_ref())
-            .map(|family| Kinship {
+            .zip(number)
+            .map(|(family, number)| Family {
+                group: number,
                 comm: escaped(&group.comm).into(),
-                computes: row.is_some_and(|row| computes(self.tracks[row].2)),
+
                 head: escaped(&format!(
                     "({}){}",
                     process_group::started_by(family),
