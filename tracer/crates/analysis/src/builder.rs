@@ -125,7 +125,7 @@ impl ReportBuilder {
         };
         let is_one_host = self.hosts.len() == 1;
         for (name, mut host) in self.hosts {
-            report.has_folded |= host.totals.summary().folds.len() > 0;
+            report.has_folded |= !host.totals.summary().folds.is_empty();
             let mut total = host.totals.finish();
             let slow = total
                 .slow

@@ -70,6 +70,10 @@ impl Folds {
         self.0.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Each fold as one row.
     pub fn into_rows(self) -> impl Iterator<Item = Process> {
         self.0.into_values().map(|fold| Process {

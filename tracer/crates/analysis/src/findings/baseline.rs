@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use super::harm::harm;
-
 use super::stretch::{GroupId, Stretch, Times};
 use crate::thresholds::SECOND;
 use crate::thresholds::findings::{

@@ -3,10 +3,9 @@
 use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
-use super::evidence::{Behind, Usual};
-
 use super::baseline::VictimHistory;
 use super::competitor::{Competitor, total};
+use super::evidence::{Behind, Usual};
 use super::stretch::{GroupId, Load, Stretch};
 use crate::model::Relation;
 use crate::thresholds::findings::{

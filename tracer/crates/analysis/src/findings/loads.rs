@@ -11,7 +11,6 @@ use super::long_wait::LongWait;
 use super::runaways::Runaways;
 use super::storm;
 use super::stretch::{GroupId, Load, Times};
-
 use crate::model::{Field, Figures, Group, Interval, Pid, Process, ProcessGroup, Shortage};
 use crate::thresholds::findings::{LONG_WAIT_NS, TRIVIAL_RUN_NS, part};
 

@@ -5,7 +5,6 @@ use super::baseline::VictimHistory;
 use super::evidence::{Evidence, MemoryStall};
 use super::finding::{Attribution, Finding, Kind};
 use super::harm::harm;
-
 use super::stretch::{GroupId, Stretch};
 use crate::thresholds::findings::{
     CLEAR_SHARE, ENOUGH_STALL_NS, HEAVY_SHARE, LEAST_STALL_NS, NEARLY_ALL, part,

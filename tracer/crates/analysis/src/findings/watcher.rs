@@ -16,7 +16,8 @@ use crate::thresholds::findings::{RUN_CHANGE_WEIGHT, SMALL_LOAD, part};
 /// At this many stretches, a quarter of them are merged into the neighbours that they are most like.
 const MAX_STRETCHES: usize = 512;
 
-const DETECTORS: [fn(&[Stretch]) -> Vec<Finding>; 9] = [
+type Detector = fn(&[Stretch]) -> Vec<Finding>;
+const DETECTORS: [Detector; 9] = [
     contention::find,
     throttling::find,
     memory_stall::find,
