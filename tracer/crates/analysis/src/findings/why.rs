@@ -11,18 +11,11 @@ use super::rank::{self, MAX_INCIDENTS};
 use super::slow;
 use crate::model::Field;
 use crate::model::explanation::{End, Episode, Explanation, OnKind, Path, causes, length_class};
-use crate::thresholds::MS;
-
-/// An episode is in the tail if it is this long, and `TAIL_RATIO` times the median.
-const TAIL_NS: u64 = 50 * MS;
-const TAIL_RATIO: u64 = 10;
-/// With this median, episodes are slow whatever the program.
-const SLOW_NS: u64 = 100 * MS;
-/// Fewer episodes than this are a job, and not a service.
-const LEAST_EPISODES: u64 = 3;
-/// With fewer than this, there is no usual episode for a tail to differ from.
-const LEAST_FOR_TAIL: u64 = 10;
-const LEAST_LOSS_NS: u64 = 100 * MS;
+use crate::thresholds::findings::{
+    CAUSE_SHARE, FELT_CPU_NS, FELT_DISK_NS, FELT_LOCK_NS, HEAVY_SHARE, LEAST_EPISODES,
+    LEAST_FOR_TAIL, LEAST_LOSS_NS, MAIN_PATHS, MOST, NOTICEABLE_SHARE, SLOW_MEDIAN_NS, TAIL_NS,
+    TAIL_RATIO, WHOLE_WATCH, part,
+};
 
 /// The first is the answer.
 pub fn find(explanation: &Explanation) -> Vec<Finding> {
@@ -115,14 +108,14 @@ fn of_share(kind: Kind, path: Path, explanation: &Explanation) -> Finding {
 }
 
 fn is_loss(ns: u64, explanation: &Explanation) -> bool {
-    ns >= LEAST_LOSS_NS.max(explanation.length_ns / 20)
+    ns >= LEAST_LOSS_NS.max(part(explanation.length_ns, NOTICEABLE_SHARE))
 }
 
 /// No step of a path tells the waits for a CPU that fall in a memory stall from others, but the ledger does.
 fn memory_stalls(explanation: &Explanation) -> Option<Finding> {
     let step = explanation.memory_stalls.as_ref()?;
     let ns = step.ns.min(explanation.episode_ns);
-    (ns > explanation.episode_ns / 5 && is_loss(ns, explanation)).then(|| {
+    (ns > part(explanation.episode_ns, HEAVY_SHARE) && is_loss(ns, explanation)).then(|| {
         let steps = vec![Arc::new(step.clone())];
         of_share(Kind::MemoryStall, Path { ns, steps }, explanation)
     })
@@ -133,12 +126,12 @@ fn shortage(explanation: &Explanation) -> Option<Finding> {
     let steps = explanation
         .paths
         .iter()
-        .take(16)
+        .take(MAIN_PATHS)
         .flat_map(|path| &path.steps);
     let involved: HashSet<_> = steps.map(|step| step.group.family).collect();
     let is_behind_others = |path: &Path| {
         let others = (path.cause().culprits.iter()).filter(|it| !involved.contains(&it.0.family));
-        path.cause().is_on(OnKind::Cpu) && others.map(|it| it.1).sum::<u64>() > path.ns / 2
+        path.cause().is_on(OnKind::Cpu) && others.map(|it| it.1).sum::<u64>() > part(path.ns, MOST)
     };
     // Each kind has the least length of an episode in which anyone would feel it.
     type Fits<'a> = &'a dyn Fn(&Path) -> bool;
@@ -149,15 +142,15 @@ fn shortage(explanation: &Explanation) -> Option<Finding> {
         (Kind::MemoryStall, 0, &|it| {
             it.cause().is_on(OnKind::Memory) && it.cause().group.shortage.is_some()
         }),
-        (Kind::CpuContention, 2 * MS, &is_behind_others),
-        (Kind::Blocking, 4 * MS, &|it| {
+        (Kind::CpuContention, FELT_CPU_NS, &is_behind_others),
+        (Kind::Blocking, FELT_LOCK_NS, &|it| {
             // A server's housekeeping may wait on a futex for good.
             explanation.lengths.count > 0 && it.steps.iter().any(|step| step.is_on(OnKind::Lock))
         }),
-        (Kind::IoStall, 16 * MS, &|it| {
+        (Kind::IoStall, FELT_DISK_NS, &|it| {
             it.cause().state == Field::Iowait
         }),
-        (Kind::Queueing, 32 * MS, &|it| {
+        (Kind::Queueing, TAIL_NS, &|it| {
             it.steps.iter().any(|step| step.is_on(OnKind::Queue))
         }),
     ];
@@ -169,7 +162,7 @@ fn shortage(explanation: &Explanation) -> Option<Finding> {
             .flat_map(|(_, ns)| &ns[length_class(felt_ns)..]);
         let ns: u64 = felt.sum();
         // One busy neighbour, or one other thread at a lock, doubles the time and no more.
-        let is_large = ns > explanation.episode_ns / 3 && is_loss(ns, explanation);
+        let is_large = ns > part(explanation.episode_ns, CAUSE_SHARE) && is_loss(ns, explanation);
         let path = causes(paths.map(|(path, _)| path)).into_iter().next()?;
         is_large.then(|| of_share(kind, path, explanation))
     })
@@ -180,10 +173,10 @@ fn tail(explanation: &Explanation) -> Option<Finding> {
     let (lengths, are_requests) = (explanation.lengths, explanation.served.is_some());
     let least_ns = TAIL_NS.max(lengths.p50_ns * TAIL_RATIO);
     let tail_ns = match are_requests {
-        true => least_ns.min(lengths.p50_ns + SLOW_NS)..u64::MAX,
+        true => least_ns.min(lengths.p50_ns + SLOW_MEDIAN_NS)..u64::MAX,
         false if lengths.count < LEAST_FOR_TAIL => return None,
         // A thread that works throughout has one long episode, and that is no request.
-        false => least_ns..explanation.length_ns / 10 * 9,
+        false => least_ns..part(explanation.length_ns, WHOLE_WATCH),
     };
     let is_in_tail = |it: &&Episode| {
         tail_ns.contains(&it.ns) && !it.is_ongoing && !it.paths.first().is_some_and(is_long_poll)
@@ -209,9 +202,9 @@ fn slow_median(explanation: &Explanation) -> Option<Finding> {
     let is_trouble = match explanation.served {
         Some(_) => !is_long_poll(&path),
         None => {
-            lengths.count >= LEAST_EPISODES && is_waiting && path.ns > explanation.episode_ns / 2
+            lengths.count >= LEAST_EPISODES && is_waiting && path.ns > part(explanation.episode_ns, MOST)
         }
     };
-    (lengths.p50_ns >= SLOW_NS && is_trouble)
+    (lengths.p50_ns >= SLOW_MEDIAN_NS && is_trouble)
         .then(|| of_share(Kind::SlowEpisode, path, explanation))
 }
