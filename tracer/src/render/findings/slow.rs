@@ -91,10 +91,15 @@ pub fn chain(path: &Path) -> Option<String> {
     names.dedup();
     let waits = &path.steps[..path.steps.len() - 1];
     let first = waits.iter().find(|step| !step.is_on(OnKind::Queue));
-    let start = first.and_then(|step| match (words::channel(step).filter(|_| !step.is_on(OnKind::Child)), &step.place) {
-        (Some(channel), place) if place.is_empty() => Some(format!("It waited {channel}.")),
-        (Some(channel), place) => Some(format!("It waited {channel}, in {place}.")),
-        (None, place) => (!place.is_empty()).then(|| format!("It waited in {place}.")),
+    let start = first.and_then(|step| {
+        match (
+            words::channel(step).filter(|_| !step.is_on(OnKind::Child)),
+            &step.place,
+        ) {
+            (Some(channel), place) if place.is_empty() => Some(format!("It waited {channel}.")),
+            (Some(channel), place) => Some(format!("It waited {channel}, in {place}.")),
+            (None, place) => (!place.is_empty()).then(|| format!("It waited in {place}.")),
+        }
     });
     let through = (names.len() > 2).then(|| format!("The chain was {}.", names.join(" > ")));
     Some(Vec::from_iter(start.into_iter().chain(through)).join(" ")).filter(|it| !it.is_empty())

@@ -34,6 +34,7 @@ impl Runtime for Jvm {
             "workerthread::run",
             "concurrentgcthread::run",
             "watcherthread::",
+            "jvm_waitforreferencependinglist",
         ]
     }
 }

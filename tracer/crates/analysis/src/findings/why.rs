@@ -202,7 +202,9 @@ fn slow_median(explanation: &Explanation) -> Option<Finding> {
     let is_trouble = match explanation.served {
         Some(_) => !is_long_poll(&path),
         None => {
-            lengths.count >= LEAST_EPISODES && is_waiting && path.ns > part(explanation.episode_ns, MOST)
+            lengths.count >= LEAST_EPISODES
+                && is_waiting
+                && path.ns > part(explanation.episode_ns, MOST)
         }
     };
     (lengths.p50_ns >= SLOW_MEDIAN_NS && is_trouble)

@@ -160,7 +160,11 @@ impl Investigation {
                 lanes: naming::lanes(&tree, episode.from_ns, namer),
             })
         };
-        let subjects = if requests.ns > 0 { &requests.subjects } else { &totals.subjects };
+        let subjects = if requests.ns > 0 {
+            &requests.subjects
+        } else {
+            &totals.subjects
+        };
         let mut subjects = Vec::from_iter(subjects);
         subjects.sort_by_key(|&(family, members)| (Reverse(members.ns), *family));
         let stalled = Node {

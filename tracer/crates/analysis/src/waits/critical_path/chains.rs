@@ -224,22 +224,28 @@ impl<'a> Chains<'a> {
             verdict: key.verdict,
             ..Key::on_address(key.family, OnKind::Socket, call.address)
         };
-        let began_ns = request.id.began_ns.clamp(from_ns, to_ns);
-        let ended_ns = request
-            .ended_ns()
-            .map_or(to_ns, |ns| ns.clamp(began_ns, to_ns));
-        walk.follow(
-            key,
-            call.address,
-            Target::Request(request.id),
-            (began_ns, ended_ns),
-        );
-        for part in [(from_ns, began_ns), (ended_ns, to_ns)]
+        // The server is not at fault while the rest of a request has been sent and has not come.
+        let sent_ns = call.sends.map_or(u64::MAX, |[_, last]| last.ns);
+        let pauses = request.pauses.iter().filter(|pause| pause.0 >= sent_ns);
+        let after = (request.ended_ns().unwrap_or(u64::MAX), u64::MAX);
+        let mut at_ns = from_ns;
+        for transit in [&(0, request.id.began_ns)]
             .into_iter()
-            .filter(|it| it.0 < it.1)
+            .chain(pauses)
+            .chain([&after])
         {
-            let on = Some(OnKind::Network);
-            walk.end_on(Key { on, ..key }, call.address, part);
+            let start_ns = transit.0.clamp(at_ns, to_ns);
+            walk.follow(
+                key,
+                call.address,
+                Target::Request(request.id),
+                (at_ns, start_ns),
+            );
+            at_ns = transit.1.clamp(start_ns, to_ns);
+            if start_ns < at_ns {
+                let on = Some(OnKind::Network);
+                walk.end_on(Key { on, ..key }, call.address, (start_ns, at_ns));
+            }
         }
         true
     }

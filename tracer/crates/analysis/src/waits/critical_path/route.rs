@@ -1,6 +1,7 @@
 //! Divides a request's time into legs: in a queue, on a thread, at another service, inside a runtime, or with its client.
 
 use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
@@ -9,7 +10,9 @@ use super::trail::{Origin, Trail};
 use crate::model::{Pid, Verdict};
 use crate::thresholds::waits::{CLOCK_SLACK_NS, STUCK_NS};
 use crate::waits::classify::Classifier;
-use crate::waits::timeline::{Activity, Exchange, Io, Part, ThreadId, Timelines, Touch};
+use crate::waits::timeline::{
+    Activity, Exchange, ExchangeId, Io, Part, ThreadId, Timelines, Touch,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Leg<'a> {
@@ -49,8 +52,8 @@ struct Process<'a> {
     children: Vec<ThreadId>,
     exchanges: Vec<&'a Exchange>,
     claims: OnceCell<Claims<'a>>,
-    /// The threads that may be holding an unanswered request, each with the start of its sleep. The earliest is first.
-    suspects: OnceCell<Vec<Touch>>,
+    /// For unanswered requests, the thread that fell asleep for good just after each came.
+    holders: OnceCell<BTreeMap<ExchangeId, ThreadId>>,
 }
 
 pub struct Routes<'a> {
@@ -149,25 +152,34 @@ impl<'a> Routes<'a> {
         let is_others = |io: &Io| io.exchange != request.id;
         let trail = Trail::before((self.timelines, self.classifier), touch, from_ns, is_others);
         let start = trail.start();
-        match (trail.origin, carrier) {
-            (Origin::Reached, _) => {}
+        if let Some(thread) = carrier.filter(|_| trail.origin != Origin::Reached) {
             // A thread that goes idle, or answers a request which came later, has set this one aside.
-            (Origin::Answer { began_ns }, Some(thread)) if began_ns > from_ns => self.set_aside(route, request, thread, [start, touch]),
-            (Origin::Wakeup { .. }, Some(thread)) => self.set_aside(route, request, thread, [start, touch]),
-            _ => route.extend(Leg::Queue { worker: start.thread, is_unread }, start.ns),
+            let awake = Trail::before((self.timelines, self.classifier), touch, from_ns, |_| false);
+            let resumed_ns = match trail.origin {
+                Origin::Answer { began_ns } if began_ns <= from_ns => awake.start().ns,
+                _ => start.ns,
+            };
+            let kept_ns = self.kept_until(thread, request, (from_ns, resumed_ns));
+            route.extend(Leg::Thread(thread), kept_ns);
+            let awaits_other_client = awake.origin == Origin::Wakeup { is_by_client: true };
+            route.extend(
+                Leg::Runtime {
+                    thread,
+                    awaits_other_client,
+                },
+                resumed_ns,
+            );
         }
+        route.extend(
+            Leg::Queue {
+                worker: start.thread,
+                is_unread,
+            },
+            start.ns,
+        );
         for &(thread, (_, to_ns)) in trail.stretches.iter().rev() {
             route.extend(Leg::Thread(thread), to_ns);
         }
-    }
-
-    /// Extends the route on `thread` for as long as that kept the request, and then in its runtime until it was resumed.
-    fn set_aside(&self, route: &mut Route<'a>, request: &Exchange, thread: ThreadId, [resumed, next]: [Touch; 2]) {
-        let from_ns = route.end_ns;
-        route.extend(Leg::Thread(thread), self.kept_until(thread, request, (from_ns, resumed.ns)));
-        let awake = Trail::before((self.timelines, self.classifier), next, from_ns, |_| false);
-        let awaits_other_client = awake.origin == Origin::Wakeup { is_by_client: true };
-        route.extend(Leg::Runtime { thread, awaits_other_client }, resumed.ns);
     }
 
     /// When a thread that has a request becomes free, or turns to another. It is the window's end if it doesn't.
@@ -194,7 +206,7 @@ impl<'a> Routes<'a> {
                 self.kept_until(read.thread, request, window),
             );
         }
-        let is_unread = request.reads.is_none() && !request.was_read_unseen;
+        let is_unread = !request.is_read();
         let ahead = self
             .oldest_held()
             .get(&request.address)
@@ -202,70 +214,83 @@ impl<'a> Routes<'a> {
         let holder = ahead.and_then(|ahead| self.holder(ahead, self.timelines.server_of(ahead)?.0));
         let leg = match (is_unread, self.holder(request, server)) {
             (false, Some(holder)) => Leg::Thread(holder),
-            (false, None) => match self.suspects(server).last() {
-                Some(last) => Leg::Queue {
-                    worker: last.thread,
-                    is_unread,
-                },
+            (false, None) => match self.holders(server).and_then(|it| it.values().next()) {
+                Some(&worker) => Leg::Queue { worker, is_unread },
                 None => Leg::Runtime {
                     thread: server,
                     awaits_other_client: false,
                 },
             },
             (true, _) => Leg::Queue {
-                worker: holder.unwrap_or(server),
+                worker: holder.unwrap_or_else(|| self.acceptor(server)),
                 is_unread,
             },
         };
         route.extend(leg, u64::MAX);
     }
 
-    /// The thread that has an unanswered request: its reader, or else the first that fell asleep for good just after it came.
-    fn holder(&self, request: &Exchange, server: ThreadId) -> Option<ThreadId> {
-        if let Some([_, read]) = request.reads
-            && self.kept_until(read.thread, request, (read.ns, u64::MAX)) == u64::MAX
-        {
-            return Some(read.thread);
-        }
-        let (suspects, began_ns) = (self.suspects(server), request.id.began_ns);
-        let later = suspects.partition_point(|it| it.ns + CLOCK_SLACK_NS < began_ns);
-        Some(suspects.get(later)?.thread)
+    /// A server that has read nothing itself may have forked a worker to do that.
+    fn acceptor(&self, server: ThreadId) -> ThreadId {
+        let parent = self.timelines.get(server).filter(|it| it.io.0.is_empty());
+        let is_worker = |&&id: &&ThreadId| {
+            let pair = parent.zip(self.timelines.get(id));
+            pair.is_some_and(|(parent, child)| {
+                !child.is_dead() && child.who.comm == parent.who.comm
+            })
+        };
+        *self
+            .children(server)
+            .iter()
+            .rfind(is_worker)
+            .unwrap_or(&server)
     }
 
-    fn suspects(&self, server: ThreadId) -> &[Touch] {
-        let Some(process) = self.process_of(server) else {
-            return &[];
-        };
-        process.suspects.get_or_init(|| {
-            let open = process
-                .exchanges
-                .iter()
-                .filter(|it| it.is_request() && it.is_open());
-            let mut began: Vec<_> = open.map(|it| it.id.began_ns).collect();
-            began.sort_unstable();
-            let suspect = |&id: &ThreadId| {
+    /// The thread that has an unanswered request.
+    fn holder(&self, request: &Exchange, server: ThreadId) -> Option<ThreadId> {
+        let reader = request.reads.map(|[_, read]| read);
+        let keeps_it =
+            |read: &Touch| self.kept_until(read.thread, request, (read.ns, u64::MAX)) == u64::MAX;
+        (reader.filter(keeps_it).map(|read| read.thread))
+            .or_else(|| self.holders(server)?.get(&request.id).copied())
+    }
+
+    /// A thread holds one request at most.
+    fn holders(&self, server: ThreadId) -> Option<&BTreeMap<ExchangeId, ThreadId>> {
+        let process = self.process_of(server)?;
+        Some(process.holders.get_or_init(|| {
+            let held_since = |&id: &ThreadId| {
                 let thread = self.timelines.get(id)?;
                 let (sleep, ns) = thread.unended_sleep()?;
-                let came_ns =
-                    began[..began.partition_point(|&it| it <= ns + CLOCK_SLACK_NS)].last()?;
                 let verdict = self
                     .classifier
                     .classify(self.timelines, (id, thread), sleep);
-                let is_held = verdict != Verdict::Naps && !self.classifier.is_free(thread, sleep);
-                (is_held && ns < came_ns + STUCK_NS).then_some(Touch { ns, thread: id })
+                (verdict != Verdict::Naps && !self.classifier.is_free(thread, sleep))
+                    .then_some((ns, id))
             };
-            let mut suspects: Vec<_> = process.threads.iter().filter_map(suspect).collect();
-            suspects.sort_by_key(|it| it.ns);
-            suspects
-        })
+            let mut sleepers = BTreeSet::from_iter(process.threads.iter().filter_map(held_since));
+            let open = process
+                .exchanges
+                .iter()
+                .filter(|it| it.is_request() && it.is_open() && it.is_read());
+            let holder = |request: ExchangeId| {
+                let soon = (request.began_ns.saturating_sub(CLOCK_SLACK_NS), 0)
+                    ..(request.began_ns + STUCK_NS, 0);
+                let first = *sleepers.range(soon).next()?;
+                sleepers.remove(&first);
+                Some((request, first.1))
+            };
+            BTreeSet::from_iter(open.map(|it| it.id))
+                .into_iter()
+                .filter_map(holder)
+                .collect()
+        }))
     }
 
     fn oldest_held(&self) -> &HashMap<u64, &'a Exchange> {
         self.oldest_held.get_or_init(|| {
             let mut oldest: HashMap<u64, &Exchange> = HashMap::default();
             for (connection, it) in self.timelines.exchanges.all() {
-                let is_read = it.reads.is_some() || it.was_read_unseen;
-                if it.is_request() && it.is_open() && is_read && connection.takes_turns {
+                if it.is_request() && it.is_open() && it.is_read() && connection.takes_turns {
                     let known = oldest.entry(it.address).or_insert(it);
                     *known = std::cmp::min_by_key(known, it, |it| it.id);
                 }

@@ -101,6 +101,10 @@ impl Exchange {
         Some(ended_ns.max(self.id.began_ns))
     }
 
+    pub fn is_read(&self) -> bool {
+        self.reads.is_some() || self.was_read_unseen
+    }
+
     pub fn is_open(&self) -> bool {
         self.ended_ns().is_none() && !self.is_in_doubt
     }
