@@ -14,7 +14,7 @@ use super::when::When;
 use crate::analysis::{Diff, ReportBuilder};
 use crate::model::{By, Selection, SortKey};
 use crate::render::findings::caveats;
-use crate::render::{DEFAULT_TOP, diff};
+use crate::render::{DEFAULT_TOP, diff, services};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,6 +33,9 @@ pub struct Args {
     /// The window of B [default with one recording: all that follows --before]
     #[arg(long, value_name = "FROM..TO", value_parser = range, allow_hyphen_values = true)]
     after: Option<Period>,
+    /// In CSV, add a line for each service. The other formats always have them
+    #[arg(long)]
+    requests: bool,
     #[command(flatten)]
     period: Period,
     #[command(flatten)]
@@ -124,6 +127,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let mut diff = Diff::new([&before.0, &after.0], by, sort);
     diff.lacks_idle = before.1.lacks_idle || after.1.lacks_idle;
+    if args.requests && diff.services.is_none() {
+        notes.push("the input has no services: record with --requests".into());
+    }
     let default_top = if format == Tabular::Table {
         DEFAULT_TOP
     } else {
@@ -136,10 +142,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut to = args.out.open(false)?;
     match format {
         Tabular::Table => {
-            to.write_all(diff::render(&diff, sort, &notes, to.screen()).as_bytes())?
+            let top = args.shape.top.unwrap_or(services::DEFAULT_TOP);
+            to.write_all(diff::render(&diff, sort, top, &notes, to.screen()).as_bytes())?
         }
         Tabular::Json => diff::write_json(to, &diff, [&before.1, &after.1])?,
-        Tabular::Csv => diff::write_csv(to, &diff)?,
+        Tabular::Csv => diff::write_csv(to, &diff, args.requests)?,
     }
     Ok(ExitCode::SUCCESS)
 }

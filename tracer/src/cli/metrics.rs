@@ -30,7 +30,7 @@ pub struct Metrics {
     /// What a series stands for [default: comm under `--by comm`, and otherwise cgroup]
     #[arg(long, value_name = "BY", requires = "listen", ignore_case = true)]
     metrics_by: Option<Grouping>,
-    /// Series for at most N groups. The rest are summed under `other`
+    /// Series for at most N groups, and as many services. The rest are summed under `other`
     #[arg(long, value_name = "N", requires = "listen", default_value_t = 200)]
     #[arg(value_parser = value_parser!(u16).range(..=10_000))]
     max_groups: u16,

@@ -45,6 +45,9 @@ pub struct Args {
     /// A line for each interval, with its worst victim and the culprit, in place of the totals
     #[arg(long)]
     timeline: bool,
+    /// In CSV, add a line for each service. The other formats always have them
+    #[arg(long, conflicts_with = "timeline")]
+    requests: bool,
     #[command(flatten)]
     period: Period,
     #[command(flatten)]
@@ -84,6 +87,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let verdict = Verdict::new(&report, &stats, &invocation);
     let total = mem::take(&mut report.total);
     let selection = &report.selection;
+    if args.requests && total.services.is_none() {
+        crate::text::say("tracer: warning: the input has no services: record with --requests");
+    }
     if matches!(format, Form::Json | Form::Csv) {
         (verdict.caveats.iter())
             .for_each(|caveat| crate::text::say(format_args!("tracer: {caveat}")));
@@ -101,7 +107,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         (Form::Csv, true) => timeline::write_csv(to, &report.timeline)?,
         (Form::Json, false) => crate::render::report::write_report(to, total, selection, &verdict)?,
         (Form::Csv, false) => {
-            let mut csv = Csv::new(to, selection.clone());
+            let mut csv = Csv::new(to, selection.clone(), args.requests);
             csv.write(total)?;
             csv.finish()?;
         }

@@ -142,7 +142,7 @@ fn stream(args: &Args, format: Tabular, selection: Selection) -> Result<Box<dyn 
     let to = args.out.open(selection.command)?;
     Ok(match format {
         Tabular::Json => Box::new(Dumps::new(to, selection)),
-        Tabular::Csv => Box::new(Csv::new(to, selection)),
+        Tabular::Csv => Box::new(Csv::new(to, selection, args.requests)),
         Tabular::Table => {
             let shows_intervals = args.timing.count != Some(1)
                 && (!selection.command || args.timing.interval.is_some());

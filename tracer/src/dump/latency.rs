@@ -1,4 +1,4 @@
-//! A row's histogram of waits in a dump.
+//! A histogram in a dump.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::model::Histogram;
 
-/// The writer's buckets are an octave wide, so it has 64 at most.
+/// tracer itself writes 256 at most.
 const MAX_BUCKETS: usize = 1024;
 
 /// How long threads waited for a CPU. A wait counts in the interval in which it ends.
@@ -30,7 +30,7 @@ impl<'a> Latency<'a> {
         Self {
             count: histogram.count(),
             max_ns: histogram.max_ns,
-            buckets: Buckets(Cow::Borrowed(histogram)),
+            buckets: Buckets::new(histogram),
         }
     }
 
@@ -42,7 +42,17 @@ impl<'a> Latency<'a> {
 }
 
 #[derive(Default)]
-struct Buckets<'a>(Cow<'a, Histogram>);
+pub struct Buckets<'a>(Cow<'a, Histogram>);
+
+impl<'a> Buckets<'a> {
+    pub fn new(histogram: &'a Histogram) -> Self {
+        Self(Cow::Borrowed(histogram))
+    }
+
+    pub fn pairs(&self) -> &[(u64, u64)] {
+        self.0.buckets()
+    }
+}
 
 impl Serialize for Buckets<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -13,6 +13,7 @@ pub mod report;
 mod rows;
 mod schema_1;
 mod selection;
+mod service;
 mod text;
 
 pub use self::family::Family;

@@ -15,6 +15,7 @@ use super::list::{RowList, nested};
 use super::report::Conclusions;
 use super::rows::{Group, Process, Thread};
 use super::selection::Selection;
+use super::service::{self, Service};
 use super::text::Text;
 use crate::model::slow::{Deadlock, Slow};
 use crate::model::{self, By, Detours, Field, Interval, Origin};
@@ -64,6 +65,10 @@ pub struct Dump<'a> {
     /// With `-L`, `-t` or `--by thread`.
     #[serde(skip_serializing_if = "Option::is_none")]
     threads: Option<RowList<Thread<'a>>>,
+    /// With `--requests` or `--slow`: each listening address that had requests, once for each process that had them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "nested")]
+    services: Option<Vec<Service<'a>>>,
     #[serde(default)]
     #[schemars(!default)]
     cpus: Vec<Cpu<'a>>,
@@ -192,6 +197,16 @@ impl<'a> Dump<'a> {
         let cpu = |(at, cpu)| Cpu::new(cpu, interval.cpu_hosts.get(at));
         let slow = interval.slow.as_deref();
         let cycle = |it: &Deadlock| it.threads.iter().map(Stuck::new).collect();
+        let services = interval.services.as_deref();
+        let service = |it| Service::new(it, interval.length_ns);
+        let mut health = Health::new(&interval.health);
+        if services
+            .into_iter()
+            .flatten()
+            .any(|it| it.requests.timed().is_none())
+        {
+            (health.unavailable).insert(service::TIMES.into(), service::NO_TURNS.into());
+        }
         Self {
             schema: 1,
             host: Text::from(&interval.origin.host),
@@ -205,6 +220,7 @@ impl<'a> Dump<'a> {
             processes: groups.is_none().then(processes),
             groups: groups.map(|groups| groups.iter().map(group).collect()),
             threads: selection.wants_threads().then(threads),
+            services: services.map(|services| services.iter().map(service).collect()),
             cpus: interval.cpus.iter().enumerate().map(cpu).collect(),
             pressure: interval.pressure.map(|it| Pressure {
                 cpu_ns: it.cpu_ns,
@@ -212,12 +228,20 @@ impl<'a> Dump<'a> {
                 io_ns: it.io_ns,
             }),
             own_cost: interval.own_cost.as_ref().map(OwnCost::new),
-            health: Health::new(&interval.health),
+            health,
             slow_threshold_ns: slow.map(|slow| slow.threshold_ns),
             slow: slow.map(|slow| slow.episodes.iter().map(Episode::new).collect()),
             slow_counts: slow.map(|slow| slow.counts.iter().map(SlowCount::new).collect()),
             deadlocks: slow.map(|slow| slow.deadlocks.iter().map(cycle).collect()),
             conclusions: None,
+        }
+    }
+
+    /// Adds what a report's services have besides. `interval` is the one that this was made from.
+    pub fn add_percentiles(&mut self, interval: &Interval) {
+        let entries = self.services.iter_mut().flatten();
+        for (entry, service) in entries.zip(interval.services.iter().flatten()) {
+            entry.add_percentiles(&service.requests);
         }
     }
 
@@ -245,7 +269,8 @@ impl<'a> Dump<'a> {
             .filter(|_| grouped.is_some())
             .map_or(Vec::new(), |rows| rows.0);
         let has_hosts = processes.iter().any(|row| row.host.is_some())
-            || groups.iter().any(|row| row.host.is_some());
+            || groups.iter().any(|row| row.host.is_some())
+            || self.services.iter().flatten().any(|it| it.host.is_some());
         ensure!(
             !has_hosts,
             "it is a report over several hosts: give their dumps"
@@ -292,6 +317,7 @@ impl<'a> Dump<'a> {
             processes,
             groups: groups.into_iter().map(Group::into_model).collect(),
             grouped,
+            services: (self.services).map(|it| it.into_iter().map(Service::into_model).collect()),
             cpus,
             has_families: self.has_families,
             pressure: self.pressure.map(|it| model::Pressure {
@@ -303,6 +329,8 @@ impl<'a> Dump<'a> {
             health: self.health.into_model(),
             ..Interval::default()
         };
+        // A sum may have times that this dump lacks, so a writer works it out again.
+        interval.health.unavailable.remove(service::TIMES);
         explain_later_figures(&mut interval);
         Ok(interval)
     }

@@ -1,7 +1,9 @@
 //! `--listen`: running totals, served to Prometheus.
 
 mod page;
+mod roster;
 mod server;
+mod services;
 mod token;
 mod totals;
 

@@ -1,15 +1,20 @@
 //! The totals in Prometheus's text format, 0.0.4, which every version of it and of `promtool` reads.
 
 use std::fmt::{self, Display, Write};
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::services::ServiceSums;
 use super::totals::{MetricSums, Series};
-use crate::model::{By, Cpu, Field, Placement, PodName, Unit};
+use crate::model::{By, Cpu, Field, Histogram, Placement, PodName, Unit};
 use crate::store::Progress;
 use crate::text::escaped;
 
 /// Every other bound of the dumps' histogram, from 4 µs to 4 s.
 const BOUNDS_LOG2_NS: [u32; 11] = [12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32];
+
+/// For requests, every doubling from 16 µs to 69 s.
+const REQUEST_BOUNDS_LOG2_NS: RangeInclusive<u32> = 14..=36;
 
 /// Nanoseconds, written as seconds with none of them lost.
 struct Seconds(u128);
@@ -66,6 +71,30 @@ impl Page {
     fn part(&mut self, suffix: &str, labels: impl Display, value: impl Display) {
         let _ = writeln!(self.text, "{}{suffix}{{{labels}}} {value}", self.name);
     }
+
+    /// Each bound must be one of the histogram's own.
+    fn histogram(
+        &mut self,
+        labels: &str,
+        bounds_log2_ns: impl IntoIterator<Item = u32>,
+        histogram: &Histogram,
+        sum_ns: u128,
+    ) {
+        for bound_ns in bounds_log2_ns.into_iter().map(|log2| 1 << log2) {
+            let buckets = histogram.buckets().iter();
+            let below = buckets.filter(|bucket| bucket.0 <= bound_ns);
+            let le = bound_ns as f64 / 1e9;
+            self.part(
+                "_bucket",
+                format_args!("{labels},le=\"{le}\""),
+                below.map(|bucket| bucket.1).sum::<u64>(),
+            );
+        }
+        let count = histogram.count();
+        self.part("_bucket", format_args!("{labels},le=\"+Inf\""), count);
+        self.part("_sum", labels, Seconds(sum_ns));
+        self.part("_count", labels, count);
+    }
 }
 
 pub fn render(totals: &MetricSums, store: Option<&Progress>) -> String {
@@ -77,6 +106,9 @@ pub fn render(totals: &MetricSums, store: Option<&Progress>) -> String {
     latency(&mut page, &groups);
     if let Some(deadlocks) = totals.deadlocks {
         episodes(&mut page, &groups, deadlocks);
+    }
+    if let Some(sums) = &totals.services {
+        services(&mut page, sums, totals.by);
     }
     if totals.by == By::Cgroup {
         placements(&mut page, totals);
@@ -132,30 +164,50 @@ fn latency(page: &mut Page, groups: &[(String, &Series)]) {
         "Waits for a CPU, by length",
     );
     for (labels, Series { latency, sums, .. }) in groups {
-        for bound_ns in BOUNDS_LOG2_NS.map(|log2| 1 << log2) {
-            let below = latency
-                .buckets()
-                .iter()
-                .filter(|bucket| bucket.0 <= bound_ns);
-            let le = bound_ns as f64 / 1e9;
-            page.part(
-                "_bucket",
-                format_args!("{labels},le=\"{le}\""),
-                below.map(|bucket| bucket.1).sum::<u64>(),
-            );
-        }
-        page.part(
-            "_bucket",
-            format_args!("{labels},le=\"+Inf\""),
-            latency.count(),
-        );
-        page.part(
-            "_sum",
-            labels,
-            Seconds(sums[Field::Runqueue as usize].unwrap_or(0)),
-        );
-        page.part("_count", labels, latency.count());
+        let sum_ns = sums[Field::Runqueue as usize].unwrap_or(0);
+        page.histogram(labels, BOUNDS_LOG2_NS, latency, sum_ns);
     }
+}
+
+fn services(page: &mut Page, sums: &ServiceSums, by: By) {
+    let services: Vec<_> = (sums.series.iter())
+        .map(|((address, key), series)| {
+            let labels = [label("address", address), label(by.word(), key)];
+            (labels.join(","), series)
+        })
+        .collect();
+    page.metric(
+        "request_duration_seconds",
+        "histogram",
+        "Requests, by the time from their first byte's arrival to their answer's last byte",
+    );
+    for (labels, it) in &services {
+        page.histogram(labels, REQUEST_BOUNDS_LOG2_NS, &it.requests.latency, it.ns);
+    }
+    page.counter(
+        "request_queued_seconds",
+        "The part of that time before the server first read them",
+    );
+    (services.iter()).for_each(|(labels, it)| page.sample(labels, Seconds(it.queued_ns)));
+    page.counter(
+        "untimed_exchanges",
+        "Exchanges on connections that don't take turns, which have no latency",
+    );
+    (services.iter()).for_each(|(labels, it)| page.sample(labels, it.requests.untimed));
+    page.gauge(
+        "open_requests",
+        "Requests that were unanswered at the end of the last interval",
+    );
+    (services.iter()).for_each(|(labels, it)| page.sample(labels, it.requests.open));
+    page.gauge(
+        "oldest_open_request_seconds",
+        "The age of the oldest of them",
+    );
+    for (labels, it) in &services {
+        page.sample(labels, Seconds(it.requests.oldest_open_ns.into()));
+    }
+    page.gauge("services", "Services that have series of their own")
+        .only(services.len() - 1);
 }
 
 fn episodes(page: &mut Page, groups: &[(String, &Series)], deadlocks: usize) {

@@ -1,19 +1,22 @@
 //! Sums that only grow, for a bounded number of groups.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::roster::Roster;
+use super::services::ServiceSums;
 use crate::analysis::{self, Accumulator};
 use crate::model::slow::SlowCount;
 use crate::model::{By, Counters, Field, Group, Histogram, Interval, PodName, add_counters};
 use crate::text::{escaped, shorten};
 
 /// The label of every group that has no series of its own.
-const OTHER: &str = "other";
+pub const OTHER: &str = "other";
 const MAX_LABEL_WIDTH: usize = 512;
-/// A group that has not been active for this long gives way to one that is. Prometheus has long
-/// since scraped its last values.
-const RETIRING_NS: u64 = 15 * 60 * 1_000_000_000;
+
+/// Names that differ only in what a label can't show share it.
+pub fn label(name: &str) -> String {
+    shorten(&escaped(name), MAX_LABEL_WIDTH).into_owned()
+}
 
 pub struct Series {
     /// By [`Field`]. In 64 bits, the time of 10,000 threads would overflow in three weeks.
@@ -25,8 +28,6 @@ pub struct Series {
     /// In the last interval.
     pub process_count: u64,
     pub thread_count: u64,
-    /// When it was last active, in traced time.
-    active_ns: u64,
 }
 
 impl Default for Series {
@@ -39,7 +40,6 @@ impl Default for Series {
             pod: None,
             process_count: 0,
             thread_count: 0,
-            active_ns: 0,
         }
     }
 }
@@ -63,8 +63,9 @@ pub struct MetricSums {
     pub max_groups: usize,
     /// By label, with [`OTHER`] always among them.
     pub groups: BTreeMap<String, Series>,
-    /// When each label gave way. It stays away as long again, so that no scraper sees it fall.
-    retired: BTreeMap<String, u64>,
+    roster: Roster<String>,
+    /// With `--requests`. They have `max_groups` series too.
+    pub services: Option<ServiceSums>,
     /// The sum of all that is not rows.
     pub rest: Accumulator,
     /// With `--slow`: how many deadlocks there were at the end of the last interval.
@@ -77,7 +78,8 @@ impl MetricSums {
             by,
             max_groups,
             groups: [(OTHER.into(), Series::default())].into(),
-            retired: BTreeMap::new(),
+            roster: Roster::default(),
+            services: None,
             rest: Accumulator::default(),
             deadlocks: None,
         }
@@ -95,47 +97,37 @@ impl MetricSums {
         let groups = analysis::group(&interval, self.by);
         interval.take_rows();
         let slow = interval.slow.take();
+        let services = interval.services.take();
         // The counter must go on rising while any thread has no slot, or its alert would end.
         interval.health.count_lost_threads_as_new();
         self.rest.add(interval);
         let now_ns = self.rest.total().length_ns;
 
-        // Names that differ only in what a label can't show share it.
-        let label = |key: &str| shorten(&escaped(key), MAX_LABEL_WIDTH).into_owned();
-        let mut groups: Vec<_> = (groups.iter().flatten())
+        let groups: Vec<_> = (groups.iter().flatten())
             .map(|group| (label(&group.key), group))
             .collect();
-        // Those with series go first, so that none that is active again is retired.
-        groups.sort_by_cached_key(|(label, group)| {
-            (
-                !self.groups.contains_key(label),
-                Reverse(group.figures.active_ns()),
-            )
-        });
+        let named = groups.iter().filter(|(label, _)| label != OTHER);
+        let named = named.map(|(label, group)| (label, group.figures.active_ns()));
+        self.roster.admit(named.collect(), self.max_groups, now_ns);
+        self.groups
+            .retain(|label, _| label == OTHER || self.roster.has(label));
         for series in self.groups.values_mut() {
             (series.process_count, series.thread_count) = (0, 0);
         }
-        self.retired
-            .retain(|_, since_ns| now_ns - *since_ns < RETIRING_NS);
-        let mut may_have_room = true;
-        for (mut label, group) in groups {
-            let is_active = group.figures.active_ns() > 0;
-            if self.retired.contains_key(&label) {
-                label = OTHER.into();
-            } else if !self.groups.contains_key(&label) {
-                may_have_room = may_have_room
-                    && (self.named_groups() < self.max_groups || is_active && self.retire(now_ns));
-                if !may_have_room {
-                    label = OTHER.into();
-                }
-            }
+        for (label, group) in groups {
+            let label = if self.roster.has(&label) {
+                label
+            } else {
+                OTHER.into()
+            };
             let pod = group.pod.clone().filter(|_| label != OTHER);
             let series = self.groups.entry(label).or_default();
             series.pod = pod.or(series.pod.take());
             series.add(group);
-            if is_active {
-                series.active_ns = now_ns;
-            }
+        }
+        if let Some(services) = services {
+            let sums = self.services.get_or_insert_default();
+            sums.add(&services, self.by, self.max_groups, now_ns);
         }
 
         self.deadlocks = slow.as_ref().map(|slow| slow.deadlocks.len());
@@ -156,19 +148,6 @@ impl MetricSums {
                 .add(count);
         }
     }
-
-    /// Returns whether a group gave way.
-    fn retire(&mut self, now_ns: u64) -> bool {
-        let named = self.groups.iter().filter(|(label, _)| *label != OTHER);
-        let idlest = named.min_by_key(|(_, series)| series.active_ns);
-        let due = idlest.filter(|(_, series)| now_ns - series.active_ns >= RETIRING_NS);
-        let Some(label) = due.map(|(label, _)| label.clone()) else {
-            return false;
-        };
-        self.groups.remove(&label);
-        self.retired.insert(label, now_ns);
-        true
-    }
 }
 
 #[cfg(test)]
@@ -177,6 +156,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::export::roster::RETIRING_NS;
     use crate::model::Process;
 
     fn interval(length_ns: u64, rows: &[(&str, u64)]) -> Interval {

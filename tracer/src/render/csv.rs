@@ -1,4 +1,4 @@
-//! CSV: a line for each row of each interval, under one line of headings.
+//! CSV: a line for each row of each interval, under one line of headings. If asked, a line for each service too.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -6,7 +6,9 @@ use std::io::Write;
 use anyhow::Result;
 
 use crate::analysis;
-use crate::model::{By, Field, Figures, Interval, Name, Placement, PodName, Selection, SortKey};
+use crate::model::{
+    By, Field, Figures, Interval, Name, Placement, PodName, Requests, Selection, Service, SortKey,
+};
 use crate::sink::Output;
 use crate::text::escaped;
 
@@ -19,6 +21,21 @@ const NAMES: [&str; 8] = [
     "tid",
     "comm",
     "cgroup",
+];
+
+type RequestFigure = fn(&Requests) -> Option<u64>;
+
+/// The columns of a service that follow its `address`.
+const REQUEST_FIGURES: [(&str, RequestFigure); 9] = [
+    ("count", |it| Some(it.count)),
+    ("ns", |it| Some(it.timed()?.ns)),
+    ("queued_ns", |it| Some(it.timed()?.queued_ns)),
+    ("p50_ns", |it| it.percentile_ns(50)),
+    ("p99_ns", |it| it.percentile_ns(99)),
+    ("max_ns", |it| Some(it.timed()?.latency.max_ns)),
+    ("untimed", |it| Some(it.untimed)),
+    ("open", |it| Some(it.open)),
+    ("oldest_open_ns", |it| Some(it.oldest_open_ns)),
 ];
 
 /// A name that neither a terminal nor a spreadsheet acts on.
@@ -44,6 +61,8 @@ pub fn write_lines(mut to: impl Write, lines: impl IntoIterator<Item = Vec<Strin
 pub struct Csv<W> {
     to: W,
     selection: Selection,
+    /// Only if the command itself has `--requests`, so that no program gets lines that it doesn't expect.
+    has_services: bool,
     /// The counters that have columns. Set when the headings are written, which waits for a first row.
     counters: Option<Vec<Name>>,
 }
@@ -51,7 +70,7 @@ pub struct Csv<W> {
 #[derive(Clone, Copy, Default)]
 struct Labels<'a> {
     host: Option<&'a Name>,
-    kind: By,
+    kind: &'static str,
     pid: Option<u32>,
     tid: Option<u32>,
     comm: Option<&'a Name>,
@@ -59,14 +78,16 @@ struct Labels<'a> {
     pod: Option<&'a PodName>,
     exited: Option<bool>,
     process_count: Option<u64>,
-    thread_count: u64,
+    thread_count: Option<u64>,
+    service: Option<&'a Service>,
 }
 
 impl<W: Write> Csv<W> {
-    pub fn new(to: W, selection: Selection) -> Self {
+    pub fn new(to: W, selection: Selection, has_services: bool) -> Self {
         Self {
             to,
             selection,
+            has_services,
             counters: None,
         }
     }
@@ -75,11 +96,15 @@ impl<W: Write> Csv<W> {
         if self.counters.is_some() {
             return Ok(());
         }
+        let of_services = ["address"]
+            .into_iter()
+            .chain(REQUEST_FIGURES.map(|it| it.0));
         let headings = (NAMES.into_iter().chain(Placement::NAMES))
             .chain(PodName::PARTS)
             .chain(["exited", "process_count", "thread_count"])
             .chain(Field::ALL.map(Field::name))
             .chain(["p99_wait_ns", "max_wait_ns"])
+            .chain(of_services.filter(|_| self.has_services))
             .chain(counters.iter().map(|name| &**name))
             .map(text)
             .collect();
@@ -88,13 +113,20 @@ impl<W: Write> Csv<W> {
     }
 }
 
-fn line(interval: &Interval, labels: Labels, figures: &Figures, counters: &[Name]) -> Vec<String> {
+/// A service's line has no `figures`.
+fn line(
+    interval: &Interval,
+    labels: Labels,
+    figures: Option<&Figures>,
+    has_services: bool,
+    counters: &[Name],
+) -> Vec<String> {
     let name = |name: Option<&Name>| cell(name.map(|name| text(name)));
     let mut line = vec![
         cell(interval.end.map(|end| format!("{end:.3}"))),
         interval.length_ns.to_string(),
         text(labels.host.unwrap_or(&interval.origin.host)),
-        labels.kind.word().into(),
+        labels.kind.into(),
         cell(labels.pid),
         cell(labels.tid),
         name(labels.comm),
@@ -106,14 +138,18 @@ fn line(interval: &Interval, labels: Labels, figures: &Figures, counters: &[Name
     line.extend([
         cell(labels.exited),
         cell(labels.process_count),
-        labels.thread_count.to_string(),
+        cell(labels.thread_count),
     ]);
-    line.extend(Field::ALL.map(|field| cell(figures.get(field))));
-    line.extend([SortKey::P99Wait, SortKey::MaxWait].map(|key| cell(key.figure(figures))));
+    line.extend(Field::ALL.map(|field| cell(figures.and_then(|it| it.get(field)))));
+    let waits = [SortKey::P99Wait, SortKey::MaxWait];
+    line.extend(waits.map(|key| cell(figures.and_then(|it| key.figure(it)))));
+    if has_services {
+        let requests = labels.service.map(|it| &it.requests);
+        line.push(name(labels.service.map(|it| &it.address)));
+        line.extend(REQUEST_FIGURES.map(|(_, figure)| cell(requests.and_then(figure))));
+    }
     line.extend(counters.iter().map(|name| {
-        let count = figures
-            .counters
-            .iter()
+        let count = (figures.iter().flat_map(|it| &it.counters))
             .find(|counter| counter.0 == *name)
             .and_then(|counter| counter.1);
         cell(
@@ -125,6 +161,23 @@ fn line(interval: &Interval, labels: Labels, figures: &Figures, counters: &[Name
     line
 }
 
+impl<'a> Labels<'a> {
+    fn of_service(service: &'a Service) -> Self {
+        let cgroup = service.cgroup.as_ref();
+        Self {
+            host: service.host.as_ref(),
+            kind: "service",
+            pid: Some(service.pid.0),
+            comm: Some(&service.comm),
+            cgroup: cgroup.map(|it| &it.path),
+            pod: cgroup.and_then(|it| it.pod.as_ref()),
+            process_count: Some(service.process_count()),
+            service: Some(service),
+            ..Self::default()
+        }
+    }
+}
+
 impl<W: Write + Send + 'static> Output for Csv<W> {
     fn write(&mut self, mut interval: Interval) -> Result<()> {
         let by = self.selection.by.unwrap_or_default();
@@ -134,12 +187,12 @@ impl<W: Write + Send + 'static> Output for Csv<W> {
             let key = |kind| (by == kind).then_some(&group.key);
             let labels = Labels {
                 host: group.host.as_ref(),
-                kind: by,
+                kind: by.word(),
                 comm: key(By::Comm),
                 cgroup: key(By::Cgroup),
                 pod: group.pod.as_ref(),
                 process_count: Some(group.process_count),
-                thread_count: group.thread_count,
+                thread_count: Some(group.thread_count),
                 ..Labels::default()
             };
             rows.push((labels, &group.figures));
@@ -148,13 +201,14 @@ impl<W: Write + Send + 'static> Output for Csv<W> {
         for process in &interval.processes {
             let labels = Labels {
                 host: process.host.as_ref(),
+                kind: By::Process.word(),
                 pid: Some(process.key.pid.0),
                 comm: Some(&process.comm),
                 cgroup: process.cgroup.as_ref().map(|it| &it.path),
                 pod: process.pod(),
                 exited: Some(process.exited),
                 process_count: Some(1 + process.others),
-                thread_count: process.thread_count,
+                thread_count: Some(process.thread_count),
                 ..Labels::default()
             };
             parents.insert(process.key, labels);
@@ -163,31 +217,29 @@ impl<W: Write + Send + 'static> Output for Csv<W> {
         for thread in &interval.threads {
             let parent = parents.get(&thread.process).copied().unwrap_or_default();
             let labels = Labels {
-                kind: By::Thread,
+                kind: By::Thread.word(),
                 tid: Some(thread.tid.0),
                 comm: Some(&thread.comm),
                 exited: Some(thread.exited()),
                 process_count: None,
-                thread_count: 1,
+                thread_count: Some(1),
                 ..parent
             };
             rows.push((labels, &thread.figures));
         }
-        if let Some((_, first)) = rows.first() {
-            self.begin(
-                first
-                    .counters
-                    .iter()
-                    .map(|counter| counter.0.clone())
-                    .collect(),
-            )?;
+        let services = interval.services.as_deref().filter(|_| self.has_services);
+        let services = analysis::by_listener(services.unwrap_or_default());
+        if !rows.is_empty() || !services.is_empty() {
+            let counters = rows.first().into_iter().flat_map(|(_, it)| &it.counters);
+            self.begin(counters.map(|counter| counter.0.clone()).collect())?;
         }
         let counters = self.counters.as_deref().unwrap_or_default();
-        write_lines(
-            &mut self.to,
-            rows.into_iter()
-                .map(|(labels, figures)| line(&interval, labels, figures, counters)),
-        )
+        let lines = (rows
+            .into_iter()
+            .map(|(labels, figures)| (labels, Some(figures))))
+        .chain(services.iter().map(|it| (Labels::of_service(it), None)))
+        .map(|(labels, figures)| line(&interval, labels, figures, self.has_services, counters));
+        write_lines(&mut self.to, lines)
     }
 
     fn finish(&mut self) -> Result<()> {

@@ -13,6 +13,7 @@ pub mod machine;
 pub mod process_group;
 pub mod profile;
 pub mod report;
+pub mod services;
 pub mod stat;
 pub mod table;
 #[cfg(test)]

@@ -84,7 +84,9 @@ pub fn write_report(
     verdict: &Verdict,
 ) -> Result<()> {
     let groups = analysis::arrange(&mut total, selection);
+    total.services = total.services.as_deref().map(analysis::by_listener);
     let mut dump = Dump::new(&total, groups.as_deref(), selection);
+    dump.add_percentiles(&total);
     dump.conclusions = Some(Conclusions {
         findings: (1..)
             .zip(&verdict.incidents)

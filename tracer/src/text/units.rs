@@ -39,6 +39,15 @@ pub fn count(n: u64) -> String {
     scaled(n, &[(1e3, "k"), (1e6, "M"), (1e9, "G"), (1e12, "T")])
 }
 
+/// So many a second. A small rate keeps two digits, so that it never reads as none.
+pub fn rate(per_second: f64) -> String {
+    if per_second >= 9.95 || per_second <= 0.0 {
+        return count(per_second.round() as u64);
+    }
+    let decimals = (1.0 - per_second.log10().floor()) as usize;
+    format!("{per_second:.decimals$}")
+}
+
 pub fn bytes(n: u64) -> String {
     const KIB: f64 = 1024.0;
     const MIB: f64 = KIB * KIB;
@@ -109,5 +118,7 @@ mod tests {
             ["0 ns", "999 ns", "999 µs", "1.00 ms", "10.0 ms", "2.00 h"]
         );
         assert_eq!([9_999, 12_345].map(count), ["9999", "12.3k"]);
+        let rates = [0.0, 0.000_123, 0.5, 2.0, 9.96, 12_345.6].map(rate);
+        assert_eq!(rates, ["0", "0.00012", "0.50", "2.0", "10", "12.3k"]);
     }
 }

@@ -31,6 +31,8 @@ pub struct App {
     pub(super) by: By,
     pub(super) sort: SortKey,
     pub(super) filter: String,
+    /// Whether the services have the whole screen.
+    pub(super) shows_services: bool,
     /// The rows that were opened, the outermost first.
     pub(super) path: Vec<Key>,
     /// The row under the cursor, once that has been moved. It is followed as the order changes.
@@ -67,6 +69,7 @@ impl App {
             mode: Mode::Rows,
             sort: selection.sort.unwrap_or_default(),
             filter: String::new(),
+            shows_services: false,
             path: Vec::new(),
             chosen: None,
             complaint: None,
@@ -154,6 +157,9 @@ impl App {
             Char('?' | 'h') => self.mode = Mode::Help,
             Char('/') => (self.mode, self.path) = (Mode::Filter, Vec::new()),
             Char('t') => self.mode = Mode::Jump(String::new()),
+            Char('v') => (self.shows_services, self.path) = (!self.shows_services, Vec::new()),
+            Esc if self.shows_services && self.filter.is_empty() => self.shows_services = false,
+            Enter if self.shows_services => {}
             Char('s') => self.sort = after(&sorts(), self.sort, 1),
             Char('S') => self.sort = after(&sorts(), self.sort, sorts().len() - 1),
             Char('g') => match self.history.present().and_then(|interval| interval.grouped) {

@@ -10,9 +10,9 @@ use ratatui::widgets::{Paragraph, Wrap};
 
 use super::app::{App, Mode};
 use super::columns::{self, Column};
-use super::detail;
 use super::history::HISTORY;
 use super::rows::{self, Key, Row};
+use super::{detail, services};
 use crate::model::{By, Field, Figures};
 use crate::render::figures::figure;
 use crate::render::{losses, machine};
@@ -35,7 +35,8 @@ Enter              open a row: its blame, and its processes or threads
 Esc                close it, or clear the filter
 s S                sort by the next or the previous figure
 g                  group by process, comm, cgroup or thread
-/                  filter by name, cgroup, pod or id
+/                  filter by name, cgroup, pod, id or address
+v                  show the services alone, or the rows again
 Space p            pause, or go on
 ← → Home End       step through the intervals
 t                  jump to a time, such as 14:30:05 or 2m ago
@@ -73,7 +74,38 @@ pub fn draw(frame: &mut Frame, app: &App) {
         return frame.render_widget(Paragraph::new(HELP), middle.union(body));
     }
     frame.render_widget(Paragraph::new(detail).wrap(Wrap { trim: true }), middle);
-    frame.render_widget(Paragraph::new(table(app, body)), body);
+    if app.shows_services {
+        let mut lines = services::lines(app, body.width, body.height);
+        if lines.is_empty() {
+            lines.push(no_services(app));
+        }
+        return frame.render_widget(Paragraph::new(lines), body);
+    }
+    let services = match app.path.is_empty() {
+        true => services::lines(app, body.width, body.height / 3),
+        false => Vec::new(),
+    };
+    let heights = [
+        Constraint::Fill(1),
+        Constraint::Length(services.len() as u16),
+    ];
+    let [rows, below] = Layout::vertical(heights).areas(body);
+    frame.render_widget(Paragraph::new(table(app, rows)), rows);
+    frame.render_widget(Paragraph::new(services), below);
+}
+
+fn no_services(app: &App) -> Line<'static> {
+    let Some(interval) = app.history.present() else {
+        return Line::default();
+    };
+    match (
+        &interval.services,
+        interval.health.unavailable.get("services"),
+    ) {
+        (Some(_), _) => "No requests.".dim().into(),
+        (None, Some(reason)) => escaped(reason).into_owned().into(),
+        (None, None) => "There are no services: record with --requests, or press v.".into(),
+    }
 }
 
 fn header(app: &App) -> Vec<Line<'static>> {

@@ -6,6 +6,7 @@ mod detail;
 mod draw;
 mod history;
 mod rows;
+mod services;
 
 use std::{io, thread};
 

@@ -6,6 +6,7 @@ use std::mem;
 
 use foldhash::HashMap;
 
+use super::services::ServiceSums;
 use super::{Folding, Summary};
 use crate::model::slow::Slow;
 use crate::model::{
@@ -23,6 +24,7 @@ pub struct Accumulator {
     processes: Places<(ProcessKey, Option<Name>)>,
     threads: Places<(ProcessKey, Tid, u64)>,
     groups: Places<Name>,
+    services: ServiceSums,
 }
 
 impl Accumulator {
@@ -74,6 +76,8 @@ impl Accumulator {
         self.exited += part.processes.iter().filter(|row| row.exited).count();
         self.exited += part.threads.iter().filter(|row| row.exited()).count();
         let (total, by) = (&mut self.sum.total, self.by);
+        let mut services = total.services.take();
+        self.services.add(&mut services, &mut part, is_earlier);
         if mem::replace(&mut self.has_begun, true) {
             let process_key = |row: &Process| (row.key, row.group_key(by));
             let group_key = |row: &Group| row.key.clone();
@@ -103,6 +107,7 @@ impl Accumulator {
         } else {
             *total = part;
         }
+        total.services = services;
         if self.sum.fold(self.folding, self.exited) {
             self.exited = 0;
             self.forget_places();
@@ -120,6 +125,7 @@ impl Accumulator {
     /// The total, of which rows may be taken out.
     pub fn total_mut(&mut self) -> &mut Interval {
         self.forget_places();
+        self.services.forget_places();
         &mut self.sum.total
     }
 
@@ -129,7 +135,13 @@ impl Accumulator {
 
     pub fn row_count(&self) -> usize {
         let total = self.total();
-        total.processes.len() + total.threads.len() + total.groups.len() + self.sum.folds.len()
+        let rows = total.processes.len() + total.threads.len() + total.groups.len();
+        rows + self.sum.folds.len() + total.services.as_ref().map_or(0, Vec::len)
+    }
+
+    /// The length of the intervals that were recorded with `--requests`.
+    pub fn watched_ns(&self) -> u64 {
+        self.services.watched_ns
     }
 
     /// The total, with a row for each fold.

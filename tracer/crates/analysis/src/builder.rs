@@ -126,7 +126,9 @@ impl ReportBuilder {
         let is_one_host = self.hosts.len() == 1;
         for (name, mut host) in self.hosts {
             report.has_folded |= host.totals.summary().folds.len() > 0;
+            let watched_ns = Some(host.totals.watched_ns());
             let mut total = host.totals.finish();
+            (total.services.iter_mut().flatten()).for_each(|it| it.watched_ns = watched_ns);
             let slow = total
                 .slow
                 .as_deref()
@@ -177,6 +179,10 @@ fn add_beside(total: &mut Interval, mut part: Interval, host: &Name) {
     total.processes.append(&mut part.processes);
     total.threads.append(&mut part.threads);
     total.groups.append(&mut part.groups);
+    if let Some(mut services) = part.services {
+        (services.iter_mut()).for_each(|service| service.host = Some(host.clone()));
+        total.services.get_or_insert_default().append(&mut services);
+    }
     if let Some(slow) = &mut part.slow {
         (slow.episodes.iter_mut()).for_each(|episode| episode.host = Some(host.clone()));
         (slow.deadlocks.iter_mut()).for_each(|deadlock| deadlock.host = Some(host.clone()));

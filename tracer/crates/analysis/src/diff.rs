@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{TimelineEntry, group};
-use crate::model::{By, Field, Figures, Interval, Name, SortKey};
+use super::{TimelineEntry, by_listener, group};
+use crate::model::{By, Field, Figures, Interval, Name, Requests, SortKey};
 
 pub struct Change {
     pub key: Name,
@@ -11,10 +11,28 @@ pub struct Change {
     pub sides: [Option<Figures>; 2],
 }
 
+/// One address under one name or cgroup, on all hosts.
+pub struct ServiceChange {
+    pub address: Name,
+    pub key: Name,
+    /// Before and after. A side that was recorded without `--requests` is missing.
+    pub sides: [Option<ServiceSide>; 2],
+}
+
+#[derive(Default)]
+pub struct ServiceSide {
+    pub requests: Requests,
+    pub per_second: f64,
+    /// How many clients were waiting, on average.
+    waiting: f64,
+}
+
 pub struct Diff {
     pub by: By,
     pub lengths_ns: [u64; 2],
     pub changes: Vec<Change>,
+    /// Missing if neither side was recorded with `--requests`.
+    pub services: Option<Vec<ServiceChange>>,
     /// With `--skip-idle`, a side may be missing because it only slept.
     pub lacks_idle: bool,
 }
@@ -34,6 +52,7 @@ impl Diff {
             by,
             lengths_ns: totals.map(|total| total.length_ns),
             changes: Vec::new(),
+            services: service_changes(totals, by),
             lacks_idle: false,
         };
         let size = |change: &Change, key| diff.growth(change, key).map_or(0.0, f64::abs);
@@ -79,4 +98,35 @@ impl Diff {
             .into_iter()
             .chain([SortKey::P99Wait, SortKey::MaxWait])
     }
+}
+
+/// The largest change in the time that clients waited comes first.
+fn service_changes(totals: [&Interval; 2], by: By) -> Option<Vec<ServiceChange>> {
+    totals.iter().find(|total| total.services.is_some())?;
+    let no_requests =
+        || totals.map(|total| total.services.as_ref().map(|_| ServiceSide::default()));
+    let mut sides = BTreeMap::new();
+    for (side, total) in totals.into_iter().enumerate() {
+        for service in by_listener(total.services.as_deref().unwrap_or_default()) {
+            let key = (service.address.clone(), service.group_key(by));
+            let sum = sides.entry(key).or_insert_with(no_requests)[side].get_or_insert_default();
+            let watched_ns = service.watched_ns.unwrap_or(total.length_ns).max(1);
+            sum.requests.add(&service.requests);
+            sum.per_second += service.per_second(total.length_ns);
+            sum.waiting += service.requests.waited_ns() as f64 / watched_ns as f64;
+        }
+    }
+    let mut changes: Vec<_> = (sides.into_iter())
+        .map(|((address, key), sides)| ServiceChange {
+            address,
+            key,
+            sides,
+        })
+        .collect();
+    let size = |change: &ServiceChange| {
+        let waiting = |side: usize| change.sides[side].as_ref().map_or(0.0, |it| it.waiting);
+        (waiting(1) - waiting(0)).abs()
+    };
+    changes.sort_by(|a, b| size(b).total_cmp(&size(a)));
+    Some(changes)
 }

@@ -16,6 +16,7 @@ mod lineage;
 mod order;
 
 mod select;
+mod services;
 mod summary;
 pub mod thresholds;
 mod timeline;
@@ -24,7 +25,7 @@ pub mod waits;
 
 pub use accumulator::Accumulator;
 pub use builder::{Report, ReportBuilder};
-pub use diff::{Change, Diff};
+pub use diff::{Change, Diff, ServiceChange, ServiceSide};
 pub use fold::{Fold, Folds};
 pub use gather::{Part, Role, gather, is_batch};
 pub use history::{History, HostHistory, Member, Place, Track};
@@ -32,6 +33,7 @@ pub use idle_parent::{IdleParent, IdleParents};
 pub use lineage::Lineage;
 pub use order::{Ranked, arrange, group, group_with, sort};
 pub use select::{drop_idle, narrow, narrow_groups, select_ids, select_slow};
+pub use services::by_listener;
 pub use summary::{Folding, Summary};
 pub use timeline::TimelineEntry;
 pub use tree::Tree;

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use super::Folds;
 use super::select::drop_stray_threads;
+use super::{Folds, by_listener};
 use crate::model::{By, Figures, Group, Interval, Name, Process, Selection, SortKey, Thread};
 
 /// A row that can be sorted.
@@ -93,6 +93,7 @@ pub fn arrange(interval: &mut Interval, selection: &Selection) -> Option<Vec<Gro
     if let Some(mut groups) = group(interval, by) {
         sort(&mut groups, key);
         groups.truncate(top);
+        interval.services = interval.services.as_deref().map(by_listener);
         return Some(groups);
     }
     sort(&mut interval.processes, key);

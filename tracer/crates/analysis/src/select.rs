@@ -33,7 +33,13 @@ pub fn select_ids(interval: &mut Interval, selection: &Selection) -> Vec<Process
         process.threads_started = 0;
         false
     });
-    others.collect()
+    let others = others.collect();
+    if let Some(services) = &mut interval.services {
+        // A socket belongs to the whole process, so `-t` takes all of that process's requests.
+        let kept: HashSet<_> = interval.processes.iter().map(|row| row.key.pid).collect();
+        services.retain(|it| kept.contains(&it.pid) || selection.pids.contains(&it.pid));
+    }
+    others
 }
 
 /// Applies `--comm`, `-G` and `--pod`, and returns the processes that it took out.
@@ -42,6 +48,9 @@ pub fn narrow(interval: &mut Interval, selection: &Selection) -> Vec<Process> {
     let others: Vec<_> = interval.processes.extract_if(.., is_out).collect();
     if !others.is_empty() {
         drop_stray_threads(interval);
+    }
+    if let Some(services) = &mut interval.services {
+        services.retain(|it| selection.admits(&it.comm, it.cgroup.as_ref()));
     }
     others
 }
@@ -82,9 +91,17 @@ pub fn select_slow(interval: &mut Interval, selection: &Selection) {
     });
 }
 
-/// Applies `--skip-idle`. An exit is always kept.
+/// Applies `--skip-idle`. An exit is always kept, and so is a process that slept while a request waited for it.
 pub fn drop_idle(interval: &mut Interval) {
-    (interval.processes).retain(|process| process.exited || !process.figures.only_slept());
+    let servers: HashSet<_> = interval
+        .services
+        .iter()
+        .flatten()
+        .map(|it| it.pid)
+        .collect();
+    interval.processes.retain(|process| {
+        process.exited || !process.figures.only_slept() || servers.contains(&process.key.pid)
+    });
     (interval.threads).retain(|thread| thread.exited() || !thread.figures.only_slept());
 }
 

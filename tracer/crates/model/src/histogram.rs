@@ -1,4 +1,4 @@
-//! The run-queue latency histogram.
+//! A histogram of waits for a CPU, or of requests.
 
 use tracer_common::{BUCKETS, bucket_bound_ns};
 
@@ -52,14 +52,20 @@ impl Histogram {
 
     /// A length that `percent` of the waits didn't exceed. It is at most twice the true percentile.
     pub fn percentile_ns(&self, percent: u64) -> u64 {
+        self.percentile_bound_ns(percent)
+            .map_or(0, |bound_ns| bound_ns.min(self.max_ns))
+    }
+
+    /// The upper bound of the bucket that holds a percentile. `None` if the histogram is empty.
+    pub fn percentile_bound_ns(&self, percent: u64) -> Option<u64> {
         let mut above = (u128::from(self.count()) * u128::from(100 - percent) / 100) as u64;
         for &(bound_ns, count) in self.buckets.iter().rev() {
             match above.checked_sub(count) {
                 Some(rest) => above = rest,
-                None => return bound_ns.min(self.max_ns),
+                None => return Some(bound_ns),
             }
         }
-        0
+        None
     }
 }
 

@@ -56,7 +56,7 @@ pub use profile::{Profile, Sleeper, Spans, Stack, StackId, scale};
 pub use quota::{Quota, cpus_in_words};
 pub use row::{Group, Process, ProcessKey, Thread, ThreadState};
 pub use selection::{Selection, SortKey};
-pub use service::{Requests, Service};
+pub use service::{Listener, Requests, Service};
 pub use shortage::{MemoryLimit, Shortage};
 pub use unnamed::UnnamedFile;
 pub use verdict::Verdict;

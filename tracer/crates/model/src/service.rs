@@ -2,7 +2,7 @@
 
 use tracer_common::buckets;
 
-use super::{Cgroup, Histogram, Name, Pid};
+use super::{By, Cgroup, Histogram, Name, Pid};
 
 /// What one process answered at one listening address.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -16,7 +16,65 @@ pub struct Service {
     pub cgroup: Option<Cgroup>,
     /// Only in a sum over several hosts.
     pub host: Option<Name>,
+    /// How many more processes it stands for, in a sum over those that share the address.
+    pub others: u64,
+    /// In a report: the length of its host's intervals that were recorded with `--requests`.
+    pub watched_ns: Option<u64>,
     pub requests: Requests,
+}
+
+/// What a server's workers have in common. The cgroup is a part of it, since a namespace's inode is used again.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Listener {
+    host: Option<Name>,
+    address: Name,
+    netns: u32,
+    cgroup: Option<Cgroup>,
+}
+
+impl Service {
+    pub fn listener(&self) -> Listener {
+        Listener {
+            host: self.host.clone(),
+            address: self.address.clone(),
+            netns: self.netns,
+            cgroup: self.cgroup.clone(),
+        }
+    }
+
+    /// Its cgroup for [`By::Cgroup`], and otherwise its process's name.
+    pub fn group_key(&self, by: By) -> Name {
+        match (by, &self.cgroup) {
+            (By::Cgroup, Some(cgroup)) => cgroup.path.clone(),
+            (By::Cgroup, None) => "unknown".into(),
+            _ => self.comm.clone(),
+        }
+    }
+
+    pub fn process_count(&self) -> u64 {
+        self.others.saturating_add(1)
+    }
+
+    /// Timed requests a second, in an interval or a sum of that length.
+    pub fn per_second(&self, length_ns: u64) -> f64 {
+        self.requests.count as f64 * 1e9 / self.watched_ns.unwrap_or(length_ns).max(1) as f64
+    }
+
+    /// Adds another process's entry for the same listener and the same time.
+    pub fn add_worker(&mut self, other: &Self) {
+        self.others = self.others.saturating_add(other.process_count());
+        self.requests.add(&other.requests);
+    }
+
+    /// Adds the same process's entry from a later interval. What is open is added too, so forget the earlier one's first.
+    pub fn extend(&mut self, later: Self) {
+        self.comm = later.comm;
+        if later.cgroup.as_ref().is_some_and(|it| it.pod.is_some()) {
+            self.cgroup = later.cgroup;
+        }
+        self.others = self.others.max(later.others);
+        self.requests.add(&later.requests);
+    }
 }
 
 /// A request counts in the interval in which it is answered.
@@ -44,5 +102,56 @@ impl Requests {
         for (index, count) in (0..buckets::COUNT).zip(counts) {
             self.latency.add_bucket(buckets::upper_ns(index), count);
         }
+    }
+
+    /// Adds requests that were just short of a bound. Whatever bounds a file has, a sum keeps to [`buckets`].
+    pub fn add_below(&mut self, bound_ns: u64, count: u64) {
+        let index = buckets::index_of(bound_ns.saturating_sub(1));
+        self.latency.add_bucket(buckets::upper_ns(index), count);
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.ns = self.ns.saturating_add(other.ns);
+        self.queued_ns = self.queued_ns.saturating_add(other.queued_ns);
+        self.latency.add(&other.latency);
+        self.untimed = self.untimed.saturating_add(other.untimed);
+        self.open = self.open.saturating_add(other.open);
+        self.oldest_open_ns = self.oldest_open_ns.max(other.oldest_open_ns);
+    }
+
+    pub fn forget_open(&mut self) {
+        (self.open, self.oldest_open_ns) = (0, 0);
+    }
+
+    /// Itself, unless there were only untimed exchanges. Then its times are unknown, and not 0.
+    pub fn timed(&self) -> Option<&Self> {
+        (self.count > 0 || self.untimed == 0).then_some(self)
+    }
+
+    /// Timed or not.
+    pub fn exchanges(&self) -> u64 {
+        self.count.saturating_add(self.untimed)
+    }
+
+    /// The least that its clients have waited, with those who still do.
+    pub fn waited_ns(&self) -> u64 {
+        self.ns.saturating_add(self.oldest_open_ns)
+    }
+
+    /// The middle of the bucket that holds a percentile, and never more than the longest. `None` if nothing was timed.
+    pub fn percentile_ns(&self, percent: u64) -> Option<u64> {
+        let bound_ns = self.latency.percentile_bound_ns(percent)?;
+        let index = buckets::index_of(bound_ns - 1);
+        let is_longest = self.latency.count().saturating_mul(100 - percent) < 100;
+        // The last bucket has no end, and so no middle.
+        if is_longest || index == buckets::COUNT - 1 {
+            return Some(self.latency.max_ns);
+        }
+        Some(
+            buckets::lower_ns(index)
+                .midpoint(bound_ns)
+                .min(self.latency.max_ns),
+        )
     }
 }

@@ -12,13 +12,14 @@ use anyhow::Result;
 
 pub use self::span::Span;
 use super::findings::slow;
+use super::services;
 use crate::analysis::{Accumulator, Folding, Summary};
 use crate::model::{By, Interval, Selection};
 use crate::sink::Output;
 use crate::sink::destination::Destination;
 use crate::text::grid::{self, Screen, Style};
 
-/// A header and its rows.
+/// A header, its rows, and the services.
 pub fn render(summary: &Summary, selection: &Selection, span: Span, screen: Screen) -> String {
     let lines = lines::of(summary, selection);
     let columns = columns::of(&lines, summary.total.length_ns, selection, span);
@@ -27,7 +28,10 @@ pub fn render(summary: &Summary, selection: &Selection, span: Span, screen: Scre
         &blame::Habits::of(&summary.total),
         screen,
     );
-    screen.flow(&header::of(summary, span)) + &grid::render(columns, screen) + &blame
+    let top = selection.top.unwrap_or(services::DEFAULT_TOP);
+    let services = services::Table::of(&summary.total, top);
+    let services = services.map_or(String::new(), |table| table.render(screen));
+    screen.flow(&header::of(summary, span)) + &grid::render(columns, screen) + &blame + &services
 }
 
 pub struct Tables {

@@ -9,6 +9,7 @@ mod long_recordings;
 mod next;
 mod pages;
 mod scene;
+mod services;
 mod shortages;
 mod slow;
 mod stalls;

@@ -47,6 +47,7 @@ pub fn render(sources: &Sources, mut history: History) -> Result<String> {
         still::findings(sources.verdict),
         still::totals(sources),
     );
+    let services = still::services(sources);
     let episodes = episodes::of(sources.summary.total.slow.as_deref())?;
     loop {
         if let Some(packed) = payload::packed(sources, &history, &episodes)? {
@@ -55,6 +56,7 @@ pub fn render(sources: &Sources, mut history: History) -> Result<String> {
                 nav #choice aria-label="What is chosen" {}
                 (findings)
                 @for part in ["charts", "hosts", "rows", "blame", "episodes"] { section id=(part) {} }
+                (services)
                 (totals)
                 h2 { "How to read it" }
                 (key_to_states())

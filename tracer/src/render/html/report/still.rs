@@ -9,10 +9,14 @@ use crate::model::{Cgroup, Field, Selection, SortKey};
 use crate::render::figures::heading;
 use crate::render::findings::{self, Verdict};
 use crate::render::html::Text;
+use crate::render::services;
 use crate::render::table::{Span, header, lines};
+use crate::text::shorten;
 use crate::text::units::between;
 
 const MAX_ROWS: usize = 100;
+/// A dump may have a name of any length, and the page has a limit.
+const MAX_CELL_WIDTH: usize = 200;
 
 pub fn head(sources: &Sources, history: &History) -> Markup {
     let (stats, selection) = (
@@ -72,6 +76,35 @@ pub fn findings(verdict: &Verdict) -> Markup {
         p #other-findings .dim {}
         @if verdict.incidents.is_empty() { p { (Text(&verdict.all_clear)) } }
         @for caveat in &verdict.caveats { p.caveat { (Text(caveat)) } }
+    }
+}
+
+pub fn services(sources: &Sources) -> Markup {
+    let top = sources
+        .selection
+        .top
+        .map_or(MAX_ROWS, |top| top.min(MAX_ROWS));
+    let Some(table) = services::Table::of(&sources.summary.total, top) else {
+        return Markup::default();
+    };
+    html! {
+        section #services {
+            h2 { "Services" }
+            @if let Some(first) = table.columns.first() {
+                p.dim { "These figures are of the whole recording, whatever is chosen above." }
+                table {
+                    tr { @for column in &table.columns { th.text[column.is_text] { (column.heading) } } }
+                    @for line in 0..first.cells.len() {
+                        tr {
+                            @for column in &table.columns {
+                                td.text[column.is_text] { (Text(&shorten(&column.cells[line], MAX_CELL_WIDTH))) }
+                            }
+                        }
+                    }
+                }
+            }
+            @for note in &table.notes { p { (Text(note)) } }
+        }
     }
 }
 

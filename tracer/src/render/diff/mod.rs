@@ -1,5 +1,7 @@
 //! A comparison, as a table, JSON or CSV.
 
+mod services;
+
 use std::io::Write;
 
 use anyhow::Result;
@@ -13,7 +15,13 @@ use crate::model::{Field, InputStats, SortKey};
 use crate::text::grid::{self, Column, Screen, Style};
 use crate::text::units::duration;
 
-pub fn render(diff: &Diff, sort: SortKey, caveats: &[String], screen: Screen) -> String {
+pub fn render(
+    diff: &Diff,
+    sort: SortKey,
+    top_services: usize,
+    caveats: &[String],
+    screen: Screen,
+) -> String {
     let name = |change: &Change| match &change.sides {
         _ if diff.lacks_idle => change.key.to_string(),
         [None, _] => format!("{} (new)", change.key),
@@ -83,6 +91,7 @@ pub fn render(diff: &Diff, sort: SortKey, caveats: &[String], screen: Screen) ->
         "{before} before, {after} after. Each figure is the one after, per second and summed over threads, with its change."
     );
     let mut text = screen.wrap(&title, Style::Bold) + &grid::render(columns, screen);
+    text += &services::render(diff, top_services, screen);
     text.extend(caveats.iter().map(|it| screen.wrap(it, Style::Warning)));
     text
 }
@@ -111,31 +120,40 @@ pub fn write_json(mut to: impl Write, diff: &Diff, inputs: [&InputStats; 2]) -> 
         }
         row
     };
-    let whole = json!({
+    let mut whole = json!({
         "by": diff.by.word(), "before_ns": diff.lengths_ns[0], "after_ns": diff.lengths_ns[1],
         "before_input": Input::new(inputs[0]), "after_input": Input::new(inputs[1]),
         "changes": diff.changes.iter().map(row).collect::<Value>(),
     });
+    if let Some(changes) = &diff.services {
+        whole["services"] = changes.iter().map(services::json).collect();
+    }
     let mut line = Vec::new();
     crate::text::json::write_line(&mut line, &whole)?;
     Ok(to.write_all(&line)?)
 }
 
-pub fn write_csv(to: impl Write, diff: &Diff) -> Result<()> {
-    let figures = Diff::keys().flat_map(|key| SIDES.map(|side| format!("{}_{side}", name(key))));
-    let headings = [diff.by.word().to_owned()]
-        .into_iter()
-        .chain(figures)
-        .collect();
-    let line = |change: &Change| {
-        let figures = Diff::keys().flat_map(|key| sides(diff, change, key).map(csv::cell));
-        [csv::text(&change.key)]
-            .into_iter()
-            .chain(figures)
-            .collect()
-    };
-    csv::write_lines(
-        to,
-        [headings].into_iter().chain(diff.changes.iter().map(line)),
-    )
+/// With `has_services`, their columns follow the rows', and their lines too. Each line leaves the other kind's empty.
+pub fn write_csv(to: impl Write, diff: &Diff, has_services: bool) -> Result<()> {
+    let mut headings = vec![diff.by.word().to_owned()];
+    headings.extend(Diff::keys().flat_map(|key| SIDES.map(|side| format!("{}_{side}", name(key)))));
+    let row_width = headings.len();
+    if has_services {
+        headings.extend(services::csv_headings());
+    }
+    let width = headings.len();
+    let mut lines = vec![headings];
+    for change in &diff.changes {
+        let mut line = vec![csv::text(&change.key)];
+        line.extend(Diff::keys().flat_map(|key| sides(diff, change, key).map(csv::cell)));
+        line.resize(width, String::new());
+        lines.push(line);
+    }
+    for change in diff.services.iter().flatten().filter(|_| has_services) {
+        let mut line = vec![csv::text(&change.key)];
+        line.resize(row_width, String::new());
+        line.extend(services::csv_cells(change));
+        lines.push(line);
+    }
+    csv::write_lines(to, lines)
 }

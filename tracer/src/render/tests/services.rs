@@ -1,0 +1,489 @@
+//! Made-up requests, through dumps, sums and every output.
+
+use std::io::{Read, Seek};
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+use tracer_common::buckets;
+
+use super::scene::{MS, SCREEN, invocation, row};
+use crate::analysis::{self, Diff, Report, ReportBuilder, Summary};
+use crate::dump::Dump;
+use crate::model::{By, Field, InputStats, Interval, Pid, Requests, Selection, Service, SortKey};
+use crate::render::csv::Csv;
+use crate::render::dumps::Encoder;
+use crate::render::findings::Verdict;
+use crate::render::services::Table;
+use crate::render::{diff, html, report};
+use crate::sink::Output;
+
+/// A quarter of each request's time is queued.
+fn service(address: &str, pid: u32, times_ns: &[u64]) -> Service {
+    let mut requests = Requests::default();
+    let mut counts = [0; buckets::COUNT];
+    for &ns in times_ns {
+        requests.count += 1;
+        requests.ns += ns;
+        requests.queued_ns += ns / 4;
+        counts[buckets::index_of(ns)] += 1;
+    }
+    requests.add_buckets(counts, times_ns.iter().copied().max().unwrap_or(0));
+    Service {
+        address: address.into(),
+        pid: Pid(pid),
+        comm: "web".into(),
+        cgroup: Some("/".into()),
+        requests,
+        ..Service::default()
+    }
+}
+
+fn open(mut service: Service, count: u64, oldest_ns: u64) -> Service {
+    (service.requests.open, service.requests.oldest_open_ns) = (count, oldest_ns);
+    service
+}
+
+fn untimed(mut service: Service, count: u64) -> Service {
+    service.requests.untimed = count;
+    service
+}
+
+fn second(number: i64, services: Vec<Service>) -> Interval {
+    Interval {
+        end: jiff::Timestamp::from_second(1_800_000_000 + number).ok(),
+        length_ns: 1000 * MS,
+        services: Some(services),
+        ..Interval::default()
+    }
+}
+
+fn without_requests(number: i64) -> Interval {
+    Interval {
+        services: None,
+        ..second(number, Vec::new())
+    }
+}
+
+fn dump(interval: Interval, selection: Selection) -> Value {
+    serde_json::from_slice(Encoder::new(selection).line(interval).unwrap()).unwrap()
+}
+
+fn read(dump: &Value) -> anyhow::Result<Interval> {
+    let text = dump.to_string();
+    let mut interval = serde_json::from_str::<Dump>(&text)?.into_model(|_| 0)?;
+    interval.end = dump["time"].as_str().and_then(|time| time.parse().ok());
+    Ok(interval)
+}
+
+/// Each interval is written as a dump and read back first.
+fn report_of(intervals: impl IntoIterator<Item = Interval>, selection: &Selection) -> Report {
+    let mut builder = ReportBuilder::new(selection);
+    for interval in intervals {
+        builder.add(read(&dump(interval, Selection::default())).unwrap());
+    }
+    builder.finish()
+}
+
+fn total(intervals: impl IntoIterator<Item = Interval>) -> Interval {
+    report_of(intervals, &Selection::default()).total
+}
+
+fn json_of(total: Interval) -> Value {
+    let (report, stats, invocation) = (Report::default(), InputStats::default(), invocation());
+    let verdict = Verdict::new(&report, &stats, &invocation);
+    let mut text = Vec::new();
+    report::write_report(&mut text, total, &report.selection, &verdict).unwrap();
+    serde_json::from_slice(&text).unwrap()
+}
+
+fn words(text: &str) -> Vec<String> {
+    let lines = text.lines().filter(|line| !line.is_empty());
+    (lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))).collect()
+}
+
+fn table(total: &Interval) -> Vec<String> {
+    words(&Table::of(total, 3).unwrap().render(SCREEN))
+}
+
+fn csv(interval: Interval, has_services: bool) -> String {
+    let (mut file, mut text) = (tempfile::tempfile().unwrap(), String::new());
+    let mut csv = Csv::new(
+        file.try_clone().unwrap(),
+        Selection::default(),
+        has_services,
+    );
+    csv.write(interval).and_then(|()| csv.finish()).unwrap();
+    file.rewind().unwrap();
+    file.read_to_string(&mut text).unwrap();
+    text
+}
+
+fn page(total: Interval) -> String {
+    let (report, stats, invocation) = (Report::default(), InputStats::default(), invocation());
+    let sources = html::report::Sources {
+        summary: &Summary::new(total, &report.selection),
+        selection: &report.selection,
+        verdict: &Verdict::new(&report, &stats, &invocation),
+        invocation: &invocation,
+    };
+    html::report::render(&sources, analysis::History::default()).unwrap()
+}
+
+/// The table, the JSON and the CSV.
+fn diffs(before: &Interval, after: &Interval) -> (String, Value, String) {
+    let diff = Diff::new([before, after], By::Comm, SortKey::Active);
+    let (mut json, mut csv, stats) = (Vec::new(), Vec::new(), InputStats::default());
+    diff::write_json(&mut json, &diff, [&stats, &stats]).unwrap();
+    diff::write_csv(&mut csv, &diff, true).unwrap();
+    (
+        diff::render(&diff, SortKey::Active, 3, &[], SCREEN),
+        serde_json::from_slice(&json).unwrap(),
+        String::from_utf8(csv).unwrap(),
+    )
+}
+
+#[test]
+fn workers_share_a_line_and_the_same_address_in_another_namespace_does_not() {
+    let elsewhere = Service {
+        netns: 7,
+        ..service(":80", 30, &[MS])
+    };
+    let total = total([
+        second(1, vec![service(":80", 11, &[8 * MS]), elsewhere]),
+        second(2, vec![open(service(":80", 12, &[8 * MS; 5]), 2, 700 * MS)]),
+    ]);
+    assert_eq!(
+        table(&total),
+        [
+            "Services",
+            "ADDRESS PROCESS REQ/S P50 P99 MAX QUEUED OPEN OLDEST",
+            ":80 web (12) +1 3.0 8.00 ms 8.00 ms 8.00 ms 25% 2 700 ms",
+            ":80 web (30) 0.50 1.00 ms 1.00 ms 1.00 ms 25% - -",
+        ]
+    );
+    let first = &json_of(total)["services"][0];
+    assert_eq!(
+        [&first["pid"], &first["process_count"], &first["count"]],
+        [12, 2, 6]
+    );
+}
+
+#[test]
+fn a_dump_has_each_worker_unless_its_rows_are_grouped() {
+    let interval = second(
+        1,
+        vec![service(":80", 11, &[MS]), service(":80", 12, &[MS])],
+    );
+    let entries = |by| {
+        let selection = Selection {
+            by,
+            ..Selection::default()
+        };
+        dump(interval.clone(), selection)["services"]
+            .as_array()
+            .unwrap()
+            .len()
+    };
+    assert_eq!([None, Some(By::Comm)].map(entries), [2, 1]);
+    let plain = dump(without_requests(1), Selection::default());
+    assert!(plain.get("services").is_none() && read(&plain).unwrap().services.is_none());
+}
+
+#[test]
+fn connections_that_take_no_turns_have_null_times_and_a_reason() {
+    let only = untimed(service(":443", 1, &[]), 9);
+    let stored = dump(second(1, vec![only.clone()]), Selection::default());
+    let reported = json_of(total([second(1, vec![only.clone()])]));
+    for whole in [&stored, &reported] {
+        let entry = &whole["services"][0];
+        for name in ["ns", "queued_ns", "max_ns", "buckets"] {
+            assert_eq!(entry.get(name), Some(&Value::Null), "{name}");
+        }
+        assert!(
+            entry["reason"]
+                .as_str()
+                .unwrap()
+                .contains("don't take turns")
+        );
+        assert_eq!(
+            whole["health"]["unavailable"]["request_times"],
+            entry["reason"]
+        );
+    }
+    assert_eq!(reported["services"][0].get("p99_ns"), Some(&Value::Null));
+    assert_eq!(
+        table(&second(1, vec![only.clone()]))[2],
+        ":443 web (1) n/a n/a n/a n/a n/a - 9"
+    );
+
+    let both = total([
+        second(1, vec![only]),
+        second(2, vec![service(":443", 1, &[MS])]),
+    ]);
+    let lines = table(&both);
+    assert_eq!(
+        lines[2],
+        ":443 web (1) 0.50 1.00 ms 1.00 ms 1.00 ms 25% - 9"
+    );
+    assert!(lines[3].contains("don't take turns"));
+    let both = json_of(both);
+    assert_eq!(
+        [
+            &both["services"][0]["p50_ns"],
+            &both["services"][0]["untimed"]
+        ],
+        [MS, 9]
+    );
+    assert!(!both.to_string().contains("don't take turns"));
+}
+
+#[test]
+fn a_service_that_answers_nothing_shows_who_waits_and_no_latency() {
+    let hung = total([second(1, vec![open(service(":80", 1, &[]), 16, 5000 * MS)])]);
+    assert_eq!(table(&hung)[2], ":80 web (1) - - - - - 16 5.00 s");
+    let entry = &json_of(hung)["services"][0];
+    assert_eq!(entry.get("p50_ns"), Some(&Value::Null));
+    assert_eq!(entry["reason"], "no request was answered");
+}
+
+#[test]
+fn a_rate_is_over_the_time_that_its_host_measured_requests() {
+    let on = |host: &str, mut interval: Interval| {
+        interval.origin.host = host.into();
+        interval
+    };
+    let ten = || vec![service(":80", 1, &[MS; 10])];
+    let hosts = total([
+        on("a", second(1, ten())),
+        on("a", second(2, ten())),
+        on("b", without_requests(1)),
+        on("b", second(2, ten())),
+    ]);
+    let lines = table(&hosts);
+    assert!(
+        lines[2].starts_with("a :80 web (1) 10 ") && lines[3].starts_with("b :80 web (1) 10 "),
+        "{lines:?}"
+    );
+
+    let upgraded = total([without_requests(1), second(2, ten())]);
+    assert_eq!(
+        table(&upgraded)[3],
+        "Requests were measured for only 1.00 s of the 2.00 s."
+    );
+    assert_eq!(json_of(upgraded)["services"][0]["watched_ns"], 1000 * MS);
+}
+
+#[test]
+fn the_flags_that_choose_rows_choose_services() {
+    let of = |pid, comm: &str, cgroup: &str| Service {
+        comm: comm.into(),
+        cgroup: Some(cgroup.into()),
+        ..service(":80", pid, &[MS])
+    };
+    let mut interval = second(
+        1,
+        vec![
+            of(10, "web", "/a"),
+            of(11, "db", "/a/b"),
+            of(12, "db", "/c"),
+        ],
+    );
+    // The last has no row, as after `--top`.
+    interval.processes = vec![row(10, "web").0, row(11, "db").parent(10).0];
+    let pids = |choose: &dyn Fn(&mut Selection)| {
+        let mut selection = Selection::default();
+        choose(&mut selection);
+        let services = report_of([interval.clone()], &selection).total.services;
+        services
+            .unwrap()
+            .iter()
+            .map(|it| it.pid.0)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(pids(&|it| it.pids = vec![Pid(12)]), [12]);
+    assert_eq!(pids(&|it| it.tree = Some(Pid(10))), [10, 11]);
+    assert_eq!(pids(&|it| it.cgroups = vec!["/a".into()]), [10, 11]);
+    assert_eq!(pids(&|it| it.comm = "db".parse().ok()), [11, 12]);
+}
+
+#[test]
+fn a_process_that_sleeps_on_an_open_request_is_not_idle() {
+    let mut interval = second(1, vec![open(service(":80", 10, &[]), 1, MS)]);
+    interval.processes = [10, 11]
+        .map(|pid| {
+            row(pid, "web")
+                .time(Field::Sleep, 1000)
+                .time(Field::Alive, 1000)
+                .0
+        })
+        .into();
+    analysis::drop_idle(&mut interval);
+    assert_eq!(
+        interval
+            .processes
+            .iter()
+            .map(|it| it.key.pid)
+            .collect::<Vec<_>>(),
+        [Pid(10)]
+    );
+}
+
+#[test]
+fn a_server_that_forks_for_each_connection_keeps_its_totals_in_bounded_memory() {
+    let mut sum = analysis::Accumulator::default();
+    for number in 0..25 {
+        let pids = (0..1000).map(|at| 1 + 1000 * number + at);
+        let services = pids.map(|pid| open(service(":5432", pid, &[MS]), 1, MS));
+        sum.add(second(number.into(), services.collect()));
+        assert!(sum.row_count() <= 10_000);
+    }
+    let [all] = &analysis::by_listener(&sum.finish().services.unwrap())[..] else {
+        panic!("there is one listener");
+    };
+    assert_eq!(
+        [all.process_count(), all.requests.count, all.requests.open],
+        [25_000, 25_000, 1000]
+    );
+}
+
+#[test]
+fn a_diff_follows_a_service_across_a_restart_and_knows_unmeasured_from_none() {
+    let before = total([second(1, vec![service(":80", 1, &[MS; 4])])]);
+    let restarted = Service {
+        netns: 9,
+        ..service(":80", 2, &[300 * MS])
+    };
+    let after = total([second(2, vec![restarted, service(":81", 2, &[MS])])]);
+    let (text, json, csv) = diffs(&before, &after);
+    assert_eq!(
+        words(&text)[4..],
+        [
+            ":80 web 4.0 → 1.0 1.00 ms → 300 ms 1.00 ms → 300 ms",
+            ":81 web - → 1.0 - → 1.00 ms - → 1.00 ms"
+        ]
+    );
+    assert_eq!(json["services"][0]["change"]["p99_ns"], 299e6);
+    assert_eq!(json["services"][1]["before"]["count"], 0.0);
+    assert!(
+        csv.contains(",:80,4,1,-3,4,1,-3,1000000,300000000,299000000,"),
+        "{csv}"
+    );
+
+    let (text, json, _) = diffs(&total([without_requests(1)]), &after);
+    assert!(text.contains("n/a → 300 ms") && text.contains("not measured before"));
+    assert_eq!(json["services"][0]["before"]["count"], Value::Null);
+}
+
+#[test]
+fn csv_has_services_only_when_asked() {
+    let mut interval = second(1, vec![service(":80", 10, &[4 * MS])]);
+    interval.processes = vec![row(10, "web").0];
+    let mut older = interval.clone();
+    older.services = None;
+    assert_eq!(csv(interval.clone(), false), csv(older, false));
+
+    let text = csv(interval, true);
+    let lines: Vec<_> = text.lines().collect();
+    assert!(
+        lines[0].ends_with(
+            ",address,count,ns,queued_ns,p50_ns,p99_ns,max_ns,untimed,open,oldest_open_ns"
+        )
+    );
+    assert!(lines[1].contains(",process,10,") && lines[2].contains(",service,10,"));
+    assert!(lines[2].ends_with(",:80,1,4000000,1000000,4000000,4000000,4000000,0,0,0"));
+}
+
+#[test]
+fn an_address_is_inert_in_every_output() {
+    let total = total([second(1, vec![service("@\x1b[2J\n<img>\u{9b}", 1, &[MS])])]);
+    let (diff_text, _, diff_csv) = diffs(&total, &total);
+    let (csv, page) = (csv(total.clone(), true), page(total.clone()));
+    assert!(csv.contains(",'@") && diff_csv.contains(",'@"));
+    assert!(page.contains("&lt;img&gt;") && !page.contains("<img>"));
+    for text in [table(&total).concat(), diff_text, diff_csv, csv, page] {
+        assert!(text.contains(r"@\u{1b}[2J\n") && !text.contains(['\x1b', '\u{9b}']));
+    }
+}
+
+#[test]
+fn a_flood_of_services_or_of_buckets_is_refused() {
+    let mut stored = dump(second(1, Vec::new()), Selection::default());
+    let flood = format!(r#""services":[{}]"#, vec!["{}"; 700_000].join(","));
+    let text = stored.to_string().replace(r#""services":[]"#, &flood);
+    let error = serde_json::from_str::<Dump>(&text).err().unwrap();
+    assert!(error.to_string().contains("over the limit"));
+    stored["services"] = json!([{"buckets": (1..2000).map(|ns| [ns, 1]).collect::<Vec<_>>()}]);
+    assert!(
+        read(&stored)
+            .unwrap_err()
+            .to_string()
+            .contains("over 1024 buckets")
+    );
+}
+
+/// From a microsecond to half an hour, with each doubling about as likely.
+fn time_ns() -> impl Strategy<Value = u64> {
+    (1024..2048_u64, 0..30_u32).prop_map(|(digits, doublings)| digits << doublings)
+}
+
+fn any_number() -> impl Strategy<Value = u64> {
+    prop::sample::select(vec![0, 1, 1000, u32::MAX.into(), u64::MAX - 1, u64::MAX])
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn percentiles_are_within_7_percent_of_the_exact_ones(mut times_ns in prop::collection::vec(time_ns(), 1..600)) {
+        let parts = (1..).zip(times_ns.chunks(50));
+        let report = json_of(total(parts.map(|(at, part)| second(at.into(), vec![service(":80", at, part)]))));
+        times_ns.sort_unstable();
+        for (name, percent) in [("p50_ns", 50), ("p99_ns", 99), ("max_ns", 100)] {
+            let exact = times_ns[(times_ns.len() * percent).div_ceil(100) - 1];
+            let told = report["services"][0][name].as_u64().unwrap();
+            prop_assert!(told.abs_diff(exact) <= exact / 16, "{name} is {told}, and not {exact}");
+        }
+    }
+
+    #[test]
+    fn sums_depend_on_neither_the_interval_nor_the_order_of_the_dumps(
+        requests in prop::collection::vec((1..4_u32, time_ns(), 0..3_u64), 1..60),
+        each in 1..20_usize,
+        turn: prop::sample::Index,
+    ) {
+        // Each request says how many its process has open from then on.
+        let intervals = |each: usize| {
+            let mut opens = [0; 4];
+            let interval = |(number, part): (i64, &[(u32, u64, u64)])| {
+                part.iter().for_each(|&(pid, _, open)| opens[pid as usize] = open);
+                let services = (1..4).map(|pid| {
+                    let times: Vec<_> = part.iter().filter(|it| it.0 == pid).map(|it| it.1).collect();
+                    let count = opens[pid as usize];
+                    open(service(["a", "b"][pid as usize % 2], pid, &times), count, count * MS)
+                });
+                let services = services.filter(|it| it.requests != Requests::default());
+                Interval { length_ns: part.len() as u64, ..second(number, services.collect()) }
+            };
+            (1..).zip(requests.chunks(each)).map(interval).collect::<Vec<_>>()
+        };
+        let mut parts = intervals(each);
+        let turn = turn.index(parts.len());
+        parts.rotate_left(turn);
+        prop_assert_eq!(&json_of(total(parts))["services"], &json_of(total(intervals(usize::MAX)))["services"]);
+    }
+
+    #[test]
+    fn numbers_of_any_size_go_through_every_output(entries in prop::collection::vec(prop::array::uniform10(any_number()), 1..4)) {
+        let mut stored = dump(second(1, Vec::new()), Selection::default());
+        stored["services"] = entries.iter().map(|n| json!({
+            "address": ":80", "pid": n[0] % 2, "count": n[0], "ns": n[1], "queued_ns": n[2], "max_ns": n[3], "untimed": n[4],
+            "open": n[5], "oldest_open_ns": n[6], "process_count": n[7], "buckets": [[n[8], n[9]], [n[9], n[8]]],
+        })).collect();
+        let total = total([read(&stored).unwrap(), read(&stored).unwrap()]);
+        prop_assert!(table(&total)[2].starts_with(":80"));
+        prop_assert!(csv(total.clone(), true).contains(":80") && diffs(&total, &total).0.contains(":80"));
+        let count = entries.iter().fold(0_u64, |sum, n| sum.saturating_add(n[0].saturating_mul(2)));
+        prop_assert_eq!(&json_of(total)["services"][0]["count"], count);
+    }
+}
