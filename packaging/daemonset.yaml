@@ -36,6 +36,7 @@ spec:
             - --dir=/var/lib/tracer
             - --interval=10s
             - --blame
+            - --requests
             # IPv4 and IPv6 alike. The probes need no token.
             - "--listen=[::]:9464"
             - --metrics-token=/etc/tracer/token
