@@ -17,7 +17,7 @@ pub struct Conclusions<'a> {
 
 #[derive(Serialize, JsonSchema)]
 pub struct Finding<'a> {
-    /// cpu_contention, quota_throttling, memory_stall, io_stall, steal, uninterruptible, stuck_thread, process_storm, burst, slow_episode or deadlock.
+    /// cpu_contention, quota_throttling, memory_stall, io_stall, steal, uninterruptible, stuck_thread, process_storm, burst, slow_episode, unanswered or deadlock.
     pub kind: &'a str,
     /// Findings with one cause at one time have one number, from 1.
     pub incident: usize,
@@ -54,6 +54,11 @@ pub struct Finding<'a> {
     /// When each slow episode began. `slow` has them in full.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub times: Vec<String>,
+    /// Of a hang: how many requests waited, and for how long the oldest had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requests: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oldest_ns: Option<u64>,
 }
 
 /// One process, or several that belong together.

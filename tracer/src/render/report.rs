@@ -55,6 +55,8 @@ impl<'a> Finding<'a> {
             culprits: rendered.culprits.iter().map(culprit).collect(),
             is_guess: rendered.is_guess,
             steps: steps.map(|step| Step::new(step)).collect(),
+            requests: finding.hang().map(|it| it.0),
+            oldest_ns: finding.hang().map(|it| it.1),
             times: match &finding.evidence {
                 Evidence::Slow(slow) => (slow.episodes.iter())
                     .filter_map(|episode| Some(format!("{:.6}", episode.time?)))
@@ -84,7 +86,9 @@ pub fn write_report(
     verdict: &Verdict,
 ) -> Result<()> {
     let groups = analysis::arrange(&mut total, selection);
+    total.services = total.services.as_deref().map(analysis::by_listener);
     let mut dump = Dump::new(&total, groups.as_deref(), selection);
+    dump.add_percentiles(&total);
     dump.conclusions = Some(Conclusions {
         findings: (1..)
             .zip(&verdict.incidents)

@@ -5,6 +5,7 @@ mod counted;
 mod cpu;
 mod disk;
 mod processes;
+mod servers;
 mod stacks;
 mod waits;
 
@@ -49,6 +50,8 @@ enum Job {
     #[command(flatten)]
     Processes(processes::Job),
     #[command(flatten)]
+    Servers(servers::Job),
+    #[command(flatten)]
     Stacks(stacks::Job),
     #[command(flatten)]
     Waits(waits::Job),
@@ -80,6 +83,7 @@ fn main() {
         Job::Cpu(job) => job.run(),
         Job::Disk(job) => job.run(),
         Job::Processes(job) => job.run(),
+        Job::Servers(job) => job.run(),
         Job::Stacks(job) => job.run(),
         Job::Waits(job) => job.run(),
     };

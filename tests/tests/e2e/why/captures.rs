@@ -67,7 +67,7 @@ fn a_watch_that_is_killed_leaves_a_capture_that_says_so() {
         "{run:?}"
     );
     assert!(
-        one_line(&run.stdout).contains("the lack of an alarm is no all-clear"),
+        one_line(&run.stdout).contains("this is no all-clear. The capture is cut short."),
         "{run:?}"
     );
 }

@@ -3,6 +3,7 @@
 mod captures;
 mod disks;
 mod host;
+mod requests;
 mod slow;
 
 use std::fs;
@@ -281,10 +282,12 @@ fn a_request_that_was_never_answered_is_stuck_on_its_address() {
         answer["stuck"][0]["on"],
         json!({"kind": "socket", "name": address})
     );
+    // Where requests can be seen, the chain goes on into this process, which has read it.
     assert_eq!(
-        column(&answer["paths"][0], "/end"),
-        json!(["still_waiting"])
+        answer["paths"][0]["steps"][0]["on"],
+        answer["stuck"][0]["on"]
     );
+    assert_eq!(answer["stuck"][0]["end"], "still_waiting");
     assert_eq!(answer["findings"][0]["kind"], "stuck_thread");
 }
 

@@ -9,7 +9,7 @@ pub mod waits {
 
     /// A thread that runs for no longer than this has done no real work.
     pub const MOMENT_NS: u64 = 250_000;
-    /// Accepting a connection, closing one or passing work on takes no longer than this.
+    /// Starting a thread, sending a message or passing work on takes no longer than this.
     pub const CHORE_NS: u64 = MS;
     /// One system call wakes its threads within this of one another.
     pub const HERD_NS: u64 = 50_000;
@@ -21,16 +21,10 @@ pub mod waits {
     pub const USUAL_ONE_IN: u64 = 4;
     /// One count or time is negligible beside another that is this many times as large.
     pub const NEGLIGIBLE_RATIO: u64 = 20;
-    /// A thread that lives longer than this, or than a quarter of the watch, was not made for just one job.
-    pub const LONGEST_JOB_NS: u64 = 2500 * MS;
     /// Lost events end an episode if they hide more than this, since the thread may have been idle meanwhile.
     pub const LONGEST_GAP_NS: u64 = 25 * MS;
     /// Threads are helpers beside others that work this many times as long.
     pub const HELPER_RATIO: u64 = 5;
-    /// A helper's episode counts only if others held it up for this long.
-    pub const NOTABLE_NS: u64 = 10 * MS;
-    /// A thread that wakes others this often in one episode is getting through many jobs, and not one slow one.
-    pub const MANY_WAKEUPS: u64 = 8;
     /// A wait or an episode that has not ended is reported once it is this old.
     pub const STUCK_NS: u64 = SECOND;
     /// What began before the watch is dated by the kernel's ticks, and so may be off by this much.
@@ -190,7 +184,7 @@ pub mod findings {
     pub const LEAST_EPISODES: u64 = 3;
     /// With fewer than this, there is no usual episode for a tail to differ from.
     pub const LEAST_FOR_TAIL: u64 = 10;
-    /// A shorter episode is no slow request, however quick the others are.
+    /// A shorter episode is not slow, however quick the others are.
     pub const TAIL_NS: u64 = 50 * MS;
     /// An episode this many times the median is not the usual spread.
     pub const TAIL_RATIO: u64 = 10;

@@ -72,6 +72,7 @@ fn finding(finding: &Finding) -> Option<Value> {
         "kind": finding.kind.name(), "summary": sentences(finding).0,
         "pid": pids.first().filter(|_| pids.len() == 1), "pids": pids,
         "tid": victim.tid.map(|tid| tid.0), "comm": victim.processes.comm, "ns": finding.ns,
+        "requests": finding.hang().map(|it| it.0), "oldest_ns": finding.hang().map(|it| it.1),
         "memory_shortage": shortage.map(crate::dump::Shortage::new),
         "culprits": Vec::from_iter(cause.culprits.iter().map(StepCulprit::new)),
         "steps": Vec::from_iter(path.steps.iter().map(|step| Step::new(step))),

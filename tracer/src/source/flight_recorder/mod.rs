@@ -387,11 +387,8 @@ impl FlightRecorder {
     ) -> Result<()> {
         self.log.skip_to(snapshot.since_ns);
         self.log.tell(live, snapshot.end_ns, listener)?;
-        // A short one for a client is no suspicion yet, but it shows that its thread is not idle.
-        let tells =
-            |period: BusyPeriod| period.ns() >= self.slow_ns || period.opening == Opening::SERVED;
         let going_on = (self.statuses(snapshot.end_ns))
-            .filter(|(_, status)| !status.is_idle && tells(status.period))
+            .filter(|(_, status)| !status.is_idle && status.period.ns() >= self.slow_ns)
             .filter_map(|(slot, status)| Some((slot, self.selected(live, slot)?.tid, status)));
         let going_on: Vec<_> = going_on.collect();
         let (over, later): (Vec<_>, Vec<_>) =
@@ -410,9 +407,7 @@ impl FlightRecorder {
         over.into_iter()
             .for_each(|(tid, period)| tell(tid, period, true));
         for (slot, tid, status) in going_on {
-            if status.period.ns() >= self.slow_ns {
-                self.histories[slot].note_snapshot(&status);
-            }
+            self.histories[slot].note_snapshot(&status);
             let opening = match status.watchdog.is_endless(snapshot.end_ns) {
                 true => Opening::UNSEEN,
                 false => status.period.opening,

@@ -164,6 +164,16 @@ impl Finding {
         }
     }
 
+    /// Of a hang: how many requests wait, and for how long the oldest has.
+    pub fn hang(&self) -> Option<(u64, u64)> {
+        match self.evidence {
+            Evidence::Unanswered {
+                count, oldest_ns, ..
+            } => Some((count, oldest_ns)),
+            _ => None,
+        }
+    }
+
     /// Whom it blames, each with its time, and whether they are a guess.
     pub fn culprits(&self) -> (Vec<(ProcessGroup, u64)>, bool) {
         let guessed = |guesses: &[Competitor], ns: fn(&Competitor) -> u64| {

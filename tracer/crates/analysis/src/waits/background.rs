@@ -1,6 +1,6 @@
 //! Tells background work from the work that someone waits for.
 //!
-//! An acceptor has an episode for each request too, and a runtime has threads of its own. Those are *helpers*.
+//! A producer has an episode for each job too, and a runtime has threads of its own. Those are *helpers*.
 
 use std::hash::BuildHasher;
 
@@ -9,7 +9,8 @@ use foldhash::HashMap;
 use super::classify::Classifier;
 use super::segment::{Episode, Piece, Trigger};
 use super::timeline::{Ending, Thread, ThreadId, Timelines};
-use crate::thresholds::waits::{HELPER_RATIO, NOTABLE_NS, USUAL_ONE_IN};
+use crate::thresholds::findings::TAIL_NS;
+use crate::thresholds::waits::{HELPER_RATIO, USUAL_ONE_IN};
 
 /// Roles past this many are not counted, and are no helpers.
 const MAX_ROLES: usize = 4096;
@@ -110,5 +111,5 @@ impl Roles {
 
 /// Whether an episode matters even if it is a helper's.
 pub fn is_notable(episode: &Episode) -> bool {
-    episode.is_held_up() && episode.ns() >= NOTABLE_NS
+    episode.is_held_up() && episode.ns() >= TAIL_NS
 }

@@ -9,7 +9,7 @@ use super::critical_path::{Chains, Leg};
 use super::requests;
 use super::segment::{Cutter, Episode, Piece, Trigger};
 use super::timeline::{ExchangeId, Part, Thread, ThreadId, Timelines};
-use crate::thresholds::waits::{MANY_WAKEUPS, STUCK_NS, USUAL_ONE_IN};
+use crate::thresholds::waits::{STUCK_NS, USUAL_ONE_IN};
 
 /// An episode over the threshold.
 #[derive(Clone, Copy, Debug)]
@@ -202,7 +202,7 @@ impl Overruns {
             Trigger::Client => !episode.is_computing(),
             _ if episode.is_mostly(times.lock_ns) => true,
             _ if !is_notable(episode) && is_helper() => false,
-            _ if episode.is_computing() && (!is_rare || times.wakeups >= MANY_WAKEUPS) => false,
+            _ if episode.is_computing() && !is_rare => false,
             // Such as a main thread that joins its workers.
             _ if episode.is_mostly(times.futex_ns) && !routine.is_in_pool => false,
             trigger => {

@@ -5,7 +5,8 @@ use foldhash::HashMap;
 use super::critical_path::{Chains, Leg};
 use super::segment::{Episode, Times, Trigger};
 use super::timeline::{Exchange, Timelines};
-use crate::thresholds::waits::{LEAST_FOR_HANG, NOTABLE_NS, STUCK_NS};
+use crate::thresholds::findings::TAIL_NS;
+use crate::thresholds::waits::{LEAST_FOR_HANG, STUCK_NS};
 
 fn episode(timelines: &Timelines, request: &Exchange, end_ns: u64) -> Option<Episode> {
     let (thread, server) = timelines.server_of(request)?;
@@ -67,7 +68,7 @@ pub fn take_ended(timelines: &mut Timelines, quiet_ns: u64, end_ns: u64) -> Ende
         };
         // Many a client says goodbye before it closes, and wants no answer to that.
         let is_abandoned = || {
-            episode.ns() >= NOTABLE_NS
+            episode.ns() >= TAIL_NS
                 && expects_answer(timelines, request)
                 && request.pauses.is_empty()
         };

@@ -47,8 +47,6 @@ pub struct Times {
     pub futex_ns: u64,
     /// On anything else that others cause: replies, pipes, quotas and memory.
     pub other_ns: u64,
-    /// How many of its runs woke another thread.
-    pub wakeups: u64,
 }
 
 pub enum Piece<'a> {
@@ -102,9 +100,7 @@ impl Episode {
 impl Trigger {
     pub fn after(idle: &Sleep) -> Self {
         match idle.ending {
-            _ if idle.object.is_served() || idle.signs.is_unasked || idle.signs.is_relay => {
-                Self::Client
-            }
+            _ if idle.object.is_served() || idle.signs.is_unasked => Self::Client,
             Ending::Timer | Ending::Missed | Ending::Open => Self::Timer,
             Ending::Kill => Self::Unseen,
             _ => Self::Handover,
@@ -116,10 +112,7 @@ impl Times {
     #[inline]
     fn add(&mut self, activity: &Activity, verdict: Option<Verdict>, ns: u64) {
         *match activity {
-            Activity::Run { has_woken } => {
-                self.wakeups += u64::from(*has_woken);
-                &mut self.run_ns
-            }
+            Activity::Run { .. } => &mut self.run_ns,
             Activity::Queued { .. } => &mut self.runqueue_ns,
             Activity::Throttled => &mut self.other_ns,
             Activity::Unknown | Activity::Dead => return,
@@ -252,7 +245,7 @@ impl Cutter {
     }
 }
 
-/// Whether a thread only began or ended a connection, started up, or was woken and found nothing to do.
+/// Whether a thread only started up, or was woken with others or by one of its pool and found nothing to do.
 #[inline]
 fn is_chore(
     episode: &Episode,
@@ -264,14 +257,9 @@ fn is_chore(
     match sleeps {
         _ if episode.ns() > CHORE_NS => false,
         [None, _] => episode.trigger == Trigger::Birth,
-        [Some(before), _] if before.object == Object::QUIET_CLIENT => true,
-        [Some(before), Some(after)] => {
-            let has_accepted = (before.object == Object::LISTENER || before.signs.is_relay)
-                && after.object == Object::CLIENT
-                && times.wakeups == 0;
-            let may_be_in_vain = before.signs.is_in_herd || is_woken_by_peer(before);
-            has_accepted || (times.run_ns <= MOMENT_NS && !has_waited && may_be_in_vain)
+        [Some(before), Some(_)] if times.run_ns <= MOMENT_NS && !has_waited => {
+            before.signs.is_in_herd || is_woken_by_peer(before)
         }
-        [Some(_), None] => false,
+        _ => false,
     }
 }

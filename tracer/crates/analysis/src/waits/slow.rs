@@ -120,12 +120,6 @@ impl SlowWatch {
         let timelines = &mut self.timelines;
         timelines.bury_absent(&std::mem::take(&mut self.present), end_ns);
         timelines.bring_up_to(end_ns, namer);
-        for (id, period, _) in &self.suspicions {
-            timelines
-                .get_mut(*id)
-                .into_iter()
-                .for_each(|thread| thread.note_period(*period));
-        }
         let fresh = self.recent.fresh(timelines);
         self.classifier.learn(timelines, &fresh, end_ns, namer);
 

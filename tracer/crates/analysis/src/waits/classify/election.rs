@@ -6,8 +6,8 @@ use foldhash::{HashMap, HashSet};
 
 use super::evidence::Evidence;
 use super::stats::{Visits, WaitStack, WaitStats, WokenBy};
-use crate::thresholds::waits::{LONGEST_JOB_NS, NEGLIGIBLE_RATIO, USUAL_ONE_IN};
-use crate::waits::timeline::{Thread, ThreadId, Timelines};
+use crate::thresholds::waits::{NEGLIGIBLE_RATIO, USUAL_ONE_IN};
+use crate::waits::timeline::{ThreadId, Timelines};
 
 /// What the election found of one thread.
 #[derive(Default)]
@@ -61,19 +61,12 @@ fn votes(
         let Some(thread) = timelines.get(id) else {
             continue;
         };
-        let has_producer = || {
-            (stacks.keys()).any(|stack| evidence.stats[stack].woken_by() == Some(WokenBy::Producer))
-        };
-        // A thread that is made for one job never waits for another.
-        let is_for_one_job = (thread.is_dead() || (thread.is_for_a_client && !has_producer()))
-            && age_ns(thread, end_ns) < LONGEST_JOB_NS.min(watch_ns / 4);
         let has_company = threads_by_pid.get(&thread.who.pid) > Some(&1);
         let candidate = |(&stack, visits)| {
             let (stats, visits): (&WaitStats, &Visits) = (&evidence.stats[&stack], visits);
             // A main thread may wait just once, for as long as the others work.
             let is_habitual = stats.is_habitual() || (has_company && visits.ns >= watch_ns / 2);
-            let woken_by = (stats.woken_by())
-                .filter(|&by| by == WokenBy::Client || (is_habitual && !is_for_one_job));
+            let woken_by = (stats.woken_by()).filter(|&by| by == WokenBy::Client || is_habitual);
             Some(Candidate {
                 stack,
                 woken_by: woken_by?,
@@ -81,9 +74,9 @@ fn votes(
                 visits,
             })
         };
-        let chosen = choose(stacks.iter().filter_map(candidate).collect(), thread);
+        let chosen = choose(stacks.iter().filter_map(candidate).collect());
         // A thread with one stack had no choice, so it knows nothing.
-        let weight = i64::from(stacks.len() > 1 || is_for_one_job);
+        let weight = i64::from(stacks.len() > 1);
         for stack in stacks.keys() {
             let (votes, was_chosen) = votes.entry(*stack).or_default();
             let is_chosen = chosen.contains(stack);
@@ -92,13 +85,6 @@ fn votes(
         }
     }
     votes
-}
-
-/// As of its death, if it has died. One whose birth was not seen is very old.
-fn age_ns(thread: &Thread, now: u64) -> u64 {
-    let death = thread.spans.0.back().filter(|_| thread.is_dead());
-    let end_ns = death.map_or(now, |span| span.start_ns);
-    (thread.birth).map_or(u64::MAX, |(_, born_ns)| end_ns.saturating_sub(born_ns))
 }
 
 #[derive(Clone, Copy)]
@@ -110,7 +96,7 @@ struct Candidate<'a> {
 }
 
 /// The stacks at which one thread waits for work.
-fn choose(mut candidates: Vec<Candidate>, thread: &Thread) -> Vec<WaitStack> {
+fn choose(mut candidates: Vec<Candidate>) -> Vec<WaitStack> {
     let served = candidates.extract_if(.., |it| it.woken_by == WokenBy::Client);
     let (mut chosen, counts): (Vec<_>, Vec<_>) =
         served.map(|it| (it.stack, it.visits.count)).unzip();
@@ -118,8 +104,7 @@ fn choose(mut candidates: Vec<Candidate>, thread: &Thread) -> Vec<WaitStack> {
     let least_count = NEGLIGIBLE_RATIO * counts.iter().sum::<u64>().max(1);
     candidates.retain(|it| {
         let is_own_loop = it.woken_by == WokenBy::Producer || it.is_timer;
-        let may_be_home = chosen.is_empty() && !(thread.is_served && it.is_timer);
-        may_be_home || (is_own_loop && it.visits.count > least_count)
+        chosen.is_empty() || (is_own_loop && it.visits.count > least_count)
     });
     while let Some(best) = likeliest(&candidates) {
         chosen.push(best.stack);
@@ -161,12 +146,11 @@ fn likeliest<'a>(candidates: &[Candidate<'a>]) -> Option<Candidate<'a>> {
 
 fn routines(evidence: &Evidence, timelines: &Timelines) -> HashMap<ThreadId, Routine> {
     let routine = |(&id, stacks): (&ThreadId, &HashMap<WaitStack, Visits>)| {
-        let (thread, stats) = (timelines.get(id)?, |stack| &evidence.stats[stack]);
+        let stats = |stack| &evidence.stats[stack];
         let elected = stacks.iter().filter(|(stack, _)| stats(*stack).is_elected);
         let home = elected.max_by_key(|(stack, visits)| (visits.ns, **stack));
-        let is_given_work = thread.is_served
-            || (stacks.keys().map(stats))
-                .any(|stats| stats.has_given_work() || stats.woken_by() == Some(WokenBy::Client));
+        let is_given_work = (stacks.keys().map(stats))
+            .any(|stats| stats.has_given_work() || stats.woken_by() == Some(WokenBy::Client));
         let usual = stacks.iter().filter(|(stack, visits)| {
             !is_given_work
                 && visits.count * USUAL_ONE_IN > home.map_or(0, |home| home.1.count)
@@ -181,9 +165,9 @@ fn routines(evidence: &Evidence, timelines: &Timelines) -> HashMap<ThreadId, Rou
             is_given_work,
             usual: usual.map(|(&stack, _)| stack).collect(),
         };
-        Some((id, routine))
+        (id, routine)
     };
-    let mut routines: HashMap<_, _> = evidence.visits.iter().filter_map(routine).collect();
+    let mut routines: HashMap<_, _> = evidence.visits.iter().map(routine).collect();
     let pools = |id: ThreadId, routine: &Routine| {
         let member = routine.home.zip(timelines.get(id));
         let of_process = member.map(|(home, thread)| (home, Some(thread.who.pid)));

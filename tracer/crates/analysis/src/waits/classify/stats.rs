@@ -76,7 +76,7 @@ impl Visits {
 /// What mostly ends the sleeps at a stack. The first is the surest sign that threads wait for work there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WokenBy {
-    /// A client's socket, standard input, or a thread that has just heard from a client.
+    /// A client's socket, or standard input.
     Client,
     /// Another thread, which the sleeper had not asked for anything.
     Producer,
@@ -101,10 +101,9 @@ pub struct WaitStats {
     locks: u64,
     by_timers: u64,
     by_others: u64,
-    /// Of `by_others`: by a thread that waits there too, by one that was asked, and by one that had just been served.
+    /// Of `by_others`: by a thread that waits there too, and by one that was asked.
     pub by_peers: u64,
     mutual: u64,
-    relays: u64,
     served: u64,
     replies: u64,
     /// Where its wakers that wait here too had slept just before, and how often.
@@ -137,7 +136,6 @@ impl WaitStats {
             _ => {
                 self.by_others += 1;
                 self.mutual += u64::from(sleep.signs.was_mutual);
-                self.relays += u64::from(sleep.signs.is_relay);
             }
         }
     }
@@ -212,20 +210,17 @@ impl WaitStats {
 
     /// `None` if work is surely not waited for there.
     pub fn woken_by(&self) -> Option<WokenBy> {
-        let is_mostly = |count: u64| count * 2 > self.by_others;
         Some(match self.call.kind() {
             _ if self.uninterruptible * 2 > self.sleeps || self.call.has(Call::SENDS) => {
                 return None;
             }
             _ if self.served > 0 => WokenBy::Client,
-            // Such as a worker behind an acceptor.
-            _ if is_mostly(self.relays) && self.replies == 0 => WokenBy::Client,
             _ if self.is_lock() => return None,
             SleepKind::Sync | SleepKind::PageFault => return None,
             SleepKind::Child if self.by_others > 0 => return None,
             SleepKind::Poll if self.replies > 0 => WokenBy::Unknown,
             _ if self.replies > 0 => return None,
-            _ if is_mostly(self.mutual) => WokenBy::Timer,
+            _ if self.mutual * 2 > self.by_others => WokenBy::Timer,
             SleepKind::Poll if self.by_others + self.by_timers > 0 => WokenBy::Producer,
             _ if self.is_timer() => WokenBy::Timer,
             _ if self.by_others == 0 => WokenBy::Unknown,

@@ -264,8 +264,9 @@ impl<'a> Routes<'a> {
                 let verdict = self
                     .classifier
                     .classify(self.timelines, (id, thread), sleep);
-                (verdict != Verdict::Naps && !self.classifier.is_free(thread, sleep))
-                    .then_some((ns, id))
+                // A timer that keeps expiring is a loop of its own.
+                let is_ticking = verdict == Verdict::Naps && sleep.signs.timeouts > 0;
+                (!is_ticking && !self.classifier.is_free(thread, sleep)).then_some((ns, id))
             };
             let mut sleepers = BTreeSet::from_iter(process.threads.iter().filter_map(held_since));
             let open = process

@@ -167,12 +167,13 @@ fn a_wait_that_goes_on_is_stored_as_its_age_doubles_and_counts_once() {
 }
 
 #[test]
-fn a_first_request_that_a_look_finds_just_begun_is_not_taken_for_a_nap() {
+fn a_first_request_that_a_snapshot_finds_just_begun_is_not_taken_for_a_nap() {
     let mut script = Script::new(&[1]);
     script.sleeps(1, 0, POLL, "main;poll");
-    script.receives(1, 990 * MS, Object::CLIENT, None);
+    let request = script.takes(1, 1, 990 * MS);
     script.naps(1, [991 * MS, 1200 * MS], TIMER, "main;handle");
-    script.sleeps(1, 1201 * MS, POLL, "main;poll");
+    script.serves(1, 1201 * MS, SocketStep::Sent, request);
+    script.sleeps(1, 1202 * MS, POLL, "main;poll");
     assert_eq!(lengths(&script.watch(2000 * MS))[0], [211]);
 }
 

@@ -205,24 +205,6 @@ fn an_event_loop_waits_for_a_reply_only_from_its_request_on_and_not_for_news() {
     );
 }
 
-#[test]
-fn accepting_and_closing_a_connection_are_no_episodes_of_their_own() {
-    let mut script = Script::new(&[1]);
-    for at in (0..100_000).step_by(10_000) {
-        let wakeups = [
-            (0, 1000, Object::LISTENER),
-            (1050, 2000, Object::CLIENT),
-            (6000, 9950, Object::QUIET_CLIENT),
-        ];
-        for (from_us, to_us, socket) in wakeups {
-            script.sleeps(1, at + from_us, POLL, "loop");
-            script.receives(1, at + to_us, socket, None);
-        }
-    }
-    let lengths = script.explain(100_000).lengths;
-    assert_eq!((lengths.count, lengths.p50_ns), (10, 4000 * US));
-}
-
 fn holding(holds: &[(u32, u32, bool)]) -> Explanation {
     let mut script = Script::new(&[1, 2, 3]);
     (1..=3).for_each(|tid| script.sleeps(tid, 0, MUTEX, "lock"));

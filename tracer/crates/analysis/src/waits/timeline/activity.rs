@@ -65,8 +65,6 @@ pub enum Ending {
 pub struct Signs {
     /// The sleeper had woken its waker just before: it had asked for something, or had answered.
     pub was_mutual: bool,
-    /// The waker had just been given work by a socket.
-    pub is_relay: bool,
     /// Another thread had just been woken by the same futex or socket.
     pub is_in_herd: bool,
     /// It was ended by a reply, but lies before the request.

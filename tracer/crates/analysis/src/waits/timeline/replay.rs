@@ -228,10 +228,6 @@ impl Timelines {
             Waker::Interrupt => Ending::Interrupt,
             Waker::Kill => Ending::Kill,
         };
-        let wakers_served_ns = match ending {
-            Ending::Thread(waker) => self.get(waker).map_or(0, |waker| waker.recent.served_ns),
-            _ => 0,
-        };
         let stale_ns = self.start_ns.saturating_sub(STALE_NS);
         let (last_key, last_ns) = self.last_wakeup;
         let Some(thread) = self.get_mut(id) else {
@@ -247,7 +243,7 @@ impl Timelines {
         let key = if is_shared { sleep.key } else { 0 };
         sleep.signs.is_in_herd = key != 0 && key == last_key && now <= last_ns + HERD_NS;
         thread.close_sleep(now);
-        thread.wake(now, ending, wakeup, wakers_served_ns, stale_ns);
+        thread.wake(now, ending, wakeup, stale_ns);
         if is_shared {
             self.last_wakeup = (key, now);
         }

@@ -3,7 +3,6 @@
 use std::rc::Rc;
 
 use tracer_common::State;
-use tracer_common::watchdog::{BusyPeriod, Opening};
 
 use super::activity::{Activity, Sleep, ThreadId};
 use super::exchanges::{ExchangeId, Io};
@@ -29,9 +28,6 @@ pub struct Thread {
     pub sites: Sites,
     /// Who made it and when, if that was seen.
     pub birth: Option<(Option<ThreadId>, u64)>,
-    /// Whether the hooks have seen it work for a client, and whether it was made just after one came.
-    pub is_served: bool,
-    pub is_for_a_client: bool,
     /// The thread that had its tid before it.
     pub namesake: Option<ThreadId>,
     pub recent: Recent,
@@ -49,8 +45,6 @@ pub struct Recent {
     pub early_wakeup: Option<(u64, Wakeup)>,
     /// The last threads that it woke since it last slept.
     pub woken: [Option<ThreadId>; 2],
-    /// When a socket gave it work, if it has waited for nothing but locks since.
-    pub served_ns: u64,
     /// The last request that it read, unless it has answered one since.
     pub request: Option<ExchangeId>,
     /// The times of the last requests that it had replies to.
@@ -90,14 +84,6 @@ impl Thread {
                 sleep.object = Object::MEMORY;
             }
         }
-    }
-
-    pub fn note_period(&mut self, period: BusyPeriod) {
-        let is_from_birth = self
-            .birth
-            .is_some_and(|(_, born_ns)| born_ns >= period.from_ns);
-        self.is_served |= period.opening == Opening::SERVED;
-        self.is_for_a_client |= is_from_birth && period.opening == Opening::SERVED;
     }
 
     pub fn is_dead(&self) -> bool {

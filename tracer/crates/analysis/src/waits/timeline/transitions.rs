@@ -1,7 +1,6 @@
 //! What each event does to one thread's timeline.
 
 use tracer_common::State;
-use tracer_common::call::SleepKind;
 
 use super::activity::{Activity, Ending, Sleep, ThreadId};
 use super::line::Span;
@@ -205,14 +204,7 @@ impl Thread {
     }
 
     #[inline]
-    pub fn wake(
-        &mut self,
-        now: u64,
-        ending: Ending,
-        wakeup: Wakeup,
-        wakers_served_ns: u64,
-        stale_ns: u64,
-    ) {
+    pub fn wake(&mut self, now: u64, ending: Ending, wakeup: Wakeup, stale_ns: u64) {
         let recent = &mut self.recent;
         let Some(Span {
             start_ns: left_ns,
@@ -227,12 +219,6 @@ impl Thread {
         }
         sleep.signs.was_mutual =
             matches!(ending, Ending::Thread(id) if recent.woken.contains(&Some(id)));
-        sleep.signs.is_relay = wakers_served_ns > *left_ns;
-        if sleep.object.is_served() {
-            recent.served_ns = now;
-        } else if !sleep.call.is(SleepKind::Futex) {
-            recent.served_ns = 0;
-        }
         (recent.woken, recent.early_wakeup) = ([None; 2], None);
 
         let (whole, sent_ns) = (*sleep, wakeup.sent_ns);
