@@ -3,6 +3,7 @@ mod crashes;
 mod fleet;
 mod kubernetes;
 mod metrics;
+mod requests;
 mod storage;
 
 use std::path::{Path, PathBuf};
