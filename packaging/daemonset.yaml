@@ -66,7 +66,7 @@ spec:
           resources:
             requests:
               cpu: 20m
-              memory: 96Mi
+              memory: 128Mi
             limits:
               memory: 256Mi
           securityContext:
