@@ -76,6 +76,14 @@ pub fn column(path: &Value, pointer: &str) -> Value {
     path.rows("steps").iter().map(cell).collect()
 }
 
+/// A path or a finding without its steps in queues, which a request may or may not have met.
+pub fn unqueued(path: &Value) -> Value {
+    let mut path = path.clone();
+    let steps = path["steps"].as_array_mut().unwrap();
+    steps.retain(|step| step["on"]["kind"] != "queue");
+    path
+}
+
 /// The first path's share of the episodes' time.
 pub fn first_share(answer: &Value) -> f64 {
     answer["paths"][0].n("ns") as f64 / answer.n("episode_ns") as f64

@@ -185,9 +185,9 @@ impl Args {
             let capture = Capture::read(input).with_context(failed)?;
             return replay(capture, selection, self.waits.rules(), self.top);
         }
+        let reader = Reader::of(input, &data).with_context(failed)?;
         require(selection)?;
         recording::refuse_cgroups(selection)?;
-        let reader = Reader::of(input, &data).with_context(failed)?;
         let mut reader = recording::with_progress(reader, false)?;
         let rules = Rules {
             is_blind: true,

@@ -32,12 +32,13 @@ const KINDS: [(OnKind, &str); 13] = [
     (OnKind::Other, "other"),
 ];
 
-const ENDS: [(End, &str); 14] = [
+const ENDS: [(End, &str); 15] = [
     (End::StillWaiting, "still_waiting"),
     (End::TimedOut, "timed_out"),
     (End::Deadlock, "deadlock"),
     (End::Killed, "killed"),
     (End::Network, "network"),
+    (End::NoReply, "no_reply"),
     (End::WakerIdle, "waker_idle"),
     (End::OtherClient, "other_client"),
     (End::Interrupt, "interrupt"),

@@ -17,7 +17,7 @@ use tracer_tests::machine::{Cgroup, is_kernel_before, two_cpus, wait_until};
 use tracer_tests::profile::frames_with;
 use tracer_tests::tracer::{Finished, command, finished};
 use tracer_tests::why::{
-    answer_of, column, first_share, last_step, outline, runqueue_ns, summaries, watch,
+    answer_of, column, first_share, last_step, outline, runqueue_ns, summaries, unqueued, watch,
 };
 use tracer_tests::*;
 

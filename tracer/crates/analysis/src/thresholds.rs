@@ -27,8 +27,8 @@ pub mod waits {
     pub const HELPER_RATIO: u64 = 5;
     /// A wait or an episode that has not ended is reported once it is this old.
     pub const STUCK_NS: u64 = SECOND;
-    /// What began before the watch is dated by the kernel's ticks, and so may be off by this much.
-    pub const CLOCK_SLACK_NS: u64 = 20 * MS;
+    /// A call that is made for a request begins within this of its read. That allows for the kernel's ticks, which date what came before the watch.
+    pub const SOON_NS: u64 = 20 * MS;
     /// Fewer requests than this that a runtime has set aside may be a few consumers' long polls.
     pub const LEAST_FOR_HANG: usize = 4;
 }

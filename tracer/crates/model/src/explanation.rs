@@ -45,6 +45,8 @@ pub struct Explanation {
     pub memory_stalls: Option<Step>,
     /// Whether the events don't say what a sleep was for, so that any of them may be idle.
     pub is_blind: bool,
+    /// The patterns of `--idle` and `--stalled` that matched no wait.
+    pub unmatched: Vec<String>,
     pub health: Health,
 }
 
@@ -255,6 +257,8 @@ pub enum End {
     Killed,
     /// Data came on a socket, and no thread here was seen to send it.
     Network,
+    /// The call's connection was closed first, as at a timeout.
+    NoReply,
     /// The thread that ended the wait had no work meanwhile, so it is not the cause.
     WakerIdle,
     /// A runtime answered it as soon as another client's request came, as with a long poll.

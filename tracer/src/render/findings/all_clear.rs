@@ -35,7 +35,7 @@ pub fn of(report: &Report, stats: &InputStats) -> String {
         total
             .slow
             .as_deref()
-            .map(|slow| super::slow::all_clear(slow, &total.health.lost)),
+            .map(|slow| super::slow::all_clear(slow, total)),
         remark,
     ];
     Vec::from_iter(sentences.into_iter().flatten()).join(" ")

@@ -5,7 +5,7 @@ use super::wording::Sentences;
 use crate::analysis::findings::evidence::{SlowAgainst, SlowEpisodes};
 use crate::model::explanation::{End, Episode, OnKind, Path, causes};
 use crate::model::slow::Slow;
-use crate::model::{Field, Lost};
+use crate::model::{Field, Interval, Service};
 use crate::render::process_group::listed;
 use crate::render::why::words;
 use crate::text::units::{counted, duration, local, percent};
@@ -162,7 +162,7 @@ pub fn lines(slow: &Slow, most: usize) -> Vec<String> {
 }
 
 /// What an all-clear adds, of a recording that has `--slow`.
-pub fn all_clear(slow: &Slow, lost: &Lost) -> String {
+pub fn all_clear(slow: &Slow, total: &Interval) -> String {
     let threshold = duration(slow.threshold_ns);
     let mut names: Vec<_> = slow
         .episodes
@@ -172,8 +172,17 @@ pub fn all_clear(slow: &Slow, lost: &Lost) -> String {
     names.sort();
     names.dedup();
     names.truncate(LISTED_TIMES);
+    let longest_ns = |it: &&Service| it.requests.latency.max_ns;
+    let slowest = total.services.iter().flatten().max_by_key(longest_ns);
     match names.is_empty() {
-        true if lost.stacks > 0 => {
+        true if let Some(service) = slowest.filter(|it| longest_ns(it) >= slow.threshold_ns) => {
+            format!(
+                "But requests to {} took up to {}, and none was explained, since the event log no longer had them.",
+                service.address,
+                duration(longest_ns(&service))
+            )
+        }
+        true if total.health.lost.stacks > 0 => {
             format!("No episode over {threshold} was seen, but some records were lost.")
         }
         true => format!(

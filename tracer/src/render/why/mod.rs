@@ -41,5 +41,12 @@ pub fn warnings(explanation: &Explanation) -> Vec<String> {
         }),
     ];
     let lacks = explanation.health.unavailable.values().cloned();
-    losses.into_iter().flatten().chain(lacks).collect()
+    let unmatched = (explanation.unmatched.iter())
+        .map(|it| format!("no wait has a frame that matches `{it}`, so that flag did nothing"));
+    losses
+        .into_iter()
+        .flatten()
+        .chain(unmatched)
+        .chain(lacks)
+        .collect()
 }

@@ -2,7 +2,7 @@
 
 use super::{answer, disks, tree, words};
 use crate::analysis::findings::{self, Kind};
-use crate::model::explanation::{Episode, Explanation, Stuck, causes};
+use crate::model::explanation::{Episode, Explanation, Idle, Stuck, causes};
 use crate::model::{Field, Frame, Verdict, frame};
 use crate::text::grid::{Screen, Style};
 use crate::text::units::{counted, duration, local};
@@ -181,7 +181,11 @@ fn idle(explanation: &Explanation, screen: Screen) -> String {
             Style::Bold,
         );
     }
-    for idle in explanation.idle.iter().take(LISTED_IDLE) {
+    let is_listed =
+        |(at, idle): &(usize, &Idle)| *at < LISTED_IDLE || idle.verdict == Verdict::FlaggedIdle;
+    let (listed, others): (Vec<_>, Vec<_>) =
+        explanation.idle.iter().enumerate().partition(is_listed);
+    for (_, idle) in listed {
         let threads = words::threads(&idle.group);
         let call = frame::library_call(&idle.frames).map(|call| &**call);
         let place = frame::place_words(&idle.frames, 3);
@@ -201,12 +205,8 @@ fn idle(explanation: &Explanation, screen: Screen) -> String {
         );
         text += &because("because", idle.verdict, screen);
     }
-    if let Some(others) = explanation
-        .idle
-        .get(LISTED_IDLE..)
-        .filter(|others| !others.is_empty())
-    {
-        let ns = duration(others.iter().map(|idle| idle.ns).sum());
+    if !others.is_empty() {
+        let ns = duration(others.iter().map(|(_, idle)| idle.ns).sum());
         text += &line(
             &format!(
                 "{ns:>8}  at {}",

@@ -20,9 +20,9 @@ fn a_row_lock_three_tiers_down_is_explained_after_every_tier_has_gone() {
     let finding = stored.findings("slow_episode")[0];
     assert_eq!([&finding["pid"], &finding["culprits"][0]["pid"]], pids);
     let comms = json!(["nginx", "gunicorn", "postgres", "postgres", "python3"]);
-    assert_eq!(column(finding, "/comm"), comms);
+    assert_eq!(column(&unqueued(finding), "/comm"), comms);
     let cause = format!(
-        "They were waiting for python3 ({}), which was asleep on a timer in <module> (batch.py:11).",
+        "waiting for python3 ({}), which was asleep on a timer in <module> (batch.py:11).",
         pids[1]
     );
     assert!(stored.text.contains(&cause) && stored.text.contains("The chain was nginx"));

@@ -17,7 +17,7 @@ fn a_row_lock_three_tiers_down_leads_to_the_batch_jobs_line() {
     let (_alone, tiers) = (exclusive(), Tiers::start());
     let (batch, _load) = (tiers.run("/usr/bin/python3 batch.py"), tiers.load(4, ""));
     let answer = why(&tiers, 4);
-    let path = &answer["paths"][0];
+    let path = &unqueued(&answer["paths"][0]);
     let comms = json!(["nginx", "gunicorn", "postgres", "postgres", "python3"]);
     assert_eq!(column(path, "/comm"), comms);
     let [_, back, database] = tiers.ports.map(|port| format!("127.0.0.1:{port}"));
@@ -29,7 +29,13 @@ fn a_row_lock_three_tiers_down_leads_to_the_batch_jobs_line() {
     assert_in(&answer, &path["steps"][1], "charge (app.py:");
     assert_in(&answer, &path["steps"][2], "LockAcquire");
     assert_in(&answer, last_step(path), "<module> (batch.py:11)");
-    assert_timing(first_share(&answer) >= 0.8, first_share(&answer));
+    let paths = answer.rows("paths").iter();
+    let asleep = Vec::from_iter(paths.filter(|it| last_step(it)["pid"] == batch.pid()));
+    assert_time_over(
+        "the batch job",
+        total(&asleep, "ns"),
+        answer.n("episode_ns") / 10 * 8,
+    );
 
     let text = table(&format!("-d 2s -p {}", tiers.nginx.pid()));
     let cause = format!(

@@ -109,7 +109,7 @@ impl Roles {
     }
 }
 
-/// Whether an episode matters even if it is a helper's.
+/// Whether an episode matters even if it is a helper's. A helper may well compute for long, as a compiler does.
 pub fn is_notable(episode: &Episode) -> bool {
-    episode.is_held_up() && episode.ns() >= TAIL_NS
+    !episode.is_computing() && episode.ns() >= TAIL_NS
 }

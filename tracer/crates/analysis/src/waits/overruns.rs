@@ -8,7 +8,7 @@ use super::classify::{Classifier, Fresh, WaitStack};
 use super::critical_path::{Chains, Leg};
 use super::requests;
 use super::segment::{Cutter, Episode, Piece, Trigger};
-use super::timeline::{ExchangeId, Part, Thread, ThreadId, Timelines};
+use super::timeline::{Activity, ExchangeId, Part, Thread, ThreadId, Timelines};
 use crate::thresholds::waits::{STUCK_NS, USUAL_ONE_IN};
 
 /// An episode over the threshold.
@@ -112,8 +112,10 @@ impl Overruns {
                     *self.counts.entry(classifier.routine(id).home).or_default() += 1;
                 }
                 // A server's work is its requests. A thread of its that waits for a lock may still be in a deadlock.
-                let is_server = servers.contains(&thread.who.pid);
-                if !is_server || (is_ongoing && episode.is_mostly(episode.times.lock_ns)) {
+                let is_server =
+                    servers.contains(&thread.who.pid) && !is_lost_request(thread, &episode);
+                let may_be_deadlocked = is_ongoing && episode.is_mostly(episode.times.lock_ns);
+                if !is_server || may_be_deadlocked {
                     found.push((thread, episode, is_ongoing, is_server));
                 }
             }
@@ -222,6 +224,13 @@ impl Overruns {
     pub fn note_stored(&mut self, episode: &Episode) {
         self.stored.insert(Identity::of(episode), episode.ns());
     }
+}
+
+/// Whether the hooks saw a client begin an episode, and the log no longer has the request.
+fn is_lost_request(thread: &Thread, episode: &Episode) -> bool {
+    let window = (episode.from_ns, episode.to_ns);
+    episode.trigger == Trigger::Client
+        && (thread.spans.within(window)).all(|(activity, _)| matches!(activity, Activity::Unknown))
 }
 
 /// Those in a nominated span that are `least_ns` or longer.

@@ -193,6 +193,7 @@ impl Investigation {
             paths: paths.iter().map(|(path, _)| path.clone()).collect(),
             path_ns_by_length: paths.iter().map(|path| path.1).collect(),
             memory_stalls: (stalled.members.ns > 0).then(|| naming::step(&stalled, namer)),
+            unmatched: self.classifier.unmatched(),
             is_blind: self.classifier.rules.is_blind,
             idle: idle_stacks(totals.idle, namer),
             stuck,

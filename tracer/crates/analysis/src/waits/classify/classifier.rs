@@ -1,6 +1,6 @@
 //! Gives each sleep its [`Verdict`]. The first tier that can tell decides.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use regex_lite::Regex;
 use tracer_common::State;
 use tracer_common::call::{Call, SleepKind};
@@ -27,19 +27,27 @@ impl Rules {
         !self.idle.is_empty() || !self.stalled.is_empty()
     }
 
-    fn call_idle(&self, frames: &[Frame]) -> Option<bool> {
+    /// Adds the patterns that match to `matched`. A frame is tried with its line and without.
+    fn call_idle(&self, frames: &[Frame], matched: &mut HashSet<String>) -> Option<bool> {
         let none = no_stack("unknown");
         let frames = if frames.is_empty() { &none } else { frames };
-        let any = |patterns: &[Regex]| {
-            (patterns.iter()).any(|pattern| frames.iter().any(|frame| pattern.is_match(frame)))
+        let mut any = |patterns: &[Regex]| {
+            let fits = |pattern: &&Regex| {
+                (frames.iter()).any(|it| pattern.is_match(it) || pattern.is_match(&it.to_string()))
+            };
+            let fitting = Vec::from_iter(patterns.iter().filter(fits).map(Regex::to_string));
+            matched.extend(fitting.iter().cloned());
+            !fitting.is_empty()
         };
-        (any(&self.stalled) || any(&self.idle)).then(|| !any(&self.stalled))
+        let (is_stalled, is_idle) = (any(&self.stalled), any(&self.idle));
+        (is_stalled || is_idle).then_some(!is_stalled)
     }
 }
 
 #[derive(Default)]
 pub struct Classifier {
     pub rules: Rules,
+    matched: HashSet<String>,
     evidence: Evidence,
     routines: HashMap<ThreadId, Routine>,
     /// That of a thread which has never slept.
@@ -100,6 +108,17 @@ impl Classifier {
         matches!(sleep.ending, Ending::Thread(waker) if self.evidence.sleeps_at(waker, stack))
     }
 
+    /// The user's patterns that no wait has matched.
+    pub fn unmatched(&self) -> Vec<String> {
+        let patterns = self
+            .rules
+            .idle
+            .iter()
+            .chain(&self.rules.stalled)
+            .map(Regex::to_string);
+        patterns.filter(|it| !self.matched.contains(it)).collect()
+    }
+
     pub fn routine(&self, id: ThreadId) -> &Routine {
         self.routines.get(&id).unwrap_or(&self.no_routine)
     }
@@ -119,7 +138,9 @@ impl Classifier {
         let are_ready = namer.prepare(&Vec::from_iter(wanted.iter().map(|it| it.0.stack)));
         for (at, stats) in wanted {
             stats.is_named = are_ready;
-            stats.flagged = self.rules.call_idle(&namer.frames(at.stack));
+            stats.flagged = self
+                .rules
+                .call_idle(&namer.frames(at.stack), &mut self.matched);
             stats.hint = namer.wait_hint(at.stack);
         }
         self.routines = election::hold(&mut self.evidence, timelines, end_ns);

@@ -302,6 +302,10 @@ impl<'a> Chains<'a> {
                     ..Key::on_address(family, OnKind::Queue, address)
                 };
                 walk.follow(key, address, Target::Worker(id), part);
+                let queue = walk.tree.child(job.parent, key);
+                let service = self.timelines.exchanges.services.get(&address);
+                walk.tree.node(queue).workers =
+                    *service.and_then(|it| it.workers.get(&family)).unwrap_or(&0);
             }
             Leg::Runtime {
                 awaits_other_client,
@@ -313,10 +317,10 @@ impl<'a> Chains<'a> {
             Leg::Call { call, .. } => {
                 let key = Key::on_address(family, OnKind::Socket, call.address);
                 if !self.call(&mut walk, key, call, part) {
-                    let end = Some(if call.is_open() {
-                        End::StillWaiting
-                    } else {
-                        End::Network
+                    let end = Some(match (call.answer(), call.closed_ns) {
+                        (Some(_), _) => End::Network,
+                        (None, Some(_)) => End::NoReply,
+                        (None, None) => End::StillWaiting,
                     });
                     walk.end_on(Key { end, ..key }, call.address, part);
                 }

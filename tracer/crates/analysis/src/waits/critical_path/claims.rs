@@ -1,14 +1,13 @@
 //! Works out which of a process's calls were made for which of its requests.
-//!
-//! A request takes the last reply that was read on the way to its answer, then the last on the way to that call, and so on.
-//! A call belongs to one request at most. So all requests take one call before any takes a second, the quickest first.
+//! A call belongs to one request at most.
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use super::trail::Trail;
-use crate::thresholds::waits::{CHORE_NS, CLOCK_SLACK_NS};
+use super::trail::{Origin, Trail};
+use crate::thresholds::findings::TAIL_NS;
+use crate::thresholds::waits::{CHORE_NS, SOON_NS};
 use crate::waits::classify::Classifier;
 use crate::waits::timeline::{Exchange, ExchangeId, Timelines, Touch};
 
@@ -24,6 +23,25 @@ pub type Claims<'a> = HashMap<ExchangeId, Vec<&'a Exchange>>;
 pub fn of<'a>(engine: (&Timelines, &Classifier), exchanges: &[&'a Exchange]) -> Claims<'a> {
     let (requests, calls): (Vec<&Exchange>, Vec<_>) =
         exchanges.iter().partition(|it| it.is_request());
+    let mut claims = from_answers(engine, &requests, &calls);
+    let claimed = HashSet::from_iter(claims.values().flatten().map(|call| call.id));
+    let unclaimed = calls.into_iter().filter(|call| !claimed.contains(&call.id));
+    let mut unclaimed = BTreeMap::from_iter(unclaimed.map(|call| (call.id, call)));
+    for (id, request) in BTreeMap::from_iter(requests.into_iter().map(|it| (it.id, it))) {
+        if !unclaimed.is_empty() && !claims.contains_key(&id) {
+            claims.extend(from_read(engine, request, &mut unclaimed).map(|calls| (id, calls)));
+        }
+    }
+    claims
+}
+
+/// A request takes the last reply that was read on the way to its answer, then the last on the way to that call, and so on.
+/// All requests take one call before any takes a second, the quickest first.
+fn from_answers<'a>(
+    engine: (&Timelines, &Classifier),
+    requests: &[&Exchange],
+    calls: &[&'a Exchange],
+) -> Claims<'a> {
     let replied = calls.iter().filter(|call| call.sends.is_some());
     let mut replies: BTreeMap<_, _> = replied
         .filter_map(|&call| Some(((call.answer()?.ns, call.id), call)))
@@ -66,25 +84,40 @@ pub fn of<'a>(engine: (&Timelines, &Classifier), exchanges: &[&'a Exchange]) -> 
         });
     }
 
-    // One that is not answered takes the first call that began after it and has no reply.
-    let unanswered = |it: &&Exchange| it.answer().is_none() && it.is_open();
-    let mut calls: BTreeMap<_, _> = calls
-        .into_iter()
-        .filter(unanswered)
-        .map(|it| (it.id, it))
-        .collect();
-    let mut requests: Vec<_> = requests.into_iter().filter(unanswered).collect();
-    requests.sort_unstable_by_key(|request| request.id);
-    for request in requests {
-        let began_ns = match request.reads {
-            Some([read, _]) => read.ns,
-            None if request.was_read_unseen => request.id.began_ns.saturating_sub(CLOCK_SLACK_NS),
-            None => continue,
-        };
-        let first = calls.range(ExchangeId::first_at(began_ns)..).next();
-        if let Some(call) = first.map(|(&id, _)| id).and_then(|id| calls.remove(&id)) {
-            claims.insert(request.id, vec![call]);
+    claims
+}
+
+/// A slow request to whose end no reply led, as in a timeout or a hang, takes the call that began just after it was read, and so on.
+fn from_read<'a>(
+    engine: (&Timelines, &Classifier),
+    request: &Exchange,
+    unclaimed: &mut BTreeMap<ExchangeId, &'a Exchange>,
+) -> Option<Vec<&'a Exchange>> {
+    let end_ns = request.ended_ns().or(request.is_open().then_some(u64::MAX));
+    let end_ns = end_ns.filter(|end_ns| end_ns - request.id.began_ns >= TAIL_NS)?;
+    let mut soon = match request.reads {
+        Some([read, _]) => {
+            // A thread that kept it all along has its own calls in its timeline.
+            let end = request.answer().unwrap_or(Touch { ns: end_ns, ..read });
+            let is_kept = Trail::before(engine, end, read.ns, |_| false).origin == Origin::Reached;
+            (!is_kept).then_some((read.ns, read.ns))?
+        }
+        None => (request.was_read_unseen).then_some((
+            request.id.began_ns.saturating_sub(SOON_NS),
+            request.id.began_ns,
+        ))?,
+    };
+    let mut calls = Vec::new();
+    while calls.len() < MAX_CALLS
+        && let Some((&id, &call)) = unclaimed.range(ExchangeId::first_at(soon.0)..).next()
+        && id.began_ns < end_ns.min(soon.1 + SOON_NS)
+    {
+        unclaimed.remove(&id);
+        calls.insert(0, call);
+        match call.ended_ns() {
+            Some(ns) => soon = (ns, ns),
+            None => break,
         }
     }
-    claims
+    Some(calls)
 }

@@ -125,7 +125,7 @@ pub fn step(node: &Node, namer: &dyn Namer) -> Step {
             device: namer
                 .object(node.key.peer)
                 .filter(|_| state == State::IOWAIT),
-            workers: (kind == OnKind::Queue).then_some(group.threads),
+            workers: (kind == OnKind::Queue).then_some(node.workers.max(1)),
         }),
         group,
         clients: clients.map(client).collect(),

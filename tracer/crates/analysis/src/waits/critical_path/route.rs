@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::claims::{self, Claims};
 use super::trail::{Origin, Trail};
 use crate::model::{Pid, Verdict};
-use crate::thresholds::waits::{CLOCK_SLACK_NS, STUCK_NS};
+use crate::thresholds::waits::{SOON_NS, STUCK_NS};
 use crate::waits::classify::Classifier;
 use crate::waits::timeline::{
     Activity, Exchange, ExchangeId, Io, Part, ThreadId, Timelines, Touch,
@@ -119,8 +119,12 @@ impl<'a> Routes<'a> {
                 None => route.extend(Leg::Thread(server), call.id.began_ns),
             }
             let Some(read) = call.answer() else {
-                route.extend(Leg::Call { call, caller }, u64::MAX);
-                break;
+                route.extend(
+                    Leg::Call { call, caller },
+                    call.ended_ns().unwrap_or(u64::MAX),
+                );
+                carrier = Some(caller);
+                continue;
             };
             route.extend(
                 Leg::Call { call, caller },
@@ -274,8 +278,8 @@ impl<'a> Routes<'a> {
                 .iter()
                 .filter(|it| it.is_request() && it.is_open() && it.is_read());
             let holder = |request: ExchangeId| {
-                let soon = (request.began_ns.saturating_sub(CLOCK_SLACK_NS), 0)
-                    ..(request.began_ns + STUCK_NS, 0);
+                let soon =
+                    (request.began_ns.saturating_sub(SOON_NS), 0)..(request.began_ns + STUCK_NS, 0);
                 let first = *sleepers.range(soon).next()?;
                 sleepers.remove(&first);
                 Some((request, first.1))

@@ -28,6 +28,8 @@ pub struct Node {
     pub writeback: Tally<u64>,
     /// Of a queue, by family.
     pub clients: Tally<u64, Members>,
+    /// Of a queue: the living threads that have read from its address.
+    pub workers: usize,
 }
 
 impl Node {
@@ -43,6 +45,7 @@ impl Node {
             culprits: Tally::default(),
             writeback: Tally::default(),
             clients: Tally::default(),
+            workers: 0,
         }
     }
 
@@ -52,6 +55,7 @@ impl Node {
         self.objects.merge(&other.objects, |_, _| {});
         self.stacks.merge(&other.stacks, |_, _| {});
         self.culprits.merge(&other.culprits, Members::join);
+        self.workers = self.workers.max(other.workers);
         self.clients.merge(&other.clients, Members::join);
         self.writeback.merge(&other.writeback, |_, _| {});
     }

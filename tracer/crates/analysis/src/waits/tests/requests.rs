@@ -369,3 +369,16 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_request_that_is_answered_when_its_call_times_out_waited_for_that_call() {
+    let script = event_loop(|script, _| {
+        let call = (9, 1000 * MS + 50);
+        script.calls(1, call.1, Sent, call);
+        script.is_woken(1, 1305 * MS, Wakeup::by(Waker::Timer));
+        script.calls(1, 1305 * MS + 50, Closed, call);
+    });
+    let findings = of_explanation(&script.explain(2000 * MS));
+    assert_eq!(findings[0].chain().unwrap().cause().end, Some(End::NoReply));
+    assert_eq!(only_finding(findings).1, ["app Socket"]);
+}

@@ -312,5 +312,8 @@ fn each_verdict_has_its_reason_and_a_flag_overrules_it() {
     flagged.rules.idle.push("retry|tick".parse().unwrap());
     flagged.rules.stalled.push("tick".parse().unwrap());
     let flagged = reasons(flagged);
+    let mut misspelt = script();
+    misspelt.rules.idle = ["retry", "retyr"].map(|it| it.parse().unwrap()).into();
+    assert_eq!(misspelt.explain(2_000_000).unmatched, ["retyr"]);
     assert!(flagged.contains("handle idle_flag") && flagged.contains("tick stalled_flag"));
 }

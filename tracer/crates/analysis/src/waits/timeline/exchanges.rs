@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::activity::ThreadId;
 use super::line::Part;
@@ -152,7 +152,11 @@ pub struct Connection {
 pub struct Service {
     /// A thread of each process that holds the listener.
     pub listeners: Vec<ThreadId>,
+    /// The threads that have read from it, and the last to do so.
+    pub readers: HashSet<ThreadId>,
     pub last_reader: Option<ThreadId>,
+    /// How many living readers each family has. Containers may each have the same address.
+    pub workers: HashMap<u64, usize>,
     /// When it last answered.
     pub answered_ns: Option<u64>,
 }
@@ -228,7 +232,10 @@ impl Exchanges {
     fn note_service(&mut self, now: u64, event: &SocketEvent, thread: Option<ThreadId>) {
         let service = self.services.entry(event.address).or_default();
         match (event.step, thread) {
-            (SocketStep::Read, Some(_)) => service.last_reader = thread,
+            (SocketStep::Read, Some(reader)) if service.last_reader != thread => {
+                service.last_reader = thread;
+                service.readers.insert(reader);
+            }
             (SocketStep::Sent, _) if event.began_ns != 0 => service.answered_ns = Some(now),
             (SocketStep::Found, Some(thread))
                 if (event.began_ns == 0 || event.is_listen_queue)

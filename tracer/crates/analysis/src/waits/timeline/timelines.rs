@@ -63,6 +63,17 @@ impl Timelines {
     /// Completes what is left open while events come.
     pub fn bring_up_to(&mut self, end_ns: u64, namer: &dyn Namer) {
         self.exchanges.match_wildcards(namer);
+        for service in self.exchanges.services.values_mut() {
+            service.workers.clear();
+            service.readers.retain(|&id| {
+                let living = self.threads[id as usize]
+                    .as_ref()
+                    .filter(|it| !it.is_dead());
+                living
+                    .inspect(|it| *service.workers.entry(it.family).or_default() += 1)
+                    .is_some()
+            });
+        }
         (self.threads.iter_mut().flatten()).for_each(|thread| thread.fill_stacks());
         (self.disks.by_id.values_mut()).for_each(|disk| disk.end_round(end_ns));
     }
