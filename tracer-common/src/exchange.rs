@@ -246,7 +246,7 @@ impl Turns {
             if has_turned || self.began_ns == 0 {
                 self.answers = self.answers.saturating_add(is_ahead.into());
                 self.begin(part.time_ns);
-            } else if !self.has_unread() {
+            } else {
                 self.ask_again(part);
             }
             self.began_ns
@@ -359,7 +359,9 @@ impl Turns {
     fn ask_again(&mut self, part: Part) {
         let gap_ns = part.time_ns.saturating_sub(self.asked_ns);
         (self.asked_ns, self.asks) = (part.time_ns, self.asks.saturating_add(1));
-        if gap_ns >= GAP_NS && part.bytes < SEGMENT_BYTES {
+        // A server that has not read the last part may be hung, and that must not be excused.
+        let is_ignored = self.is_accepted() && self.has_unread();
+        if gap_ns >= GAP_NS && part.bytes < SEGMENT_BYTES && !is_ignored {
             self.count_message(MAX_REQUEST_MESSAGES);
             if gap_ns >= PAUSE_NS {
                 self.strike();
@@ -396,6 +398,9 @@ impl Turns {
         }
         if part.bytes < SEGMENT_BYTES {
             self.count_message(MAX_ANSWER_MESSAGES);
+        } else if gap_ns < PAUSE_NS && !self.is_accepted() {
+            // The network spaces the segments of one send.
+            return;
         }
         if gap_ns >= PAUSE_NS {
             let is_push = !self.resumes_answer(part);

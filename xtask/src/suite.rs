@@ -22,6 +22,8 @@ const NEEDS: &[Need] = &[
     Need("zstd", "zstd"),
     Need("redis-server", "redis-server"),
     Need("wrk", "wrk"),
+    Need("curl", "curl"),
+    Need("openssl", "openssl"),
     Need("gunicorn", "gunicorn"),
     Need(
         "/usr/share/doc/python3-psycopg2/copyright",

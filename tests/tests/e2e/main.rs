@@ -23,6 +23,7 @@ mod quotas;
 mod recordings;
 mod released;
 mod reports;
+mod requests;
 mod room;
 mod selection;
 mod service;

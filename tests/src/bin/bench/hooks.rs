@@ -23,7 +23,7 @@ pub struct Hooks {
 impl Hooks {
     pub fn of(line: &str) -> Self {
         if line == EMPTY {
-            return Self::empty();
+            return Self::empty(&["sched_switch", "sched_wakeup"]);
         }
         let tool = Tool::start(line);
         let process = pidfd_open(
@@ -46,10 +46,21 @@ impl Hooks {
         }
     }
 
-    fn empty() -> Self {
+    /// Leaves out the programs that are on other tracepoints than these.
+    pub fn only(mut self, tracepoints: &[&str]) -> Self {
+        (self.programs).retain(|(_, name)| tracepoints.contains(&name.to_str().unwrap()));
+        assert_eq!(
+            self.programs.len(),
+            tracepoints.len(),
+            "the tool lacks a hook"
+        );
+        self
+    }
+
+    pub fn empty(tracepoints: &[&str]) -> Self {
         // r0 = 0; exit
         let code: [u64; 2] = [0xb7, 0x95];
-        let load = |name: &str| {
+        let load = |&name: &&str| {
             let attributes = [
                 PROG_TYPE_RAW_TRACEPOINT | 2 << 32,
                 code.as_ptr() as u64,
@@ -61,7 +72,7 @@ impl Hooks {
                 CString::new(name).unwrap(),
             )
         };
-        let programs = ["sched_switch", "sched_wakeup"].map(load).into();
+        let programs = tracepoints.iter().map(load).collect();
         Self {
             programs,
             _kept: Vec::new(),

@@ -9,6 +9,7 @@ mod postgres;
 mod profile;
 mod recordings;
 mod report;
+mod requests;
 mod slow;
 mod storage;
 mod switches;
@@ -23,6 +24,8 @@ enum Benchmark {
     Switches,
     /// The same with stacks, and with counters
     Extras,
+    /// Time added to each request by the hooks on sockets
+    Requests,
     /// The loader's CPU time under `--slow`
     Slow,
     /// Ten minutes of servers with nothing wrong, under `--slow`
@@ -76,6 +79,7 @@ fn main() {
                 switches::run(switches::EXTRAS);
                 switches::dwarf();
             }
+            Benchmark::Requests => requests::run(),
             Benchmark::Slow => slow::loader(),
             Benchmark::Healthy => slow::healthy(),
             Benchmark::Dumps => loader::cpu_per_dump(),
