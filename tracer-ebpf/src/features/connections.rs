@@ -74,10 +74,11 @@ fn slot_of(socket: u64) -> u32 {
 #[inline(always)]
 fn is_own(connection: &Connection, stream: Stream) -> bool {
     let identity = stream.identity(stream.is_accepted());
+    // The hook at its birth was missed, or a sweep took it for the socket before it.
     let is_reborn = || {
-        !stream.is_unix
-            && connection.turns.is_closed()
+        connection.turns.is_closed()
             && stream.socket.state() == state::ESTABLISHED
+            && !stream.is_done(stream.is_accepted())
     };
     connection.socket == stream.socket.0
         && (identity == connection.identity || identity == 0)
@@ -174,7 +175,11 @@ pub extern "C" fn fill_connection(slot: u32, socket: u64, met: u32) -> u32 {
     let (Some(connection), Some(stream)) = (at(slot), Stream::of(socket)) else {
         return 0;
     };
-    let (is_accepted, turns) = (stream.is_accepted(), &mut connection.turns);
+    let is_accepted = stream.is_accepted();
+    // This comes first, so that a sweep doesn't close the new socket for the old one.
+    connection.identity = stream.identity(is_accepted);
+    core::hint::black_box(&mut *connection);
+    let turns = &mut connection.turns;
     // A Unix socket has no hook at its birth, so its first event stands for that.
     let is_new = met == met::AT_BIRTH || (stream.is_unix && met == met::AT_EVENT);
     match stream.is_unix {
@@ -190,7 +195,7 @@ pub extern "C" fn fill_connection(slot: u32, socket: u64, met: u32) -> u32 {
         }
     }
     (connection.service, connection.tgid, connection.pid) = (no_service::UNKNOWN, 0, 0);
-    (connection.identity, connection.counted_ns) = (stream.identity(is_accepted), 0);
+    connection.counted_ns = 0;
     if mode().has_log() {
         connection.id = stream.connection_id(is_accepted);
         connection.address = Keyed(key_of_socket(socket)).key();
@@ -211,7 +216,7 @@ pub fn sent(connection: &Connection, stream: Stream, now: u64) -> Sent {
     let time_ns = if count == noted {
         now
     } else {
-        stream.departure_ns(0, now)
+        stream.departure_ns(0).map_or(now, |ns| ns.min(now))
     };
     Sent { count, time_ns }
 }

@@ -148,6 +148,16 @@ pub extern "C" fn note_arrival(socket: u64) -> u32 {
     0
 }
 
+/// Pacing can put a departure in the future, which the log must not have. Without a log, TCP's stamp spares a reading of the clock.
+#[inline(always)]
+fn send_time_ns(stream: Stream, bytes: u32) -> u64 {
+    match stream.departure_ns(bytes) {
+        Some(ns) if mode().has_log() => ns.min(now()),
+        Some(ns) => ns,
+        None => now(),
+    }
+}
+
 /// Counts a request that has come to a connection for which there is no slot.
 #[inline(always)]
 fn count_if_lost(stream: Stream) {
@@ -195,15 +205,15 @@ pub extern "C" fn note_send(socket: u64, bytes: u32) -> u32 {
         return 0;
     };
     hold(slot, connection);
-    let (now, turns) = (now(), &mut connection.turns);
+    let turns = &mut connection.turns;
     let (time_ns, count, has_unread) = match stream.is_unix {
         true => (
-            now,
+            now(),
             turns.sent().wrapping_add(1),
             stream.has_unread() && turns.has_unread(),
         ),
         false => (
-            stream.departure_ns(bytes, now),
+            send_time_ns(stream, bytes),
             stream.written(),
             is_after(turns.received(), stream.consumed()),
         ),

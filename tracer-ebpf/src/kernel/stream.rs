@@ -191,16 +191,13 @@ impl Stream {
 
     /// When TCP's last send, of `bytes`, left. A thread is often preempted, by the one that it woke, before the send returns.
     ///
-    /// TCP stamps the first segment of a flight, and the last that was acknowledged. If this send was neither, it is `now`.
+    /// TCP stamps the first segment of a flight, and the last that was acknowledged. If this send was neither, it is `None`.
     #[inline(always)]
-    pub fn departure_ns(self, bytes: u32, now: u64) -> u64 {
+    pub fn departure_ns(self, bytes: u32) -> Option<u64> {
         let outstanding = self.outstanding_bytes();
         let has_left = self.count(layout!(sockets.tcp_transmitted))
             == self.count(layout!(sockets.tcp_written));
-        match outstanding == 0 || (outstanding == bytes && has_left) {
-            true => self.socket.sent_ns().min(now),
-            false => now,
-        }
+        (outstanding == 0 || (outstanding == bytes && has_left)).then(|| self.socket.sent_ns())
     }
 
     /// For a socket that is met in the middle of its life: since when it has waited for an answer, or 0.

@@ -56,7 +56,12 @@ impl<S: Source> Sampler<S> {
             return Ok(None);
         }
         self.status = self.wait(child).await?;
-        let mut reading = self.source.cut(&self.schedule)?;
+        let mut schedule = self.schedule;
+        if self.status.is_some() {
+            // The source holds nothing back from an interval that it knows to be the last.
+            schedule.count = Some(self.intervals + 1);
+        }
+        let mut reading = self.source.cut(&schedule)?;
         self.intervals += 1;
         if self.schedule.is_over(self.intervals, self.source.elapsed()) || self.source.is_over() {
             self.status.get_or_insert(ExitCode::SUCCESS);

@@ -408,3 +408,37 @@ fn a_capture_that_compresses_very_well_or_has_a_very_deep_stack_is_still_read() 
     );
     assert_eq!(frames.last(), SampleNames.frames(stack).last());
 }
+
+#[test]
+fn a_sockets_events_come_back_as_they_were() {
+    use SocketStep::*;
+    let steps = [Arrived, Read, Sent, Closed, Found].into_iter();
+    let events = steps.zip(0_u64..).map(|(step, at)| SocketEvent {
+        step,
+        tid: 7,
+        connection: u64::MAX - at,
+        is_accepted: at == 0,
+        address: Key::Numbered(0).into(),
+        began_ns: [0, 1, NOW - 5, NOW, NOW + 5][at as usize],
+        takes_turns: at == 1,
+        is_unread: at == 2,
+        is_listen_queue: at == 3,
+    });
+    let events: Vec<_> = events.collect();
+    let mut capture = read(&of_events(events.iter().copied().map(Event::Socket))).unwrap();
+    let socket = |told| match told {
+        Told::Event(NOW, Event::Socket(event)) => Some(event),
+        _ => None,
+    };
+    let back: Vec<_> = played(&mut capture)
+        .into_iter()
+        .filter_map(socket)
+        .collect();
+    assert_eq!(back, events);
+
+    let unborn = SocketEvent {
+        began_ns: NOW + 2 * MAX_LENGTH_NS,
+        ..events[0]
+    };
+    assert_refused(&of_events([Event::Socket(unborn)]), "days after its start");
+}

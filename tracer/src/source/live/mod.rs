@@ -314,12 +314,10 @@ impl Live {
 
     /// Ends the interval if it is not over yet, reads it, and sets the end of the next.
     pub fn cut(&mut self, schedule: &Schedule) -> Result<Interval> {
-        // Only the end of a run comes before its time.
-        let is_early = self.clock.until(self.window.end_ns).is_some();
         self.end_now()?;
         self.intervals += 1;
         let elapsed = Duration::from_nanos(self.window.end_ns - self.threads.began_ns);
-        self.is_last = is_early || schedule.is_over(self.intervals, elapsed);
+        self.is_last = schedule.is_over(self.intervals, elapsed);
         let interval = self.collect()?;
         self.plan(schedule)?;
         Ok(interval)

@@ -96,7 +96,7 @@ const OLD_SOCKET_HOOKS: [&str; 5] = [
 /// Until 6.5, the way of `sendfile` and `splice`.
 const SENDPAGE_HOOK: &str = "tcp_sendpage";
 pub const SOCKET_FUNCTIONS_LACK: &str = "this kernel has no sock_recv_length tracepoint (Linux 6.3), so a Unix socket's read \
-     that began before tracer is not seen, and that request is put down to a queue";
+     that began before tracer is not seen, and that request has no time of its first read";
 pub const NO_STACKS: &str = "stacks need the BPF of Linux 5.15, or on arm64 of 5.18";
 const COMMANDS: [&str; 3] = ["calibrate", "flush", "read_quota"];
 

@@ -1,5 +1,7 @@
 //! Reads the requests that the hooks have timed, and has them sweep their table of connections.
 
+use std::time::Instant;
+
 use anyhow::{Context, Result};
 use aya::maps::{HashMap as KernelHash, MapData, Stack};
 use bytemuck::Zeroable;
@@ -36,6 +38,8 @@ pub struct Services {
     owners: HashMap<usize, (Name, Option<Cgroup>)>,
     /// The hooks' count of listeners to look for, as of the last scan.
     sought_listeners: u64,
+    /// A scan visits every open file of the host, so between cuts it takes no more than a hundredth of a CPU.
+    next_scan: Instant,
 }
 
 impl Services {
@@ -54,6 +58,7 @@ impl Services {
             max_connections,
             owners: HashMap::default(),
             sought_listeners: 0,
+            next_scan: Instant::now(),
         })
     }
 
@@ -70,14 +75,19 @@ impl Services {
     /// Finds the listeners and the connections that no hook has met.
     pub fn scan(&mut self, program: &mut Program) -> Result<()> {
         self.sought_listeners = self.control.get(0, place!(Control, sought_listeners));
-        program.iterate("find_sockets")
+        let start = Instant::now();
+        program.iterate("find_sockets")?;
+        self.next_scan = start + start.elapsed() * 100;
+        Ok(())
     }
 
     /// Has the hooks do `jobs`, which are bits of `sweep`, for every connection.
     pub fn sweep(&mut self, program: &mut Program, jobs: u32) -> Result<()> {
         self.sweep_once(program, jobs)?;
         // A request is waiting at an address where nobody has been seen to listen or to read.
-        if self.control.get(0, place!(Control, sought_listeners)) != self.sought_listeners {
+        let is_sought =
+            self.control.get(0, place!(Control, sought_listeners)) != self.sought_listeners;
+        if is_sought && (jobs != sweep::OVERDUE || Instant::now() >= self.next_scan) {
             self.scan(program)?;
             self.sweep_once(program, jobs)?;
         }
