@@ -310,6 +310,10 @@ impl Turns {
             }
             self.began_ns
         };
+        // An arrival's hook that ran after its data was read has left this set.
+        if !has_unread {
+            self.has_unread.set(false);
+        }
         core::hint::black_box(&mut *self);
         self.sent = sent;
         began_ns

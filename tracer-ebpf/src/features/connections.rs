@@ -204,7 +204,7 @@ pub extern "C" fn fill_connection(slot: u32, socket: u64, met: u32) -> u32 {
     0
 }
 
-/// How much a socket has sent, also in a send whose hook has yet to run. A Unix socket's hook is never late.
+/// How much a socket has sent, also in a send whose hook has yet to run. A Unix socket has no count of its own.
 #[inline(always)]
 pub fn sent(connection: &Connection, stream: Stream, now: u64) -> Sent {
     let noted = connection.turns.sent();

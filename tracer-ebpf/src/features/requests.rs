@@ -31,7 +31,12 @@ fn stream(socket: u64) -> Option<Stream> {
 pub fn data_ready(socket: u64) -> Option<()> {
     let stream = stream(socket).filter(|it| it.socket.state() != state::LISTEN)?;
     if stream.is_unix && stream.has_server() && is_followed(stream.peer()) {
-        note_send(stream.peer().socket.0, stream.last_arrival_bytes());
+        let sender = stream.peer();
+        note_send(sender.socket.0, stream.last_arrival_bytes());
+        // If this hook was held up, the reply may be there already. Its own hook took it for more of the last message.
+        if !stream.has_unread() && sender.has_unread() {
+            note_arrival(sender.socket.0);
+        }
     }
     // If a reader that polls has taken it already, that read stands for the arrival.
     if is_followed(stream) && stream.has_unread() {
@@ -210,7 +215,7 @@ pub extern "C" fn note_send(socket: u64, bytes: u32) -> u32 {
         true => (
             now(),
             turns.sent().wrapping_add(1),
-            stream.has_unread() && turns.has_unread(),
+            stream.has_unread() && turns.has_unread() && stream.peer().has_unread(),
         ),
         false => (
             send_time_ns(stream, bytes),
