@@ -7,7 +7,7 @@ use aya::maps::{HashMap as KernelHash, MapData, Stack};
 use bytemuck::Zeroable;
 use foldhash::HashMap;
 use tracer_common::abi::Control;
-use tracer_common::requests::{self, Earliest, MAX_SERVICES, RequestTotals, Survey, sweep};
+use tracer_common::requests::{self, Earliest, RequestTotals, Survey, sweep};
 
 use super::program::Program;
 use crate::model::{Cgroup, Name, Pid, Process, Requests, Service};
@@ -15,9 +15,6 @@ use crate::source::objects;
 use crate::sys::shared::{SharedArray, place};
 
 type Slot = requests::Service;
-
-/// Past this many services, those that were idle for an interval make room, though their processes live.
-const CROWDED: usize = MAX_SERVICES as usize / 4 * 3;
 
 /// A process with requests that `run --slow` should attend to, and when the earliest of each kind began.
 pub struct SlowRequests {
@@ -46,13 +43,14 @@ impl Services {
     /// The hooks must not be on yet.
     pub fn new(program: &mut Program, max_connections: u32) -> Result<Self> {
         let mut free: Stack<MapData, u32> = program.take("FREE_SERVICES")?;
-        for slot in (0..MAX_SERVICES).rev() {
+        let slots: SharedArray<Slot> = program.share("SERVICES")?;
+        for slot in (0..slots.len() as u32).rev() {
             free.push(slot, 0)
                 .context("can't hand out the services' slots")?;
         }
         Ok(Self {
             control: program.share("CONTROL")?,
-            slots: program.share("SERVICES")?,
+            slots,
             ids: program.take("SERVICE_IDS")?,
             free,
             max_connections,
@@ -152,6 +150,8 @@ impl Services {
                 .or_insert(process);
         }
         let used: Vec<_> = self.used().collect();
+        // Those that were idle for an interval then make room, though their processes live.
+        let is_crowded = used.len() > self.slots.len() / 4 * 3;
         let mut services = Vec::new();
         for &slot in &used {
             let pid = Pid(self.slots.get(slot, place!(Slot, pid)));
@@ -175,7 +175,7 @@ impl Services {
                 });
             } else if survey.unsettled == 0
                 && self.owners.contains_key(&slot)
-                && (process.is_none() || used.len() > CROWDED)
+                && (process.is_none() || is_crowded)
             {
                 self.free(slot)?;
             }

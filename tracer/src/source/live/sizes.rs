@@ -18,7 +18,9 @@ use crate::stack::runtime::MAX_INTERPRETERS;
 /// By default the threads' slots take one part in this many of the machine's memory, within these bounds on their number.
 const SLOTS_SHARE: u64 = 128;
 pub const DEFAULT_THREADS: (u32, u32) = (2048, 40_000);
-/// The same share, and these bounds, are for connections.
+/// The same for connections. With few of them, there is room for fewer services too.
+const CONNECTIONS_SHARE: u64 = 256;
+const CONNECTIONS_PER_SERVICE: u32 = 16;
 pub const CONNECTIONS: (u32, u32) = (4096, 100_000);
 /// About what one takes in all its maps.
 const BYTES_PER_CONNECTION: u64 = 224;
@@ -73,7 +75,7 @@ pub fn sized(mut config: Config, capacity: &Capacity, max_threads: Option<u32>) 
     set_slots(&mut config, slots);
     if config.connections != 0 {
         let (least, most) = CONNECTIONS;
-        let fitting = memory_bytes / SLOTS_SHARE / BYTES_PER_CONNECTION;
+        let fitting = memory_bytes / CONNECTIONS_SHARE / BYTES_PER_CONNECTION;
         set_connections(&mut config, fitting.clamp(least.into(), most.into()) as u32);
     }
     if config.mode.has_log() {
@@ -135,11 +137,10 @@ fn maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32, 
     let (slots, stacks) = (config.slots, config.stacks.min(1));
     let has_watchdogs = u32::from(config.mode == Mode::SLOW);
     let spans = stacks * (1 - has_watchdogs);
-    let services = if config.connections == 0 {
-        0
-    } else {
-        MAX_SERVICES
-    };
+    let services = MAX_SERVICES.min(config.connections / CONNECTIONS_PER_SERVICE);
+    // Only a `why` that is short of memory has so few slots.
+    let is_tight = config.mode == Mode::WHY && slots < 2 * DEFAULT_THREADS.0;
+    let sites = if is_tight { MAX_SITES / 2 } else { MAX_SITES };
     let hierarchies = 1 + u32::from(config.layout.css_set_memory != ABSENT);
     let (records, reading) = (config.log_shape().ring(cpus).0, size_of::<CounterReading>());
     [
@@ -162,7 +163,7 @@ fn maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32, 
         ),
         ("PYTHON_THREADS", slots * stacks, 8),
         ("OFF_CPU_SPANS", slots * spans, size_of::<OffCpuSpan>()),
-        ("SITES", MAX_SITES * spans, HASHED + size_of::<CallSite>()),
+        ("SITES", sites * spans, HASHED + size_of::<CallSite>()),
         ("SAMPLES", config.sample_bytes, 1),
         ("CPU_LOGS", cpus * config.blame, size_of::<CpuLog>()),
         ("BLAME", slots * config.blame, size_of::<ThreadBlame>()),
