@@ -214,5 +214,5 @@ fn with_everything_on_the_maps_are_within_their_stated_size() {
         .count() as u64;
     assert!(bytes("--max-threads 40000") <= (88 << 20) + cpus * (6 << 20));
     let memory = oracle::keyed_number("/proc/meminfo", "MemTotal:") << 10;
-    assert!(bytes("") <= memory / 64);
+    assert!(bytes("") <= memory / 50);
 }

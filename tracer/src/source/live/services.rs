@@ -1,11 +1,13 @@
 //! Reads the requests that the hooks have timed, and has them sweep their table of connections.
 
+use std::time::Instant;
+
 use anyhow::{Context, Result};
 use aya::maps::{HashMap as KernelHash, MapData, Stack};
 use bytemuck::Zeroable;
 use foldhash::HashMap;
 use tracer_common::abi::Control;
-use tracer_common::requests::{self, Earliest, MAX_SERVICES, RequestTotals, Survey, sweep};
+use tracer_common::requests::{self, Earliest, RequestTotals, Survey, sweep};
 
 use super::program::Program;
 use crate::model::{Cgroup, Name, Pid, Process, Requests, Service};
@@ -13,9 +15,6 @@ use crate::source::objects;
 use crate::sys::shared::{SharedArray, place};
 
 type Slot = requests::Service;
-
-/// Past this many services, those that were idle for an interval make room, though their processes live.
-const CROWDED: usize = MAX_SERVICES as usize / 4 * 3;
 
 /// A process with requests that `run --slow` should attend to, and when the earliest of each kind began.
 pub struct SlowRequests {
@@ -36,24 +35,28 @@ pub struct Services {
     owners: HashMap<usize, (Name, Option<Cgroup>)>,
     /// The hooks' count of listeners to look for, as of the last scan.
     sought_listeners: u64,
+    /// A scan visits every open file of the host, so between cuts it takes no more than a hundredth of a CPU.
+    next_scan: Instant,
 }
 
 impl Services {
     /// The hooks must not be on yet.
     pub fn new(program: &mut Program, max_connections: u32) -> Result<Self> {
         let mut free: Stack<MapData, u32> = program.take("FREE_SERVICES")?;
-        for slot in (0..MAX_SERVICES).rev() {
+        let slots: SharedArray<Slot> = program.share("SERVICES")?;
+        for slot in (0..slots.len() as u32).rev() {
             free.push(slot, 0)
                 .context("can't hand out the services' slots")?;
         }
         Ok(Self {
             control: program.share("CONTROL")?,
-            slots: program.share("SERVICES")?,
+            slots,
             ids: program.take("SERVICE_IDS")?,
             free,
             max_connections,
             owners: HashMap::default(),
             sought_listeners: 0,
+            next_scan: Instant::now(),
         })
     }
 
@@ -70,14 +73,19 @@ impl Services {
     /// Finds the listeners and the connections that no hook has met.
     pub fn scan(&mut self, program: &mut Program) -> Result<()> {
         self.sought_listeners = self.control.get(0, place!(Control, sought_listeners));
-        program.iterate("find_sockets")
+        let start = Instant::now();
+        program.iterate("find_sockets")?;
+        self.next_scan = start + start.elapsed() * 100;
+        Ok(())
     }
 
     /// Has the hooks do `jobs`, which are bits of `sweep`, for every connection.
     pub fn sweep(&mut self, program: &mut Program, jobs: u32) -> Result<()> {
         self.sweep_once(program, jobs)?;
         // A request is waiting at an address where nobody has been seen to listen or to read.
-        if self.control.get(0, place!(Control, sought_listeners)) != self.sought_listeners {
+        let is_sought =
+            self.control.get(0, place!(Control, sought_listeners)) != self.sought_listeners;
+        if is_sought && (jobs != sweep::OVERDUE || Instant::now() >= self.next_scan) {
             self.scan(program)?;
             self.sweep_once(program, jobs)?;
         }
@@ -142,6 +150,8 @@ impl Services {
                 .or_insert(process);
         }
         let used: Vec<_> = self.used().collect();
+        // Those that were idle for an interval then make room, though their processes live.
+        let is_crowded = used.len() > self.slots.len() / 4 * 3;
         let mut services = Vec::new();
         for &slot in &used {
             let pid = Pid(self.slots.get(slot, place!(Slot, pid)));
@@ -165,7 +175,7 @@ impl Services {
                 });
             } else if survey.unsettled == 0
                 && self.owners.contains_key(&slot)
-                && (process.is_none() || used.len() > CROWDED)
+                && (process.is_none() || is_crowded)
             {
                 self.free(slot)?;
             }
