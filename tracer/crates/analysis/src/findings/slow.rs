@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 
 use super::evidence::{Evidence, SlowAgainst, SlowEpisodes};
@@ -13,6 +13,7 @@ use crate::model::explanation::{
 };
 use crate::model::slow::{Program, Slow};
 use crate::model::{Field, Name, Threads};
+use crate::thresholds::findings::{NOTICEABLE_SHARE, part};
 use crate::thresholds::waits::STUCK_NS;
 
 /// The findings in what `run --slow` stored. `end` is when the recording ends.
@@ -57,10 +58,22 @@ pub fn deadlock(threads: &[Stuck]) -> Option<Finding> {
 }
 
 /// Only a deadlock outranks it.
+/// A finding blames its culprits, so it leaves out any program that had far less of the CPU or the disk than the first.
+pub fn without_bystanders(mut path: Path) -> Path {
+    let programs = sum_by(&path.cause().culprits, Threads::program);
+    let least_ns = (programs.first()).map_or(0, |first| part(first.1, NOTICEABLE_SHARE));
+    let blamed = programs.iter().take_while(|it| it.1 >= least_ns);
+    let blamed: HashSet<_> = blamed.map(|it| it.0.program()).collect();
+    if let Some(cause) = path.steps.last_mut() {
+        (Arc::make_mut(cause).culprits).retain(|it| blamed.contains(&it.0.program()));
+    }
+    path
+}
+
 pub fn unanswered(path: Path, count: u64, oldest_ns: u64) -> Finding {
     let (subject, ns) = (path.steps[0].group.processes.brief(), path.ns);
     let evidence = Evidence::Unanswered {
-        path,
+        path: without_bystanders(path),
         count,
         oldest_ns,
     };
@@ -232,7 +245,7 @@ fn of_episodes(group: &Group, against: impl Fn(&Program) -> SlowAgainst) -> Opti
     let clearest = own
         .iter()
         .max_by_key(|(_, path)| (!path.cause().place.is_empty(), programs_in(path), path.ns))?;
-    let path = Path {
+    let path = without_bystanders(Path {
         ns: own
             .iter()
             .fold(0, |sum, (_, path)| path.ns.saturating_add(sum)),
@@ -240,7 +253,7 @@ fn of_episodes(group: &Group, against: impl Fn(&Program) -> SlowAgainst) -> Opti
             &clearest.1,
             &Vec::from_iter(own.iter().map(|(_, path)| path)),
         ),
-    };
+    });
     let mut episodes: Vec<_> = own.iter().map(|&&(episode, _)| episode.clone()).collect();
     episodes.sort_by_key(|episode| episode.time);
     let mut names: Vec<_> = others
@@ -260,4 +273,36 @@ fn of_episodes(group: &Group, against: impl Fn(&Program) -> SlowAgainst) -> Opti
         others,
         against: against(&program),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Frame;
+
+    #[test]
+    fn a_finding_blames_many_small_processes_of_one_program_and_no_bystander() {
+        let culprit = |(comm, ns): (&str, u64)| {
+            let mut group = Threads::default();
+            group.processes.comm = comm.into();
+            (group, ns)
+        };
+        let culprits = [("hog", 1000), ("shell", 40), ("gzip", 30), ("gzip", 30)];
+        let cause = Step {
+            group: Threads::default(),
+            state: Field::Runqueue,
+            frames: Vec::new(),
+            place: Frame::default(),
+            on: None,
+            ns: 1100,
+            culprits: culprits.map(culprit).into(),
+            clients: Vec::new(),
+            end: None,
+            verdict: None,
+        };
+        let (ns, steps) = (cause.ns, vec![Arc::new(cause)]);
+        let path = without_bystanders(Path { ns, steps });
+        let blamed = (path.cause().culprits.iter()).map(|it| &*it.0.processes.comm);
+        assert_eq!(Vec::from_iter(blamed), ["hog", "gzip", "gzip"]);
+    }
 }

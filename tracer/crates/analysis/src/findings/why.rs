@@ -100,7 +100,7 @@ fn of_share(kind: Kind, path: Path, explanation: &Explanation) -> Finding {
         ns,
         harm_of(ns, explanation),
         Evidence::Share {
-            path,
+            path: slow::without_bystanders(path),
             episode_ns,
             are_requests: explanation.served.is_some() && explanation.background_ns == 0,
         },
