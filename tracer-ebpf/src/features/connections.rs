@@ -99,7 +99,7 @@ pub fn find(stream: Stream) -> Option<Found> {
 #[inline(always)]
 pub fn existing(socket: u64) -> Option<Found> {
     let mut slot = *hint(socket)?;
-    if !at(slot).is_some_and(|connection| connection.socket == socket) {
+    if at(slot).is_none_or(|connection| connection.socket != socket) {
         slot = slot_of(socket);
     }
     Some((

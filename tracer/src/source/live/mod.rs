@@ -9,6 +9,7 @@ pub mod clock;
 mod counters;
 mod cpus;
 mod extras;
+mod hooks;
 mod layout;
 mod limits;
 mod losses;

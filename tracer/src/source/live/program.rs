@@ -19,6 +19,9 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use tracer_common::abi::{ABSENT, Config, Mode};
 use tracer_common::stacks::capture;
 
+use super::hooks::{
+    self, ARRIVAL_HOOK, OLD_SOCKET_HOOKS, SENDPAGE_HOOK, SOCKET_HOOKS, STALL_HOOKS,
+};
 use super::layout::Kernel;
 use super::{calls, patch, requirements, sizes};
 use crate::host::{cpus, perf_policy};
@@ -29,72 +32,6 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/tracer.bpf.o");
 
 static OLD_KERNELS_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/old-kernels.bpf.o");
 
-/// Each is named after its tracepoint.
-const HOOKS: [&str; 10] = [
-    "sched_switch",
-    "sched_wakeup",
-    "sched_wakeup_new",
-    "sched_process_exec",
-    "sched_process_free",
-    "task_rename",
-    "cgroup_attach_task",
-    "cpuhp_exit",
-    "mm_filemap_add_to_page_cache",
-    "mm_filemap_delete_from_page_cache",
-];
-/// They time memory stalls on a CPU, and are named after functions.
-const STALL_HOOKS: [&str; 2] = ["psi_memstall_leave", "psi_memstall_enter"];
-/// For the same, where functions can't be traced.
-const RECLAIM_HOOKS: [&str; 8] = [
-    "mm_vmscan_direct_reclaim_end",
-    "mm_vmscan_direct_reclaim_begin",
-    "mm_vmscan_memcg_reclaim_end",
-    "mm_vmscan_memcg_reclaim_begin",
-    "mm_vmscan_node_reclaim_end",
-    "mm_vmscan_node_reclaim_begin",
-    "mm_compaction_end",
-    "mm_compaction_begin",
-];
-/// For blame and the event log: they tell who wakes a thread.
-const WAKEUP_HOOKS: [&str; 8] = [
-    "sched_waking",
-    "sched_migrate_task",
-    "hrtimer_expire_entry",
-    "hrtimer_expire_exit",
-    "timer_expire_entry",
-    "timer_expire_exit",
-    "softirq_exit",
-    "tcp_probe",
-];
-/// For the same, where the BTF doesn't say where `preempt_count` is.
-const INTERRUPT_HOOKS: [&str; 3] = ["irq_handler_entry", "irq_handler_exit", "softirq_entry"];
-/// For the event log. Of each pair, here and above, the end comes first, so that nothing is seen to begin and not to end.
-const LOG_HOOKS: [&str; 7] = [
-    "block_rq_complete",
-    "block_rq_requeue",
-    "block_rq_insert",
-    "block_rq_issue",
-    "contention_end",
-    "contention_begin",
-    "mm_filemap_fault",
-];
-/// For requests. It also serves the hooks on wakeups.
-const ARRIVAL_HOOK: &str = "sk_data_ready";
-const SOCKET_HOOKS: [&str; 3] = [
-    "inet_sock_set_state",
-    "sock_send_length",
-    "sock_recv_length",
-];
-/// For the same before Linux 6.3. The first three are named after functions.
-const OLD_SOCKET_HOOKS: [&str; 5] = [
-    "tcp_sendmsg",
-    "unix_stream_recvmsg",
-    "sock_def_readable",
-    "inet_sock_set_state",
-    "tcp_rcv_space_adjust",
-];
-/// Until 6.5, the way of `sendfile` and `splice`.
-const SENDPAGE_HOOK: &str = "tcp_sendpage";
 pub const SOCKET_FUNCTIONS_LACK: &str = "this kernel has no sock_recv_length tracepoint (Linux 6.3), so a Unix socket's read \
      that began before tracer is not seen, and that request has no time of its first read";
 pub const NO_STACKS: &str = "stacks need the BPF of Linux 5.15, or on arm64 of 5.18";
@@ -202,7 +139,7 @@ impl Program {
                 .iter()
                 .any(|name| program.load(name, &btf).is_err());
         program.times_only_reclaim = needs_reclaim;
-        for name in hooks(kernel, config, needs_reclaim)
+        for name in hooks::needed(kernel, config, needs_reclaim)
             .chain(COMMANDS)
             .chain(["scan_tasks"])
             .chain(config.mode.has_log().then_some("find_states"))
@@ -396,32 +333,6 @@ impl Program {
         });
         misses.sum()
     }
-}
-
-/// Those that `config` needs, less any that the kernel has no tracepoint for. It can't do without the scheduler's.
-fn hooks(
-    kernel: &Kernel,
-    config: &Config,
-    needs_reclaim: bool,
-) -> impl Iterator<Item = &'static str> {
-    let (layout, has_log) = (&kernel.layout, config.mode.has_log());
-    let has = |name: &str| kernel.tracepoints.contains(name);
-    let needs_wakers = has_log || config.blame != 0;
-    let lacks_preempt_count =
-        [layout.task_preempt_count, layout.rq_to_preempt_count] == [ABSENT; 2];
-    let groups: [(&[&str], bool); 6] = [
-        (&HOOKS, true),
-        (&RECLAIM_HOOKS, needs_reclaim),
-        (&WAKEUP_HOOKS, needs_wakers),
-        (&INTERRUPT_HOOKS, needs_wakers && lacks_preempt_count),
-        (&LOG_HOOKS, has_log),
-        (&[ARRIVAL_HOOK], needs_wakers || config.connections != 0),
-    ];
-    let needed = groups.into_iter().filter(|group| group.1);
-    needed
-        .flat_map(|group| group.0)
-        .copied()
-        .filter(move |name| has(name) || name.starts_with("sched_"))
 }
 
 fn data(map: &Map) -> Option<&MapData> {
