@@ -1,4 +1,4 @@
-//! `--slow`: has the event log last_seen at when the flight recorder says so, and gives each interval the episodes that were found.
+//! `--slow`: has the event log read when the flight recorder says so, and gives each interval the episodes that were found.
 
 use std::time::{Duration, Instant};
 

@@ -111,7 +111,9 @@ impl Slow {
         let identity = |it: &Episode| {
             (
                 it.host.clone(),
+                // A request may pass from one thread to another.
                 it.group.tid.filter(|_| !it.is_request),
+                it.is_request.then(|| it.group.program()),
                 it.start_ns,
             )
         };

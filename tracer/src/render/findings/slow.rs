@@ -96,9 +96,9 @@ pub fn chain(path: &Path) -> Option<String> {
             words::channel(step).filter(|_| !step.is_on(OnKind::Child)),
             &step.place,
         ) {
-            (Some(channel), place) if place.is_empty() => Some(format!("It waited {channel}.")),
-            (Some(channel), place) => Some(format!("It waited {channel}, in {place}.")),
-            (None, place) => (!place.is_empty()).then(|| format!("It waited in {place}.")),
+            (Some(channel), place) if place.is_empty() => Some(format!("The wait was {channel}.")),
+            (Some(channel), place) => Some(format!("The wait was {channel}, in {place}.")),
+            (None, place) => (!place.is_empty()).then(|| format!("The wait was in {place}.")),
         }
     });
     let through = (names.len() > 2).then(|| format!("The chain was {}.", names.join(" > ")));

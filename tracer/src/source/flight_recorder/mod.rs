@@ -79,6 +79,8 @@ pub struct FlightRecorder {
     is_alert: bool,
     /// Whether a selected process has a request that is on its way to being slow.
     has_held_up_request: bool,
+    /// The processes that have had such a request, or a slow one, since the last snapshot.
+    slow_servers: HashSet<u32>,
     connections: u32,
     polled_ns: u64,
     review_ns: u64,
@@ -106,6 +108,7 @@ impl FlightRecorder {
             granted: 0,
             is_alert: false,
             has_held_up_request: false,
+            slow_servers: HashSet::default(),
             connections: 0,
             polled_ns: now_ns,
             review_ns: now_ns + 2 * slow_ns,
@@ -213,6 +216,9 @@ impl FlightRecorder {
             found.retain(|it| !left_out.contains(&it.pid));
         }
         for requests in found {
+            if self.slow_servers.insert(requests.pid) {
+                self.settled.clear();
+            }
             if let Some(since_ns) = requests.slow_since_ns {
                 self.urgent.add(since_ns, now_ns + PATIENCE_NS);
             }
@@ -274,7 +280,11 @@ impl FlightRecorder {
         let status = history.status(watchdog, now_ns);
         let is_interpreted =
             || (live.living_at(slot)).is_some_and(|who| self.log.is_interpreted(who.pid));
-        let priority = history.stack_priority(&status, slow_ns, is_interpreted);
+        let is_in_slow_server = || {
+            !self.slow_servers.is_empty()
+                && (live.living_at(slot)).is_some_and(|who| self.slow_servers.contains(&who.pid))
+        };
+        let priority = history.stack_priority(&status, slow_ns, is_interpreted, is_in_slow_server);
         self.is_alert |= watchdog.is_watched() && status.is_held_up_for(slow_ns / 2);
 
         let over = history.take_ended(&status, slow_ns, now_ns);
@@ -439,6 +449,7 @@ impl FlightRecorder {
             }
         }
         self.settled.clear();
+        self.slow_servers.clear();
         self.idle_stacks = idle.stacks;
         self.review_ns = snapshot.end_ns
             + if has_changed {

@@ -113,21 +113,22 @@ impl ThreadHistory {
         status: &ThreadStatus,
         slow_ns: u64,
         is_interpreted: impl FnOnce() -> bool,
+        is_in_slow_server: impl FnOnce() -> bool,
     ) -> StackPriority {
         let watchdog = &status.watchdog;
-        // A thread that has slept since before the watch needs a stack only if a snapshot finds that it is not idle.
+        // A thread that has slept since before the watch needs a stack only if a snapshot finds that it is not idle,
+        // or if it may hold a request that it read then.
         let is_dormant =
             watchdog.left_ns == watchdog.began_ns && watchdog.opening == Opening::UNSEEN;
         if is_dormant
             && !status.is_trusted
             && (status.is_idle || self.last_seen.0 != watchdog.began_ns)
         {
-            let is_new =
-                self.sleep_ns != watchdog.left_ns && Call(watchdog.call).is(SleepKind::Timer);
-            return if is_new {
-                StackPriority::OnAlert
-            } else {
-                StackPriority::Never
+            return match () {
+                () if self.sleep_ns == watchdog.left_ns => StackPriority::Never,
+                () if is_in_slow_server() => StackPriority::Urgent,
+                () if Call(watchdog.call).is(SleepKind::Timer) => StackPriority::OnAlert,
+                () => StackPriority::Never,
             };
         }
         if status.sleep_ns < long_ns(slow_ns) {

@@ -58,7 +58,7 @@ fn workers_behind_an_fsync_are_explained_by_its_function_and_file() {
         total(&off_cpu, "ns") / 4,
         finding,
     );
-    assert!(stored.text.contains("It waited on a lock, in append"));
+    assert!(stored.text.contains("The wait was on a lock, in append"));
 }
 
 #[test]

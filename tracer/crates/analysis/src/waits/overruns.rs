@@ -158,11 +158,14 @@ impl Overruns {
             &requests::open(timelines, end_ns),
             self.threshold_ns,
         );
-        let family = |episode: &Episode| timelines.get(episode.thread).map(|it| it.family);
+        let program = |episode: &Episode| {
+            let who = &timelines.get(episode.thread)?.who;
+            Some((&who.process_comm, &who.cgroup))
+        };
         let mut hung: HashMap<_, u64> = HashMap::default();
-        (overdue.hung.iter()).for_each(|it| *hung.entry(family(it)).or_default() += 1);
+        (overdue.hung.iter()).for_each(|it| *hung.entry(program(it)).or_default() += 1);
         found.extend(overdue.hung.iter().map(|it| Overrun {
-            hung: hung[&family(it)],
+            hung: hung[&program(it)],
             ..self.overrun(*it, true, false)
         }));
         found.extend(
