@@ -21,7 +21,7 @@ pub enum Job {
 
 impl Job {
     pub fn run(&self) -> Value {
-        let listen = |port| TcpListener::bind(("0.0.0.0", port)).unwrap();
+        let listen = |port| TcpListener::bind(("127.0.0.1", port)).unwrap();
         match *self {
             Self::Backend { port, ms } => {
                 for mut stream in listen(port).incoming().flatten() {

@@ -1,6 +1,6 @@
 //! An event loop is explained by its requests, on any kernel that can time them.
 
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
@@ -177,6 +177,31 @@ fn a_hang_from_before_the_watch_is_told_with_how_many_wait_and_since_when() {
     assert!((1100 * MS..start.elapsed().as_nanos() as u64).contains(&finding.n("oldest_ns")));
     assert!(summaries(&answer)[0].contains("has left 3 requests unanswered, the oldest for"));
     assert_in(&answer, last_step(finding), "block_loop");
+}
+
+#[test]
+fn a_hang_at_the_same_address_in_another_network_namespace_is_not_this_servers() {
+    let _alone = exclusive();
+    let Some(shop) = Shop::start() else { return };
+    let port = shop.ports[0];
+    let hang_elsewhere = move || {
+        // SAFETY: it moves only this thread, which ends here, and shares no memory or files anew.
+        assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNET) }, 0);
+        tools::output_of(Command::new("ip").args(["link", "set", "lo", "up"]));
+        let (listener, mut client) = (TcpListener::bind(("0.0.0.0", port)).unwrap(), connect(port));
+        client.write_all(b"q").unwrap();
+        (listener, client)
+    };
+    let mut elsewhere = None;
+    let answer = watch(&format!("-p {}", shop.server.pid), || {
+        elsewhere = Some(std::thread::spawn(hang_elsewhere).join().unwrap());
+        ask(&connect(port), b"q");
+        sleep(Duration::from_millis(1100));
+    });
+    assert_eq!(
+        [answer.n("episodes.count"), answer.n("episodes.open")],
+        [1, 0]
+    );
 }
 
 #[test]

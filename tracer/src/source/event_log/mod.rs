@@ -165,9 +165,10 @@ impl EventLog {
         let told_ns = std::mem::replace(&mut self.told_ns, end_ns);
         self.samples.keeper.holds.clear();
         self.rings.take(&mut self.batch);
+        // Only the hooks know which process an unread request is waiting for.
+        live.tell_open_exchanges()?;
         self.samples.drain_all();
         if self.is_sparse || !self.batch.gaps.is_empty() {
-            live.tell_open_exchanges()?;
             self.find_states(live)?;
         }
         let Sideband {

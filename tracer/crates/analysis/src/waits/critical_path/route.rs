@@ -215,7 +215,11 @@ impl<'a> Routes<'a> {
             .oldest_held()
             .get(&request.address)
             .filter(|_| is_unread);
-        let holder = ahead.and_then(|ahead| self.holder(ahead, self.timelines.server_of(ahead)?.0));
+        let holder = ahead.and_then(|ahead| {
+            let (id, thread) = self.timelines.server_of(ahead)?;
+            let is_same_server = thread.may_share_sockets_of(self.timelines.get(server)?);
+            self.holder(ahead, id).filter(|_| is_same_server)
+        });
         let leg = match (is_unread, self.holder(request, server)) {
             (false, Some(holder)) => Leg::Thread(holder),
             (false, None) => match self.holders(server).and_then(|it| it.values().next()) {

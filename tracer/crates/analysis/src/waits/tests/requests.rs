@@ -39,6 +39,18 @@ fn assert_adds_up(explanation: &Explanation) {
 }
 
 impl Script {
+    /// A request comes, and is found in the listen queue of `tid`'s process.
+    fn queues(&mut self, tid: u32, connection: u64, us: u64) {
+        for (tid, step, at_us) in [(IDLE, Arrived, us), (tid, Found, us + 10)] {
+            let event = SocketEvent {
+                is_unread: true,
+                is_listen_queue: true,
+                ..socket(tid, step, connection, us)
+            };
+            self.push(at_us, Event::Socket(event));
+        }
+    }
+
     /// `caller` asks thread 100, which sleeps until `to_us` and then answers.
     fn asks_backend(&mut self, caller: u32, connection: u64, [from_us, to_us]: [u64; 2]) {
         self.calls(caller, from_us, Sent, (connection, from_us));
@@ -177,22 +189,7 @@ fn a_request_whose_thread_waits_for_good_hangs_with_those_behind_it() {
         script.sleeps(1, 0, Call::READ, "accept");
         script.takes(1, 1, 100 * MS);
         script.sleeps(1, 101 * MS, FUTEX, "handle;wait");
-        (2..5).for_each(|connection| {
-            script.serves(
-                IDLE,
-                connection * 100 * MS,
-                Arrived,
-                (connection, connection * 100 * MS),
-            )
-        });
-        // A process that holds the listener.
-        script.push(
-            0,
-            Event::Socket(SocketEvent {
-                began_ns: 0,
-                ..socket(1, Found, 99, 0)
-            }),
-        );
+        (2..5).for_each(|connection| script.queues(1, connection, connection * 100 * MS));
         script
     };
     let explanation = script().explain(3000 * MS);
@@ -208,6 +205,19 @@ fn a_request_whose_thread_waits_for_good_hangs_with_those_behind_it() {
         assert_eq!(&*findings[0].chain().unwrap().cause().place, "wait");
         assert_eq!(only_finding(findings).0, Kind::Unanswered);
     }
+}
+
+#[test]
+fn a_listen_queue_at_the_same_address_in_another_namespace_is_not_the_servers() {
+    let mut script = Script::new(&[1, 100]);
+    script.sleeps(1, 0, Call::READ, "accept");
+    let request = script.takes(1, 1, 100 * MS);
+    script.serves(1, 101 * MS, Sent, request);
+    script.sleeps(1, 102 * MS, Call::READ, "accept");
+    script.queues(100, 2, 200 * MS);
+    let explanation = script.explain(3000 * MS);
+    assert!(of_explanation(&explanation).is_empty());
+    assert_eq!(explanation.served.unwrap().open, 0);
 }
 
 #[test]

@@ -145,17 +145,21 @@ pub struct Connection {
     pub takes_turns: bool,
     /// The last thread that used it, or one of a process that holds it.
     pub holder: Option<ThreadId>,
+    /// One of a process in whose listen queue it was found.
+    pub listener: Option<ThreadId>,
 }
 
-/// What is known of one listening address.
+/// What is known of one listening address. Several network namespaces may each have it.
 #[derive(Default)]
 pub struct Service {
     /// A thread of each process that holds the listener.
     pub listeners: Vec<ThreadId>,
+    /// The same for `0.0.0.0` and `[::]` with its port.
+    pub wildcard_listeners: Vec<ThreadId>,
     /// The threads that have read from it, and the last to do so.
     pub readers: HashSet<ThreadId>,
     pub last_reader: Option<ThreadId>,
-    /// How many living readers each family has. Containers may each have the same address.
+    /// How many living readers each family has.
     pub workers: HashMap<u64, usize>,
     /// When it last answered.
     pub answered_ns: Option<u64>,
@@ -193,9 +197,12 @@ impl Exchanges {
             exchanges: VecDeque::new(),
             takes_turns: true,
             holder: None,
+            listener: None,
         });
         connection.takes_turns &= event.takes_turns;
-        if !event.is_listen_queue && event.step != SocketStep::Closed {
+        if event.is_listen_queue {
+            connection.listener = thread.or(connection.listener);
+        } else if event.step != SocketStep::Closed {
             connection.holder = match event.step {
                 SocketStep::Found => connection.holder.or(thread),
                 _ => thread.or(connection.holder),
@@ -238,8 +245,7 @@ impl Exchanges {
             }
             (SocketStep::Sent, _) if event.began_ns != 0 => service.answered_ns = Some(now),
             (SocketStep::Found, Some(thread))
-                if (event.began_ns == 0 || event.is_listen_queue)
-                    && !service.listeners.contains(&thread) =>
+                if event.began_ns == 0 && !service.listeners.contains(&thread) =>
             {
                 service.listeners.push(thread)
             }
@@ -247,10 +253,9 @@ impl Exchanges {
         }
     }
 
-    /// Gives an address that has no listener of its own those of `0.0.0.0` or `[::]` with its port.
     pub fn match_wildcards(&mut self, namer: &dyn Namer) {
         let mut wildcards: HashMap<String, Vec<ThreadId>> = HashMap::default();
-        let mut unheld = Vec::new();
+        let mut others = Vec::new();
         for (&address, service) in &mut self.services {
             let name = namer.object(address);
             match name.as_deref().and_then(|name| name.rsplit_once(':')) {
@@ -258,17 +263,13 @@ impl Exchanges {
                     .entry(port.into())
                     .or_default()
                     .extend(&service.listeners),
-                Some((_, port)) if service.listeners.is_empty() => {
-                    unheld.push((port.to_owned(), service))
-                }
-                _ => {}
+                Some((_, port)) => others.push((port.to_owned(), service)),
+                None => {}
             }
         }
-        for (port, service) in unheld {
-            service
-                .listeners
-                .extend(wildcards.get(&port).into_iter().flatten());
-            service.listeners.sort_unstable();
+        for (port, service) in others {
+            service.wildcard_listeners = wildcards.get(&port).cloned().unwrap_or_default();
+            service.wildcard_listeners.sort_unstable();
         }
     }
 

@@ -68,14 +68,24 @@ impl Timelines {
         if let Some(id) = reader.or(self.exchanges.connection(request).holder) {
             return known(id);
         }
+        let listener = known(self.exchanges.connection(request).listener?)?;
         let service = self.exchanges.services.get(&request.address)?;
-        let others = service.last_reader.iter().chain(&service.listeners);
-        let others = others.copied().filter_map(known);
-        others.min_by_key(|(_, thread)| (!thread.who.is_selected, thread.is_dead()))
+        let others = (service.last_reader.iter())
+            .chain(&service.listeners)
+            .chain(&service.wildcard_listeners);
+        (others.copied().filter_map(known))
+            .filter(|(_, thread)| thread.may_share_sockets_of(listener.1))
+            .chain([listener])
+            .min_by_key(|(_, thread)| (!thread.who.is_selected, thread.is_dead()))
     }
 }
 
 impl Thread {
+    /// An equal address shows nothing, since it may be in another network namespace.
+    pub fn may_share_sockets_of(&self, other: &Self) -> bool {
+        [self.who.pid, self.who.ppid].contains(&other.who.pid)
+    }
+
     /// It reads more of the request that it read last. A poll that it has just left was for that.
     fn awaited_rest_of(&mut self, request: &Exchange) {
         let last = self.io.0.back();
