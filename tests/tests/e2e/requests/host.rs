@@ -146,6 +146,13 @@ fn nginx_with_http2_is_untimed_once_its_streams_overlap() {
         untimed > count,
         "{count} were timed, and {untimed} were not"
     );
+    let has_no_times_or_mostly_times =
+        |it: &&Value| it["ns"].is_null() || it["untimed"].as_u64() <= Some(it.n("count"));
+    let entries = entries(&dumps, address);
+    assert!(
+        entries.iter().all(has_no_times_or_mostly_times),
+        "{entries:?}"
+    );
 }
 
 fn redis() -> (Background, String) {

@@ -120,6 +120,19 @@ impl Requests {
         self.oldest_open_ns = self.oldest_open_ns.max(other.oldest_open_ns);
     }
 
+    /// A connection is timed until it shows that it doesn't take turns. Where most exchanges are untimed, the rest are probably those.
+    pub fn without_doubtful_times(self) -> Self {
+        if self.untimed <= self.count {
+            return self;
+        }
+        Self {
+            untimed: self.exchanges(),
+            open: self.open,
+            oldest_open_ns: self.oldest_open_ns,
+            ..Self::default()
+        }
+    }
+
     pub fn forget_open(&mut self) {
         (self.open, self.oldest_open_ns) = (0, 0);
     }
@@ -153,5 +166,29 @@ impl Requests {
                 .midpoint(bound_ns)
                 .min(self.latency.max_ns),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_given_up_only_where_most_exchanges_are_untimed() {
+        let with_untimed = |untimed| {
+            let mut requests = Requests {
+                count: 58,
+                ns: 58_000,
+                untimed,
+                open: 1,
+                ..Requests::default()
+            };
+            requests.add_below(1000, 58);
+            requests
+        };
+        assert_eq!(with_untimed(2).without_doubtful_times(), with_untimed(2));
+        let multiplexed = with_untimed(126).without_doubtful_times();
+        assert_eq!((multiplexed.untimed, multiplexed.open), (184, 1));
+        assert_eq!(multiplexed.timed(), None);
     }
 }

@@ -210,7 +210,7 @@ impl Services {
             ..Requests::default()
         };
         requests.add_buckets(totals.counts(), totals.max_ns);
-        requests
+        requests.without_doubtful_times()
     }
 
     /// A connection that still has its id finds that out, and asks for a service again.
