@@ -65,6 +65,10 @@ impl Explanation {
 pub struct Served {
     /// Those that had requests, the busiest first. If none had, those that are listened on.
     pub addresses: Vec<Name>,
+    /// How many of the counted requests were closed with no answer.
+    pub abandoned: u64,
+    /// The sends that came after an answer had seemed whole. They are in no request's time.
+    pub late_sends: u64,
     /// How many requests had no answer at the end.
     pub open: u64,
     /// Those of them that hang.

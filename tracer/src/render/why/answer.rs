@@ -2,7 +2,7 @@
 
 use super::words;
 use crate::analysis::findings::{self, Evidence, Finding};
-use crate::model::explanation::{End, Explanation, Served, causes};
+use crate::model::explanation::{End, Explanation, causes};
 use crate::model::{Health, Verdict, first_few};
 use crate::render::findings as wording;
 use crate::render::process_group::listed;
@@ -62,7 +62,7 @@ fn lead(explanation: &Explanation) -> String {
         lengths.max_ns,
     ]
     .map(duration);
-    let Some(Served { addresses, .. }) = &explanation.served else {
+    let Some(served) = &explanation.served else {
         return match lengths.count {
             0 => format!("{who} had no work in {window}: every thread was idle."),
             1 => format!("In {window}, {who} spent {time} in 1 episode of work."),
@@ -71,18 +71,23 @@ fn lead(explanation: &Explanation) -> String {
             ),
         };
     };
-    let on = match &addresses[..] {
+    let on = match &served.addresses[..] {
         [] => String::new(),
         all => format!(
             " on {}",
             some_of(all.iter().map(ToString::to_string), "other")
         ),
     };
+    let verb = if served.abandoned > 0 {
+        "had"
+    } else {
+        "answered"
+    };
     match lengths.count {
         0 => format!("In {window}, {who} answered no request{on}."),
-        1 => format!("In {window}, {who} answered 1 request{on}, in {longest}."),
+        1 => format!("In {window}, {who} {verb} 1 request{on}, in {longest}."),
         count => format!(
-            "In {window}, {who} answered {count} requests{on}: half within {median}, the slowest in {longest}."
+            "In {window}, {who} {verb} {count} requests{on}: half within {median}, the slowest in {longest}."
         ),
     }
 }
@@ -130,6 +135,18 @@ fn doubts(explanation: &Explanation) -> Vec<String> {
             counted(*count, "exchange")
         )
     }));
+    if served.abandoned > 0 {
+        doubts.push(format!(
+            "{} got no answer before the connection was closed, as at a client's timeout.",
+            counted(served.abandoned, "request")
+        ));
+    }
+    if served.late_sends > 0 {
+        doubts.push(format!(
+            "{} came long after an answer had seemed whole, and could not be timed. The rest of a slow answer looks like that, but so does a pushed message.",
+            counted(served.late_sends, "send")
+        ));
+    }
     if let Some(overdue) = &served.in_doubt {
         let cause = causes(&overdue.paths)
             .first()
@@ -143,7 +160,7 @@ fn doubts(explanation: &Explanation) -> Vec<String> {
     }
     if let Some(longest) = findings::long_polls(explanation).map(|it| it.ns).max() {
         doubts.push(format!(
-            "Some requests took up to {}, and were answered as soon as another client's came. They are taken for long polls.",
+            "Some requests took up to {}, and were answered as soon as another client's came. They may be long polls, so they raise no alarm.",
             duration(longest)
         ));
     }
@@ -171,4 +188,37 @@ fn all_clear(explanation: &Explanation) -> Option<String> {
         (None, 0) => return None,
         (None, _) => format!("No alarm: no thread was seen to be stuck, no episode stands out, and no {SHORTAGES}. That covers all but the waits that are taken for idle."),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Threads;
+    use crate::model::explanation::Served;
+
+    #[test]
+    fn dropped_requests_and_late_sends_withhold_the_all_clear() {
+        let text = |abandoned, late_sends| {
+            let mut explanation = Explanation {
+                subjects: vec![Threads::default()],
+                served: Some(Served {
+                    abandoned,
+                    late_sends,
+                    ..Served::default()
+                }),
+                ..Explanation::default()
+            };
+            explanation.lengths.count = 9;
+            Vec::from_iter(sentences(&explanation).into_iter().map(|it| it.0)).join(" ")
+        };
+        let (clear, dropped, late) = (text(0, 0), text(2, 0), text(0, 1));
+        assert!(clear.contains("answered 9 requests") && clear.contains("No alarm:"));
+        assert!(dropped.contains("had 9 requests") && dropped.contains("2 requests got no answer"));
+        assert!(late.contains("1 send came long after an answer had seemed whole"));
+        assert!(
+            [dropped, late]
+                .iter()
+                .all(|it| it.contains("this is no all-clear"))
+        );
+    }
 }

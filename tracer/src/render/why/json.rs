@@ -47,6 +47,8 @@ fn episodes(explanation: &Explanation) -> Value {
         "basis": if served.is_some() { "requests" } else { "busy_periods" },
         "count": lengths.count, "p50_ns": time(lengths.p50_ns), "p99_ns": time(lengths.p99_ns), "max_ns": time(lengths.max_ns),
         "open": served.map_or(0, |it| it.open),
+        "abandoned": served.map_or(0, |it| it.abandoned),
+        "late_sends": served.map_or(0, |it| it.late_sends),
         "untimed": untimed,
         "addresses": served.map_or(&[][..], |it| &it.addresses),
     })

@@ -2,7 +2,7 @@
 
 use super::{answer, disks, tree, words};
 use crate::analysis::findings::{self, Kind};
-use crate::model::explanation::{Episode, Explanation, Idle, Stuck, causes};
+use crate::model::explanation::{Episode, Explanation, Idle, OnKind, Stuck, causes};
 use crate::model::{Field, Frame, Verdict, frame};
 use crate::text::grid::{Screen, Style};
 use crate::text::units::{counted, duration, local};
@@ -100,7 +100,9 @@ fn stack(explanation: &Explanation, screen: Screen) -> String {
     };
     let who = words::thread(&step.group);
     if step.frames.is_empty() {
-        let is_sampled = step.state != Field::Run && step.state != Field::Unknown;
+        let is_on_no_thread = [OnKind::Runtime, OnKind::Queue, OnKind::Network];
+        let is_sampled = !matches!(step.state, Field::Run | Field::Unknown)
+            && !is_on_no_thread.into_iter().any(|kind| step.is_on(kind));
         let hint = format!("No stack was taken of {who}: watch for longer, or add --all-stacks.");
         let can_help = is_sampled && !explanation.health.unavailable.contains_key("frames");
         return if can_help {

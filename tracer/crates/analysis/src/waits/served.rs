@@ -26,6 +26,7 @@ pub struct RequestTotals {
     /// These two are by address.
     counts: HashMap<u64, u64>,
     untimed: HashMap<u64, u64>,
+    abandoned: u64,
     room: usize,
 }
 
@@ -64,6 +65,7 @@ impl RequestTotals {
             }
             if let Some(request) = episode.request.and_then(|id| timelines.exchanges.get(id)) {
                 *self.counts.entry(request.address).or_default() += 1;
+                self.abandoned += u64::from(!episode.is_cut() && request.answer().is_none());
             }
             if let Some(thread) = timelines.get(episode.thread) {
                 (self.subjects.entry(thread.family).or_default()).credit(&thread.who, episode.ns());
@@ -123,6 +125,8 @@ impl RequestTotals {
                 .map(|it| it.0)
                 .collect(),
             open: open.len() as u64,
+            abandoned: self.abandoned,
+            late_sends: timelines.selected().map(|(_, it)| it.late_sends).sum(),
             hung: explained(&overdue.hung),
             in_doubt: explained(&overdue.in_doubt),
             untimed: named(&self.untimed, namer),

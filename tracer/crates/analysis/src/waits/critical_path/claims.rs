@@ -88,6 +88,7 @@ fn from_answers<'a>(
 }
 
 /// A slow request to whose end no reply led, as in a timeout or a hang, takes the call that began just after it was read, and so on.
+/// The last of those must have no reply, and must not outlive an answer. Any other may not have been waited for.
 fn from_read<'a>(
     engine: (&Timelines, &Classifier),
     request: &Exchange,
@@ -119,5 +120,9 @@ fn from_read<'a>(
             None => break,
         }
     }
-    Some(calls)
+    let last = calls.first().filter(|call| call.answer().is_none())?;
+    let was_given_up = last
+        .closed_ns
+        .is_some_and(|ns| ns <= end_ns.saturating_add(SOON_NS));
+    (was_given_up || request.answer().is_none()).then_some(calls)
 }

@@ -392,3 +392,33 @@ fn a_request_that_is_answered_when_its_call_times_out_waited_for_that_call() {
     assert_eq!(findings[0].chain().unwrap().cause().end, Some(End::NoReply));
     assert_eq!(only_finding(findings).1, ["app Socket"]);
 }
+
+#[test]
+fn a_call_that_outlives_the_answer_is_not_blamed() {
+    let script = event_loop(|script, _| {
+        let call = (9, 1000 * MS + 50);
+        script.calls(1, call.1, Sent, call);
+        script.is_woken(1, 1305 * MS, Wakeup::by(Waker::Timer));
+    });
+    let findings = of_explanation(&script.explain(2000 * MS));
+    assert_eq!(only_finding(findings).1, ["app Runtime"]);
+}
+
+#[test]
+fn a_request_that_is_dropped_and_an_answer_that_goes_on_late_are_counted() {
+    let mut script = Script::new(&[1]);
+    script.sleeps(1, 0, POLL, "loop");
+    let answered = script.takes(1, 1, MS);
+    script.serves(1, 2 * MS, Sent, answered);
+    script.sleeps(1, 3 * MS, POLL, "loop");
+    let dropped = script.takes(1, 2, 10 * MS);
+    script.sleeps(1, 11 * MS, POLL, "loop");
+    script.serves(IDLE, 800 * MS, Closed, dropped);
+    let late = SocketEvent {
+        began_ns: 0,
+        ..socket(1, Sent, 1, 0)
+    };
+    script.push(1500 * MS, Event::Socket(late));
+    let served = script.explain(2000 * MS).served.unwrap();
+    assert_eq!((served.abandoned, served.late_sends), (1, 1));
+}

@@ -19,6 +19,15 @@ pub struct Endpoint {
     pub is_accepted: bool,
 }
 
+impl Endpoint {
+    fn of(event: &SocketEvent) -> Self {
+        Self {
+            connection: event.connection,
+            is_accepted: event.is_accepted,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ExchangeId {
     pub began_ns: u64,
@@ -181,10 +190,7 @@ impl Exchanges {
         event: &SocketEvent,
         thread: Option<ThreadId>,
     ) -> Option<&Exchange> {
-        let endpoint = Endpoint {
-            connection: event.connection,
-            is_accepted: event.is_accepted,
-        };
+        let endpoint = Endpoint::of(event);
         if event.is_accepted {
             self.note_service(now, event, thread);
         }
@@ -234,6 +240,14 @@ impl Exchanges {
         let exchange = &mut connection.exchanges[at];
         exchange.add(now.max(began_ns), event, thread);
         Some(exchange)
+    }
+
+    /// Whether a server sends more after its answer had seemed whole.
+    pub fn is_late_send(&self, event: &SocketEvent) -> bool {
+        (event.step, event.began_ns) == (SocketStep::Sent, 0)
+            && event.is_accepted
+            && event.takes_turns
+            && self.connections.contains_key(&Endpoint::of(event))
     }
 
     fn note_service(&mut self, now: u64, event: &SocketEvent, thread: Option<ThreadId>) {

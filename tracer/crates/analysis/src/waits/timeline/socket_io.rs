@@ -16,11 +16,13 @@ impl Timelines {
             SocketStep::Arrived | SocketStep::Closed => None,
             _ => self.living(event.tid),
         };
+        let is_late_send = self.exchanges.is_late_send(event);
         let exchange = self.exchanges.add(now, event, id);
         let Some(thread) = id.and_then(|id| self.threads[id as usize].as_deref_mut()) else {
             return;
         };
         thread.serves |= event.is_accepted;
+        thread.late_sends += u64::from(is_late_send);
         let is_send = event.step == SocketStep::Sent;
         let Some(exchange) = exchange.filter(|_| event.step != SocketStep::Found) else {
             return;

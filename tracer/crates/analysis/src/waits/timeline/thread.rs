@@ -25,6 +25,7 @@ pub struct Thread {
     pub io: Line<Io>,
     /// Whether it has used an accepted socket, or stands for a process that listens.
     pub serves: bool,
+    pub late_sends: u64,
     pub sites: Sites,
     /// Who made it and when, if that was seen.
     pub birth: Option<(Option<ThreadId>, u64)>,
