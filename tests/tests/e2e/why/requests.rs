@@ -1,6 +1,6 @@
 //! An event loop is explained by its requests, on any kernel that can time them.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
@@ -188,9 +188,11 @@ fn a_hang_at_the_same_address_in_another_network_namespace_is_not_this_servers()
         // SAFETY: it moves only this thread, which ends here, and shares no memory or files anew.
         assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNET) }, 0);
         tools::output_of(Command::new("ip").args(["link", "set", "lo", "up"]));
-        let (listener, mut client) = (TcpListener::bind(("0.0.0.0", port)).unwrap(), connect(port));
-        client.write_all(b"q").unwrap();
-        (listener, client)
+        // It serves one connection at a time, so the second stays in its listen queue.
+        let other = Workload::start(&format!("backend {port} 0"));
+        let mut clients = [connect(port), connect(port)];
+        clients[1].write_all(b"q").unwrap();
+        (other, clients)
     };
     let mut elsewhere = None;
     let answer = watch(&format!("-p {}", shop.server.pid), || {
