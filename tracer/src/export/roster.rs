@@ -3,6 +3,17 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use crate::text::{escaped, shorten};
+
+/// The label of every group that has no series of its own.
+pub const OTHER: &str = "other";
+const MAX_LABEL_WIDTH: usize = 512;
+
+/// Names that differ only in what a label can't show share it.
+pub fn label(name: &str) -> String {
+    shorten(&escaped(name), MAX_LABEL_WIDTH).into_owned()
+}
+
 /// A label that has not been active for this long gives way to one that is. Prometheus has long
 /// since scraped its last values.
 pub const RETIRING_NS: u64 = 15 * 60 * 1_000_000_000;

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::roster::Roster;
-use super::totals::{OTHER, label};
+use super::roster::{OTHER, Roster, label};
 use crate::model::{By, Requests, Service};
 
 /// The address, and the cgroup or the process's name. It has no pid and no namespace's inode, which a restart changes.

@@ -2,21 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::roster::Roster;
+use super::roster::{OTHER, Roster, label};
 use super::services::ServiceSums;
 use crate::analysis::{self, Accumulator};
 use crate::model::slow::SlowCount;
 use crate::model::{By, Counters, Field, Group, Histogram, Interval, PodName, add_counters};
-use crate::text::{escaped, shorten};
-
-/// The label of every group that has no series of its own.
-pub const OTHER: &str = "other";
-const MAX_LABEL_WIDTH: usize = 512;
-
-/// Names that differ only in what a label can't show share it.
-pub fn label(name: &str) -> String {
-    shorten(&escaped(name), MAX_LABEL_WIDTH).into_owned()
-}
 
 pub struct Series {
     /// By [`Field`]. In 64 bits, the time of 10,000 threads would overflow in three weeks.

@@ -7,6 +7,7 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use self::services::SIDES;
 use super::csv;
 use super::figures::{figure, heading};
 use crate::analysis::{Change, Diff, TimelineEntry};
@@ -102,8 +103,6 @@ fn name(key: SortKey) -> String {
         latency => format!("{}_ns", latency.word()),
     }
 }
-
-const SIDES: [&str; 3] = ["before", "after", "change"];
 
 fn sides(diff: &Diff, change: &Change, key: SortKey) -> [Option<f64>; 3] {
     let [before, after] = diff.values(change, key);

@@ -2,12 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::SIDES;
 use crate::analysis::{Diff, ServiceChange, ServiceSide};
 use crate::render::csv;
 use crate::render::services::{NO_TURNS, count_or_dash, timed};
 use crate::text::grid::{self, Column, Screen, Style};
 use crate::text::units::{counted, duration, rate};
+
+/// Every figure of a comparison is given for each of these.
+pub const SIDES: [&str; 3] = ["before", "after", "change"];
 
 type Figure = fn(&ServiceSide) -> Option<f64>;
 
