@@ -87,8 +87,6 @@ pub const GUESTS: [Guest; 11] = [
             "service::rows",
             "thrashing::under_mglru",
             "why::disks::slow_commits",
-            "why::requests::a_slow_backend_is_found_behind_an_event_loop_after",
-            "why::requests::requests_are_queued",
             "why::slow::a_deadlock",
         ],
         ..ORDINARY
