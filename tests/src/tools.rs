@@ -46,6 +46,22 @@ pub fn from_conda(path: &str) -> Option<PathBuf> {
     program
 }
 
+/// Makes a module of tests that only `cargo xtask runtimes` runs. Each calls a function with the path of something from conda-forge.
+#[macro_export]
+macro_rules! every_version {
+    ($($test:ident: $check:ident($path:literal),)*) => {
+        mod every_version {$(
+            #[test]
+            #[ignore = "run by `cargo xtask runtimes`"]
+            fn $test() {
+                if let Some(path) = $crate::tools::from_conda($path) {
+                    super::$check(path.to_str().unwrap());
+                }
+            }
+        )*}
+    };
+}
+
 /// DuckDB's shell, set to answer a query in JSON.
 pub fn duckdb(query: &str) -> Command {
     let mut command = Command::new(kept("duckdb/duckdb_cli/duckdb"));

@@ -57,6 +57,12 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         args: Vec<String>,
     },
+    /// Run the tests of every version of each language's runtime
+    Runtimes {
+        /// For the test runner, such as part of a test's name
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
     /// Run the end-to-end tests on other kernels, in QEMU
     Vm(vm::Args),
     /// Measure tracer beside its peers, and print the table in docs/cost.md
@@ -98,6 +104,7 @@ fn perform(task: Task) -> Result<()> {
                 .run()
         }
         Task::Test { all, args } => suite::run(all, &args),
+        Task::Runtimes { args } => suite::run_every_version(&args),
         Task::Vm(args) => vm::run(&args),
         Task::Bench { names } => bench::run(&names),
         Task::Score(args) => score::run(&args),

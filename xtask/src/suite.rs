@@ -1,9 +1,10 @@
 //! Builds the tests, runs them on this machine, and counts the results.
 
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::shell::{self, Need, Run, as_root, cargo};
@@ -57,6 +58,9 @@ const SLOW_GROUPS: [&str; 5] = [
     "why::host::",
 ];
 
+/// The tests in such a module are marked as ignored, and only `cargo xtask runtimes` runs them.
+const EVERY_VERSION: &str = "::every_version::";
+
 /// Variables that tests read, and that sudo would drop.
 const PASSED_ON: [&str; 3] = ["CI", "RUST_BACKTRACE", "TRACER_RECORDINGS"];
 
@@ -87,47 +91,61 @@ pub fn build(cargo: &mut Command) -> Result<Vec<Built>> {
     Ok(cargo.read()?.lines().filter_map(built).collect())
 }
 
+impl Built {
+    /// Only the end-to-end tests load programs into the kernel.
+    fn is_e2e(&self) -> bool {
+        self.name == "e2e"
+    }
+
+    /// The command that runs these tests, with `path` for their `PATH`.
+    fn runner(&self, path: &OsStr) -> Command {
+        let mut command = match self.is_e2e() {
+            true => as_root("env"),
+            false => Command::new("env"),
+        };
+        let variables = PASSED_ON.map(|name| Some(format!("{name}={}", std::env::var(name).ok()?)));
+        command
+            .args(variables.into_iter().flatten())
+            .arg(format!("PATH={}", path.display()))
+            .arg(&self.path)
+            .args(self.is_e2e().then_some("--test-threads=1"))
+            .current_dir(&self.package_directory);
+        command
+    }
+
+    fn run(&self, path: &OsStr, args: &[&str]) -> Result<Tally> {
+        let runner = |skips: &[&str]| {
+            let mut command = self.runner(path);
+            command.args(args).args(skips);
+            Ok(command)
+        };
+        let retries = if self.is_e2e() { 2 } else { 0 };
+        Tally::follow(retries, runner, |line| println!("{line}"))
+    }
+}
+
+/// Installs what the tests use, and builds them. Returns them with their `PATH`.
+fn prepare() -> Result<(Vec<Built>, OsString)> {
+    shell::install(NEEDS)?;
+    tools::install_duckdb()?;
+    tools::install_runtimes()?;
+    let path = shell::path_with([tools::prometheus()?, tools::nginx()?])?;
+    let mut tests = build(&mut cargo(BUILD))?;
+    tests.retain(|built| built.is_test);
+    Ok((tests, path))
+}
+
 /// The slow groups run with `all`, or if `args` name tests.
 pub fn run(all: bool, args: &[String]) -> Result<()> {
     let has_names = args.iter().any(|arg| !arg.starts_with('-'));
     let left_out: &[&str] = if all || has_names { &[] } else { &SLOW_GROUPS };
-    shell::install(NEEDS)?;
-    tools::install_duckdb()?;
-    tools::install_runtimes()?;
-    let path = format!(
-        "PATH={}",
-        shell::path_with([tools::prometheus()?, tools::nginx()?])?.display()
-    );
+    let (tests, path) = prepare()?;
     let mut tally = Tally::default();
-    for test in build(&mut cargo(BUILD))?
-        .iter()
-        .filter(|built| built.is_test)
-    {
-        // Only the end-to-end tests load programs into the kernel.
-        let is_e2e = test.name == "e2e";
-        let runner = |skips: &[&str]| {
-            let mut command = if is_e2e {
-                as_root("env")
-            } else {
-                Command::new("env")
-            };
-            let variables =
-                PASSED_ON.map(|name| Some(format!("{name}={}", std::env::var(name).ok()?)));
-            command
-                .args(variables.into_iter().flatten())
-                .arg(&path)
-                .arg(&test.path);
-            if is_e2e {
-                command.arg("--test-threads=1");
-                command.args(left_out.iter().flat_map(|group| ["--skip", group]));
-            }
-            command.args(args).args(skips);
-            command.current_dir(&test.package_directory);
-            Ok(command)
-        };
-        tally.add(Tally::follow(if is_e2e { 2 } else { 0 }, runner, |line| {
-            println!("{line}")
-        })?);
+    for test in &tests {
+        let skips = left_out.iter().filter(|_| test.is_e2e());
+        let skips = skips.flat_map(|group| ["--skip", group]);
+        let args = Vec::from_iter(skips.chain(args.iter().map(String::as_str)));
+        tally.add(test.run(&path, &args)?);
     }
     let doc_tests = |_: &[&str]| {
         let mut cargo = cargo("test --locked --profile quick --doc --");
@@ -139,4 +157,22 @@ pub fn run(all: bool, args: &[String]) -> Result<()> {
         println!("Left for `cargo xtask test --all`: {}", left_out.join(" "));
     }
     tally.conclude()
+}
+
+/// Runs the end-to-end tests in modules named `every_version`, or those of them that `args` name.
+pub fn run_every_version(args: &[String]) -> Result<()> {
+    tools::install_every_version()?;
+    let (tests, path) = prepare()?;
+    let e2e = tests.iter().find(|test| test.is_e2e());
+    let e2e = e2e.context("the end-to-end tests were not built")?;
+    let (flags, names): (Vec<_>, Vec<_>) =
+        (args.iter().map(String::as_str)).partition(|arg| arg.starts_with('-'));
+    // The runner takes a test that matches any of its filters, so two can't be combined there.
+    let listing = e2e.runner(&path).args(["--list", EVERY_VERSION]).read()?;
+    let is_named = |test: &&str| names.is_empty() || names.iter().any(|name| test.contains(name));
+    let listed = (listing.lines()).filter_map(|line| line.strip_suffix(": test"));
+    let chosen = Vec::from_iter(listed.filter(is_named));
+    ensure!(!chosen.is_empty(), "no test has such a name");
+    let args = [&["--include-ignored", "--exact"], &flags[..], &chosen].concat();
+    e2e.run(&path, &args)?.conclude()
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::arch::Arch;
 use crate::debian::Archive;
@@ -11,6 +11,11 @@ use crate::shell::{self, Need, Run, cargo, command, which};
 
 const TYPESCRIPT: &str = "typescript@5.9.3";
 const DENY_VERSION: &str = "0.19.0";
+/// conda-forge's packages, for the tests in modules named `every_version`.
+const EVERY_VERSION: &[(&str, &[&str])] = &[
+    ("python", &["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]),
+    ("nodejs", &["18", "20", "22", "24"]),
+];
 
 /// Installs packages that their own makers publish on PyPI, and returns their directory.
 fn from_pypi(name: &str, packages: &[&str]) -> Result<PathBuf> {
@@ -92,8 +97,19 @@ fn from_conda(name: &str, version: &str) -> Result<Option<PathBuf>> {
 pub fn install_runtimes() -> Result<()> {
     from_pypi("py-spy", &["py-spy==0.4.2"])?;
     from_conda("go-nocgo", "1.26")?;
-    for version in ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"] {
-        from_conda("python", version)?;
+    Ok(())
+}
+
+/// What `cargo xtask runtimes` runs besides.
+pub fn install_every_version() -> Result<()> {
+    ensure!(
+        which("micromamba").is_some(),
+        "the runtimes come from conda-forge: install micromamba"
+    );
+    for (name, versions) in EVERY_VERSION {
+        for version in *versions {
+            from_conda(name, version)?;
+        }
     }
     Ok(())
 }

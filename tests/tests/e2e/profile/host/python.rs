@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use tracer_tests::tools::{from_conda, kept};
+use tracer_tests::tools::kept;
 
 use super::*;
 
@@ -161,19 +161,6 @@ fn debians_static_build() {
     assert_python("/usr/bin/python3");
 }
 
-macro_rules! versions {
-    ($($test:ident: $version:literal),*) => {$(
-        #[test]
-        fn $test() {
-            if let Some(python) = from_conda(concat!("python@", $version, "/bin/python")) {
-                assert_python(python.to_str().unwrap());
-            }
-        }
-    )*};
-}
-
-versions!(v3_10: "3.10", v3_11: "3.11", v3_12: "3.12", v3_13: "3.13", v3_14: "3.14");
-
 #[test]
 fn one_in_a_container_has_its_frames_and_its_packages_name() {
     let _alone = exclusive();
@@ -217,13 +204,9 @@ fn a_stack_that_is_too_deep_keeps_its_innermost_frames() {
     assert_eq!(python_frames(stack).last().unwrap(), "wait (stuck.py:19)");
 }
 
-#[test]
-fn an_unknown_version_says_so_and_keeps_its_native_frames() {
-    let Some(python) = from_conda("python@3.9/bin/python") else {
-        return;
-    };
+fn assert_is_unknown(python: &str) {
     let _alone = exclusive();
-    let run = Scene::new("true").tracer(&format!("profile -o - -- {} trio.py 1", python.display()));
+    let run = Scene::new("true").tracer(&format!("profile -o - -- {python} trio.py 1"));
     assert!(
         run.stderr
             .contains("is a Python older than 3.10, so it has only native frames"),
@@ -234,4 +217,13 @@ fn an_unknown_version_says_so_and_keeps_its_native_frames() {
         !run.stdout.contains("trio.py")
             && ns_under(&profile_of(&run), "run", "_PyEval_EvalFrameDefault") > 0
     );
+}
+
+tracer_tests::every_version! {
+    v3_9_says_that_it_is_unknown_and_keeps_its_native_frames: assert_is_unknown("python@3.9/bin/python"),
+    v3_10: assert_python("python@3.10/bin/python"),
+    v3_11: assert_python("python@3.11/bin/python"),
+    v3_12: assert_python("python@3.12/bin/python"),
+    v3_13: assert_python("python@3.13/bin/python"),
+    v3_14: assert_python("python@3.14/bin/python"),
 }
