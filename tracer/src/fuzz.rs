@@ -120,6 +120,11 @@ pub fn perf_data(data: &[u8]) {
     }
 }
 
+/// Takes the bytes as damage to a JVM's memory and to a stack in it.
+pub fn jvm_memory(data: &[u8]) {
+    crate::stack::runtime::fuzz_jvm(data);
+}
+
 /// Parses the bytes as lines of `perf script`.
 pub fn perf_script(data: &[u8]) {
     for line in String::from_utf8_lossy(data).lines() {

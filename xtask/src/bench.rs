@@ -11,6 +11,7 @@ const PEERS: &[Need] = &[
     Need("perf", "linux-perf"),
     Need("time", "time"),
     Need("jq", "jq"),
+    Need("javac", "default-jdk-headless"),
     Need("chromium", "chromium"),
     Need("pg_createcluster", "postgresql"),
     Need("wrk", "wrk"),

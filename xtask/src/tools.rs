@@ -11,10 +11,21 @@ use crate::shell::{self, Need, Run, cargo, command, which};
 
 const TYPESCRIPT: &str = "typescript@5.9.3";
 const DENY_VERSION: &str = "0.19.0";
+/// Debian's Maven, and what it needs to compile a project offline.
+const MAVEN: &[Need] = &[
+    Need("mvn", "maven"),
+    Need(
+        "/usr/share/doc/libmaven-compiler-plugin-java/copyright",
+        "libmaven-compiler-plugin-java",
+    ),
+    Need("/usr/share/doc/junit5/copyright", "junit5"),
+];
+
 /// conda-forge's packages, for the tests in modules named `every_version`.
 const EVERY_VERSION: &[(&str, &[&str])] = &[
     ("python", &["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]),
     ("nodejs", &["18", "20", "22", "24"]),
+    ("openjdk", &["8", "11", "17", "21", "25"]),
 ];
 
 /// Installs packages that their own makers publish on PyPI, and returns their directory.
@@ -106,6 +117,7 @@ pub fn install_every_version() -> Result<()> {
         which("micromamba").is_some(),
         "the runtimes come from conda-forge: install micromamba"
     );
+    shell::install(MAVEN)?;
     for (name, versions) in EVERY_VERSION {
         for version in *versions {
             from_conda(name, version)?;

@@ -3,6 +3,7 @@
 //! A [`Walker`] makes locations while their process lives, [`Stacks`] keeps them, and [`Names`] turns them into frames.
 //! Whatever reads another program's files or memory is one of the [`jobs`] of a worker process.
 
+mod blur;
 mod call_frames;
 mod debug_file;
 mod demangle;

@@ -7,9 +7,10 @@ use foldhash::HashMap;
 
 use super::module::{FileId, Module};
 use super::open::{OpenFile, Opened, is_vdso};
+use super::runtime::Loaded;
 use super::{Origin, Owner};
 use crate::model::Name;
-use crate::perf::maps::{MappedFile, Mapping};
+use crate::perf::maps::{MappedFile, Mapping, Maps};
 use crate::worker::{Subject, Workers};
 
 const MAX_MODULES: usize = 8192;
@@ -107,6 +108,28 @@ impl Modules {
         let number = self.numbers[&id?];
         mapping.module.set(number);
         Ok(self.by_number[&number].clone())
+    }
+
+    /// Those of a process's files that hold the runtime of this name.
+    pub fn with_runtime(
+        &mut self,
+        name: &str,
+        maps: &Maps,
+        owner: Owner,
+        workers: &Workers,
+    ) -> Vec<Loaded> {
+        let loaded = |mapping: &Mapping| {
+            let module = self.open(mapping, owner, workers).ok()?;
+            // A mapping's first and last pages may hold parts of other segments.
+            let middle = mapping.start.midpoint(mapping.end);
+            let in_file = module.segments.address_of(mapping.offset_of(middle))?;
+            Some(Loaded {
+                detected: module.runtimes.get(name)?.clone(),
+                bias: middle.wrapping_sub(in_file),
+            })
+        };
+        let files = maps.of(owner.pid).filter(|it| !it.file.is_anonymous());
+        files.filter_map(loaded).collect()
     }
 
     /// A deleted file stands for no new mapping, which would keep its space from being freed.

@@ -5,7 +5,7 @@ use gimli::{EndianSlice, EvaluationResult, LittleEndian, Value};
 use super::registers::{ARM64_LINK, Arch, Registers};
 
 /// arm64 may sign a return address in the bits above these.
-const ADDRESS_BITS: u64 = u64::MAX >> 16;
+pub const ADDRESS_BITS: u64 = u64::MAX >> 16;
 /// The register that holds a system call's result.
 const RESULT: u16 = 0;
 const MAX_EXPRESSION_STEPS: u32 = 256;

@@ -5,17 +5,17 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 use rustix::time::ClockId;
+use tracer_common::stacks::Sample;
 
 use super::jit::{FindMap, JitMap};
 use super::module::{FileId, Module};
 use super::modules::Modules;
 use super::rule::{Rule, Step, Word};
-use super::runtime;
+use super::runtime::{self, FrameSource, InJit, JitFrames};
 use super::tables::Tables;
 use super::walk::{Call, SIGNAL, Walk};
 use super::{Location, Origin, Owner, Position, Registers};
 use crate::host::clock::read_ns;
-use crate::model::Layer;
 use crate::perf::maps::{FileKind, Maps};
 use crate::worker::Workers;
 
@@ -48,10 +48,13 @@ impl Unused {
     }
 }
 
+/// A live sample, and the runtimes that may walk its JIT's code.
+pub type LiveSample<'a> = (&'a Sample, &'a mut [Box<dyn FrameSource>]);
+
 pub struct Walker {
     pub workers: Rc<Workers>,
     pub(super) modules: Modules,
-    tables: Tables,
+    pub(super) tables: Tables,
     /// By a number that is never used again.
     pub(super) jit_maps: HashMap<u64, JitMap>,
     /// By a process's pid and start.
@@ -127,29 +130,6 @@ impl Walker {
         }
     }
 
-    /// Moves frames to their functions' starts where the instruction tells nothing: in the C library, and below
-    /// an interpreter's lines. A compiler may make several calls of one, and then one wait would have several stacks.
-    pub fn blur(&mut self, walk: &mut Walk) {
-        let is_interpreted = walk.calls.iter().any(|call| call.frame.is_interpreted());
-        let is_plumbing = |call: &&mut Call| is_interpreted || call.frame.layer() == Layer::System;
-        for call in walk.calls.iter_mut().filter(is_plumbing) {
-            if let (
-                Location::File {
-                    place, position, ..
-                },
-                Some((module, address)),
-            ) = (&mut call.frame, &call.code)
-                && let Ok(found) =
-                    self.tables
-                        .unwinding(module, *address, *position == Position::Return)
-                && let Some(start) = found.function_start
-            {
-                place.1 = place.1.wrapping_sub(address.wrapping_sub(start));
-                *position = Position::Function;
-            }
-        }
-    }
-
     /// A recording has this kernel's addresses, so that this machine may name more of it.
     /// Without KASLR an earlier boot has them too, and only the file's age tells.
     pub fn know_boot(&mut self) {
@@ -191,6 +171,7 @@ impl Walker {
         mut registers: Registers,
         word: Word,
         chain: &[u64],
+        mut live: Option<LiveSample>,
     ) -> Walk {
         let mut walk = Walk {
             is_truncated: true,
@@ -206,6 +187,21 @@ impl Walker {
                 sp: registers.sp(),
                 ..self.call(maps, owner, address, is_return)
             };
+            if let (Location::Jit { .. }, Some(live)) = (&call.frame, &mut live)
+                && let Some(run) = self.unwind_jit(maps, owner, live, &registers, is_return, word)
+            {
+                let frames = run.frames.into_iter().take(MAX_DEPTH - walk.calls.len());
+                walk.calls.extend(frames.map(|frame| Call {
+                    sp: call.sp,
+                    ..Call::of(frame)
+                }));
+                walk.has_stalled |= run.has_stalled;
+                let Some(caller) = run.caller else {
+                    return walk;
+                };
+                (registers, is_return, came_by_pointer) = (caller, true, false);
+                continue;
+            }
             let Some(rule) = self.rule(&call, is_return) else {
                 walk.calls.push(call);
                 walk.has_stalled = true;
@@ -249,6 +245,31 @@ impl Walker {
         }
         self.cross_stack_switch(maps, owner, &mut walk, chain);
         walk
+    }
+
+    fn unwind_jit(
+        &mut self,
+        maps: &Maps,
+        owner: Owner,
+        (sample, runtimes): &mut LiveSample,
+        registers: &Registers,
+        is_return: bool,
+        word: Word,
+    ) -> Option<JitFrames> {
+        let (modules, workers) = (&mut self.modules, &*self.workers);
+        let mut at = InJit {
+            sample,
+            owner,
+            registers,
+            is_return,
+            word,
+            is_in_file: &|address| {
+                let mapping = maps.find(owner.pid, address);
+                mapping.is_some_and(|it| it.file.kind == FileKind::User && !it.file.is_anonymous())
+            },
+            files_of: &mut |runtime| modules.with_runtime(runtime, maps, owner, workers),
+        };
+        (runtimes.iter_mut()).find_map(|it| it.unwind(workers, &mut at))
     }
 
     fn cross_stack_switch(&mut self, maps: &Maps, owner: Owner, walk: &mut Walk, chain: &[u64]) {

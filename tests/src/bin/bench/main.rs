@@ -2,6 +2,7 @@
 
 mod day;
 mod hooks;
+mod java;
 mod loader;
 mod memory;
 mod page;
@@ -40,6 +41,10 @@ enum Benchmark {
     Pgbench,
     /// Profiling a busy program
     Profile,
+    /// The time that profiling takes from a JVM
+    JavaSlowdown,
+    /// The CPU time and memory of profiling a JVM
+    JavaCost,
     /// Following waits on a machine that switches fast
     Why,
     /// Reading a million scheduler events
@@ -87,6 +92,8 @@ fn main() {
             Benchmark::Bytes => loader::bytes_written(),
             Benchmark::Pgbench => postgres::slowdown(),
             Benchmark::Profile => profile::run(),
+            Benchmark::JavaSlowdown => java::slowdown(),
+            Benchmark::JavaCost => java::own_cost(),
             Benchmark::Why => why::run(),
             Benchmark::Recordings => recordings::scheduler(),
             Benchmark::Report => day::run(),

@@ -9,9 +9,11 @@ const TURNS: usize = 20;
 const SECONDS: u32 = 10;
 
 pub fn run() {
-    let slowdown = in_turns("crunch 300000", |bare, traced| traced / bare - 1.0);
+    let slowdown = in_turns(Workload::ready("crunch 300000"), |bare, traced| {
+        traced / bare - 1.0
+    });
     state("`profile`, slowdown of 2 busy threads", &slowdown, "");
-    let taken = in_turns("gaps 1000", |bare, traced| traced - bare);
+    let taken = in_turns(Workload::ready("gaps 1000"), |bare, traced| traced - bare);
     state("`profile`, time taken from 2 busy threads", &taken, "");
 
     let busy = Workload::start(&format!("crunch {}", u32::MAX));
@@ -41,8 +43,7 @@ pub fn run() {
 }
 
 /// Sets a job's figure under tracer against those without it on either side. `share` compares two.
-fn in_turns(job: &str, share: impl Fn(f64, f64) -> f64) -> String {
-    let mut worker = Workload::ready(job);
+pub fn in_turns(mut worker: Workload, share: impl Fn(f64, f64) -> f64) -> String {
     let line = format!("tracer profile -o /dev/null -p {}", worker.pid);
     let turn = |_| {
         let mut figure = || worker.work().as_f64().unwrap();

@@ -9,7 +9,7 @@ use tracer_common::stacks::{Sample, kind};
 use tracer_common::watchdog::Overrun;
 
 use super::decode::{self, decode};
-use super::frames::{shape, without_interpreter};
+use super::frames::shape;
 use crate::model::event::{DiskId, Event, Hold};
 use crate::model::{Cgroup, Name, StackId, Tid};
 use crate::source::objects;
@@ -180,7 +180,6 @@ impl Keeper for Sideband {
             || (state == State::BLOCKED && !is_syncing)
             || kernel_depth == frames.len();
         let frames = &frames[if keeps_kernel { 0 } else { kernel_depth }..];
-        let frames = &without_interpreter(frames, state == State::RUN);
         let Some(stack) = self.stacks.add(frames) else {
             self.dropped += 1;
             return;

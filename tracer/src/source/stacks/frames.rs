@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use anyhow::Result;
+use tracer_common::State;
 use tracer_common::abi::Mode;
 use tracer_common::stacks::{MAX_FRAMES, PAGE_BYTES, Sample, capture, kind};
 
@@ -105,7 +106,8 @@ impl Frames {
             }
         }
         if self.is_blurred {
-            self.walker.blur(&mut walk);
+            let is_running = State::at(sample.state as u8) == State::RUN;
+            self.walker.blur(&mut walk, is_running);
         }
         if walk.has_stalled && self.stalled.len() < MAX_STALLED {
             self.stalled.insert(owner.pid);
@@ -136,7 +138,8 @@ impl Frames {
         };
         let mut unwind = |word: &dyn Fn(u64) -> Option<u64>| {
             let registers = Registers::of_pt_regs(&sample.registers.saved);
-            walker.unwind(maps, owner, registers, word, chain)
+            let live = Some((sample, &mut self.runtimes[..]));
+            walker.unwind(maps, owner, registers, word, chain, live)
         };
         let copied = (sample.kind != kind::FOUND).then(|| unwind(&|address| copy.word(address)));
         match copied {

@@ -6,7 +6,8 @@ use object::{Object, ObjectSymbol};
 use tracer_common::stacks::Sample;
 
 use crate::stack::elf::{Elf, loaded_bytes};
-use crate::stack::{Owner, Walk};
+use crate::stack::rule::Word;
+use crate::stack::{Location, Owner, Registers, Walk};
 use crate::worker::{Handler, Workers};
 
 /// An entry of `Health::unavailable`: its key, and what is missing and what to do about it.
@@ -47,6 +48,11 @@ pub trait Runtime: Sync {
 
     /// Whether those of its functions that no table covers all keep a frame pointer.
     fn keeps_frame_pointers(&self) -> bool {
+        false
+    }
+
+    /// Whether its native functions tell what kind of wait a thread is in, so that `why` keeps them below its own frames.
+    fn names_its_waits(&self) -> bool {
         false
     }
 
@@ -95,13 +101,54 @@ pub struct Sampled<'a> {
     pub has_not_run: &'a dyn Fn() -> bool,
 }
 
+/// A live sample's native walk, which has come to code that is in no file.
+pub struct InJit<'a> {
+    pub sample: &'a Sample,
+    pub owner: Owner,
+    pub registers: &'a Registers,
+    /// Whether that code has made a call, or else was interrupted.
+    pub is_return: bool,
+    pub word: Word<'a>,
+    /// Whether an address is in the code of a file.
+    pub is_in_file: &'a dyn Fn(u64) -> bool,
+    /// The process's files that hold a runtime, by the runtime's name. It looks at every mapping.
+    pub files_of: &'a mut dyn FnMut(&str) -> Vec<Loaded>,
+}
+
+/// A runtime's file, as one process has loaded it.
+pub struct Loaded {
+    /// What [`Runtime::detect`] noted of it.
+    pub detected: Vec<u8>,
+    /// What to add to an address in the file.
+    pub bias: u64,
+}
+
+/// A run of frames in a JIT's code.
+pub struct JitFrames {
+    /// Innermost first. There is at least one.
+    pub frames: Vec<Location>,
+    /// Those of the native code that called the outermost, or `None` if that was not reached.
+    pub caller: Option<Registers>,
+    /// Whether the process's memory didn't answer.
+    pub has_stalled: bool,
+}
+
 /// Puts one runtime's frames among the native ones, for as long as a profile or a watch lasts.
 pub trait FrameSource {
     /// Returns whether a record of the ring of samples is its own, and so has been taken.
-    fn take_record(&mut self, kind: u64, record: &[u8]) -> bool;
+    fn take_record(&mut self, _kind: u64, _record: &[u8]) -> bool {
+        false
+    }
 
-    /// Returns whether the hooks have only now been told how to walk this process, so that its earlier stacks lack frames.
-    fn add_frames(&mut self, workers: &Workers, sampled: Sampled, walk: &mut Walk) -> bool;
+    /// Walks through its JIT's code, if that keeps no frame pointers. `None` leaves the frame to them, and to a perf map.
+    fn unwind(&mut self, _workers: &Workers, _at: &mut InJit) -> Option<JitFrames> {
+        None
+    }
+
+    /// Adds to a finished walk. Returns whether the hooks have only now been told how to walk this process, so that its earlier stacks lack frames.
+    fn add_frames(&mut self, _workers: &Workers, _sampled: Sampled, _walk: &mut Walk) -> bool {
+        false
+    }
 
     /// How many times code was sampled that it had not read. Such code may be freed soon, so the ring is then read more often.
     fn misses(&self) -> u64;

@@ -11,14 +11,15 @@ use super::native::{Cxx, Glibc, Rust};
 use super::python::CPython;
 use super::v8::V8;
 use crate::model::event::WaitHint;
-use crate::model::{Frame, SourceLine};
+use crate::model::{Frame, Layer, SourceLine};
 use crate::stack::Module;
 use crate::stack::elf::Elf;
 use crate::worker::Handler;
 
 const RUNTIMES: [&dyn Runtime; 7] = [&CPython, &Jvm, &V8, &Go, &Glibc, &Cxx, &Rust];
 
-/// The functions that tell what a wait is for are among this many of its innermost frames.
+/// The functions that tell what a wait is for are among this many of its innermost frames,
+/// or else in an interpreter's standard library, inside the program's innermost frame.
 const HINT_DEPTH: usize = 8;
 
 /// The value of `Module::runtimes`.
@@ -54,7 +55,12 @@ pub fn is_standard(name: &str, source: Option<&SourceLine>) -> bool {
 
 /// What a wait is, by its frames, outermost first. Every runtime is asked, since a capture has only the names.
 pub fn wait_hint(frames: &[Frame]) -> Option<WaitHint> {
-    let innermost = frames.iter().rev().take(HINT_DEPTH);
+    let in_library = |it: &&Frame| !it.is_interpreted() || it.layer() == Layer::System;
+    let library_depth = match frames.iter().any(Frame::is_interpreted) {
+        true => frames.iter().rev().take_while(in_library).count(),
+        false => 0,
+    };
+    let innermost = frames.iter().rev().take(library_depth.max(HINT_DEPTH));
     let names = Vec::from_iter(innermost.map(|frame| frame.to_lowercase()));
     let has = |parts: fn(&dyn Runtime) -> &[&str]| {
         let mut parts = RUNTIMES.into_iter().flat_map(parts);

@@ -12,6 +12,9 @@ mod v8;
 
 pub(super) use self::go::FunctionTable;
 pub use self::interface::{FrameSource, Sampled};
+pub(super) use self::interface::{InJit, JitFrames, Loaded};
+#[cfg(fuzzing)]
+pub use self::jvm::fake::fuzz as fuzz_jvm;
 pub(super) use self::known::{detect, in_module, is_standard, jobs};
 pub use self::known::{frame_sources, wait_hint};
 pub use self::python::MAX_INTERPRETERS;

@@ -130,17 +130,6 @@ fn node_is_told_its_flags_and_with_them_has_its_function() {
 }
 
 #[test]
-fn a_jvm_is_told_its_command_and_a_map_written_at_exit_names_it() {
-    let _alone = exclusive();
-    let classes = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let scene = Scene::new(&format!("javac -d {} Hot.java", classes.path().display()));
-    let java = |flags| format!("env -C {} java {flags} Hot", classes.path().display());
-    let mapped =
-        java("-XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit");
-    assert_jit(&scene, [&java(""), &mapped], "Compiler.perfmap");
-}
-
-#[test]
 fn every_format_has_time_on_the_cpu() {
     let _alone = exclusive();
     let scene = Scene::new("cc -O2 trio.c -o trio");

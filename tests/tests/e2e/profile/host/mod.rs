@@ -2,6 +2,7 @@
 
 mod debug_data;
 mod files;
+mod java;
 mod languages;
 mod python;
 mod recordings;

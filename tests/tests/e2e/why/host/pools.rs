@@ -176,6 +176,11 @@ fn a_deadlock_in_python_is_stuck_threads_apart_from_the_idle() {
 fn a_deadlock_in_java_is_stuck_threads_apart_from_the_idle() {
     let (_alone, scene) = (exclusive(), scene("javac Pool.java"));
     let pool = start(&scene, &format!("{JAVA} deadlock"));
-    let answer = two_threads_are_stuck(&pool, "ObjectMonitor::enter", "Unsafe_Park");
+    let answer = two_threads_are_stuck(
+        &pool,
+        "ObjectMonitor::enter",
+        "ThreadPoolExecutor.getTask (",
+    );
+    assert_in(&answer, &answer["stuck"][0], "Pool.transfer (Pool.java:2");
     assert_eq!(answer["findings"][0]["kind"], "stuck_thread");
 }

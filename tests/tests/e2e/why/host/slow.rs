@@ -95,6 +95,18 @@ fn a_rare_slow_request_and_a_deadlock_beside_it_are_in_the_report_and_in_top() {
 }
 
 #[test]
+fn a_java_pools_slow_request_is_explained_by_its_method_and_line() {
+    let (_alone, scene) = (exclusive(), scene("javac Pool.java"));
+    let mut pool = start(&scene, "java -cp . Pool");
+    let run = SlowRun::start(&format!("--slow 60ms -p {}", pool.pid));
+    (0..2).for_each(|_| _ = pool.work());
+    drop(pool);
+    let stored = Stored::of(run.stop());
+    let cause = "asleep on a timer in Pool.handle (Pool.java:10)";
+    assert!(stored.text.contains(cause), "{}", stored.text);
+}
+
+#[test]
 fn a_request_that_computes_is_named_and_a_saturated_server_is_not() {
     let (_alone, tiers) = (exclusive(), Tiers::start());
     let pids = [tiers.nginx.pid(), tiers.postgres.pid()];

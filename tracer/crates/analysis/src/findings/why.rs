@@ -1,5 +1,6 @@
 //! Decides what in `why`'s explanation is an alarm. Every server waits for something, and that alone is none.
 
+use std::hash::Hash;
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -10,7 +11,9 @@ use super::harm::harm;
 use super::rank::{self, MAX_INCIDENTS};
 use super::slow;
 use crate::model::Field;
-use crate::model::explanation::{End, Episode, Explanation, OnKind, Path, causes, length_class};
+use crate::model::explanation::{
+    End, Episode, Explanation, OnKind, Path, Step, causes, length_class,
+};
 use crate::thresholds::findings::{
     CAUSE_SHARE, FELT_CPU_NS, FELT_DISK_NS, FELT_LOCK_NS, HEAVY_SHARE, LEAST_EPISODES,
     LEAST_FOR_TAIL, LEAST_LOSS_NS, MAIN_PATHS, MOST, NOTICEABLE_SHARE, SLOW_MEDIAN_NS, TAIL_NS,
@@ -44,7 +47,7 @@ fn stuck(explanation: &Explanation) -> impl Iterator<Item = Finding> {
     let alarming = all.iter().filter(move |it| {
         !it.step.is_on(OnKind::Timer)
             && !it.step.is_on(OnKind::Child)
-            && seen.insert(it.step.likeness())
+            && seen.insert(kind_of_wait(&it.step))
     });
     alarming.take(MAX_INCIDENTS).map(|stuck| {
         let (step, ns) = (&stuck.step, stuck.ns);
@@ -55,7 +58,7 @@ fn stuck(explanation: &Explanation) -> impl Iterator<Item = Finding> {
             },
             threads: all
                 .iter()
-                .filter(|it| it.step.likeness() == step.likeness())
+                .filter(|it| kind_of_wait(&it.step) == kind_of_wait(step))
                 .count(),
         };
         let (subject, harm) = (step.group.processes.brief(), harm(ns, 0, ns));
@@ -64,6 +67,15 @@ fn stuck(explanation: &Explanation) -> impl Iterator<Item = Finding> {
             ..Finding::new(Kind::StuckThread, subject, ns, harm, evidence)
         }
     })
+}
+
+/// A finding gives an interpreted line without its callers, so the waits at one such line are one kind.
+fn kind_of_wait(step: &Step) -> impl Eq + Hash + use<> {
+    let mut step = step.clone();
+    if step.place.is_interpreted() {
+        step.frames = vec![step.place.clone()];
+    }
+    step.likeness()
 }
 
 fn unanswered(explanation: &Explanation) -> Option<Finding> {

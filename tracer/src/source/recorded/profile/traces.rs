@@ -88,6 +88,7 @@ impl Traces {
                     registers,
                     &|address| copy.word(address),
                     &[],
+                    None,
                 );
                 frames.retain(Location::is_in_kernel);
                 frames.extend(walk.into_locations());

@@ -164,14 +164,13 @@ impl WaitStats {
         (self.locks * 2 > self.sleeps && self.hint != Some(WaitHint::NoLock))
             || (self.is_on_futex()
                 && match self.caller {
+                    _ if self.hint == Some(WaitHint::Lock) => true,
                     Caller::InterpretedLibrary => false,
                     // An interpreter's bare locks wait in the program's own frames. Little else does, for good.
                     Caller::InterpretedProgram => {
                         is_passed_on || self.by_others + self.by_timers == 0
                     }
-                    Caller::Native | Caller::Jit => {
-                        is_passed_on || self.hint == Some(WaitHint::Lock)
-                    }
+                    Caller::Native | Caller::Jit => is_passed_on,
                 })
     }
 

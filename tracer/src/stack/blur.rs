@@ -1,0 +1,47 @@
+//! Makes a stack less exact, so that one wait has one stack. `why` and `--slow` judge waits by their stacks.
+
+use super::walk::Call;
+use super::{Location, Position, Walk, Walker, runtime};
+use crate::model::Layer;
+
+impl Walker {
+    /// Moves frames to their functions' starts where the instruction tells nothing: in the C library, and below
+    /// an interpreter's lines. A compiler may make several calls of one, and then one wait would have several stacks.
+    pub fn blur(&mut self, walk: &mut Walk, is_running: bool) {
+        drop_interpreter(walk, is_running);
+        let is_interpreted = walk.calls.iter().any(|call| call.frame.is_interpreted());
+        let is_plumbing = |call: &&mut Call| is_interpreted || call.frame.layer() == Layer::System;
+        for call in walk.calls.iter_mut().filter(is_plumbing) {
+            if let (
+                Location::File {
+                    place, position, ..
+                },
+                Some((module, address)),
+            ) = (&mut call.frame, &call.code)
+                && let Ok(found) =
+                    self.tables
+                        .unwinding(module, *address, *position == Position::Return)
+                && let Some(start) = found.function_start
+            {
+                place.1 = place.1.wrapping_sub(address.wrapping_sub(start));
+                *position = Position::Function;
+            }
+        }
+    }
+}
+
+/// An interpreter's own frames change as it specialises code, and would split one wait into several.
+/// Those inside the last interpreted frame stay if they tell what it is busy with, or what it waits for.
+fn drop_interpreter(walk: &mut Walk, is_running: bool) {
+    let Some(inner) = walk.calls.iter().position(|it| it.frame.is_interpreted()) else {
+        return;
+    };
+    let mut outer = walk.calls[inner..].iter();
+    let Some((interpreter, _)) = outer.find_map(|call| call.code.clone()) else {
+        return;
+    };
+    let keeps_inner = is_running || runtime::in_module(&interpreter).any(|it| it.names_its_waits());
+    let is_own = |call: &mut Call| (call.code.as_ref()).is_some_and(|it| it.0.id == interpreter.id);
+    let first = if keeps_inner { inner } else { 0 };
+    walk.calls.extract_if(first.., is_own).for_each(drop);
+}
