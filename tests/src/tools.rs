@@ -37,6 +37,11 @@ pub fn kept(path: &str) -> PathBuf {
         .join(path)
 }
 
+/// The directory of TypeScript's compiler, which is a large program in JavaScript.
+pub fn typescript_library() -> PathBuf {
+    kept("typescript/node_modules/typescript/lib")
+}
+
 /// One from conda-forge, or `None` after saying that the test is skipped.
 pub fn from_conda(path: &str) -> Option<PathBuf> {
     let program = Some(kept(path)).filter(|program| program.exists());

@@ -11,6 +11,7 @@ pub mod call;
 mod cpu;
 pub mod event_log;
 pub mod exchange;
+pub mod go;
 pub mod layout;
 mod ledger;
 pub mod memory;
@@ -21,6 +22,7 @@ pub mod stacks;
 mod state;
 mod totals;
 mod tracker;
+pub mod v8;
 pub mod watchdog;
 
 pub use cpu::{CpuLedger, CpuState, CpuTotals};

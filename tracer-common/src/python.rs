@@ -5,6 +5,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::abi::ABSENT;
+use crate::stacks::{Attachment, Memory};
 
 pub const MAX_FRAMES: usize = 192;
 /// A `pthread_t` is the thread pointer on x86-64, and lies just below it on arm64.
@@ -17,16 +18,6 @@ pub const STRING_STATE: u32 = 32;
 
 /// A fingerprint takes in this many words from the end of a name or a table.
 const TAIL_WORDS: u64 = 8;
-
-/// A process's memory. What can't be read is 0.
-pub trait Memory {
-    fn word(&self, address: u64) -> u64;
-
-    #[inline(always)]
-    fn field(&self, object: u64, offset: u32) -> u64 {
-        self.word(object.wrapping_add(offset.into()))
-    }
-}
 
 /// Where one interpreter is, and the byte offsets in its structures. A name starts with its structure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -67,13 +58,11 @@ pub struct Frame {
     pub marker: u32,
 }
 
-/// A record of the ring. It comes just before the sample with the same thread and time.
+/// A record of the ring.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Stack {
-    pub kind: u64,
-    pub time_ns: u64,
-    pub tid: u64,
+    pub head: Attachment,
     pub depth: u32,
     pub c_depth: u32,
     /// Innermost first.

@@ -13,6 +13,8 @@ pub const MAX_FRAMES: usize = 127;
 pub const PAGE_BYTES: usize = 4096;
 /// How much of a user stack is copied for unwinding.
 pub const STACK_PAGES: usize = 16;
+/// A stack whose top is known to be within this many is copied whole. A compiler's recursion can need that.
+pub const DEEP_STACK_PAGES: usize = 32;
 
 /// A site has every switch sampled up to this rate, after a burst of `BURST`.
 const GAP_NS: u64 = 20_000_000;
@@ -139,6 +141,10 @@ pub mod kind {
     pub const REQUEST: u64 = 9;
     /// A [`watchdog::Overrun`](crate::watchdog::Overrun).
     pub const OVERRUN: u64 = 10;
+    /// A [`v8::Stack`](crate::v8::Stack).
+    pub const V8: u64 = 11;
+    /// A [`go::Stack`](crate::go::Stack).
+    pub const GO: u64 = 12;
 }
 
 /// A stack. With `USER_MEMORY`, a copy from the start of `sp`'s page follows, unless it is `FOUND`.
@@ -183,6 +189,28 @@ pub struct Registers {
     pub first_argument: u64,
     /// The start of `pt_regs`, up to `ip` and `sp`.
     pub saved: [u64; 34],
+}
+
+/// The head of a record with what a language's runtime keeps off the thread's stack. It comes just before the sample with the same thread and time.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Attachment {
+    pub kind: u64,
+    pub time_ns: u64,
+    pub tid: u64,
+}
+
+/// Each CPU's room for an attachment that is being made.
+pub type Scratch = [u64; 7 << 10];
+
+/// A process's memory. What can't be read is 0.
+pub trait Memory {
+    fn word(&self, address: u64) -> u64;
+
+    #[inline(always)]
+    fn field(&self, object: u64, offset: u32) -> u64 {
+        self.word(object.wrapping_add(offset.into()))
+    }
 }
 
 /// A thread is back on a CPU, from a span that was sampled or was not brief.

@@ -3,14 +3,14 @@
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerfEventArray, RingBuf, Stack};
-use tracer_common::Ledger;
 use tracer_common::abi::{CgroupName, ColdSlot, Control, CounterReading, CpuSlot, MAX_COUNTERS};
 use tracer_common::blame::{CpuLog, ThreadBlame};
 use tracer_common::event_log::Record;
 use tracer_common::python::Interpreter;
 use tracer_common::requests::{Connection, Service};
-use tracer_common::stacks::{CallSite, OffCpuSpan};
+use tracer_common::stacks::{CallSite, OffCpuSpan, Scratch};
 use tracer_common::watchdog::Watchdog;
+use tracer_common::{Ledger, go, v8};
 
 #[map]
 static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
@@ -87,6 +87,14 @@ pub static PYTHONS: HashMap<u64, Interpreter> = HashMap::with_max_entries(1, 0);
 /// By slot: the thread's `PyThreadState`, or how far the search for it has got.
 #[map]
 pub static PYTHON_THREADS: Array<u64> = Array::with_max_entries(1, 0);
+/// By `Sample::image`, as `PYTHONS` is.
+#[map]
+pub static V8_LAYOUTS: HashMap<u64, v8::Layout> = HashMap::with_max_entries(1, 0);
+#[map]
+pub static GO_LAYOUTS: HashMap<u64, go::Layout> = HashMap::with_max_entries(1, 0);
+/// By CPU.
+#[map]
+pub static SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
 #[map]
 pub static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
 

@@ -131,3 +131,8 @@ pub fn perf_script(data: &[u8]) {
         black_box(crate::disasm::script_line::Line::parse(line));
     }
 }
+
+/// Reads the bytes as V8's heap.
+pub fn v8_heap(data: &[u8]) {
+    crate::stack::runtime::fuzz_v8(data);
+}

@@ -24,8 +24,9 @@ const MAVEN: &[Need] = &[
 /// conda-forge's packages, for the tests in modules named `every_version`.
 const EVERY_VERSION: &[(&str, &[&str])] = &[
     ("python", &["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]),
-    ("nodejs", &["18", "20", "22", "24"]),
     ("openjdk", &["8", "11", "17", "21", "25"]),
+    ("nodejs", &["18", "20", "22", "24", "25"]),
+    ("go-nocgo", &["1.22"]),
 ];
 
 /// Installs packages that their own makers publish on PyPI, and returns their directory.
@@ -58,7 +59,7 @@ pub fn zig() -> Result<[PathBuf; 2]> {
     Ok(["ziglang", "bin"].map(|name| directory.join(name)))
 }
 
-/// TypeScript's compiler, which checks the types in the scripts' comments.
+/// TypeScript's compiler, which checks the types in the scripts' comments, and is a large program to profile.
 pub fn typescript() -> Result<PathBuf> {
     let directory = shell::target().join("tools/typescript");
     let tsc = directory.join("node_modules/.bin/tsc");
@@ -123,7 +124,7 @@ pub fn install_every_version() -> Result<()> {
             from_conda(name, version)?;
         }
     }
-    Ok(())
+    typescript().map(drop)
 }
 
 /// conda-forge's build if micromamba is here, since compiling it takes minutes.

@@ -1,29 +1,15 @@
 //! Sends the current thread's Python frames to the reader.
 
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
-use aya_ebpf::helpers::generated::bpf_probe_read_user;
-use tracer_common::python::{Interpreter, Memory, Stack};
-use tracer_common::stacks::kind;
+use tracer_common::python::{Interpreter, Stack};
+use tracer_common::stacks::{Attachment, kind};
 
 use crate::config::config;
+use crate::kernel::read::UserMemory;
 use crate::maps::{PYTHON_THREADS, PYTHONS, SAMPLES, element};
 
 /// With more threads than this, the search goes on at the next sample.
 const SEARCH_STEPS: usize = 128;
-
-struct UserMemory;
-
-impl Memory for UserMemory {
-    #[inline(always)]
-    fn word(&self, address: u64) -> u64 {
-        let mut word = core::mem::MaybeUninit::<u64>::uninit();
-        // SAFETY: the helper accepts any address, and always fills `word`.
-        unsafe {
-            bpf_probe_read_user(word.as_mut_ptr().cast(), 8, address as *const _);
-            word.assume_init()
-        }
-    }
-}
 
 /// Before 6.8 the verifier walks an exported function even if nothing calls it, so each starts here.
 #[inline(always)]
@@ -68,7 +54,11 @@ pub extern "C" fn emit_python(tid: u32, image: u64, state: u64, time_ns: u64) ->
     };
     // SAFETY: the record is aligned and large enough, and any bytes are a valid stack.
     let stack = unsafe { &mut *record.as_mut_ptr().cast::<Stack>() };
-    (stack.kind, stack.time_ns, stack.tid) = (kind::PYTHON, time_ns, tid.into());
+    stack.head = Attachment {
+        kind: kind::PYTHON,
+        time_ns,
+        tid: tid.into(),
+    };
     interpreter.walk(&UserMemory, state, stack, |code| {
         fingerprint_python(image, code)
     });

@@ -1,13 +1,17 @@
 //! Copies a thread's stacks into the ring of samples.
 
+use core::hint::black_box;
+
 use aya_ebpf::bindings::{BPF_F_USER_STACK, BPF_RB_NO_WAKEUP};
 use aya_ebpf::cty::c_void;
 use aya_ebpf::helpers::generated::{
     bpf_get_stack, bpf_get_task_stack, bpf_probe_read_kernel, bpf_probe_read_user,
 };
-use tracer_common::stacks::{PAGE_BYTES, STACK_PAGES, Sample, capture, kind};
+use tracer_common::stacks::{DEEP_STACK_PAGES, PAGE_BYTES, STACK_PAGES, Sample, capture, kind};
 
+use super::go::emit_go;
 use super::python::{emit_python, find_python_thread};
+use super::v8::emit_v8;
 use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::kernel::context::now;
@@ -33,7 +37,7 @@ pub fn emit(
     kind: u64,
     finish: impl FnOnce(&mut Sample),
 ) -> u64 {
-    let registers = thread.task.user_registers().map_or(0, Typed::address);
+    let registers = thread.task.user_registers().map_or(0, Typed::number);
     let user = User::of(thread.slot, thread.task.address(), registers);
     write(context, thread.slot, Some(thread.task), &user, kind, finish)
 }
@@ -65,9 +69,7 @@ fn write(
         && is_current
         && captures(capture::USER_MEMORY | capture::USER_FRAME_POINTERS)
     {
-        let state = find_python_thread(slot, user.image, user.thread_pointer);
-        // The result is kept, or LLVM would drop it and the verifier would miss it.
-        core::hint::black_box(emit_python(user.tid, user.image, state, time_ns));
+        user.emit_attachments(slot, time_ns);
         if captures(capture::USER_MEMORY) {
             pages = user.stack_pages();
         }
@@ -81,8 +83,16 @@ fn write(
     // SAFETY: the record is aligned and large enough, and any bytes are a valid sample.
     let sample = unsafe { &mut *start.cast::<Sample>() };
     if let Some(user) = &user {
+        let stack_bytes = user.stack_bytes();
         for page in 0..pages {
-            let from = user.first_page() + (page * PAGE_BYTES) as u64;
+            let offset = (page * PAGE_BYTES) as u64;
+            // A deep stack's record has one size. The rest of it is filled by reads that fail.
+            let is_past_top = page > STACK_PAGES && offset > stack_bytes;
+            let from = if is_past_top {
+                0
+            } else {
+                user.first_page() + offset
+            };
             // SAFETY: the page is within the record. One of locals that was never touched reads as zeros.
             unsafe {
                 let to = start.add(size_of::<Sample>() + page * PAGE_BYTES);
@@ -114,7 +124,7 @@ fn write(
         };
         if let Some(user) = &user {
             user.describe(sample);
-            // Even with a copy: only frame pointers lead from one of Go's stacks to another.
+            // Even with a copy: frame pointers may lead from one of a thread's stacks to another.
             if is_current && captures(capture::USER_MEMORY | capture::USER_FRAME_POINTERS) {
                 let to = sample.user.as_mut_ptr().cast();
                 sample.user_depth =
@@ -160,15 +170,37 @@ impl User {
         self.sp & !(PAGE_BYTES as u64 - 1)
     }
 
-    /// How many pages reach the top of its stack, above which a libc puts each later thread's TLS.
+    /// From the first page to the last byte that is copied. That is the top of its stack, above which a libc puts each later thread's TLS.
     #[inline(always)]
-    fn stack_pages(&self) -> usize {
+    fn stack_bytes(&self) -> u64 {
         let to = |top: u64| top.wrapping_sub(self.first_page());
         let bytes = to(self.start_stack).min(to(self.thread_pointer));
+        match bytes < (DEEP_STACK_PAGES * PAGE_BYTES) as u64 {
+            true => bytes,
+            false => (STACK_PAGES * PAGE_BYTES) as u64 - 1,
+        }
+    }
+
+    /// Each runtime's does nothing unless the reader has found that runtime in the process.
+    #[inline(always)]
+    fn emit_attachments(&self, slot: u32, time_ns: u64) {
+        let (tid, image, registers) = (self.tid, self.image, self.registers);
+        let state = find_python_thread(slot, image, self.thread_pointer);
+        // Each result is kept, or LLVM would drop it and the verifier would miss it.
+        black_box(emit_python(tid, image, state, time_ns));
+        black_box(emit_v8(tid, image, registers, self.stack_bytes(), time_ns));
+        if captures(capture::USER_MEMORY) {
+            black_box(emit_go(tid, image, registers, self.thread_pointer, time_ns));
+        }
+    }
+
+    #[inline(always)]
+    fn stack_pages(&self) -> usize {
+        let bytes = self.stack_bytes();
         // A record's size must be a constant on each of the verifier's paths, so no arithmetic may replace this loop.
-        (1..STACK_PAGES)
-            .find(|pages| core::hint::black_box(bytes) < (pages * PAGE_BYTES) as u64)
-            .unwrap_or(STACK_PAGES)
+        (1..=STACK_PAGES)
+            .find(|pages| black_box(bytes) < (pages * PAGE_BYTES) as u64)
+            .unwrap_or(DEEP_STACK_PAGES)
     }
 
     #[inline(always)]

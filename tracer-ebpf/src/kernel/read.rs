@@ -1,9 +1,10 @@
-//! Reads the kernel's memory, in the cheapest way that the running kernel allows.
+//! Reads the kernel's memory, in the cheapest way that the running kernel allows, and the current thread's.
 
 use core::mem::MaybeUninit;
 
-use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
+use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user};
 use tracer_common::abi::placeholder;
+use tracer_common::stacks::Memory;
 
 use crate::config::layout;
 
@@ -95,4 +96,19 @@ unsafe fn probe<T>(from: *const T) -> T {
 pub(super) fn bare(address: u64) -> u64 {
     // SAFETY: it is an integer.
     unsafe { probe(&raw const address) }
+}
+
+/// The current thread's own memory.
+pub struct UserMemory;
+
+impl Memory for UserMemory {
+    #[inline(always)]
+    fn word(&self, address: u64) -> u64 {
+        let mut word = MaybeUninit::<u64>::uninit();
+        // SAFETY: the helper accepts any address, and always fills `word`.
+        unsafe {
+            bpf_probe_read_user(word.as_mut_ptr().cast(), 8, address as *const _);
+            word.assume_init()
+        }
+    }
 }

@@ -10,7 +10,7 @@ use super::{Origin, Owner};
 use crate::host::clock::read_ns;
 use crate::host::process::own_pid;
 use crate::sys::process::map;
-use crate::worker::{Job, PathFd, Subject};
+use crate::worker::{Job, PathFd, Subject, Workers};
 
 const MAX_MAP_BYTES: usize = 256 << 20;
 /// A file's times are coarser than a process's.
@@ -34,6 +34,17 @@ pub struct JitMap {
 impl JitMap {
     pub fn subject(pid: u32) -> Subject {
         Subject::of_process(pid, "JIT map")
+    }
+
+    /// Whether a live process has one now.
+    pub fn exists(workers: &Workers, owner: Owner) -> bool {
+        let job = FindMap {
+            owner,
+            origin: Origin::Live,
+            remedy: None,
+        };
+        let map = workers.run(Self::subject(owner.pid), &job);
+        map.is_ok_and(|map| map.first_seen.is_some())
     }
 
     fn find(&self) -> Option<PathFd> {

@@ -67,6 +67,16 @@ impl Registers {
         Self::read(arch, X86_PERF, value)
     }
 
+    /// With no others known. Only arm64 has a `link`.
+    pub(super) fn at(ip: u64, sp: u64, link: u64) -> Self {
+        let (arch, values) = (Arch::NATIVE, [None; COUNT]);
+        let mut registers = Self { arch, values };
+        registers.set(arch.ip(), Some(ip));
+        registers.set(arch.sp(), Some(sp));
+        registers.set(ARM64_LINK, arch.pick(None, Some(link)));
+        registers
+    }
+
     /// Those that a signal interrupted. `sp` is as its handler left it on return.
     pub(super) fn of_signal_frame(arch: Arch, sp: u64, word: impl Fn(u64) -> Option<u64>) -> Self {
         let start = sp.wrapping_add(arch.pick(40, 312));

@@ -56,6 +56,24 @@ pub enum Step {
 pub type Word<'a> = &'a dyn Fn(u64) -> Option<u64>;
 
 impl Rule {
+    /// On arm64 a frame pointer may point anywhere in its frame, so a step by one leaves the caller's stack pointer unknown.
+    /// This works it out from the caller's own frame pointer, and from where its table says that it saved the one before.
+    pub fn mend_sp(&self, registers: &mut Registers) {
+        let arch = registers.arch;
+        if let (Self::Table { cfa, saved }, Arch::Arm64) = (self, arch)
+            && let Formula::Register(base, above_sp) = *cfa
+            && base == arch.sp()
+            && let Some((_, Saved::At(Formula::FromCfa(to_fp)))) =
+                saved.iter().find(|(number, _)| *number == arch.fp())
+            && let Some(fp) = registers.get(arch.fp())
+        {
+            let sp = fp.wrapping_sub(to_fp.wrapping_add(above_sp) as u64);
+            if Some(sp) > registers.sp() {
+                registers.set(arch.sp(), Some(sp));
+            }
+        }
+    }
+
     /// `None` if the caller can't be found. `is_return` says that the frame has made a call.
     pub fn apply(&self, registers: &Registers, is_return: bool, word: Word) -> Option<Step> {
         let (arch, sp) = (registers.arch, registers.sp()?);

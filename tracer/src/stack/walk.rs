@@ -14,6 +14,10 @@ pub(super) struct Call {
     pub code: Option<(Rc<Module>, u64)>,
     /// Unknown in a call chain.
     pub sp: Option<u64>,
+    /// Its frame pointer, if that is what led to its caller.
+    pub fp: Option<u64>,
+    /// Whether its caller is on another stack.
+    pub switches_stacks: bool,
     /// Whether its file didn't answer.
     pub has_stalled: bool,
 }
@@ -25,6 +29,8 @@ impl Call {
             address: 0,
             code: None,
             sp: None,
+            fp: None,
+            switches_stacks: false,
             has_stalled: false,
         }
     }
@@ -44,6 +50,20 @@ impl Walk {
     pub fn is_cut_at_signal(&self) -> bool {
         let is_signal = |call: &Call| call.frame == Location::mark(SIGNAL);
         self.is_truncated && self.calls.iter().rev().take(2).any(is_signal)
+    }
+
+    /// The call whose caller is on another stack.
+    pub(super) fn stack_switch(&self) -> Option<&Call> {
+        self.calls.iter().find(|call| call.switches_stacks)
+    }
+
+    /// Puts a walk of that other stack in the place of whatever followed the call.
+    pub fn go_on_from_switch(&mut self, rest: Self) {
+        if let Some(switch) = self.calls.iter().position(|call| call.switches_stacks) {
+            self.calls.splice(switch + 1.., rest.calls);
+            self.is_truncated = rest.is_truncated;
+            self.has_stalled |= rest.has_stalled;
+        }
     }
 
     pub fn into_locations(self) -> impl Iterator<Item = Location> {

@@ -208,6 +208,11 @@ impl Walker {
                 return walk;
             };
             let (is_signal, is_by_pointer) = (*rule == Rule::Signal, *rule == Rule::FramePointer);
+            call.fp = registers.get(registers.arch.fp()).filter(|_| is_by_pointer);
+            call.switches_stacks = *rule == Rule::StackSwitch;
+            if came_by_pointer {
+                rule.mend_sp(&mut registers);
+            }
             let step = match is_by_pointer
                 && came_by_pointer
                 && registers.get(registers.arch.fp()) == Some(0)
@@ -359,11 +364,10 @@ impl Walker {
             _ => jit(None),
         };
         Call {
-            frame,
             address,
             code,
-            sp: None,
             has_stalled,
+            ..Call::of(frame)
         }
     }
 

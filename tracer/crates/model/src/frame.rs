@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Name;
 
+/// The name that every interpreter's frame has for the code of a file that is outside its functions.
+pub const TOP_LEVEL: &str = "<module>";
+
 /// Whose code a frame is in, from the farthest from a program's author to the nearest.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
@@ -181,7 +184,7 @@ pub fn names(frames: &[Frame]) -> Vec<Name> {
 fn telling(frames: &[Frame]) -> Vec<&Frame> {
     // A script that only starts a package's main loop tells nothing.
     let is_deep = frames.iter().filter(|frame| frame.is_interpreted()).count() > 8;
-    let is_launcher = |frame: &Frame| is_deep && frame.starts_with("<module>");
+    let is_launcher = |frame: &Frame| is_deep && frame.starts_with(TOP_LEVEL);
     let named = || (frames.iter().rev()).filter(|frame| frame.is_named() && !is_launcher(frame));
     let rank = |frame: &Frame| (frame.is_interpreted(), frame.layer());
     let best = named().map(rank).max();

@@ -42,7 +42,7 @@ pub use count::{Counters, ScaledCount, add_counters};
 pub use family::{Family, FamilyKey, Relation};
 pub use field::{Field, Unit};
 pub use figures::Figures;
-pub use frame::{Binary, Frame, Lack, Layer, SourceLine, Symbol, no_stack};
+pub use frame::{Binary, Frame, Lack, Layer, SourceLine, Symbol, TOP_LEVEL, no_stack};
 pub use health::{Health, Lost};
 pub use histogram::Histogram;
 pub use id::{Name, Pid, Tid};

@@ -5,15 +5,14 @@ use tracer_common::Ledger;
 use tracer_common::abi::{ABSENT, CgroupName, ColdSlot, Config, CounterReading, CpuSlot, Mode};
 use tracer_common::blame::{CpuLog, ThreadBlame};
 use tracer_common::event_log::Record;
-use tracer_common::python::Interpreter;
 use tracer_common::requests::{Connection, MAX_SERVICES, Service};
-use tracer_common::stacks::{CallSite, OffCpuSpan};
+use tracer_common::stacks::{CallSite, OffCpuSpan, Scratch};
 use tracer_common::watchdog::Watchdog;
 
 use super::layout::BTF_PATH;
 use crate::host::cpus;
 use crate::host::memory::Room;
-use crate::stack::runtime::MAX_INTERPRETERS;
+use crate::stack::runtime::{self, HookMap};
 
 /// By default the threads' slots take one part in this many of the machine's memory, within these bounds on their number.
 const SLOTS_SHARE: u64 = 128;
@@ -143,6 +142,10 @@ fn maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32, 
     let sites = if is_tight { MAX_SITES / 2 } else { MAX_SITES };
     let hierarchies = 1 + u32::from(config.layout.css_set_memory != ABSENT);
     let (records, reading) = (config.log_shape().ring(cpus).0, size_of::<CounterReading>());
+    let of_runtime = move |map: HookMap| {
+        let overhead = if map.is_hash { HASHED } else { 0 };
+        (map.name, map.entries * stacks, overhead + map.value_bytes)
+    };
     [
         ("CPUS", cpus, size_of::<CpuSlot>()),
         ("LEDGERS", slots, size_of::<Ledger>()),
@@ -156,12 +159,7 @@ fn maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32, 
         ),
         ("LAST_READINGS", cpus * config.counters, reading),
         ("THREAD_COUNTS", slots * config.counters, reading),
-        (
-            "PYTHONS",
-            MAX_INTERPRETERS * stacks,
-            HASHED + size_of::<Interpreter>(),
-        ),
-        ("PYTHON_THREADS", slots * stacks, 8),
+        ("SCRATCH", cpus * stacks, size_of::<Scratch>()),
         ("OFF_CPU_SPANS", slots * spans, size_of::<OffCpuSpan>()),
         ("SITES", sites * spans, HASHED + size_of::<CallSite>()),
         ("SAMPLES", config.sample_bytes, 1),
@@ -178,6 +176,7 @@ fn maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32, 
         ("FREE_SERVICES", services, 4),
     ]
     .into_iter()
+    .chain(runtime::hook_maps(slots).map(of_runtime))
 }
 
 fn bytes_per_thread(config: &Config) -> u64 {

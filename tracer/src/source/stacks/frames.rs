@@ -10,7 +10,7 @@ use tracer_common::stacks::{MAX_FRAMES, PAGE_BYTES, Sample, capture, kind};
 use super::mappings::Mappings;
 use crate::source::live::Live;
 use crate::stack::memory::SleepingStack;
-use crate::stack::runtime::{self, FrameSource, MAX_INTERPRETERS, Sampled};
+use crate::stack::runtime::{self, FrameSource, MAX_IMAGES, Sampled};
 use crate::stack::{Location, Origin, Owner, Position, Registers, StackCopy, Walk, Walker};
 use crate::worker::{Limits, Workers};
 
@@ -97,13 +97,21 @@ impl Frames {
         let sampled = Sampled {
             sample,
             owner,
+            maps: &self.mappings.maps,
             has_not_run: &has_not_run,
         };
         for runtime in &mut self.runtimes {
             if runtime.add_frames(&workers, sampled, &mut walk) {
-                self.new_interpreters.truncate(MAX_INTERPRETERS as usize);
+                self.new_interpreters.truncate(MAX_IMAGES as usize);
                 self.new_interpreters.push_front(owner.pid);
             }
+        }
+        let mut runtimes = self.runtimes.iter_mut();
+        if let Some(other) = runtimes.find_map(|it| it.other_stack(&workers, sampled, &mut walk)) {
+            let (start, bytes) = (other.start, &other.bytes);
+            let word = |address| StackCopy { start, bytes }.word(address);
+            let rest = (self.walker).unwind(sampled.maps, owner, other.registers, &word, &[], None);
+            walk.go_on_from_switch(rest);
         }
         if self.is_blurred {
             let is_running = State::at(sample.state as u8) == State::RUN;

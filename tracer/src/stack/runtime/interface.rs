@@ -5,6 +5,7 @@ use aya::maps::Map;
 use object::{Object, ObjectSymbol};
 use tracer_common::stacks::Sample;
 
+use crate::perf::maps::Maps;
 use crate::stack::elf::{Elf, loaded_bytes};
 use crate::stack::rule::Word;
 use crate::stack::{Location, Owner, Registers, Walk};
@@ -16,6 +17,32 @@ pub type Remedy = (&'static str, String);
 /// Takes one of the hooks' maps by its name.
 pub type TakeMap<'a> = &'a mut dyn FnMut(&str) -> Result<Map>;
 
+/// One of the hooks' maps that only one runtime uses.
+pub struct HookMap {
+    pub name: &'static str,
+    pub entries: u32,
+    pub value_bytes: usize,
+    pub is_hash: bool,
+}
+
+impl HookMap {
+    pub fn array<T>(name: &'static str, entries: u32) -> Self {
+        Self {
+            name,
+            entries,
+            value_bytes: size_of::<T>(),
+            is_hash: false,
+        }
+    }
+
+    pub fn hash<T>(name: &'static str, entries: u32) -> Self {
+        Self {
+            is_hash: true,
+            ..Self::array::<T>(name, entries)
+        }
+    }
+}
+
 pub trait Runtime: Sync {
     /// Its key in `Module::runtimes`.
     fn name(&self) -> &'static str;
@@ -24,6 +51,11 @@ pub trait Runtime: Sync {
     /// If so, returns what its [`FrameSource`] needs to know of the file, in an encoding of its own.
     fn detect(&self, _file: &Elf) -> Option<Vec<u8>> {
         None
+    }
+
+    /// The maps that its part of the hooks needs, to sample this many threads.
+    fn hook_maps(&self, _threads: u32) -> Vec<HookMap> {
+        Vec::new()
     }
 
     /// What adds its frames to live samples, if a native stack lacks them.
@@ -97,6 +129,7 @@ pub trait Runtime: Sync {
 pub struct Sampled<'a> {
     pub sample: &'a Sample,
     pub owner: Owner,
+    pub maps: &'a Maps,
     /// Whether the thread is still where the sample found it.
     pub has_not_run: &'a dyn Fn() -> bool,
 }
@@ -150,11 +183,28 @@ pub trait FrameSource {
         false
     }
 
+    /// The stack that the thread has left, if a finished walk has a [`Walk::stack_switch`].
+    fn other_stack(
+        &mut self,
+        _workers: &Workers,
+        _sampled: Sampled,
+        _walk: &mut Walk,
+    ) -> Option<OtherStack> {
+        None
+    }
+
     /// How many times code was sampled that it had not read. Such code may be freed soon, so the ring is then read more often.
     fn misses(&self) -> u64;
 
     /// Why some process has none of its frames.
     fn unavailable(&self) -> Option<Remedy>;
+}
+
+/// A copy of a stack that a thread has left for another, and the registers with which it will go on there.
+pub struct OtherStack {
+    pub registers: Registers,
+    pub start: u64,
+    pub bytes: Vec<u8>,
 }
 
 /// The address of a symbol that a file exports.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::go::Go;
-use super::interface::{FrameSource, Runtime, TakeMap};
+use super::interface::{FrameSource, HookMap, Runtime, TakeMap};
 use super::jvm::Jvm;
 use super::native::{Cxx, Glibc, Rust};
 use super::python::CPython;
@@ -34,6 +34,10 @@ pub fn in_module(module: &Module) -> impl Iterator<Item = &'static dyn Runtime> 
 
 pub fn jobs() -> impl Iterator<Item = Handler> {
     RUNTIMES.into_iter().flat_map(Runtime::jobs)
+}
+
+pub fn hook_maps(threads: u32) -> impl Iterator<Item = HookMap> {
+    (RUNTIMES.into_iter()).flat_map(move |it| it.hook_maps(threads))
 }
 
 pub fn frame_sources(take_map: TakeMap) -> Result<Vec<Box<dyn FrameSource>>> {

@@ -3,6 +3,7 @@
 //! To add one, give it a module here and a place in the list in `known.rs`.
 
 mod go;
+mod hooks;
 mod interface;
 mod jvm;
 mod known;
@@ -11,10 +12,12 @@ mod python;
 mod v8;
 
 pub(super) use self::go::FunctionTable;
-pub use self::interface::{FrameSource, Sampled};
+pub use self::hooks::MAX_IMAGES;
+pub use self::interface::{FrameSource, HookMap, Sampled};
 pub(super) use self::interface::{InJit, JitFrames, Loaded};
 #[cfg(fuzzing)]
 pub use self::jvm::fake::fuzz as fuzz_jvm;
 pub(super) use self::known::{detect, in_module, is_standard, jobs};
-pub use self::known::{frame_sources, wait_hint};
-pub use self::python::MAX_INTERPRETERS;
+pub use self::known::{frame_sources, hook_maps, wait_hint};
+#[cfg(fuzzing)]
+pub use self::v8::fuzz::heap as fuzz_v8;

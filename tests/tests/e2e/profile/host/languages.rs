@@ -94,41 +94,6 @@ fn a_new_go_stripped_and_position_independent_has_them_too() {
     }
 }
 
-/// Runs a job without a map of names, and then with the flags that give one.
-fn assert_jit(scene: &Scene, [bare, mapped]: [&str; 2], advice: &str) {
-    // The map goes in a `/tmp` of its own.
-    let run = |job| {
-        let script = format!("mount -t tmpfs none /tmp; exec {job}");
-        Finished::of(
-            command("profile --state run -o - -- unshare -m sh -c")
-                .arg(script)
-                .current_dir(scene.path(""))
-                .stdin(std::fs::File::open(scene.path("hot.js")).unwrap()),
-        )
-    };
-    let said = run(bare).stderr;
-    assert!(said.contains(advice), "{said}");
-    let mapped = run(mapped);
-    let profile = profile_of(&mapped);
-    assert!(!mapped.stderr.contains(advice));
-    assert_time_over(
-        "hotFunction",
-        ns_under(&profile, "run", "hotFunction"),
-        SECOND,
-    );
-}
-
-#[test]
-fn node_is_told_its_flags_and_with_them_has_its_function() {
-    let _alone = exclusive();
-    let flags = "node --perf-basic-prof --interpreted-frames-native-stack";
-    assert_jit(
-        &Scene::new("true"),
-        ["node -", &format!("{flags} -")],
-        flags,
-    );
-}
-
 #[test]
 fn every_format_has_time_on_the_cpu() {
     let _alone = exclusive();

@@ -2,8 +2,10 @@
 
 mod debug_data;
 mod files;
+mod go;
 mod java;
 mod languages;
+mod node;
 mod python;
 mod recordings;
 

@@ -107,6 +107,21 @@ fn a_java_pools_slow_request_is_explained_by_its_method_and_line() {
 }
 
 #[test]
+fn a_request_that_computes_in_javascript_is_explained_by_its_function_and_line() {
+    let (_alone, scene) = (exclusive(), scene("true"));
+    let mut server = start(&scene, "node loop.js");
+    let run = SlowRun::start(&format!("--slow 60ms -p {}", server.pid));
+    server.work();
+    drop(server);
+    let stored = Stored::of(run.stop());
+    // On a busy machine, a request's longest part may be its wait for a CPU.
+    assert_timing(
+        stored.text.contains("in rankProducts (loop.js:6)"),
+        &stored.text,
+    );
+}
+
+#[test]
 fn a_request_that_computes_is_named_and_a_saturated_server_is_not() {
     let (_alone, tiers) = (exclusive(), Tiers::start());
     let pids = [tiers.nginx.pid(), tiers.postgres.pid()];

@@ -172,6 +172,18 @@ impl<'a> FunctionTable<'a> {
     }
 
     fn function(&self, address: u64) -> Option<Function<'_>> {
+        // Before Go 1.21 a return address is forged that is this function's very start, so its call would be in the one before.
+        let next = self
+            .holding(address.wrapping_add(1))
+            .filter(|it| it.offset == 0);
+        next.filter(|it| {
+            it.name()
+                .is_some_and(|name| name == "runtime.systemstack_switch")
+        })
+        .or_else(|| self.holding(address))
+    }
+
+    fn holding(&self, address: u64) -> Option<Function<'_>> {
         let (index, offset) = (self.part(Header::Index)?, address.checked_sub(self.text)?);
         // Pairs of a function's start and its record's place. One more holds the end of the last.
         let count = self.header(Header::Functions)?;
@@ -208,16 +220,14 @@ impl<'a> FunctionTable<'a> {
         let function = self.function(address)?;
         let frame_bytes = function.value(function.field(16)?, function.offset)?;
         let flags = function.record.at(self.layout().function_size - 3)?.u8()?;
-        // The scheduler runs on from `mcall` for no goroutine, and never returns.
-        Some(
-            if flags & TOP_FRAME != 0 || function.name()? == "runtime.mcall" {
-                Rule::Outermost
-            } else if flags & WRITES_SP != 0 {
-                Rule::StackSwitch
-            } else {
-                Rule::Sized(frame_bytes.try_into().ok()?)
-            },
-        )
+        Some(match function.name()?.as_str() {
+            // The scheduler runs on from it for no goroutine, and never returns.
+            "runtime.mcall" => Rule::Outermost,
+            _ if flags & TOP_FRAME != 0 => Rule::Outermost,
+            // When C calls Go, this lays its frame on the goroutine's stack as if the call to C had made it.
+            name if flags & WRITES_SP != 0 && name != "runtime.cgocallback" => Rule::StackSwitch,
+            _ => Rule::Sized(frame_bytes.try_into().ok()?),
+        })
     }
 
     /// The function at an address, and then each that was inlined in the one before. `file` is the whole program.

@@ -10,20 +10,12 @@ use super::layout::Layout;
 use super::lines;
 use crate::host::process::Memory;
 use crate::model::{Frame, Layer, Name, SourceLine, Symbol};
+use crate::stack::runtime::hooks::Words;
 use crate::worker::{Job, PathFd, pod};
 
 const MAX_THREADS: usize = 1 << 16;
 const MAX_NAME_BYTES: u64 = 16 << 10;
 const MAX_LINE_TABLE_BYTES: u64 = 1 << 20;
-
-/// Lets the walk that the hooks use read a process from outside.
-struct Words<'a>(&'a Memory);
-
-impl python::Memory for Words<'_> {
-    fn word(&self, address: u64) -> u64 {
-        self.0.word(address).unwrap_or(0)
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct ReadStack {

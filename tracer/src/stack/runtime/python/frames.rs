@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use aya::maps::MapData;
+use anyhow::Result;
 use foldhash::HashMap;
 use tracer_common::python::{self, Interpreter, MAX_FRAMES, Stack};
 use tracer_common::stacks::kind;
@@ -11,6 +11,7 @@ use super::code::{Code, ReadCodes, ReadStack};
 use super::layout::Layout;
 use crate::model::Frame;
 use crate::stack::module::FileId;
+use crate::stack::runtime::hooks::{Attachments, Images};
 use crate::stack::runtime::interface::{FrameSource, Remedy, Sampled};
 use crate::stack::walk::Call;
 use crate::stack::{Location, Owner, Walk, memory};
@@ -19,26 +20,15 @@ use crate::worker::{Fault, Subject, Workers};
 pub const NAME: &str = "python";
 /// The key in `Health::unavailable`.
 pub const UNAVAILABLE: &str = "python_frames";
-/// A stack whose sample was lost is never taken, so those that wait are dropped at this many.
-const MAX_HELD: usize = 1024;
-/// How many interpreters are known at once. The oldest is forgotten, until its next sample.
-pub const MAX_INTERPRETERS: u32 = 1024;
 const MAX_CODE_BYTES: usize = 16 << 20;
 /// About what a code object keeps for each instruction that was sampled.
 const FRAME_BYTES: usize = 320;
 /// From 3.12, an owner from this one up marks the frame that each call from C puts on the C stack.
 const OWNED_BY_C: u32 = 3;
 
-/// The interpreters that the hooks know, by image.
-type Interpreters = aya::maps::HashMap<MapData, u64, [u8; size_of::<Interpreter>()]>;
-
-/// An *image* is a process with those that it forks, which all have the interpreter at one address.
 pub struct Pythons {
-    in_hooks: Interpreters,
-    /// The hooks' stacks that wait for their sample, by thread.
-    held: HashMap<u64, Box<Stack>>,
-    by_image: HashMap<u64, Python>,
-    oldest_first: VecDeque<u64>,
+    images: Images<Python, { size_of::<Interpreter>() }>,
+    attachments: Attachments,
     /// By image, address and fingerprint.
     codes: HashMap<(u64, u64, u32), Function>,
     code_bytes: usize,
@@ -64,15 +54,7 @@ struct Python {
 
 impl FrameSource for Pythons {
     fn take_record(&mut self, kind: u64, record: &[u8]) -> bool {
-        if kind != kind::PYTHON {
-            return false;
-        }
-        if self.held.len() == MAX_HELD {
-            self.held.clear();
-        }
-        let stack: Box<Stack> = Box::new(bytemuck::pod_read_unaligned(record));
-        self.held.insert(stack.tid, stack);
-        true
+        self.attachments.keep(kind, record)
     }
 
     fn add_frames(&mut self, workers: &Workers, sampled: Sampled, walk: &mut Walk) -> bool {
@@ -80,10 +62,12 @@ impl FrameSource for Pythons {
             sample,
             owner,
             has_not_run,
+            ..
         } = sampled;
         let is_new = self.notice(sample.image, owner, walk).is_some();
-        let held = self.held.remove(&sample.tid.into());
-        let stack = held.filter(|it| it.time_ns == sample.time_ns).or_else(|| {
+        let record = self.attachments.take(sample);
+        let attached = record.map(|record| Box::new(bytemuck::pod_read_unaligned(&record)));
+        let stack = attached.or_else(|| {
             has_not_run().then_some(())?;
             let stack = self.read_stack(workers, sample.image, owner, sample.thread_pointer);
             walk.has_stalled |= stack.is_err();
@@ -105,17 +89,15 @@ impl FrameSource for Pythons {
 }
 
 impl Pythons {
-    pub fn new(in_hooks: Interpreters) -> Self {
-        Self {
-            in_hooks,
-            held: HashMap::default(),
-            by_image: HashMap::default(),
-            oldest_first: VecDeque::new(),
+    pub fn new(interpreters: aya::maps::Map) -> Result<Self> {
+        Ok(Self {
+            images: Images::new(interpreters)?,
+            attachments: Attachments::of_kind(kind::PYTHON),
             codes: HashMap::default(),
             code_bytes: 0,
             misses: 0,
             unsupported: None,
-        }
+        })
     }
 
     /// Looks in a native stack for an interpreter that is new, and tells the hooks. `None` unless they can now walk one.
@@ -125,7 +107,7 @@ impl Pythons {
             let detected = module.runtimes.get(NAME)?;
             Some((module.id, call.address.wrapping_sub(*address), detected))
         })?;
-        let known = self.by_image.get(&image);
+        let known = self.images.get(image);
         if known.is_some_and(|known| (known.file, known.bias) == (file, bias)) {
             return None;
         }
@@ -143,18 +125,8 @@ impl Pythons {
             layout,
             first_pid: owner.pid,
         };
-        if self.by_image.insert(image, python).is_none() {
-            self.oldest_first.push_back(image);
-        }
-        let is_full = self.oldest_first.len() > MAX_INTERPRETERS as usize;
-        // The map has room for all that are known, and a key that it lacks needs no removing.
-        if let Some(oldest) = self.oldest_first.pop_front_if(|_| is_full) {
-            self.by_image.remove(&oldest);
-            let _ = self.in_hooks.remove(&oldest);
-        }
-        let _ = self.in_hooks.remove(&image);
-        let interpreter: [u8; _] = bytemuck::cast(layout?.interpreter);
-        self.in_hooks.insert(image, interpreter, 0).ok()
+        let in_hooks = layout.map(|layout| bytemuck::cast(layout.interpreter));
+        self.images.insert(image, python, in_hooks).then_some(())
     }
 
     /// Walks from outside a thread that is off its CPU.
@@ -165,7 +137,7 @@ impl Pythons {
         owner: Owner,
         thread_pointer: u64,
     ) -> Result<Option<Box<Stack>>, Fault> {
-        let Some(layout) = self.by_image.get(&image).and_then(|python| python.layout) else {
+        let Some(layout) = self.images.get(image).and_then(|python| python.layout) else {
             return Ok(None);
         };
         let job = ReadStack {
@@ -191,7 +163,7 @@ impl Pythons {
             layout: Some(layout),
             first_pid,
             ..
-        }) = self.by_image.get(&image)
+        }) = self.images.get(image)
         else {
             return;
         };

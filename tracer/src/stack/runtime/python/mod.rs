@@ -6,14 +6,17 @@ mod layout;
 mod lines;
 
 use anyhow::Result;
+use tracer_common::python::Interpreter;
 
 use self::code::{ReadCodes, ReadStack};
-pub use self::frames::MAX_INTERPRETERS;
 use self::frames::{NAME, Pythons, UNAVAILABLE};
 use self::layout::Layout;
-use super::interface::{FrameSource, Remedy, Runtime, TakeMap, exported};
+use super::hooks::MAX_IMAGES;
+use super::interface::{FrameSource, HookMap, Remedy, Runtime, TakeMap, exported};
 use crate::stack::elf::Elf;
 use crate::worker::Handler;
+
+const INTERPRETERS: &str = "PYTHONS";
 
 pub struct CPython;
 
@@ -31,10 +34,15 @@ impl Runtime for CPython {
         postcard::to_stdvec(&Layout::of(file, |name| exported(file, name))).ok()
     }
 
+    fn hook_maps(&self, threads: u32) -> Vec<HookMap> {
+        vec![
+            HookMap::hash::<Interpreter>(INTERPRETERS, MAX_IMAGES),
+            HookMap::array::<u64>("PYTHON_THREADS", threads),
+        ]
+    }
+
     fn frame_source(&self, take_map: TakeMap) -> Result<Option<Box<dyn FrameSource>>> {
-        Ok(Some(Box::new(Pythons::new(
-            take_map("PYTHONS")?.try_into()?,
-        ))))
+        Ok(Some(Box::new(Pythons::new(take_map(INTERPRETERS)?)?)))
     }
 
     fn jobs(&self) -> Vec<Handler> {
