@@ -12,6 +12,7 @@ const PEERS: &[Need] = &[
     Need("time", "time"),
     Need("jq", "jq"),
     Need("javac", "default-jdk-headless"),
+    Need("node", "nodejs"),
     Need("chromium", "chromium"),
     Need("pg_createcluster", "postgresql"),
     Need("wrk", "wrk"),
@@ -41,6 +42,7 @@ pub fn run(names: &[String]) -> Result<()> {
     if names.is_empty() || !on_the_host.is_empty() {
         shell::install(PEERS)?;
         tools::install_duckdb()?;
+        tools::typescript()?;
         cargo("build --locked --release --package tracer --package tracer-tests").run()?;
         as_root("env")
             .arg(format!(

@@ -5,6 +5,7 @@ mod hooks;
 mod java;
 mod loader;
 mod memory;
+mod node;
 mod page;
 mod postgres;
 mod profile;
@@ -45,6 +46,10 @@ enum Benchmark {
     JavaSlowdown,
     /// The CPU time and memory of profiling a JVM
     JavaCost,
+    /// The time that profiling takes from Node
+    NodeSlowdown,
+    /// The CPU time and memory of profiling Node
+    NodeCost,
     /// Following waits on a machine that switches fast
     Why,
     /// Reading a million scheduler events
@@ -94,6 +99,8 @@ fn main() {
             Benchmark::Profile => profile::run(),
             Benchmark::JavaSlowdown => java::slowdown(),
             Benchmark::JavaCost => java::own_cost(),
+            Benchmark::NodeSlowdown => node::slowdown(),
+            Benchmark::NodeCost => node::own_cost(),
             Benchmark::Why => why::run(),
             Benchmark::Recordings => recordings::scheduler(),
             Benchmark::Report => day::run(),

@@ -1,5 +1,8 @@
 //! What `tracer profile` costs a busy program, and what it takes to get to a flame graph.
 
+use std::thread::sleep;
+use std::time::Duration;
+
 use tracer_tests::Workload;
 
 use crate::report::{compare, digits, mean_and_margin, state};
@@ -7,6 +10,8 @@ use crate::tool::{Tool, cpu_ms, peak_mib};
 
 const TURNS: usize = 20;
 const SECONDS: u32 = 10;
+/// A JIT compiler has done most of its work by then.
+const WARM_UP: Duration = Duration::from_secs(20);
 
 pub fn run() {
     let slowdown = in_turns(Workload::ready("crunch 300000"), |bare, traced| {
@@ -37,6 +42,26 @@ pub fn run() {
     let [short, long] = [SECONDS, 10 * SECONDS].map(|seconds| digits(peak_mib(&own(seconds))));
     state(
         &format!("`profile`, peak memory at {SECONDS} s and at ten times that"),
+        &format!("{short} MiB, {long} MiB"),
+        "",
+    );
+}
+
+/// tracer's own CPU time and memory, as it profiles a job that doesn't end.
+pub fn steady_cost(name: &str, mut job: Workload) {
+    job.go();
+    sleep(WARM_UP);
+    let line = |seconds| format!("tracer profile -d {seconds} -o /dev/null -p {}", job.pid);
+    let [short_ms, long_ms] = [SECONDS, 10 * SECONDS].map(|seconds| cpu_ms(&line(seconds)));
+    let percent = (long_ms - short_ms) / f64::from(9 * SECONDS) / 10.0;
+    state(
+        &format!("`profile` of {name}, CPU for {SECONDS} s, and from then on"),
+        &format!("{} ms, {}% of a CPU", digits(short_ms), digits(percent)),
+        "",
+    );
+    let [short, long] = [SECONDS, 10 * SECONDS].map(|seconds| digits(peak_mib(&line(seconds))));
+    state(
+        &format!("`profile` of {name}, peak memory at {SECONDS} s and at ten times that"),
         &format!("{short} MiB, {long} MiB"),
         "",
     );
