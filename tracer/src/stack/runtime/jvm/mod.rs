@@ -85,8 +85,6 @@ impl Runtime for Jvm {
             "concurrentgcthread::run",
             "watcherthread::",
             "jvm_waitforreferencependinglist",
-            "threadpoolexecutor.gettask",
-            "forkjoinpool.awaitwork",
         ]
     }
 }
