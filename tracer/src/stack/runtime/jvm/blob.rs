@@ -1,5 +1,6 @@
 //! Finds and reads the *blob* at an address in the code cache: the interpreter, a compiled method or a stub.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -58,6 +59,9 @@ pub struct Nmethod {
     /// Offsets in the code, in order, each with its place in `scopes`. There is one after each call of Java code, and at each safepoint.
     pub points: Vec<(u32, u32)>,
     pub scopes: Vec<Scope>,
+    /// The points that have been found to stand for other offsets.
+    #[serde(skip)]
+    pub known_points: RefCell<HashMap<u32, Option<u32>>>,
 }
 
 /// A place in a method's bytecodes.
@@ -138,18 +142,15 @@ impl Blob {
         })
     }
 
-    /// The methods at an offset in compiled code, innermost first, each with the index of its bytecode if that is known.
-    /// The first point from that offset on stands for it.
-    pub fn methods_at(&self, offset: Option<u32>) -> Vec<(u64, Option<u32>)> {
+    /// The methods at a point in compiled code, innermost first, each with the index of its bytecode. With no point, only the outermost is known.
+    pub fn methods_at(&self, point: Option<u32>) -> Vec<(u64, Option<u32>)> {
         let Kind::Compiled(nmethod) = &self.kind else {
             return Vec::new();
         };
-        let (points, scope) = (&nmethod.points, |place: u32| {
-            nmethod.scopes.get(place as usize)
-        });
-        let point =
-            offset.and_then(|offset| points.get(points.partition_point(|it| it.0 < offset)));
-        let Some(innermost) = point.and_then(|it| scope(it.1)) else {
+        let scope = |place: u32| nmethod.scopes.get(place as usize);
+        let place =
+            point.and_then(|point| nmethod.points.binary_search_by_key(&point, |it| it.0).ok());
+        let Some(innermost) = place.and_then(|place| scope(nmethod.points[place].1)) else {
             return vec![(nmethod.method, None)];
         };
         let scopes = std::iter::successors(Some(innermost), |inner| scope(inner.caller?));
@@ -207,9 +208,10 @@ impl Nmethod {
         Some(nmethod)
     }
 
-    /// Whether the JVM has described this very offset, as it does after a call.
-    pub fn has_point(&self, offset: u32) -> bool {
-        (self.points.binary_search_by_key(&offset, |it| it.0)).is_ok()
+    /// The offset of the first point from an offset on.
+    pub fn point_from(&self, offset: u32) -> Option<u32> {
+        let next = self.points.partition_point(|it| it.0 < offset);
+        self.points.get(next).map(|it| it.0)
     }
 }
 

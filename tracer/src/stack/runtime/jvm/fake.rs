@@ -359,7 +359,7 @@ impl Fake {
                         .and_then(|it| it.index_of(bytecodes[1]?));
                     vec![(*method, index)]
                 }
-                Activation::Compiled { blob, offset } => blob.methods_at(*offset),
+                Activation::Compiled { blob, point } => blob.methods_at(*point),
                 Activation::Stub(_) | Activation::Frozen => Vec::new(),
             });
         let name = |(address, index): (u64, Option<u32>)| {

@@ -183,9 +183,9 @@ fn walk(cache: &mut Cache, workers: &Workers, at: &InJit) -> Result<Run, Fault> 
 fn methods_of(cache: &Cache, activation: &Activation, time_ns: u64) -> Vec<(u64, Proof)> {
     match activation {
         Activation::Interpreted { method, .. } => vec![(*method, Proof::TrustedAt(time_ns))],
-        Activation::Compiled { blob, offset } => {
+        Activation::Compiled { blob, point } => {
             let proof = cache.proof_by(blob);
-            blob.methods_at(*offset)
+            blob.methods_at(*point)
                 .into_iter()
                 .map(|(method, _)| (method, proof))
                 .collect()
@@ -209,8 +209,8 @@ fn name(cache: &mut Cache, activation: &Activation) -> Vec<Frame> {
             });
             vec![or_gone(index.and_then(|index| cache.frame(*method, index)))]
         }
-        Activation::Compiled { blob, offset } => {
-            let methods = blob.methods_at(*offset).into_iter();
+        Activation::Compiled { blob, point } => {
+            let methods = blob.methods_at(*point).into_iter();
             methods
                 .map(|(method, index)| or_gone(cache.frame(method, index)))
                 .collect()

@@ -8,6 +8,7 @@ mod cache;
 mod compressed;
 #[cfg(any(test, fuzzing))]
 pub mod fake;
+mod flow;
 mod frames;
 mod instructions;
 mod jobs;

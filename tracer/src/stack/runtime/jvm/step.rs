@@ -6,6 +6,7 @@
 use std::rc::Rc;
 
 use super::blob::{Blob, Kind, Nmethod};
+use super::flow;
 use super::instructions::{self, Built};
 use super::layout::Layout;
 use crate::stack::registers::ARM64_LINK;
@@ -36,8 +37,8 @@ pub enum Activation {
         method: u64,
         bytecodes: [Option<u64>; 2],
     },
-    /// The first point from `offset` on describes it. There is none in a prologue or an epilogue.
-    Compiled { blob: Rc<Blob>, offset: Option<u32> },
+    /// `point` is the offset at which the JVM describes what it is doing. A prologue or an epilogue has none.
+    Compiled { blob: Rc<Blob>, point: Option<u32> },
     /// The JVM's own code, or the interpreter between two methods.
     Stub(Rc<Blob>),
     /// A virtual thread's outer frames, which are copied back from the heap only as it returns to them.
@@ -211,19 +212,18 @@ impl Stack<'_> {
         let offset = u32::try_from(pc.checked_sub(blob.id.code.start)?).ok()?;
         let (done, next) = nmethod.instructions.split_at_checked(offset as usize)?;
         let (arch, size) = (self.arch(), blob.frame_bytes);
-        let (built, offset) = match frame.via {
-            Via::Interrupt if pc < blob.frame_complete => {
-                (instructions::in_prologue(arch, done, next), None)
-            }
-            // A point describes the instructions before it, and this one has not yet run.
-            Via::Interrupt => match instructions::in_body(arch, done, next, size) {
-                Built::All => (Built::All, Some(offset + 1)),
-                built => (built, None),
-            },
-            _ if nmethod.has_point(offset) || instructions::ends_in_call(arch, done) => {
-                (Built::All, (pc >= blob.frame_complete).then_some(offset))
-            }
+        let has_point = nmethod.point_from(offset) == Some(offset);
+        let is_in_prologue = pc < blob.frame_complete;
+        let built = match frame.via {
+            Via::Interrupt if is_in_prologue => instructions::in_prologue(arch, done, next),
+            Via::Interrupt => instructions::in_body(arch, done, next, size),
+            _ if has_point || instructions::ends_in_call(arch, done) => Built::All,
             _ => return None,
+        };
+        let point = match frame.via {
+            Via::NativeCall | Via::JavaCall | Via::Search if has_point => Some(offset),
+            _ if is_in_prologue || built != Built::All => None,
+            _ => flow::point_for(arch, nmethod, offset),
         };
         let mut callers = Vec::from_iter(self.caller(frame, built, size));
         if frame.via == Via::Interrupt {
@@ -238,7 +238,7 @@ impl Stack<'_> {
         };
         callers.extend(self.search(frame.sp.saturating_add(size), pushed_words));
         let blob = blob.clone();
-        Some((Activation::Compiled { blob, offset }, callers))
+        Some((Activation::Compiled { blob, point }, callers))
     }
 
     fn stub(&self, frame: Frame, blob: Rc<Blob>) -> Option<Step> {

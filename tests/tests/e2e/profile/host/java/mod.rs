@@ -56,7 +56,8 @@ fn assert_as_jstack(bin: &str, collectors: &[&str]) {
         ));
         let profile = waiting.profile();
         let thread = |row| (Row::n(row, "tid"), java_frames(frames(row).into_iter()));
-        let ours = profile.rows("sleepers").iter().map(thread);
+        // A thread that waits for a monitor wakes now and then. Its longest sleep comes last.
+        let ours = under(&profile, "sleep", "").into_iter().rev().map(thread);
         let ours = BTreeMap::from_iter(ours.filter(|(_, frames)| !frames.is_empty()));
         assert_eq!(ours, jstack(bin, waiting.child.id()), "{collector}");
         assert!(ours.len() >= 9, "{ours:?}");
