@@ -35,12 +35,17 @@ pub fn run(
             break;
         };
         path.truncate(depth);
-        let blob = (stack.layout.heap_of(frame.pc)).and_then(|_| blob_at(frame.pc));
+        let is_in_cache = stack.layout.heap_of(frame.pc).is_some();
+        let blob = is_in_cache.then(|| blob_at(frame.pc)).flatten();
         if let caller @ Some(_) = stack.exit(frame, blob.as_deref()) {
             return Run {
                 activations: path,
                 caller,
             };
+        }
+        // The code is gone, and may have been the true caller. Any other would be a stale one.
+        if is_in_cache && blob.is_none() {
+            break;
         }
         let (activation, callers) = blob.and_then(|blob| stack.step(frame, blob)).unzip();
         let callers = callers.unwrap_or_default();
