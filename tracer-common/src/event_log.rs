@@ -71,19 +71,54 @@ pub mod event {
     /// Memory stalls took `ns` of `tid`'s time on its CPU, since it came there or since the last of these. It may come by the ring of samples.
     pub const STALLED: u8 = 11;
     /// In these, `key` is of the server's address, and `ns` is when the exchange began. See [`Record::socket`](super::Record::socket).
+    /// An arrival and a close have no thread. Their `tid` is where the answer begins in the server's stream.
     pub const SOCKET_ARRIVED: u8 = 12;
     pub const SOCKET_READ: u8 = 13;
     pub const SOCKET_SENT: u8 = 14;
     pub const SOCKET_CLOSED: u8 = 15;
     /// It comes by the ring of samples.
     pub const SOCKET_FOUND: u8 = 16;
+    /// It follows a send or an arrival. See [`Transit`](super::Transit).
+    pub const SOCKET_TRANSIT: u8 = 17;
 }
 
 pub mod socket_flag {
-    pub const ACCEPTED: u8 = 1;
-    pub const TAKES_TURNS: u8 = 2;
-    pub const UNREAD: u8 = 4;
-    pub const LISTEN_QUEUE: u8 = 8;
+    pub const ACCEPTED: u16 = 1;
+    pub const TAKES_TURNS: u16 = 2;
+    pub const UNREAD: u16 = 4;
+    pub const LISTEN_QUEUE: u16 = 8;
+    pub const CONNECT: u16 = 16;
+    pub const LOOKUP: u16 = 32;
+    /// What keeps TCP from getting its data across, when it is found or closed.
+    pub const RETRANSMITTING: u16 = 64;
+    pub const WINDOW_CLOSED: u16 = 128;
+    pub const TCP: u16 = 256;
+}
+
+/// What TCP tells of the time since a connection's last event.
+#[derive(Clone, Copy, Debug)]
+pub struct Transit {
+    /// Bits of [`transit_flag`].
+    pub flags: u16,
+    /// How long ago the last data left, and how long its acknowledgement took. Each is `u32::MAX` if it is not known.
+    pub left_ago_us: u32,
+    pub ack_us: u32,
+    pub least_rtt_us: u32,
+    pub window_us: u32,
+    pub busy_us: u32,
+}
+
+pub mod transit_flag {
+    pub const ACCEPTED: u16 = 1;
+    pub const ARRIVAL: u16 = 2;
+    pub const RETRANSMITTED: u16 = 4;
+    pub const OUT_OF_ORDER: u16 = 8;
+    /// Less than a segment is unsent, and Nagle's algorithm or a cork is on.
+    pub const NAGLE: u16 = 16;
+    /// Much is unsent.
+    pub const BACKLOG: u16 = 32;
+    /// The acknowledgement took over twice as long as usual.
+    pub const LATE_ACK: u16 = 64;
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -114,17 +149,37 @@ impl Record {
     }
 
     /// Of a socket's event: the id of its connection, and bits of [`socket_flag`].
-    pub fn socket(&self) -> (u64, u8) {
+    pub fn socket(&self) -> (u64, u16) {
         (
             u64::from(self.site) << 32 | u64::from(self.other),
-            self.state,
+            u16::from_le_bytes([self.state, self.object.0]),
         )
     }
 
     #[inline(always)]
-    pub fn set_socket(&mut self, connection: u64, flags: u8) {
+    pub fn set_socket(&mut self, connection: u64, flags: u16) {
         (self.site, self.other) = ((connection >> 32) as u32, connection as u32);
-        self.state = flags;
+        [self.state, self.object.0] = flags.to_le_bytes();
+    }
+
+    pub fn transit(&self) -> Transit {
+        Transit {
+            flags: self.socket().1,
+            left_ago_us: self.ns as u32,
+            ack_us: (self.ns >> 32) as u32,
+            least_rtt_us: self.tid,
+            window_us: self.key as u32,
+            busy_us: (self.key >> 32) as u32,
+        }
+    }
+
+    #[inline(always)]
+    pub fn set_transit(&mut self, connection: u64, transit: Transit) {
+        let pair = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
+        self.set_socket(connection, transit.flags);
+        self.ns = pair(transit.left_ago_us, transit.ack_us);
+        self.key = pair(transit.window_us, transit.busy_us);
+        self.tid = transit.least_rtt_us;
     }
 }
 
@@ -134,6 +189,8 @@ impl Record {
 pub struct Found {
     pub kind: u64,
     pub record: Record,
+    /// Of an exchange, where its answer begins in the server's stream.
+    pub position: u64,
 }
 
 /// A request to a disk, as it passes one [`stage`]. It goes by the ring of samples.

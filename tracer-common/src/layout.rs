@@ -18,6 +18,7 @@ pub struct Layout {
     pub task_on_cpu: u32,
     pub task_cpu: u32,
     pub task_pid: u32,
+    pub task_tgid: u32,
     pub task_comm: u32,
     pub task_nvcsw: u32,
     pub task_nivcsw: u32,
@@ -207,6 +208,25 @@ pub struct SocketLayout {
     pub tcp_last_ack_at: u32,
     pub tcp_bytes_acked: u32,
     pub tcp_bytes_received: u32,
+    /// The clock, as TCP last read it.
+    pub tcp_clock: u32,
+    pub tcp_retransmissions: u32,
+    /// How many timeouts in a row there have been.
+    pub tcp_timeouts: u32,
+    pub tcp_out_of_order: u32,
+    pub tcp_peers_window: u32,
+    pub tcp_segment_size: u32,
+    /// The lower of two bits: `TCP_NODELAY`, and then `TCP_CORK`.
+    pub tcp_no_delay: Bit,
+    pub tcp_least_rtt_us: u32,
+    pub tcp_smoothed_rtt: u32,
+    /// When the last segment to be acknowledged was sent, and how long that took.
+    pub tcp_acked_sent_us: u32,
+    pub tcp_ack_us: u32,
+    /// What limits its sending, in two bits of which this is the lower; since when; and the sum for each limit.
+    pub tcp_limit: Bit,
+    pub tcp_limit_since: u32,
+    pub tcp_limit_sums: u32,
     pub tcp_accept_queue: u32,
     pub request_next: u32,
     pub request_sock: u32,

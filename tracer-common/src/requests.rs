@@ -1,4 +1,4 @@
-//! The tables in which the hooks time requests: one of connections, and one of services.
+//! The tables in which the hooks time requests and calls: one of connections, and one of services.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -6,36 +6,86 @@ use crate::buckets;
 use crate::event_log::ObjectName;
 use crate::exchange::Turns;
 
-/// A service is one process at one listening address.
+/// A service is one process at one listening address. The table has as many slots again for calls: one process's to one address.
 pub const MAX_SERVICES: u32 = 1024;
+const MAX_SLOTS: u32 = 2 * MAX_SERVICES;
 
-/// One end of a TCP or Unix stream connection. It fills two cache lines.
+/// An exchange that is closed with no answer sooner than this is a goodbye, and was not abandoned.
+pub const GOODBYE_NS: u64 = 50_000_000;
+
+/// What a connection's exchanges are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Kind(pub u32);
+
+impl Kind {
+    pub const REQUEST: Self = Self(0);
+    pub const CALL: Self = Self(1);
+    /// From TCP's first SYN to the connection's being established. It is then one of calls.
+    pub const CONNECT: Self = Self(2);
+    pub const LOOKUP: Self = Self(3);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Protocol(u32);
+
+impl Protocol {
+    pub const TCP: Self = Self(0);
+    pub const UNIX: Self = Self(1);
+    /// UDP, connected to port 53.
+    pub const DNS: Self = Self(2);
+}
+
+/// One end of a connection. It fills two cache lines.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Connection {
     /// The address of its `struct sock`, or 0 while the slot is free. It must never reach an output.
     pub socket: u64,
-    /// Tells it from a later socket at that address: the inode of a Unix connection's client, or [`Self::TCP`].
+    /// Tells it from a later socket at that address: the inode of the client's end. TCP needs none, since a hook sees each birth.
     pub identity: u32,
-    /// The [`Service::id`] of an accepted socket, or one of [`no_service`].
+    /// A [`Service::id`], or one of [`no_service`].
     pub service: u32,
     /// The process that last used it, in the first pid namespace and in the reader's. Both are 0 until one has.
     pub tgid: u32,
     pub pid: u32,
-    /// When the last request that was counted began. Whoever swaps a new time in counts that request.
+    /// When the last exchange that was counted began. Whoever swaps a new time in counts that exchange.
     pub counted_ns: u64,
     pub turns: Turns,
-    /// Equal at both ends.
-    pub id: u64,
-    /// With the event log: the key of the name of the server's address.
-    pub address: u64,
-}
-
-impl Connection {
-    pub const TCP: u32 = u32::MAX;
+    /// The same for TCP's count of retransmissions.
+    pub counted_retransmissions: u64,
+    pub protocol: Protocol,
+    pub kind: Kind,
 }
 
 const _: () = assert!(size_of::<Connection>() == 128);
+
+/// What the event log needs of a connection besides. It has the same slot.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct LoggedConnection {
+    /// Equal at both ends, once it is established.
+    pub id: u64,
+    /// The key of the name of the server's address.
+    pub address: u64,
+    /// When its `connect` began, until a thread has used it. That thread is the one that waited.
+    pub connect_ns: u64,
+    /// As they were at its last event.
+    pub counts: TcpCounts,
+}
+
+/// Counts that TCP keeps for each socket. They wrap.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct TcpCounts {
+    pub retransmissions: u32,
+    /// Segments that came ahead of a missing one.
+    pub out_of_order: u32,
+    /// The time in which the peer's window kept it from sending, and the rest of that in which it had data on the way.
+    pub window_jiffies: u32,
+    pub busy_jiffies: u32,
+}
 
 /// Why a connection has no service. No [`Service::id`] is this small.
 pub mod no_service {
@@ -57,6 +107,8 @@ pub struct Service {
     pub pid: u32,
     /// The inode of its network namespace, or 0 for a Unix socket.
     pub netns: u32,
+    pub kind: Kind,
+    _padding: u32,
     /// The start of the earliest request that has become worth a snapshot. The reader resets it.
     pub slow_since: Earliest,
     pub survey: Survey,
@@ -68,12 +120,12 @@ pub struct Service {
 impl Service {
     #[inline(always)]
     pub fn id_of(slot: u32, key: u64) -> u32 {
-        (key as u32 | 1 << 31) & !(MAX_SERVICES - 1) | slot
+        (key as u32 | 1 << 31) & !(MAX_SLOTS - 1) | slot
     }
 
     #[inline(always)]
     pub fn slot_of(id: u32) -> u32 {
-        id % MAX_SERVICES
+        id % MAX_SLOTS
     }
 }
 
@@ -110,6 +162,10 @@ pub struct RequestTotals {
     pub max_ns: u64,
     /// Exchanges on connections that don't take turns.
     pub untimed: u64,
+    /// Those that were closed with no answer.
+    pub abandoned: u64,
+    /// Only of calls.
+    pub retransmissions: u64,
     /// Two counts to a word, the earlier in the low half.
     pub buckets: [u64; buckets::COUNT / 2],
 }

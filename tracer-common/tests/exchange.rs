@@ -25,6 +25,7 @@ struct Wire {
     ends: [End; 2],
     now: u64,
     counted: Vec<Answered>,
+    calls: Vec<Answered>,
 }
 
 impl Wire {
@@ -37,7 +38,7 @@ impl Wire {
                 turns,
                 written: Sent {
                     count: first,
-                    time_ns: 0,
+                    ..Sent::default()
                 },
                 consumed: first,
                 late: None,
@@ -49,6 +50,7 @@ impl Wire {
             ends: [end(false), end(true)],
             now: 1000 * MS,
             counted: Vec::new(),
+            calls: Vec::new(),
         }
     }
 
@@ -69,10 +71,13 @@ impl Wire {
         self.ends[from].written = Sent {
             count,
             time_ns: self.now,
+            left_ns: self.now,
         };
         self.ends[from].late = Some(part);
         if from == CLIENT {
             self.count();
+        } else {
+            self.count_call_if_turned();
         }
         let to = &mut self.ends[1 - from];
         let began_ns = to.turns.arrive(part, count, to.written, is_crossing);
@@ -80,6 +85,9 @@ impl Wire {
     }
 
     fn finish_send(&mut self, at: usize) {
+        if at == CLIENT && self.ends[at].late.is_some() {
+            self.count_call_if_turned();
+        }
         let end = &mut self.ends[at];
         if let Some(part) = end.late.take() {
             let has_unread = end.turns.received() != end.consumed;
@@ -120,6 +128,19 @@ impl Wire {
         if answered.began_ns != 0 {
             self.counted.push(answered);
         }
+    }
+
+    fn count_call_if_turned(&mut self) {
+        let client = &self.ends[CLIENT];
+        if client.turns.has_turned(client.written.count) {
+            self.count_call();
+        }
+    }
+
+    fn count_call(&mut self) {
+        let client = &self.ends[CLIENT];
+        let call = client.turns.answered(client.written);
+        self.calls.extend(Some(call).filter(|it| it.began_ns != 0));
     }
 
     fn takes_turns(&self) -> [bool; 2] {
@@ -169,7 +190,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn a_connection_that_takes_turns_has_each_request_once_with_its_true_times(
+    fn a_connection_that_takes_turns_has_each_request_and_call_once_with_its_true_times(
         first in prop_oneof![any::<u32>(), u32::MAX - 50_000..],
         has_greeting: bool,
         parts in [1..5_usize, 1..5],
@@ -213,6 +234,10 @@ proptest! {
         wire.finish_send(SERVER);
         prop_assert_eq!(wire.takes_turns(), [true; 2]);
         prop_assert_eq!(&wire.counted, &truth);
+        wire.count_call();
+        // Nothing is on the way for any time here, so a call is as long as its request.
+        let spans = |all: &[Answered]| Vec::from_iter(all.iter().map(|it| (it.began_ns, it.ns)));
+        prop_assert_eq!(spans(&wire.calls), spans(&truth));
         let [client, server] = &wire.ends;
         prop_assert_eq!([&client.sends, &server.arrivals], [&asks; 2]);
         prop_assert_eq!([&server.sends, &client.arrivals], [&answers; 2]);
@@ -351,4 +376,58 @@ fn an_open_request_is_overdue_at_the_threshold_and_at_each_doubling() {
     turns.find_open(1000, true);
     let ages = (0..1000).filter(|age| turns.take_overdue(1000 + age, 100));
     assert_eq!(Vec::from_iter(ages), [100, 200, 400, 800]);
+}
+
+#[test]
+fn an_answer_counts_until_its_last_byte_has_left() {
+    let mut wire = Wire::new(0);
+    wire.say(CLIENT, 100);
+    wire.say(SERVER, 100);
+    wire.wait(40 * MS);
+    wire.ends[SERVER].written.left_ns = wire.now;
+    wire.wait(500 * MS);
+    wire.say(CLIENT, 100);
+    assert_eq!(wire.counted[0].ns, 40 * MS + 1);
+}
+
+/// Plays questions (`q`) and replies (`r`) at their times in milliseconds. Returns each lookup's length, and how many questions were repeats.
+fn lookups(steps: &[(char, u64)]) -> (Vec<u64>, usize, Turns) {
+    let (mut turns, mut lengths, mut repeats) = (Turns::zeroed(), Vec::new(), 0);
+    turns.reset(false, true, 0, 0);
+    let mut count = |turns: &Turns| {
+        let lookup = turns.answered(Sent::default());
+        lengths.extend((lookup.began_ns != 0).then_some(lookup.ns / MS));
+    };
+    for &(step, ms) in steps {
+        let now = (10_000 + ms) * MS;
+        if step == 'q' {
+            count(&turns);
+            repeats += usize::from(turns.ask_resolver(now));
+        } else {
+            turns.hear_resolver(now);
+        }
+    }
+    count(&turns);
+    (lengths, repeats, turns)
+}
+
+#[test]
+fn a_lookup_lasts_until_each_question_has_its_reply() {
+    let both = [('q', 0), ('q', 0), ('r', 2), ('r', 200)];
+    assert_eq!(lookups(&both).0, [200]);
+    assert!(lookups(&both[..3]).2.is_open() && !lookups(&both).2.is_open());
+
+    let (lengths, repeats, _) = lookups(&[('q', 0), ('q', 0), ('r', 2), ('q', 5000), ('r', 5003)]);
+    assert_eq!((lengths, repeats), (vec![5003], 1));
+}
+
+#[test]
+fn a_duplicate_reply_does_not_answer_the_next_lookup() {
+    let steps = [('q', 0), ('r', 1), ('r', 2), ('q', 100), ('r', 130)];
+    assert_eq!(lookups(&steps).0, [1, 30]);
+}
+
+#[test]
+fn a_resolvers_socket_that_many_lookups_share_is_not_timed() {
+    assert!(!lookups(&[('q', 0); 5]).2.takes_turns());
 }

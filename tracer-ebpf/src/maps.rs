@@ -7,7 +7,7 @@ use tracer_common::abi::{CgroupName, ColdSlot, Control, CounterReading, CpuSlot,
 use tracer_common::blame::{CpuLog, ThreadBlame};
 use tracer_common::event_log::Record;
 use tracer_common::python::Interpreter;
-use tracer_common::requests::{Connection, Service};
+use tracer_common::requests::{Connection, LoggedConnection, Service};
 use tracer_common::stacks::{CallSite, OffCpuSpan, Scratch};
 use tracer_common::watchdog::Watchdog;
 use tracer_common::{Ledger, go, v8};
@@ -107,6 +107,8 @@ pub static WATCHDOGS: Array<Watchdog> = Array::with_max_entries(1, BPF_F_MMAPABL
 
 #[map]
 pub static CONNECTIONS: Array<Connection> = Array::with_max_entries(1, 0);
+#[map]
+pub static LOGGED_CONNECTIONS: Array<LoggedConnection> = Array::with_max_entries(1, 0);
 /// A guess at each socket's slot, by a hash of its address.
 #[map]
 pub static CONNECTION_HINTS: Array<[u32; 2]> = Array::with_max_entries(1, 0);
@@ -123,6 +125,9 @@ pub static SERVICES: Array<Service> = Array::with_max_entries(1, BPF_F_MMAPABLE)
 pub static SERVICE_IDS: HashMap<u64, u32> = HashMap::with_max_entries(1, 0);
 #[map]
 pub static FREE_SERVICES: Stack<u32> = Stack::with_max_entries(1, 0);
+/// Calls have slots of their own, so that a crawler can't crowd a server out.
+#[map]
+pub static FREE_CALLS: Stack<u32> = Stack::with_max_entries(1, 0);
 
 /// An element of an array.
 #[inline(always)]

@@ -5,19 +5,18 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use tracer_common::abi::NO_SLOT;
-use tracer_common::event_log::event;
 use tracer_common::exchange::Sent;
-use tracer_common::requests::{Connection, no_service};
+use tracer_common::requests::{Connection, GOODBYE_NS, Kind, Protocol, no_service};
 
-use super::objects::{Keyed, key_of_socket};
-use super::services::{self, count_request};
-use super::socket_events::log_socket;
+use super::services;
+use super::socket_events::{self, log_close};
 use crate::atomic::increment;
 use crate::config::{config, mode};
 use crate::kernel::context::now;
 use crate::kernel::site::mix;
 use crate::kernel::socket::state;
-use crate::kernel::stream::Stream;
+use crate::kernel::stream::{Outgoing, Stream};
+use crate::kernel::tcp::Tcp;
 use crate::maps::{
     CONNECTION_HINTS, CONNECTION_SLOTS, CONNECTIONS, FREE_CONNECTIONS, control, element,
 };
@@ -28,6 +27,8 @@ pub mod met {
     pub const AT_BIRTH: u32 = 0;
     pub const AT_EVENT: u32 = 1;
     pub const BY_SCAN: u32 = 2;
+    /// TCP is about to send its first SYN.
+    pub const AT_CONNECT: u32 = 3;
 }
 
 /// Who ends a connection.
@@ -40,12 +41,6 @@ pub mod closer {
 
 /// A slot, with its number.
 pub type Found = (u32, &'static mut Connection);
-
-/// Clients' ends are followed only for the event log.
-#[inline(always)]
-pub fn is_followed(stream: Stream) -> bool {
-    mode().has_log() || stream.is_accepted()
-}
 
 #[inline(always)]
 pub fn at(slot: u32) -> Option<&'static mut Connection> {
@@ -73,25 +68,38 @@ fn slot_of(socket: u64) -> u32 {
 /// Whether a slot is of this very socket, and not of an earlier one at its address.
 #[inline(always)]
 fn is_own(connection: &Connection, stream: Stream) -> bool {
-    let identity = stream.identity(stream.is_accepted());
+    if connection.socket != stream.socket.0 || connection.protocol != stream.protocol {
+        return false;
+    }
+    if !stream.is_tcp() {
+        let is_accepted = connection.turns.is_accepted();
+        let identity = stream.identity(is_accepted);
+        if identity != connection.identity && (identity != 0 || stream.is_accepted() != is_accepted)
+        {
+            return false;
+        }
+    }
     // The hook at its birth was missed, or a sweep took it for the socket before it.
-    let is_reborn = || {
-        connection.turns.is_closed()
-            && stream.socket.state() == state::ESTABLISHED
-            && !stream.is_done(stream.is_accepted())
-    };
-    connection.socket == stream.socket.0
-        && (identity == connection.identity || identity == 0)
-        && !is_reborn()
+    let may_be_reborn = connection.turns.is_closed() || connection.kind == Kind::CONNECT;
+    !(may_be_reborn
+        && stream.socket.state() == state::ESTABLISHED
+        && !stream.is_done(stream.is_accepted()))
 }
 
 /// A socket's slot. One that has none is given one, if it is a connection and there is room.
 #[inline(always)]
 pub fn find(stream: Stream) -> Option<Found> {
-    let mut slot = *hint(stream.socket.0)?;
-    if !at(slot).is_some_and(|connection| is_own(connection, stream)) {
-        slot = open_connection(stream.socket.0, met::AT_EVENT);
+    let hinted = *hint(stream.socket.0)?;
+    if let Some(connection) = at(hinted)
+        && is_own(connection, stream)
+    {
+        return Some((hinted, connection));
     }
+    // Pairs of Unix sockets are common, and have no slots.
+    if !stream.has_server() {
+        return None;
+    }
+    let slot = open_connection(stream.socket.0, met::AT_EVENT);
     Some((slot, at(slot)?))
 }
 
@@ -117,24 +125,28 @@ pub extern "C" fn open_connection(socket: u64, met: u32) -> u32 {
 
 #[inline(always)]
 fn open(socket: u64, met: u32) -> Option<u32> {
-    let stream = Stream::of(socket)
-        .filter(|&it| config!(connections) != 0 && is_followed(it) && it.has_server())?;
+    let stream = Stream::of(socket).filter(|it| config!(connections) != 0 && it.has_server())?;
+    let is_new = met == met::AT_BIRTH || met == met::AT_CONNECT;
     let known = existing(socket);
     if let Some((slot, connection)) = &known {
         *hint(socket)? = *slot;
-        if met != met::AT_BIRTH && is_own(connection, stream) {
+        if !is_new && is_own(connection, stream) {
             return Some(*slot);
         }
     }
     let is_connected = matches!(
         stream.socket.state(),
-        state::ESTABLISHED | state::CLOSE_WAIT | state::FIN_WAIT1 | state::FIN_WAIT2
+        state::SYN_SENT
+            | state::ESTABLISHED
+            | state::CLOSE_WAIT
+            | state::FIN_WAIT1
+            | state::FIN_WAIT2
     );
-    if (met != met::AT_BIRTH && !is_connected) || stream.identity(stream.is_accepted()) == 0 {
+    if (!is_new && !is_connected) || stream.identity(stream.is_accepted()) == 0 {
         return None;
     }
     if let Some((slot, _)) = known {
-        // No hook sees a Unix socket close, so its last answer may not have been counted.
+        // No hook sees a Unix or UDP socket close, so its last answer may not have been counted.
         close_connection(slot, closer::UNSEEN);
         fill_connection(slot, socket, met);
         return Some(slot);
@@ -176,19 +188,34 @@ pub extern "C" fn fill_connection(slot: u32, socket: u64, met: u32) -> u32 {
         return 0;
     };
     let is_accepted = stream.is_accepted();
-    // This comes first, so that a sweep doesn't close the new socket for the old one.
-    connection.identity = stream.identity(is_accepted);
+    // These come first, so that a sweep doesn't close the new socket for the old one.
+    (connection.identity, connection.protocol) = (stream.identity(is_accepted), stream.protocol);
     core::hint::black_box(&mut *connection);
+    connection.kind = match met {
+        _ if is_accepted => Kind::REQUEST,
+        _ if stream.protocol == Protocol::DNS => Kind::LOOKUP,
+        met::AT_CONNECT => Kind::CONNECT,
+        met::AT_BIRTH => Kind::CALL,
+        _ if stream.socket.state() == state::SYN_SENT => Kind::CONNECT,
+        _ => Kind::CALL,
+    };
     let turns = &mut connection.turns;
-    // A Unix socket has no hook at its birth, so its first event stands for that.
-    let is_new = met == met::AT_BIRTH || (stream.is_unix && met == met::AT_EVENT);
-    match stream.is_unix {
-        true => turns.reset(is_accepted, is_new, 0, 0),
-        false => turns.reset(is_accepted, is_new, stream.written(), stream.received()),
+    // Only TCP has a hook at a socket's birth. For the others, the first event stands for that.
+    let is_new = met == met::AT_BIRTH || (!stream.is_tcp() && met == met::AT_EVENT);
+    match stream.is_tcp() {
+        true => turns.reset(
+            is_accepted,
+            is_new,
+            stream.outgoing().written,
+            stream.received(),
+        ),
+        false => turns.reset(is_accepted, is_new, 0, 0),
     }
-    if met != met::AT_BIRTH && stream.is_done(is_accepted) {
+    if connection.kind == Kind::CONNECT {
+        turns.find_open(now(), false);
+    } else if met != met::AT_BIRTH && stream.is_done(is_accepted) {
         turns.close();
-    } else if !(stream.is_unix && is_new) {
+    } else if stream.is_tcp() || !is_new {
         let began_ns = stream.unanswered_since_ns(is_accepted, now());
         if began_ns != 0 {
             turns.find_open(began_ns, stream.has_unread());
@@ -196,37 +223,48 @@ pub extern "C" fn fill_connection(slot: u32, socket: u64, met: u32) -> u32 {
     }
     (connection.service, connection.tgid, connection.pid) = (no_service::UNKNOWN, 0, 0);
     connection.counted_ns = 0;
-    if mode().has_log() {
-        connection.id = stream.connection_id(is_accepted);
-        connection.address = Keyed(key_of_socket(socket)).key();
+    if stream.is_tcp() {
+        connection.counted_retransmissions = Tcp(stream.socket).retransmissions().into();
     }
     connection.socket = socket;
+    if mode().has_log() {
+        socket_events::begin_connection(slot, connection);
+    }
     0
 }
 
-/// How much a socket has sent, also in a send whose hook has yet to run. A Unix socket has no count of its own.
+/// How much a socket has sent, also in a send whose hook has yet to run. Only TCP has a count of its own.
 #[inline(always)]
 pub fn sent(connection: &Connection, stream: Stream, now: u64) -> Sent {
-    let noted = connection.turns.sent();
-    let count = if stream.is_unix {
-        noted
-    } else {
-        stream.written()
-    };
-    let time_ns = if count == noted {
-        now
-    } else {
-        stream.departure_ns(0).map_or(now, |ns| ns.min(now))
-    };
-    Sent { count, time_ns }
+    match stream.is_tcp() {
+        true => sent_by_tcp(connection, stream, stream.outgoing(), now),
+        false => noted_sends(connection, now),
+    }
 }
 
-/// Counts the request that has been answered, if there is one and it has not been counted.
 #[inline(always)]
-pub fn count_answered(slot: u32, connection: &Connection, sent: Sent) {
-    let answered = connection.turns.answered(sent);
-    if answered.began_ns != 0 && answered.began_ns != connection.counted_ns {
-        count_request(slot, answered.began_ns, answered.queued_ns, answered.ns);
+pub fn sent_by_tcp(connection: &Connection, stream: Stream, outgoing: Outgoing, now: u64) -> Sent {
+    let (count, left_ns) = (
+        outgoing.written,
+        stream.departure_ns(outgoing, 0).map(|ns| ns.min(now)),
+    );
+    Sent {
+        count,
+        time_ns: match count == connection.turns.sent() {
+            true => now,
+            false => left_ns.unwrap_or(now),
+        },
+        left_ns: left_ns.unwrap_or(0),
+    }
+}
+
+/// The same, without reading the socket.
+#[inline(always)]
+pub fn noted_sends(connection: &Connection, now: u64) -> Sent {
+    Sent {
+        count: connection.turns.sent(),
+        time_ns: now,
+        left_ns: 0,
     }
 }
 
@@ -237,22 +275,28 @@ pub extern "C" fn close_connection(slot: u32, closer: u32) -> u32 {
     let Some(connection) = at(slot).filter(|it| !it.turns.is_closed()) else {
         return 0;
     };
-    let now = now();
-    let sent = match closer {
-        closer::UNSEEN => Sent {
-            count: connection.turns.sent(),
-            time_ns: now,
-        },
-        _ => sent(connection, Stream::of_connection(connection), now),
+    let (now, is_seen) = (now(), closer != closer::UNSEEN);
+    let sent = match is_seen {
+        true => sent(connection, Stream::of_connection(connection), now),
+        false => noted_sends(connection, now),
     };
-    count_answered(slot, connection, sent);
+    services::count_answered(connection, sent);
+    if is_seen {
+        services::count_retransmissions(connection);
+    }
     let began_ns = connection.turns.began_ns();
-    if connection.turns.is_open() && closer != closer::UNSEEN {
-        services::note_if_slow(connection, began_ns, now);
+    if connection.turns.is_open() {
+        let wants_answer = connection.kind == Kind::CONNECT || connection.kind == Kind::LOOKUP;
+        if wants_answer || (is_seen && now >= began_ns + GOODBYE_NS) {
+            services::count_abandoned(connection);
+        }
+        if is_seen {
+            services::note_if_slow(connection, began_ns, now);
+        }
     }
     connection.turns.close();
     if mode().has_log() {
-        log_socket(slot, event::SOCKET_CLOSED.into(), now, began_ns, closer);
+        log_close(slot, now, sent.left_ns, is_seen.into());
     }
     0
 }

@@ -257,7 +257,7 @@ pub fn stalled_before_leaving(ns: u64, now: u64) {
 /// The same for a run that goes on. Interrupts may be on.
 #[inline(always)]
 pub fn stalled_so_far(thread: Thread, ns: u64, time_ns: u64) {
-    send(|Found { kind, record }| {
+    send(|Found { kind, record, .. }| {
         (*kind, record.event, record.time_ns) = (kind::STATE, event::STALLED, time_ns);
         (record.tid, record.ns) = (tid(thread), ns);
     });
@@ -372,7 +372,7 @@ pub fn find_states(context: &TaskScanContext) -> i32 {
     let Some((thread, ledger)) = Thread::existing(task) else {
         return 0;
     };
-    send(|Found { kind, record }| {
+    send(|Found { kind, record, .. }| {
         *kind = kind::STATE;
         describe_found(record, thread, ledger.state, ledger.entered_ns);
         // The time is taken last, so that if the thread has moved on meanwhile, the log tells that first.
@@ -383,7 +383,7 @@ pub fn find_states(context: &TaskScanContext) -> i32 {
         && let Some(control) = control()
     {
         let owner = visible_id(lock.owner(), control);
-        send(|Found { kind, record }| {
+        send(|Found { kind, record, .. }| {
             (*kind, record.event) = (kind::STATE, event::HOLD);
             (record.tid, record.other, record.key) = (tid(thread), owner, key_of_lock(lock));
         });

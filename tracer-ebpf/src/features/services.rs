@@ -1,17 +1,21 @@
-//! The table of services: the totals of the requests that one process answers at one listening address.
+//! The table of services: the totals of the requests that one process answers at one listening address, or of its calls to one.
 
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
 use tracer_common::abi::Mode;
 use tracer_common::buckets;
-use tracer_common::requests::{Connection, Service, no_service};
+use tracer_common::exchange::{Answered, Sent};
+use tracer_common::requests::{Connection, Kind, Protocol, RequestTotals, Service, no_service};
 
 use crate::atomic::{add, increment, publish, raise, swap};
 use crate::config::{config, layout, mode};
 use crate::kernel::read::probe_read;
 use crate::kernel::site::mix;
 use crate::kernel::socket::Socket;
-use crate::kernel::task::visible_id;
-use crate::maps::{CONNECTIONS, FREE_SERVICES, SERVICE_IDS, SERVICES, control, element};
+use crate::kernel::task::{Task, visible_id};
+use crate::kernel::tcp::Tcp;
+use crate::maps::{
+    CONNECTIONS, FREE_CALLS, FREE_SERVICES, SERVICE_IDS, SERVICES, control, element,
+};
 
 /// The service with this id, unless the reader has freed it.
 #[inline(always)]
@@ -26,34 +30,36 @@ fn id_at(key: u64) -> u32 {
     unsafe { SERVICE_IDS.get(key) }.map_or(no_service::UNKNOWN, |id| *id)
 }
 
-/// The key of the address that a socket listens at, or was accepted at. Exported functions are walked once by the verifier.
+/// The key of the address that a socket listens at, was accepted at, or calls. Exported functions are walked once by the verifier.
 #[inline(never)]
 #[unsafe(no_mangle)]
-pub extern "C" fn key_of_listener(socket: u64) -> u64 {
+pub extern "C" fn key_of_address(socket: u64) -> u64 {
     let socket = Socket(socket);
-    mix(socket.listening_address().key(), socket.netns().into())
+    mix(socket.service_address().key(), socket.netns().into())
 }
 
 /// The id of the service that was last met at a socket's listening address.
 #[inline(always)]
 pub fn last_at_address(socket: u64) -> u32 {
-    id_at(key_of_listener(socket))
+    id_at(key_of_address(socket))
 }
 
-/// The id of the service of process `pid` at a socket's listening address, or one of `no_service`.
+/// The id of process `pid`'s entry of a [`Kind`] for a socket's address, or one of `no_service`.
 #[inline(never)]
 #[unsafe(no_mangle)]
-pub extern "C" fn open_service(socket: u64, pid: u32) -> u32 {
-    if pid == 0 {
+pub extern "C" fn open_service(socket: u64, pid: u32, kind: u32) -> u32 {
+    let is_served = Kind(kind) == Kind::REQUEST;
+    // `why` has no use for the totals of calls.
+    if pid == 0 || (mode() == Mode::WHY && !is_served) {
         return no_service::UNKNOWN;
     }
-    let address_key = key_of_listener(socket);
-    let key = mix(address_key, pid.into());
+    let address_key = key_of_address(socket);
+    let key = mix(address_key, u64::from(kind) << 32 | u64::from(pid));
     let mut id = id_at(key);
     if id == no_service::UNKNOWN {
-        id = add_service(socket, pid, address_key, key);
+        id = add_service(socket, pid, kind, address_key, key);
     }
-    if id != no_service::NO_ROOM && with_id(last_at_address(socket)).is_none() {
+    if is_served && id != no_service::NO_ROOM && with_id(id_at(address_key)).is_none() {
         let _ = SERVICE_IDS.insert(address_key, id, BPF_ANY.into());
     }
     id
@@ -61,8 +67,14 @@ pub extern "C" fn open_service(socket: u64, pid: u32) -> u32 {
 
 #[inline(never)]
 #[unsafe(no_mangle)]
-pub extern "C" fn add_service(socket: u64, pid: u32, address_key: u64, key: u64) -> u32 {
-    let Ok(Some(slot)) = FREE_SERVICES.pop() else {
+pub extern "C" fn add_service(socket: u64, pid: u32, kind: u32, address_key: u64, key: u64) -> u32 {
+    let is_served = Kind(kind) == Kind::REQUEST;
+    let free = if is_served {
+        &FREE_SERVICES
+    } else {
+        &FREE_CALLS
+    };
+    let Ok(Some(slot)) = free.pop() else {
         return no_service::NO_ROOM;
     };
     let Some(service) = element(&SERVICES, slot) else {
@@ -70,23 +82,29 @@ pub extern "C" fn add_service(socket: u64, pid: u32, address_key: u64, key: u64)
     };
     let id = Service::id_of(slot, key);
     (service.key, service.address_key) = (key, address_key);
-    (service.pid, service.netns) = (pid, Socket(socket).netns());
-    Socket(socket).listening_address().write(&mut service.name);
+    (service.pid, service.netns, service.kind) = (pid, Socket(socket).netns(), Kind(kind));
+    Socket(socket).service_address().write(&mut service.name);
     // Of two CPUs that meet a service at once, the one that gets into the hash wins.
     if SERVICE_IDS.insert(key, id, BPF_NOEXIST.into()).is_err() {
-        let _ = FREE_SERVICES.push(slot, 0);
+        let _ = free.push(slot, 0);
         return id_at(key);
     }
     publish(&mut service.id, id.into());
-    let _ = SERVICE_IDS.insert(address_key, id, BPF_ANY.into());
+    if is_served {
+        let _ = SERVICE_IDS.insert(address_key, id, BPF_ANY.into());
+    }
     id
 }
 
-/// Whether a connection is already put down to the process with this id in the first pid namespace.
+/// Puts a connection down to the current process, if it isn't already.
 #[inline(always)]
-pub fn is_held_by(connection: &Connection, tgid: u32) -> bool {
-    connection.tgid == tgid
-        && (connection.service <= no_service::NO_ROOM || with_id(connection.service).is_some())
+pub fn hold(slot: u32, connection: &Connection) {
+    let task = Task::current();
+    let is_held = connection.tgid == task.kernel_tgid()
+        && (connection.service <= no_service::NO_ROOM || with_id(connection.service).is_some());
+    if !is_held {
+        hold_connection(slot, task.bare_address());
+    }
 }
 
 /// Puts a connection down to a task's process.
@@ -97,34 +115,44 @@ pub extern "C" fn hold_connection(slot: u32, task: u64) -> u32 {
         let leader = probe_read(task, layout!(task_group_leader));
         connection.tgid = probe_read(leader, layout!(task_pid));
         connection.pid = visible_id(leader, control);
-        if connection.turns.is_accepted() {
-            connection.service = open_service(connection.socket, connection.pid);
-        }
+        connection.service = open_service(connection.socket, connection.pid, connection.kind.0);
     }
     0
 }
 
-/// Adds a request to its service's totals. A sweep may get here for the same one as a hook, and only the first counts it.
-#[inline(never)]
-#[unsafe(no_mangle)]
-pub extern "C" fn count_request(slot: u32, began_ns: u64, queued_ns: u64, ns: u64) -> u32 {
-    let (Some(connection), Some(control)) = (element(&CONNECTIONS, slot), control()) else {
-        return 0;
-    };
-    if swap(&mut connection.counted_ns, began_ns) == began_ns {
-        return 0;
+/// The half of a connection's service's totals that the hooks add to.
+#[inline(always)]
+fn totals(connection: &Connection) -> Option<&'static mut RequestTotals> {
+    let half = control()?.requests_epoch as usize & 1;
+    Some(&mut with_id(connection.service)?.totals[half])
+}
+
+/// Counts the exchange that has been answered, if there is one.
+#[inline(always)]
+pub fn count_answered(connection: &mut Connection, sent: Sent) {
+    let answered = connection.turns.answered(sent);
+    if answered.began_ns != 0 && answered.began_ns != connection.counted_ns {
+        count(connection, answered);
     }
-    let Some(service) = with_id(connection.service) else {
-        let is_outside = connection.tgid != 0 && connection.pid == 0;
-        if !is_outside {
-            increment(&mut control.losses.socket_requests);
-        }
-        return 0;
+}
+
+/// Adds an exchange to its service's totals. A sweep may get here for the same one as a hook, and only the first counts it.
+#[inline(always)]
+pub fn count(connection: &mut Connection, answered: Answered) {
+    let Answered {
+        began_ns,
+        queued_ns,
+        ns,
+    } = answered;
+    if swap(&mut connection.counted_ns, began_ns) == began_ns {
+        return;
+    }
+    let Some(totals) = totals(connection) else {
+        return count_loss(connection);
     };
-    let totals = &mut service.totals[control.requests_epoch as usize & 1];
     if !connection.turns.takes_turns() {
         increment(&mut totals.untimed);
-        return 0;
+        return;
     }
     raise(&mut totals.max_ns, ns);
     add(&mut totals.ns, ns);
@@ -134,7 +162,47 @@ pub extern "C" fn count_request(slot: u32, began_ns: u64, queued_ns: u64, ns: u6
         &mut totals.buckets[bucket / 2 % (buckets::COUNT / 2)],
         1 << (bucket % 2 * 32),
     );
-    0
+    // Its answer may have left long after it was sent.
+    note_if_slow(connection, began_ns, began_ns + ns);
+}
+
+#[inline(always)]
+fn count_loss(connection: &Connection) {
+    let is_lost = match connection.kind {
+        // A process that the reader's pid namespace can't see has no service.
+        Kind::REQUEST => connection.tgid == 0 || connection.pid != 0,
+        _ => connection.service == no_service::NO_ROOM,
+    };
+    if is_lost && let Some(control) = control() {
+        increment(&mut control.losses.socket_requests);
+    }
+}
+
+#[inline(always)]
+pub fn count_abandoned(connection: &Connection) {
+    if let Some(totals) = totals(connection) {
+        increment(&mut totals.abandoned);
+    }
+}
+
+/// Adds the segments that a caller's TCP has sent again since the last time.
+#[inline(always)]
+pub fn count_retransmissions(connection: &mut Connection) {
+    if connection.protocol != Protocol::TCP || connection.kind == Kind::REQUEST {
+        return;
+    }
+    let all = u64::from(Tcp(Socket(connection.socket)).retransmissions());
+    if all > connection.counted_retransmissions {
+        let counted = swap(&mut connection.counted_retransmissions, all);
+        add_retransmissions(connection, all.saturating_sub(counted));
+    }
+}
+
+#[inline(always)]
+pub fn add_retransmissions(connection: &Connection, count: u64) {
+    if let Some(totals) = totals(connection) {
+        add(&mut totals.retransmissions, count);
+    }
 }
 
 /// Under `run --slow`, asks for a snapshot of a request that has lasted for the threshold.
@@ -142,6 +210,7 @@ pub extern "C" fn count_request(slot: u32, began_ns: u64, queued_ns: u64, ns: u6
 pub fn note_if_slow(connection: &Connection, began_ns: u64, now: u64) {
     if mode() == Mode::SLOW
         && began_ns != 0
+        && connection.kind == Kind::REQUEST
         && now >= began_ns + u64::from(config!(slow_us)) * 1000
         && connection.turns.takes_turns()
         && let Some(service) = with_id(connection.service)

@@ -3,11 +3,10 @@
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use tracer_common::abi::Mode;
-use tracer_common::exchange::Sent;
-use tracer_common::requests::{Connection, Service, no_service, sweep};
+use tracer_common::requests::{Connection, Kind, Service, no_service, sweep};
 use tracer_common::watchdog::LONGEST_FOLLOWED_NS;
 
-use super::connections::{self, close_connection, closer, count_answered, met, open_connection};
+use super::connections::{self, close_connection, closer, met, open_connection};
 use super::services::{self, hold_connection, open_service};
 use super::socket_events::{found_listener, found_open};
 use crate::atomic::{increment, raise};
@@ -50,7 +49,7 @@ fn find_socket(socket: u64, task: u64) -> Option<()> {
         return Some(());
     }
     let pid = visible_id(probe_read(task, layout!(task_group_leader)), control()?);
-    open_service(socket, pid);
+    open_service(socket, pid, Kind::REQUEST.0);
     if mode().has_log() {
         found_listener(socket, pid, now());
     }
@@ -112,8 +111,8 @@ pub extern "C" fn sweep_connection(slot: u32, jobs: u32, now: u64) -> u32 {
         close_connection(slot, closer::UNSEEN);
     } else if is_open {
         note_open(slot, jobs, now);
-    } else if connection.turns.is_accepted() {
-        settle(slot, connection, jobs, now);
+    } else {
+        settle(connection, jobs, now);
     }
     0
 }
@@ -125,14 +124,14 @@ fn is_gone(connection: &Connection) -> bool {
         Stream::of_connection(connection),
         connection.turns.is_accepted(),
     );
-    Stream::of(connection.socket).is_none_or(|it| it.is_unix != stream.is_unix)
+    Stream::of(connection.socket).is_none_or(|it| it.protocol != stream.protocol)
         || stream.identity(is_accepted) != connection.identity
         || (stream.is_done(is_accepted) && (stream.is_unheld() || !stream.has_unread()))
 }
 
-/// Counts the last request of an idle connection, which no next one will come to end.
+/// Counts the last exchange of an idle connection, which no next one will come to end.
 #[inline(always)]
-fn settle(slot: u32, connection: &mut Connection, jobs: u32, now: u64) {
+fn settle(connection: &mut Connection, jobs: u32, now: u64) {
     if connection.service == no_service::NO_ROOM {
         // There may be room by its next event.
         connection.tgid = 0;
@@ -140,13 +139,10 @@ fn settle(slot: u32, connection: &mut Connection, jobs: u32, now: u64) {
     if connection.counted_ns == connection.turns.began_ns() {
         return;
     }
-    let is_sending = || Stream::of_connection(connection).outstanding_bytes() != 0;
-    if jobs & sweep::LAST != 0 || (connection.turns.is_settled(now) && !is_sending()) {
-        let sent = Sent {
-            count: connection.turns.sent(),
-            time_ns: now,
-        };
-        count_answered(slot, connection, sent);
+    let stream = Stream::of_connection(connection);
+    let is_sending = stream.outstanding_bytes() != 0;
+    if jobs & sweep::LAST != 0 || (connection.turns.is_settled(now) && !is_sending) {
+        services::count_answered(connection, connections::sent(connection, stream, now));
     } else if let Some(service) = services::with_id(connection.service) {
         service.survey.unsettled += 1;
     }
@@ -159,16 +155,15 @@ pub extern "C" fn note_open(slot: u32, jobs: u32, now: u64) -> u32 {
         return 0;
     };
     let (began_ns, mut pid) = (connection.turns.began_ns(), connection.pid);
-    if connection.turns.is_accepted()
-        && let Some(service) = service_of(connection)
-    {
+    services::count_retransmissions(connection);
+    if let Some(service) = service_of(connection) {
         pid = service.pid;
         // One that began during the sweep is the next interval's.
         if began_ns < now {
             service.survey.open += 1;
             raise(&mut service.survey.open_since.inverted, !began_ns);
         }
-        if mode() == Mode::SLOW && jobs & sweep::OVERDUE != 0 {
+        if mode() == Mode::SLOW && jobs & sweep::OVERDUE != 0 && connection.kind == Kind::REQUEST {
             let slow_ns = u64::from(config!(slow_us)) * 1000;
             if (slow_ns / 2..LONGEST_FOLLOWED_NS).contains(&now.saturating_sub(began_ns)) {
                 raise(&mut service.survey.held_up_since.inverted, !began_ns);
@@ -179,7 +174,7 @@ pub extern "C" fn note_open(slot: u32, jobs: u32, now: u64) -> u32 {
         }
     }
     if mode().has_log() && jobs & sweep::TELL != 0 && pid != 0 {
-        found_open(connection, pid, now.max(began_ns));
+        found_open(slot, pid, now.max(began_ns));
     }
     0
 }
@@ -188,12 +183,13 @@ pub extern "C" fn note_open(slot: u32, jobs: u32, now: u64) -> u32 {
 #[inline(always)]
 fn service_of(connection: &mut Connection) -> Option<&'static mut Service> {
     let is_outside = connection.tgid != 0 && connection.pid == 0;
+    let is_served = connection.kind == Kind::REQUEST;
     if !is_outside && services::with_id(connection.service).is_none() {
         let id = match connection.pid {
-            0 => services::last_at_address(connection.socket),
-            pid => open_service(connection.socket, pid),
+            0 if is_served => services::last_at_address(connection.socket),
+            pid => open_service(connection.socket, pid, connection.kind.0),
         };
-        if id != no_service::UNKNOWN {
+        if id != no_service::UNKNOWN || !is_served {
             connection.service = id;
         } else if connection.service != no_service::SOUGHT {
             connection.service = no_service::SOUGHT;

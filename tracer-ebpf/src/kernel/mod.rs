@@ -12,3 +12,4 @@ pub mod sleep;
 pub mod socket;
 pub mod stream;
 pub mod task;
+pub mod tcp;

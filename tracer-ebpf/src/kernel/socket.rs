@@ -9,14 +9,15 @@ use super::site::mix;
 use crate::config::layout;
 
 pub const AF_UNIX: u16 = 1;
-const AF_INET: u16 = 2;
-const AF_INET6: u16 = 10;
-const IPPROTO_TCP: u16 = 6;
+pub const AF_INET: u16 = 2;
+pub const AF_INET6: u16 = 10;
+pub const IPPROTO_TCP: u16 = 6;
 const SUN_PATH_BYTES: u32 = 108;
 
 /// TCP's states, which Unix sockets use too.
 pub mod state {
     pub const ESTABLISHED: u8 = 1;
+    pub const SYN_SENT: u8 = 2;
     pub const FIN_WAIT1: u8 = 4;
     pub const FIN_WAIT2: u8 = 5;
     pub const CLOSE: u8 = 7;
@@ -77,7 +78,7 @@ impl Socket {
     }
 
     #[inline(always)]
-    fn peer_port(self) -> u16 {
+    pub fn peer_port(self) -> u16 {
         u16::from_be(self.read(layout!(sockets.sock_peer_port)))
     }
 
@@ -189,12 +190,15 @@ impl Socket {
         }
     }
 
-    /// The address that it listens at, or that its listener does. That may stand for all of the host's.
+    /// The address that it calls, or that it or its listener listens at. The last may stand for all of the host's.
     #[inline(always)]
-    pub fn listening_address(self) -> Address {
-        let (_, mut address) = self.role();
+    pub fn service_address(self) -> Address {
+        let (role, mut address) = self.role();
         let locks: u8 = self.read(layout!(sockets.sock_is_bound.offset));
-        if self.is_internet() && u32::from(locks) & layout!(sockets.sock_is_bound.mask) == 0 {
+        if self.is_internet()
+            && role != Object::SERVER
+            && u32::from(locks) & layout!(sockets.sock_is_bound.mask) == 0
+        {
             address.address = [0; 2];
             address.form = if self.family() == AF_INET {
                 form::IPV4

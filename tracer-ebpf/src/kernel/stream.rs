@@ -1,61 +1,110 @@
-//! Reads how far a TCP or Unix stream connection has got.
+//! Reads how far a connection has got: a TCP or Unix stream, or a UDP socket's talk with a resolver.
 
 use aya_ebpf::helpers::generated::bpf_jiffies64;
 use tracer_common::abi::ABSENT;
 use tracer_common::exchange::is_after;
-use tracer_common::requests::Connection;
+use tracer_common::requests::{Connection, Protocol};
 
-use super::read::probe_read;
+use super::read::{Typed, probe_read};
 use super::site::mix;
-use super::socket::{AF_UNIX, Socket, state};
+use super::socket::{AF_INET, AF_INET6, AF_UNIX, IPPROTO_TCP, Socket, state};
 use crate::config::{config, layout};
 
 const SOCK_STREAM: u16 = 1;
+const SOCK_DGRAM: u16 = 2;
+const IPPROTO_UDP: u16 = 17;
+const DNS_PORT: u16 = 53;
 /// In `sk_shutdown`.
 const RCV_SHUTDOWN: u8 = 1;
 const SEND_SHUTDOWN: u8 = 2;
 
-/// A socket of one of those two kinds. It may be a listener.
+/// A socket of one of those three kinds. It may be a listener.
 #[derive(Clone, Copy)]
 pub struct Stream {
     pub socket: Socket,
-    pub is_unix: bool,
+    pub protocol: Protocol,
+}
+
+/// How far TCP has got with what it was given.
+#[derive(Clone, Copy)]
+pub struct Outgoing {
+    /// Its sequence number after that data.
+    pub written: u32,
+    /// How much of it is not acknowledged.
+    pub outstanding: u32,
+    end: u32,
 }
 
 impl Stream {
     #[inline(always)]
     pub fn of(address: u64) -> Option<Self> {
         let socket = Socket(address);
-        let is_unix = socket.family() == AF_UNIX;
-        let is_known = match is_unix {
-            true => layout!(sockets.unix_peer) != ABSENT,
-            false => socket.is_internet() && socket.is_tcp(),
+        Self::with(
+            socket,
+            socket.family(),
+            socket.read(layout!(sockets.sock_type)),
+            socket.read(layout!(sockets.sock_protocol)),
+        )
+    }
+
+    /// The same for a hook's argument. The verifier trusts that, so its loads need no check of the address.
+    #[inline(always)]
+    pub fn of_argument(socket: Typed) -> Option<Self> {
+        Self::with(
+            Socket(socket.number()),
+            socket.load(layout!(sockets.sock_family)),
+            socket.load(layout!(sockets.sock_type)),
+            socket.load(layout!(sockets.sock_protocol)),
+        )
+    }
+
+    #[inline(always)]
+    fn with(socket: Socket, family: u16, kind: u16, protocol: u16) -> Option<Self> {
+        let protocol = match (family, kind, protocol) {
+            (AF_UNIX, SOCK_STREAM, _) if layout!(sockets.unix_peer) != ABSENT => Protocol::UNIX,
+            (AF_INET | AF_INET6, SOCK_STREAM, IPPROTO_TCP) => Protocol::TCP,
+            (AF_INET | AF_INET6, SOCK_DGRAM, IPPROTO_UDP) if socket.peer_port() == DNS_PORT => {
+                Protocol::DNS
+            }
+            _ => return None,
         };
-        (is_known && socket.read::<u16>(layout!(sockets.sock_type)) == SOCK_STREAM)
-            .then_some(Self { socket, is_unix })
+        Some(Self { socket, protocol })
+    }
+
+    /// For a socket whose protocol is known, so that the compiler leaves the others' code out.
+    #[inline(always)]
+    pub fn known(address: u64, protocol: Protocol) -> Self {
+        Self {
+            socket: Socket(address),
+            protocol,
+        }
     }
 
     #[inline(always)]
     pub fn of_connection(connection: &Connection) -> Self {
-        Self {
-            socket: Socket(connection.socket),
-            is_unix: connection.identity != Connection::TCP,
-        }
+        Self::known(connection.socket, connection.protocol)
+    }
+
+    #[inline(always)]
+    pub fn is_tcp(self) -> bool {
+        self.protocol == Protocol::TCP
+    }
+
+    #[inline(always)]
+    pub fn is_unix(self) -> bool {
+        self.protocol == Protocol::UNIX
     }
 
     /// Only for a Unix socket.
     #[inline(always)]
     pub fn peer(self) -> Self {
-        Self {
-            socket: Socket(self.socket.read(layout!(sockets.unix_peer))),
-            is_unix: true,
-        }
+        Self::known(self.socket.read(layout!(sockets.unix_peer)), Protocol::UNIX)
     }
 
     /// An accepted Unix socket shares its listener's address, and a client has none.
     #[inline(always)]
     pub fn is_accepted(self) -> bool {
-        match self.is_unix {
+        match self.is_unix() {
             true => self.socket.read::<u64>(layout!(sockets.unix_address)) != 0,
             false => self.socket.is_accepted(),
         }
@@ -64,8 +113,10 @@ impl Stream {
     /// A pair of Unix sockets has no server. Where a client has an address too, the ends can't be told apart.
     #[inline(always)]
     pub fn has_server(self) -> bool {
-        !self.is_unix
-            || (self.peer().socket.0 != 0 && self.is_accepted() != self.peer().is_accepted())
+        !self.is_unix() || {
+            let peer = self.peer();
+            peer.socket.0 != 0 && self.is_accepted() != peer.is_accepted()
+        }
     }
 
     /// Whether no process has it: it is in a listen queue, or has been closed.
@@ -74,11 +125,11 @@ impl Stream {
         self.socket.read::<u64>(layout!(sockets.sock_socket)) == 0
     }
 
-    /// As `Connection::identity`. It is 0 once a Unix connection's client has closed it.
+    /// As `Connection::identity`. It is 0 once the client has closed its end.
     #[inline(always)]
     pub fn identity(self, is_accepted: bool) -> u32 {
-        if !self.is_unix {
-            return Connection::TCP;
+        if self.is_tcp() {
+            return u32::MAX;
         }
         let client = if is_accepted { self.peer() } else { self };
         match client.socket.read::<u64>(layout!(sockets.sock_socket)) {
@@ -90,7 +141,7 @@ impl Stream {
     /// Equal at both ends, and never 0. For TCP it is made from the two first sequence numbers, which NAT leaves alone.
     #[inline(always)]
     pub fn connection_id(self, is_accepted: bool) -> u64 {
-        if self.is_unix {
+        if !self.is_tcp() {
             return mix(4, self.identity(is_accepted).into()) | 1;
         }
         let first = |next, bytes| self.count(next).wrapping_sub(self.count(bytes));
@@ -139,13 +190,18 @@ impl Stream {
         }
     }
 
-    /// TCP's sequence number after the data that it has been given. A FIN takes a number too.
     #[inline(always)]
-    pub fn written(self) -> u32 {
-        (self.count(layout!(sockets.tcp_written))).wrapping_sub(self.is_shut(SEND_SHUTDOWN).into())
+    pub fn outgoing(self) -> Outgoing {
+        let end = self.count(layout!(sockets.tcp_written));
+        Outgoing {
+            // A FIN takes a number too.
+            written: end.wrapping_sub(self.is_shut(SEND_SHUTDOWN).into()),
+            outstanding: end.wrapping_sub(self.count(layout!(sockets.tcp_acked))),
+            end,
+        }
     }
 
-    /// The same for the data that it has received.
+    /// TCP's sequence number after the data that it has received.
     #[inline(always)]
     pub fn received(self) -> u32 {
         (self.count(layout!(sockets.tcp_received))).wrapping_sub(self.is_shut(RCV_SHUTDOWN).into())
@@ -160,44 +216,42 @@ impl Stream {
     /// How much TCP has been given that is not acknowledged, or about how much a Unix socket's peer has not read.
     #[inline(always)]
     pub fn outstanding_bytes(self) -> u32 {
-        match self.is_unix {
+        match self.is_tcp() {
+            true => self.outgoing().outstanding,
             // The kernel keeps this one above the true figure.
-            true => self
+            false => self
                 .count(layout!(sockets.sock_sent_memory))
                 .saturating_sub(1),
-            false => (self.count(layout!(sockets.tcp_written)))
-                .wrapping_sub(self.count(layout!(sockets.tcp_acked))),
         }
     }
 
     #[inline(always)]
     pub fn has_unread(self) -> bool {
-        match self.is_unix {
-            true => self.count(layout!(sockets.sock_queue_length)) != 0,
-            false => is_after(self.received(), self.consumed()),
+        match self.is_tcp() {
+            true => is_after(self.received(), self.consumed()),
+            false => self.count(layout!(sockets.sock_queue_length)) != 0,
         }
     }
 
-    /// The length of what has just come to a Unix socket, or 0 if that has been read already.
+    /// The length of what has last come to a Unix socket. It holds only while that is unread.
     #[inline(always)]
     pub fn last_arrival_bytes(self) -> u32 {
         let last = self.socket.read(layout!(sockets.sock_queue_last));
-        if self.has_unread() {
-            probe_read(last, layout!(sockets.buffer_length))
-        } else {
-            0
-        }
+        probe_read(last, layout!(sockets.buffer_length))
     }
 
     /// When TCP's last send, of `bytes`, left. A thread is often preempted, by the one that it woke, before the send returns.
     ///
     /// TCP stamps the first segment of a flight, and the last that was acknowledged. If this send was neither, it is `None`.
     #[inline(always)]
-    pub fn departure_ns(self, bytes: u32) -> Option<u64> {
-        let outstanding = self.outstanding_bytes();
-        let has_left = self.count(layout!(sockets.tcp_transmitted))
-            == self.count(layout!(sockets.tcp_written));
-        (outstanding == 0 || (outstanding == bytes && has_left)).then(|| self.socket.sent_ns())
+    pub fn departure_ns(self, outgoing: Outgoing, bytes: u32) -> Option<u64> {
+        let is_known = outgoing.outstanding == 0
+            || (outgoing.outstanding == bytes
+                && self.count(layout!(sockets.tcp_transmitted)) == outgoing.end);
+        match is_known {
+            true => Some(self.socket.read::<u64>(layout!(sockets.tcp_sent_us)) * 1000),
+            false => None,
+        }
     }
 
     /// For a socket that is met in the middle of its life: since when it has waited for an answer, or 0.
@@ -205,9 +259,11 @@ impl Stream {
     /// A Unix socket keeps no times, and shows only a request that nobody has read.
     #[inline(always)]
     pub fn unanswered_since_ns(self, is_accepted: bool, now: u64) -> u64 {
-        if self.is_unix {
+        if self.is_unix() {
             let server = if is_accepted { self } else { self.peer() };
             return if server.has_unread() { now } else { 0 };
+        } else if !self.is_tcp() {
+            return 0;
         }
         let (jiffies, is_open) = match is_accepted {
             true => (
@@ -252,7 +308,7 @@ impl Stream {
     /// The first link of a listener's queue, or 0. A link is a `request_sock`, or for a Unix socket an `sk_buff`.
     #[inline(always)]
     pub fn first_queued(self) -> u64 {
-        match self.is_unix {
+        match self.is_unix() {
             true => self.next_queued(self.unix_queue()),
             false => self.socket.read(layout!(sockets.tcp_accept_queue)),
         }
@@ -260,7 +316,7 @@ impl Stream {
 
     #[inline(always)]
     pub fn next_queued(self, link: u64) -> u64 {
-        if !self.is_unix {
+        if !self.is_unix() {
             return probe_read(link, layout!(sockets.request_next));
         }
         // The list is a circle through its head, and each link starts with the next.
@@ -270,7 +326,7 @@ impl Stream {
 
     #[inline(always)]
     pub fn queued_at(self, link: u64) -> u64 {
-        match self.is_unix {
+        match self.is_unix() {
             true => probe_read(link, layout!(sockets.buffer_sock)),
             false => probe_read(link, layout!(sockets.request_sock)),
         }

@@ -64,6 +64,12 @@ impl Task {
         bare(self.address())
     }
 
+    /// Its process's id in the first pid namespace.
+    #[inline(always)]
+    pub fn kernel_tgid(self) -> u32 {
+        self.0.load(layout!(task_tgid))
+    }
+
     /// Measures where a kernel stack has the user's registers. That depends on how the kernel was configured.
     #[inline(always)]
     pub fn find_registers(self) {

@@ -7,8 +7,8 @@ use tracer_common::call::Call;
 
 use super::limits::{MAX_DAYS, MAX_LENGTH_NS};
 use super::wire;
-use crate::model::StackId;
 use crate::model::event::{Event, Maker, OUTSIDE, Object, Shape, SocketEvent, Wait, Waker, Wakeup};
+use crate::model::{CallKind, StackId};
 
 /// The kernel's `PID_MAX_LIMIT`, and its largest `NR_CPUS`.
 const MAX_TID: u32 = 1 << 22;
@@ -242,33 +242,34 @@ impl Checker {
                 let since_ns = self.time(since_ns)?;
                 Event::Lost { since_ns }
             }
-            wire::Event::Socket {
-                step,
-                tid,
-                connection,
-                is_accepted,
-                address,
-                began_ago_ns,
-                takes_turns,
-                is_unread,
-                is_listen_queue,
-            } => {
-                ensure!(connection != 0, "a connection has no id");
-                let began_ns =
-                    began_ago_ns.map_or(0, |ns| time_ns.wrapping_sub(ns.cast_unsigned()));
-                Event::Socket(SocketEvent {
-                    step: step.into(),
-                    tid: self.tid(tid)?,
-                    connection,
-                    is_accepted,
-                    address: address.into(),
-                    began_ns: self.time(began_ns)?,
-                    takes_turns,
-                    is_unread,
-                    is_listen_queue,
-                })
-            }
+            wire::Event::Socket(socket) => Event::Socket(self.socket(time_ns, socket)?),
+            wire::Event::RareSocket(socket, kind, stall) => Event::Socket(SocketEvent {
+                kind: kind.into(),
+                stall: stall.map(Into::into),
+                ..self.socket(time_ns, socket)?
+            }),
+            wire::Event::Transit(transit) => Event::Transit(transit.into()),
         };
         Ok((time_ns, event))
+    }
+
+    fn socket(&mut self, time_ns: u64, socket: wire::Socket) -> Result<SocketEvent> {
+        ensure!(socket.connection != 0, "a connection has no id");
+        let began_ns =
+            (socket.began_ago_ns).map_or(0, |ns| time_ns.wrapping_sub(ns.cast_unsigned()));
+        Ok(SocketEvent {
+            step: socket.step.into(),
+            tid: self.tid(socket.tid)?,
+            connection: socket.connection,
+            is_accepted: socket.is_accepted,
+            address: socket.address.into(),
+            began_ns: self.time(began_ns)?,
+            takes_turns: socket.takes_turns,
+            is_unread: socket.is_unread,
+            is_listen_queue: socket.is_listen_queue,
+            kind: CallKind::Exchange,
+            stall: None,
+            tag: 0,
+        })
     }
 }

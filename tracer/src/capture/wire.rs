@@ -123,18 +123,24 @@ pub enum Event {
     RequestsLost {
         until_ns: u64,
     },
-    Socket {
-        step: SocketStep,
-        tid: u32,
-        connection: u64,
-        is_accepted: bool,
-        address: Key,
-        /// How long ago its exchange began.
-        began_ago_ns: Option<i64>,
-        takes_turns: bool,
-        is_unread: bool,
-        is_listen_queue: bool,
-    },
+    Socket(Socket),
+    /// One of another kind than most, or with a stall.
+    RareSocket(Socket, CallKind, Option<Delay>),
+    Transit(Transit),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Socket {
+    pub step: SocketStep,
+    pub tid: u32,
+    pub connection: u64,
+    pub is_accepted: bool,
+    pub address: Key,
+    /// How long ago its exchange began.
+    pub began_ago_ns: Option<i64>,
+    pub takes_turns: bool,
+    pub is_unread: bool,
+    pub is_listen_queue: bool,
 }
 
 /// The bytes are the hooks' own `State`, `Call` and `Object`.
@@ -229,6 +235,64 @@ macro_rules! mirror {
     };
 }
 
+/// The same for a structure of plain fields.
+macro_rules! mirror_fields {
+    ($name:ident = $($model:ident)::+ { $($field:ident: $type:ty),* }) => {
+        #[derive(Debug, Serialize, Deserialize)]
+        pub struct $name {
+            $($field: $type),*
+        }
+
+        const _: () = {
+            use crate::model::$($model)::+ as Model;
+
+            impl From<Model> for $name {
+                fn from(Model { $($field),* }: Model) -> Self {
+                    Self { $($field),* }
+                }
+            }
+
+            impl From<$name> for Model {
+                fn from($name { $($field),* }: $name) -> Self {
+                    Self { $($field),* }
+                }
+            }
+        };
+    };
+}
+
+mirror_fields!(
+    Transit = event::Transit {
+        connection: u64,
+        is_accepted: bool,
+        is_after_send: bool,
+        has_retransmitted: bool,
+        has_gap: bool,
+        is_holding_back: bool,
+        has_backlog: bool,
+        left_ago_us: Option<u32>,
+        ack_us: Option<u32>,
+        is_ack_late: bool,
+        least_rtt_us: u32,
+        window_us: u32,
+        busy_us: u32
+    }
+);
+mirror!(
+    CallKind = CallKind {
+        Exchange,
+        Connect,
+        Lookup
+    }
+);
+mirror!(
+    Delay = Delay {
+        Nagle,
+        Window,
+        Retransmission,
+        RoundTrip
+    }
+);
 mirror!(Waker = event::Waker { Thread(tid: u32), KernelThread(tid: u32), Timer, Interrupt, Kill });
 mirror!(Maker = event::Maker { Thread(tid: u32), Writeback(cgroup: u64) });
 mirror!(

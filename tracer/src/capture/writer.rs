@@ -13,7 +13,7 @@ use super::wire::{self, Key, Record, Start};
 use crate::model::event::{
     DiskId, Event, Hold, IDLE, Listener, Maker, Namer, OUTSIDE, Object, Wait, Wakeup, Who,
 };
-use crate::model::{Health, Lost, StackId};
+use crate::model::{CallKind, Health, Lost, StackId};
 
 /// What a key in an event is of.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -259,7 +259,8 @@ impl<W: Write> Writer<W> {
             Event::Lost { since_ns } => wire::Event::Lost { since_ns },
             Event::Socket(socket) => {
                 let began_ago_ns = time_ns.wrapping_sub(socket.began_ns).cast_signed();
-                wire::Event::Socket {
+                // Its tag stays out, and `why` has no use for that.
+                let stored = wire::Socket {
                     step: socket.step.into(),
                     tid: socket.tid,
                     connection: socket.connection,
@@ -269,8 +270,15 @@ impl<W: Write> Writer<W> {
                     takes_turns: socket.takes_turns,
                     is_unread: socket.is_unread,
                     is_listen_queue: socket.is_listen_queue,
+                };
+                match (socket.kind, socket.stall) {
+                    (CallKind::Exchange, None) => wire::Event::Socket(stored),
+                    (kind, stall) => {
+                        wire::Event::RareSocket(stored, kind.into(), stall.map(Into::into))
+                    }
                 }
             }
+            Event::Transit(transit) => wire::Event::Transit(transit.into()),
             // Only `run --slow` has these.
             Event::Suspicion { .. } => return None,
         })

@@ -14,7 +14,9 @@ mod rows;
 mod schema_1;
 mod selection;
 mod service;
+pub mod step;
 mod text;
+pub mod who;
 
 pub use self::family::Family;
 pub use self::limits::{Quota, Shortage};

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::episode::Step;
+use super::step::Step;
 use super::{Family, PodNames, Quota, Shortage};
 use crate::model;
 

@@ -9,13 +9,14 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::episode::{Episode, SlowCount, Stuck};
+use super::episode::{Episode, SlowCount};
 use super::figures::{Counters, counters, counters_into_model};
 use super::list::{RowList, nested};
 use super::report::Conclusions;
 use super::rows::{Group, Process, Thread};
 use super::selection::Selection;
 use super::service::{self, Service};
+use super::step::Stuck;
 use super::text::Text;
 use crate::model::slow::{Deadlock, Slow};
 use crate::model::{self, By, Detours, Field, Interval, Origin};
@@ -69,6 +70,10 @@ pub struct Dump<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(default, deserialize_with = "nested")]
     services: Option<Vec<Service<'a>>>,
+    /// With the same flags: each address that was called, once for each process that called it and each kind of call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "nested")]
+    calls: Option<Vec<Service<'a>>>,
     #[serde(default)]
     #[schemars(!default)]
     cpus: Vec<Cpu<'a>>,
@@ -172,7 +177,7 @@ struct Lost {
     /// In a profile: switches that got no stack, since the map of call sites was full.
     #[serde(skip_serializing_if = "is_zero")]
     call_sites: u64,
-    /// Requests that are in no service, since the table of connections or that of services was full.
+    /// Requests and calls that were not counted, since the table of connections or that of services was full.
     #[serde(skip_serializing_if = "is_zero")]
     requests: u64,
 }
@@ -197,14 +202,11 @@ impl<'a> Dump<'a> {
         let cpu = |(at, cpu)| Cpu::new(cpu, interval.cpu_hosts.get(at));
         let slow = interval.slow.as_deref();
         let cycle = |it: &Deadlock| it.threads.iter().map(Stuck::new).collect();
-        let services = interval.services.as_deref();
         let service = |it| Service::new(it, interval.length_ns);
+        let listed = |all: &'a Vec<model::Service>| all.iter().map(service).collect();
         let mut health = Health::new(&interval.health);
-        if services
-            .into_iter()
-            .flatten()
-            .any(|it| it.requests.timed().is_none())
-        {
+        let mut sockets = interval.services.iter().chain(&interval.calls).flatten();
+        if sockets.any(|it| it.requests.timed().is_none()) {
             (health.unavailable).insert(service::TIMES.into(), service::NO_TURNS.into());
         }
         Self {
@@ -220,7 +222,8 @@ impl<'a> Dump<'a> {
             processes: groups.is_none().then(processes),
             groups: groups.map(|groups| groups.iter().map(group).collect()),
             threads: selection.wants_threads().then(threads),
-            services: services.map(|services| services.iter().map(service).collect()),
+            services: interval.services.as_ref().map(listed),
+            calls: interval.calls.as_ref().map(listed),
             cpus: interval.cpus.iter().enumerate().map(cpu).collect(),
             pressure: interval.pressure.map(|it| Pressure {
                 cpu_ns: it.cpu_ns,
@@ -237,10 +240,11 @@ impl<'a> Dump<'a> {
         }
     }
 
-    /// Adds what a report's services have besides. `interval` is the one that this was made from.
+    /// Adds what a report's services and calls have besides. `interval` is the one that this was made from.
     pub fn add_percentiles(&mut self, interval: &Interval) {
-        let entries = self.services.iter_mut().flatten();
-        for (entry, service) in entries.zip(interval.services.iter().flatten()) {
+        let entries = self.services.iter_mut().chain(&mut self.calls).flatten();
+        let services = interval.services.iter().chain(&interval.calls).flatten();
+        for (entry, service) in entries.zip(services) {
             entry.add_percentiles(&service.requests);
         }
     }
@@ -270,7 +274,7 @@ impl<'a> Dump<'a> {
             .map_or(Vec::new(), |rows| rows.0);
         let has_hosts = processes.iter().any(|row| row.host.is_some())
             || groups.iter().any(|row| row.host.is_some())
-            || self.services.iter().flatten().any(|it| it.host.is_some());
+            || (self.services.iter().chain(&self.calls).flatten()).any(|it| it.host.is_some());
         ensure!(
             !has_hosts,
             "it is a report over several hosts: give their dumps"
@@ -318,6 +322,7 @@ impl<'a> Dump<'a> {
             groups: groups.into_iter().map(Group::into_model).collect(),
             grouped,
             services: (self.services).map(|it| it.into_iter().map(Service::into_model).collect()),
+            calls: (self.calls).map(|it| it.into_iter().map(Service::into_call).collect()),
             cpus,
             has_families: self.has_families,
             pressure: self.pressure.map(|it| model::Pressure {

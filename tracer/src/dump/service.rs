@@ -1,4 +1,4 @@
-//! A dump's services.
+//! A dump's services and calls.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 use super::latency::Buckets;
 use super::pod;
 use super::text::Text;
-use crate::model::{self, Pid, Requests};
+use crate::model::{self, CallKind, Pid, Requests};
 
 /// The entry of `health.unavailable` that says why a service's times are null.
 pub const TIMES: &str = "request_times";
 pub const NO_TURNS: &str = "its connections don't take turns, as with HTTP/2 or pipelining, so no answer can be matched with its request";
 const NO_ANSWER: &str = "no request was answered";
 
-/// The requests that one process had at one listening address. A request counts in the interval in which it is answered.
+/// The requests that one process had at one listening address, or its calls to one. Each counts in the interval in which it is answered.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 #[schemars(!default)]
@@ -23,6 +23,9 @@ pub struct Service<'a> {
     pub host: Option<Text<'a>>,
     /// Such as `127.0.0.1:80`, `[::]:443` or a Unix socket's path. An abstract name starts with `@`.
     address: Text<'a>,
+    /// Only of calls: `call` for those on a connection, `connect`, or `dns`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kind: Option<Text<'a>>,
     /// The inode of the address's network namespace, or 0 if it is not known.
     netns: u32,
     /// With `process_count`, this and `comm` are of the process that answered most.
@@ -45,9 +48,9 @@ pub struct Service<'a> {
     watched_ns: Option<u64>,
     /// The requests that were timed. The times are of these alone, and are null if there were only `untimed` exchanges.
     count: u64,
-    /// The sum of their times, each from its first byte's arrival to its answer's last byte.
+    /// The sum of their times, each from its first byte's arrival to its answer's last byte. A call's is from its first send to the end of its reply.
     ns: Option<u64>,
-    /// The part of `ns` before the server first read them.
+    /// The part of `ns` before the server first read them. Of calls, that before their last byte had left this host.
     queued_ns: Option<u64>,
     /// The longest, exactly.
     max_ns: Option<u64>,
@@ -68,6 +71,11 @@ pub struct Service<'a> {
     #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
     #[schemars(!skip_deserializing)]
     reason: Option<&'static str>,
+    /// Those that were closed with no answer: a failed `connect` or lookup, or any other after 50 ms. They are not in `count`.
+    abandoned: u64,
+    /// Only of calls: the segments, or the DNS questions, that this host sent again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retransmissions: Option<u64>,
     /// How many requests were unanswered at the end.
     open: u64,
     /// The age of the oldest of them, or 0.
@@ -83,6 +91,7 @@ impl<'a> Service<'a> {
         Self {
             host: service.host.as_ref().map(Text::from),
             address: Text::from(&service.address),
+            kind: service.call.map(|kind| kind.word().into()),
             netns: service.netns,
             pid: service.pid.0,
             comm: Text::from(&service.comm),
@@ -101,6 +110,8 @@ impl<'a> Service<'a> {
             p99_ns: None,
             untimed: requests.untimed,
             reason: timed.is_none().then_some(NO_TURNS),
+            abandoned: requests.abandoned,
+            retransmissions: service.call.map(|_| requests.retransmissions),
             open: requests.open,
             oldest_open_ns: requests.oldest_open_ns,
         }
@@ -114,12 +125,22 @@ impl<'a> Service<'a> {
         }
     }
 
+    pub fn into_call(mut self) -> model::Service {
+        let kind = (self.kind.take()).and_then(|kind| CallKind::of_word(&kind.into_name()));
+        model::Service {
+            call: Some(kind.unwrap_or_default()),
+            ..self.into_model()
+        }
+    }
+
     pub fn into_model(self) -> model::Service {
         let mut requests = Requests {
             count: self.count,
             ns: self.ns.unwrap_or(0),
             queued_ns: self.queued_ns.unwrap_or(0),
             untimed: self.untimed,
+            abandoned: self.abandoned,
+            retransmissions: self.retransmissions.unwrap_or(0),
             open: self.open,
             oldest_open_ns: if self.open > 0 {
                 self.oldest_open_ns

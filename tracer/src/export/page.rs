@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Write};
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::services::ServiceSums;
+use super::services::{ServiceSeries, ServiceSums};
 use super::totals::{MetricSums, Series};
 use crate::model::{By, Cpu, Field, Histogram, Placement, PodName, Unit};
 use crate::store::Progress;
@@ -110,6 +110,9 @@ pub fn render(totals: &MetricSums, store: Option<&Progress>) -> String {
     if let Some(sums) = &totals.services {
         services(&mut page, sums, totals.by);
     }
+    if let Some(sums) = &totals.calls {
+        calls(&mut page, sums, totals.by);
+    }
     if totals.by == By::Cgroup {
         placements(&mut page, totals);
     }
@@ -169,13 +172,20 @@ fn latency(page: &mut Page, groups: &[(String, &Series)]) {
     }
 }
 
+fn labelled(sums: &ServiceSums, by: By) -> Vec<(String, &ServiceSeries)> {
+    let labelled = sums.series.iter().map(|((address, key, call), series)| {
+        let labels = [label("address", address), label(by.word(), key)];
+        let kind = call.map(|kind| label("kind", kind.word()));
+        (
+            Vec::from_iter(labels.into_iter().chain(kind)).join(","),
+            series,
+        )
+    });
+    labelled.collect()
+}
+
 fn services(page: &mut Page, sums: &ServiceSums, by: By) {
-    let services: Vec<_> = (sums.series.iter())
-        .map(|((address, key), series)| {
-            let labels = [label("address", address), label(by.word(), key)];
-            (labels.join(","), series)
-        })
-        .collect();
+    let services = labelled(sums, by);
     page.metric(
         "request_duration_seconds",
         "histogram",
@@ -194,6 +204,11 @@ fn services(page: &mut Page, sums: &ServiceSums, by: By) {
         "Exchanges on connections that don't take turns, which have no latency",
     );
     (services.iter()).for_each(|(labels, it)| page.sample(labels, it.requests.untimed));
+    page.counter(
+        "abandoned_requests",
+        "Requests that were closed with no answer",
+    );
+    (services.iter()).for_each(|(labels, it)| page.sample(labels, it.requests.abandoned));
     page.gauge(
         "open_requests",
         "Requests that were unanswered at the end of the last interval",
@@ -208,6 +223,30 @@ fn services(page: &mut Page, sums: &ServiceSums, by: By) {
     }
     page.gauge("services", "Services that have series of their own")
         .only(services.len() - 1);
+}
+
+fn calls(page: &mut Page, sums: &ServiceSums, by: By) {
+    let calls = labelled(sums, by);
+    page.metric(
+        "call_duration_seconds",
+        "histogram",
+        "Calls to an address, by the time from their first send to the end of their reply",
+    );
+    for (labels, it) in &calls {
+        page.histogram(labels, REQUEST_BOUNDS_LOG2_NS, &it.requests.latency, it.ns);
+    }
+    page.counter(
+        "call_retransmissions",
+        "Segments and DNS questions that their callers sent again",
+    );
+    (calls.iter()).for_each(|(labels, it)| page.sample(labels, it.requests.retransmissions));
+    page.counter("abandoned_calls", "Calls that were closed with no reply");
+    (calls.iter()).for_each(|(labels, it)| page.sample(labels, it.requests.abandoned));
+    page.gauge(
+        "open_calls",
+        "Calls that had no reply at the end of the last interval",
+    );
+    (calls.iter()).for_each(|(labels, it)| page.sample(labels, it.requests.open));
 }
 
 fn episodes(page: &mut Page, groups: &[(String, &Series)], deadlocks: usize) {

@@ -1,12 +1,12 @@
-//! The services' sums, which only grow, for a bounded number of labels.
+//! The sums of services, or of calls, which only grow, for a bounded number of labels.
 
 use std::collections::BTreeMap;
 
 use super::roster::{OTHER, Roster, label};
-use crate::model::{By, Requests, Service};
+use crate::model::{By, CallKind, Requests, Service};
 
-/// The address, and the cgroup or the process's name. It has no pid and no namespace's inode, which a restart changes.
-type Labels = (String, String);
+/// The address, the cgroup or the process's name, and a call's kind. It has no pid and no namespace's inode, which a restart changes.
+type Labels = (String, String, Option<CallKind>);
 
 #[derive(Default)]
 pub struct ServiceSeries {
@@ -26,10 +26,14 @@ pub struct ServiceSums {
 
 impl ServiceSums {
     pub fn add(&mut self, services: &[Service], by: By, room: usize, now_ns: u64) {
-        let other: Labels = (OTHER.into(), OTHER.into());
+        let other: Labels = (OTHER.into(), OTHER.into(), None);
         let mut parts: BTreeMap<Labels, Requests> = BTreeMap::new();
         for service in services {
-            let labels = (label(&service.address), label(&service.group_key(by)));
+            let labels = (
+                label(&service.address),
+                label(&service.group_key(by)),
+                service.call,
+            );
             parts.entry(labels).or_default().add(&service.requests);
         }
         let named = parts.iter().filter(|(labels, _)| **labels != other);

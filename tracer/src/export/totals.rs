@@ -56,6 +56,7 @@ pub struct MetricSums {
     roster: Roster<String>,
     /// With `--requests`. They have `max_groups` series too.
     pub services: Option<ServiceSums>,
+    pub calls: Option<ServiceSums>,
     /// The sum of all that is not rows.
     pub rest: Accumulator,
     /// With `--slow`: how many deadlocks there were at the end of the last interval.
@@ -70,6 +71,7 @@ impl MetricSums {
             groups: [(OTHER.into(), Series::default())].into(),
             roster: Roster::default(),
             services: None,
+            calls: None,
             rest: Accumulator::default(),
             deadlocks: None,
         }
@@ -87,7 +89,7 @@ impl MetricSums {
         let groups = analysis::group(&interval, self.by);
         interval.take_rows();
         let slow = interval.slow.take();
-        let services = interval.services.take();
+        let (services, calls) = (interval.services.take(), interval.calls.take());
         // The counter must go on rising while any thread has no slot, or its alert would end.
         interval.health.count_lost_threads_as_new();
         self.rest.add(interval);
@@ -115,9 +117,10 @@ impl MetricSums {
             series.pod = pod.or(series.pod.take());
             series.add(group);
         }
-        if let Some(services) = services {
-            let sums = self.services.get_or_insert_default();
-            sums.add(&services, self.by, self.max_groups, now_ns);
+        for (sums, part) in [(&mut self.services, services), (&mut self.calls, calls)] {
+            if let Some(part) = part {
+                (sums.get_or_insert_default()).add(&part, self.by, self.max_groups, now_ns);
+            }
         }
 
         self.deadlocks = slow.as_ref().map(|slow| slow.deadlocks.len());

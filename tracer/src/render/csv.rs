@@ -1,4 +1,4 @@
-//! CSV: a line for each row of each interval, under one line of headings. If asked, a line for each service too.
+//! CSV: a line for each row of each interval, under one line of headings. If asked, a line for each service and call too.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -26,7 +26,7 @@ const NAMES: [&str; 8] = [
 type RequestFigure = fn(&Requests) -> Option<u64>;
 
 /// The columns of a service that follow its `address`.
-const REQUEST_FIGURES: [(&str, RequestFigure); 9] = [
+const REQUEST_FIGURES: [(&str, RequestFigure); 10] = [
     ("count", |it| Some(it.count)),
     ("ns", |it| Some(it.timed()?.ns)),
     ("queued_ns", |it| Some(it.timed()?.queued_ns)),
@@ -36,6 +36,7 @@ const REQUEST_FIGURES: [(&str, RequestFigure); 9] = [
     ("untimed", |it| Some(it.untimed)),
     ("open", |it| Some(it.open)),
     ("oldest_open_ns", |it| Some(it.oldest_open_ns)),
+    ("abandoned", |it| Some(it.abandoned)),
 ];
 
 /// A name that neither a terminal nor a spreadsheet acts on.
@@ -98,7 +99,8 @@ impl<W: Write> Csv<W> {
         }
         let of_services = ["address"]
             .into_iter()
-            .chain(REQUEST_FIGURES.map(|it| it.0));
+            .chain(REQUEST_FIGURES.map(|it| it.0))
+            .chain(["retransmissions"]);
         let headings = (NAMES.into_iter().chain(Placement::NAMES))
             .chain(PodName::PARTS)
             .chain(["exited", "process_count", "thread_count"])
@@ -147,6 +149,8 @@ fn line(
         let requests = labels.service.map(|it| &it.requests);
         line.push(name(labels.service.map(|it| &it.address)));
         line.extend(REQUEST_FIGURES.map(|(_, figure)| cell(requests.and_then(figure))));
+        let retransmissions = labels.service.and_then(|it| it.call).and(requests);
+        line.push(cell(retransmissions.map(|it| it.retransmissions)));
     }
     line.extend(counters.iter().map(|name| {
         let count = (figures.iter().flat_map(|it| &it.counters))
@@ -166,7 +170,7 @@ impl<'a> Labels<'a> {
         let cgroup = service.cgroup.as_ref();
         Self {
             host: service.host.as_ref(),
-            kind: "service",
+            kind: service.call.map_or("service", |kind| kind.word()),
             pid: Some(service.pid.0),
             comm: Some(&service.comm),
             cgroup: cgroup.map(|it| &it.path),
@@ -227,8 +231,9 @@ impl<W: Write + Send + 'static> Output for Csv<W> {
             };
             rows.push((labels, &thread.figures));
         }
-        let services = interval.services.as_deref().filter(|_| self.has_services);
-        let services = analysis::by_listener(services.unwrap_or_default());
+        let sockets = interval.services.iter().chain(&interval.calls);
+        let sockets = sockets.filter(|_| self.has_services);
+        let services = Vec::from_iter(sockets.flat_map(|it| analysis::by_listener(it)));
         if !rows.is_empty() || !services.is_empty() {
             let counters = rows.first().into_iter().flat_map(|(_, it)| &it.counters);
             self.begin(counters.map(|counter| counter.0.clone()).collect())?;

@@ -17,8 +17,12 @@ pub fn phrases<'a>(interval: &Interval, rows: impl Iterator<Item = &'a Figures>)
             let threads = counted(health.lost.threads, "thread");
             format!("no room for {threads}: raise --max-threads")
         }),
-        (health.lost.requests > 0)
-            .then(|| format!("no room for {}", counted(health.lost.requests, "request"))),
+        (health.lost.requests > 0).then(|| {
+            format!(
+                "no room to count {} of the requests and calls",
+                health.lost.requests
+            )
+        }),
         (health.merged_intervals > 0).then(|| {
             let merged = counted(health.merged_intervals, "interval");
             format!("{merged} merged, as the output was read too slowly")

@@ -7,8 +7,8 @@ use anyhow::Result;
 use super::findings::{RenderedFinding, Verdict};
 use crate::analysis::findings::Evidence;
 use crate::analysis::{self};
-use crate::dump::episode::Step;
 use crate::dump::report::{Conclusions, Culprit, Finding, Input, Processes};
+use crate::dump::step::Step;
 use crate::dump::{Dump, Family, PodNames, Quota, Shortage};
 use crate::model::{Interval, ProcessGroup, Selection};
 use crate::text::json;
@@ -86,7 +86,7 @@ pub fn write_report(
     verdict: &Verdict,
 ) -> Result<()> {
     let groups = analysis::arrange(&mut total, selection);
-    total.services = total.services.as_deref().map(analysis::by_listener);
+    (total.sockets_mut()).for_each(|it| *it = analysis::by_listener(it));
     let mut dump = Dump::new(&total, groups.as_deref(), selection);
     dump.add_percentiles(&total);
     dump.conclusions = Some(Conclusions {

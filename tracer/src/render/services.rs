@@ -1,4 +1,4 @@
-//! Services for people: the columns and the notes that a table, `top` and the page share.
+//! Services and calls for people: the columns and the notes that a table, `top` and the page share.
 
 use crate::analysis;
 use crate::model::{Interval, Requests, Service};
@@ -18,33 +18,31 @@ pub struct Cells {
     importance: u8,
 }
 
-/// A line for each listener, and what must be said under them.
+/// A line for each listener, or for each of its callers, and what must be said under them.
 pub struct Table {
+    pub title: &'static str,
     pub columns: Vec<Cells>,
     pub notes: Vec<String>,
 }
 
 impl Table {
-    /// `None` if requests were not asked for.
-    pub fn of(total: &Interval, top: usize) -> Option<Self> {
+    /// That of services, and that of calls if there were any. There is none if requests were not asked for.
+    pub fn all(total: &Interval, top: usize) -> Vec<Self> {
         let Some(services) = &total.services else {
-            let reason = total.health.unavailable.get("services")?;
-            return Some(Self::of_note(format!(
-                "Requests were not measured: {reason}."
-            )));
+            let reason = total.health.unavailable.get("services");
+            let note = reason.map(|it| format!("Requests were not measured: {it}."));
+            return Vec::from_iter(note.map(Self::of_note));
         };
-        Some(Self::new(
-            &analysis::by_listener(services),
-            total.length_ns,
-            top,
-        ))
+        let calls = total.calls.as_ref().filter(|calls| !calls.is_empty());
+        let table = |all: &Vec<_>| Self::new(&analysis::by_listener(all), total.length_ns, top);
+        [services].into_iter().chain(calls).map(table).collect()
     }
 
-    /// `services` has one entry for each listener.
+    /// `services` are all calls or none, and have been summed by listener.
     pub fn new(services: &[Service], length_ns: u64, top: usize) -> Self {
-        if services.is_empty() {
+        let Some(first) = services.first() else {
             return Self::of_note("No request was seen.".into());
-        }
+        };
         let (shown, others) = services.split_at(top.min(services.len()));
         let has_untimed = shown.iter().any(|it| it.requests.untimed > 0);
         let watched_ns = shown.iter().filter_map(|it| it.watched_ns).max();
@@ -59,6 +57,7 @@ impl Table {
             }),
         ];
         Self {
+            title: first.call.map_or("Services", |_| "Calls"),
             columns: columns(shown, length_ns),
             notes: notes.into_iter().flatten().collect(),
         }
@@ -66,6 +65,7 @@ impl Table {
 
     fn of_note(note: String) -> Self {
         Self {
+            title: "Services",
             columns: Vec::new(),
             notes: vec![note],
         }
@@ -86,7 +86,7 @@ impl Table {
     }
 
     pub fn render(&self, screen: Screen) -> String {
-        let mut text = format!("\n{}\n", screen.paint("Services", Style::Bold));
+        let mut text = format!("\n{}\n", screen.paint(self.title, Style::Bold));
         text += &self.grid(screen);
         text.extend(self.notes.iter().map(|it| screen.wrap(it, Style::Plain)));
         text
@@ -96,10 +96,14 @@ impl Table {
 fn left_out(others: &[Service]) -> String {
     let mut sum = Requests::default();
     others.iter().for_each(|it| sum.add(&it.requests));
+    let [whom, what] = match others[0].call {
+        Some(_) => ["other line", "call"],
+        None => ["other service", "request"],
+    };
     format!(
         "Not shown: {}, with {} answered and {} open.",
-        counted(others.len() as u64, "other service"),
-        counted(sum.count, "request"),
+        counted(others.len() as u64, whom),
+        counted(sum.count, what),
         sum.open
     )
 }
@@ -156,10 +160,20 @@ fn columns(services: &[Service], length_ns: u64) -> Vec<Cells> {
             it.host.as_deref().unwrap_or("").into()
         }));
     }
+    let are_calls = any(|it| it.call.is_some());
+    let [address, who, per_second] = match are_calls {
+        true => ["peer", "caller", "calls/s"],
+        false => ["address", "process", "req/s"],
+    };
+    columns.push(text(address, 100, &|it| it.address.to_string()));
+    if are_calls {
+        columns.push(text("kind", 93, &|it| {
+            it.call.unwrap_or_default().word().into()
+        }));
+    }
     columns.extend([
-        text("address", 100, &|it| it.address.to_string()),
-        text("process", 85, &process),
-        number("req/s", 80, &|it| {
+        text(who, 85, &process),
+        number(per_second, 80, &|it| {
             timed(&it.requests, |_| Some(rate(it.per_second(length_ns))))
         }),
         time("p50", 75, |it| it.percentile_ns(50)),
@@ -174,10 +188,18 @@ fn columns(services: &[Service], length_ns: u64) -> Vec<Cells> {
             _ => duration(it.requests.oldest_open_ns),
         }));
     }
-    if any(|it| it.requests.untimed > 0) {
-        columns.push(number("untimed", 92, &|it| {
-            count_or_dash(it.requests.untimed)
-        }));
+    type Count = fn(&Requests) -> u64;
+    let rare: [(_, _, Count); 3] = [
+        ("retrans", 91, |it| it.retransmissions),
+        ("abandoned", 89, |it| it.abandoned),
+        ("untimed", 92, |it| it.untimed),
+    ];
+    for (heading, importance, count) in rare {
+        if services.iter().any(|it| count(&it.requests) > 0) {
+            columns.push(number(heading, importance, &|it| {
+                count_or_dash(count(&it.requests))
+            }));
+        }
     }
     if any(|it| it.cgroup.as_deref().is_some_and(|path| path != "/")) {
         columns.push(text(place, importance, &|it| {

@@ -36,7 +36,7 @@ Esc                close it, or clear the filter
 s S                sort by the next or the previous figure
 g                  group by process, comm, cgroup or thread
 /                  filter by name, cgroup, pod, id or address
-v                  show the services alone, or the rows again
+v                  show the services and calls, or the rows again
 Space p            pause, or go on
 ← → Home End       step through the intervals
 t                  jump to a time, such as 14:30:05 or 2m ago

@@ -1,4 +1,4 @@
-//! The services, under the rows or in their place.
+//! The services, under the rows. In their place, the calls too.
 
 use ratatui::style::Stylize;
 use ratatui::text::Line;
@@ -15,9 +15,35 @@ pub fn lines(app: &App, width: u16, height: u16) -> Vec<Line<'static>> {
         return Vec::new();
     };
     let filter = app.filter.to_lowercase();
-    let mut services = interval.services.clone().unwrap_or_default();
-    services.retain(|service| matches(service, &filter));
-    let services = analysis::by_listener(&services);
+    let listed = |all: &Option<Vec<Service>>| {
+        let mut all = all.clone().unwrap_or_default();
+        all.retain(|service| matches(service, &filter));
+        analysis::by_listener(&all)
+    };
+    let services = listed(&interval.services);
+    let calls = if app.shows_services {
+        listed(&interval.calls)
+    } else {
+        Vec::new()
+    };
+    let table = |all, height| table(app, all, interval.length_ns, [width, height]);
+    // The calls have up to half of the room, and whatever the services leave.
+    let calls_height = (calls.len() + 2).min(usize::from(height / 2)) as u16;
+    let mut lines = table(
+        &services,
+        height - if calls.is_empty() { 0 } else { calls_height },
+    );
+    lines.extend((!lines.is_empty() && !calls.is_empty()).then(Line::default));
+    lines.extend(table(&calls, height.saturating_sub(lines.len() as u16)));
+    lines
+}
+
+fn table(
+    app: &App,
+    services: &[Service],
+    length_ns: u64,
+    [width, height]: [u16; 2],
+) -> Vec<Line<'static>> {
     if services.is_empty() {
         return Vec::new();
     }
@@ -32,7 +58,7 @@ pub fn lines(app: &App, width: u16, height: u16) -> Vec<Line<'static>> {
         width: width.into(),
         has_color: false,
     };
-    let grid = Table::new(&services, interval.length_ns, shown).grid(screen);
+    let grid = Table::new(services, length_ns, shown).grid(screen);
     let mut lines: Vec<_> = grid.lines().map(|it| Line::from(it.to_owned())).collect();
     if let Some(headings) = lines.first_mut() {
         *headings = headings.clone().bold();

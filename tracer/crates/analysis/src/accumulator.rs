@@ -25,6 +25,7 @@ pub struct Accumulator {
     threads: Places<(ProcessKey, Tid, u64)>,
     groups: Places<Name>,
     services: ServiceSums,
+    calls: ServiceSums,
 }
 
 impl Accumulator {
@@ -76,8 +77,10 @@ impl Accumulator {
         self.exited += part.processes.iter().filter(|row| row.exited).count();
         self.exited += part.threads.iter().filter(|row| row.exited()).count();
         let (total, by) = (&mut self.sum.total, self.by);
-        let mut services = total.services.take();
-        self.services.add(&mut services, &mut part, is_earlier);
+        let (mut services, mut calls) = (total.services.take(), total.calls.take());
+        let span = (part.end, part.length_ns);
+        (self.services).add(&mut services, part.services.take(), span, is_earlier);
+        (self.calls).add(&mut calls, part.calls.take(), span, is_earlier);
         if mem::replace(&mut self.has_begun, true) {
             let process_key = |row: &Process| (row.key, row.group_key(by));
             let group_key = |row: &Group| row.key.clone();
@@ -107,7 +110,7 @@ impl Accumulator {
         } else {
             *total = part;
         }
-        total.services = services;
+        (total.services, total.calls) = (services, calls);
         if self.sum.fold(self.folding, self.exited) {
             self.exited = 0;
             self.forget_places();
@@ -126,6 +129,7 @@ impl Accumulator {
     pub fn total_mut(&mut self) -> &mut Interval {
         self.forget_places();
         self.services.forget_places();
+        self.calls.forget_places();
         &mut self.sum.total
     }
 
@@ -136,7 +140,8 @@ impl Accumulator {
     pub fn row_count(&self) -> usize {
         let total = self.total();
         let rows = total.processes.len() + total.threads.len() + total.groups.len();
-        rows + self.sum.folds.len() + total.services.as_ref().map_or(0, Vec::len)
+        let sockets = total.services.iter().chain(&total.calls).map(Vec::len);
+        rows + self.sum.folds.len() + sockets.sum::<usize>()
     }
 
     /// The length of the intervals that were recorded with `--requests`.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::findings::{self, Incident, Watcher};
+use super::join::Partners;
 use super::{
     Accumulator, Folding, History, IdleParent, IdleParents, Lineage, TimelineEntry, Tree, narrow,
     narrow_groups, select_ids, select_slow,
@@ -17,6 +18,8 @@ struct Host {
     watcher: Watcher,
     timeline: Vec<TimelineEntry>,
     boot_id: Option<Name>,
+    /// The slow requests that the selection leaves out. A selected call may still be one of them.
+    unselected: Option<Box<Slow>>,
 }
 
 #[derive(Default)]
@@ -92,7 +95,13 @@ impl ReportBuilder {
         let mut unselected = select_ids(&mut interval, &self.selection);
         unselected.extend(narrow(&mut interval, &self.selection));
         let unselected_groups = narrow_groups(&mut interval, &self.selection);
-        select_slow(&mut interval, &self.selection);
+        let mut episodes = select_slow(&mut interval, &self.selection);
+        episodes.retain(|episode| episode.id.is_some());
+        let others = Slow {
+            episodes,
+            ..Slow::default()
+        };
+        Slow::sum(&mut host.unselected, Some(others.into()));
 
         let boot_id = host.boot_id.get_or_insert(interval.origin.boot_id.clone());
         if *boot_id != interval.origin.boot_id {
@@ -124,16 +133,26 @@ impl ReportBuilder {
             ..Report::default()
         };
         let is_one_host = self.hosts.len() == 1;
-        for (name, mut host) in self.hosts {
+        let (mut totals, mut hosts) = (BTreeMap::new(), self.hosts);
+        for (name, host) in &mut hosts {
             report.has_folded |= !host.totals.summary().folds.is_empty();
             let watched_ns = Some(host.totals.watched_ns());
-            let mut total = host.totals.finish();
-            (total.services.iter_mut().flatten()).for_each(|it| it.watched_ns = watched_ns);
-            let slow = total
-                .slow
-                .as_deref()
-                .map(|slow| findings::of_slow(slow, total.end));
-            let diagnosis = host.watcher.finish(&name, slow.unwrap_or_default());
+            let mut total = std::mem::take(&mut host.totals).finish();
+            (total.sockets_mut().flatten()).for_each(|it| it.watched_ns = watched_ns);
+            if !is_one_host {
+                (total.slow.iter_mut().chain(&mut host.unselected))
+                    .for_each(|it| it.set_host(name));
+            }
+            totals.insert(name.clone(), total);
+        }
+        join(
+            &mut totals,
+            hosts.values().flat_map(|host| host.unselected.as_deref()),
+        );
+        let mut slow_findings = findings::of_slow(&totals);
+        for ((name, mut host), mut total) in hosts.into_iter().zip(totals.into_values()) {
+            let slow = slow_findings.remove(&name).unwrap_or_default();
+            let diagnosis = host.watcher.finish(&name, slow);
             report.incidents.extend(diagnosis.incidents);
             report.busiest = diagnosis.busiest.filter(|_| is_one_host);
             host.timeline.sort_by_key(|entry| entry.end);
@@ -164,6 +183,17 @@ impl ReportBuilder {
     }
 }
 
+/// Follows the calls in each host's slow episodes to the others'.
+fn join<'a>(totals: &mut BTreeMap<Name, Interval>, unselected: impl Iterator<Item = &'a Slow>) {
+    let selected = totals.values().flat_map(|total| total.slow.as_deref());
+    let selected = selected.flat_map(|slow| &slow.episodes);
+    let unselected = Vec::from_iter(unselected.flat_map(|slow| &slow.episodes));
+    let mut partners = Partners::new(selected.chain(unselected));
+    for slow in totals.values_mut().flat_map(|total| &mut total.slow) {
+        (slow.episodes.iter_mut()).for_each(|episode| partners.join(episode));
+    }
+}
+
 /// Adds a host's rows to those of the hosts that ran beside it.
 fn add_beside(total: &mut Interval, mut part: Interval, host: &Name) {
     for process in &mut part.processes {
@@ -179,13 +209,13 @@ fn add_beside(total: &mut Interval, mut part: Interval, host: &Name) {
     total.processes.append(&mut part.processes);
     total.threads.append(&mut part.threads);
     total.groups.append(&mut part.groups);
-    if let Some(mut services) = part.services {
-        (services.iter_mut()).for_each(|service| service.host = Some(host.clone()));
-        total.services.get_or_insert_default().append(&mut services);
-    }
-    if let Some(slow) = &mut part.slow {
-        (slow.episodes.iter_mut()).for_each(|episode| episode.host = Some(host.clone()));
-        (slow.deadlocks.iter_mut()).for_each(|deadlock| deadlock.host = Some(host.clone()));
+    (part.sockets_mut().flatten()).for_each(|service| service.host = Some(host.clone()));
+    for (sums, part) in [
+        (&mut total.services, part.services),
+        (&mut total.calls, part.calls),
+    ] {
+        part.into_iter()
+            .for_each(|it| sums.get_or_insert_default().extend(it));
     }
     Slow::sum(&mut total.slow, part.slow);
     total.pressure = None;

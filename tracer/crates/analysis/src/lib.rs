@@ -12,6 +12,7 @@ mod fold;
 mod gather;
 mod history;
 mod idle_parent;
+mod join;
 mod lineage;
 mod order;
 

@@ -93,7 +93,7 @@ pub fn arrange(interval: &mut Interval, selection: &Selection) -> Option<Vec<Gro
     if let Some(mut groups) = group(interval, by) {
         sort(&mut groups, key);
         groups.truncate(top);
-        interval.services = interval.services.as_deref().map(by_listener);
+        (interval.sockets_mut()).for_each(|it| *it = by_listener(it));
         return Some(groups);
     }
     sort(&mut interval.processes, key);

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use crate::model::explanation::Episode;
 use crate::model::{Figures, Group, Interval, Process, ProcessKey, Selection, Threads};
 
 /// Applies `-p`, `-t` and the tree, and returns the processes that it took out.
@@ -34,9 +35,9 @@ pub fn select_ids(interval: &mut Interval, selection: &Selection) -> Vec<Process
         false
     });
     let others = others.collect();
-    if let Some(services) = &mut interval.services {
-        // A socket belongs to the whole process, so `-t` takes all of that process's requests.
-        let kept: HashSet<_> = interval.processes.iter().map(|row| row.key.pid).collect();
+    // A socket belongs to the whole process, so `-t` takes all of that process's requests.
+    let kept: HashSet<_> = interval.processes.iter().map(|row| row.key.pid).collect();
+    for services in interval.sockets_mut() {
         services.retain(|it| kept.contains(&it.pid) || selection.pids.contains(&it.pid));
     }
     others
@@ -49,7 +50,7 @@ pub fn narrow(interval: &mut Interval, selection: &Selection) -> Vec<Process> {
     if !others.is_empty() {
         drop_stray_threads(interval);
     }
-    if let Some(services) = &mut interval.services {
+    for services in interval.sockets_mut() {
         services.retain(|it| selection.admits(&it.comm, it.cgroup.as_ref()));
     }
     others
@@ -62,14 +63,14 @@ pub fn narrow_groups(interval: &mut Interval, selection: &Selection) -> Vec<Grou
     interval.groups.extract_if(.., is_out).collect()
 }
 
-/// Applies a selection to the slow episodes of an interval whose rows have had it applied.
-pub fn select_slow(interval: &mut Interval, selection: &Selection) {
+/// Applies a selection to the slow episodes of an interval whose rows have had it applied. Returns those that it took out.
+pub fn select_slow(interval: &mut Interval, selection: &Selection) -> Vec<Episode> {
     let Some(slow) = interval
         .slow
         .as_mut()
         .filter(|_| !selection.is_everything())
     else {
-        return;
+        return Vec::new();
     };
     let rows = &interval.processes;
     let tree: HashSet<_> = (rows.iter().filter(|row| row.in_tree))
@@ -88,19 +89,15 @@ pub fn select_slow(interval: &mut Interval, selection: &Selection) {
     slow.retain(passes, |(comm, cgroup)| match selection.has_ids() {
         true => programs.contains(&(comm, cgroup)),
         false => selection.admits(comm, cgroup.as_ref()),
-    });
+    })
 }
 
-/// Applies `--skip-idle`. An exit is always kept, and so is a process that slept while a request waited for it.
+/// Applies `--skip-idle`. An exit is always kept, and so is a process that slept with a request or a call open.
 pub fn drop_idle(interval: &mut Interval) {
-    let servers: HashSet<_> = interval
-        .services
-        .iter()
-        .flatten()
-        .map(|it| it.pid)
-        .collect();
+    let sockets = interval.sockets_mut().flatten();
+    let waiting: HashSet<_> = sockets.map(|it| it.pid).collect();
     interval.processes.retain(|process| {
-        process.exited || !process.figures.only_slept() || servers.contains(&process.key.pid)
+        process.exited || !process.figures.only_slept() || waiting.contains(&process.key.pid)
     });
     (interval.threads).retain(|thread| thread.exited() || !thread.figures.only_slept());
 }

@@ -8,7 +8,7 @@ use std::mem;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use crate::model::{Interval, Listener, Pid, Service};
+use crate::model::{Listener, Pid, Service};
 
 /// Past this many entries a sum keeps one for each listener, since a server may fork for each connection.
 const MAX_ENTRIES: usize = 10_000;
@@ -28,7 +28,7 @@ pub fn by_listener(services: &[Service]) -> Vec<Service> {
     sums
 }
 
-/// What an accumulator knows of the services in its total.
+/// What an accumulator knows of the services, or the calls, in its total.
 #[derive(Default)]
 pub(super) struct ServiceSums {
     /// Where each entry is. While it is empty, it and `open` have yet to be worked out.
@@ -43,21 +43,27 @@ pub(super) struct ServiceSums {
 }
 
 impl ServiceSums {
-    /// Moves an interval's services into `sums`. What is open is a gauge, so only the last interval's counts.
-    pub fn add(&mut self, sums: &mut Option<Vec<Service>>, part: &mut Interval, is_earlier: bool) {
-        let Some(services) = part.services.take() else {
+    /// Adds the services of an interval that has this end and length. What is open is a gauge, so only the last interval's counts.
+    pub fn add(
+        &mut self,
+        sums: &mut Option<Vec<Service>>,
+        services: Option<Vec<Service>>,
+        (end, length_ns): (Option<Timestamp>, u64),
+        is_earlier: bool,
+    ) {
+        let Some(services) = services else {
             return;
         };
-        self.watched_ns = self.watched_ns.saturating_add(part.length_ns);
+        self.watched_ns = self.watched_ns.saturating_add(length_ns);
         let Some(sums) = sums else {
-            (*sums, self.end) = (Some(services), part.end);
+            (*sums, self.end) = (Some(services), end);
             return;
         };
         self.index(sums);
         // The intervals that end later may all have been recorded without `--requests`.
-        let is_earlier = is_earlier && part.end < self.end;
+        let is_earlier = is_earlier && end < self.end;
         if !is_earlier {
-            self.end = part.end;
+            self.end = end;
             for at in self.open.drain(..) {
                 sums[at].requests.forget_open();
             }

@@ -31,6 +31,10 @@ pub mod waits {
     pub const SOON_NS: u64 = 20 * MS;
     /// Fewer requests than this that a runtime has set aside may be a few consumers' long polls.
     pub const LEAST_FOR_HANG: usize = 4;
+    /// A peer may keep its acknowledgement this long, in the hope of an answer to carry it: Linux's 40 ms, and a coarse timer.
+    pub const DELAYED_ACK_NS: u64 = 50 * MS;
+    /// TCP waits at least this long before it takes a lone segment for lost.
+    pub const LEAST_TIMEOUT_NS: u64 = 200 * MS;
 }
 
 /// What is a finding, whose doing it is, and which comes first. Limits that only bound memory, time or the output stay with their code.
@@ -196,7 +200,7 @@ pub mod findings {
     pub const FELT_CPU_NS: u64 = 2 * MS;
     /// The same for a lock, which a healthy server waits for often.
     pub const FELT_LOCK_NS: u64 = 4 * MS;
-    /// The same for a disk, which a healthy commit waits for.
+    /// The same for a disk, which a healthy commit waits for, and for TCP's own delays.
     pub const FELT_DISK_NS: u64 = 16 * MS;
     /// Those in this many of the largest paths are the program's own clients and servers, and no neighbours.
     pub const MAIN_PATHS: usize = 16;

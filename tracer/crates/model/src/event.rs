@@ -9,7 +9,9 @@ pub use tracer_common::event_log::{IDLE, OUTSIDE, Object};
 
 use tracer_common::watchdog::{BusyPeriod, IDLE_SITES};
 
-use super::{Cgroup, Field, Frame, Name, Pid, Process, Quota, Shortage, StackId, Tid};
+use super::{
+    CallKind, Cgroup, Delay, Field, Frame, Name, Pid, Process, Quota, Shortage, StackId, Tid,
+};
 
 /// A waking can come before the switch that it answers, but only just: the waker spins until that switch.
 pub const MAX_EARLY_WAKING_NS: u64 = 1_000_000;
@@ -94,9 +96,10 @@ pub enum Event {
         since_ns: u64,
     },
     Socket(SocketEvent),
+    Transit(Transit),
 }
 
-/// A step of an *exchange* on a TCP or Unix stream socket: a request at the end that was accepted, and a call at the other.
+/// A step of an *exchange* on a socket: a request at the end that was accepted, and a call at the other.
 ///
 /// An end has one exchange at a time. So an event with a later `began_ns` ends every earlier exchange of that end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,6 +122,36 @@ pub struct SocketEvent {
     pub is_unread: bool,
     /// For [`SocketStep::Arrived`] and [`SocketStep::Found`]: the socket has not been accepted yet.
     pub is_listen_queue: bool,
+    /// A `connect` has a connection of its own. The first use of the real one is its [`SocketStep::Read`].
+    pub kind: CallKind,
+    /// For [`SocketStep::Found`] and [`SocketStep::Closed`]: what keeps TCP from getting its data across.
+    pub stall: Option<Delay>,
+    /// Equal at both ends of a TCP exchange on any hosts, in the first event of each that has one. Otherwise 0.
+    /// It must never reach an output: see [`CallId`](super::CallId).
+    pub tag: u64,
+}
+
+/// What TCP tells of the time since a connection's last event. It follows a send, an arrival, or the last of a request's events.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Transit {
+    pub connection: u64,
+    pub is_accepted: bool,
+    pub is_after_send: bool,
+    pub has_retransmitted: bool,
+    /// Whether data came ahead of some that was missing.
+    pub has_gap: bool,
+    /// What is unsent: a part of a segment that Nagle's algorithm or a cork keeps, or much more.
+    pub is_holding_back: bool,
+    pub has_backlog: bool,
+    /// If all that was sent has been acknowledged: how long ago the last of it left, and how long that took.
+    pub left_ago_us: Option<u32>,
+    pub ack_us: Option<u32>,
+    /// Whether that is over twice the usual.
+    pub is_ack_late: bool,
+    pub least_rtt_us: u32,
+    /// For how long the peer's window was closed, and for how long besides data was on its way. They go by the kernel's ticks.
+    pub window_us: u32,
+    pub busy_us: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Field, Frame, Health, Name, Pid, Threads, Verdict};
+use super::{CallId, Field, Frame, Health, Name, Passage, Pid, Threads, Verdict};
 
 pub const LENGTH_CLASSES: usize = 16;
 
@@ -109,6 +109,8 @@ pub struct Episode {
     /// Under `run --slow`, so is each wait of a thread that is never idle.
     pub is_cut: bool,
     pub is_request: bool,
+    /// Only from `run --slow`, of a request over TCP.
+    pub id: Option<CallId>,
     /// Only from `run --slow`, of a request that hangs: how many of its program's did then.
     pub hung: u64,
     /// Only from `run --slow`: whether it had not ended, and whether it may be just its thread's ordinary job.
@@ -190,7 +192,9 @@ impl Step {
             self.group.family,
             self.state as usize,
             waits_in_code.then(|| super::frame::names(&self.frames)),
-            self.on.as_ref().map(|on| (on.kind, on.device.clone())),
+            self.on
+                .as_ref()
+                .map(|on| (on.kind, on.device.clone(), on.likeness())),
             self.end,
         )
     }
@@ -209,6 +213,10 @@ impl Step {
         self.on.as_ref().is_some_and(|on| on.kind == kind)
     }
 
+    pub fn passage(&self) -> Option<Passage> {
+        self.on.as_ref()?.passage
+    }
+
     pub fn device(&self) -> Option<&Name> {
         self.on.as_ref()?.device.as_ref()
     }
@@ -223,14 +231,27 @@ pub struct On {
     pub device: Option<Name>,
     /// For a queue: how many threads took requests from it.
     pub workers: Option<usize>,
+    /// For the network, and for a peer.
+    pub passage: Option<Passage>,
+    /// For a peer: the calls that took most of the time, each with its part.
+    pub calls: Vec<(CallId, u64)>,
 }
 
-/// Names that stand where there is no object to name, and the start of a futex's.
 impl On {
+    /// Names that stand where there is no object to name, and the start of a futex's.
     pub const KERNEL_LOCK: &str = "kernel lock";
     pub const PAGE_FAULT: &str = "page fault";
     pub const SYNC: &str = "sync";
     pub const FUTEX: &str = "futex";
+
+    /// One delay on the way to one address is one cause, be it measured or estimated.
+    fn likeness(&self) -> Option<(Name, Passage)> {
+        let passage = Passage {
+            is_estimated: false,
+            ..self.passage?
+        };
+        Some((self.name.clone(), passage))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -245,8 +266,9 @@ pub enum OnKind {
     Quota,
     Memory,
     Queue,
-    /// Between two ends on this host.
     Network,
+    /// The time of a server whose threads can't be seen, as on another host.
+    Peer,
     /// Inside a runtime or an event loop, which can't be seen into.
     Runtime,
     Other,
@@ -263,6 +285,8 @@ pub enum End {
     Network,
     /// The call's connection was closed first, as at a timeout.
     NoReply,
+    /// The call was at its peer, and none of the stored requests is that call.
+    NoPartner,
     /// The thread that ended the wait had no work meanwhile, so it is not the cause.
     WakerIdle,
     /// A runtime answered it as soon as another client's request came, as with a long poll.
@@ -296,6 +320,32 @@ pub struct Stuck {
     pub ns: u64,
     /// Who has the lock that it waits for.
     pub owner: Option<Threads>,
+}
+
+/// Keeps the largest few of some paths, which come in that order. The last stands for all the others.
+pub fn abridge(paths: &mut Vec<Path>) {
+    const MAX_PATHS: usize = 8;
+    if paths.len() <= MAX_PATHS {
+        return;
+    }
+    let ns = (paths.drain(MAX_PATHS - 1..)).fold(0, |sum, path| path.ns.saturating_add(sum));
+    let step = Step {
+        group: paths[0].steps[0].group.clone(),
+        state: Field::Unknown,
+        frames: Vec::new(),
+        place: Frame::default(),
+        on: None,
+        ns,
+        culprits: Vec::new(),
+        clients: Vec::new(),
+        end: Some(End::TooMany),
+        verdict: None,
+    };
+    let steps = vec![Arc::new(step)];
+    paths.insert(
+        paths.partition_point(|path| path.ns >= ns),
+        Path { ns, steps },
+    );
 }
 
 /// Sums paths by their last steps. Each sum keeps the steps of its largest path. The most time comes first, but a remainder last.

@@ -17,7 +17,7 @@ pub struct Lost {
     /// In a profile: stacks that the ring had no room for, and switches whose call site the map had none for.
     pub stacks: u64,
     pub call_sites: u64,
-    /// Requests whose connection or service the hooks had no room for.
+    /// Requests and calls whose connection or service the hooks had no room for.
     pub requests: u64,
 }
 

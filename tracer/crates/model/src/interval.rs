@@ -41,6 +41,8 @@ pub struct Interval {
     pub health: Health,
     /// Only with `--requests`.
     pub services: Option<Vec<Service>>,
+    /// The same, as their callers here saw them.
+    pub calls: Option<Vec<Service>>,
     /// Only with `run --slow`.
     pub slow: Option<Box<Slow>>,
 }
@@ -109,6 +111,11 @@ pub struct OwnCost {
 }
 
 impl Interval {
+    /// The lists of services and of calls, if it has them.
+    pub fn sockets_mut(&mut self) -> impl Iterator<Item = &mut Vec<Service>> {
+        self.services.iter_mut().chain(&mut self.calls)
+    }
+
     pub fn take_rows(&mut self) -> (Vec<Process>, Vec<Thread>, Vec<Group>) {
         (
             mem::take(&mut self.processes),

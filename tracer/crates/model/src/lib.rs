@@ -4,6 +4,7 @@
 
 mod blame;
 mod by;
+mod call;
 mod cgroup;
 mod column;
 mod count;
@@ -36,6 +37,7 @@ mod window;
 
 pub use blame::{Blame, Cause, Reason, SLEEP_KINDS, Shares};
 pub use by::By;
+pub use call::{CallId, CallKind, Delay, Passage};
 pub use cgroup::Cgroup;
 pub use column::{Column, Shown};
 pub use count::{Counters, ScaledCount, add_counters};

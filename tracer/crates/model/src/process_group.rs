@@ -160,6 +160,8 @@ pub struct Threads {
     pub shortage: Option<Arc<Shortage>>,
     /// Equal for the threads that may be merged. See [`FamilyKey::id`].
     pub family: u64,
+    /// Only in a sum over several hosts.
+    pub host: Option<Name>,
 }
 
 impl Threads {

@@ -1,16 +1,18 @@
-//! The requests that came to a listening address.
+//! The requests that came to a listening address, and the calls that went to one.
 
 use tracer_common::buckets;
 
-use super::{By, Cgroup, Histogram, Name, Pid};
+use super::{By, CallKind, Cgroup, Histogram, Name, Pid};
 
-/// What one process answered at one listening address.
+/// What one process answered at one listening address, or asked of one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Service {
     /// Such as `127.0.0.1:80`, `[::]:443`, `/run/db.sock` or `@abstract`. It is untrusted.
     pub address: Name,
     /// The inode of the network namespace, in which alone the address means something. 0 if it is not known.
     pub netns: u32,
+    /// Only if the process is the caller.
+    pub call: Option<CallKind>,
     pub pid: Pid,
     pub comm: Name,
     pub cgroup: Option<Cgroup>,
@@ -30,6 +32,8 @@ pub struct Listener {
     address: Name,
     netns: u32,
     cgroup: Option<Cgroup>,
+    /// Many programs may call one address, so each is told by its name.
+    caller: Option<(CallKind, Name)>,
 }
 
 impl Service {
@@ -39,6 +43,7 @@ impl Service {
             address: self.address.clone(),
             netns: self.netns,
             cgroup: self.cgroup.clone(),
+            caller: self.call.map(|kind| (kind, self.comm.clone())),
         }
     }
 
@@ -77,19 +82,23 @@ impl Service {
     }
 }
 
-/// A request counts in the interval in which it is answered.
+/// A request or a call counts in the interval in which it is answered.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Requests {
     /// Those that were timed. `ns`, `queued_ns` and `latency` are of these alone.
     pub count: u64,
     /// The sum of their times, from the first byte's arrival to the answer's last byte.
     pub ns: u64,
-    /// The part of `ns` before the server first read them.
+    /// The part of `ns` before the server first read them. Of calls, that before their last byte had left this host.
     pub queued_ns: u64,
     /// Fill it with [`Self::add_buckets`].
     pub latency: Histogram,
     /// Exchanges on connections that don't take turns. They have no latency, and are not in `count`.
     pub untimed: u64,
+    /// Those that were closed with no answer. They are not in `count` either.
+    pub abandoned: u64,
+    /// Only of calls: the segments, or the DNS questions, that were sent again.
+    pub retransmissions: u64,
     /// How many were unanswered at the interval's end, and the age of the oldest.
     pub open: u64,
     pub oldest_open_ns: u64,
@@ -116,6 +125,8 @@ impl Requests {
         self.queued_ns = self.queued_ns.saturating_add(other.queued_ns);
         self.latency.add(&other.latency);
         self.untimed = self.untimed.saturating_add(other.untimed);
+        self.abandoned = self.abandoned.saturating_add(other.abandoned);
+        self.retransmissions = self.retransmissions.saturating_add(other.retransmissions);
         self.open = self.open.saturating_add(other.open);
         self.oldest_open_ns = self.oldest_open_ns.max(other.oldest_open_ns);
     }
@@ -127,9 +138,11 @@ impl Requests {
         }
         Self {
             untimed: self.exchanges(),
-            open: self.open,
-            oldest_open_ns: self.oldest_open_ns,
-            ..Self::default()
+            count: 0,
+            ns: 0,
+            queued_ns: 0,
+            latency: Histogram::default(),
+            ..self
         }
     }
 

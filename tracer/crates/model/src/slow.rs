@@ -2,8 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use foldhash::HashMap;
+use foldhash::fast::FixedState;
 
 use super::explanation::{End, Episode, Step, Stuck};
 use super::{Cgroup, Name, Threads};
@@ -57,6 +60,16 @@ impl SlowCount {
 }
 
 impl Threads {
+    /// Equal families on two hosts are not one.
+    fn set_host(&mut self, host: &Name) {
+        self.family = FixedState::default().hash_one((self.family, host));
+        self.host = Some(host.clone());
+    }
+
+    pub fn is_same_program(&self, other: &Self) -> bool {
+        self.host == other.host && self.program() == other.program()
+    }
+
     pub fn program(&self) -> Program {
         (self.processes.comm.clone(), self.processes.cgroup.clone())
     }
@@ -148,13 +161,25 @@ impl Slow {
         episodes.sort_by_key(|episode| Reverse(episode.ns));
     }
 
-    /// Keeps what is of the process groups that pass, and the counts of the programs that do.
+    /// Says which host it is of, for a sum over several.
+    pub fn set_host(&mut self, host: &Name) {
+        for episode in &mut self.episodes {
+            episode.host = Some(host.clone());
+            episode.group.set_host(host);
+            for step in episode.paths.iter_mut().flat_map(|path| &mut path.steps) {
+                Arc::make_mut(step).group.set_host(host);
+            }
+        }
+        (self.deadlocks.iter_mut()).for_each(|deadlock| deadlock.host = Some(host.clone()));
+    }
+
+    /// Keeps what is of the process groups that pass, and the counts of the programs that do. Returns the other episodes.
     pub fn retain(
         &mut self,
         passes: impl Fn(&Threads) -> bool,
         is_counted: impl Fn(&Program) -> bool,
-    ) {
-        self.episodes.retain(|episode| passes(&episode.group));
+    ) -> Vec<Episode> {
+        let others = Vec::from_iter(self.episodes.extract_if(.., |it| !passes(&it.group)));
         (self.deadlocks).retain(|deadlock| {
             deadlock
                 .threads
@@ -162,5 +187,6 @@ impl Slow {
                 .any(|thread| passes(&thread.step.group))
         });
         self.counts.retain(|program, _| is_counted(program));
+        others
     }
 }

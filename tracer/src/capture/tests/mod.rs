@@ -412,6 +412,8 @@ fn a_capture_that_compresses_very_well_or_has_a_very_deep_stack_is_still_read() 
 #[test]
 fn a_sockets_events_come_back_as_they_were() {
     use SocketStep::*;
+
+    use crate::model::{CallKind, Delay};
     let steps = [Arrived, Read, Sent, Closed, Found].into_iter();
     let events = steps.zip(0_u64..).map(|(step, at)| SocketEvent {
         step,
@@ -423,6 +425,15 @@ fn a_sockets_events_come_back_as_they_were() {
         takes_turns: at == 1,
         is_unread: at == 2,
         is_listen_queue: at == 3,
+        kind: [CallKind::Exchange, CallKind::Connect, CallKind::Lookup][at as usize % 3],
+        stall: [
+            None,
+            None,
+            None,
+            Some(Delay::Window),
+            Some(Delay::Retransmission),
+        ][at as usize],
+        tag: 0,
     });
     let events: Vec<_> = events.collect();
     let mut capture = read(&of_events(events.iter().copied().map(Event::Socket))).unwrap();
@@ -435,6 +446,13 @@ fn a_sockets_events_come_back_as_they_were() {
         .filter_map(socket)
         .collect();
     assert_eq!(back, events);
+
+    let tagged = SocketEvent {
+        tag: 77,
+        ..events[0]
+    };
+    let [with_tag, without] = [tagged, events[0]].map(|it| of_events([Event::Socket(it)]));
+    assert_eq!(with_tag, without);
 
     let unborn = SocketEvent {
         began_ns: NOW + 2 * MAX_LENGTH_NS,

@@ -6,9 +6,16 @@ use crate::analysis::findings::evidence::{Burst, Steal, Storm, Throttling};
 use crate::analysis::findings::{Evidence, Finding, LongWait, Times};
 use crate::model::{Cgroup, ProcessGroup};
 use crate::render::process_group::{listed, named, processes};
+use crate::render::why::network;
 use crate::text::units::{cpus, duration, percent};
 
 pub fn of(finding: &Finding) -> Sentences {
+    let (mut summary, evidence) = of_evidence(finding);
+    summary.extend((finding.chain().and_then(network::remedy)).map(|it| format!(" {it}")));
+    (summary, evidence)
+}
+
+fn of_evidence(finding: &Finding) -> Sentences {
     let who = named(&finding.subject);
     match &finding.evidence {
         Evidence::Contention(evidence) => contention::sentences(finding, evidence),

@@ -7,7 +7,7 @@ use crate::model::explanation::{End, Episode, OnKind, Path, causes};
 use crate::model::slow::Slow;
 use crate::model::{Field, Interval, Service};
 use crate::render::process_group::listed;
-use crate::render::why::words;
+use crate::render::why::{network, words};
 use crate::text::units::{counted, duration, local, percent};
 
 /// How many episodes have their times given.
@@ -72,6 +72,7 @@ pub fn episodes(who: &str, evidence: &SlowEpisodes) -> Sentences {
     };
     let sentences = [
         (!is_lost).then(|| format!("That was {share} of {its} time.")),
+        network::division(path.cause(), episodes.iter().flat_map(|it| &it.paths)),
         chain(path),
         (episodes.len() > 1).then(|| times(episodes)),
         (!evidence.others.is_empty()).then(|| {
@@ -85,7 +86,7 @@ pub fn episodes(who: &str, evidence: &SlowEpisodes) -> Sentences {
     (summary, sentences.into_iter().flatten().collect())
 }
 
-/// Where in the victim's code the wait began, and the programs that it went through on the way to the cause.
+/// Where in the victim's code the wait began, the programs that it went through on the way to the cause, and what lies past a peer.
 pub fn chain(path: &Path) -> Option<String> {
     let mut names = Vec::from_iter(path.steps.iter().map(|step| words::process(&step.group)));
     names.dedup();
@@ -102,7 +103,15 @@ pub fn chain(path: &Path) -> Option<String> {
         }
     });
     let through = (names.len() > 2).then(|| format!("The chain was {}.", names.join(" > ")));
-    Some(Vec::from_iter(start.into_iter().chain(through)).join(" ")).filter(|it| !it.is_empty())
+    Some(
+        Vec::from_iter(
+            [start, through, network::caveat(path)]
+                .into_iter()
+                .flatten(),
+        )
+        .join(" "),
+    )
+    .filter(|it| !it.is_empty())
 }
 
 fn times(episodes: &[Episode]) -> String {

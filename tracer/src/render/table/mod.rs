@@ -29,8 +29,8 @@ pub fn render(summary: &Summary, selection: &Selection, span: Span, screen: Scre
         screen,
     );
     let top = selection.top.unwrap_or(services::DEFAULT_TOP);
-    let services = services::Table::of(&summary.total, top);
-    let services = services.map_or(String::new(), |table| table.render(screen));
+    let tables = services::Table::all(&summary.total, top);
+    let services = String::from_iter(tables.iter().map(|table| table.render(screen)));
     screen.flow(&header::of(summary, span)) + &grid::render(columns, screen) + &blame + &services
 }
 

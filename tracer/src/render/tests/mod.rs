@@ -4,6 +4,7 @@ mod all_clears;
 mod blame_lines;
 mod contention;
 mod families;
+mod hosts;
 mod huge_numbers;
 mod long_recordings;
 mod next;

@@ -10,7 +10,9 @@ use tracer_common::buckets;
 use super::scene::{MS, SCREEN, invocation, row};
 use crate::analysis::{self, Diff, Report, ReportBuilder, Summary};
 use crate::dump::Dump;
-use crate::model::{By, Field, InputStats, Interval, Pid, Requests, Selection, Service, SortKey};
+use crate::model::{
+    By, CallKind, Field, InputStats, Interval, Pid, Requests, Selection, Service, SortKey,
+};
 use crate::render::csv::Csv;
 use crate::render::dumps::Encoder;
 use crate::render::findings::Verdict;
@@ -103,7 +105,9 @@ fn words(text: &str) -> Vec<String> {
 }
 
 fn table(total: &Interval) -> Vec<String> {
-    words(&Table::of(total, 3).unwrap().render(SCREEN))
+    words(&String::from_iter(
+        Table::all(total, 3).iter().map(|it| it.render(SCREEN)),
+    ))
 }
 
 fn csv(interval: Interval, has_services: bool) -> String {
@@ -167,6 +171,43 @@ fn workers_share_a_line_and_the_same_address_in_another_namespace_does_not() {
         [&first["pid"], &first["process_count"], &first["count"]],
         [12, 2, 6]
     );
+}
+
+#[test]
+fn calls_have_a_line_for_each_program_and_kind_in_every_output() {
+    let call = |pid, comm: &str, kind| {
+        let mut call = service("db:5432", pid, &[4 * MS]);
+        (call.comm, call.call, call.requests.retransmissions) = (comm.into(), Some(kind), 1);
+        call
+    };
+    let calls = vec![
+        call(1, "web", CallKind::Exchange),
+        call(2, "web", CallKind::Exchange),
+        call(2, "web", CallKind::Connect),
+        call(3, "cron", CallKind::Exchange),
+    ];
+    let with_calls = |number| Interval {
+        calls: Some(calls.clone()),
+        ..second(number, Vec::new())
+    };
+    let total = || total([with_calls(1), with_calls(2)]);
+    assert_eq!(
+        table(&total())[2..],
+        [
+            "Calls",
+            "PEER KIND CALLER CALLS/S P50 P99 MAX QUEUED OPEN RETRANS",
+            "db:5432 call web (1) +1 2.0 4.00 ms 4.00 ms 4.00 ms 25% - 4",
+            "db:5432 call cron (3) 1.0 4.00 ms 4.00 ms 4.00 ms 25% - 2",
+            "db:5432 connect web (2) 1.0 4.00 ms 4.00 ms 4.00 ms 25% - 2",
+        ]
+    );
+    let first = &json_of(total())["calls"][0];
+    assert_eq!(
+        ["count", "retransmissions", "p99_ns"].map(|it| &first[it]),
+        [4, 4, 4 * MS]
+    );
+    assert_eq!(csv(total(), true).matches(",connect,2,").count(), 1);
+    assert!(page(total()).contains("<h2>Calls</h2>"));
 }
 
 #[test]
@@ -387,11 +428,11 @@ fn csv_has_services_only_when_asked() {
     let lines: Vec<_> = text.lines().collect();
     assert!(
         lines[0].ends_with(
-            ",address,count,ns,queued_ns,p50_ns,p99_ns,max_ns,untimed,open,oldest_open_ns"
+            ",address,count,ns,queued_ns,p50_ns,p99_ns,max_ns,untimed,open,oldest_open_ns,abandoned,retransmissions"
         )
     );
     assert!(lines[1].contains(",process,10,") && lines[2].contains(",service,10,"));
-    assert!(lines[2].ends_with(",:80,1,4000000,1000000,4000000,4000000,4000000,0,0,0"));
+    assert!(lines[2].ends_with(",:80,1,4000000,1000000,4000000,4000000,4000000,0,0,0,0,"));
 }
 
 #[test]

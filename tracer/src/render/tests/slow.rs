@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::analysis::findings::{Evidence, of_slow};
+use crate::model::Interval;
 use crate::model::slow::Slow;
 use crate::render::findings::slow::episodes;
 
@@ -27,7 +28,13 @@ fn summaries(stored: &[Value]) -> Vec<String> {
         episodes: stored.iter().filter_map(episode).collect(),
         ..Slow::default()
     };
-    let findings = of_slow(&all, None).into_iter();
+    let total = Interval {
+        slow: Some(all.into()),
+        ..Interval::default()
+    };
+    let findings = of_slow(&[("host".into(), total)].into())
+        .into_values()
+        .flatten();
     let summary = |finding: crate::analysis::findings::Finding| match &finding.evidence {
         Evidence::Slow(evidence) => episodes("It", evidence).0,
         other => panic!("{other:?}"),

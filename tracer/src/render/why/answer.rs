@@ -182,7 +182,7 @@ fn all_clear(explanation: &Explanation) -> Option<String> {
             duration(explanation.background_ns)
         ),
         (Some(_), _) => format!(
-            "No alarm: no request hangs or stands out, and no queue, {SHORTAGES}. That covers each request from its arrival here to its answer, and not the network or other work."
+            "No alarm: no request hangs or stands out, and no queue, lost packet, {SHORTAGES}. That covers each request from its arrival here until its answer has left, and not the rest of the way or other work."
         ),
         (None, _) if has_runtime => "There is no alarm, but this is no all-clear: tracer can't see the waits inside its runtime.".into(),
         (None, 0) => return None,

@@ -3,8 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::analysis::findings::{self, Finding, Kind};
-use crate::dump::episode::{Episode, LISTED_PIDS, Path, Step, StepCulprit, Stuck};
+use crate::dump::episode::Episode;
 use crate::dump::frames::Frames;
+use crate::dump::step::{Path, Step, Stuck};
+use crate::dump::who::{LISTED_PIDS, StepCulprit};
 use crate::model::explanation::{self, Explanation};
 use crate::render::findings::sentences;
 

@@ -5,6 +5,7 @@ pub mod branches;
 mod disks;
 
 mod json;
+pub mod network;
 mod table;
 mod tree;
 pub mod words;

@@ -100,7 +100,12 @@ fn stack(explanation: &Explanation, screen: Screen) -> String {
     };
     let who = words::thread(&step.group);
     if step.frames.is_empty() {
-        let is_on_no_thread = [OnKind::Runtime, OnKind::Queue, OnKind::Network];
+        let is_on_no_thread = [
+            OnKind::Runtime,
+            OnKind::Queue,
+            OnKind::Network,
+            OnKind::Peer,
+        ];
         let is_sampled = !matches!(step.state, Field::Run | Field::Unknown)
             && !is_on_no_thread.into_iter().any(|kind| step.is_on(kind));
         let hint = format!("No stack was taken of {who}: watch for longer, or add --all-stacks.");

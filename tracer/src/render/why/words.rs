@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::network;
 use crate::model::explanation::{End, On, OnKind, Path, Step, Stuck, sum_by};
 use crate::model::{Cgroup, Field, Threads};
 use crate::render::findings::stalls;
@@ -9,7 +10,8 @@ use crate::render::process_group::{listed, named};
 
 /// The processes that the threads are of.
 pub fn process(group: &Threads) -> String {
-    named(&group.processes)
+    let host = group.host.as_ref().map(|host| format!(" on {host}"));
+    named(&group.processes) + &host.unwrap_or_default()
 }
 
 /// The same, with the thread if it is not its process's first.
@@ -48,7 +50,7 @@ pub fn stuck(Stuck { step, owner, .. }: &Stuck) -> String {
 /// `group`, as one that `waiter` waits for.
 pub fn other(group: &Threads, waiter: &Threads) -> String {
     match group.tid {
-        _ if group.processes.pids.len() != 1 || group.processes.pids != waiter.processes.pids => {
+        _ if group.processes.pids.len() != 1 || !are_of_one_process(group, waiter) => {
             process(group)
         }
         Some(tid) if group.comm == group.processes.comm => format!("its thread {tid}"),
@@ -58,11 +60,18 @@ pub fn other(group: &Threads, waiter: &Threads) -> String {
     }
 }
 
+fn are_of_one_process(a: &Threads, b: &Threads) -> bool {
+    (&a.host, &a.processes.pids) == (&b.host, &b.processes.pids)
+}
+
 /// Such as `on 127.0.0.1:80`, for a step that another thread explains.
 pub fn channel(step: &Step) -> Option<String> {
     let on = step.on.as_ref()?;
     match on.kind {
-        OnKind::Socket | OnKind::Pipe | OnKind::File => Some(format!("on {}", on.name)),
+        OnKind::Socket | OnKind::Peer | OnKind::Pipe | OnKind::File => {
+            Some(format!("on {}", on.name))
+        }
+        OnKind::Network => Some(format!("on {}, whose TCP window was closed", on.name)),
         OnKind::Lock if on.name.starts_with(On::FUTEX) => Some("on a lock".into()),
         OnKind::Lock if &*on.name == On::KERNEL_LOCK => Some("on a lock in the kernel".into()),
         OnKind::Lock => Some(format!("on the lock of {}", on.name)),
@@ -78,6 +87,13 @@ pub fn doing(step: &Step) -> String {
         Some(on) => (Some(on.kind), &*on.name),
         None => (None, ""),
     };
+    if let Some((kind, passage)) = kind.zip(step.passage()) {
+        let notes = [network::certainty(passage)]
+            .into_iter()
+            .chain(step.end.map(reason));
+        let notes = Vec::from_iter(notes).join("; ");
+        return format!("{} ({notes})", network::doing(kind, name, passage));
+    }
     let what = match (step.state, kind) {
         (_, Some(OnKind::Memory)) if name != On::PAGE_FAULT => memory(step, name),
         (Field::Run, _) => "running".into(),
@@ -99,7 +115,6 @@ pub fn doing(step: &Step) -> String {
         (_, Some(OnKind::Runtime)) => {
             "waiting inside its runtime or event loop, which tracer can't see into".into()
         }
-        (_, Some(OnKind::Network)) => format!("in transit to or from {name}"),
         (_, Some(OnKind::Child)) => "waiting for a child".into(),
         (_, Some(OnKind::Memory)) => "blocked in a page fault".into(),
         (state, _) => {
@@ -177,6 +192,7 @@ pub fn reason(end: End) -> &'static str {
         End::Killed => "until its process ended",
         End::Network => "until data came, whose sender was not seen",
         End::NoReply => "until the connection was closed with no reply",
+        End::NoPartner => "no slow request in these dumps is that call",
         End::WakerIdle => "the thread that ended the wait had been idle, so the cause is not known",
         End::OtherClient => "until another client's request came",
         End::Interrupt => "ended by an interrupt",
@@ -241,8 +257,7 @@ fn cause_of(steps: &[Arc<Step>]) -> String {
         [] => what,
         _ => {
             let is_plural = step.group.processes.pids.len() > 1
-                || (step.group.tid.is_none()
-                    && step.group.processes.pids == first.group.processes.pids);
+                || (step.group.tid.is_none() && are_of_one_process(&step.group, &first.group));
             let verb = if is_plural { "were" } else { "was" };
             format!(
                 "waiting for {}, which {verb} {what}",

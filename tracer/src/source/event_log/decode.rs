@@ -3,11 +3,14 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
-use tracer_common::event_log::{DiskRequest, IDLE, Record, event, socket_flag, stage};
+use tracer_common::event_log::{
+    DiskRequest, Found, IDLE, Record, event, socket_flag, stage, transit_flag,
+};
 
 use crate::model::event::{
-    DiskId, Event, Maker, SocketEvent, SocketStep, Stage, Wait, Waker, Wakeup,
+    DiskId, Event, Maker, SocketEvent, SocketStep, Stage, Transit, Wait, Waker, Wakeup,
 };
+use crate::model::{CallKind, Delay};
 
 const PF_WQ_WORKER: u32 = 0x20;
 const PF_KTHREAD: u32 = 0x20_0000;
@@ -56,11 +59,11 @@ pub fn decode(record: &Record, cpu: u32) -> Event {
         },
         event::MIGRATION => Event::Migration { tid, cpu: other },
         event::STALLED => Event::Stalled { tid, ns: record.ns },
-        event::SOCKET_ARRIVED => socket(record, SocketStep::Arrived),
-        event::SOCKET_READ => socket(record, SocketStep::Read),
-        event::SOCKET_SENT => socket(record, SocketStep::Sent),
-        event::SOCKET_CLOSED => socket(record, SocketStep::Closed),
-        event::SOCKET_FOUND => socket(record, SocketStep::Found),
+        event::SOCKET_ARRIVED => socket(record, SocketStep::Arrived, IDLE, Some(tid)),
+        event::SOCKET_READ => socket(record, SocketStep::Read, tid, None),
+        event::SOCKET_SENT => socket(record, SocketStep::Sent, tid, None),
+        event::SOCKET_CLOSED => socket(record, SocketStep::Closed, IDLE, Some(tid)),
+        event::SOCKET_TRANSIT => transit(record),
         _ => Event::Found {
             tid,
             cpu: other,
@@ -70,20 +73,63 @@ pub fn decode(record: &Record, cpu: u32) -> Event {
     }
 }
 
-fn socket(record: &Record, step: SocketStep) -> Event {
-    // The hooks' id would give away a connection's sequence numbers to whoever has a capture.
+/// An open exchange or a listener, from the ring of samples.
+pub fn found_socket(found: &Found) -> Event {
+    let (record, position) = (&found.record, Some(found.position as u32));
+    socket(record, SocketStep::Found, record.tid, position)
+}
+
+/// The hooks' id would give away a connection's sequence numbers to whoever has a capture.
+fn disguised(connection: u64) -> u64 {
     static SECRET: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    SECRET.hash_one(connection) | 1
+}
+
+/// `position` is where the answer begins in the server's stream.
+fn socket(record: &Record, step: SocketStep, tid: u32, position: Option<u32>) -> Event {
     let (connection, flags) = record.socket();
+    let has = |flag| flags & flag != 0;
+    let kind = match (has(socket_flag::CONNECT), has(socket_flag::LOOKUP)) {
+        (true, _) => CallKind::Connect,
+        (_, true) => CallKind::Lookup,
+        _ => CallKind::Exchange,
+    };
+    let position = position.filter(|_| has(socket_flag::TCP) && kind == CallKind::Exchange);
     Event::Socket(SocketEvent {
         step,
-        tid: record.tid,
-        connection: SECRET.hash_one(connection) | 1,
-        is_accepted: flags & socket_flag::ACCEPTED != 0,
+        tid,
+        connection: disguised(connection),
+        is_accepted: has(socket_flag::ACCEPTED),
         address: record.key,
         began_ns: record.ns,
-        takes_turns: flags & socket_flag::TAKES_TURNS != 0,
-        is_unread: flags & socket_flag::UNREAD != 0,
-        is_listen_queue: flags & socket_flag::LISTEN_QUEUE != 0,
+        takes_turns: has(socket_flag::TAKES_TURNS),
+        is_unread: has(socket_flag::UNREAD),
+        is_listen_queue: has(socket_flag::LISTEN_QUEUE),
+        kind,
+        stall: (has(socket_flag::WINDOW_CLOSED).then_some(Delay::Window))
+            .or(has(socket_flag::RETRANSMITTING).then_some(Delay::Retransmission)),
+        tag: position.map_or(0, |at| connection ^ u64::from(at) << 1),
+    })
+}
+
+fn transit(record: &Record) -> Event {
+    let transit = record.transit();
+    let has = |flag| transit.flags & flag != 0;
+    let known = |us: u32| (us != u32::MAX).then_some(us);
+    Event::Transit(Transit {
+        connection: disguised(record.socket().0),
+        is_accepted: has(transit_flag::ACCEPTED),
+        is_after_send: !has(transit_flag::ARRIVAL),
+        has_retransmitted: has(transit_flag::RETRANSMITTED),
+        has_gap: has(transit_flag::OUT_OF_ORDER),
+        is_holding_back: has(transit_flag::NAGLE),
+        has_backlog: has(transit_flag::BACKLOG),
+        left_ago_us: known(transit.left_ago_us),
+        ack_us: known(transit.ack_us),
+        is_ack_late: has(transit_flag::LATE_ACK),
+        least_rtt_us: known(transit.least_rtt_us).unwrap_or(0),
+        window_us: transit.window_us,
+        busy_us: transit.busy_us,
     })
 }
 

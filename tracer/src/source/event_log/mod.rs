@@ -206,7 +206,7 @@ impl EventLog {
         // A send is logged when it returns, which may be after the cut that it left before.
         for (record, _) in records
             .iter_mut()
-            .filter(|it| it.0.event == event::SOCKET_SENT)
+            .filter(|it| (event::SOCKET_READ..=event::SOCKET_TRANSIT).contains(&it.0.event))
         {
             record.time_ns = record.time_ns.max(told_ns);
         }

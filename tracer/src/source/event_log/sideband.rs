@@ -216,6 +216,9 @@ impl Keeper for Sideband {
                     key: record.key,
                     is_certain: false,
                 }),
+                found @ Found { record, .. } if record.event == event::SOCKET_FOUND => {
+                    (self.events).push((record.time_ns, decode::found_socket(&found)))
+                }
                 Found { record, .. } => self.events.push((record.time_ns, decode(&record, 0))),
             },
             kind::OVERRUN => self.overruns.push(bytemuck::pod_read_unaligned(record)),

@@ -60,9 +60,11 @@ pub const SOCKET_HOOKS: [&str; 3] = [
     "sock_send_length",
     "sock_recv_length",
 ];
-/// For the same before Linux 6.3. The first three are named after functions.
-pub const OLD_SOCKET_HOOKS: [&str; 5] = [
+/// For the same before Linux 6.3. All but the last two are named after functions.
+pub const OLD_SOCKET_HOOKS: [&str; 7] = [
     "tcp_sendmsg",
+    "udp_sendmsg",
+    "skb_consume_udp",
     "unix_stream_recvmsg",
     "sock_def_readable",
     "inet_sock_set_state",

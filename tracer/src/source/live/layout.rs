@@ -164,6 +164,7 @@ fn layout(btf: &Btf) -> Result<Layout> {
         task_on_cpu: task("on_cpu")?,
         task_cpu: task("thread_info.cpu").or_else(|_| task("cpu"))?,
         task_pid: task("pid")?,
+        task_tgid: task("tgid")?,
         task_comm: task("comm")?,
         task_nvcsw: task("nvcsw")?,
         task_nivcsw: task("nivcsw")?,
@@ -247,11 +248,7 @@ fn layout(btf: &Btf) -> Result<Layout> {
 
         files: files(required, btf.argument_count("mm_filemap_fault").is_some())?,
         block: block(optional, btf.argument_count("block_rq_issue") == Some(2)),
-        sockets: sockets(
-            optional,
-            bit("sock.sk_userlocks"),
-            btf.argument_count("sk_data_ready").is_some(),
-        ),
+        sockets: sockets(optional, bit, btf.argument_count("sk_data_ready").is_some()),
     })
 }
 
@@ -304,8 +301,13 @@ fn block(at: impl Fn(&str) -> u32, has_queue_argument: bool) -> BlockLayout {
 }
 
 /// A kernel may have no network, no IPv6, or Unix sockets only as a module.
-fn sockets(at: impl Fn(&str) -> u32, locks: Bit, has_data_ready: bool) -> SocketLayout {
+fn sockets(
+    at: impl Fn(&str) -> u32,
+    bit: impl Fn(&str) -> Bit,
+    has_data_ready: bool,
+) -> SocketLayout {
     let common = |member: &str| at(&format!("sock.__sk_common.skc_{member}"));
+    let locks = bit("sock.sk_userlocks");
     SocketLayout {
         socket_sock: at("socket.sk"),
         sock_family: common("family"),
@@ -347,6 +349,21 @@ fn sockets(at: impl Fn(&str) -> u32, locks: Bit, has_data_ready: bool) -> Socket
         tcp_last_ack_at: at("tcp_sock.snd_wl1"),
         tcp_bytes_acked: at("tcp_sock.bytes_acked"),
         tcp_bytes_received: at("tcp_sock.bytes_received"),
+        tcp_clock: at("tcp_sock.tcp_clock_cache"),
+        tcp_retransmissions: at("tcp_sock.total_retrans"),
+        tcp_timeouts: at("inet_connection_sock.icsk_retransmits"),
+        tcp_out_of_order: at("tcp_sock.rcv_ooopack"),
+        tcp_peers_window: at("tcp_sock.snd_wnd"),
+        tcp_segment_size: at("tcp_sock.mss_cache"),
+        tcp_no_delay: bit("tcp_sock.nonagle"),
+        // The best of three samples comes first, and has its time before its value.
+        tcp_least_rtt_us: at("tcp_sock.rtt_min").saturating_add(4),
+        tcp_smoothed_rtt: at("tcp_sock.srtt_us"),
+        tcp_acked_sent_us: at("tcp_sock.rack.mstamp"),
+        tcp_ack_us: at("tcp_sock.rack.rtt_us"),
+        tcp_limit: bit("tcp_sock.chrono_type"),
+        tcp_limit_since: at("tcp_sock.chrono_start"),
+        tcp_limit_sums: at("tcp_sock.chrono_stat"),
         tcp_accept_queue: at("inet_connection_sock.icsk_accept_queue.rskq_accept_head"),
         request_next: at("request_sock.dl_next"),
         request_sock: at("request_sock.sk"),

@@ -122,7 +122,9 @@ impl Live {
         let lack = program.times_only_reclaim.then_some(pressure::ONLY_RECLAIM);
         unavailable.extend(lack.map(|(name, reason)| (name.into(), reason.into())));
         if let Some(reason) = &program.no_requests {
-            unavailable.extend(["requests", "services"].map(|name| (name.into(), reason.clone())));
+            unavailable.extend(
+                ["requests", "services", "calls"].map(|name| (name.into(), reason.clone())),
+            );
         }
         let lack = (program.traces_socket_functions).then_some(program::SOCKET_FUNCTIONS_LACK);
         unavailable.extend(lack.map(|reason| ("request_reads".into(), reason.into())));
@@ -390,7 +392,9 @@ impl Live {
             ..Interval::default()
         };
         if let Some(services) = &mut self.services {
-            interval.services = Some(services.collect(&interval.processes, window.end_ns)?);
+            let all = services.collect(&interval.processes, window.end_ns)?;
+            let (calls, served) = all.into_iter().partition(|it| it.call.is_some());
+            (interval.services, interval.calls) = (Some(served), Some(calls));
         }
         self.machine.read(&mut interval);
         self.threads.extras.finish(&mut interval)?;

@@ -1,4 +1,4 @@
-//! Reads the requests that the hooks have timed, and has them sweep their table of connections.
+//! Reads the requests and calls that the hooks have timed, and has them sweep their table of connections.
 
 use std::time::Instant;
 
@@ -7,10 +7,10 @@ use aya::maps::{HashMap as KernelHash, MapData, Stack};
 use bytemuck::Zeroable;
 use foldhash::HashMap;
 use tracer_common::abi::Control;
-use tracer_common::requests::{self, Earliest, RequestTotals, Survey, sweep};
+use tracer_common::requests::{self, Earliest, Kind, RequestTotals, Survey, sweep};
 
 use super::program::Program;
-use crate::model::{Cgroup, Name, Pid, Process, Requests, Service};
+use crate::model::{CallKind, Cgroup, Name, Pid, Process, Requests, Service};
 use crate::source::objects;
 use crate::sys::shared::{SharedArray, place};
 
@@ -29,7 +29,8 @@ pub struct Services {
     control: SharedArray<Control>,
     slots: SharedArray<Slot>,
     ids: KernelHash<MapData, u64, u32>,
-    free: Stack<MapData, u32>,
+    /// Of the first half of the slots, which are for services, and of the second, for calls.
+    free: [Stack<MapData, u32>; 2],
     max_connections: u32,
     /// By slot: the name and the cgroup of its process, which may exit before its last request is counted.
     owners: HashMap<usize, (Name, Option<Cgroup>)>,
@@ -42,10 +43,12 @@ pub struct Services {
 impl Services {
     /// The hooks must not be on yet.
     pub fn new(program: &mut Program, max_connections: u32) -> Result<Self> {
-        let mut free: Stack<MapData, u32> = program.take("FREE_SERVICES")?;
+        let mut free: [Stack<MapData, u32>; 2] =
+            [program.take("FREE_SERVICES")?, program.take("FREE_CALLS")?];
         let slots: SharedArray<Slot> = program.share("SERVICES")?;
-        for slot in (0..slots.len() as u32).rev() {
-            free.push(slot, 0)
+        for slot in (0..slots.len()).rev() {
+            free[2 * slot / slots.len()]
+                .push(slot as u32, 0)
                 .context("can't hand out the services' slots")?;
         }
         Ok(Self {
@@ -62,6 +65,10 @@ impl Services {
 
     fn used(&self) -> impl Iterator<Item = usize> {
         (0..self.slots.len()).filter(|&slot| self.slots.get(slot, place!(Slot, id)) != 0)
+    }
+
+    fn half_of(&self, slot: usize) -> usize {
+        2 * slot / self.slots.len()
     }
 
     /// How many slots a sweep visits.
@@ -135,7 +142,7 @@ impl Services {
         Ok(())
     }
 
-    /// The services that had requests in the interval that was cut at `end_ns`. `processes` are all of its rows.
+    /// The entries that had requests or calls in the interval that was cut at `end_ns`. `processes` are all of its rows.
     pub fn collect(&mut self, processes: &[Process], end_ns: u64) -> Result<Vec<Service>> {
         // A pid may have passed to a living process.
         let mut by_pid: HashMap<Pid, &Process> = HashMap::default();
@@ -151,7 +158,8 @@ impl Services {
         }
         let used: Vec<_> = self.used().collect();
         // Those that were idle for an interval then make room, though their processes live.
-        let is_crowded = used.len() > self.slots.len() / 4 * 3;
+        let count_in = |half| used.iter().filter(|&&it| self.half_of(it) == half).count();
+        let is_crowded = [0, 1].map(|half| count_in(half) > self.slots.len() / 2 / 4 * 3);
         let mut services = Vec::new();
         for &slot in &used {
             let pid = Pid(self.slots.get(slot, place!(Slot, pid)));
@@ -167,6 +175,7 @@ impl Services {
                 services.push(Service {
                     address: objects::text(&self.slots.get(slot, place!(Slot, name))).into(),
                     netns: self.slots.get(slot, place!(Slot, netns)),
+                    call: call_kind(self.slots.get(slot, place!(Slot, kind))),
                     pid,
                     comm,
                     cgroup,
@@ -175,7 +184,7 @@ impl Services {
                 });
             } else if survey.unsettled == 0
                 && self.owners.contains_key(&slot)
-                && (process.is_none() || is_crowded)
+                && (process.is_none() || is_crowded[self.half_of(slot)])
             {
                 self.free(slot)?;
             }
@@ -184,7 +193,9 @@ impl Services {
                 self.owners.entry(slot).or_default();
             }
         }
-        services.sort_by(|a, b| (&a.address, a.netns, a.pid).cmp(&(&b.address, b.netns, b.pid)));
+        services.sort_by(|a, b| {
+            (&a.address, a.netns, a.pid, a.call).cmp(&(&b.address, b.netns, b.pid, b.call))
+        });
         Ok(services)
     }
 
@@ -202,6 +213,8 @@ impl Services {
             ns: totals.ns,
             queued_ns: totals.queued_ns,
             untimed: totals.untimed,
+            abandoned: totals.abandoned,
+            retransmissions: totals.retransmissions,
             open: survey.open,
             oldest_open_ns: survey
                 .open_since
@@ -228,8 +241,18 @@ impl Services {
         self.slots.set(slot, place!(Slot, id), 0);
         self.slots.clear(slot);
         self.owners.remove(&slot);
-        self.free
+        let half = self.half_of(slot);
+        self.free[half]
             .push(slot as u32, 0)
             .context("can't free a service")
+    }
+}
+
+fn call_kind(kind: Kind) -> Option<CallKind> {
+    match kind {
+        Kind::CALL => Some(CallKind::Exchange),
+        Kind::CONNECT => Some(CallKind::Connect),
+        Kind::LOOKUP => Some(CallKind::Lookup),
+        _ => None,
     }
 }

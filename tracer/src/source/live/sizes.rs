@@ -5,7 +5,7 @@ use tracer_common::Ledger;
 use tracer_common::abi::{ABSENT, CgroupName, ColdSlot, Config, CounterReading, CpuSlot, Mode};
 use tracer_common::blame::{CpuLog, ThreadBlame};
 use tracer_common::event_log::Record;
-use tracer_common::requests::{Connection, MAX_SERVICES, Service};
+use tracer_common::requests::{Connection, LoggedConnection, MAX_SERVICES, Service};
 use tracer_common::stacks::{CallSite, OffCpuSpan, Scratch};
 use tracer_common::watchdog::Watchdog;
 
@@ -137,6 +137,7 @@ fn maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32, 
     let has_watchdogs = u32::from(config.mode == Mode::SLOW);
     let spans = stacks * (1 - has_watchdogs);
     let services = MAX_SERVICES.min(config.connections / CONNECTIONS_PER_SERVICE);
+    let logged = config.connections * u32::from(config.mode.has_log());
     // Only a `why` that is short of memory has so few slots.
     let is_tight = config.mode == Mode::WHY && slots < 2 * DEFAULT_THREADS.0;
     let sites = if is_tight { MAX_SITES / 2 } else { MAX_SITES };
@@ -168,12 +169,14 @@ fn maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32, 
         ("EVENT_LOG", records, size_of::<Record>()),
         ("WATCHDOGS", slots * has_watchdogs, size_of::<Watchdog>()),
         ("CONNECTIONS", config.connections, size_of::<Connection>()),
+        ("LOGGED_CONNECTIONS", logged, size_of::<LoggedConnection>()),
         ("CONNECTION_HINTS", config.connection_hints, 8),
         ("CONNECTION_SLOTS", config.connections, HASHED + 8),
         ("FREE_CONNECTIONS", config.connections, 4),
-        ("SERVICES", services, size_of::<Service>()),
-        ("SERVICE_IDS", 2 * services, HASHED + 8),
+        ("SERVICES", 2 * services, size_of::<Service>()),
+        ("SERVICE_IDS", 3 * services, HASHED + 8),
         ("FREE_SERVICES", services, 4),
+        ("FREE_CALLS", services, 4),
     ]
     .into_iter()
     .chain(runtime::hook_maps(slots).map(of_runtime))

@@ -32,6 +32,8 @@ pub enum Kind {
     SlowEpisode,
     /// Requests waited for a worker to take them.
     Queueing,
+    /// TCP held data back, or had to send it again.
+    Network,
     /// Requests hang.
     Unanswered,
     Steal,
@@ -53,6 +55,7 @@ impl Kind {
             Self::Deadlock => "deadlock",
             Self::SlowEpisode => "slow_episode",
             Self::Queueing => "queueing",
+            Self::Network => "network",
             Self::Unanswered => "unanswered",
             Self::Steal => "steal",
             Self::ProcessStorm => "process_storm",
@@ -221,7 +224,9 @@ fn ends_of<'a>(
     let cause = path.cause();
     let is_victim = |pid| victims.clone().any(|victim| victim.pids.contains(pid));
     let pids = &cause.group.processes.pids;
-    let last = (pids.is_empty() || !pids.iter().all(is_victim)).then_some((&cause.group, path.ns));
+    let is_elsewhere = cause.group.host != path.steps[0].group.host;
+    let last = (pids.is_empty() || is_elsewhere || !pids.iter().all(is_victim))
+        .then_some((&cause.group, path.ns));
     let share = |ns: u64| (ns as f64 * path.ns as f64 / cause.ns.max(1) as f64) as u64;
     let holders = cause.culprits.iter().map(|(group, ns)| (group, share(*ns)));
     (last.into_iter().chain(holders).take(LISTED_CULPRITS))

@@ -1,6 +1,7 @@
 //! Deadlocks, and slow episodes by their cause. `why` gives them, and `run --slow` stores them.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -11,33 +12,85 @@ use super::finding::{Finding, Kind};
 use crate::model::explanation::{
     Episode, OnKind, Path, Step, Stuck, causes_by, deadlock_ns, sum_by,
 };
-use crate::model::slow::{Program, Slow};
-use crate::model::{Field, Name, Threads};
+use crate::model::slow::{Deadlock, Program};
+use crate::model::{Delay, Field, Interval, Name, Threads};
 use crate::thresholds::findings::{NOTICEABLE_SHARE, part};
 use crate::thresholds::waits::STUCK_NS;
 
-/// The findings in what `run --slow` stored. `end` is when the recording ends.
-pub fn find(slow: &Slow, end: Option<Timestamp>) -> Vec<Finding> {
-    let deadlocks = slow.deadlocks.iter().filter_map(|stored| {
-        let finding = deadlock(&stored.threads)?;
-        let start = |seen: Timestamp| seen.checked_sub(nanos(finding.ns)).ok();
-        Some(Finding {
-            span: stored.seen.and_then(start).zip(stored.seen),
-            is_ongoing: stored.seen >= end,
-            ..finding
-        })
-    });
-    let episodes = slow
-        .episodes_besides_deadlocks()
-        .filter(|it| !it.is_background);
-    let against = |program: &Program| SlowAgainst::Threshold {
-        ns: slow.threshold_ns,
-        count: slow.counts.get(program).map_or(0, |it| it.count),
+/// The findings in what `run --slow` stored, by the victim's host. One cause is one finding, on however many hosts it was felt.
+pub fn find(totals: &BTreeMap<Name, Interval>) -> HashMap<Name, Vec<Finding>> {
+    let stored =
+        || (totals.iter()).filter_map(|(host, it)| Some((host, it.slow.as_deref()?, it.end)));
+    // In a recording of one host, episodes don't say which it is.
+    let home =
+        |episode: &Episode| stored().find(|it| episode.host.as_ref().is_none_or(|own| own == it.0));
+    let mut all = Vec::new();
+    for (host, slow, end) in stored() {
+        let deadlocks = slow
+            .deadlocks
+            .iter()
+            .filter_map(|it| stored_deadlock(it, end));
+        all.extend(deadlocks.map(|finding| (host, finding)));
+    }
+    let episodes = stored().flat_map(|(_, slow, _)| slow.episodes_besides_deadlocks());
+    let against = |episode: &Episode| {
+        let slow = home(episode).map(|(_, slow, _)| slow);
+        let count = slow.and_then(|it| it.counts.get(&episode.group.program()));
+        SlowAgainst::Threshold {
+            ns: slow.map_or(0, |it| it.threshold_ns),
+            count: count.map_or(0, |it| it.count),
+        }
     };
-    let groups = by_cause(episodes, against).into_iter();
-    deadlocks
-        .chain(groups.map(|group| finding(group, end)))
-        .collect()
+    for group in by_cause(episodes.filter(|it| !it.is_background), against) {
+        all.extend(home(&group.episodes[0]).map(|(host, _, end)| (host, finding(group, end))));
+    }
+    rank_below_longer_chains(&mut all);
+    let mut by_host: HashMap<Name, Vec<Finding>> = HashMap::default();
+    for (host, finding) in all {
+        by_host.entry(host.clone()).or_default().push(finding);
+    }
+    by_host
+}
+
+/// `end` is when the recording ends.
+fn stored_deadlock(stored: &Deadlock, end: Option<Timestamp>) -> Option<Finding> {
+    let finding = deadlock(&stored.threads)?;
+    let start = |seen: Timestamp| seen.checked_sub(nanos(finding.ns)).ok();
+    Some(Finding {
+        span: stored.seen.and_then(start).zip(stored.seen),
+        is_ongoing: stored.seen >= end,
+        ..finding
+    })
+}
+
+/// Each host stores only its worst requests, so many calls find no partner. The chain of one that did says more.
+fn rank_below_longer_chains(all: &mut [(&Name, Finding)]) {
+    let hop = |step: &Step| {
+        let peer = step.on.as_ref().filter(|on| on.kind == OnKind::Peer)?;
+        Some((
+            step.group.host.clone(),
+            step.group.program(),
+            peer.name.clone(),
+        ))
+    };
+    let mut shortest_first = Vec::from_iter(0..all.len());
+    shortest_first.sort_by_key(|&at| all[at].1.chain().map(|it| it.steps.len()));
+    let mut longest_through = HashMap::default();
+    for &at in &shortest_first {
+        let steps = all[at]
+            .1
+            .chain()
+            .map_or(&[][..], |it| &it.steps[..it.steps.len() - 1]);
+        longest_through.extend(steps.iter().filter_map(|step| Some((hop(step)?, at))));
+    }
+    for at in shortest_first {
+        let end = all[at].1.chain().and_then(|it| hop(it.cause()));
+        if let Some(&longer) = end.and_then(|end| longest_through.get(&end)) {
+            let harm = all[at].1.harm;
+            all[longer].1.harm = all[longer].1.harm.max(harm);
+            all[at].1.harm = harm / 2.0;
+        }
+    }
 }
 
 /// Nothing outranks it, since it never ends.
@@ -130,12 +183,14 @@ fn nanos(ns: u64) -> SignedDuration {
 /// What tells one cause from another.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 struct Cause {
+    host: Option<Name>,
     program: Program,
     /// One function may run, and wait for its disk, by turns. Without a function, the state must do.
     place: Name,
     state: Option<(usize, Option<OnKind>)>,
     /// Who had the CPU or the disk for much of the wait, or the peer that it was for.
     behind: Option<Program>,
+    delay: Option<Delay>,
 }
 
 impl Cause {
@@ -147,8 +202,13 @@ impl Cause {
             .next()
             .filter(|_| step.is_behind_others())
             .map(|holder| holder.0.program());
-        let peer = step.on.as_ref().filter(|on| on.kind == OnKind::Socket);
+        let peer = step
+            .on
+            .as_ref()
+            .filter(|on| on.kind == OnKind::Socket || on.passage.is_some());
         Self {
+            host: step.group.host.clone(),
+            delay: step.passage().and_then(|it| it.delay),
             behind: holder.or(peer.map(|on| (on.name.clone(), None))),
             program: step.group.program(),
             place: if is_in_code {
@@ -164,7 +224,8 @@ impl Cause {
     fn is_vague_form_of(&self, other: &Self, path: &Path) -> bool {
         let step = path.cause();
         let state = (step.state as usize, step.on.as_ref().map(|on| on.kind));
-        (&self.program, &self.behind) == (&other.program, &other.behind)
+        (&self.host, &self.program) == (&other.host, &other.program)
+            && (&self.behind, self.delay) == (&other.behind, other.delay)
             && other.state.is_none()
             && self.state == Some(state)
     }
@@ -176,7 +237,7 @@ type Group<'a> = Vec<(&'a Episode, Path)>;
 /// Groups episodes by the cause that took most of each.
 pub fn by_cause<'a>(
     episodes: impl Iterator<Item = &'a Episode>,
-    against: impl Fn(&Program) -> SlowAgainst,
+    against: impl Fn(&Episode) -> SlowAgainst,
 ) -> Vec<SlowEpisodes> {
     let mut groups: HashMap<Cause, Group> = HashMap::default();
     for episode in episodes {
@@ -212,11 +273,11 @@ pub fn by_cause<'a>(
 fn joined(model: &Path, paths: &[&Path]) -> Vec<Arc<Step>> {
     let mut steps: Vec<Step> = model.steps.iter().map(|step| Step::clone(step)).collect();
     for (depth, step) in steps.iter_mut().rev().enumerate() {
-        let program = step.group.program();
+        let own = step.group.clone();
         let peers = paths
             .iter()
             .filter_map(|path| path.steps.iter().rev().nth(depth));
-        for peer in peers.filter(|peer| peer.group.program() == program) {
+        for peer in peers.filter(|peer| peer.group.is_same_program(&own)) {
             step.group.include(&peer.group);
         }
     }
@@ -229,19 +290,19 @@ fn joined(model: &Path, paths: &[&Path]) -> Vec<Arc<Step>> {
 }
 
 /// The victim is the program that is farthest from the cause: the front of several tiers.
-fn of_episodes(group: &Group, against: impl Fn(&Program) -> SlowAgainst) -> Option<SlowEpisodes> {
+/// A client that is never idle has only pieces of its waits stored, so it is passed over.
+fn of_episodes(group: &Group, against: impl Fn(&Episode) -> SlowAgainst) -> Option<SlowEpisodes> {
     let programs_in = |path: &Path| {
         path.steps
-            .chunk_by(|a, b| a.group.program() == b.group.program())
+            .chunk_by(|a, b| a.group.is_same_program(&b.group))
             .count()
     };
     let (farthest, _) = group
         .iter()
-        .max_by_key(|(episode, path)| (programs_in(path), episode.ns))?;
-    let program = farthest.group.program();
+        .max_by_key(|(it, path)| (it.is_request || !it.is_cut, programs_in(path), it.ns))?;
     let (own, others): (Vec<_>, Vec<_>) = group
         .iter()
-        .partition(|(episode, _)| episode.group.program() == program);
+        .partition(|(episode, _)| episode.group.is_same_program(&farthest.group));
     let clearest = own
         .iter()
         .max_by_key(|(_, path)| (!path.cause().place.is_empty(), programs_in(path), path.ns))?;
@@ -271,7 +332,7 @@ fn of_episodes(group: &Group, against: impl Fn(&Program) -> SlowAgainst) -> Opti
         episodes,
         path,
         others,
-        against: against(&program),
+        against: against(farthest),
     })
 }
 

@@ -10,10 +10,10 @@ use super::finding::{Finding, Kind};
 use super::harm::harm;
 use super::rank::{self, MAX_INCIDENTS};
 use super::slow;
-use crate::model::Field;
 use crate::model::explanation::{
     End, Episode, Explanation, OnKind, Path, Step, causes, length_class,
 };
+use crate::model::{Delay, Field};
 use crate::thresholds::findings::{
     CAUSE_SHARE, FELT_CPU_NS, FELT_DISK_NS, FELT_LOCK_NS, HEAVY_SHARE, LEAST_EPISODES,
     LEAST_FOR_TAIL, LEAST_LOSS_NS, MAIN_PATHS, MOST, NOTICEABLE_SHARE, SLOW_MEDIAN_NS, TAIL_NS,
@@ -147,7 +147,7 @@ fn shortage(explanation: &Explanation) -> Option<Finding> {
     };
     // Each kind has the least length of an episode in which anyone would feel it.
     type Fits<'a> = &'a dyn Fn(&Path) -> bool;
-    let kinds: [(Kind, u64, Fits); 6] = [
+    let kinds: [(Kind, u64, Fits); 7] = [
         (Kind::QuotaThrottling, 0, &|it| {
             it.cause().is_on(OnKind::Quota)
         }),
@@ -161,6 +161,10 @@ fn shortage(explanation: &Explanation) -> Option<Finding> {
         }),
         (Kind::IoStall, FELT_DISK_NS, &|it| {
             it.cause().state == Field::Iowait
+        }),
+        (Kind::Network, FELT_DISK_NS, &|it| {
+            let delay = it.cause().passage().and_then(|it| it.delay);
+            matches!(delay, Some(Delay::Nagle | Delay::Retransmission))
         }),
         (Kind::Queueing, TAIL_NS, &|it| {
             it.steps.iter().any(|step| step.is_on(OnKind::Queue))

@@ -18,7 +18,7 @@ use super::timeline::{ThreadId, Timelines};
 use crate::model::event::{Event, Hold, IdleSites, Listener, Namer, Who};
 use crate::model::explanation::Episode;
 use crate::model::slow::{Deadlock, Program, Slow, SlowCount};
-use crate::model::{Pid, Tid};
+use crate::model::{CallId, Pid, Tid};
 
 /// How many episodes are explained in one interval: of one [`Caught::class`], and in all.
 const WORST_OF_CLASS: usize = 3;
@@ -34,6 +34,7 @@ struct Caught {
     overrun: Overrun,
     who: Rc<Who>,
     family: u64,
+    id: Option<CallId>,
     tree: Tree,
 }
 
@@ -184,12 +185,17 @@ impl SlowWatch {
             jobs.add_episode(&episode, (episode.from_ns, episode.to_ns));
             chains.explain(jobs, &mut tree);
             let (who, family) = (thread.who.clone(), thread.family);
+            let request = episode
+                .request
+                .and_then(|id| self.timelines.exchanges.get(id));
+            let id = (request.filter(|it| it.tag != 0)).map(|it| CallId::of_tag(it.tag));
             caught.insert(
                 at,
                 Caught {
                     overrun,
                     who,
                     family,
+                    id,
                     tree,
                 },
             );
@@ -249,6 +255,7 @@ impl SlowWatch {
                            overrun,
                            who,
                            family,
+                           id,
                            tree,
                        }| {
             let members = Members::of(&who);
@@ -260,6 +267,7 @@ impl SlowWatch {
                 ns: overrun.episode.ns(),
                 is_cut: overrun.episode.trigger == Trigger::Unseen || overrun.is_ongoing,
                 is_request: overrun.episode.request.is_some(),
+                id,
                 hung: overrun.hung,
                 is_ongoing: overrun.is_ongoing,
                 is_background: overrun.is_background,

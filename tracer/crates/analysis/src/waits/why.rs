@@ -152,6 +152,7 @@ impl Investigation {
                 ns: episode.ns(),
                 is_cut: episode.is_cut(),
                 is_request: episode.request.is_some(),
+                id: None,
                 hung: 0,
                 is_ongoing: episode.request.is_some() && episode.is_open,
                 is_background: false,

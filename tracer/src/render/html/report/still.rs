@@ -84,12 +84,14 @@ pub fn services(sources: &Sources) -> Markup {
         .selection
         .top
         .map_or(MAX_ROWS, |top| top.min(MAX_ROWS));
-    let Some(table) = services::Table::of(&sources.summary.total, top) else {
-        return Markup::default();
-    };
+    let tables = services::Table::all(&sources.summary.total, top);
+    html! { @for table in &tables { (services_section(table)) } }
+}
+
+fn services_section(table: &services::Table) -> Markup {
     html! {
-        section #services {
-            h2 { "Services" }
+        section id=(table.title.to_lowercase()) {
+            h2 { (table.title) }
             @if let Some(first) = table.columns.first() {
                 p.dim { "These figures are of the whole recording, whatever is chosen above." }
                 table {

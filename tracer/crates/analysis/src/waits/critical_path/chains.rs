@@ -5,17 +5,18 @@ use tracer_common::State;
 use super::culprits;
 use super::jobs::{Job, Jobs, Lock, Parts, Target};
 use super::key::{Key, Label, ROOT};
+use super::network::Wait;
 use super::route::Leg;
 use super::steps::step_of;
 use super::tree::Tree;
 use super::wakers::{Wakers, lock_of};
 use super::walk::Walk;
-use crate::model::Verdict;
 use crate::model::event::{NO_DISK, Object};
 use crate::model::explanation::{End, OnKind};
+use crate::model::{Delay, Verdict};
 use crate::waits::classify::Classifier;
 use crate::waits::timeline::{
-    Activity, Ending, Exchange, ExchangeId, Part, Sleep, Thread, ThreadId, Timelines,
+    Activity, Ending, Exchange, ExchangeId, Part, Sleep, Thread, ThreadId, Timelines, Whereabouts,
 };
 
 /// The most wakeups that are followed, those within a convoy included.
@@ -154,12 +155,34 @@ impl<'a> Chains<'a> {
         let is_on_lock = self.classifier.is_on_lock(walk.thread, sleep);
         let (mut key, waker) = step_of(walk.thread, sleep, is_on_lock);
         key.verdict = (parent == ROOT && !verdict.is_idle()).then_some(verdict);
-        if let Some(call) = self.wakers.call(own, sleep, whole.1)
-            && self.call(walk, key, call, part)
-        {
-            return;
+        if let Some(exchange) = self.wakers.call(own, sleep, whole) {
+            // A server whose requests can't be told apart, as a resolver's can't, is explained by its thread.
+            if waker.is_none() || self.timelines.exchanges.counterpart(exchange).is_some() {
+                return self.call(walk, Wait { key, exchange }, part);
+            }
         }
-        let mut rest = part;
+        let step = (key, waker, verdict, is_on_lock);
+        match self.wakers.exchange_in_transit(walk.thread, sleep, whole) {
+            Some(exchange) => {
+                for part in (Wait { key, exchange }).take_delays(walk, part, waker) {
+                    self.follow_sleep(walk, sleep, step, part, whole);
+                }
+            }
+            None => self.follow_sleep(walk, sleep, step, part, whole),
+        }
+    }
+
+    /// Explains a sleep by who ended it, or by what it was on.
+    #[inline]
+    fn follow_sleep(
+        &self,
+        walk: &mut Walk,
+        sleep: &Sleep,
+        (key, waker, verdict, is_on_lock): (Key, Option<ThreadId>, Verdict, bool),
+        part: Part,
+        whole: Part,
+    ) {
+        let (id, mut rest) = (walk.id, part);
         let mut take_until = |to_ns: u64| {
             let from_ns = std::mem::replace(&mut rest.0, to_ns.clamp(part.0, part.1));
             (from_ns, rest.0.max(from_ns))
@@ -188,7 +211,7 @@ impl<'a> Chains<'a> {
         }
         let child = || {
             self.wakers
-                .child(own.0, sleep, whole.0)
+                .child(id, sleep, whole.0)
                 .filter(|_| !verdict.is_idle() || verdict == Verdict::AwaitsWork)
         };
         match waker.or_else(|| (key.end == Some(End::StillWaiting)).then(child)?) {
@@ -213,41 +236,11 @@ impl<'a> Chains<'a> {
         }
     }
 
-    /// Follows a call into the request that it is at its server. Returns whether that can be seen.
-    fn call(&self, walk: &mut Walk, key: Key, call: &Exchange, (from_ns, to_ns): Part) -> bool {
-        let request = self.timelines.exchanges.counterpart(call);
-        let Some(request) = request.filter(|it| self.timelines.server_of(it).is_some()) else {
-            return false;
-        };
-        let key = Key {
-            stack: key.stack,
-            verdict: key.verdict,
-            ..Key::on_address(key.family, OnKind::Socket, call.address)
-        };
-        // The server is not at fault while the rest of a request has been sent and has not come.
-        let sent_ns = call.sends.map_or(u64::MAX, |[_, last]| last.ns);
-        let pauses = request.pauses.iter().filter(|pause| pause.0 >= sent_ns);
-        let after = (request.ended_ns().unwrap_or(u64::MAX), u64::MAX);
-        let mut at_ns = from_ns;
-        for transit in [&(0, request.id.began_ns)]
-            .into_iter()
-            .chain(pauses)
-            .chain([&after])
-        {
-            let start_ns = transit.0.clamp(at_ns, to_ns);
-            walk.follow(
-                key,
-                call.address,
-                Target::Request(request.id),
-                (at_ns, start_ns),
-            );
-            at_ns = transit.1.clamp(start_ns, to_ns);
-            if start_ns < at_ns {
-                let on = Some(OnKind::Network);
-                walk.end_on(Key { on, ..key }, call.address, (start_ns, at_ns));
-            }
+    fn call(&self, walk: &mut Walk, wait: Wait, part: Part) {
+        match self.timelines.exchanges.counterpart(wait.exchange) {
+            Some(request) => wait.call_here(walk, self.timelines, request, part),
+            None => wait.call_elsewhere(walk, part),
         }
-        true
     }
 
     fn request(&self, hop: &mut Hop, job: Job, id: ExchangeId, parts: Parts) {
@@ -279,6 +272,8 @@ impl<'a> Chains<'a> {
         let mut walk = self.walk(hop, job, leg.thread());
         walk.weight = weight;
         let (id, family, address) = (walk.id, walk.thread.family, request.address);
+        let key = Key::on_address(family, OnKind::Socket, address);
+        let wait = |exchange| Wait { key, exchange };
         // A thread that blocks has a stack that tells more.
         let is_blocked = || {
             let mut spans = walk.thread.spans.back_from(part.1, part.0);
@@ -312,37 +307,25 @@ impl<'a> Chains<'a> {
                 ..
             } => {
                 let end = awaits_other_client.then_some(End::OtherClient);
-                walk.end_at(Key::in_runtime(family, end), part);
+                for part in wait(request).take_delays(&mut walk, part, None) {
+                    walk.end_at(Key::in_runtime(family, end), part);
+                }
             }
-            Leg::Call { call, .. } => {
-                let key = Key::on_address(family, OnKind::Socket, call.address);
-                if !self.call(&mut walk, key, call, part) {
-                    let end = Some(match (call.answer(), call.closed_ns) {
-                        (Some(_), _) => End::Network,
-                        (None, Some(_)) => End::NoReply,
-                        (None, None) => End::StillWaiting,
-                    });
-                    walk.end_on(Key { end, ..key }, call.address, part);
+            Leg::Call { call, .. } => self.call(&mut walk, wait(call), part),
+            Leg::Departure(_) => {
+                let round_trip = Whereabouts::estimated(Delay::RoundTrip);
+                for part in wait(request).take_delays(&mut walk, part, None) {
+                    wait(request).end_at(&mut walk, round_trip, part);
                 }
             }
             Leg::Client(_) => {
-                let key = Key::on_address(family, OnKind::Socket, address);
                 let call = self.timelines.exchanges.counterpart(request);
-                // What it had sent before the pause was held up on the way.
-                match call
-                    .and_then(|call| call.sends)
-                    .filter(|[_, last]| last.ns > part.0)
-                {
-                    Some([_, last]) => walk.follow(key, address, Target::Thread(last.thread), part),
-                    None => {
-                        _ = walk.end_on(
-                            Key {
-                                end: Some(End::Network),
-                                ..key
-                            },
-                            address,
-                            part,
-                        )
+                let sent = call.and_then(|call| call.sends).map(|[_, last]| last);
+                for part in wait(request).take_delays(&mut walk, part, None) {
+                    // What it had sent before the pause was held up on the way.
+                    match sent.filter(|sent| sent.ns > part.0) {
+                        Some(sent) => walk.follow(key, address, Target::Thread(sent.thread), part),
+                        None => wait(request).end_undivided(&mut walk, part),
                     }
                 }
             }

@@ -42,12 +42,11 @@ fn from_answers<'a>(
     requests: &[&Exchange],
     calls: &[&'a Exchange],
 ) -> Claims<'a> {
-    let replied = calls.iter().filter(|call| call.sends.is_some());
-    let mut replies: BTreeMap<_, _> = replied
+    let mut replies: BTreeMap<_, _> = (calls.iter())
         .filter_map(|&call| Some(((call.answer()?.ns, call.id), call)))
         .collect();
     let mut fronts: Vec<_> = (requests.iter().filter(|_| !replies.is_empty()))
-        .filter_map(|request| Some((request.id, request.reads?[0].ns, request.answer()?)))
+        .filter_map(|request| Some((request.id, read_ns(request)?, request.answer()?)))
         .collect();
     fronts.sort_unstable_by_key(|&(id, read_ns, answer)| (answer.ns.saturating_sub(read_ns), id));
 
@@ -74,17 +73,23 @@ fn from_answers<'a>(
                     .next()
                     .filter(|call| call.ended_ns() > Some(front.ns.saturating_sub(CHORE_NS)))
             });
-            let Some((call, [sent, _])) = call.and_then(|call| Some((call, call.sends?))) else {
+            let Some(call) = call else {
                 return false;
             };
             replies.remove(&(call.ended_ns().unwrap_or(0), call.id));
             claims.entry(*request).or_default().push(call);
-            *front = sent;
-            true
+            // One that was sent before the watch is the first that can be known.
+            call.sends.map(|[sent, _]| *front = sent).is_some()
         });
     }
 
     claims
+}
+
+/// When a request was first read. The kernel's ticks date one from before the watch, so that is the earliest it can be.
+fn read_ns(request: &Exchange) -> Option<u64> {
+    let unseen_ns = request.id.began_ns.saturating_sub(SOON_NS);
+    (request.reads.map(|[first, _]| first.ns)).or(request.was_read_unseen.then_some(unseen_ns))
 }
 
 /// A slow request to whose end no reply led, as in a timeout or a hang, takes the call that began just after it was read, and so on.
@@ -103,10 +108,7 @@ fn from_read<'a>(
             let is_kept = Trail::before(engine, end, read.ns, |_| false).origin == Origin::Reached;
             (!is_kept).then_some((read.ns, read.ns))?
         }
-        None => (request.was_read_unseen).then_some((
-            request.id.began_ns.saturating_sub(SOON_NS),
-            request.id.began_ns,
-        ))?,
+        None => (read_ns(request)?, request.id.began_ns),
     };
     let mut calls = Vec::new();
     while calls.len() < MAX_CALLS

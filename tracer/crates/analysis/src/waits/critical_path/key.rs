@@ -3,7 +3,7 @@
 use tracer_common::State;
 
 use crate::model::explanation::{End, OnKind};
-use crate::model::{StackId, Verdict};
+use crate::model::{Passage, StackId, Verdict};
 
 /// A step's place in its tree.
 pub type NodeId = u32;
@@ -21,6 +21,7 @@ pub struct Key {
     pub label: Label,
     /// The key of a socket's or a disk's name. Servers and disks are few, and one must not be mistaken for another.
     pub peer: u64,
+    pub passage: Option<Passage>,
     pub end: Option<End>,
     pub verdict: Option<Verdict>,
 }
@@ -80,6 +81,7 @@ impl Key {
             on,
             label: Label::None,
             peer: 0,
+            passage: None,
             end,
             verdict: None,
         }

@@ -7,6 +7,7 @@ mod jobs;
 mod key;
 mod lanes;
 pub mod naming;
+mod network;
 mod route;
 mod steps;
 mod tally;

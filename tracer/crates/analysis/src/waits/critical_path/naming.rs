@@ -12,8 +12,8 @@ use super::lanes;
 use super::tally::{Members, Tally};
 use super::tree::{Node, Tree};
 use crate::model::event::Namer;
-use crate::model::explanation::{End, LENGTH_CLASSES, Lane, Mark, On, OnKind, Path, Step};
-use crate::model::{Field, Frame, ProcessGroup, StackId, Threads, cpus_in_words, frame};
+use crate::model::explanation::{End, LENGTH_CLASSES, Lane, Mark, On, OnKind, Path, Step, abridge};
+use crate::model::{CallId, Field, Frame, ProcessGroup, StackId, Threads, cpus_in_words, frame};
 
 /// A family with more processes than this is one culprit.
 const LISTED_PROCESSES: usize = 8;
@@ -21,6 +21,14 @@ const MAX_CULPRITS: usize = 16;
 
 /// Each path, with its time by the class of its episodes' lengths. The most time comes first.
 pub fn of(tree: &Tree, namer: &dyn Namer) -> Vec<(Path, [u64; LENGTH_CLASSES])> {
+    paths(tree, namer, |node| step(node, namer))
+}
+
+fn paths(
+    tree: &Tree,
+    namer: &dyn Namer,
+    step_of: impl Fn(&Node) -> Step,
+) -> Vec<(Path, [u64; LENGTH_CLASSES])> {
     // Two calls in one function differ by their addresses, and not by their names.
     let mut merged = vec![tree.nodes[ROOT as usize].clone()];
     let (mut ids, mut by_look) = (vec![ROOT], HashMap::default());
@@ -53,7 +61,7 @@ pub fn of(tree: &Tree, namer: &dyn Namer) -> Vec<(Path, [u64; LENGTH_CLASSES])> 
     let mut paths = Vec::new();
     for node in &merged[1..] {
         let mut own = steps[node.parent as usize].clone();
-        own.push(Arc::new(step(node, namer)));
+        own.push(Arc::new(step_of(node)));
         let ns = node.own_ns.iter().sum();
         if ns > 0 {
             let steps = without_idle_waker(own.clone());
@@ -77,25 +85,20 @@ fn without_idle_waker(mut steps: Vec<Arc<Step>>) -> Vec<Arc<Step>> {
     steps
 }
 
-/// The largest paths, with their innermost frames, for storing. The last stands for all the others.
+/// The largest paths, with their innermost frames and their calls' ids, for storing. The last stands for all the others.
 pub fn brief(tree: &Tree, namer: &dyn Namer) -> Vec<Path> {
-    const PATHS: usize = 8;
     const FRAMES: usize = 48;
-    let mut paths: Vec<_> = of(tree, namer).into_iter().map(|(path, _)| path).collect();
-    if paths.len() > PATHS {
-        let ns = paths.drain(PATHS - 1..).map(|path| path.ns).sum();
-        let key = Key::new(0, State::UNKNOWN, None, Some(End::TooMany));
-        let group = paths[0].steps[0].group.clone();
-        let steps = vec![Arc::new(Step {
-            group,
-            ns,
-            ..step(&Node::new(key, ROOT, 1), namer)
-        })];
-        paths.insert(
-            paths.partition_point(|path| path.ns >= ns),
-            Path { ns, steps },
-        );
-    }
+    const CALLS: usize = 4;
+    let with_calls = |node: &Node| {
+        let mut step = step(node, namer);
+        if let Some(on) = &mut step.on {
+            let calls = node.calls.ranked().into_iter().take(CALLS);
+            on.calls = Vec::from_iter(calls.map(|(tag, ns, _)| (CallId::of_tag(tag), ns)));
+        }
+        step
+    };
+    let mut paths = Vec::from_iter(paths(tree, namer, with_calls).into_iter().map(|it| it.0));
+    abridge(&mut paths);
     for step in paths.iter_mut().flat_map(|path| &mut path.steps) {
         if let Some(extra @ 1..) = step.frames.len().checked_sub(FRAMES) {
             Arc::make_mut(step)
@@ -126,6 +129,8 @@ pub fn step(node: &Node, namer: &dyn Namer) -> Step {
                 .object(node.key.peer)
                 .filter(|_| state == State::IOWAIT),
             workers: (kind == OnKind::Queue).then_some(node.workers.max(1)),
+            passage: node.key.passage,
+            calls: Vec::new(),
         }),
         group,
         clients: clients.map(client).collect(),

@@ -32,13 +32,16 @@ pub enum Leg<'a> {
     },
     /// All of it that had come was read, and the rest had not come.
     Client(ThreadId),
+    /// This thread had sent all of the answer, and some had yet to leave the host.
+    Departure(ThreadId),
 }
 
 impl Leg<'_> {
     /// The one whose step it is.
     pub fn thread(&self) -> ThreadId {
         match *self {
-            Self::Thread(thread) | Self::Client(thread) | Self::Runtime { thread, .. } => thread,
+            Self::Thread(thread) | Self::Client(thread) | Self::Departure(thread) => thread,
+            Self::Runtime { thread, .. } => thread,
             Self::Queue { worker, .. } => worker,
             Self::Call { caller, .. } => caller,
         }
@@ -134,7 +137,11 @@ impl<'a> Routes<'a> {
             carrier = Some(read.thread);
         }
         match request.answer() {
-            Some(answer) => self.reach(&mut route, request, carrier, answer, false),
+            Some(answer) => {
+                self.reach(&mut route, request, carrier, answer, false);
+                let left_ns = request.ended_ns().unwrap_or(answer.ns);
+                route.extend(Leg::Departure(answer.thread), left_ns);
+            }
             None => self.go_on_unanswered(&mut route, request, server),
         }
         route.legs

@@ -140,6 +140,7 @@ impl Members {
         let share_a_name = threads.iter().all(|thread| thread.2.comm == first.comm);
         let pids = processes.iter().map(|threads| threads.ranked()[0].0.0);
         Threads {
+            host: None,
             processes: ProcessGroup::of_pids(
                 first.process_comm.clone(),
                 first.cgroup.clone(),

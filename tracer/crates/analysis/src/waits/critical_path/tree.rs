@@ -28,6 +28,8 @@ pub struct Node {
     pub writeback: Tally<u64>,
     /// Of a queue, by family.
     pub clients: Tally<u64, Members>,
+    /// Of a peer, by tag.
+    pub calls: Tally<u64>,
     /// Of a queue: the living threads that have read from its address.
     pub workers: usize,
 }
@@ -45,6 +47,7 @@ impl Node {
             culprits: Tally::default(),
             writeback: Tally::default(),
             clients: Tally::default(),
+            calls: Tally::default(),
             workers: 0,
         }
     }
@@ -57,6 +60,7 @@ impl Node {
         self.culprits.merge(&other.culprits, Members::join);
         self.workers = self.workers.max(other.workers);
         self.clients.merge(&other.clients, Members::join);
+        self.calls.merge(&other.calls, |_, _| {});
         self.writeback.merge(&other.writeback, |_, _| {});
     }
 }

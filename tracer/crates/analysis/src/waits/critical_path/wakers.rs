@@ -3,13 +3,13 @@
 use std::cell::OnceCell;
 
 use foldhash::HashMap;
-use tracer_common::call::SleepKind;
+use tracer_common::call::{Call, SleepKind};
 
 use super::jobs::{Lock, Target};
 use super::route::Routes;
 use crate::model::event::Object;
-use crate::model::{Pid, StackId};
-use crate::thresholds::waits::STUCK_NS;
+use crate::model::{CallKind, Pid, StackId};
+use crate::thresholds::waits::{MOMENT_NS, STUCK_NS};
 use crate::waits::classify::Classifier;
 use crate::waits::timeline::{
     Activity, Ending, Exchange, Line, Part, Sleep, Span, Thread, ThreadId, Timelines,
@@ -78,15 +78,18 @@ impl<'a> Wakers<'a> {
         (woke_ns <= to_ns).then_some((target, woke_ns))
     }
 
-    /// The call whose reply a thread sleeps for, until `end_ns`.
+    /// The call whose reply a thread sleeps for, from `start_ns` until `end_ns`.
     #[inline]
     pub fn call(
         &self,
         (id, thread): (ThreadId, &Thread),
         sleep: &Sleep,
-        end_ns: u64,
+        (start_ns, end_ns): Part,
     ) -> Option<&'a Exchange> {
         let exchanges = &self.timelines.exchanges;
+        if let Some(call) = self.connect_or_lookup(thread, sleep, start_ns) {
+            return Some(call);
+        }
         let is_for = |call: &&Exchange| !call.is_request() && call.address == sleep.key;
         if !sleep.is_open() {
             let later = thread
@@ -117,6 +120,44 @@ impl<'a> Wakers<'a> {
                 )
             }
         }
+    }
+
+    /// These two may end with no data for the sleeper: a `connect` always does, and a lookup at its timeout.
+    #[inline]
+    fn connect_or_lookup(
+        &self,
+        thread: &Thread,
+        sleep: &Sleep,
+        start_ns: u64,
+    ) -> Option<&'a Exchange> {
+        if !may_be_for_socket(sleep) {
+            return None;
+        }
+        let (io, _) = thread.io.back_from(start_ns + 1, 0).next()?;
+        let call = (self.timelines.exchanges.get(io.exchange))
+            .filter(|it| it.kind != CallKind::Exchange)?;
+        let is_asked_again = call.sends.is_some_and(|[_, last]| last.ns > start_ns);
+        let ended_ns = call.arrived_ns.or(call.closed_ns);
+        let is_unanswered = is_asked_again || ended_ns.is_none_or(|ns| ns > start_ns);
+        (is_unanswered && !self.classifier.is_free(thread, sleep)).then_some(call)
+    }
+
+    /// The exchange whose data a thread may have been waiting to send, or to get the rest of: the next that it touched.
+    /// A send that has not returned is for the last.
+    #[inline]
+    pub fn exchange_in_transit(
+        &self,
+        thread: &Thread,
+        sleep: &Sleep,
+        (start_ns, end_ns): Part,
+    ) -> Option<&'a Exchange> {
+        if !may_be_for_socket(sleep) || end_ns - start_ns < MOMENT_NS {
+            return None;
+        }
+        let next = thread.io.0.get(thread.io.after(start_ns, 0));
+        let io = (next.map(|io| io.what))
+            .or(thread.io.last().filter(|_| sleep.call.has(Call::SENDS)))?;
+        self.timelines.exchanges.get(io.exchange)
     }
 
     /// The child that a thread is waiting for, in a sleep that began at `since_ns` and has not ended.
@@ -164,6 +205,10 @@ impl<'a> Wakers<'a> {
         }
         locks
     }
+}
+
+fn may_be_for_socket(sleep: &Sleep) -> bool {
+    sleep.object.is_socket() || sleep.call.is(SleepKind::Poll)
 }
 
 fn is_same_wait(a: &Sleep, b: &Sleep) -> bool {

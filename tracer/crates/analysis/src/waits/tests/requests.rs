@@ -6,11 +6,22 @@ use tracer_common::call::Call;
 
 use super::script::*;
 use crate::findings::{Finding, Kind, of_explanation, of_slow};
+use crate::model::Interval;
 use crate::model::event::SocketStep::{Arrived, Closed, Found, Read, Sent};
 use crate::model::event::{Event, IDLE, Object, SocketEvent, Waker, Wakeup};
 use crate::model::explanation::{End, Explanation, OnKind, Path};
+use crate::model::slow::Slow;
 
 const MS: u64 = 1000;
+
+fn stored_findings(slow: &Slow) -> Vec<Finding> {
+    let total = Interval {
+        slow: Some(slow.clone().into()),
+        ..Interval::default()
+    };
+    let by_host = of_slow(&[("host".into(), total)].into());
+    by_host.into_values().flatten().collect()
+}
 
 /// Each step's process, and what it waited on or else that it ran.
 fn outline(path: &Path) -> Vec<String> {
@@ -112,7 +123,7 @@ fn an_event_loops_slow_request_is_followed_past_the_others_to_its_backend() {
     );
     assert_eq!(only_finding(of_explanation(&explanation)), expected);
     assert_eq!(
-        only_finding(of_slow(&script().watch(2000 * MS), None)),
+        only_finding(stored_findings(&script().watch(2000 * MS))),
         expected
     );
 }
@@ -144,7 +155,7 @@ fn a_request_that_another_clients_request_releases_is_timed_and_is_no_alarm() {
     assert_eq!(explanation.paths[0].cause().end, Some(End::OtherClient));
     assert!(
         of_explanation(&explanation).is_empty()
-            && of_slow(&script().watch(2000 * MS), None).is_empty()
+            && stored_findings(&script().watch(2000 * MS)).is_empty()
     );
 }
 
@@ -201,7 +212,7 @@ fn a_request_whose_thread_waits_for_good_hangs_with_those_behind_it() {
     );
     let mut slow = script().watch(3000 * MS);
     slow.tidy();
-    for findings in [of_explanation(&explanation), of_slow(&slow, None)] {
+    for findings in [of_explanation(&explanation), stored_findings(&slow)] {
         assert_eq!(&*findings[0].chain().unwrap().cause().place, "wait");
         assert_eq!(only_finding(findings).0, Kind::Unanswered);
     }
@@ -390,7 +401,7 @@ fn a_request_that_is_answered_when_its_call_times_out_waited_for_that_call() {
     });
     let findings = of_explanation(&script.explain(2000 * MS));
     assert_eq!(findings[0].chain().unwrap().cause().end, Some(End::NoReply));
-    assert_eq!(only_finding(findings).1, ["app Socket"]);
+    assert_eq!(only_finding(findings).1, ["app Peer"]);
 }
 
 #[test]

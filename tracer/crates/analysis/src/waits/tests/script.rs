@@ -14,7 +14,7 @@ use crate::model::event::{
 };
 use crate::model::explanation::Explanation;
 use crate::model::slow::Slow;
-use crate::model::{Name, Pid, StackId, Tid};
+use crate::model::{CallKind, Name, Pid, StackId, Tid};
 use crate::waits::{Investigation, Rules, SlowWatch};
 
 pub const US: u64 = 1000;
@@ -47,6 +47,9 @@ pub fn socket(tid: u32, step: SocketStep, connection: u64, began_us: u64) -> Soc
         takes_turns: true,
         is_unread: false,
         is_listen_queue: false,
+        kind: CallKind::Exchange,
+        stall: None,
+        tag: 0,
     }
 }
 

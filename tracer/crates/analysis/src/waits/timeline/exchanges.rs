@@ -1,152 +1,13 @@
-//! Each connection's exchanges. At the end that was accepted they are *requests*, and at the other *calls*.
+//! Each connection's exchanges, and what is known of each listening address.
 
 use std::collections::VecDeque;
 
 use foldhash::{HashMap, HashSet};
 
 use super::activity::ThreadId;
-use super::line::Part;
-use crate::model::event::{Namer, SocketEvent, SocketStep};
+use super::exchange::{Endpoint, Exchange, ExchangeId};
+use crate::model::event::{Namer, SocketEvent, SocketStep, Transit};
 use crate::thresholds::waits::CHORE_NS;
-
-/// Past this many pauses in one request, the last takes in the later ones.
-const MAX_PAUSES: usize = 64;
-
-/// One end of a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Endpoint {
-    connection: u64,
-    pub is_accepted: bool,
-}
-
-impl Endpoint {
-    fn of(event: &SocketEvent) -> Self {
-        Self {
-            connection: event.connection,
-            is_accepted: event.is_accepted,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct ExchangeId {
-    pub began_ns: u64,
-    pub endpoint: Endpoint,
-}
-
-impl ExchangeId {
-    /// The least of those that began then.
-    pub fn first_at(began_ns: u64) -> Self {
-        let (connection, is_accepted) = (0, false);
-        let endpoint = Endpoint {
-            connection,
-            is_accepted,
-        };
-        Self { began_ns, endpoint }
-    }
-}
-
-/// A thread's read or send.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Touch {
-    pub ns: u64,
-    pub thread: ThreadId,
-}
-
-/// The same, in the thread's own timeline.
-#[derive(Clone, Copy, Debug)]
-pub struct Io {
-    pub exchange: ExchangeId,
-    pub is_send: bool,
-}
-
-impl Io {
-    pub fn is_answer(&self) -> bool {
-        self.is_send && self.exchange.endpoint.is_accepted
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Exchange {
-    pub id: ExchangeId,
-    /// The key of the server's address.
-    pub address: u64,
-    /// The first and the last of each.
-    pub reads: Option<[Touch; 2]>,
-    pub sends: Option<[Touch; 2]>,
-    /// When data last came.
-    pub arrived_ns: Option<u64>,
-    /// The times in which all that had come was read, and more was to come.
-    pub pauses: Vec<Part>,
-    pub closed_ns: Option<u64>,
-    pub is_in_listen_queue: bool,
-    /// Whether it was read before its first event.
-    pub was_read_unseen: bool,
-    /// Whether its end may be among lost events.
-    is_in_doubt: bool,
-    /// Whether it has been counted.
-    pub is_told: bool,
-}
-
-impl Exchange {
-    pub fn is_request(&self) -> bool {
-        self.id.endpoint.is_accepted
-    }
-
-    /// The last send of a request's answer, or the last read of a call's reply.
-    pub fn answer(&self) -> Option<Touch> {
-        Some(
-            if self.is_request() {
-                self.sends?
-            } else {
-                self.reads?
-            }[1],
-        )
-    }
-
-    /// When it was answered or abandoned.
-    pub fn ended_ns(&self) -> Option<u64> {
-        let ended_ns = self.answer().map(|it| it.ns).or(self.closed_ns)?;
-        Some(ended_ns.max(self.id.began_ns))
-    }
-
-    pub fn is_read(&self) -> bool {
-        self.reads.is_some() || self.was_read_unseen
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.ended_ns().is_none() && !self.is_in_doubt
-    }
-
-    fn add(&mut self, now: u64, event: &SocketEvent, thread: Option<ThreadId>) {
-        let touch = |touches: &mut Option<[Touch; 2]>| {
-            if let Some(touch) = thread.map(|thread| Touch { ns: now, thread }) {
-                touches.get_or_insert([touch; 2])[1] = touch;
-            }
-        };
-        self.is_in_doubt = false;
-        self.is_in_listen_queue |= event.is_listen_queue;
-        match event.step {
-            SocketStep::Arrived => {
-                if let Some([_, read]) = self.reads.filter(|_| self.is_request())
-                    && self
-                        .arrived_ns
-                        .is_none_or(|arrived_ns| arrived_ns <= read.ns)
-                    && now > read.ns + CHORE_NS
-                {
-                    let is_full = self.pauses.len() == MAX_PAUSES;
-                    let last = self.pauses.pop_if(|_| is_full);
-                    self.pauses.push((last.map_or(read.ns, |it| it.0), now));
-                }
-                self.arrived_ns = Some(now);
-            }
-            SocketStep::Read => touch(&mut self.reads),
-            SocketStep::Sent => touch(&mut self.sends),
-            SocketStep::Closed => _ = self.closed_ns.get_or_insert(now),
-            SocketStep::Found => self.was_read_unseen = !event.is_unread && self.reads.is_none(),
-        }
-    }
-}
 
 pub struct Connection {
     /// The earliest first.
@@ -197,6 +58,9 @@ impl Exchanges {
         if event.began_ns == 0 {
             let connection = self.connections.get_mut(&endpoint)?;
             connection.takes_turns &= event.takes_turns;
+            if let Some(last) = connection.exchanges.back_mut() {
+                last.is_sealed |= event.step == SocketStep::Sent;
+            }
             return None;
         }
         let connection = self.connections.entry(endpoint).or_insert(Connection {
@@ -217,19 +81,7 @@ impl Exchanges {
         let began_ns = event.began_ns;
         let at = connection.find(began_ns).unwrap_or_else(|at| {
             self.count += 1;
-            let exchange = Exchange {
-                id: ExchangeId { began_ns, endpoint },
-                address: event.address,
-                reads: None,
-                sends: None,
-                arrived_ns: None,
-                pauses: Vec::new(),
-                closed_ns: None,
-                is_in_listen_queue: false,
-                was_read_unseen: false,
-                is_in_doubt: false,
-                is_told: false,
-            };
+            let exchange = Exchange::new(ExchangeId { began_ns, endpoint }, event);
             connection.exchanges.insert(at, exchange);
             // An exchange begins only once the last is over, so that one's end was missed if it has none.
             if let Some(earlier) = at.checked_sub(1) {
@@ -240,6 +92,18 @@ impl Exchanges {
         let exchange = &mut connection.exchanges[at];
         exchange.add(now.max(began_ns), event, thread);
         Some(exchange)
+    }
+
+    pub fn add_transit(&mut self, now: u64, transit: &Transit) -> Option<()> {
+        let connection = self.connections.get_mut(&Endpoint {
+            connection: transit.connection,
+            is_accepted: transit.is_accepted,
+        });
+        let connection = connection.filter(|it| it.takes_turns)?;
+        // An arrival that begins a request tells of the answer before it.
+        let is_about = |it: &&mut Exchange| it.id.began_ns < now + u64::from(transit.is_after_send);
+        (connection.exchanges.iter_mut().rfind(is_about)?).add_transit(now, transit);
+        Some(())
     }
 
     /// Whether a server sends more after its answer had seemed whole.
@@ -340,7 +204,9 @@ impl Exchanges {
     /// Any that is open may have ended unseen.
     pub fn lose(&mut self) {
         let connections = self.connections.values_mut();
-        (connections.filter_map(|it| it.exchanges.back_mut())).for_each(|it| it.is_in_doubt = true);
+        (connections.filter_map(|it| it.exchanges.back_mut())).for_each(|it| {
+            (it.is_in_doubt, it.is_sealed) = (true, true);
+        });
     }
 
     /// Keeps the `most` that ended last. Those that are open count as the latest.

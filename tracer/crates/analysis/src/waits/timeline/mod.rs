@@ -3,6 +3,7 @@
 mod activity;
 mod disk_waits;
 mod disks;
+mod exchange;
 mod exchanges;
 mod line;
 mod replay;
@@ -10,11 +11,13 @@ mod sites;
 mod socket_io;
 mod thread;
 mod timelines;
+mod transit;
 mod transitions;
 
 pub use self::activity::{Activity, Ending, Sleep, ThreadId};
 pub use self::disks::Owner;
-pub use self::exchanges::{Exchange, ExchangeId, Io, Touch};
+pub use self::exchange::{Exchange, ExchangeId, Io, Touch};
 pub use self::line::{Line, Part, Span};
 pub use self::thread::Thread;
 pub use self::timelines::Timelines;
+pub use self::transit::Whereabouts;

@@ -89,6 +89,7 @@ impl Timelines {
             } => self.request(now, disk, (id, stage, bytes), is_read, maker),
             Event::Stored { key, disk } => _ = self.disks.of_files.insert(key, disk),
             Event::Socket(event) => self.socket(now, &event),
+            Event::Transit(transit) => _ = self.exchanges.add_transit(now, &transit),
             Event::Suspicion { .. } => {}
             Event::Lost { since_ns } => self.lose(since_ns),
         }

@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use super::activity::{Activity, ThreadId};
-use super::exchanges::{Exchange, Io};
+use super::exchange::{Exchange, Io};
 use super::thread::Thread;
 use super::timelines::Timelines;
 use crate::model::Pid;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use tracer_common::State;
 
 use super::activity::{Activity, Sleep, ThreadId};
-use super::exchanges::{ExchangeId, Io};
+use super::exchange::{ExchangeId, Io};
 use super::line::Line;
 use super::sites::Sites;
 use crate::model::event::{DiskId, Object, Wakeup, Who};

@@ -7,25 +7,15 @@
 //! There is no lock to take. So whose turn it is follows from two counts, each with one writer: how much had been
 //! sent at the last send's hook, and how much at the last arrival.
 
+mod lookup;
+mod signs;
+
 use bytemuck::{Pod, Zeroable};
 
 /// A side that speaks again after this long a silence has begun something new. Heartbeats come once a second at most.
 pub const PAUSE_NS: u64 = 900_000_000;
-/// Parts that are closer than this are one message, written in pieces.
-const GAP_NS: u64 = 1_000_000;
-/// A TLS alert, or the acknowledgement of a subscription, is no longer than this.
-const TINY_BYTES: u32 = 64;
-/// A part of this size may be one full segment of many.
-const SEGMENT_BYTES: u32 = 1200;
 /// With this much queued, a pause is the receiver's doing.
-const BACKLOG_BYTES: u32 = 32 << 10;
-/// In TLS 1.3 the server sends its tickets while the first request is on its way, in the second or third exchange.
-const HANDSHAKE_EXCHANGES: u8 = 3;
-/// After this many small parts with gaps between them, an answer is a subscription, and a request a one-way stream.
-const MAX_ANSWER_MESSAGES: u8 = 16;
-const MAX_REQUEST_MESSAGES: u8 = 128;
-/// A connection stops taking turns at its second sign of that within this many exchanges.
-const STRIKE_EXCHANGES: u8 = 255;
+pub const BACKLOG_BYTES: u32 = 32 << 10;
 
 /// Some data that was sent, or that arrived.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,9 +31,11 @@ pub struct Part {
 pub struct Sent {
     pub count: u32,
     pub time_ns: u64,
+    /// When the last of it left this host, if TCP has had all of it acknowledged. Otherwise 0.
+    pub left_ns: u64,
 }
 
-/// A request that has been answered. `began_ns` is 0 if there is none.
+/// A request or a call that has been answered. `began_ns` is 0 if there is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Answered {
     pub began_ns: u64,
@@ -82,8 +74,8 @@ pub struct Turns {
     began_ns: u64,
     /// The same for the one before, to which a late send belongs.
     previous_ns: u64,
-    /// The request's first read, or 0.
-    read_ns: u64,
+    /// When a request was first read, or when the last of a call left this host. It is 0 until that is known.
+    unqueued_ns: u64,
     /// The last part of the request, and of the answer.
     asked_ns: u64,
     answered_ns: u64,
@@ -136,7 +128,7 @@ impl Turns {
         self.begin(began_ns);
         if self.is_accepted() {
             self.has_unread.set(is_unread);
-            self.read_ns = if is_unread { 0 } else { began_ns };
+            self.unqueued_ns = if is_unread { 0 } else { began_ns };
         } else {
             self.sent_at_arrival = self.sent.wrapping_sub(1);
         }
@@ -204,27 +196,62 @@ impl Turns {
         is_overdue
     }
 
-    /// The present request, if it has an answer so far. `sent` may be ahead of the last send's hook.
+    /// The present exchange, if it has an answer so far. `sent` may be ahead of the last send's hook.
     #[inline(always)]
     pub fn answered(&self, sent: Sent) -> Answered {
-        let (began_ns, read_ns) = (self.began_ns, self.read_ns);
+        let (began_ns, unqueued_ns) = (self.began_ns, self.unqueued_ns);
         core::hint::black_box(self);
-        let is_ahead =
-            is_after(sent.count, self.sent) && is_after(sent.count, self.sent_at_arrival);
-        if !self.is_accepted() || !(is_ahead || self.has_last_word()) {
+        let is_ahead = is_after(sent.count, self.sent) && self.has_turned(sent.count);
+        let has_answer = match self.is_accepted() {
+            true => is_ahead || self.has_last_word(),
+            false => self.answers != 0 && !self.has_last_word(),
+        };
+        if !has_answer {
             return Answered::default();
         }
         let is_push = self.has_last_word() && self.is_settled(sent.time_ns);
-        let end_ns = if is_ahead && !is_push {
+        let end_ns = if !self.is_accepted() || self.has_pushed.get() || (is_ahead && is_push) {
+            self.answered_ns
+        } else if is_ahead {
             sent.time_ns
         } else {
-            self.answered_ns
+            self.answered_ns.max(sent.left_ns)
         };
         Answered {
             began_ns,
-            queued_ns: read_ns.min(end_ns).saturating_sub(began_ns),
+            queued_ns: unqueued_ns.min(end_ns).saturating_sub(began_ns),
             ns: end_ns.saturating_sub(began_ns),
         }
+    }
+
+    /// Whether this count of what was sent is past that at the last arrival.
+    #[inline(always)]
+    pub fn has_turned(&self, sent: u32) -> bool {
+        is_after(sent, self.sent_at_arrival)
+    }
+
+    /// Where the answer begins in the server's stream. Both ends know that, a client only until the reply comes.
+    #[inline(always)]
+    pub fn answer_position(&self) -> u32 {
+        match self.is_accepted() {
+            true => self.sent_at_arrival,
+            false => self.received,
+        }
+    }
+
+    /// When this end last sent.
+    #[inline(always)]
+    pub fn spoke_ns(&self) -> u64 {
+        match self.is_accepted() {
+            true => self.server_spoke_ns,
+            false => self.asked_ns,
+        }
+    }
+
+    /// Whether the next read is a request's first, which ends its time in the queue.
+    #[inline(always)]
+    pub fn is_queued(&self) -> bool {
+        self.is_accepted() && self.unqueued_ns == 0
     }
 
     /// Data has come, up to the count `received`. Returns when its exchange began, or 0 if it belongs to none.
@@ -232,7 +259,7 @@ impl Turns {
     /// It `is_crossing` if the peer sent it before it had all that this end had sent.
     #[inline(always)]
     pub fn arrive(&mut self, part: Part, received: u32, sent: Sent, is_crossing: bool) -> u64 {
-        let has_turned = is_after(sent.count, self.sent_at_arrival);
+        let has_turned = self.has_turned(sent.count);
         let is_ahead = has_turned && is_after(sent.count, self.sent);
         let is_call_unseen = has_turned && !self.has_last_word();
         // A send's hook that sees the new count must find its own exchange in `previous_ns`.
@@ -254,6 +281,9 @@ impl Turns {
             if is_call_unseen {
                 self.begin(sent.time_ns);
             }
+            if has_turned {
+                self.unqueued_ns = sent.left_ns;
+            }
             self.answer(part, has_turned)
         };
         if has_turned && is_crossing {
@@ -265,11 +295,11 @@ impl Turns {
         began_ns
     }
 
-    /// A read has returned data. Returns when its exchange began, or 0.
+    /// A read has returned data. `now` matters only if [`Self::is_queued`]. Returns when its exchange began, or 0.
     #[inline(always)]
     pub fn read(&mut self, now: u64, has_unread: bool) -> u64 {
-        if self.read_ns == 0 {
-            self.read_ns = now;
+        if self.is_queued() {
+            self.unqueued_ns = now;
         }
         self.has_unread.set(has_unread);
         match self.has_pushed.get() && !self.is_accepted() {
@@ -285,7 +315,7 @@ impl Turns {
     pub fn send(&mut self, part: Part, sent: u32, has_unread: bool) -> u64 {
         let present_ns = self.began_ns;
         core::hint::black_box(&mut *self);
-        let is_late = !is_after(sent, self.sent_at_arrival);
+        let is_late = !self.has_turned(sent);
         let has_turned = !self.has_last_word();
         core::hint::black_box(&mut *self);
         let began_ns = if is_late && self.is_accepted() {
@@ -325,19 +355,6 @@ impl Turns {
         self.is_closed.set(true);
     }
 
-    /// Whether sending this would take up an answer that had seemed whole. It is then a request of its own to count.
-    ///
-    /// That is a slow first answer, after TLS's tickets.
-    #[inline(always)]
-    pub fn resumes_answer(&self, part: Part) -> bool {
-        (2..=HANDSHAKE_EXCHANGES).contains(&self.exchanges)
-            && self.answers != 0
-            && self.is_settled(part.time_ns)
-            && !(self.was_tiny.get() || part.bytes <= TINY_BYTES)
-            && !(self.has_pushed.get() || self.was_backed_up.get())
-            && self.strike_left == 0
-    }
-
     /// Whether this end has sent since the last arrival.
     #[inline(always)]
     fn has_last_word(&self) -> bool {
@@ -349,102 +366,12 @@ impl Turns {
         if self.asks > self.answers {
             self.is_owed.set(true);
         }
-        (self.began_ns, self.asked_ns, self.read_ns) = (now, now, 0);
+        (self.began_ns, self.asked_ns, self.unqueued_ns) = (now, now, 0);
         (self.asks, self.answers, self.messages, self.times_overdue) = (1, 0, 0, 0);
         self.exchanges = self.exchanges.saturating_add(1);
         self.strike_left = self.strike_left.saturating_sub(1);
         self.is_left_unread.set(false);
         self.has_crossed.set(false);
         self.has_pushed.set(false);
-    }
-
-    /// The client speaks again with no answer: more of a body, or another message.
-    #[inline(always)]
-    fn ask_again(&mut self, part: Part) {
-        let gap_ns = part.time_ns.saturating_sub(self.asked_ns);
-        (self.asked_ns, self.asks) = (part.time_ns, self.asks.saturating_add(1));
-        // A server that has not read the last part may be hung, and that must not be excused.
-        let is_ignored = self.is_accepted() && self.has_unread();
-        if gap_ns >= GAP_NS && part.bytes < SEGMENT_BYTES && !is_ignored {
-            self.count_message(MAX_REQUEST_MESSAGES);
-            if gap_ns >= PAUSE_NS {
-                self.strike();
-            }
-        }
-    }
-
-    /// The server speaks. Returns when the exchange that it answers began, or 0.
-    #[inline(always)]
-    fn answer(&mut self, part: Part, is_first: bool) -> u64 {
-        let is_backed_up = part.queued_bytes >= BACKLOG_BYTES;
-        if is_first {
-            self.messages = 0;
-        } else if self.server_spoke_ns != 0 && !self.is_left_unread.get() {
-            self.answer_again(part, is_backed_up);
-        }
-        self.server_spoke_ns = part.time_ns;
-        self.was_tiny.set(part.bytes <= TINY_BYTES);
-        self.was_backed_up.set(is_backed_up);
-        if self.has_pushed.get() {
-            return 0;
-        }
-        (self.answered_ns, self.answers) = (part.time_ns, self.answers.saturating_add(1));
-        self.began_ns
-    }
-
-    /// The server speaks again: more of its answer, the answer to an earlier request, or something unasked.
-    #[inline(always)]
-    fn answer_again(&mut self, part: Part, is_backed_up: bool) {
-        let gap_ns = part.time_ns.saturating_sub(self.server_spoke_ns);
-        let was_held_back = (is_backed_up || self.was_backed_up.get()) && part.bytes > TINY_BYTES;
-        if gap_ns < GAP_NS || was_held_back {
-            return;
-        }
-        if part.bytes < SEGMENT_BYTES {
-            self.count_message(MAX_ANSWER_MESSAGES);
-        } else if gap_ns < PAUSE_NS && !self.is_accepted() {
-            // The network spaces the segments of one send.
-            return;
-        }
-        if gap_ns >= PAUSE_NS {
-            let is_push = !self.resumes_answer(part);
-            self.has_pushed.set(is_push);
-            self.strike();
-        } else if self.is_owed.get() && self.answers >= self.asks && self.is_past_handshake() {
-            // One exchange had a request too many, and this one an answer too many: they are multiplexed.
-            self.is_owed.set(false);
-            self.strike();
-        }
-    }
-
-    #[inline(always)]
-    fn count_message(&mut self, limit: u8) {
-        self.messages = self.messages.saturating_add(1);
-        if self.messages >= limit {
-            self.is_out_of_turn.set(true);
-        }
-    }
-
-    /// Both sides have spoken at once.
-    #[inline(always)]
-    fn cross(&mut self) {
-        if self.is_past_handshake() && !self.has_crossed.get() {
-            self.has_crossed.set(true);
-            self.strike();
-        }
-    }
-
-    #[inline(always)]
-    fn is_past_handshake(&self) -> bool {
-        self.exchanges > HANDSHAKE_EXCHANGES
-    }
-
-    /// Notes a sign that it doesn't take turns. One alone may be an early error, or the goodbye of a TLS server.
-    #[inline(always)]
-    fn strike(&mut self) {
-        if self.strike_left != 0 {
-            self.is_out_of_turn.set(true);
-        }
-        self.strike_left = STRIKE_EXCHANGES;
     }
 }
