@@ -31,6 +31,7 @@ const NEEDS: &[Need] = &[
         "python3-psycopg2",
     ),
     Need("ip", "iproute2"),
+    Need("nft", "nftables"),
     Need("make", "make"),
     Need("jq", "jq"),
     Need("gdb", "gdb"),

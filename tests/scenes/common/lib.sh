@@ -46,8 +46,8 @@ start_mariadb() {
     await mariadb --no-defaults -S my/socket -e 'create database shop; create table shop.t (id int primary key, n int); insert into shop.t values (1, 0), (2, 0)'
 }
 
-# Redis at 10.99.0.2, in a second network namespace. "${FAR[@]}" runs a command there.
-start_remote_redis() {
+# 10.99.0.2, in a second network namespace. "${FAR[@]}" runs a command there.
+start_far_side() {
     start unshare --net sleep 60
     await grep -qx sleep "/proc/$PID/comm"
     FAR=(taskset -c 0 nsenter -t "$PID" --net)
@@ -55,11 +55,15 @@ start_remote_redis() {
     ip addr add 10.99.0.1/24 dev near
     ip link set near up
     "${FAR[@]}" sh -c 'ip addr add 10.99.0.2/24 dev far; ip link set far up'
-    start "${FAR[@]}" redis-server --bind 10.99.0.2 --protected-mode no --save '' --enable-debug-command yes
-    await redis-cli -h 10.99.0.2 ping
     # The far side runs on CPU 0, and RPS hands its packets to CPU 1. So replies come as from another host, with no sender to follow.
     mkdir sys
     mount --no-mtab -t sysfs none sys
     echo 2 > sys/class/net/near/queues/rx-0/rps_cpus
     umount --no-mtab sys
+}
+
+start_remote_redis() {
+    start_far_side
+    start "${FAR[@]}" redis-server --bind 10.99.0.2 --protected-mode no --save '' --enable-debug-command yes
+    await redis-cli -h 10.99.0.2 ping
 }

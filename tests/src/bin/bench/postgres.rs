@@ -31,7 +31,13 @@ pub fn slowdown() {
         "tracer run --blame --slow 100ms --tree {}",
         std::process::id()
     );
-    let tools = [&everything, "tracer run", "runqlat"].map(Hooks::of);
+    let tools = [
+        &everything,
+        "tracer run --requests",
+        "tracer run",
+        "runqlat",
+    ]
+    .map(Hooks::of);
     let (mut turns, mut bare) = (Vec::new(), turn());
     for which in (0..tools.len()).cycle().take(ROUNDS * tools.len()) {
         let links = tools[which].attach();
@@ -57,7 +63,7 @@ pub fn slowdown() {
         (before(start + TURN.as_micros()) - before(start)) as f64
     };
 
-    let [everything, plain, runqlat] = [0, 1, 2].map(|tool| {
+    let [everything, requests, plain, runqlat] = [0, 1, 2, 3].map(|tool| {
         let own = turns.iter().filter(|turn| turn.0 == tool);
         let pairs: Vec<_> = own
             .map(|&(_, traced, [before, after])| {
@@ -72,7 +78,11 @@ pub fn slowdown() {
         let (mean, margin) = mean_and_margin(&losses);
         format!("{mean:.1} ± {margin:.1}%")
     });
-    for (flags, own) in [("", plain), (" --blame --slow 100ms", everything)] {
+    for (flags, own) in [
+        ("", plain),
+        (" --requests", requests),
+        (" --blame --slow 100ms", everything),
+    ] {
         state(
             &format!("`run{flags}`, slowdown of `pgbench -S -c 4`"),
             &own,

@@ -1,7 +1,7 @@
 //! Servers whose requests and answers are one byte each.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{IpAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -9,24 +9,33 @@ use serde_json::Value;
 
 #[derive(clap::Subcommand)]
 pub enum Job {
-    /// Answer each request after `ms`, on one connection
-    Backend { port: u16, ms: u64 },
-    /// Serve from one thread. `c` calls the backend meanwhile, `b` blocks the loop for `ms`, and `h` blocks it for good
+    /// Answer each request after `ms`, or `f` at once, on one connection
+    Backend {
+        port: u16,
+        ms: u64,
+        #[arg(default_value = "127.0.0.1")]
+        address: IpAddr,
+    },
+    /// Serve from one thread. `c` and `f` are passed to the backend meanwhile, `b` blocks the loop for `ms`, and `h` blocks it for good
     EventLoop {
         port: u16,
         backend_port: u16,
         ms: u64,
+        #[arg(default_value = "127.0.0.1")]
+        backend_address: IpAddr,
     },
 }
 
 impl Job {
     pub fn run(&self) -> Value {
-        let listen = |port| TcpListener::bind(("127.0.0.1", port)).unwrap();
         match *self {
-            Self::Backend { port, ms } => {
-                for mut stream in listen(port).incoming().flatten() {
-                    while stream.read_exact(&mut [0]).is_ok() {
-                        run_query(ms);
+            Self::Backend { port, ms, address } => {
+                let (listener, mut request) = (TcpListener::bind((address, port)).unwrap(), [0]);
+                for mut stream in listener.incoming().flatten() {
+                    while stream.read_exact(&mut request).is_ok() {
+                        if &request != b"f" {
+                            run_query(ms);
+                        }
                         stream.write_all(b"a").unwrap();
                     }
                 }
@@ -35,9 +44,14 @@ impl Job {
                 port,
                 backend_port,
                 ms,
+                backend_address,
             } => {
-                let backend = TcpStream::connect(("127.0.0.1", backend_port)).unwrap();
-                event_loop(&listen(port), backend, ms)
+                let backend = TcpStream::connect((backend_address, backend_port)).unwrap();
+                event_loop(
+                    &TcpListener::bind(("127.0.0.1", port)).unwrap(),
+                    backend,
+                    ms,
+                )
             }
         }
         Value::Null
@@ -78,9 +92,9 @@ fn event_loop(listener: &TcpListener, mut backend: TcpStream, ms: u64) {
             }
             match client.read_exact(&mut request).map(|()| &request) {
                 Err(_) => return false,
-                Ok(b"c") => {
+                Ok(b"c" | b"f") => {
                     caller = client.try_clone().ok();
-                    return backend.write_all(b"q").is_ok();
+                    return backend.write_all(&request).is_ok();
                 }
                 Ok(b"b") => block_loop(ms),
                 Ok(b"h") => block_loop(u32::MAX.into()),

@@ -1,5 +1,6 @@
 //! Requests that are timed at the socket, against their clients' own clocks. The servers here are threads of the test.
 
+mod calls;
 mod host;
 
 use std::fs::File;
@@ -319,6 +320,11 @@ fn requests_at_full_speed_are_counted_exactly() {
                 untimed(&dumps, address)
             ),
             (count, 0),
+            "{address}"
+        );
+        assert_eq!(
+            total(&calls::calls(&dumps, "call", address), "count"),
+            count,
             "{address}"
         );
     }

@@ -1,6 +1,7 @@
 //! With real servers, runtimes and perf.
 
 mod hazards;
+mod network;
 mod pools;
 mod recordings;
 mod slow;
