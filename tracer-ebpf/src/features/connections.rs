@@ -170,6 +170,16 @@ fn open(socket: u64, met: u32) -> Option<u32> {
     Some(slot)
 }
 
+/// Counts an exchange on a connection that has no slot, if that is for want of room.
+#[inline(always)]
+pub fn count_if_full() {
+    if let Some(control) = control()
+        && control.fresh_connections >= config!(connections).into()
+    {
+        increment(&mut control.losses.socket_requests);
+    }
+}
+
 #[inline(always)]
 fn allocate() -> Option<u32> {
     if let Ok(Some(slot)) = FREE_CONNECTIONS.pop() {

@@ -35,7 +35,10 @@ pub fn change_state(stream: Stream, next: u8) -> Option<()> {
 #[inline(always)]
 fn begin_connect(socket: u64) -> Option<()> {
     let slot = open_connection(socket, met::AT_CONNECT);
-    let connection = connections::at(slot)?;
+    let Some(connection) = connections::at(slot) else {
+        connections::count_if_full();
+        return None;
+    };
     services::hold(slot, connection);
     if mode().has_log() {
         let began_ns = connection.turns.began_ns();

@@ -10,13 +10,11 @@ use tracer_common::requests::{Connection, Kind, Protocol};
 use super::connections::{self, Found, close_connection, closer};
 use super::socket_events::{log_arrival, log_touch};
 use super::{lookups, services, transit};
-use crate::atomic::increment;
-use crate::config::{config, mode};
+use crate::config::mode;
 use crate::kernel::context::now;
 use crate::kernel::socket::state;
 use crate::kernel::stream::Stream;
 use crate::kernel::tcp::Tcp;
-use crate::maps::control;
 
 /// Data, a FIN or a new connection has come to a socket.
 #[inline(always)]
@@ -205,7 +203,8 @@ pub extern "C" fn note_arrival(socket: u64) -> u32 {
 fn arrive_by_tcp(socket: u64, now: u64) -> Option<()> {
     let stream = Stream::known(socket, Protocol::TCP);
     let Some((slot, connection)) = connections::find(stream) else {
-        return count_if_lost(stream);
+        // A FIN comes this way too.
+        return stream.has_unread().then(connections::count_if_full);
     };
     let (noted, received) = (connection.turns.received(), stream.received());
     if !is_after(received, noted) || connection.turns.is_closed() {
@@ -244,7 +243,7 @@ fn arrive_by_tcp(socket: u64, now: u64) -> Option<()> {
 #[inline(always)]
 fn arrive_by_unix(stream: Stream, part: Part, has_unread: bool) -> Option<()> {
     let Some((slot, connection)) = connections::find(stream) else {
-        return count_if_lost(stream);
+        return stream.has_server().then(connections::count_if_full);
     };
     if connection.turns.is_closed() {
         return None;
@@ -270,14 +269,4 @@ fn arrive(
         services::count_answered(connection, sent);
     }
     connection.turns.arrive(part, received, sent, is_crossing)
-}
-
-/// Counts a request or a reply on a connection for which there is no slot.
-#[inline(always)]
-fn count_if_lost(stream: Stream) -> Option<()> {
-    let control = control()?;
-    if control.fresh_connections >= config!(connections).into() && stream.has_server() {
-        increment(&mut control.losses.socket_requests);
-    }
-    None
 }

@@ -13,6 +13,7 @@ use crate::kernel::stream::Stream;
 #[unsafe(no_mangle)]
 pub extern "C" fn note_question(socket: u64) -> u32 {
     let Some((slot, connection)) = connections::find(Stream::known(socket, Protocol::DNS)) else {
+        connections::count_if_full();
         return 0;
     };
     let now = now();
