@@ -306,7 +306,7 @@ pub extern "C" fn close_connection(slot: u32, closer: u32) -> u32 {
     }
     connection.turns.close();
     if mode().has_log() {
-        log_close(slot, now, sent.left_ns, is_seen.into());
+        log_close(slot, now, is_seen.into());
     }
     0
 }

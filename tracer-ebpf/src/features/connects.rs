@@ -26,7 +26,14 @@ pub fn change_state(stream: Stream, next: u8) -> Option<()> {
             socket_events::logged(slot)?.connect_ns = connect_ns?;
         }
     } else if stream.will_be_done(stream.is_accepted(), next) {
-        close_connection(connections::existing(socket)?.0, closer::CURRENT);
+        let (slot, connection) = connections::existing(socket)?;
+        // No next request will tell when the last answer left.
+        if mode().has_log() && connection.kind == Kind::REQUEST && !connection.turns.is_closed() {
+            let sent = connections::sent(connection, stream, now());
+            let held_ns = sent.left_ns.saturating_sub(connection.turns.spoke_ns());
+            transit::note_arrival(slot, now(), held_ns);
+        }
+        close_connection(slot, closer::CURRENT);
     }
     Some(())
 }

@@ -1,7 +1,7 @@
 //! Gives each connection's arrivals, reads and sends to its state machine, and passes on what that makes of them.
 //!
-//! Under some mitigations each return costs tens of nanoseconds, so the usual path of each hook has no call but the clock's.
-//! Each load from a socket takes a branch, so a field is read once.
+//! Under some mitigations each return costs tens of nanoseconds, so the usual path makes few calls. Each load from a socket
+//! takes a branch, so a field is read once. An arrival's functions are side by side, since all that are nested share 512 bytes of stack.
 
 use tracer_common::event_log::event;
 use tracer_common::exchange::{Part, Sent, is_after};
@@ -28,24 +28,28 @@ pub fn data_ready(stream: Stream) {
                 true => now(),
                 false => Tcp(socket).clock_ns(),
             };
-            arrive_by_tcp(socket.0, now);
+            note_segment(socket.0, now);
         }
-        Protocol::UNIX => _ = note_message(socket.0),
+        Protocol::UNIX => {
+            if note_message(socket.0) != 0 {
+                note_unseen_message(stream.peer().socket.0);
+            }
+        }
         _ => _ = lookups::note_reply(socket.0),
     }
 }
 
 /// On a Unix socket that hook runs in the sender's own call, before it wakes anyone, so it stands for the send too.
-/// This is exported, so that the verifier walks it apart from TCP's path.
+///
+/// Returns 1 if the hook was held up, and the reply is there already. Its own hook took that for more of the last message.
 #[inline(never)]
 #[unsafe(no_mangle)]
 pub extern "C" fn note_message(socket: u64) -> u32 {
-    pass_message(Stream::known(socket, Protocol::UNIX));
-    0
+    (pass_message(Stream::known(socket, Protocol::UNIX)) == Some(true)).into()
 }
 
 #[inline(always)]
-fn pass_message(receiver: Stream) -> Option<()> {
+fn pass_message(receiver: Stream) -> Option<bool> {
     let sender = Some(receiver.peer()).filter(|peer| peer.socket.0 != 0)?;
     let found = connections::find(sender);
     if found.is_none() && !receiver.has_server() {
@@ -64,13 +68,11 @@ fn pass_message(receiver: Stream) -> Option<()> {
         send((slot, connection), part, count, has_unread);
     }
     // If a reader that polls has taken it already, that read stands for the arrival.
-    if receiver.has_unread() {
-        arrive_by_unix(receiver, part, is_senders_unread);
-    } else if sender.has_unread() {
-        // This hook was held up, and the reply is there already. Its own hook took it for more of the last message.
-        note_arrival(sender.socket.0);
+    if !receiver.has_unread() {
+        return Some(sender.has_unread());
     }
-    Some(())
+    arrive_by_unix(receiver, part, is_senders_unread);
+    Some(false)
 }
 
 /// A read has returned a length, or an error.
@@ -108,8 +110,10 @@ fn take(stream: Stream) -> Option<()> {
         Protocol::UNIX => (!connection.turns.has_unread(), stream.has_unread()),
         _ => (false, false),
     };
-    if is_arrival_unseen {
-        note_arrival(stream.socket.0);
+    if is_arrival_unseen && stream.is_tcp() {
+        note_segment(stream.socket.0, now());
+    } else if is_arrival_unseen {
+        note_unseen_message(stream.socket.0);
     }
     services::hold(slot, connection);
     let needs_time = mode().has_log() || connection.turns.is_queued();
@@ -180,15 +184,11 @@ fn send((slot, connection): Found, mut part: Part, count: u32, has_unread: bool)
     }
 }
 
-/// For an arrival that its own hook didn't see.
+/// For an arrival at a Unix socket that its own hook didn't see.
 #[inline(never)]
 #[unsafe(no_mangle)]
-pub extern "C" fn note_arrival(socket: u64) -> u32 {
+pub extern "C" fn note_unseen_message(socket: u64) -> u32 {
     let (stream, now) = (Stream::known(socket, Protocol::UNIX), now());
-    if stream.socket.is_internet() {
-        arrive_by_tcp(socket, now);
-        return 0;
-    }
     let (peer, bytes) = (stream.peer(), stream.last_arrival_bytes());
     let part = Part {
         time_ns: now,
@@ -196,6 +196,13 @@ pub extern "C" fn note_arrival(socket: u64) -> u32 {
         queued_bytes: peer.outstanding_bytes(),
     };
     arrive_by_unix(stream, part, peer.has_unread());
+    0
+}
+
+#[inline(never)]
+#[unsafe(no_mangle)]
+pub extern "C" fn note_segment(socket: u64, now: u64) -> u32 {
+    arrive_by_tcp(socket, now);
     0
 }
 

@@ -7,7 +7,7 @@ use tracer_common::stacks::kind;
 
 use super::event_log::{send, tid, write_interruptibly};
 use super::objects::{self, Keyed, key_of_socket};
-use super::transit::{self, flag};
+use super::transit::flag;
 use crate::config::mode;
 use crate::kernel::site::mix;
 use crate::kernel::stream::Stream;
@@ -138,20 +138,16 @@ pub extern "C" fn log_arrival(slot: u32, now: u64, began_ns: u64, position: u32)
     0
 }
 
-/// Unless it `is_seen`, the socket may have been freed. `left_ns` is when the last of its data left, or 0.
+/// Unless it `is_seen`, the socket may have been freed.
 #[inline(never)]
 #[unsafe(no_mangle)]
-pub extern "C" fn log_close(slot: u32, now: u64, left_ns: u64, is_seen: u32) -> u32 {
+pub extern "C" fn log_close(slot: u32, now: u64, is_seen: u32) -> u32 {
     let Some((connection, logged)) = both(slot) else {
         return 0;
     };
     let (turns, mut flags) = (&connection.turns, flags(connection));
     if is_seen != 0 {
         flags |= stall_flags(connection);
-        // No next request will tell when the last answer left.
-        if connection.kind == Kind::REQUEST && left_ns != 0 {
-            transit::note_arrival(slot, now, left_ns.saturating_sub(turns.spoke_ns()));
-        }
     }
     let (times, names) = ([now, turns.began_ns()], [logged.address, logged.id]);
     write(

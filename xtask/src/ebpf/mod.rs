@@ -1,5 +1,7 @@
 //! Builds the eBPF object, the same to the byte wherever one compiler builds it.
 
+mod stack;
+
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
@@ -40,6 +42,7 @@ fn build_one(path: &str, features: &str, check: bool) -> Result<()> {
         .run()?;
 
     let object = fs::read(stripped)?;
+    stack::check(&object).with_context(|| format!("older kernels would refuse {path}"))?;
     let committed = shell::root().join(path);
     if fs::read(&committed).is_ok_and(|committed| committed == object) {
         eprintln!("{path} is up to date");
