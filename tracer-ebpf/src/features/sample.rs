@@ -11,7 +11,7 @@ use tracer_common::stacks::{DEEP_STACK_PAGES, PAGE_BYTES, STACK_PAGES, Sample, c
 
 use super::go::emit_go;
 use super::python::{emit_python, find_python_thread};
-use super::v8::emit_v8;
+use super::v8::{begin_v8, emit_v8};
 use crate::atomic::increment;
 use crate::config::{config, layout};
 use crate::kernel::context::now;
@@ -83,16 +83,9 @@ fn write(
     // SAFETY: the record is aligned and large enough, and any bytes are a valid sample.
     let sample = unsafe { &mut *start.cast::<Sample>() };
     if let Some(user) = &user {
-        let stack_bytes = user.stack_bytes();
+        let last_byte = user.last_byte();
         for page in 0..pages {
-            let offset = (page * PAGE_BYTES) as u64;
-            // A deep stack's record has one size. The rest of it is filled by reads that fail.
-            let is_past_top = page > STACK_PAGES && offset > stack_bytes;
-            let from = if is_past_top {
-                0
-            } else {
-                user.first_page() + offset
-            };
+            let from = unless_past(user.first_page() + (page * PAGE_BYTES) as u64, last_byte);
             // SAFETY: the page is within the record. One of locals that was never touched reads as zeros.
             unsafe {
                 let to = start.add(size_of::<Sample>() + page * PAGE_BYTES);
@@ -137,6 +130,24 @@ fn write(
     id
 }
 
+/// The first of two tops of a stack, if it is near enough. This and the next are exported, so that their branches don't multiply the verifier's paths.
+#[inline(never)]
+#[unsafe(no_mangle)]
+pub extern "C" fn last_copied_byte(first_page: u64, top: u64, other_top: u64) -> u64 {
+    let bytes = (top.wrapping_sub(first_page)).min(other_top.wrapping_sub(first_page));
+    first_page.wrapping_add(match bytes < (DEEP_STACK_PAGES * PAGE_BYTES) as u64 {
+        true => bytes,
+        false => (STACK_PAGES * PAGE_BYTES) as u64 - 1,
+    })
+}
+
+/// The record of a deep stack has one size. What is past the stack's top is read from address 0, which gives zeros.
+#[inline(never)]
+#[unsafe(no_mangle)]
+pub extern "C" fn unless_past(page: u64, last_byte: u64) -> u64 {
+    if page > last_byte { 0 } else { page }
+}
+
 /// A thread's side in user space.
 struct User {
     tid: u32,
@@ -170,15 +181,10 @@ impl User {
         self.sp & !(PAGE_BYTES as u64 - 1)
     }
 
-    /// From the first page to the last byte that is copied. That is the top of its stack, above which a libc puts each later thread's TLS.
+    /// The last address that is copied. That is the top of its stack, above which a libc puts each later thread's TLS.
     #[inline(always)]
-    fn stack_bytes(&self) -> u64 {
-        let to = |top: u64| top.wrapping_sub(self.first_page());
-        let bytes = to(self.start_stack).min(to(self.thread_pointer));
-        match bytes < (DEEP_STACK_PAGES * PAGE_BYTES) as u64 {
-            true => bytes,
-            false => (STACK_PAGES * PAGE_BYTES) as u64 - 1,
-        }
+    fn last_byte(&self) -> u64 {
+        last_copied_byte(self.first_page(), self.start_stack, self.thread_pointer)
     }
 
     /// Each runtime's does nothing unless the reader has found that runtime in the process.
@@ -188,7 +194,8 @@ impl User {
         let state = find_python_thread(slot, image, self.thread_pointer);
         // Each result is kept, or LLVM would drop it and the verifier would miss it.
         black_box(emit_python(tid, image, state, time_ns));
-        black_box(emit_v8(tid, image, registers, self.stack_bytes(), time_ns));
+        let has_begun = begin_v8(tid, image, registers, time_ns);
+        black_box(emit_v8(has_begun, registers, self.last_byte()));
         if captures(capture::USER_MEMORY) {
             black_box(emit_go(tid, image, registers, self.thread_pointer, time_ns));
         }
@@ -196,7 +203,7 @@ impl User {
 
     #[inline(always)]
     fn stack_pages(&self) -> usize {
-        let bytes = self.stack_bytes();
+        let bytes = self.last_byte().wrapping_sub(self.first_page());
         // A record's size must be a constant on each of the verifier's paths, so no arithmetic may replace this loop.
         (1..=STACK_PAGES)
             .find(|pages| black_box(bytes) < (pages * PAGE_BYTES) as u64)

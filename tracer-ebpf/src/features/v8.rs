@@ -3,9 +3,8 @@
 //! V8 keeps frame pointers, but the libraries that it calls may not, and then the chain has no start.
 //! So each word of the stack that points up the stack is tried as a link to a frame. The reader knows which are real.
 //!
-//! The functions are exported, so that the verifier walks each alone.
-
-use core::hint::black_box;
+//! The functions are exported, so that the verifier walks each alone, and it needs each result to be used. Those that add frames return how many.
+//! No chain of calls is longer than three, since the hooks leave only 128 bytes of their stack.
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use tracer_common::abi::ABSENT;
@@ -18,6 +17,8 @@ use crate::kernel::read::{UserMemory, probe_read};
 use crate::maps::V8_LAYOUTS;
 
 const STACK_BYTES: u64 = (DEEP_STACK_PAGES * PAGE_BYTES) as u64;
+/// The stack is read in aligned blocks of this size.
+const BLOCK_BYTES: u64 = 128;
 
 #[repr(C)]
 struct Scan {
@@ -27,29 +28,34 @@ struct Scan {
     /// The next link in the chain of frame pointers.
     chain: u64,
     layout: Layout,
-    page: [u64; PAGE_BYTES / 8],
+    block: [u64; BLOCK_BYTES as usize / 8],
 }
 
 impl Scan {
-    /// Keeps a frame if `read` can fill it in.
+    /// Keeps the frame at `fp` if it is JavaScript's.
     #[inline(always)]
-    fn add(&mut self, read: impl FnOnce(&Layout, &mut Frame) -> Option<()>) -> Option<()> {
-        read(&self.layout, self.stack.frames.get_mut(self.depth)?)?;
+    fn add_frame(&mut self, fp: u64, instruction: u64, found: u16) -> Option<()> {
+        let frame = self.stack.frames.get_mut(self.depth)?;
+        (frame.fp, frame.instruction, frame.found) = (fp, instruction, found);
+        self.layout.read_frame(&UserMemory, self.sp, frame)?;
+        self.depth += 1;
+        Some(())
+    }
+
+    #[inline(always)]
+    fn add_closure(&mut self, closure: u64, instruction: u64) -> Option<()> {
+        let frame = self.stack.frames.get_mut(self.depth)?;
+        (frame.fp, frame.instruction, frame.found) = (0, instruction, found::WITHOUT_FRAME);
+        self.layout.read_closure(&UserMemory, closure, frame)?;
         self.depth += 1;
         Some(())
     }
 }
 
-/// `registers` is the address of the thread's `pt_regs`, and `stack_bytes` counts from the start of `sp`'s page.
+/// Returns 0 unless the reader has found V8 in the image. `registers` is the address of the thread's `pt_regs`.
 #[inline(never)]
 #[unsafe(no_mangle)]
-pub extern "C" fn emit_v8(
-    tid: u32,
-    image: u64,
-    registers: u64,
-    stack_bytes: u64,
-    time_ns: u64,
-) -> u32 {
+pub extern "C" fn begin_v8(tid: u32, image: u64, registers: u64, time_ns: u64) -> u32 {
     let Some(scan) = scratch::<Scan>() else {
         return 0;
     };
@@ -65,19 +71,29 @@ pub extern "C" fn emit_v8(
     (scan.depth, scan.layout) = (0, *layout);
     scan.sp = probe_read(registers, layout!(pt_regs_sp));
     scan.chain = probe_read(registers, layout.saved_fp);
-    // Each result is kept, or LLVM would drop it and the verifier would miss it.
-    black_box(add_v8_innermost(registers));
-    let first_page = scan.sp & !(PAGE_BYTES as u64 - 1);
-    for offset in (0..STACK_BYTES).step_by(PAGE_BYTES) {
-        if offset <= stack_bytes {
-            black_box(scan_v8_page(first_page + offset));
+    1
+}
+
+/// Goes on from [`begin_v8`], which returned `has_begun`. `last` is the last address of the stack that is copied.
+#[inline(never)]
+#[unsafe(no_mangle)]
+pub extern "C" fn emit_v8(has_begun: u32, registers: u64, last: u64) -> u32 {
+    let Some(scan) = scratch::<Scan>().filter(|_| has_begun != 0) else {
+        return 0;
+    };
+    let (mut added, mut block) = (add_v8_innermost(registers), scan.sp & !(BLOCK_BYTES - 1));
+    for _ in 0..STACK_BYTES / BLOCK_BYTES {
+        if block > last {
+            break;
         }
+        added += scan_v8_block(block);
+        block += BLOCK_BYTES;
     }
-    if scan.depth != 0 {
+    if added != 0 {
         let unused = MAX_FRAMES.saturating_sub(scan.depth) * size_of::<Frame>();
         send(&scan.stack, size_of::<Stack>() - unused);
     }
-    1
+    added
 }
 
 /// Adds all that the running instruction may belong to.
@@ -87,50 +103,43 @@ pub extern "C" fn add_v8_innermost(registers: u64) -> u32 {
     let Some(scan) = scratch::<Scan>() else {
         return 0;
     };
-    let (fp, sp) = (scan.chain, scan.sp);
     let ip = probe_read(registers, layout!(pt_regs_ip));
-    if add_v8_frame(fp, ip, found::INNERMOST.into()) != 0 {
-        let add_caller = |return_address: u64| {
-            let instruction = return_address.wrapping_sub(1);
-            black_box(add_v8_frame(fp, instruction, found::AS_CALLER.into()));
+    let mut added = add_v8_frame(ip, found::INNERMOST.into());
+    if added != 0 {
+        let add_caller = |to: u64| add_v8_frame(to.wrapping_sub(1), found::AS_CALLER.into());
+        added += match scan.layout.saved_link {
+            // A prologue's first instruction pushes the frame pointer below the return address.
+            ABSENT => {
+                add_caller(UserMemory.word(scan.sp)) + add_caller(UserMemory.field(scan.sp, 8))
+            }
+            link => add_caller(probe_read(registers, link)),
         };
-        if scan.layout.saved_link == ABSENT {
-            add_caller(UserMemory.word(sp));
-            // A prologue's first instruction pushes the frame pointer.
-            add_caller(UserMemory.field(sp, 8));
-        } else {
-            add_caller(probe_read(registers, scan.layout.saved_link));
-        }
     }
-    let entering = probe_read(registers, scan.layout.saved_function);
-    black_box(add_v8_closure(entering, ip));
+    added += add_v8_closure(probe_read(registers, scan.layout.saved_function), ip);
     // An epilogue leaves its function just below the stack pointer: before it pops the frame pointer, and after that on x86-64 and on arm64.
-    for below in [16, 24, 32] {
-        let leaving = UserMemory.word(sp.wrapping_sub(below));
-        black_box(add_v8_closure(leaving, ip));
-    }
-    1
+    let add_left = |below: u64| add_v8_closure(UserMemory.word(scan.sp.wrapping_sub(below)), ip);
+    added + add_left(16) + add_left(24) + add_left(32)
 }
 
 #[inline(never)]
 #[unsafe(no_mangle)]
-pub extern "C" fn scan_v8_page(start: u64) -> u32 {
+pub extern "C" fn scan_v8_block(start: u64) -> u32 {
     let Some(scan) = scratch::<Scan>() else {
         return 0;
     };
-    // SAFETY: the helper accepts any address, and fills just the page.
+    // SAFETY: the helper accepts any address, and fills just the block.
     unsafe {
-        let page = scan.page.as_mut_ptr().cast();
-        bpf_probe_read_user(page, PAGE_BYTES as u32, start as *const _);
+        let block = scan.block.as_mut_ptr().cast();
+        bpf_probe_read_user(block, BLOCK_BYTES as u32, start as *const _);
     }
-    let mut link = start;
-    for &word in &scan.page {
+    let (mut added, mut link) = (0, start);
+    for &word in &scan.block {
         if word.wrapping_sub(start) < STACK_BYTES {
-            black_box(add_v8_link(link, word));
+            added += add_v8_link(link, word);
         }
         link = link.wrapping_add(8);
     }
-    1
+    added
 }
 
 /// The word at `link` holds `fp`.
@@ -147,20 +156,18 @@ pub extern "C" fn add_v8_link(link: u64, fp: u64) -> u32 {
     }
     scan.chain = fp;
     let instruction = UserMemory.field(link, 8).wrapping_sub(1);
-    add_v8_frame(fp, instruction, found::BY_LINK.into())
+    let added = scan.add_frame(fp, instruction, found::BY_LINK);
+    added.is_some().into()
 }
 
+/// Adds the frame at the start of the chain.
 #[inline(never)]
 #[unsafe(no_mangle)]
-pub extern "C" fn add_v8_frame(fp: u64, instruction: u64, found: u32) -> u32 {
+pub extern "C" fn add_v8_frame(instruction: u64, found: u32) -> u32 {
     let Some(scan) = scratch::<Scan>() else {
         return 0;
     };
-    let sp = scan.sp;
-    let added = scan.add(|layout, frame| {
-        (frame.fp, frame.instruction, frame.found) = (fp, instruction, found as u16);
-        layout.read_frame(&UserMemory, sp, frame)
-    });
+    let added = scan.add_frame(scan.chain, instruction, found as u16);
     added.is_some().into()
 }
 
@@ -170,9 +177,5 @@ pub extern "C" fn add_v8_closure(closure: u64, instruction: u64) -> u32 {
     let Some(scan) = scratch::<Scan>() else {
         return 0;
     };
-    let added = scan.add(|layout, frame| {
-        (frame.fp, frame.instruction, frame.found) = (0, instruction, found::WITHOUT_FRAME);
-        layout.read_closure(&UserMemory, closure, frame)
-    });
-    added.is_some().into()
+    scan.add_closure(closure, instruction).is_some().into()
 }

@@ -62,7 +62,7 @@ impl FrameSource for JavaScript {
             sampled_ns: sample.time_ns,
         };
         let frames = match record {
-            Some(record) => Ok(frames_in(&record, sampled)),
+            Some(record) => Ok(frames_in(&record)),
             None => read_sleeping(&reader, sampled, walk),
         };
         walk.has_stalled |= frames.is_err();
@@ -72,7 +72,7 @@ impl FrameSource for JavaScript {
             }
             let cache = self.caches.entry(thread_of(sample)).or_default();
             self.cached_bytes -= cache.bytes;
-            weave(cache, &reader, &frames, walk);
+            weave(cache, &reader, sampled, &frames, walk);
             self.cached_bytes += cache.bytes;
             self.misses += std::mem::take(&mut cache.misses);
         }
@@ -144,14 +144,9 @@ fn thread_of(sample: &Sample) -> (u64, u32, u64) {
     (sample.image, sample.tid, sample.start_ns)
 }
 
-/// Of the guesses at a return address, only those are of use that point into generated code.
-fn frames_in(record: &[u8], Sampled { owner, maps, .. }: Sampled) -> Vec<v8::Frame> {
+fn frames_in(record: &[u8]) -> Vec<v8::Frame> {
     let frames = record[size_of::<Attachment>()..].chunks_exact(size_of::<v8::Frame>());
-    let is_of_use = |frame: &v8::Frame| {
-        let mapping = || maps.find(owner.pid, frame.instruction);
-        frame.found != found::AS_CALLER || mapping().is_some_and(|it| it.file.is_anonymous())
-    };
-    (frames.map(bytemuck::pod_read_unaligned).filter(is_of_use)).collect()
+    frames.map(bytemuck::pod_read_unaligned).collect()
 }
 
 /// Reads the frames from outside, if the thread is still off its CPU.

@@ -4,12 +4,10 @@ use tracer_common::v8::{self, MAX_FRAMES, found};
 
 use super::cache::Cache;
 use super::jobs::Reader;
+use crate::stack::runtime::Sampled;
 use crate::stack::walk::Call;
 use crate::stack::{Location, Walk};
 use crate::worker::Fault;
-
-/// Of return addresses, in one sample.
-const MAX_GUESSES: usize = 2;
 
 /// What one call of the native walk turns out to be, innermost first.
 #[derive(Default)]
@@ -24,11 +22,17 @@ pub fn is_generated(call: &Call) -> bool {
 }
 
 /// `frames` are all that were found, of which some are stale or only guesses.
-pub fn weave(cache: &mut Cache, reader: &Reader, frames: &[v8::Frame], walk: &mut Walk) {
+pub fn weave(
+    cache: &mut Cache,
+    reader: &Reader,
+    sampled: Sampled,
+    frames: &[v8::Frame],
+    walk: &mut Walk,
+) {
     let Some((innermost, callers)) = walk.calls.split_first() else {
         return;
     };
-    let (leaf, linked) = (Leaf::of(innermost, frames), link(callers, frames));
+    let (leaf, linked) = (Leaf::of(innermost, sampled, frames), link(callers, frames));
     let read = read(cache, reader, &leaf, callers, &linked);
     let unread = match read {
         Ok(()) => "[JavaScript that was gone]",
@@ -42,8 +46,8 @@ pub fn weave(cache: &mut Cache, reader: &Reader, frames: &[v8::Frame], walk: &mu
     };
     let mut meanings = vec![leaf.meaning(cache)];
     meanings.extend(linked.into_iter().map(of_caller));
-    // The hooks ran out of room, some of which went to guesses.
-    if frames.len() + MAX_GUESSES >= MAX_FRAMES {
+    if frames.len() == MAX_FRAMES {
+        // The hooks ran out of room.
         let known = meanings.iter().rposition(|it| !it.frames.is_empty());
         meanings.truncate(known.unwrap_or(0) + 1);
         walk.is_truncated = true;
@@ -112,16 +116,20 @@ struct Leaf {
 }
 
 impl Leaf {
-    fn of(call: &Call, frames: &[v8::Frame]) -> Self {
+    fn of(call: &Call, Sampled { owner, maps, .. }: Sampled, frames: &[v8::Frame]) -> Self {
         // A function with an unwinding table is no JavaScript, and the walk has found its caller.
         let is_by_pointer = call.fp.is_some() || call.sp.is_none();
         let found = |how: u16| (frames.iter().copied()).filter(move |it| it.found == how);
         let frame = found(found::INNERMOST).find(|_| is_by_pointer);
         let candidates = frame.into_iter().chain(found(found::WITHOUT_FRAME));
+        let may_be_caller = |guess: &v8::Frame| {
+            let mapping = maps.find(owner.pid, guess.instruction);
+            is_by_pointer && mapping.is_some_and(|it| it.file.is_anonymous())
+        };
         Self {
             may_be_running: candidates.filter(|_| is_generated(call)).collect(),
             frame,
-            as_caller: found(found::AS_CALLER).filter(|_| is_by_pointer).collect(),
+            as_caller: found(found::AS_CALLER).filter(may_be_caller).collect(),
         }
     }
 
