@@ -214,6 +214,8 @@ pub struct SocketLayout {
     /// How many timeouts in a row there have been.
     pub tcp_timeouts: u32,
     pub tcp_out_of_order: u32,
+    /// How many segments the peer has said that it had already.
+    pub tcp_duplicates: u32,
     pub tcp_peers_window: u32,
     pub tcp_segment_size: u32,
     /// The lower of two bits: `TCP_NODELAY`, and then `TCP_CORK`.

@@ -13,6 +13,9 @@ const MAX_SLOTS: u32 = 2 * MAX_SERVICES;
 /// An exchange that is closed with no answer sooner than this is a goodbye, and was not abandoned.
 pub const GOODBYE_NS: u64 = 50_000_000;
 
+/// TCP waits at least this long before it takes a lone segment for lost.
+pub const LEAST_TIMEOUT_NS: u64 = 200_000_000;
+
 /// What a connection's exchanges are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]

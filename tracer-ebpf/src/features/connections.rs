@@ -256,7 +256,7 @@ pub fn sent(connection: &Connection, stream: Stream, now: u64) -> Sent {
 pub fn sent_by_tcp(connection: &Connection, stream: Stream, outgoing: Outgoing, now: u64) -> Sent {
     let (count, left_ns) = (
         outgoing.written,
-        stream.departure_ns(outgoing, 0).map(|ns| ns.min(now)),
+        left_ns(connection, stream, outgoing).map(|ns| ns.min(now)),
     );
     Sent {
         count,
@@ -268,7 +268,18 @@ pub fn sent_by_tcp(connection: &Connection, stream: Stream, outgoing: Outgoing, 
     }
 }
 
-/// The same, without reading the socket.
+/// When the last of what TCP was given left, if all is acknowledged. An answer that its client already had doesn't leave again.
+#[inline(always)]
+pub fn left_ns(connection: &Connection, stream: Stream, outgoing: Outgoing) -> Option<u64> {
+    let (left_ns, turns) = (stream.departure_ns(outgoing, 0)?, &connection.turns);
+    let is_noted = connection.kind == Kind::REQUEST && outgoing.written == turns.sent();
+    match is_noted && Tcp(stream.socket).was_resent_needlessly(turns.spoke_ns(), left_ns) {
+        true => None,
+        false => Some(left_ns),
+    }
+}
+
+/// How much it has sent by its last hook, without reading the socket.
 #[inline(always)]
 pub fn noted_sends(connection: &Connection, now: u64) -> Sent {
     Sent {

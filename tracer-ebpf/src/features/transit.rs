@@ -3,6 +3,7 @@
 use tracer_common::event_log::{Transit, event, transit_flag};
 use tracer_common::exchange::BACKLOG_BYTES;
 
+use super::connections;
 use super::event_log::write_interruptibly;
 use crate::config::{config, mode};
 use crate::kernel::stream::Stream;
@@ -51,7 +52,7 @@ pub extern "C" fn log_transit(slot: u32, now: u64, waited_ns: u64, flags: u32) -
     if !has_news && waited_ns < BRIEF_NS {
         return 0;
     }
-    let left_ns = stream.departure_ns(stream.outgoing(), 0);
+    let left_ns = connections::left_ns(connection, stream, stream.outgoing());
     let ack_us = left_ns.and_then(|ns| tcp.ack_us(ns));
     let is_ack_late = ack_us.is_some_and(|us| us / 2 > tcp.usual_rtt_us());
     let transit = Transit {

@@ -1,7 +1,7 @@
 //! Reads what TCP knows of the way to its peer.
 
 use aya_ebpf::helpers::generated::bpf_jiffies64;
-use tracer_common::requests::TcpCounts;
+use tracer_common::requests::{LEAST_TIMEOUT_NS, TcpCounts};
 
 use super::socket::Socket;
 use crate::config::layout;
@@ -101,6 +101,20 @@ impl Tcp {
     #[inline(always)]
     pub fn usual_rtt_us(self) -> u32 {
         self.count(layout!(sockets.tcp_smoothed_rtt)) / 8
+    }
+
+    /// Whether what was given to it at `sent_ns` seems to have left at `left_ns` only for the second time, because an
+    /// acknowledgement was lost. TCP then doesn't time that segment, or the peer tells of a duplicate.
+    #[inline(always)]
+    pub fn was_resent_needlessly(self, sent_ns: u64, left_ns: u64) -> bool {
+        if left_ns < sent_ns + LEAST_TIMEOUT_NS {
+            return false;
+        }
+        let (all, duplicates) = (
+            self.retransmissions(),
+            self.count(layout!(sockets.tcp_duplicates)),
+        );
+        all != 0 && (duplicates > all / 2 || self.ack_us(left_ns).is_none())
     }
 
     /// How long the acknowledgement took of the segment that left at `left_ns`. TCP keeps that only with SACK on.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::model::explanation::{End, Episode, On, OnKind, Path, Step, abridge};
-use crate::model::{CallId, Passage};
+use crate::model::{CallId, CallKind, Passage};
 
 /// A chain is followed through this many hosts.
 const MAX_HOSTS: usize = 8;
@@ -91,7 +91,8 @@ impl Partners {
             all.push(with_last(path, unspent_ns, rest));
             left_ns -= call_ns;
         }
-        let end = peer.end.or(Some(End::NoPartner));
+        let is_lookup = peer.passage().and_then(|it| it.call) == Some(CallKind::Lookup);
+        let end = peer.end.or((!is_lookup).then_some(End::NoPartner));
         all.push(with_last(
             path,
             left_ns,

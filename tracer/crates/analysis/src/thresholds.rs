@@ -33,8 +33,6 @@ pub mod waits {
     pub const LEAST_FOR_HANG: usize = 4;
     /// A peer may keep its acknowledgement this long, in the hope of an answer to carry it: Linux's 40 ms, and a coarse timer.
     pub const DELAYED_ACK_NS: u64 = 50 * MS;
-    /// TCP waits at least this long before it takes a lone segment for lost.
-    pub const LEAST_TIMEOUT_NS: u64 = 200 * MS;
 }
 
 /// What is a finding, whose doing it is, and which comes first. Limits that only bound memory, time or the output stay with their code.

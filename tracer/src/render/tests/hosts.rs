@@ -118,7 +118,7 @@ fn a_call_with_no_partner_says_so_however_alike_another_request_is() {
         ("db", &[napping("postgres", 3, 299)]),
     ];
     let all = findings(&report(&Selection::default(), &hosts));
-    let words = "It was waiting for the peer at db:80 to answer (estimated; no slow request in these dumps is that call).";
+    let words = "It was waiting for the peer at db:80 to answer (estimated; its other end is not in these dumps).";
     assert!(
         all.len() == 2 && all[0].contains(words) && !all[0].contains("postgres"),
         "{all:?}"

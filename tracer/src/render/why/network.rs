@@ -1,6 +1,6 @@
 //! The words for time on the network or at a peer, and what to do about it. The names in them are not yet escaped.
 
-use crate::model::explanation::{End, OnKind, Path, Step, causes};
+use crate::model::explanation::{End, OnKind, Path, Step, causes_by};
 use crate::model::{CallKind, Delay, Passage};
 use crate::render::process_group::listed;
 use crate::text::units::percent;
@@ -67,7 +67,14 @@ pub fn caveat(path: &Path) -> Option<String> {
     let doubt = (passage.is_estimated && cause.end != Some(End::StillWaiting)).then_some(
         "A reply that is lost after the call was acknowledged looks the same from here.",
     );
-    let next = "Given both hosts' dumps, `tracer report` follows the calls that `run --slow` has stored on each.";
+    let next = match cause.end {
+        Some(End::NoPartner) => {
+            "The peer's host stores it only under `run --slow`, and only if it is among its worst few."
+        }
+        _ => {
+            "With `tracer run --slow` on both hosts, `tracer report` can follow such a call there."
+        }
+    };
     Some(Vec::from_iter(doubt.into_iter().chain([next])).join(" "))
 }
 
@@ -84,7 +91,11 @@ pub fn division<'a>(of: &Step, paths: impl Iterator<Item = &'a Path>) -> Option<
         )
     };
     let wanted = address(of)?;
-    let parts = causes(paths.filter(|path| address(path.cause()).as_ref() == Some(&wanted)));
+    let part_of = |path: &Path| (path.cause().is_on(OnKind::Peer), path.cause().passage());
+    let parts = causes_by(
+        paths.filter(|path| address(path.cause()).as_ref() == Some(&wanted)),
+        part_of,
+    );
     let whole_ns: f64 = parts.iter().map(|part| part.ns as f64).sum();
     let word = |part: &Path| {
         let (passage, share) = (part.cause().passage()?, part.ns as f64 / whole_ns);

@@ -192,7 +192,7 @@ pub fn reason(end: End) -> &'static str {
         End::Killed => "until its process ended",
         End::Network => "until data came, whose sender was not seen",
         End::NoReply => "until the connection was closed with no reply",
-        End::NoPartner => "no slow request in these dumps is that call",
+        End::NoPartner => "its other end is not in these dumps",
         End::WakerIdle => "the thread that ended the wait had been idle, so the cause is not known",
         End::OtherClient => "until another client's request came",
         End::Interrupt => "ended by an interrupt",

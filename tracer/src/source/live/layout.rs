@@ -353,6 +353,7 @@ fn sockets(
         tcp_retransmissions: at("tcp_sock.total_retrans"),
         tcp_timeouts: at("inet_connection_sock.icsk_retransmits"),
         tcp_out_of_order: at("tcp_sock.rcv_ooopack"),
+        tcp_duplicates: at("tcp_sock.dsack_dups"),
         tcp_peers_window: at("tcp_sock.snd_wnd"),
         tcp_segment_size: at("tcp_sock.mss_cache"),
         tcp_no_delay: bit("tcp_sock.nonagle"),

@@ -29,9 +29,16 @@ fn ask(mut stream: &TcpStream, request: &[u8]) {
 
 /// What `why` says of an event loop that makes `count` calls over a link, to a server that takes `server_ms`.
 fn over_a_link(delay_ms: u64, loses: fn(u32) -> bool, server_ms: u64, count: u64) -> Value {
+    let link =
+        |near: &Host, far: &Host| link::join(near, far, Duration::from_millis(delay_ms), loses);
+    calls_over(link, server_ms, count)
+}
+
+/// `link` gives the second host the address `FAR`.
+fn calls_over(link: impl Fn(&Host, &Host), server_ms: u64, count: u64) -> Value {
     let scene = Scene::empty();
     let [near, far] = ["near", "far"].map(|name| Host::start(name, scene.0.path()));
-    link::join(&near, &far, Duration::from_millis(delay_ms), loses);
+    link(&near, &far);
     far.serve(
         81,
         &program("workload", &format!("backend 81 {server_ms} {FAR}")),
@@ -87,9 +94,26 @@ fn a_slow_link_and_a_slow_server_each_get_their_part() {
 #[test]
 fn a_lost_reply_is_not_put_down_to_the_server() {
     let _alone = exclusive();
-    let answer = over_a_link(1, |number| number % 8 == 0, 0, 24);
+    assert_all_is_retransmission(&over_a_link(1, |number| number % 8 == 0, 0, 24));
+}
+
+#[test]
+fn nor_is_it_where_the_servers_socket_is_seen_and_its_threads_are_not() {
+    let _alone = exclusive();
+    let lossy = |near: &Host, far: &Host| {
+        near.wire(far, 9);
+        near.run(
+            "nft 'add table ip t; add chain ip t c { type filter hook input priority 0; }
+            add rule ip t c iif wire9 tcp flags & psh == psh numgen inc mod 8 == 7 drop'",
+        );
+    };
+    assert_all_is_retransmission(&calls_over(lossy, 0, 24));
+}
+
+#[track_caller]
+fn assert_all_is_retransmission(answer: &Value) {
     assert_eq!(last_step(&answer["findings"][0])["cause"], "retransmission");
-    let peers_ns = ending_in(&answer, "/on/kind", "peer");
+    let peers_ns = ending_in(answer, "/on/kind", "peer");
     assert_timing(peers_ns < answer.n("episode_ns") / 10, peers_ns);
 }
 

@@ -49,14 +49,15 @@ pub struct Ended {
 }
 
 /// An answer that was sent after `quiet_ns` may go on, so its request is left for later, unless the next has come.
-pub fn take_ended(timelines: &mut Timelines, quiet_ns: u64, end_ns: u64) -> Ended {
+/// The second time is the same for an answer that TCP is behind with.
+pub fn take_ended(timelines: &mut Timelines, quiet_ns: [u64; 2], end_ns: u64) -> Ended {
     let (mut ended, mut taken, exchanges) = (Ended::default(), Vec::new(), &timelines.exchanges);
     for (connection, request) in exchanges
         .all()
         .filter(|(_, it)| it.is_request() && !it.is_told)
     {
         let is_over = |ns| {
-            ns <= quiet_ns
+            ns <= quiet_ns[usize::from(request.is_backed_up())]
                 || (ns <= end_ns && (request.closed_ns.is_some() || exchanges.is_followed(request)))
         };
         if connection.takes_turns && !request.ended_ns().is_some_and(is_over) {

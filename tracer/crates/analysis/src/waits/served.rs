@@ -50,7 +50,7 @@ impl RequestTotals {
         } else {
             end_ns.saturating_sub(STUCK_NS)
         };
-        let Ended { episodes, untimed } = requests::take_ended(timelines, quiet_ns, end_ns);
+        let Ended { episodes, untimed } = requests::take_ended(timelines, [quiet_ns; 2], end_ns);
         for (address, count) in untimed {
             *self.untimed.entry(address).or_default() += count;
         }

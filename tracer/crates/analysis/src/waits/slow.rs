@@ -19,6 +19,7 @@ use crate::model::event::{Event, Hold, IdleSites, Listener, Namer, Who};
 use crate::model::explanation::Episode;
 use crate::model::slow::{Deadlock, Program, Slow, SlowCount};
 use crate::model::{CallId, Pid, Tid};
+use crate::thresholds::waits::STUCK_NS;
 
 /// How many episodes are explained in one interval: of one [`Caught::class`], and in all.
 const WORST_OF_CLASS: usize = 3;
@@ -131,7 +132,8 @@ impl SlowWatch {
         let mut overruns = self
             .overruns
             .confirm((timelines, &self.classifier), suspicions);
-        let ended = requests::take_ended(timelines, end_ns, end_ns).episodes;
+        let quiet_ns = [end_ns, end_ns.saturating_sub(STUCK_NS)];
+        let ended = requests::take_ended(timelines, quiet_ns, end_ns).episodes;
         overruns.extend(
             self.overruns
                 .of_requests((timelines, &self.classifier), ended, end_ns),

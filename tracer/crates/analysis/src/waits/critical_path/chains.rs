@@ -16,7 +16,8 @@ use crate::model::explanation::{End, OnKind};
 use crate::model::{Delay, Verdict};
 use crate::waits::classify::Classifier;
 use crate::waits::timeline::{
-    Activity, Ending, Exchange, ExchangeId, Part, Sleep, Thread, ThreadId, Timelines, Whereabouts,
+    Activity, Ending, Exchange, ExchangeId, Part, Sleep, Thread, ThreadId, Timelines,
+    UNSEEN_THREAD, Whereabouts,
 };
 
 /// The most wakeups that are followed, those within a convoy included.
@@ -255,7 +256,7 @@ impl<'a> Chains<'a> {
                 }
             }
             if from_ns < to_ns {
-                let mut walk = self.walk(hop, job, ThreadId::MAX);
+                let mut walk = self.walk(hop, job, UNSEEN_THREAD);
                 walk.weight = weight;
                 walk.end_for(End::Forgotten, (from_ns, to_ns));
             }
@@ -323,7 +324,7 @@ impl<'a> Chains<'a> {
                 let sent = call.and_then(|call| call.sends).map(|[_, last]| last);
                 for part in wait(request).take_delays(&mut walk, part, None) {
                     // What it had sent before the pause was held up on the way.
-                    match sent.filter(|sent| sent.ns > part.0) {
+                    match sent.filter(|sent| sent.ns > part.0 && sent.thread != UNSEEN_THREAD) {
                         Some(sent) => walk.follow(key, address, Target::Thread(sent.thread), part),
                         None => wait(request).end_undivided(&mut walk, part),
                     }

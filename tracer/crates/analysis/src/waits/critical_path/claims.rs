@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 
 use super::trail::{Origin, Trail};
+use crate::model::{CallKind, Delay};
 use crate::thresholds::findings::TAIL_NS;
 use crate::thresholds::waits::{CHORE_NS, SOON_NS};
 use crate::waits::classify::Classifier;
@@ -28,8 +29,11 @@ pub fn of<'a>(engine: (&Timelines, &Classifier), exchanges: &[&'a Exchange]) -> 
     let unclaimed = calls.into_iter().filter(|call| !claimed.contains(&call.id));
     let mut unclaimed = BTreeMap::from_iter(unclaimed.map(|call| (call.id, call)));
     for (id, request) in BTreeMap::from_iter(requests.into_iter().map(|it| (it.id, it))) {
-        if !unclaimed.is_empty() && !claims.contains_key(&id) {
-            claims.extend(from_read(engine, request, &mut unclaimed).map(|calls| (id, calls)));
+        let next = claims.get(&id).and_then(|calls| calls.last().copied());
+        if !unclaimed.is_empty()
+            && let Some(earlier) = from_read(engine, request, next, &mut unclaimed)
+        {
+            claims.entry(id).or_default().extend(earlier);
         }
     }
     claims
@@ -94,26 +98,39 @@ fn read_ns(request: &Exchange) -> Option<u64> {
 
 /// A slow request to whose end no reply led, as in a timeout or a hang, takes the call that began just after it was read, and so on.
 /// The last of those must have no reply, and must not outlive an answer. Any other may not have been waited for.
+/// If the request has calls already, as after a retry, the same goes for its time before the first, which is `next`.
 fn from_read<'a>(
     engine: (&Timelines, &Classifier),
     request: &Exchange,
+    next: Option<&Exchange>,
     unclaimed: &mut BTreeMap<ExchangeId, &'a Exchange>,
 ) -> Option<Vec<&'a Exchange>> {
-    let end_ns = request.ended_ns().or(request.is_open().then_some(u64::MAX));
-    let end_ns = end_ns.filter(|end_ns| end_ns - request.id.began_ns >= TAIL_NS)?;
+    let (end, end_ns) = match next {
+        Some(call) => (Some(call.sends?[0]), Some(call.id.began_ns)),
+        None => (
+            request.answer(),
+            request.ended_ns().or(request.is_open().then_some(u64::MAX)),
+        ),
+    };
+    let end_ns = end_ns.filter(|end_ns| end_ns.saturating_sub(request.id.began_ns) >= TAIL_NS)?;
     let mut soon = match request.reads {
         Some([read, _]) => {
             // A thread that kept it all along has its own calls in its timeline.
-            let end = request.answer().unwrap_or(Touch { ns: end_ns, ..read });
-            let is_kept = Trail::before(engine, end, read.ns, |_| false).origin == Origin::Reached;
+            let last = end.unwrap_or(Touch { ns: end_ns, ..read });
+            let is_kept = Trail::before(engine, last, read.ns, |_| false).origin == Origin::Reached;
             (!is_kept).then_some((read.ns, read.ns))?
         }
         None => (read_ns(request)?, request.id.began_ns),
     };
+    // TCP dates a call from before the watch by its last retransmission.
+    let is_misdated = |call: &Exchange| {
+        request.reads.is_none() && call.sends.is_none() && call.stall == Some(Delay::Retransmission)
+    };
     let mut calls = Vec::new();
     while calls.len() < MAX_CALLS
         && let Some((&id, &call)) = unclaimed.range(ExchangeId::first_at(soon.0)..).next()
-        && id.began_ns < end_ns.min(soon.1 + SOON_NS)
+        && id.began_ns < end_ns
+        && (id.began_ns < soon.1 + SOON_NS || is_misdated(call))
     {
         unclaimed.remove(&id);
         calls.insert(0, call);
@@ -123,8 +140,8 @@ fn from_read<'a>(
         }
     }
     let last = calls.first().filter(|call| call.answer().is_none())?;
-    let was_given_up = last
-        .closed_ns
-        .is_some_and(|ns| ns <= end_ns.saturating_add(SOON_NS));
-    (was_given_up || request.answer().is_none()).then_some(calls)
+    // No hook sees a lookup's socket close, and nothing waits for a late reply to one.
+    let was_given_up = last.kind == CallKind::Lookup
+        || (last.closed_ns).is_some_and(|ns| ns <= end_ns.saturating_add(SOON_NS));
+    (was_given_up || end.is_none()).then_some(calls)
 }

@@ -133,19 +133,31 @@ impl Wait<'_> {
         let mut at_ns = from_ns;
         for transit in [&before].into_iter().chain(pauses).chain([&after]) {
             let served = (at_ns, transit.0.clamp(at_ns, to_ns));
-            if timelines.server_of(request).is_some() {
-                let key = self.key(OnKind::Socket);
-                walk.follow(key, call.address, Target::Request(request.id), served);
-            } else if served.0 < served.1 {
-                let peer = Whereabouts {
-                    delay: None,
-                    is_estimated: false,
-                };
-                self.end_at(walk, peer, served);
-            }
+            self.at_server(walk, timelines, request, served);
             at_ns = transit.1.clamp(served.1, to_ns);
             if served.1 < at_ns {
                 self.between_ends(walk, request, (served.1, at_ns));
+            }
+        }
+    }
+
+    /// A server that has only a part of a call is not at fault while the caller's TCP keeps the rest.
+    fn at_server(&self, walk: &mut Walk, timelines: &Timelines, request: &Exchange, part: Part) {
+        let whole_ns = request.arrived_ns.unwrap_or(0);
+        let is_kept = |(_, place): &(Part, Whereabouts)| {
+            matches!(place.delay, Some(Delay::Nagle | Delay::Retransmission))
+        };
+        let spans = self
+            .exchange
+            .whereabouts((part.0, whole_ns.clamp(part.0, part.1)));
+        for (part, place) in cut(part, spans.filter(is_kept)) {
+            match (place, timelines.server_of(request)) {
+                (Some(place), _) => self.end_at(walk, place, part),
+                (None, Some(_)) => {
+                    let (key, target) = (self.key(OnKind::Socket), Target::Request(request.id));
+                    walk.follow(key, self.exchange.address, target, part);
+                }
+                (None, None) => self.end_at(walk, Whereabouts::AT_SERVER, part),
             }
         }
     }
@@ -158,7 +170,9 @@ impl Wait<'_> {
             let at_caller = cut(part, self.exchange.whereabouts(part).filter(is_held));
             for (part, seen_here) in at_caller {
                 let place = place.or(seen_here);
-                let place = place.unwrap_or(Whereabouts::measured(Delay::RoundTrip));
+                let stall = self.end().and(self.exchange.stall);
+                let place =
+                    place.unwrap_or(Whereabouts::measured(stall.unwrap_or(Delay::RoundTrip)));
                 self.end_at(walk, place, part);
             }
         }

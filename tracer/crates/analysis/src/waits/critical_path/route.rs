@@ -115,17 +115,18 @@ impl<'a> Routes<'a> {
                 carrier = None;
             }
         }
-        for &call in self.calls(server, request).iter().rev() {
+        let calls = self.calls(server, request);
+        for (at, &call) in calls.iter().enumerate().rev() {
             let caller = call.sends.map_or(server, |[sent, _]| sent.thread);
             match call.sends {
                 Some([sent, _]) => self.reach(&mut route, request, carrier, sent, false),
                 None => route.extend(Leg::Thread(server), call.id.began_ns),
             }
             let Some(read) = call.answer() else {
-                route.extend(
-                    Leg::Call { call, caller },
-                    call.ended_ns().unwrap_or(u64::MAX),
-                );
+                // The request went on at its next call at the latest.
+                let next_ns = at.checked_sub(1).map(|next| calls[next].id.began_ns);
+                let ended_ns = call.ended_ns().into_iter().chain(next_ns).min();
+                route.extend(Leg::Call { call, caller }, ended_ns.unwrap_or(u64::MAX));
                 carrier = Some(caller);
                 continue;
             };

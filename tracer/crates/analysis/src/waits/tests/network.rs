@@ -6,7 +6,7 @@ use tracer_common::call::Call;
 
 use super::script::{POLL, Script, socket};
 use crate::model::event::SocketStep::{Arrived, Found, Read, Sent};
-use crate::model::event::{Event, IDLE, Object, SocketEvent, Transit, Waker, Wakeup};
+use crate::model::event::{Event, IDLE, OUTSIDE, Object, SocketEvent, Transit, Waker, Wakeup};
 use crate::model::explanation::{Explanation, OnKind};
 use crate::model::{CallKind, Delay};
 
@@ -25,7 +25,7 @@ fn calling() -> Script {
 /// The reply comes `ms` after the call, and TCP then tells `transit`.
 fn replied(mut script: Script, ms: u32, transit: Transit) -> Explanation {
     let us = MS + u64::from(ms) * MS;
-    script.sleeps(1, MS, Call::READ, "main;query");
+    script.sleeps(1, MS + 60, Call::READ, "main;query");
     script.calls(IDLE, us, Arrived, CALL);
     let connection = CALL.0;
     script.push(
@@ -49,7 +49,10 @@ fn replied(mut script: Script, ms: u32, transit: Transit) -> Explanation {
 /// The milliseconds of each delay, and of the peer, which is `None`. An estimate's are negative.
 fn parts(explanation: &Explanation) -> Vec<(Option<Delay>, i64)> {
     let parts = explanation.paths.iter().filter_map(|path| {
-        let (passage, ms) = (path.cause().passage()?, (path.ns / 1_000_000) as i64);
+        let (passage, ms) = (
+            path.cause().passage()?,
+            (path.ns as i64 + 200_000) / 1_000_000,
+        );
         Some((passage.delay, if passage.is_estimated { -ms } else { ms }))
     });
     parts.filter(|part| part.1 != 0).collect()
@@ -205,4 +208,29 @@ proptest! {
         let sum_ns: u64 = explanation.paths.iter().map(|path| path.ns).sum();
         prop_assert_eq!(sum_ns, (u64::from(ms) * MS + 120) * 1000);
     }
+}
+
+#[test]
+fn a_server_that_has_half_a_call_is_not_blamed_while_nagle_keeps_the_rest() {
+    let mut script = calling();
+    let request = (CALL.0, MS + 5);
+    script.serves(IDLE, MS + 5, Arrived, request);
+    script.serves(OUTSIDE, MS + 20, Read, request);
+    script.calls(1, MS + 50, Sent, CALL);
+    let held_back = Transit {
+        connection: CALL.0,
+        is_after_send: true,
+        is_holding_back: true,
+        ..Transit::default()
+    };
+    script.push(MS + 50, Event::Transit(held_back));
+    for (tid, us, step) in [
+        (IDLE, 42_005, Arrived),
+        (OUTSIDE, 42_010, Read),
+        (OUTSIDE, 44_500, Sent),
+    ] {
+        script.serves(tid, us, step, request);
+    }
+    let explanation = replied(script, 44, acknowledged(3, 3, 0));
+    assert_eq!(parts(&explanation), [(Some(Delay::Nagle), 41), (None, 2)]);
 }

@@ -8,6 +8,8 @@ use crate::model::event::{DiskId, NO_DISK, Object, Wait};
 
 /// A thread's place in the timelines. Unlike a tid, it is never used again.
 pub type ThreadId = u32;
+/// It stands for a thread that has no timeline, as in another pid namespace.
+pub const UNSEEN_THREAD: ThreadId = ThreadId::MAX;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Activity {

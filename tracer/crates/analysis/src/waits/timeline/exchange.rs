@@ -1,6 +1,6 @@
 //! One exchange. At the end that was accepted it is a *request*, and at the other a *call*.
 
-use super::activity::ThreadId;
+use super::activity::{ThreadId, UNSEEN_THREAD};
 use super::line::Part;
 use super::transit::{Division, Whereabouts};
 use crate::model::event::{SocketEvent, SocketStep, Transit};
@@ -141,6 +141,13 @@ impl Exchange {
         Some(ended_ns.max(self.id.began_ns))
     }
 
+    /// Whether TCP was behind with the last send, so that more of the answer is likely to follow.
+    pub fn is_backed_up(&self) -> bool {
+        let last_ns = self.sends.map(|[_, last]| last.ns);
+        (self.division.as_ref())
+            .is_some_and(|it| it.backed_up_ns.is_some() && it.backed_up_ns >= last_ns)
+    }
+
     fn left_ns(&self) -> u64 {
         self.division.as_ref().map_or(0, |it| it.left_ns)
     }
@@ -159,10 +166,10 @@ impl Exchange {
     }
 
     pub(super) fn add(&mut self, now: u64, event: &SocketEvent, thread: Option<ThreadId>) {
+        let thread = thread.unwrap_or(UNSEEN_THREAD);
         let touch = |touches: &mut Option<[Touch; 2]>| {
-            if let Some(touch) = thread.map(|thread| Touch { ns: now, thread }) {
-                touches.get_or_insert([touch; 2])[1] = touch;
-            }
+            let touch = Touch { ns: now, thread };
+            touches.get_or_insert([touch; 2])[1] = touch;
         };
         self.is_in_doubt = false;
         if self.tag == 0 {

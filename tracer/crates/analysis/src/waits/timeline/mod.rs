@@ -14,7 +14,7 @@ mod timelines;
 mod transit;
 mod transitions;
 
-pub use self::activity::{Activity, Ending, Sleep, ThreadId};
+pub use self::activity::{Activity, Ending, Sleep, ThreadId, UNSEEN_THREAD};
 pub use self::disks::Owner;
 pub use self::exchange::{Exchange, ExchangeId, Io, Touch};
 pub use self::line::{Line, Part, Span};

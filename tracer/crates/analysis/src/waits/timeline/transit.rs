@@ -1,9 +1,11 @@
 //! Divides an exchange's time on the way, from what TCP tells at its sends and arrivals.
 
+use tracer_common::requests::LEAST_TIMEOUT_NS;
+
 use super::line::Part;
 use crate::model::Delay;
 use crate::model::event::Transit;
-use crate::thresholds::waits::{CHORE_NS, DELAYED_ACK_NS, LEAST_TIMEOUT_NS};
+use crate::thresholds::waits::{CHORE_NS, DELAYED_ACK_NS};
 
 /// Past this many spans in one exchange, the rest of its time is not divided.
 const MAX_SPANS: usize = 4096;
@@ -20,6 +22,11 @@ impl Whereabouts {
     pub const PEER: Self = Self {
         delay: None,
         is_estimated: true,
+    };
+    /// The same, where the server's own socket was seen.
+    pub const AT_SERVER: Self = Self {
+        delay: None,
+        is_estimated: false,
     };
 
     pub fn measured(delay: Delay) -> Self {
@@ -43,6 +50,8 @@ pub struct Division {
     spans: Vec<(Part, Whereabouts)>,
     /// The time of the last send of which TCP kept a part back.
     held_back_ns: Option<u64>,
+    /// The same for one that left much unsent.
+    pub backed_up_ns: Option<u64>,
     /// When the last of a request's answer left this host, if that was long after its send.
     pub left_ns: u64,
 }
@@ -66,13 +75,15 @@ impl Division {
     /// The spans that overlap a time, cut to it.
     pub fn within(&self, (from_ns, to_ns): Part) -> impl Iterator<Item = (Part, Whereabouts)> {
         let first = self.spans.partition_point(|(part, _)| part.1 <= from_ns);
-        let spans = (self.spans[first..].iter()).take_while(move |(part, _)| part.0 < to_ns);
+        let spans =
+            (self.spans[first..].iter()).take_while(move |(part, _)| part.0.max(from_ns) < to_ns);
         spans.map(move |&(part, place)| ((part.0.max(from_ns), part.1.min(to_ns)), place))
     }
 
     /// A send has returned. TCP tells for how long it was held up, and not just when, so that is put at the end.
     pub fn add_send(&mut self, now: u64, transit: &Transit) {
         self.held_back_ns = transit.is_holding_back.then_some(now);
+        self.backed_up_ns = transit.has_backlog.then_some(now);
         let window_from_ns = now.saturating_sub(ns(transit.window_us));
         // With no backlog, the program was not waiting for the data that was on its way.
         if transit.has_backlog {
