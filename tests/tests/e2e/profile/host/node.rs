@@ -127,10 +127,9 @@ fn assert_warm_trio(node: &str) {
     assert!(ns_under(&profile, "run", inlined) > 0, "{profile}");
 }
 
-fn assert_cold_trio(node: &str, node_flags: &str, flags: &str) {
+fn assert_cold_trio(node: &str, flags: &str) {
     let _alone = exclusive();
-    let job = format!("{node} {node_flags} trio.js 5");
-    let profile = profile_once_ready(&format!("-F 499 {flags}"), &job);
+    let profile = profile_once_ready("-F 499", &format!("{node} {flags} trio.js 5"));
     assert_trio(&profile);
     let in_loop = ns_under(&profile, "run", "heavy (trio.js:16);churn (trio.js:11)");
     assert!(
@@ -213,14 +212,14 @@ fn assert_node(node: &str) {
 
 fn assert_every_tier(node: &str) {
     assert_node(node);
-    for [node_flags, flags] in [
-        ["", ""],
-        ["", "--call-graph fp"],
-        ["--jitless --no-expose-wasm", ""],
-        ["--always-sparkplug --max-optimized-bytecode-size=0", ""],
-    ] {
-        assert_cold_trio(node, node_flags, flags);
+    let baseline = "--always-sparkplug --max-optimized-bytecode-size=0";
+    for flags in ["", "--jitless --no-expose-wasm", baseline] {
+        assert_cold_trio(node, flags);
     }
+    let _alone = exclusive();
+    let by_pointers = profile_once_ready("--call-graph fp", &format!("{node} trio.js 2"));
+    let callers = "rounds (trio.js:29);heavy (trio.js:16);churn (trio.js:11)";
+    assert!(ns_under(&by_pointers, "run", callers) > 0, "{by_pointers}");
 }
 
 #[test]
