@@ -10,6 +10,7 @@ pub mod event_log;
 pub mod exchanges;
 mod go;
 mod lookups;
+mod memory_cache;
 mod objects;
 mod python;
 mod sample;

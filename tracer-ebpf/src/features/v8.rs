@@ -4,7 +4,7 @@
 //! So each word of the stack that points up the stack is tried as a link to a frame. The reader knows which are real.
 //!
 //! The functions are exported, so that the verifier walks each alone, and it needs each result to be used. Those that add frames return how many.
-//! No chain of calls is longer than three, since the hooks leave only 128 bytes of their stack.
+//! The chains of calls are short, since the hooks leave only 192 bytes of their stack.
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use tracer_common::abi::ABSENT;
@@ -12,8 +12,9 @@ use tracer_common::stacks::{Attachment, DEEP_STACK_PAGES, Memory, PAGE_BYTES, ca
 use tracer_common::v8::{Frame, Layout, MAX_FRAMES, Stack, found};
 
 use super::attachment::{scratch, send};
+use super::memory_cache::{CachedMemory, MemoryCache};
 use crate::config::{config, layout};
-use crate::kernel::read::{UserMemory, probe_read};
+use crate::kernel::read::probe_read;
 use crate::maps::V8_LAYOUTS;
 
 const STACK_BYTES: u64 = (DEEP_STACK_PAGES * PAGE_BYTES) as u64;
@@ -22,6 +23,7 @@ const BLOCK_BYTES: u64 = 128;
 
 #[repr(C)]
 struct Scan {
+    cache: MemoryCache,
     stack: Stack,
     depth: usize,
     sp: u64,
@@ -37,7 +39,7 @@ impl Scan {
     fn add_frame(&mut self, fp: u64, instruction: u64, found: u16) -> Option<()> {
         let frame = self.stack.frames.get_mut(self.depth)?;
         (frame.fp, frame.instruction, frame.found) = (fp, instruction, found);
-        self.layout.read_frame(&UserMemory, self.sp, frame)?;
+        self.layout.read_frame(&CachedMemory, self.sp, frame)?;
         self.depth += 1;
         Some(())
     }
@@ -46,7 +48,7 @@ impl Scan {
     fn add_closure(&mut self, closure: u64, instruction: u64) -> Option<()> {
         let frame = self.stack.frames.get_mut(self.depth)?;
         (frame.fp, frame.instruction, frame.found) = (0, instruction, found::WITHOUT_FRAME);
-        self.layout.read_closure(&UserMemory, closure, frame)?;
+        self.layout.read_closure(&CachedMemory, closure, frame)?;
         self.depth += 1;
         Some(())
     }
@@ -68,6 +70,7 @@ pub extern "C" fn begin_v8(tid: u32, image: u64, registers: u64, time_ns: u64) -
         time_ns,
         tid: tid.into(),
     };
+    scan.cache.clear();
     (scan.depth, scan.layout) = (0, *layout);
     scan.sp = probe_read(registers, layout!(pt_regs_sp));
     scan.chain = probe_read(registers, layout.saved_fp);
@@ -110,14 +113,14 @@ pub extern "C" fn add_v8_innermost(registers: u64) -> u32 {
         added += match scan.layout.saved_link {
             // A prologue's first instruction pushes the frame pointer below the return address.
             ABSENT => {
-                add_caller(UserMemory.word(scan.sp)) + add_caller(UserMemory.field(scan.sp, 8))
+                add_caller(CachedMemory.word(scan.sp)) + add_caller(CachedMemory.field(scan.sp, 8))
             }
             link => add_caller(probe_read(registers, link)),
         };
     }
     added += add_v8_closure(probe_read(registers, scan.layout.saved_function), ip);
     // An epilogue leaves its function just below the stack pointer: before it pops the frame pointer, and after that on x86-64 and on arm64.
-    let add_left = |below: u64| add_v8_closure(UserMemory.word(scan.sp.wrapping_sub(below)), ip);
+    let add_left = |below: u64| add_v8_closure(CachedMemory.word(scan.sp.wrapping_sub(below)), ip);
     added + add_left(16) + add_left(24) + add_left(32)
 }
 
@@ -155,7 +158,7 @@ pub extern "C" fn add_v8_link(link: u64, fp: u64) -> u32 {
         return 0;
     }
     scan.chain = fp;
-    let instruction = UserMemory.field(link, 8).wrapping_sub(1);
+    let instruction = CachedMemory.field(link, 8).wrapping_sub(1);
     let added = scan.add_frame(fp, instruction, found::BY_LINK);
     added.is_some().into()
 }
