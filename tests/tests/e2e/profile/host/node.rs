@@ -233,6 +233,7 @@ fn assert_is_unknown(node: &str) {
     let run = |flags| {
         let mut tracer = command("profile --state run -o - -- unshare -m sh -c");
         tracer.arg(format!("mount -t tmpfs none /tmp; exec {node} {flags} -"));
+        tracer.current_dir(scene.path(""));
         Finished::of(tracer.stdin(std::fs::File::open(scene.path("hot.js")).unwrap()))
     };
     let flags = "--perf-basic-prof --interpreted-frames-native-stack";
