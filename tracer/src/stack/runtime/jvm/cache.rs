@@ -20,7 +20,7 @@ use crate::worker::{Fault, Workers};
 /// What has lasted is likely to last. It is trusted for this fraction of its known age more, up to the limit.
 const TRUSTED_FRACTION: u64 = 4;
 const MAX_TRUSTED_NS: u64 = 1_000_000_000;
-/// About what a method keeps for each line that was sampled.
+/// About what a method keeps for each bytecode that was sampled.
 const FRAME_BYTES: usize = 400;
 
 /// When something was first read, and when it was last found to be the same.
@@ -47,8 +47,8 @@ impl Seen {
 struct KnownMethod {
     method: Method,
     seen: Seen,
-    /// By line.
-    frames: HashMap<Option<u16>, Frame>,
+    /// By the index of a bytecode.
+    frames: HashMap<Option<u32>, Frame>,
 }
 
 /// What shows that a method which was read earlier is the one that a frame runs.
@@ -92,8 +92,10 @@ impl Cache {
         self.entry_at(address).map(|(blob, _)| blob.clone())
     }
 
-    pub fn trusts_blob_at(&self, address: u64, time_ns: u64) -> bool {
-        (self.entry_at(address)).is_some_and(|(_, seen)| seen.holds_at(time_ns))
+    /// The same, if it is still trusted at a time.
+    pub fn trusted_blob_at(&self, address: u64, time_ns: u64) -> Option<Rc<Blob>> {
+        let (blob, seen) = self.entry_at(address)?;
+        seen.holds_at(time_ns).then(|| blob.clone())
     }
 
     /// What the methods of a blob need. One that has been dropped meanwhile proves nothing.
@@ -208,10 +210,9 @@ impl Cache {
     /// The frame of a method at the bytecode with this index.
     pub fn frame(&mut self, address: u64, index: Option<u32>) -> Option<Frame> {
         let known = self.methods.get_mut(&address)?;
-        let line = index.and_then(|index| known.method.line_of(index));
-        let frame = known.frames.entry(line).or_insert_with(|| {
+        let frame = known.frames.entry(index).or_insert_with(|| {
             self.bytes += FRAME_BYTES;
-            known.method.frame(line)
+            known.method.frame(index)
         });
         Some(frame.clone())
     }

@@ -364,11 +364,7 @@ impl Fake {
             });
         let name = |(address, index): (u64, Option<u32>)| {
             let method = Method::read(memory, layout, address)?;
-            Some(
-                method
-                    .frame(index.and_then(|it| method.line_of(it)))
-                    .to_string(),
-            )
+            Some(method.frame(index).to_string())
         };
         (
             methods.filter_map(name).collect(),

@@ -162,15 +162,15 @@ fn walk(cache: &mut Cache, workers: &Workers, at: &InJit) -> Result<Run, Fault> 
     };
     let (mut asked, mut outcome) = (Vec::new(), Ok(()));
     let run = unwind::run(&stack, at.is_return, &mut |address| {
-        if outcome.is_ok() && !cache.trusts_blob_at(address, time_ns) && !asked.contains(&address) {
+        if let trusted @ Some(_) = cache.trusted_blob_at(address, time_ns) {
+            return trusted;
+        }
+        if outcome.is_ok() && !asked.contains(&address) {
             let mut wanted = vec![address];
             if asked.is_empty() {
                 let ahead = unwind::code_on(&stack, at.sample.thread_pointer);
-                wanted.extend(
-                    ahead
-                        .filter(|&it| !cache.trusts_blob_at(it, time_ns))
-                        .take(MAX_READ_AHEAD),
-                );
+                let is_due = |&it: &u64| cache.trusted_blob_at(it, time_ns).is_none();
+                wanted.extend(ahead.filter(is_due).take(MAX_READ_AHEAD));
             }
             outcome = cache.read_blobs(workers, at.owner, &wanted);
             asked.extend(wanted);

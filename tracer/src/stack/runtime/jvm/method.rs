@@ -76,14 +76,15 @@ impl Method {
     }
 
     /// Of several lines that start at one bytecode, the JVM gives that bytecode the first, and those after it the last.
-    pub fn line_of(&self, index: u32) -> Option<u16> {
+    fn line_of(&self, index: u32) -> Option<u16> {
         let before = || self.lines.iter().filter(|it| u32::from(it.0) <= index);
         let exact = before().find(|it| u32::from(it.0) == index);
         Some(exact.or_else(|| before().max_by_key(|it| it.0))?.1)
     }
 
     /// It reads as in a Java stack trace: `java.lang.Thread.run (Thread.java:840)`.
-    pub fn frame(&self, line: Option<u16>) -> Frame {
+    pub fn frame(&self, bytecode_index: Option<u32>) -> Frame {
+        let line = bytecode_index.and_then(|index| self.line_of(index));
         // A hidden class's name ends in its address.
         let class = self.class.replace('/', ".").replace("+0x", "/0x");
         let place = match &self.file {
