@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
@@ -12,6 +13,8 @@ use crate::sys::{heap, process};
 
 /// What a worker needs before any job.
 const BASE_BYTES: u64 = 8 << 20;
+/// A quicker job can't have touched much memory, and the next one would only fault it in again.
+const TRIM_AFTER: Duration = Duration::from_millis(2);
 
 /// What a worker does. Its type must be in the list that [`serve`] is given.
 pub trait Job: Serialize + DeserializeOwned {
@@ -66,8 +69,11 @@ pub fn serve(handlers: &[Handler]) -> io::Result<()> {
         })?;
         // Files that are mapped don't count, and the kernel can take their pages back.
         limit(Resource::Data, BASE_BYTES + memory_bytes)?;
+        let started = Instant::now();
         job(memory_bytes, &channel)?;
-        heap::trim();
+        if started.elapsed() >= TRIM_AFTER {
+            heap::trim();
+        }
     }
 }
 

@@ -1,14 +1,22 @@
 //! A profile as one JSON object.
 
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use crate::dump::frames::Frames;
-use crate::model::{Lack, Profile, UnnamedFile};
+use crate::model::{Lack, Profile, Stack, UnnamedFile};
 
-pub fn of(profile: &Profile) -> Value {
-    let mut stacks: Vec<_> = profile.stacks.iter().collect();
-    stacks.sort_by_key(|stack| (std::cmp::Reverse(stack.spans.ns), stack.tid));
-    let stacks = stacks.into_iter().map(|stack| {
+#[derive(Serialize)]
+struct Object<'a> {
+    #[serde(flatten)]
+    rest: Value,
+    #[serde(serialize_with = "rows")]
+    stacks: Vec<&'a Stack>,
+}
+
+/// One at a time, since deep stacks take far more memory as JSON's values than as frames.
+fn rows<S: Serializer>(stacks: &[&Stack], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(stacks.iter().map(|stack| {
         let (own, waker) = (Frames::new(&stack.frames), Frames::new(&stack.waker));
         let mut row = json!({
             "pid": stack.pid.0, "tid": stack.tid.0, "comm": stack.comm, "state": stack.state.word(),
@@ -20,7 +28,12 @@ pub fn of(profile: &Profile) -> Value {
             (row["waker"], row["waker_lines"]) = (json!(waker.frames), json!(waker.lines));
         }
         row
-    });
+    }))
+}
+
+pub fn of(profile: &Profile) -> impl Serialize {
+    let mut stacks: Vec<_> = profile.stacks.iter().collect();
+    stacks.sort_by_key(|stack| (std::cmp::Reverse(stack.spans.ns), stack.tid));
     let sleepers = profile.sleepers.iter().map(|sleeper| {
         let Frames { frames, lines } = Frames::new(&sleeper.frames);
         json!({
@@ -38,11 +51,11 @@ pub fn of(profile: &Profile) -> Value {
             };
             json!({"path": file.path, "frames": file.frames, "lacks": lacks, "reason": reason})
         });
-    json!({
+    let rest = json!({
         "interval_ns": profile.length_ns,
-        "stacks": stacks.collect::<Vec<_>>(),
         "sleepers": sleepers.collect::<Vec<_>>(),
         "unnamed_files": unnamed.collect::<Vec<_>>(),
         "health": crate::dump::Health::new(&profile.health),
-    })
+    });
+    Object { rest, stacks }
 }
