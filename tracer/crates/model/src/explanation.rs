@@ -188,10 +188,15 @@ impl Step {
     /// Equal for the steps that are one cause, by whichever path they were reached.
     pub fn likeness(&self) -> impl Eq + std::hash::Hash + use<> {
         let waits_in_code = !matches!(self.state, Field::Run | Field::Runqueue);
+        // An interpreted line is told without its callers, so threads that are stuck at one would read the same.
+        let frames = match self.end == Some(End::StillWaiting) && self.place.is_interpreted() {
+            true => std::slice::from_ref(&self.place),
+            false => &self.frames,
+        };
         (
             self.group.family,
             self.state as usize,
-            waits_in_code.then(|| super::frame::names(&self.frames)),
+            waits_in_code.then(|| super::frame::names(frames)),
             self.on
                 .as_ref()
                 .map(|on| (on.kind, on.device.clone(), on.likeness())),

@@ -1,6 +1,5 @@
 //! Decides what in `why`'s explanation is an alarm. Every server waits for something, and that alone is none.
 
-use std::hash::Hash;
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -10,9 +9,7 @@ use super::finding::{Finding, Kind};
 use super::harm::harm;
 use super::rank::{self, MAX_INCIDENTS};
 use super::slow;
-use crate::model::explanation::{
-    End, Episode, Explanation, OnKind, Path, Step, causes, length_class,
-};
+use crate::model::explanation::{End, Episode, Explanation, OnKind, Path, causes, length_class};
 use crate::model::{Delay, Field};
 use crate::thresholds::findings::{
     CAUSE_SHARE, FELT_CPU_NS, FELT_DISK_NS, FELT_LOCK_NS, HEAVY_SHARE, LEAST_EPISODES,
@@ -47,7 +44,7 @@ fn stuck(explanation: &Explanation) -> impl Iterator<Item = Finding> {
     let alarming = all.iter().filter(move |it| {
         !it.step.is_on(OnKind::Timer)
             && !it.step.is_on(OnKind::Child)
-            && seen.insert(kind_of_wait(&it.step))
+            && seen.insert(it.step.likeness())
     });
     alarming.take(MAX_INCIDENTS).map(|stuck| {
         let (step, ns) = (&stuck.step, stuck.ns);
@@ -58,7 +55,7 @@ fn stuck(explanation: &Explanation) -> impl Iterator<Item = Finding> {
             },
             threads: all
                 .iter()
-                .filter(|it| kind_of_wait(&it.step) == kind_of_wait(step))
+                .filter(|it| it.step.likeness() == step.likeness())
                 .count(),
         };
         let (subject, harm) = (step.group.processes.brief(), harm(ns, 0, ns));
@@ -67,15 +64,6 @@ fn stuck(explanation: &Explanation) -> impl Iterator<Item = Finding> {
             ..Finding::new(Kind::StuckThread, subject, ns, harm, evidence)
         }
     })
-}
-
-/// A finding gives an interpreted line without its callers, so the waits at one such line are one kind.
-fn kind_of_wait(step: &Step) -> impl Eq + Hash + use<> {
-    let mut step = step.clone();
-    if step.place.is_interpreted() {
-        step.frames = vec![step.place.clone()];
-    }
-    step.likeness()
 }
 
 fn unanswered(explanation: &Explanation) -> Option<Finding> {
