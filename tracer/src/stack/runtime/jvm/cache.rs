@@ -130,8 +130,7 @@ impl Cache {
                     let code = &blob.id.code;
                     self.drop_blobs(code.start, code.end);
                     self.bytes += blob.size();
-                    self.blobs
-                        .insert(code.start, (blob.into(), Seen::at(now_ns)));
+                    self.blobs.insert(code.start, (blob, Seen::at(now_ns)));
                 }
                 FoundBlob::Skipped => {}
                 FoundBlob::Nothing => self.drop_blobs(address, address.saturating_add(1)),

@@ -63,7 +63,7 @@ pub struct ReadBlobs {
 #[derive(Serialize, Deserialize)]
 pub enum FoundBlob {
     Same,
-    New(Blob),
+    New(Rc<Blob>),
     Nothing,
     /// It has been told for an earlier address, or the reply is full.
     Skipped,
@@ -87,7 +87,7 @@ impl Job for ReadBlobs {
             }
             let blob = Blob::read(memory, layout, id);
             bytes += blob.as_ref().map_or(0, Blob::size);
-            blob.map_or(FoundBlob::Nothing, FoundBlob::New)
+            blob.map_or(FoundBlob::Nothing, |blob| FoundBlob::New(blob.into()))
         };
         read_each(self.owner, layout, self.wanted, find)
     }
