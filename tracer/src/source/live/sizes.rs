@@ -30,6 +30,8 @@ const STANDING_LOG_SHARE: u64 = 350;
 pub const LEAST_LOG_RECORDS: u32 = 1 << 10;
 const LEAST_SPARE_RECORDS: u32 = 1 << 8;
 pub const LEAST_SAMPLE_BYTES: u32 = 1 << 20;
+/// Runtimes' frames are read on twice the CPUs that were present at the start, and on this many more.
+const SPARE_SCRATCHES: u32 = 12;
 const MAX_SITES: u32 = 1 << 17;
 const MAX_CGROUPS: u32 = 4096;
 
@@ -141,6 +143,11 @@ fn maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32, 
     // Only a `why` that is short of memory has so few slots.
     let is_tight = config.mode == Mode::WHY && slots < 2 * DEFAULT_THREADS.0;
     let sites = if is_tight { MAX_SITES / 2 } else { MAX_SITES };
+    // A hypervisor may declare hundreds of CPUs that are never added.
+    let scratches = match config.log_cpus {
+        0 => cpus,
+        present => cpus.min(2 * present + SPARE_SCRATCHES),
+    };
     let hierarchies = 1 + u32::from(config.layout.css_set_memory != ABSENT);
     let (records, reading) = (config.log_shape().ring(cpus).0, size_of::<CounterReading>());
     let of_runtime = move |map: HookMap| {
@@ -160,7 +167,7 @@ fn maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32, 
         ),
         ("LAST_READINGS", cpus * config.counters, reading),
         ("THREAD_COUNTS", slots * config.counters, reading),
-        ("SCRATCH", cpus * stacks, size_of::<Scratch>()),
+        ("SCRATCH", scratches * stacks, size_of::<Scratch>()),
         ("OFF_CPU_SPANS", slots * spans, size_of::<OffCpuSpan>()),
         ("SITES", sites * spans, HASHED + size_of::<CallSite>()),
         ("SAMPLES", config.sample_bytes, 1),
