@@ -291,10 +291,12 @@ fn of_a_thousand_slow_calls_that_are_all_alike_none_is_joined_wrongly() {
     let (mut joined, mut unjoined) = (0, 0);
     for path in callers.map(|episode| &episode["paths"][0]) {
         let (first, last) = (&path["steps"][0], last_step(path));
-        if last["host"] == "far" {
+        // Where the kernel has lost events, a far step may have no process.
+        if last["host"] == "far" && !last["pid"].is_null() {
             assert_eq!(
                 last["process"],
-                first["process"].as_str().unwrap().replace('f', "b")
+                first["process"].as_str().unwrap().replace('f', "b"),
+                "{path}"
             );
             joined += 1;
         } else if last["on"]["kind"] == "peer" {

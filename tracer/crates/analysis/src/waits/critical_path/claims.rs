@@ -126,10 +126,14 @@ fn from_read<'a>(
     let is_misdated = |call: &Exchange| {
         request.reads.is_none() && call.sends.is_none() && call.stall == Some(Delay::Retransmission)
     };
+    // A process may call itself, and then a request is the other end of one of its own calls.
+    let is_itself =
+        |call| (engine.0.exchanges.counterpart(call)).is_some_and(|it| it.id == request.id);
     let mut calls = Vec::new();
     while calls.len() < MAX_CALLS
         && let Some((&id, &call)) = unclaimed.range(ExchangeId::first_at(soon.0)..).next()
         && id.began_ns < end_ns
+        && !is_itself(call)
         && (id.began_ns < soon.1 + SOON_NS || is_misdated(call))
     {
         unclaimed.remove(&id);

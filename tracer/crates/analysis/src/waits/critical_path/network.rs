@@ -51,8 +51,9 @@ impl Wait<'_> {
     }
 
     pub fn end_at(&self, walk: &mut Walk, place: Whereabouts, part: Part) {
+        let outside = (self.key.end).filter(|&end| end == End::Outside && place.delay.is_none());
         let key = Key {
-            end: self.end(),
+            end: self.end().or(outside),
             ..self.key_at(place)
         };
         let (id, ns) = (walk.end_on(key, self.exchange.address, part), walk.ns(part));
