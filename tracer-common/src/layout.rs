@@ -54,6 +54,8 @@ pub struct Layout {
     pub pt_regs_first_argument: u32,
     pub pt_regs_second_argument: u32,
     pub pt_regs_third_argument: u32,
+    /// The register in which a runtime may keep its current task.
+    pub pt_regs_task: u32,
     pub pt_regs_ip: u32,
     pub pt_regs_sp: u32,
     /// The user's TLS register: `fsbase` or `tp_value`.

@@ -76,6 +76,16 @@ pub struct LoggedConnection {
     pub connect_ns: u64,
     /// As they were at its last event.
     pub counts: TcpCounts,
+    pub reader: Reader,
+}
+
+/// The registers of the thread that last read a request, by which a runtime can tell the task that serves it. Each is 0 until it is known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Reader {
+    /// In a program that has no use for it, this may be anything. It must never reach an output.
+    pub task: u64,
+    pub descriptor: u64,
 }
 
 /// Counts that TCP keeps for each socket. They wrap.

@@ -106,9 +106,9 @@ pub static EVENT_LOG: Array<Record> = Array::with_max_entries(1, BPF_F_MMAPABLE)
 pub static WATCHDOGS: Array<Watchdog> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
-pub static CONNECTIONS: Array<Connection> = Array::with_max_entries(1, 0);
+pub static CONNECTIONS: Array<Connection> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
-pub static LOGGED_CONNECTIONS: Array<LoggedConnection> = Array::with_max_entries(1, 0);
+pub static LOGGED_CONNECTIONS: Array<LoggedConnection> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 /// A guess at each socket's slot, by a hash of its address.
 #[map]
 pub static CONNECTION_HINTS: Array<[u32; 2]> = Array::with_max_entries(1, 0);

@@ -26,7 +26,7 @@ const EVERY_VERSION: &[(&str, &[&str])] = &[
     ("python", &["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]),
     ("openjdk", &["8", "11", "17", "21", "25"]),
     ("nodejs", &["18", "20", "22", "24", "25"]),
-    ("go-nocgo", &["1.22"]),
+    ("go-nocgo", &["1.20", "1.22", "1.24", "1.25"]),
 ];
 
 /// Installs packages that their own makers publish on PyPI, and returns their directory.

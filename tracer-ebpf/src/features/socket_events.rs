@@ -2,13 +2,13 @@
 
 use tracer_common::abi::NO_SLOT;
 use tracer_common::event_log::{Found, Record, event, socket_flag};
-use tracer_common::requests::{Connection, Kind, LoggedConnection, Protocol};
+use tracer_common::requests::{Connection, Kind, LoggedConnection, Protocol, Reader};
 use tracer_common::stacks::kind;
 
 use super::event_log::{send, tid, write_interruptibly};
 use super::objects::{self, Keyed, key_of_socket};
 use super::transit::flag;
-use crate::config::mode;
+use crate::config::{layout, mode};
 use crate::kernel::site::mix;
 use crate::kernel::stream::Stream;
 use crate::kernel::task::Task;
@@ -42,7 +42,7 @@ pub fn begin_connection(slot: u32, connection: &Connection) -> Option<()> {
         kind => stream.connection_id(kind == Kind::REQUEST),
     };
     logged.address = Keyed(key_of_socket(connection.socket)).key();
-    logged.connect_ns = 0;
+    (logged.connect_ns, logged.reader) = (0, Reader::default());
     if stream.is_tcp() {
         logged.counts = Tcp(stream.socket).counts();
     }
@@ -106,6 +106,13 @@ pub extern "C" fn log_touch(slot: u32, event: u32, time_ns: u64, began_ns: u64) 
     let task = Task::current();
     let slot = Thread::current(task).map_or(NO_SLOT, |thread| thread.slot);
     let tid = tid(Thread { task, slot });
+    if event == u32::from(event::SOCKET_READ)
+        && connection.kind == Kind::REQUEST
+        && let Some(registers) = task.user_registers()
+    {
+        logged.reader.task = registers.load(layout!(pt_regs_task));
+        logged.reader.descriptor = registers.load(layout!(pt_regs_first_argument));
+    }
     // The first use of a connection stands for the reading of its `connect`'s reply.
     let connect_ns = core::mem::take(&mut logged.connect_ns);
     if connect_ns != 0 {

@@ -8,7 +8,7 @@ use tracer_common::watchdog::LONGEST_FOLLOWED_NS;
 
 use super::connections::{self, close_connection, closer, met, open_connection};
 use super::services::{self, hold_connection, open_service};
-use super::socket_events::{found_listener, found_open};
+use super::socket_events::{found_listener, found_open, logged};
 use crate::atomic::{increment, raise};
 use crate::config::{config, layout, mode};
 use crate::kernel::context::{FileScanContext, argument, now};
@@ -33,18 +33,21 @@ pub fn find_sockets(context: &FileScanContext) -> i32 {
     }
     let file = File(file.number());
     if file.inode().format() == format::SOCKET {
-        find_socket(file.as_socket().0, task.number());
+        find_socket(file.as_socket().0, task.number(), context.descriptor);
     }
     0
 }
 
 #[inline(always)]
-fn find_socket(socket: u64, task: u64) -> Option<()> {
+fn find_socket(socket: u64, task: u64, descriptor: u32) -> Option<()> {
     let stream = Stream::of(socket)?;
     if stream.socket.state() != state::LISTEN {
         let slot = open_connection(socket, met::BY_SCAN);
         if connections::at(slot)?.tgid == 0 {
             hold_connection(slot, task);
+            if mode().has_log() {
+                logged(slot)?.reader.descriptor = descriptor.into();
+            }
         }
         return Some(());
     }

@@ -38,6 +38,6 @@ pub struct TaskScanContext {
 pub struct FileScanContext {
     _meta: u64,
     pub task: Typed,
-    _descriptor: u64,
+    pub descriptor: u32,
     pub file: Typed,
 }

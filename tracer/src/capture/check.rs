@@ -8,6 +8,7 @@ use tracer_common::call::Call;
 use super::limits::{MAX_DAYS, MAX_LENGTH_NS};
 use super::wire;
 use crate::model::event::{Event, Maker, OUTSIDE, Object, Shape, SocketEvent, Wait, Waker, Wakeup};
+use crate::model::task::Sighting;
 use crate::model::{CallKind, StackId};
 
 /// The kernel's `PID_MAX_LIMIT`, and its largest `NR_CPUS`.
@@ -249,6 +250,21 @@ impl Checker {
                 ..self.socket(time_ns, socket)?
             }),
             wire::Event::Transit(transit) => Event::Transit(transit.into()),
+            wire::Event::Task {
+                connection,
+                began_ago_ns,
+                role,
+                state,
+                stack,
+            } => Event::Task {
+                connection,
+                began_ns: time_ns.wrapping_sub(began_ago_ns.cast_unsigned()),
+                sighting: Sighting {
+                    role: role.into(),
+                    state: state.into(),
+                    stack: StackId(stack),
+                },
+            },
         };
         Ok((time_ns, event))
     }

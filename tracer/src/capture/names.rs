@@ -32,6 +32,11 @@ impl Namer for Names {
         runtime::wait_hint(&self.frames(stack))
     }
 
+    fn are_collecting(&self, stacks: &[StackId]) -> Option<Vec<bool>> {
+        let is_collecting = |&stack| runtime::is_collecting(&self.frames(stack));
+        Some(stacks.iter().map(is_collecting).collect())
+    }
+
     fn object(&self, key: u64) -> Option<Name> {
         self.objects.get(&key).cloned()
     }

@@ -127,6 +127,14 @@ pub enum Event {
     /// One of another kind than most, or with a stall.
     RareSocket(Socket, CallKind, Option<Delay>),
     Transit(Transit),
+    Task {
+        connection: u64,
+        /// How long ago its request began.
+        began_ago_ns: i64,
+        role: Role,
+        state: TaskState,
+        stack: u32,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -326,5 +334,28 @@ mirror!(
         System,
         Package,
         Program
+    }
+);
+mirror!(
+    Role = task::Role {
+        Own,
+        LikelyOwn,
+        Holder,
+        HolderInCycle
+    }
+);
+mirror!(
+    TaskState = task::TaskState {
+        Running,
+        Ready,
+        InSystemCall,
+        OnLock,
+        OnPool,
+        OnChannel,
+        OnTimer,
+        OnLoopTimer,
+        OnSocket,
+        OnCollector,
+        OnOther
     }
 );

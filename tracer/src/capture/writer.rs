@@ -279,6 +279,17 @@ impl<W: Write> Writer<W> {
                 }
             }
             Event::Transit(transit) => wire::Event::Transit(transit.into()),
+            Event::Task {
+                connection,
+                began_ns,
+                sighting,
+            } => wire::Event::Task {
+                connection,
+                began_ago_ns: time_ns.wrapping_sub(began_ns).cast_signed(),
+                role: sighting.role.into(),
+                state: sighting.state.into(),
+                stack: self.stack(sighting.stack),
+            },
             // Only `run --slow` has these.
             Event::Suspicion { .. } => return None,
         })

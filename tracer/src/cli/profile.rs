@@ -85,6 +85,9 @@ struct Args {
     /// Add the stack of whoever ended each sleep
     #[arg(long)]
     wakers: bool,
+    /// Show the tasks that Go or asyncio has parked, in place of threads
+    #[arg(long, conflicts_with_all = ["input", "wakers", "kernel", "min"])]
+    tasks: bool,
     /// Tell lines apart in a flame graph and in folded stacks, and not only functions
     #[arg(long)]
     lines: bool,
@@ -204,7 +207,8 @@ impl Args {
             descriptors::allow_many();
         }
         let mut sampler = Sampler::start(&options, &selection, schedule, Default::default())?;
-        let mut recorder = Recorder::start(&mut sampler.source.live, self.min_ns(), period)?;
+        let live = &mut sampler.source.live;
+        let mut recorder = Recorder::start(live, self.min_ns(), period, self.tasks)?;
         let to = self.out.open(has_command)?;
         let time = if states.contains(&Field::Run) {
             "time"
@@ -219,7 +223,7 @@ impl Args {
         descriptors::allow_many();
 
         let mut ledger = Accumulator::default();
-        let mut poll = |rows: &mut SelectedRows| recorder.poll(&mut rows.live);
+        let mut poll = |rows: &mut SelectedRows| recorder.poll(&mut rows.live, &selection);
         while let Some(interval) = sampler.next_polling(&mut child, &mut poll).await? {
             ledger.add_threads(interval, MAX_THREADS);
         }

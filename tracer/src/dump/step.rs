@@ -13,7 +13,7 @@ use crate::model::{CallKind, Delay, Field, Name, Passage, Verdict};
 /// A stored path is followed this far, which bounds the depth of every tree that is made of paths. tracer writes far shorter ones.
 const MAX_STEPS: usize = 64;
 
-const KINDS: [(OnKind, &str); 14] = [
+const KINDS: [(OnKind, &str); 17] = [
     (OnKind::Socket, "socket"),
     (OnKind::File, "file"),
     (OnKind::Pipe, "pipe"),
@@ -27,6 +27,9 @@ const KINDS: [(OnKind, &str); 14] = [
     (OnKind::Network, "network"),
     (OnKind::Peer, "peer"),
     (OnKind::Runtime, "runtime"),
+    (OnKind::Gc, "gc"),
+    (OnKind::Pool, "pool"),
+    (OnKind::Channel, "channel"),
     (OnKind::Other, "other"),
 ];
 
@@ -111,11 +114,17 @@ pub struct Step {
     /// Why it is not idle. Only a sleep of the episode's own thread has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<Name>,
+    /// Whether it is a step of a runtime's task, such as a goroutine, and of no thread.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    task: bool,
+    /// Whether it is an inference that this task is the request's, or has what the step before waits for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    inferred: bool,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct On {
-    /// socket, file, pipe, lock, timer, child, cpu, quota, memory, queue, network, peer, runtime or other.
+    /// socket, file, pipe, lock, timer, child, cpu, quota, memory, queue, network, peer, runtime, gc, pool, channel or other.
     kind: Name,
     name: Name,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -192,6 +201,8 @@ impl Step {
             culprits_modelled: step.device().is_some(),
             end: step.end.map(|end| word(&ENDS, end)),
             reason: step.verdict.map(|verdict| verdict.name().into()),
+            task: step.task.is_some(),
+            inferred: step.task.is_some_and(|it| it.is_inferred),
         }
     }
 
@@ -232,6 +243,9 @@ impl Step {
             end: self.end.and_then(|end| meaning(&ENDS, &end)),
             verdict: (Verdict::ALL.iter().copied())
                 .find(|it| Some(it.name()) == self.reason.as_deref()),
+            task: self.task.then_some(model::TaskStep {
+                is_inferred: self.inferred,
+            }),
         }
     }
 }

@@ -1,5 +1,8 @@
 //! Makes a stack less exact, so that one wait has one stack. `why` and `--slow` judge waits by their stacks.
 
+use tracer_common::State;
+use tracer_common::stacks::Sample;
+
 use super::walk::Call;
 use super::{Location, Position, Walk, Walker, runtime};
 use crate::model::Layer;
@@ -7,8 +10,8 @@ use crate::model::Layer;
 impl Walker {
     /// Moves frames to their functions' starts where the instruction tells nothing: in the C library, and below
     /// an interpreter's lines. A compiler may make several calls of one, and then one wait would have several stacks.
-    pub fn blur(&mut self, walk: &mut Walk, is_running: bool) {
-        drop_interpreter(walk, is_running);
+    pub fn blur(&mut self, walk: &mut Walk, sample: &Sample) {
+        drop_interpreter(walk, sample);
         let is_interpreted = walk.calls.iter().any(|call| call.frame.is_interpreted());
         let is_plumbing = |call: &&mut Call| is_interpreted || call.frame.layer() == Layer::System;
         for call in walk.calls.iter_mut().filter(is_plumbing) {
@@ -32,7 +35,7 @@ impl Walker {
 
 /// An interpreter's own frames change as it specialises code, and would split one wait into several.
 /// Those inside the last interpreted frame stay if they tell what it is busy with, or what it waits for.
-fn drop_interpreter(walk: &mut Walk, is_running: bool) {
+fn drop_interpreter(walk: &mut Walk, sample: &Sample) {
     let Some(inner) = walk.calls.iter().position(|it| it.frame.is_interpreted()) else {
         return;
     };
@@ -40,7 +43,11 @@ fn drop_interpreter(walk: &mut Walk, is_running: bool) {
     let Some((interpreter, _)) = outer.find_map(|call| call.code.clone()) else {
         return;
     };
-    let keeps_inner = is_running || runtime::in_module(&interpreter).any(|it| it.names_its_waits());
+    // A collector waits for its helpers at a futex.
+    let is_at_futex = sample.registers.system_call as i64 == libc::SYS_futex;
+    let keeps_inner = State::at(sample.state as u8) == State::RUN
+        || runtime::in_module(&interpreter)
+            .any(|it| it.names_its_waits() || (is_at_futex && !it.collector_frames().is_empty()));
     let is_own = |call: &mut Call| (call.code.as_ref()).is_some_and(|it| it.0.id == interpreter.id);
     let first = if keeps_inner { inner } else { 0 };
     walk.calls.extract_if(first.., is_own).for_each(drop);

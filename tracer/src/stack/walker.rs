@@ -14,7 +14,7 @@ use super::rule::{Rule, Step, Word};
 use super::runtime::{self, FrameSource, InJit, JitFrames};
 use super::tables::Tables;
 use super::walk::{Call, SIGNAL, Walk};
-use super::{Location, Origin, Owner, Position, Registers};
+use super::{Location, Origin, Owner, Position, Registers, StackId, Stacks};
 use crate::host::clock::read_ns;
 use crate::perf::maps::{FileKind, Maps};
 use crate::worker::Workers;
@@ -121,6 +121,16 @@ impl Walker {
         self.tables.failures.values().next()
     }
 
+    /// Whether a stack goes through a runtime that collects garbage.
+    pub fn has_collector(&self, stacks: &Stacks, stack: StackId) -> bool {
+        let module = |id| match stacks.location(id) {
+            Location::File { file, .. } => self.modules.get((*file)?),
+            _ => None,
+        };
+        let modules = stacks.ids(stack).filter_map(module);
+        (modules.flat_map(|it| runtime::in_module(it))).any(|it| !it.collector_frames().is_empty())
+    }
+
     /// Whether what names a location is still held.
     pub(super) fn can_name(&self, location: &Location) -> bool {
         match location {
@@ -208,8 +218,9 @@ impl Walker {
                 return walk;
             };
             let (is_signal, is_by_pointer) = (*rule == Rule::Signal, *rule == Rule::FramePointer);
-            call.fp = registers.get(registers.arch.fp()).filter(|_| is_by_pointer);
             call.switches_stacks = *rule == Rule::StackSwitch;
+            call.fp = (registers.get(registers.arch.fp()))
+                .filter(|_| is_by_pointer || call.switches_stacks);
             if came_by_pointer {
                 rule.mend_sp(&mut registers);
             }

@@ -1,5 +1,6 @@
 //! Measures tracer beside its peers in one run, and prints the rows of the table in `docs/cost.md`.
 
+mod crowds;
 mod day;
 mod hooks;
 mod java;
@@ -52,6 +53,8 @@ enum Benchmark {
     NodeCost,
     /// Following waits on a machine that switches fast
     Why,
+    /// `--slow` and `why` beside very many goroutines or Java threads
+    Crowds,
     /// Reading a million scheduler events
     Recordings,
     /// Reporting a day of dumps
@@ -102,6 +105,7 @@ fn main() {
             Benchmark::NodeSlowdown => node::slowdown(),
             Benchmark::NodeCost => node::own_cost(),
             Benchmark::Why => why::run(),
+            Benchmark::Crowds => crowds::run(),
             Benchmark::Recordings => recordings::scheduler(),
             Benchmark::Report => day::run(),
             Benchmark::Page => page::run(),

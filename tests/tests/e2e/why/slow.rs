@@ -212,7 +212,7 @@ fn with_everything_on_the_maps_are_within_their_stated_size() {
         .unwrap()
         .matches("\ncpu")
         .count() as u64;
-    assert!(bytes("--max-threads 40000") <= (88 << 20) + cpus * (6 << 20));
+    assert!(bytes("--max-threads 40000") <= (97 << 20) + cpus * (6 << 20));
     let memory = oracle::keyed_number("/proc/meminfo", "MemTotal:") << 10;
     assert!(bytes("") <= memory / 50);
 }

@@ -11,6 +11,8 @@ pub mod waits {
     pub const MOMENT_NS: u64 = 250_000;
     /// Starting a thread, sending a message or passing work on takes no longer than this.
     pub const CHORE_NS: u64 = MS;
+    /// Two samples of a thread that are up to this many periods apart stand for all the time between them.
+    pub const COLLECTION_GAP_PERIODS: u64 = 8;
     /// One system call wakes its threads within this of one another.
     pub const HERD_NS: u64 = 50_000;
     /// Data on a socket that had sent nothing for this long before the watch is no reply.
@@ -198,7 +200,7 @@ pub mod findings {
     pub const FELT_CPU_NS: u64 = 2 * MS;
     /// The same for a lock, which a healthy server waits for often.
     pub const FELT_LOCK_NS: u64 = 4 * MS;
-    /// The same for a disk, which a healthy commit waits for, and for TCP's own delays.
+    /// The same for a disk, which a healthy commit waits for, for TCP's own delays, and for a collection of garbage.
     pub const FELT_DISK_NS: u64 = 16 * MS;
     /// Those in this many of the largest paths are the program's own clients and servers, and no neighbours.
     pub const MAIN_PATHS: usize = 16;

@@ -9,12 +9,17 @@ pub use tracer_common::event_log::{IDLE, OUTSIDE, Object};
 
 use tracer_common::watchdog::{BusyPeriod, IDLE_SITES};
 
+use super::task::Sighting;
 use super::{
     CallKind, Cgroup, Delay, Field, Frame, Name, Pid, Process, Quota, Shortage, StackId, Tid,
 };
 
 /// A waking can come before the switch that it answers, but only just: the waker spins until that switch.
 pub const MAX_EARLY_WAKING_NS: u64 = 1_000_000;
+
+/// How often running threads are sampled, and the same where the timer stays on.
+pub const SAMPLING_PERIOD_NS: u64 = 1_000_000_000 / 99;
+pub const STANDING_PERIOD_NS: u64 = 1_000_000_000 / 49;
 
 /// Threads are given by their tids, with [`IDLE`] and [`OUTSIDE`].
 #[derive(Clone, Copy, Debug)]
@@ -97,6 +102,12 @@ pub enum Event {
     },
     Socket(SocketEvent),
     Transit(Transit),
+    /// The task of the request that began then on this connection. Its holders follow, in turn.
+    Task {
+        connection: u64,
+        began_ns: u64,
+        sighting: Sighting,
+    },
 }
 
 /// A step of an *exchange* on a socket: a request at the end that was accepted, and a call at the other.
@@ -268,10 +279,26 @@ pub enum Caller {
 pub enum WaitHint {
     /// It is for a lock that threads take by turns.
     Lock,
-    /// It is for a semaphore, a future or a thread's end, whose futexes can look like a mutex's.
+    /// It is for the lock that a thread needs in order to run an interpreter's code.
+    InterpreterLock,
+    /// It is for a future or a thread's end, whose futexes can look like a mutex's.
     NoLock,
+    /// The same, for a semaphore or a pool.
+    Pool,
+    /// It is a worker's, for its next job.
+    Work,
     /// It is the runtime's own scheduler or housekeeping, with nothing to do.
     Idle,
+}
+
+impl WaitHint {
+    pub fn is_lock(self) -> bool {
+        matches!(self, Self::Lock | Self::InterpreterLock)
+    }
+
+    pub fn is_no_lock(self) -> bool {
+        matches!(self, Self::NoLock | Self::Pool)
+    }
 }
 
 /// Who a thread is.
@@ -341,6 +368,10 @@ pub trait Namer {
     fn frames(&self, stack: StackId) -> Vec<Frame>;
     fn wait_hint(&self, _stack: StackId) -> Option<WaitHint> {
         None
+    }
+    /// Whether each is in a collection of garbage, or waits for one that it has asked for. `None` until their names are ready.
+    fn are_collecting(&self, stacks: &[StackId]) -> Option<Vec<bool>> {
+        Some(vec![false; stacks.len()])
     }
     fn object(&self, key: u64) -> Option<Name>;
     fn cgroup(&self, key: u64) -> Option<Cgroup> {

@@ -43,6 +43,8 @@ pub struct Explanation {
     pub deadlocks: Vec<Vec<Stuck>>,
     /// The selected threads' memory stalls as the ledger counts them, which takes in the waits for a CPU that fall in them.
     pub memory_stalls: Option<Step>,
+    /// Of the selected processes that collected garbage.
+    pub collections: Vec<(Threads, Collections)>,
     /// Whether the events don't say what a sleep was for, so that any of them may be idle.
     pub is_blind: bool,
     /// The patterns of `--idle` and `--stalled` that matched no wait.
@@ -84,6 +86,20 @@ pub struct Overdue {
     pub count: u64,
     pub oldest_ns: u64,
     pub paths: Vec<Path>,
+}
+
+/// One process's collections of garbage.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Collections {
+    pub ns: u64,
+    /// How many took [`Self::LONG_NS`] or more, and the longest of those.
+    pub long: u64,
+    pub max_ns: u64,
+}
+
+impl Collections {
+    /// Samples can't tell the length of a shorter one.
+    pub const LONG_NS: u64 = 20_000_000;
 }
 
 /// The counted episodes.
@@ -182,6 +198,14 @@ pub struct Step {
     pub end: Option<End>,
     /// Why it is not idle. Only a sleep of an episode's own thread has one.
     pub verdict: Option<Verdict>,
+    /// Only if it is a task's, and no thread's.
+    pub task: Option<TaskStep>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TaskStep {
+    /// Whether it is an inference that this task is the request's, or has what the step before waits for.
+    pub is_inferred: bool,
 }
 
 impl Step {
@@ -248,6 +272,12 @@ impl On {
     pub const PAGE_FAULT: &str = "page fault";
     pub const SYNC: &str = "sync";
     pub const FUTEX: &str = "futex";
+    pub const GIL: &str = "GIL";
+    /// These are for tasks, whose objects have no names.
+    pub const LOCK: &str = "lock";
+    pub const SOCKET: &str = "socket";
+    pub const SCHEDULER: &str = "scheduler";
+    pub const SYSTEM_CALL: &str = "system call";
 
     /// One delay on the way to one address is one cause, be it measured or estimated.
     fn likeness(&self) -> Option<(Name, Passage)> {
@@ -276,6 +306,11 @@ pub enum OnKind {
     Peer,
     /// Inside a runtime or an event loop, which can't be seen into.
     Runtime,
+    Gc,
+    /// A semaphore too.
+    Pool,
+    /// One between a runtime's tasks.
+    Channel,
     Other,
 }
 
@@ -345,6 +380,7 @@ pub fn abridge(paths: &mut Vec<Path>) {
         clients: Vec::new(),
         end: Some(End::TooMany),
         verdict: None,
+        task: None,
     };
     let steps = vec![Arc::new(step)];
     paths.insert(

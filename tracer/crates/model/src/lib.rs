@@ -30,6 +30,7 @@ mod selection;
 mod service;
 mod shortage;
 pub mod slow;
+pub mod task;
 pub mod tree;
 mod unnamed;
 mod verdict;

@@ -92,7 +92,8 @@ pub fn chain(path: &Path) -> Option<String> {
     names.dedup();
     let waits = &path.steps[..path.steps.len() - 1];
     let first = waits.iter().find(|step| !step.is_on(OnKind::Queue));
-    let start = first.and_then(|step| {
+    // A summary has the place of a task's wait.
+    let start = first.filter(|step| step.task.is_none()).and_then(|step| {
         match (
             words::channel(step).filter(|_| !step.is_on(OnKind::Child)),
             &step.place,
@@ -105,13 +106,28 @@ pub fn chain(path: &Path) -> Option<String> {
     let through = (names.len() > 2).then(|| format!("The chain was {}.", names.join(" > ")));
     Some(
         Vec::from_iter(
-            [start, through, network::caveat(path)]
+            [start, through, network::caveat(path), inference(path)]
                 .into_iter()
                 .flatten(),
         )
         .join(" "),
     )
     .filter(|it| !it.is_empty())
+}
+
+/// What tracer has inferred of a path's tasks.
+fn inference(path: &Path) -> Option<String> {
+    let mut tasks = path.steps.iter().filter_map(|step| step.task);
+    let (own, has_holder) = (tasks.next()?, tasks.next().is_some());
+    let sentences = [
+        (own.is_inferred).then_some("Which tasks serve these requests is inferred."),
+        has_holder.then_some(
+            "Its runtime keeps no owner, so the holder is inferred from where the tasks were.",
+        ),
+        (!has_holder && (path.cause().is_on(OnKind::Lock) || path.cause().is_on(OnKind::Pool)))
+            .then_some("tracer can't tell who had it. `tracer offcpu --tasks` shows every task."),
+    ];
+    Some(Vec::from_iter(sentences.into_iter().flatten()).join(" ")).filter(|it| !it.is_empty())
 }
 
 fn times(episodes: &[Episode]) -> String {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::analysis::findings::{Evidence, of_slow};
 use crate::model::Interval;
 use crate::model::slow::Slow;
-use crate::render::findings::slow::episodes;
+use crate::render::findings::slow::{chain, episodes};
 
 /// An episode of 200 ms in which a client waits for a server, which waits for a CPU that others had for some milliseconds.
 fn episode(client: u32, server: u32, holders: &[(u32, &str, u64)]) -> Value {
@@ -49,6 +49,23 @@ fn those_that_had_little_of_a_wait_for_a_cpu_are_not_blamed_for_it() {
         [
             "It had a slow episode of 200 ms. It was waiting for api (2), which was waiting for a CPU."
         ]
+    );
+}
+
+#[test]
+fn a_tasks_wait_is_told_with_its_holder_and_with_what_is_inferred() {
+    let task = |kind, place, inferred| json!({"pid": 1, "comm": "shop", "state": "sleep", "ns": 9, "on": {"kind": kind, "name": kind}, "place": place, "task": true, "inferred": inferred});
+    let steps = [task("lock", "get", false), task("timer", "refresh", true)];
+    let stored = json!({"pid": 1, "comm": "shop", "ns": 9, "paths": [{"ns": 9, "steps": steps}]});
+    let [summary] = &summaries(std::slice::from_ref(&stored))[..] else {
+        panic!()
+    };
+    let cause = "waiting on a lock in get, behind a task that was asleep on a timer in refresh.";
+    assert!(summary.ends_with(cause), "{summary}");
+    let episode: crate::dump::episode::Episode = serde_json::from_value(stored).unwrap();
+    assert_eq!(
+        chain(&episode.into_model().unwrap().paths[0]).unwrap(),
+        "Its runtime keeps no owner, so the holder is inferred from where the tasks were."
     );
 }
 

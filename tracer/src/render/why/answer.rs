@@ -2,7 +2,8 @@
 
 use super::words;
 use crate::analysis::findings::{self, Evidence, Finding};
-use crate::model::explanation::{End, Explanation, causes};
+use crate::analysis::thresholds::findings::{NOTICEABLE_SHARE, part};
+use crate::model::explanation::{Collections, End, Explanation, OnKind, causes};
 use crate::model::{Health, Verdict, first_few};
 use crate::render::findings as wording;
 use crate::render::process_group::listed;
@@ -39,6 +40,7 @@ pub fn sentences(explanation: &Explanation) -> Vec<(String, Style)> {
     let mut sentences = vec![(lead(explanation), Style::Bold)];
     sentences.extend(findings.iter().map(|it| (alarm(it), Style::Warning)));
     sentences.extend(main_cause(explanation, &findings).map(|it| (it, Style::Plain)));
+    sentences.extend(collections(explanation, &findings).map(|it| (it, Style::Plain)));
     if findings.is_empty() && doubts.is_empty() && explanation.stuck.is_empty() {
         sentences.extend(all_clear(explanation).map(|it| (it, Style::Plain)));
     }
@@ -120,6 +122,25 @@ fn main_cause(explanation: &Explanation, findings: &[Finding]) -> Option<String>
         percent(share),
         words::cause(&main)
     ))
+}
+
+/// How often and for how long garbage was collected, if that is a cause or took much of the time.
+fn collections(explanation: &Explanation, findings: &[Finding]) -> Option<String> {
+    let (group, totals) = explanation.collections.first()?;
+    let mut steps = findings
+        .iter()
+        .flat_map(Finding::chain)
+        .flat_map(|it| &it.steps);
+    let is_cause = steps.any(|step| step.is_on(OnKind::Gc));
+    (is_cause || totals.ns > part(explanation.length_ns, NOTICEABLE_SHARE)).then_some(())?;
+    let (least, most) = (duration(Collections::LONG_NS), duration(totals.max_ns));
+    let long = match totals.long {
+        0 => format!("No collection took {least}"),
+        1 => format!("The longest collection took {most}"),
+        count => format!("{count} collections took {least} or more, and the longest {most}"),
+    };
+    let (who, time) = (words::process(group), duration(totals.ns));
+    Some(format!("{who} spent {time} collecting garbage. {long}."))
 }
 
 /// What might hide trouble.

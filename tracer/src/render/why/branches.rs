@@ -70,6 +70,9 @@ fn waiting(step: &Step, next: &Step) -> String {
         Some(queue) if step.is_on(OnKind::Queue) => {
             format!("waiting {queue}, while {}", words::workers(step))
         }
+        Some(channel) if step.task.is_some() => {
+            format!("waiting {channel}, behind a task (inferred) that was")
+        }
         Some(channel) if channel.starts_with("on") => format!("waiting for {whom}, {channel}"),
         Some(channel) => format!("waiting for {whom} {channel}"),
         None => format!("waiting for {whom}"),

@@ -18,6 +18,12 @@ pub fn of(explanation: &Explanation) -> Value {
             "pid": idle.group.processes.pids.first().map(|pid| pid.0), "comm": idle.group.comm, "threads": idle.group.threads,
         })
     });
+    let collections = explanation.collections.iter().map(|(group, it)| {
+        json!({
+            "pid": group.processes.pids.first().map(|pid| pid.0), "comm": group.processes.comm,
+            "ns": it.ns, "long": it.long, "max_ns": (it.long > 0).then_some(it.max_ns),
+        })
+    });
     let threads = |all: &[explanation::Stuck]| json!(Vec::from_iter(all.iter().map(Stuck::new)));
     json!({
         "interval_ns": explanation.length_ns,
@@ -29,6 +35,7 @@ pub fn of(explanation: &Explanation) -> Value {
         "paths": Vec::from_iter(explanation.paths.iter().map(Path::new)),
         "slowest": Vec::from_iter(explanation.slowest.iter().map(Episode::new)),
         "idle": Value::from_iter(idle),
+        "collections": Value::from_iter(collections),
         "stuck": threads(&explanation.stuck),
         "deadlocks": Value::from_iter(explanation.deadlocks.iter().map(|cycle| threads(cycle))),
         "findings": Value::from_iter(findings::of_explanation(explanation).iter().filter_map(finding)),

@@ -98,7 +98,10 @@ fn stack(explanation: &Explanation, screen: Screen) -> String {
     else {
         return String::new();
     };
-    let who = words::thread(&step.group);
+    let who = match step.task {
+        Some(_) => format!("a task of {}", words::process(&step.group)),
+        None => words::thread(&step.group),
+    };
     if step.frames.is_empty() {
         let is_on_no_thread = [
             OnKind::Runtime,

@@ -68,13 +68,21 @@ fn are_of_one_process(a: &Threads, b: &Threads) -> bool {
 pub fn channel(step: &Step) -> Option<String> {
     let on = step.on.as_ref()?;
     match on.kind {
+        OnKind::Socket if &*on.name == On::SOCKET => Some("on a socket".into()),
         OnKind::Socket | OnKind::Peer | OnKind::Pipe | OnKind::File => {
             Some(format!("on {}", on.name))
         }
         OnKind::Network => Some(format!("on {}, whose TCP window was closed", on.name)),
-        OnKind::Lock if on.name.starts_with(On::FUTEX) => Some("on a lock".into()),
+        OnKind::Lock if on.name.starts_with(On::FUTEX) || &*on.name == On::LOCK => {
+            Some("on a lock".into())
+        }
+        OnKind::Lock if &*on.name == On::GIL => Some("on the GIL".into()),
         OnKind::Lock if &*on.name == On::KERNEL_LOCK => Some("on a lock in the kernel".into()),
         OnKind::Lock => Some(format!("on the lock of {}", on.name)),
+        OnKind::Pool => Some("on a semaphore or a pool".into()),
+        OnKind::Channel => Some("on a channel or a queue".into()),
+        OnKind::Gc => Some("in garbage collection".into()),
+        OnKind::Other if &*on.name == On::SYSTEM_CALL => Some("in a system call".into()),
         OnKind::Child => Some("to exit".into()),
         OnKind::Queue => Some(format!("in the {}", on.name)),
         _ => None,
@@ -96,6 +104,7 @@ pub fn doing(step: &Step) -> String {
     }
     let what = match (step.state, kind) {
         (_, Some(OnKind::Memory)) if name != On::PAGE_FAULT => memory(step, name),
+        (_, Some(OnKind::Gc)) => "in garbage collection".into(),
         (Field::Run, _) => "running".into(),
         (Field::Stopped, _) => "stopped".into(),
         (Field::Unknown, _) => "doing something unseen".into(),
@@ -112,6 +121,9 @@ pub fn doing(step: &Step) -> String {
         },
         (Field::Iowait, _) => disk(step, kind, name),
         (_, Some(OnKind::Timer)) => "asleep on a timer".into(),
+        (_, Some(OnKind::Runtime)) if name == On::SCHEDULER => {
+            "ready to run, while the runtime's threads ran other tasks".into()
+        }
         (_, Some(OnKind::Runtime)) => {
             "waiting inside its runtime or event loop, which tracer can't see into".into()
         }
@@ -243,15 +255,9 @@ fn cause_of(steps: &[Arc<Step>]) -> String {
             cause_of(rest)
         );
     }
-    let mut what = doing(step);
-    let place = &step.place;
-    if !place.is_empty() && step.state != Field::Runqueue {
-        let comma = if step.state == Field::Run || !what.contains([',', '(']) {
-            ""
-        } else {
-            ","
-        };
-        what += &format!("{comma} in {place}");
+    let what = doing_at(step);
+    if let Some(waiter) = earlier.iter().find(|step| step.task.is_some()) {
+        return through_tasks(first, waiter, &what);
     }
     match earlier {
         [] => what,
@@ -264,5 +270,26 @@ fn cause_of(steps: &[Arc<Step>]) -> String {
                 other(&step.group, &first.group)
             )
         }
+    }
+}
+
+/// Such as `asleep on a timer in main (batch.py:3)`.
+fn doing_at(step: &Step) -> String {
+    let (what, place) = (doing(step), &step.place);
+    match () {
+        () if place.is_empty() || step.state == Field::Runqueue => what,
+        () if step.state == Field::Run || !what.contains([',', '(']) => {
+            format!("{what} in {place}")
+        }
+        () => format!("{what}, in {place}"),
+    }
+}
+
+/// `waiter` is the first task of a chain, and `what` is what the last was doing.
+fn through_tasks(first: &Step, waiter: &Step, what: &str) -> String {
+    let behind = format!("{}, behind a task that was {what}", doing_at(waiter));
+    match are_of_one_process(&waiter.group, &first.group) {
+        true => behind,
+        false => format!("waiting for {}, which was {behind}", process(&waiter.group)),
     }
 }

@@ -80,7 +80,7 @@ pub fn found_socket(found: &Found) -> Event {
 }
 
 /// The hooks' id would give away a connection's sequence numbers to whoever has a capture.
-fn disguised(connection: u64) -> u64 {
+pub fn disguised(connection: u64) -> u64 {
     static SECRET: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     SECRET.hash_one(connection) | 1
 }

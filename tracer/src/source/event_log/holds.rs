@@ -1,5 +1,6 @@
 //! Reads who owns the locks that threads are waiting for, without stopping any of them.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use foldhash::HashMap;
@@ -9,15 +10,50 @@ use crate::host::process::own_tid;
 use crate::host::task::Task;
 use crate::model::event::Hold;
 use crate::model::{Pid, Tid};
+use crate::source::stacks::Frames;
+use crate::stack::runtime::LockOwner;
 use crate::stack::{Owner, memory};
 use crate::worker::Workers;
 
 /// The holds on the waiters' locks, and on those that their owners wait for in turn.
-pub fn read(workers: &Workers, mut waiters: Vec<(Pid, Tid)>) -> Vec<Hold> {
+pub fn read(frames: &Frames, waiters: Vec<(Pid, Tid)>) -> Vec<Hold> {
+    let pids = BTreeSet::from_iter(waiters.iter().map(|waiter| waiter.0));
+    let mut holds = on_mutexes(&frames.walker.workers, waiters);
+    holds.extend(pids.into_iter().flat_map(|pid| in_runtime(frames, pid)));
+    holds
+}
+
+/// The locks of a process's runtime are read twice, since what they are made of may move.
+fn in_runtime(frames: &Frames, pid: Pid) -> Vec<Hold> {
+    let first = frames.lock_owners(pid.0);
+    if first.is_empty() {
+        return Vec::new();
+    }
+    let threads = by_own_tid(pid);
+    let waiting = |it: LockOwner| Some((it, Waiting::of(*threads.get(&it.waiter)?)?));
+    let mut before: HashMap<_, _> = first.into_iter().filter_map(waiting).collect();
+    let hold = |it: LockOwner| {
+        let (before, waiter) = (before.remove(&it)?, threads[&it.waiter]);
+        (Waiting::of(waiter)? == before).then_some(Hold {
+            waiter,
+            owner: *threads.get(&it.owner)?,
+            key: before.address,
+            is_certain: it.is_untimed || before.timeout == 0,
+        })
+    };
+    frames
+        .lock_owners(pid.0)
+        .into_iter()
+        .filter_map(hold)
+        .collect()
+}
+
+fn on_mutexes(workers: &Workers, mut waiters: Vec<(Pid, Tid)>) -> Vec<Hold> {
     let mut namespaces: HashMap<Pid, HashMap<u32, Tid>> = HashMap::default();
     let mut found: HashMap<Tid, (Tid, Waiting)> = HashMap::default();
     while let Some((pid, tid)) = waiters.pop() {
-        let Some(waiting) = Waiting::of(tid).filter(|_| !found.contains_key(&tid)) else {
+        let is_new = |it: &Waiting| it.may_be_for_mutex() && !found.contains_key(&tid);
+        let Some(waiting) = Waiting::of(tid).filter(is_new) else {
             continue;
         };
         let threads = namespaces.entry(pid).or_insert_with(|| by_own_tid(pid));
@@ -63,7 +99,6 @@ struct Waiting {
 }
 
 impl Waiting {
-    /// Only if it may be for a mutex. A timed wait for one looks like a condition variable's, but for its value.
     fn of(tid: Tid) -> Option<Self> {
         let call = fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
         let mut words = call.split_whitespace();
@@ -71,7 +106,6 @@ impl Waiting {
         let mut argument = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
         let (address, operation, value, timeout) =
             (argument()?, argument()?, argument()? as u32, argument()?);
-        (value == futex::CONTENDED || futex::is_for_mutex(operation, value)).then_some(())?;
         let status = crate::host::task::status(tid)?;
         let switches = status
             .lines()
@@ -83,6 +117,11 @@ impl Waiting {
             timeout,
             switches: switches.map(String::from).collect(),
         })
+    }
+
+    /// A timed wait for one looks like a condition variable's, but for its value.
+    fn may_be_for_mutex(&self) -> bool {
+        self.value == futex::CONTENDED || futex::is_for_mutex(self.operation, self.value)
     }
 
     fn owner(&self, workers: &Workers, Pid(pid): Pid, Tid(tid): Tid) -> Option<u32> {

@@ -3,6 +3,7 @@
 mod decode;
 mod frames;
 mod holds;
+mod looks;
 mod names;
 mod rings;
 mod sideband;
@@ -19,6 +20,7 @@ use tracer_common::event_log::event;
 use tracer_common::watchdog::Overrun;
 
 use self::decode::decode;
+use self::looks::Looks;
 use self::names::LiveNames;
 use self::rings::{Batch, Rings};
 use self::sideband::Sideband;
@@ -27,13 +29,12 @@ use super::live::program::NO_STACKS;
 use super::live::{Live, calls};
 use super::stacks::Samples;
 use crate::host::process;
-use crate::model::event::{Event, Hold, Listener, Who};
+use crate::model::event::{Event, Hold, Listener, SAMPLING_PERIOD_NS, STANDING_PERIOD_NS, Who};
 use crate::model::{Field, Health, Interval, Pid, Selection, StackId, Tid};
 use crate::stack::Names;
 
-const SAMPLING_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 99);
-/// The same where the timer stays on.
-const STANDING_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 49);
+/// `why` looks at the task of a request that is this old.
+const OVERDUE_NS: u64 = 10_000_000;
 
 pub struct EventLog {
     rings: Rings,
@@ -42,6 +43,7 @@ pub struct EventLog {
     /// Without the timer, all but running code has its stacks.
     timer_failure: Option<anyhow::Error>,
     names: RefCell<Names>,
+    looks: Looks,
     upkeep: Upkeep,
     /// Whether it is read only now and then, as by `run --slow`.
     is_sparse: bool,
@@ -57,17 +59,17 @@ impl EventLog {
     pub fn start(live: &mut Live) -> Result<Self> {
         let sideband = Sideband::new(calls::table());
         let is_sparse = live.config.mode == Mode::SLOW;
-        let period = if is_sparse {
-            STANDING_PERIOD
-        } else {
-            SAMPLING_PERIOD
-        };
+        let period = Duration::from_nanos(match is_sparse {
+            true => STANDING_PERIOD_NS,
+            false => SAMPLING_PERIOD_NS,
+        });
         let mut log = Self {
             rings: Rings::follow(live, !is_sparse)?,
             batch: Batch::default(),
             samples: Samples::start(live, sideband)?,
             timer_failure: live.start_timers(period).err(),
             names: RefCell::default(),
+            looks: Looks::new(live)?,
             upkeep: Upkeep::new(),
             is_sparse,
             told_ns: live.clock.now_ns(),
@@ -108,7 +110,14 @@ impl EventLog {
 
     /// Catches up with the samples, and returns how soon to do so again.
     pub fn poll(&mut self, live: &mut Live) -> Result<Duration> {
-        self.samples.poll(live)
+        let pause = self.samples.poll(live)?;
+        self.look(live, OVERDUE_NS);
+        Ok(pause)
+    }
+
+    /// Finds where the tasks are of the requests that are `least_ns` old.
+    pub(super) fn look(&mut self, live: &Live, least_ns: u64) {
+        self.looks.look(live, &mut self.samples, least_ns);
     }
 
     /// Reads the ring of samples, and returns the sleepers' stacks that were in it, by tid.
@@ -234,7 +243,7 @@ impl EventLog {
         self.samples.keeper.holds.clear();
         self.find_states(live)?;
         let mut all = std::mem::take(&mut self.samples.keeper.holds);
-        all.extend(holds::read(&self.samples.frames.walker.workers, waiters));
+        all.extend(holds::read(&self.samples.frames, waiters));
         Ok(all)
     }
 

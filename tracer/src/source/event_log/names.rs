@@ -44,6 +44,15 @@ impl Namer for LiveNames<'_> {
         runtime::wait_hint(&self.frames(stack))
     }
 
+    fn are_collecting(&self, stacks: &[StackId]) -> Option<Vec<bool>> {
+        // Naming takes long, and most programs have no collector.
+        let (walker, all) = (&self.samples.frames.walker, &self.samples.keeper.stacks);
+        let may_collect = |&stack: &StackId| walker.has_collector(all, stack);
+        let wanted = Vec::from_iter(stacks.iter().copied().filter(may_collect));
+        let is_collecting = |it| may_collect(it) && runtime::is_collecting(&self.frames(*it));
+        (self.prepare(&wanted)).then(|| stacks.iter().map(is_collecting).collect())
+    }
+
     fn object(&self, key: u64) -> Option<Name> {
         let sent = self.samples.keeper.objects.get(&key).cloned();
         sent.or_else(|| objects::pipe(key).map(Name::from))

@@ -78,7 +78,15 @@ impl Sideband {
             || self.interpreted.len() >= MAX_OBJECTS
     }
 
-    /// Drops the earliest requests and running stacks if many are waiting, as the log overwrites its own.
+    /// `None` if there is no room for it, which is counted.
+    pub fn add_stack(&mut self, frames: &[Location]) -> Option<StackId> {
+        let stack = self.stacks.add(frames);
+        self.dropped += u64::from(stack.is_none());
+        self.used.extend(stack);
+        stack
+    }
+
+    /// Drops the earliest requests, running stacks and tasks if many are waiting, as the log overwrites its own.
     /// The rest stay: they are few, and are told only once.
     pub fn make_room(&mut self, config: &Config) {
         let records = config.log_cpus * config.log_records;
@@ -95,7 +103,7 @@ impl Sideband {
                 _ if old == 0 => return true,
                 Event::RequestsLost { until_ns } => Some(until_ns),
                 Event::Request { .. } => Some(time_ns),
-                Event::OnCpu { .. } => None,
+                Event::OnCpu { .. } | Event::Task { .. } => None,
                 _ => return true,
             };
             if let Some(until_ns) = until_ns {
@@ -180,11 +188,9 @@ impl Keeper for Sideband {
             || (state == State::BLOCKED && !is_syncing)
             || kernel_depth == frames.len();
         let frames = &frames[if keeps_kernel { 0 } else { kernel_depth }..];
-        let Some(stack) = self.stacks.add(frames) else {
-            self.dropped += 1;
+        let Some(stack) = self.add_stack(frames) else {
             return;
         };
-        self.used.insert(stack);
         self.interpreted.extend(
             frames
                 .iter()

@@ -81,6 +81,7 @@ impl Upkeep {
         let (frames, stacks) = (&mut samples.frames, &samples.keeper.stacks);
         // One that was born meanwhile has its mappings read again.
         frames.mappings.maps.retain(|pid| living.contains_key(&pid));
+        frames.processes.retain(|pid, _| living.contains_key(pid));
         let unused = frames.walker.unused(&frames.mappings.maps, is_thorough);
         if !unused.is_empty() {
             let hurry = (!has_time).then_some("it was closed while tracer had no time to spare");

@@ -147,6 +147,10 @@ impl FlightRecorder {
         let sleepers = self.scan(live, now_ns);
         self.sample(live, sleepers)?;
         let work = Work::begin();
+        // A snapshot matters more than a look.
+        if !self.slow_servers.is_empty() && self.urgent.bucket.is_ample() {
+            self.log.look(live, self.slow_ns / 4);
+        }
         self.log.tend(live, self.urgent.bucket.is_ample());
         self.pay(work);
         self.take_overruns(now_ns);

@@ -202,6 +202,7 @@ fn layout(btf: &Btf) -> Result<Layout> {
         pt_regs_first_argument: register(["di", "orig_x0"])?,
         pt_regs_second_argument: argument("si", 1)?,
         pt_regs_third_argument: argument("dx", 2)?,
+        pt_regs_task: argument("r14", 28)?,
         pt_regs_ip: register(["ip", "pc"])?,
         pt_regs_sp: register(["sp", "sp"])?,
         task_thread_pointer: task(if IS_X86 {

@@ -14,6 +14,7 @@ mod layout;
 mod limits;
 mod losses;
 mod machine;
+pub(super) mod open_requests;
 mod options;
 mod origin;
 mod own_cost;

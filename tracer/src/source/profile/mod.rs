@@ -1,6 +1,7 @@
 //! A live profile: reads the hooks' samples, and joins each to the time that it stands for.
 
 mod assemble;
+mod parked;
 mod stack_times;
 
 use std::time::Duration;
@@ -12,15 +13,18 @@ use tracer_common::Window;
 use tracer_common::blame::Owner;
 use tracer_common::stacks::{CallSite, Sample, SwitchIn, kind};
 
+use self::parked::ParkedTasks;
 use self::stack_times::{Sampled, StackTimes, ThreadKey, Waker};
 use super::live::{Live, comm_name};
 use super::stacks::{Keeper, Samples};
-use crate::model::{Field, Interval, Profile, Tid};
+use crate::model::{Field, Interval, Profile, Selection, Tid};
 use crate::stack::{Location, StackId, Stacks};
 
 pub struct Recorder {
     samples: Samples<Book>,
     sites: aya::maps::HashMap<MapData, u64, [u8; size_of::<CallSite>()]>,
+    /// Only if tasks are wanted, in place of threads.
+    tasks: Option<ParkedTasks>,
 }
 
 /// The samples so far.
@@ -35,7 +39,12 @@ struct Book {
 
 impl Recorder {
     /// `live` must have begun.
-    pub fn start(live: &mut Live, shortest_ns: u64, period: Duration) -> Result<Self> {
+    pub fn start(
+        live: &mut Live,
+        shortest_ns: u64,
+        period: Duration,
+        is_of_tasks: bool,
+    ) -> Result<Self> {
         let window = Window {
             start_ns: live.began_ns(),
             end_ns: u64::MAX,
@@ -52,17 +61,33 @@ impl Recorder {
         Ok(Self {
             samples,
             sites: live.program.take("SITES")?,
+            tasks: is_of_tasks.then(|| ParkedTasks::since(window.start_ns)),
         })
     }
 
     /// Catches up with the hooks, and returns how soon to do so again.
-    pub fn poll(&mut self, live: &mut Live) -> Result<Duration> {
-        self.samples.poll(live)
+    pub fn poll(&mut self, live: &mut Live, selection: &Selection) -> Result<Duration> {
+        let pause = self.samples.poll(live)?;
+        if let Some(tasks) = self
+            .tasks
+            .as_mut()
+            .filter(|it| it.is_due(live.clock.now_ns()))
+        {
+            let admitted = live.watch_admitted(selection)?;
+            let is_wanted = |pid| !selection.narrows() || admitted.get(&pid) == Some(&true);
+            let to = (&mut self.samples.frames, &mut self.samples.keeper.stacks);
+            tasks.look(to, is_wanted, || live.clock.now_ns());
+        }
+        Ok(pause)
     }
 
     /// `ledger` is the sum of the run's intervals, with thread rows. Only its threads are kept, in `states`.
     pub fn finish(self, live: &mut Live, ledger: Interval, states: &[Field]) -> Result<Profile> {
-        let Self { mut samples, sites } = self;
+        let Self {
+            mut samples,
+            sites,
+            tasks,
+        } = self;
         samples.keeper.stack_times.window.end_ns = live.began_ns() + ledger.length_ns;
         samples.find_off_cpu(live)?;
         let off_cpu_spans: Vec<_> = samples.off_cpu_spans(live).collect();
@@ -72,6 +97,13 @@ impl Recorder {
         let health = samples.health(live);
 
         let (mut book, walker) = (samples.keeper, samples.frames.walker);
+        if let Some(tasks) = tasks {
+            let (end_ns, dropped) = (book.stack_times.window.end_ns, tasks.dropped);
+            let mut profile = tasks.into_profile(end_ns, &ledger, states, (&walker, &book.stacks));
+            profile.health.add(health);
+            profile.health.lost.stacks += dropped;
+            return Ok(profile);
+        }
         for off_cpu in off_cpu_spans.iter().filter(|off_cpu| off_cpu.left_ns != 0) {
             if let Some(sampled) = book.pending.remove(&off_cpu.sample) {
                 book.stack_times.add(Some(&sampled), off_cpu, u64::MAX);

@@ -3,19 +3,23 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use anyhow::Result;
-use tracer_common::State;
+use foldhash::HashMap;
 use tracer_common::abi::Mode;
 use tracer_common::stacks::{MAX_FRAMES, PAGE_BYTES, Sample, capture, kind};
 
 use super::mappings::Mappings;
 use crate::source::live::Live;
 use crate::stack::memory::SleepingStack;
-use crate::stack::runtime::{self, FrameSource, MAX_IMAGES, Sampled};
+use crate::stack::runtime::{
+    self, FrameSource, LockOwner, MAX_IMAGES, Process, Sampled, Tasks, Wanted,
+};
 use crate::stack::{Location, Origin, Owner, Position, Registers, StackCopy, Walk, Walker};
 use crate::worker::{Limits, Workers};
 
 /// Of the processes whose stacks are to be taken again, this many are remembered.
 const MAX_STALLED: usize = 1024;
+/// At this many, the processes that were sampled are forgotten, until their next samples.
+const MAX_PROCESSES: usize = 1 << 14;
 
 pub struct Frames {
     captured: u32,
@@ -24,6 +28,8 @@ pub struct Frames {
     pub mappings: Mappings,
     pub walker: Walker,
     pub runtimes: Vec<Box<dyn FrameSource>>,
+    /// By pid, those that have been sampled.
+    pub processes: HashMap<u32, Process>,
     /// The last processes in which an interpreter was found.
     pub new_interpreters: VecDeque<u32>,
     /// The processes that lack frames because their files or memory didn't answer.
@@ -43,6 +49,7 @@ impl Frames {
             is_blurred: live.config.mode.has_log(),
             mappings: Mappings::follow(captured != 0)?,
             walker: Walker::new(Origin::Live, None, Workers::new(limits).into()),
+            processes: HashMap::default(),
             stalled: BTreeSet::new(),
             unmapped: None,
             runtimes: runtime::frame_sources(&mut |name| live.program.take(name))?,
@@ -85,6 +92,7 @@ impl Frames {
             tid: sample.tid,
             start_ns: sample.process_start_ns,
         };
+        self.remember(sample, owner);
         self.mappings.advance(sample.time_ns);
         let workers = self.walker.workers.clone();
         if let Err(reason) = self.mappings.complete(&workers, owner) {
@@ -114,14 +122,48 @@ impl Frames {
             walk.go_on_from_switch(rest);
         }
         if self.is_blurred {
-            let is_running = State::at(sample.state as u8) == State::RUN;
-            self.walker.blur(&mut walk, is_running);
+            self.walker.blur(&mut walk, sample);
         }
         if walk.has_stalled && self.stalled.len() < MAX_STALLED {
             self.stalled.insert(owner.pid);
         }
         let is_sound = sample.kind != kind::FOUND || has_not_run();
         is_sound.then(|| kernel.chain(walk.into_locations()).collect())
+    }
+
+    fn remember(&mut self, sample: &Sample, owner: Owner) {
+        if self.processes.len() == MAX_PROCESSES {
+            self.processes.clear();
+        }
+        // The thread that was sampled is likelier to exit than the leader.
+        let (tid, image) = (owner.pid, sample.image);
+        let owner = Owner { tid, ..owner };
+        self.processes.insert(owner.pid, Process { owner, image });
+    }
+
+    /// The processes whose runtimes may park tasks.
+    pub fn with_tasks(&self) -> impl Iterator<Item = u32> {
+        let has_tasks = |it: &&Process| self.runtimes.iter().any(|one| one.may_have_tasks(**it));
+        (self.processes.values().filter(has_tasks)).map(|it| it.owner.pid)
+    }
+
+    /// Looks at a process's tasks.
+    pub fn tasks(&mut self, pid: u32, wanted: &Wanted) -> Option<Tasks<Vec<Location>>> {
+        let (process, workers) = (*self.processes.get(&pid)?, self.walker.workers.clone());
+        self.mappings.complete(&workers, process.owner).ok()?;
+        let (maps, walker) = (&self.mappings.maps, &mut self.walker);
+        let mut locate = |addresses: &[u64]| {
+            let walk = walker.follow(maps, process.owner, addresses.iter().copied());
+            walk.into_locations().collect()
+        };
+        (self.runtimes.iter_mut()).find_map(|it| it.tasks(&workers, process, wanted, &mut locate))
+    }
+
+    pub fn lock_owners(&self, pid: u32) -> Vec<LockOwner> {
+        let of = |&process| {
+            (self.runtimes.iter()).flat_map(move |it| it.lock_owners(&self.walker.workers, process))
+        };
+        self.processes.get(&pid).into_iter().flat_map(of).collect()
     }
 
     fn native(

@@ -4,4 +4,5 @@ mod frames;
 mod mappings;
 mod samples;
 
+pub use frames::Frames;
 pub use samples::{Keeper, Samples};

@@ -3,8 +3,10 @@
 use anyhow::Result;
 use aya::maps::Map;
 use object::{Object, ObjectSymbol};
+use serde::{Deserialize, Serialize};
 use tracer_common::stacks::Sample;
 
+use super::tasks::{Tasks, Wanted};
 use crate::perf::maps::Maps;
 use crate::stack::elf::{Elf, loaded_bytes};
 use crate::stack::rule::Word;
@@ -118,6 +120,26 @@ pub trait Runtime: Sync {
         &[]
     }
 
+    /// The same for waits for a semaphore or a pool.
+    fn pool_frames(&self) -> &[&str] {
+        &[]
+    }
+
+    /// The same for the lock that a thread needs in order to run any of its code.
+    fn interpreter_lock_frames(&self) -> &[&str] {
+        &[]
+    }
+
+    /// The same for where the workers of its standard pools wait for their next job.
+    fn worker_frames(&self) -> &[&str] {
+        &[]
+    }
+
+    /// The same, at any depth, for where a thread collects garbage in a way that holds the program up, or waits for that.
+    fn collector_frames(&self) -> &[&str] {
+        &[]
+    }
+
     /// The same for where its scheduler, its event loop and its own threads wait when they have nothing to do.
     fn idle_frames(&self) -> &[&str] {
         &[]
@@ -133,6 +155,26 @@ pub struct Sampled<'a> {
     /// Whether the thread is still where the sample found it.
     pub has_not_run: &'a dyn Fn() -> bool,
 }
+
+/// A live process that has been sampled.
+#[derive(Clone, Copy)]
+pub struct Process {
+    pub owner: Owner,
+    /// See [`Sample::image`].
+    pub image: u64,
+}
+
+/// A thread that waits for one of a runtime's locks, and the thread that has it. The tids are those of their own pid namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LockOwner {
+    pub waiter: u32,
+    pub owner: u32,
+    /// Whether the waiter never gives up, even if its futex has a timeout.
+    pub is_untimed: bool,
+}
+
+/// Turns an instruction of a process, and the return addresses above it, into frames.
+pub type Locate<'a> = &'a mut dyn FnMut(&[u64]) -> Vec<Location>;
 
 /// A live sample's native walk, which has come to code that is in no file.
 pub struct InJit<'a> {
@@ -191,6 +233,27 @@ pub trait FrameSource {
         _walk: &mut Walk,
     ) -> Option<OtherStack> {
         None
+    }
+
+    /// Whether a process is known to run it, and so may have tasks.
+    fn may_have_tasks(&self, _process: Process) -> bool {
+        false
+    }
+
+    /// Looks at its tasks, without stopping them. `None` if it has none that can be read.
+    fn tasks(
+        &mut self,
+        _workers: &Workers,
+        _process: Process,
+        _wanted: &Wanted,
+        _locate: Locate,
+    ) -> Option<Tasks<Vec<Location>>> {
+        None
+    }
+
+    /// Who has each of its own locks that a thread is waiting for. One reading may be torn.
+    fn lock_owners(&self, _workers: &Workers, _process: Process) -> Vec<LockOwner> {
+        Vec::new()
     }
 
     /// How many times code was sampled that it had not read. Such code may be freed soon, so the ring is then read more often.

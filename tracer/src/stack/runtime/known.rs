@@ -70,9 +70,25 @@ pub fn wait_hint(frames: &[Frame]) -> Option<WaitHint> {
         let mut parts = RUNTIMES.into_iter().flat_map(parts);
         parts.any(|part| names.iter().any(|name| name.contains(part)))
     };
-    (has(|it| it.lock_frames()).then_some(WaitHint::Lock))
-        .or_else(|| has(|it| it.idle_frames()).then_some(WaitHint::Idle))
-        .or_else(|| has(|it| it.no_lock_frames()).then_some(WaitHint::NoLock))
+    type Parts = fn(&dyn Runtime) -> &[&str];
+    let hints: [(Parts, WaitHint); 6] = [
+        (|it| it.interpreter_lock_frames(), WaitHint::InterpreterLock),
+        (|it| it.worker_frames(), WaitHint::Work),
+        (|it| it.lock_frames(), WaitHint::Lock),
+        (|it| it.idle_frames(), WaitHint::Idle),
+        (|it| it.pool_frames(), WaitHint::Pool),
+        (|it| it.no_lock_frames(), WaitHint::NoLock),
+    ];
+    hints.into_iter().find(|it| has(it.0)).map(|it| it.1)
+}
+
+/// Whether a thread with these frames collects garbage, or waits for a collection that it has asked for.
+pub fn is_collecting(frames: &[Frame]) -> bool {
+    let native = frames.iter().filter(|frame| !frame.is_interpreted());
+    native.map(|frame| frame.to_lowercase()).any(|name| {
+        let mut parts = RUNTIMES.into_iter().flat_map(Runtime::collector_frames);
+        parts.any(|part| name.contains(part))
+    })
 }
 
 #[cfg(test)]
@@ -118,5 +134,13 @@ mod tests {
             "std::__atomic_futex_unsigned_base::_M_futex_wait_until",
         ];
         assert_eq!(hint(&future), Some(WaitHint::NoLock));
+    }
+
+    #[test]
+    fn a_queue_is_a_pool_unless_an_executors_worker_waits_at_it() {
+        let take = "java.util.concurrent.LinkedBlockingQueue.take (LinkedBlockingQueue.java:435)";
+        let worker = "java.util.concurrent.ThreadPoolExecutor.getTask (ThreadPoolExecutor.java:1)";
+        assert_eq!(hint(&["Shop.query", take]), Some(WaitHint::Pool));
+        assert_eq!(hint(&[worker, take]), Some(WaitHint::Work));
     }
 }

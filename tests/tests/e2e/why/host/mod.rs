@@ -4,6 +4,7 @@ mod hazards;
 mod network;
 mod pools;
 mod recordings;
+mod runtimes;
 mod slow;
 mod tiers;
 

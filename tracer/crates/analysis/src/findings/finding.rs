@@ -30,10 +30,11 @@ pub enum Kind {
     StuckThread,
     Deadlock,
     SlowEpisode,
-    /// Requests waited for a worker to take them.
+    /// Requests waited for a worker to take them, or for a place in a pool.
     Queueing,
     /// TCP held data back, or had to send it again.
     Network,
+    GarbageCollection,
     /// Requests hang.
     Unanswered,
     Steal,
@@ -56,6 +57,7 @@ impl Kind {
             Self::SlowEpisode => "slow_episode",
             Self::Queueing => "queueing",
             Self::Network => "network",
+            Self::GarbageCollection => "garbage_collection",
             Self::Unanswered => "unanswered",
             Self::Steal => "steal",
             Self::ProcessStorm => "process_storm",

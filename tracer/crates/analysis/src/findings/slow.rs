@@ -360,6 +360,7 @@ mod tests {
             clients: Vec::new(),
             end: None,
             verdict: None,
+            task: None,
         };
         let (ns, steps) = (cause.ns, vec![Arc::new(cause)]);
         let path = without_bystanders(Path { ns, steps });

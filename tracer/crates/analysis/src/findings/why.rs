@@ -135,7 +135,7 @@ fn shortage(explanation: &Explanation) -> Option<Finding> {
     };
     // Each kind has the least length of an episode in which anyone would feel it.
     type Fits<'a> = &'a dyn Fn(&Path) -> bool;
-    let kinds: [(Kind, u64, Fits); 7] = [
+    let kinds: [(Kind, u64, Fits); 8] = [
         (Kind::QuotaThrottling, 0, &|it| {
             it.cause().is_on(OnKind::Quota)
         }),
@@ -143,6 +143,9 @@ fn shortage(explanation: &Explanation) -> Option<Finding> {
             it.cause().is_on(OnKind::Memory) && it.cause().group.shortage.is_some()
         }),
         (Kind::CpuContention, FELT_CPU_NS, &is_behind_others),
+        (Kind::GarbageCollection, FELT_DISK_NS, &|it| {
+            it.steps.iter().any(|step| step.is_on(OnKind::Gc))
+        }),
         (Kind::Blocking, FELT_LOCK_NS, &|it| {
             // A server's housekeeping may wait on a futex for good.
             explanation.lengths.count > 0 && it.steps.iter().any(|step| step.is_on(OnKind::Lock))
@@ -155,7 +158,7 @@ fn shortage(explanation: &Explanation) -> Option<Finding> {
             matches!(delay, Some(Delay::Nagle | Delay::Retransmission))
         }),
         (Kind::Queueing, TAIL_NS, &|it| {
-            it.steps.iter().any(|step| step.is_on(OnKind::Queue))
+            (it.steps.iter()).any(|step| step.is_on(OnKind::Queue) || step.is_on(OnKind::Pool))
         }),
     ];
     kinds.into_iter().find_map(|(kind, felt_ns, fits)| {

@@ -5,6 +5,7 @@
 
 mod background;
 mod classify;
+mod collections;
 mod critical_path;
 mod idle_sites;
 mod lengths;

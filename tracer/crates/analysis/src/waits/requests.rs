@@ -106,7 +106,7 @@ pub struct Overdue {
 }
 
 /// A request hangs if nobody reads it, or if it is with a thread or another service. One that a runtime
-/// has set aside hangs only if several are, and their service has stopped answering.
+/// has set aside hangs only if it is behind a lock or a pool, or if several are set aside and their service has stopped answering.
 pub fn overdue(timelines: &Timelines, chains: &Chains, open: &[Episode], least_ns: u64) -> Overdue {
     let (mut overdue, mut set_aside) = (Overdue::default(), HashMap::<_, Vec<_>>::default());
     for &episode in open.iter().filter(|it| it.age_ns() >= least_ns) {
@@ -120,7 +120,7 @@ pub fn overdue(timelines: &Timelines, chains: &Chains, open: &[Episode], least_n
         match chains.legs(request).last() {
             _ if request.pauses.len() > 1 => overdue.in_doubt.push(episode),
             Some(&(Leg::Thread(id), _)) if awaits_client(id) => overdue.in_doubt.push(episode),
-            Some((Leg::Runtime { .. }, _)) => {
+            Some((Leg::Runtime { .. }, _)) if !request.is_seen_held_up() => {
                 set_aside.entry(request.address).or_default().push(episode)
             }
             _ => overdue.hung.push(episode),

@@ -102,11 +102,7 @@ impl Owners {
         let group = |thread: &Thread| Members::of(&thread.who);
         let thread = timelines.get(id)?;
         let (sleep, since_ns) = thread.unended_sleep()?;
-        let mut node = Node::new(
-            step_of(thread, sleep, classifier.is_on_lock(thread, sleep)).0,
-            ROOT,
-            1,
-        );
+        let mut node = Node::new(step_of(classifier, thread, sleep).0, ROOT, 1);
         node.key.verdict = Some(classifier.classify(timelines, (id, thread), sleep));
         node.members = group(thread);
         node.objects.add(sleep.key, 1, || ());

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use foldhash::{HashMap, HashSet};
 
 use super::classify::{Classifier, Rules};
+use super::collections::CollectionTotals;
 use super::critical_path::{Key, Members, Node, ROOT, naming};
 use super::served::RequestTotals;
 use super::slowest::{Counted, JUDGED, Kept};
@@ -25,6 +26,7 @@ pub struct Investigation {
     classifier: Classifier,
     totals: Totals,
     requests: RequestTotals,
+    collections: CollectionTotals,
     /// The memory stalls of selected threads that were short of memory.
     stalled: Members,
     /// How many of the slowest episodes are shown.
@@ -59,6 +61,7 @@ impl Investigation {
             classifier: Classifier::new(rules),
             totals: Totals::new(slowest),
             requests: RequestTotals::new(slowest),
+            collections: CollectionTotals::default(),
             stalled: Members::default(),
             shown: slowest,
             capacity: CAPACITY,
@@ -86,6 +89,7 @@ impl Investigation {
 
     fn take(&mut self, end_ns: u64, is_final: bool, namer: &dyn Namer) {
         self.timelines.bring_up_to(end_ns, namer);
+        self.collections.settle(&self.timelines, end_ns);
         let fresh = self.totals.fresh(&self.timelines, is_final);
         self.classifier
             .learn(&self.timelines, &fresh, end_ns, namer);
@@ -194,6 +198,7 @@ impl Investigation {
             paths: paths.iter().map(|(path, _)| path.clone()).collect(),
             path_ns_by_length: paths.iter().map(|path| path.1).collect(),
             memory_stalls: (stalled.members.ns > 0).then(|| naming::step(&stalled, namer)),
+            collections: self.collections.finish(),
             unmatched: self.classifier.unmatched(),
             is_blind: self.classifier.rules.is_blind,
             idle: idle_stacks(totals.idle, namer),

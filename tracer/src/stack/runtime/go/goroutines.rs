@@ -6,12 +6,14 @@ use tracer_common::abi::ABSENT;
 use tracer_common::go::{Goroutine, Layout, is_g};
 use tracer_common::stacks::{Attachment, kind};
 
+use super::looks::Looks;
 use crate::host::process::Memory;
 use crate::stack::elf::{Elf, loaded_bytes};
 use crate::stack::module::FileId;
 use crate::stack::runtime::hooks::{Attachments, Images, Words};
-use crate::stack::runtime::interface::{FrameSource, OtherStack, Remedy, Sampled};
-use crate::stack::{Arch, Registers, Walk, memory};
+use crate::stack::runtime::interface::{FrameSource, Locate, OtherStack, Process, Remedy, Sampled};
+use crate::stack::runtime::tasks::{Tasks, Wanted};
+use crate::stack::{Arch, Location, Module, Registers, Walk, memory};
 use crate::worker::{Fault, Job, Workers, pod};
 
 pub const NAME: &str = "go";
@@ -31,9 +33,14 @@ pub fn minor_version(elf: &Elf) -> Option<u8> {
         .ok()
 }
 
+fn version_in(module: &Module) -> Option<u8> {
+    module.runtimes.get(NAME)?.first().copied()
+}
+
 pub struct Goroutines {
     images: Images<Program, { size_of::<Layout>() }>,
     attachments: Attachments,
+    looks: Looks,
 }
 
 struct Program {
@@ -46,6 +53,7 @@ impl Goroutines {
         Ok(Self {
             images: Images::new(layouts)?,
             attachments: Attachments::of_kind(kind::GO),
+            looks: Looks::default(),
         })
     }
 
@@ -56,7 +64,7 @@ impl Goroutines {
         let known = self.images.get(sample.image);
         known.is_none_or(|it| it.file != module.id).then_some(())?;
         let job = FindLayout {
-            minor_version: *module.runtimes.get(NAME)?.first()?,
+            minor_version: version_in(module)?,
             tid: owner.tid,
             thread_pointer: sample.thread_pointer,
         };
@@ -93,7 +101,27 @@ impl FrameSource for Goroutines {
     }
 
     fn add_frames(&mut self, workers: &Workers, sampled: Sampled, walk: &mut Walk) -> bool {
+        self.looks.notice(sampled, walk, version_in);
         self.notice(workers, sampled, walk).unwrap_or(false)
+    }
+
+    fn may_have_tasks(&self, process: Process) -> bool {
+        self.looks.knows(process)
+    }
+
+    fn tasks(
+        &mut self,
+        workers: &Workers,
+        process: Process,
+        wanted: &Wanted,
+        locate: Locate,
+    ) -> Option<Tasks<Vec<Location>>> {
+        let tasks = self.looks.tasks(workers, process, wanted)?;
+        Some(tasks.map(|mut addresses| {
+            // All but the first are to be return addresses.
+            (addresses.iter_mut().skip(1)).for_each(|it| *it = it.wrapping_add(1));
+            locate(&addresses)
+        }))
     }
 
     fn other_stack(

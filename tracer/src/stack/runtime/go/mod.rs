@@ -1,10 +1,22 @@
 //! Go. Its frames are native, but it has a table of its own to unwind and name them.
+//!
+//! `goroutines` leads a sample to the goroutine that its thread has left. The rest is for goroutines that are on no thread: `looks` has a worker take
+//! a `census`, which reads each one that is `parked` into a `roll`, and infers the `holders` of their locks and `pools` from the program's `code`.
 
+mod census;
+mod code;
 mod goroutines;
+mod holders;
+mod instructions;
+mod looks;
+mod parked;
+mod pools;
+mod roll;
 mod table;
 
 use anyhow::Result;
 
+use self::census::Census;
 use self::goroutines::{FindLayout, Goroutines, NAME, ReadGoroutine, minor_version};
 pub use self::table::FunctionTable;
 use super::hooks::MAX_IMAGES;
@@ -34,6 +46,12 @@ impl Runtime for Go {
             "net/",
             "sync.",
             "time.",
+            "context.",
+            "crypto/",
+            "database/sql.",
+            "encoding/",
+            "os/",
+            "golang.org/x/sync/",
         ]
     }
 
@@ -46,6 +64,10 @@ impl Runtime for Go {
             "runtime.templatethread",
             "runtime.notetsleepg",
         ]
+    }
+
+    fn collector_frames(&self) -> &[&str] {
+        &["runtime.gcassistalloc", "runtime.gcbgmarkworker"]
     }
 
     fn detect(&self, file: &Elf) -> Option<Vec<u8>> {
@@ -63,7 +85,11 @@ impl Runtime for Go {
     }
 
     fn jobs(&self) -> Vec<Handler> {
-        vec![Handler::of::<FindLayout>(), Handler::of::<ReadGoroutine>()]
+        vec![
+            Handler::of::<FindLayout>(),
+            Handler::of::<ReadGoroutine>(),
+            Handler::of::<Census>(),
+        ]
     }
 
     fn has_function_table(&self) -> bool {

@@ -183,24 +183,26 @@ impl<'a> FunctionTable<'a> {
         .or_else(|| self.holding(address))
     }
 
+    /// Pairs of a function's start and its record's place. One more holds the end of the last.
+    fn starts(&self) -> Option<&[[u8; 8]]> {
+        let count = self.header(Header::Functions)?.checked_add(1)?;
+        Some(self.part(Header::Index)?.words(count)?.rest.as_chunks().0)
+    }
+
+    fn start_of(&self, entry: &[u8; 8]) -> u64 {
+        (self.text).saturating_add(u64::from_le_bytes(*entry) & u64::from(u32::MAX))
+    }
+
     fn holding(&self, address: u64) -> Option<Function<'_>> {
-        let (index, offset) = (self.part(Header::Index)?, address.checked_sub(self.text)?);
-        // Pairs of a function's start and its record's place. One more holds the end of the last.
-        let count = self.header(Header::Functions)?;
-        let entries = { index }
-            .words(count.checked_add(1)?)?
-            .rest
-            .as_chunks::<8>()
-            .0;
-        let start = |entry: &[u8; 8]| u64::from_le_bytes(*entry) & u64::from(u32::MAX);
-        let at = entries
-            .partition_point(|entry| start(entry) <= offset)
-            .checked_sub(1)?;
-        let entry = entries.get(at).filter(|_| (at as u64) < count)?;
+        let starts = self.starts()?;
+        let next = starts.partition_point(|entry| self.start_of(entry) <= address);
+        let entry = starts
+            .get(next.checked_sub(1)?)
+            .filter(|_| next < starts.len())?;
         Some(Function {
             table: self,
-            record: index.at((u64::from_le_bytes(*entry) >> 32) as usize)?,
-            offset: offset.checked_sub(start(entry))?,
+            record: (self.part(Header::Index)?).at((u64::from_le_bytes(*entry) >> 32) as usize)?,
+            offset: address.checked_sub(self.start_of(entry))?,
         })
     }
 
@@ -214,6 +216,24 @@ impl<'a> FunctionTable<'a> {
 
     pub fn function_start(&self, address: u64) -> Option<u64> {
         Some(address - self.function(address)?.offset)
+    }
+
+    /// The addresses of the function at an address.
+    pub(super) fn extent(&self, address: u64) -> Option<Range<u64>> {
+        let start = address - self.holding(address)?.offset;
+        let starts = self.starts()?;
+        let next = starts.get(starts.partition_point(|entry| self.start_of(entry) <= start))?;
+        Some(start..self.start_of(next))
+    }
+
+    pub(super) fn name(&self, address: u64) -> Option<String> {
+        self.function(address)?.name()
+    }
+
+    /// The start of the function with this name. It tries each in turn.
+    pub(super) fn start_of_named(&self, name: &str) -> Option<u64> {
+        let mut starts = self.starts()?.iter().map(|entry| self.start_of(entry));
+        starts.find(|&start| self.name(start).as_deref() == Some(name))
     }
 
     pub fn rule(&self, address: u64) -> Option<Rule> {

@@ -2,61 +2,14 @@
 //!
 //! That is not always the next by address. The compiler often puts a loop's only point above its body, and then the next belongs to whatever was inlined after it.
 
-use capstone::{Capstone, Insn, Mode, NO_EXTRA_MODE};
-
 use super::blob::Nmethod;
 use super::instructions::ends_in_call;
 use crate::stack::Arch;
+use crate::stack::runtime::branches::{self, Branch};
 
 /// How many straight runs of code are followed, and how far each.
 const MAX_RUNS: usize = 16;
 const MAX_RUN_BYTES: u32 = 2048;
-/// The address at which code is decoded. capstone prints a smaller number without its `0x`.
-const BASE: u64 = 0x10;
-
-thread_local! {
-    static X86_64: Option<Capstone> = decoder(capstone::Arch::X86, Mode::Mode64);
-    static ARM64: Option<Capstone> = decoder(capstone::Arch::ARM64, Mode::Arm);
-}
-
-fn decoder(arch: capstone::Arch, mode: Mode) -> Option<Capstone> {
-    Capstone::new_raw(arch, mode, NO_EXTRA_MODE, None).ok()
-}
-
-/// Each is in terms of offsets in the code.
-enum Branch {
-    Always(u32),
-    Conditional {
-        target: u32,
-        next: u32,
-    },
-    /// A return, or a jump to where only a register tells.
-    Away,
-}
-
-impl Branch {
-    fn of(instruction: &Insn) -> Option<Self> {
-        let offset = |address: u64| u32::try_from(address.checked_sub(BASE)?).ok();
-        let target = || {
-            let last = instruction.op_str()?.rsplit([' ', '#']).next()?;
-            offset(u64::from_str_radix(last.strip_prefix("0x")?, 16).ok()?)
-        };
-        match instruction.mnemonic()? {
-            "jmp" | "b" => Some(target().map_or(Self::Away, Self::Always)),
-            "ret" | "br" => Some(Self::Away),
-            name if ["j", "b.", "cbz", "cbnz", "tbz", "tbnz"]
-                .iter()
-                .any(|it| name.starts_with(it)) =>
-            {
-                Some(Self::Conditional {
-                    target: target()?,
-                    next: offset(instruction.address() + instruction.len() as u64)?,
-                })
-            }
-            _ => None,
-        }
-    }
-}
 
 /// The offset of the point, for the instruction at `start`. A loop is taken to go round, and any other branch not to be taken.
 /// If the method returns first, the next point by address has to do.
@@ -83,7 +36,7 @@ fn reached_from(arch: Arch, nmethod: &Nmethod, start: u32) -> Option<u32> {
         let is_behind = ends_in_call(arch, code.get(..from as usize)?);
         let point = nmethod.point_from(from + u32::from(is_behind));
         let end = point.unwrap_or(code.len() as u32).min(from + MAX_RUN_BYTES);
-        for branch in branches(arch, code.get(from as usize..end as usize)?, from) {
+        for (_, branch) in branches::of(arch, code.get(from as usize..end as usize)?, from) {
             match branch {
                 Branch::Conditional { target, next } if target >= next => {
                     untried.push(target);
@@ -98,18 +51,6 @@ fn reached_from(arch: Arch, nmethod: &Nmethod, start: u32) -> Option<u32> {
         return point;
     }
     None
-}
-
-/// Those up to the first bytes that can't be decoded.
-fn branches(arch: Arch, code: &[u8], offset: u32) -> Vec<Branch> {
-    let decode = |decoder: &Option<Capstone>| {
-        let instructions = decoder
-            .as_ref()?
-            .disasm_all(code, BASE + u64::from(offset))
-            .ok()?;
-        Some(instructions.iter().filter_map(Branch::of).collect())
-    };
-    arch.pick(&X86_64, &ARM64).with(decode).unwrap_or_default()
 }
 
 #[cfg(test)]

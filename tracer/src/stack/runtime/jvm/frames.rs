@@ -1,15 +1,17 @@
 //! Java's frames: finds each process's JVM, has its part of a stack walked, and names the frames.
 
+use std::rc::Rc;
+
 use foldhash::HashMap;
 
 use super::cache::{Cache, Proof};
-use super::jobs::ReadLayout;
+use super::jobs::{ReadLayout, ReadOwners};
 use super::layout::{NoLayout, VERSIONS};
 use super::step::{Activation, Stack};
 use super::unwind::{self, Run};
 use super::vm_structs::Exports;
 use crate::model::{Frame, Layer, Symbol};
-use crate::stack::runtime::interface::{FrameSource, InJit, JitFrames, Remedy};
+use crate::stack::runtime::interface::{self, FrameSource, InJit, JitFrames, LockOwner, Remedy};
 use crate::stack::{Location, memory};
 use crate::worker::{Fault, Workers};
 
@@ -31,7 +33,7 @@ const FROZEN: &str = "[frames of a virtual thread that are on the heap]";
 type ProcessKey = (u32, u64, u64);
 
 enum Process {
-    Known(Cache),
+    Known(Cache, Rc<Exports>),
     /// It is left to frame pointers and a perf map until this time.
     Other {
         until_ns: u64,
@@ -61,7 +63,7 @@ impl FrameSource for Jvms {
                 Err(_) => return Some(only_mark(STALLED)),
             };
         }
-        let Process::Known(cache) = self.processes.get_mut(&key)? else {
+        let Process::Known(cache, _) = self.processes.get_mut(&key)? else {
             return None;
         };
         cache.layout.heap_of(at.registers.ip()?)?;
@@ -69,6 +71,23 @@ impl FrameSource for Jvms {
         self.cached_bytes += std::mem::take(&mut cache.bytes);
         self.unloads += std::mem::take(&mut cache.unloads);
         Some(found.unwrap_or_else(|_| only_mark(STALLED)))
+    }
+
+    fn lock_owners(&self, workers: &Workers, process: interface::Process) -> Vec<LockOwner> {
+        let owner = process.owner;
+        let known = self
+            .processes
+            .get(&(owner.pid, owner.start_ns, process.image));
+        let Some(Process::Known(cache, exports)) = known else {
+            return Vec::new();
+        };
+        let job = ReadOwners {
+            owner,
+            layout: cache.layout.clone(),
+            exports: exports.clone(),
+        };
+        let found = workers.run(memory::subject(owner.pid), &job);
+        found.ok().flatten().unwrap_or_default()
     }
 
     /// A JVM seldom frees code that has just run, unless it is unloading classes.
@@ -94,7 +113,7 @@ impl Jvms {
             let exports: Exports = postcard::from_bytes(&file.detected).ok()?;
             (!exports.is_empty()).then(|| exports.moved_by(file.bias))
         });
-        let layout = match exports {
+        let layout = match exports.clone() {
             Some(exports) => {
                 workers.run(memory::subject(owner.pid), &ReadLayout { owner, exports })?
             }
@@ -102,7 +121,10 @@ impl Jvms {
         };
         let (pid, first, last) = (owner.pid, VERSIONS.start(), VERSIONS.end());
         self.unsupported.get_or_insert(match layout {
-            Ok(layout) => return Ok(Some(Process::Known(Cache::new(layout.into())))),
+            Ok(layout) => {
+                let cache = Cache::new(layout.into());
+                return Ok(exports.map(|exports| Process::Known(cache, exports.into())));
+            }
             Err(NoLayout::NotRunning) => return Ok(None),
             Err(NoLayout::Denied) => {
                 format!("process {pid} has no Java frames, since reading its memory is not permitted: use sudo")

@@ -1,4 +1,4 @@
-//! The jobs that read a live JVM: its layout, its blobs and its methods.
+//! The jobs that read a live JVM: its layout, its blobs, its methods and its locks' owners.
 
 use std::io;
 use std::ops::Range;
@@ -9,9 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::blob::{Blob, BlobId};
 use super::layout::{Layout, NoLayout};
 use super::method::Method;
-use super::vm_structs::Exports;
+use super::owners;
+use super::vm_structs::{Exports, VmStructs};
 use crate::host::process::Memory;
 use crate::stack::Owner;
+use crate::stack::runtime::interface::LockOwner;
 use crate::worker::Job;
 
 /// The blobs or the methods of one stack take far less.
@@ -109,5 +111,22 @@ impl Job for ReadMethods {
             (bytes <= MAX_REPLY_BYTES).then_some(())?;
             Method::read(memory, layout, address).inspect(|method| bytes += method.size())
         })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ReadOwners {
+    pub owner: Owner,
+    pub layout: Rc<Layout>,
+    pub exports: Rc<Exports>,
+}
+
+impl Job for ReadOwners {
+    type Reply = Option<Vec<LockOwner>>;
+
+    fn run(self, _: u64) -> Self::Reply {
+        let memory = memory_of(self.owner).ok()?;
+        let structs = VmStructs::read(&memory, &self.exports)?;
+        owners::read(&memory, &structs, &self.layout)
     }
 }

@@ -126,7 +126,7 @@ impl Method {
 }
 
 /// `None` if it is no name, as when a stale pointer has led to other data, which must not be shown.
-fn symbol(memory: &dyn Memory, fields: &MethodLayout, address: u64) -> Option<String> {
+pub fn symbol(memory: &dyn Memory, fields: &MethodLayout, address: u64) -> Option<String> {
     let length = fields.symbol_length.read(memory, address)?;
     (1..=MAX_NAME_BYTES).contains(&length).then_some(())?;
     let text = address.checked_add(fields.symbol_text_offset)?;

@@ -2,6 +2,7 @@
 //!
 //! `layout` finds where things are, from `vm_structs`. `unwind` takes a `step` from one `blob` of code to the next, and `frames` names each
 //! from its `method`. Workers read those, in `jobs`, and `cache` keeps them. Any other JVM is left to a perf map.
+//! `owners` finds who has a lock, for which it reads a few objects of the `heap`.
 
 mod blob;
 mod cache;
@@ -10,11 +11,13 @@ mod compressed;
 pub mod fake;
 mod flow;
 mod frames;
+mod heap;
 mod instructions;
 mod jobs;
 mod layout;
 mod memory;
 mod method;
+mod owners;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -24,7 +27,7 @@ mod vm_structs;
 use anyhow::Result;
 
 use self::frames::{Jvms, NAME};
-use self::jobs::{ReadBlobs, ReadLayout, ReadMethods};
+use self::jobs::{ReadBlobs, ReadLayout, ReadMethods, ReadOwners};
 use self::vm_structs::Exports;
 use super::interface::{FrameSource, Remedy, Runtime, TakeMap, exported};
 use crate::stack::elf::Elf;
@@ -51,6 +54,7 @@ impl Runtime for Jvm {
             Handler::of::<ReadLayout>(),
             Handler::of::<ReadBlobs>(),
             Handler::of::<ReadMethods>(),
+            Handler::of::<ReadOwners>(),
         ]
     }
 
@@ -73,6 +77,44 @@ impl Runtime for Jvm {
             "reentrantlock",
             "reentrantreadwritelock",
             "stampedlock",
+        ]
+    }
+
+    fn pool_frames(&self) -> &[&str] {
+        &[
+            "concurrent.semaphore.",
+            "blockingqueue.take",
+            "blockingqueue.poll",
+            "blockingdeque.take",
+            "blockingdeque.poll",
+        ]
+    }
+
+    fn worker_frames(&self) -> &[&str] {
+        &["threadpoolexecutor.gettask", "forkjoinpool.awaitwork"]
+    }
+
+    /// The operations that stop the world, and the calls by which a thread asks for one or waits for memory.
+    fn collector_frames(&self) -> &[&str] {
+        &[
+            "vm_g1",
+            "vm_cgc_operation",
+            "vm_gencollect",
+            "vm_serial",
+            "vm_parallel",
+            "vm_shenandoah",
+            "vm_cms_",
+            "g1collectedheap::do_collection_pause",
+            "g1collectedheap::attempt_allocation_slow",
+            "g1collectedheap::try_collect",
+            "mem_allocate_work",
+            "parallelscavengeheap::mem_allocate",
+            "jvm_gc",
+            "heap::collect(",
+            "heap::collect_locked",
+            "alloc_page_stall",
+            "alloc_page_blocking",
+            "handle_alloc_failure",
         ]
     }
 

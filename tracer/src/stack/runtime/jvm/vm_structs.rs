@@ -16,7 +16,7 @@ const PREFIX: &str = "gHotSpotVM";
 const MAX_ENTRIES: u64 = 1 << 14;
 
 /// The addresses of the variables that describe the tables, by their names without [`PREFIX`].
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Exports(pub BTreeMap<String, u64>);
 
 impl Exports {
@@ -114,6 +114,16 @@ impl VmStructs {
             })
         });
         field.ok_or_else(|| Missing(name.into()))
+    }
+
+    /// The value of the first of some static members that this JVM has.
+    pub fn variable(&self, memory: &dyn Memory, names: &[&str]) -> Option<u64> {
+        let field = names.iter().find_map(|name| self.field(name).ok())?;
+        field.read(memory, 0)
+    }
+
+    pub fn is_of_type(&self, name: &str, type_name: &str) -> bool {
+        (self.members.get(name)).is_some_and(|it| it.type_name.as_deref() == Some(type_name))
     }
 
     pub fn size_of(&self, type_name: &str) -> Result<u64, Missing> {

@@ -139,7 +139,7 @@ impl Code {
 }
 
 /// A compact `str`, whose characters follow its header, in one, two or four bytes each.
-fn string(memory: &Memory, object: u64, offsets: &Interpreter) -> Option<String> {
+pub fn string(memory: &Memory, object: u64, offsets: &Interpreter) -> Option<String> {
     const COMPACT: u64 = 1 << 5;
     let state = memory.word(object.checked_add(STRING_STATE.into())?)?;
     let width = Some(state as usize >> 2 & 7).filter(|width| matches!(width, 1 | 2 | 4))?;

@@ -5,21 +5,26 @@ use std::collections::VecDeque;
 use anyhow::Result;
 use foldhash::HashMap;
 use tracer_common::python::{self, Interpreter, MAX_FRAMES, Stack};
-use tracer_common::stacks::kind;
+use tracer_common::stacks::{Sample, kind};
 
+use super::asyncio::{Awaiting, ReadTasks};
 use super::code::{Code, ReadCodes, ReadStack};
 use super::layout::Layout;
-use crate::model::Frame;
+use super::tasks;
+use crate::model::{Frame, Layer, Symbol};
 use crate::stack::module::FileId;
-use crate::stack::runtime::hooks::{Attachments, Images};
-use crate::stack::runtime::interface::{FrameSource, Remedy, Sampled};
+use crate::stack::runtime::hooks::{Attachments, Images, MAX_IMAGES};
+use crate::stack::runtime::interface::{FrameSource, Locate, Process, Remedy, Sampled};
+use crate::stack::runtime::tasks::{Tasks, Wanted};
 use crate::stack::walk::Call;
-use crate::stack::{Location, Owner, Walk, memory};
+use crate::stack::{Arch, Location, Owner, Registers, Walk, memory};
 use crate::worker::{Fault, Subject, Workers};
 
 pub const NAME: &str = "python";
 /// The key in `Health::unavailable`.
 pub const UNAVAILABLE: &str = "python_frames";
+const GIL: &str = "[waiting for the GIL]";
+const GONE: &str = "[Python code that was gone]";
 const MAX_CODE_BYTES: usize = 16 << 20;
 /// About what a code object keeps for each instruction that was sampled.
 const FRAME_BYTES: usize = 320;
@@ -33,6 +38,8 @@ pub struct Pythons {
     codes: HashMap<(u64, u64, u32), Function>,
     code_bytes: usize,
     misses: u64,
+    /// By pid, where asyncio keeps its tasks.
+    registries: HashMap<u32, u64>,
     /// What to say of the first Python that is not known.
     unsupported: Option<String>,
 }
@@ -76,7 +83,60 @@ impl FrameSource for Pythons {
         if let Some(stack) = stack {
             self.weave(workers, sample.image, owner, &stack, walk);
         }
+        let layout = self.layout(sample.image);
+        if layout
+            .zip(awaited_futex(sample))
+            .is_some_and(|(it, futex)| it.is_gil(futex))
+        {
+            let mark = Symbol {
+                name: GIL.into(),
+                layer: Layer::System,
+                ..Symbol::default()
+            };
+            walk.calls.insert(0, Call::of(Location::Named(mark.into())));
+        }
         is_new
+    }
+
+    fn may_have_tasks(&self, process: Process) -> bool {
+        self.layout(process.image).is_some()
+    }
+
+    fn tasks(
+        &mut self,
+        workers: &Workers,
+        Process { owner, image }: Process,
+        wanted: &Wanted,
+        _: Locate,
+    ) -> Option<Tasks<Vec<Location>>> {
+        let layout = self.layout(image)?;
+        let job = ReadTasks {
+            layout,
+            tid: owner.tid,
+            registry: self.registries.get(&owner.pid).copied().unwrap_or(0),
+            descriptors: wanted.requests().iter().map(|it| it.descriptor).collect(),
+        };
+        let (registry, awaiting) = workers.run(memory::subject(owner.pid), &job).ok()??;
+        if self.registries.len() > MAX_IMAGES as usize {
+            self.registries.clear();
+        }
+        self.registries.insert(owner.pid, registry);
+        let frames = awaiting.iter().flat_map(|task| &task.frames);
+        let job = ReadCodes {
+            layout,
+            tids: [owner.tid; 2],
+            codes: frames.map(|it| (it.0.code, it.0.fingerprint)).collect(),
+        };
+        self.read_codes(workers, image, owner, job).ok()?;
+        let named = |task: &Awaiting| {
+            let frames = task
+                .frames
+                .iter()
+                .map(|it| self.name(image, &layout, &it.0, GONE));
+            frames.map(|it| it.unwrap_or_else(|| GONE.into())).collect()
+        };
+        let tasks = tasks::of(&awaiting, wanted, named);
+        Some(tasks.map(|frames| frames.into_iter().map(Location::Named).collect()))
     }
 
     fn misses(&self) -> u64 {
@@ -96,8 +156,13 @@ impl Pythons {
             codes: HashMap::default(),
             code_bytes: 0,
             misses: 0,
+            registries: HashMap::default(),
             unsupported: None,
         })
+    }
+
+    fn layout(&self, image: u64) -> Option<Layout> {
+        self.images.get(image)?.layout
     }
 
     /// Looks in a native stack for an interpreter that is new, and tells the hooks. `None` unless they can now walk one.
@@ -137,7 +202,7 @@ impl Pythons {
         owner: Owner,
         thread_pointer: u64,
     ) -> Result<Option<Box<Stack>>, Fault> {
-        let Some(layout) = self.images.get(image).and_then(|python| python.layout) else {
+        let Some(layout) = self.layout(image) else {
             return Ok(None);
         };
         let job = ReadStack {
@@ -178,7 +243,7 @@ impl Pythons {
                 .collect(),
         };
         let unread = match self.read_codes(workers, image, owner, job) {
-            Ok(()) => "[Python code that was gone]",
+            Ok(()) => GONE,
             Err(_) => {
                 walk.has_stalled = true;
                 "[Python code whose memory or files didn't answer]"
@@ -272,4 +337,14 @@ impl Pythons {
         });
         named.clone()
     }
+}
+
+/// The futex that a thread is in a call to wait on.
+fn awaited_futex(sample: &Sample) -> Option<u64> {
+    let registers = &sample.registers;
+    (registers.system_call as u32 == libc::SYS_futex as u32).then_some(())?;
+    let operation = Registers::of_pt_regs(&registers.saved).get(Arch::NATIVE.pick(4, 1))? as i32;
+    let command = operation & libc::FUTEX_CMD_MASK;
+    matches!(command, libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET)
+        .then_some(registers.first_argument)
 }

@@ -1,6 +1,6 @@
 //! Where each version of CPython keeps its frames, on 64-bit Linux.
 
-use object::{Object, ObjectSegment};
+use object::{Object, ObjectSegment, ObjectSymbol};
 use serde::{Deserialize, Serialize};
 use tracer_common::abi::ABSENT;
 use tracer_common::python::Interpreter;
@@ -16,6 +16,8 @@ pub struct Layout {
     #[serde(with = "pod")]
     pub(super) interpreter: Interpreter,
     pub(super) code_instructions: u32,
+    /// The address and the size of `_PyRuntime`. The only futexes in it are the GIL's.
+    pub(super) state: [u64; 2],
 }
 
 const V3_10: Layout = Layout {
@@ -40,6 +42,7 @@ const V3_10: Layout = Layout {
         string_starts: [48, 72],
     },
     code_instructions: 0,
+    state: [0; 2],
 };
 
 const V3_11: Layout = Layout {
@@ -64,6 +67,7 @@ const V3_11: Layout = Layout {
         string_starts: [48, 72],
     },
     code_instructions: 184,
+    ..V3_10
 };
 
 const V3_12: Layout = Layout {
@@ -81,6 +85,7 @@ const V3_12: Layout = Layout {
         ..V3_11.interpreter
     },
     code_instructions: 192,
+    ..V3_11
 };
 
 impl Layout {
@@ -115,12 +120,25 @@ impl Layout {
             13 | 14 => Self::published(minor, published).ok_or(name),
             _ => Err(name),
         };
-        layout.map(|layout| layout.moved_by(state))
+        let sizes = elf.dynamic_symbols().filter(|it| it.address() == state);
+        let size = sizes.map(|it| it.size()).max().unwrap_or(0);
+        layout.map(|layout| {
+            Self {
+                state: [0, size],
+                ..layout
+            }
+            .moved_by(state)
+        })
     }
 
     pub(super) fn moved_by(mut self, bytes: u64) -> Self {
         self.interpreter.main = self.interpreter.main.wrapping_add(bytes);
+        self.state[0] = self.state[0].wrapping_add(bytes);
         self
+    }
+
+    pub(super) fn is_gil(&self, futex: u64) -> bool {
+        futex.wrapping_sub(self.state[0]) < self.state[1]
     }
 
     /// From 3.13, `_PyRuntime` starts with a table of offsets. The places in that table still vary.
@@ -150,6 +168,7 @@ impl Layout {
                 string_starts: V3_12.interpreter.string_starts,
             },
             code_instructions: offset([344, 384])?,
+            ..V3_12
         })
     }
 }

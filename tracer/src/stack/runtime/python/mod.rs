@@ -1,13 +1,17 @@
 //! CPython. Its frames are on the heap: the hooks walk those of a running thread, and a worker those of a sleeping one.
 
+mod asyncio;
 mod code;
 mod frames;
 mod layout;
 mod lines;
+mod objects;
+mod tasks;
 
 use anyhow::Result;
 use tracer_common::python::Interpreter;
 
+use self::asyncio::ReadTasks;
 use self::code::{ReadCodes, ReadStack};
 use self::frames::{NAME, Pythons, UNAVAILABLE};
 use self::layout::Layout;
@@ -29,6 +33,14 @@ impl Runtime for CPython {
         &["_run_once (asyncio/"]
     }
 
+    fn interpreter_lock_frames(&self) -> &[&str] {
+        &["[waiting for the gil]"]
+    }
+
+    fn pool_frames(&self) -> &[&str] {
+        &["acquire (threading.py"]
+    }
+
     fn detect(&self, file: &Elf) -> Option<Vec<u8>> {
         exported(file, "Py_GetVersion")?;
         postcard::to_stdvec(&Layout::of(file, |name| exported(file, name))).ok()
@@ -46,7 +58,11 @@ impl Runtime for CPython {
     }
 
     fn jobs(&self) -> Vec<Handler> {
-        vec![Handler::of::<ReadStack>(), Handler::of::<ReadCodes>()]
+        vec![
+            Handler::of::<ReadStack>(),
+            Handler::of::<ReadCodes>(),
+            Handler::of::<ReadTasks>(),
+        ]
     }
 
     fn in_recording(&self) -> Option<Remedy> {

@@ -36,6 +36,14 @@ impl Runtime for V8 {
         &["uv__io_poll", "platformworkerthread"]
     }
 
+    fn collector_frames(&self) -> &[&str] {
+        &[
+            "heap::collectgarbage",
+            "incrementalmarking::step",
+            "incrementalmarking::advance",
+        ]
+    }
+
     fn detect(&self, file: &Elf) -> Option<Vec<u8>> {
         exported(file, "node_module_register")?;
         postcard::to_stdvec(&Layout::of(file)).ok()

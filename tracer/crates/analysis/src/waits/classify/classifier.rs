@@ -86,12 +86,20 @@ impl Classifier {
         })
     }
 
+    /// What its frames say of a sleep on a futex.
+    #[inline]
+    pub fn hint(&self, thread: &Thread, sleep: &Sleep) -> Option<WaitHint> {
+        sleep.call.is(SleepKind::Futex).then_some(())?;
+        self.evidence.stats.get(&WaitStack::of(thread, sleep))?.hint
+    }
+
     /// Whether a thread surely has no request in hand during a sleep. An event loop has none even while it waits for a reply.
     #[inline]
     pub fn is_free(&self, thread: &Thread, sleep: &Sleep) -> bool {
         let stats = self.evidence.stats.get(&WaitStack::of(thread, sleep));
-        let is_loop =
-            |stats: &WaitStats| stats.hint == Some(WaitHint::Idle) || stats.is_servers_poll();
+        let is_loop = |stats: &WaitStats| {
+            matches!(stats.hint, Some(WaitHint::Idle | WaitHint::Work)) || stats.is_servers_poll()
+        };
         match by_flags(stats).or_else(|| by_kernel(sleep, stats)) {
             Some(Verdict::AwaitsReply) => stats.is_some_and(is_loop),
             Some(verdict) => verdict.is_idle(),
@@ -171,8 +179,10 @@ fn by_kernel(sleep: &Sleep, stats: Option<&WaitStats>) -> Option<Verdict> {
 /// A thread that has read a request keeps it while it sleeps, unless it sleeps in a scheduler or an event loop.
 #[inline]
 fn by_runtime(sleep: &Sleep, stats: Option<&WaitStats>) -> Option<Verdict> {
-    if stats.is_some_and(|stats| stats.hint == Some(WaitHint::Idle)) {
-        return Some(Verdict::RuntimeIdle);
+    match stats.and_then(|stats| stats.hint) {
+        Some(WaitHint::Idle) => return Some(Verdict::RuntimeIdle),
+        Some(WaitHint::Work) => return Some(Verdict::AwaitsWork),
+        _ => {}
     }
     let keeps_it = sleep.signs.holds_request && !stats.is_some_and(WaitStats::is_servers_poll);
     keeps_it.then_some(Verdict::HoldsRequest)
@@ -213,7 +223,9 @@ fn by_statistics<'a>(
 fn is_on_lock<'a>(sleep: &Sleep, stats: impl FnOnce() -> Option<&'a WaitStats>) -> bool {
     let takes_lock = sleep.call.has(Call::LOCKS);
     match sleep.call.is(SleepKind::Futex).then(stats).flatten() {
-        Some(stats) => stats.is_lock() || (takes_lock && stats.hint != Some(WaitHint::NoLock)),
+        Some(stats) => {
+            stats.is_lock() || (takes_lock && !stats.hint.is_some_and(WaitHint::is_no_lock))
+        }
         None => takes_lock,
     }
 }

@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::evidence::Evidence;
 use super::stats::{Visits, WaitStack, WaitStats, WokenBy};
+use crate::model::event::WaitHint;
 use crate::thresholds::waits::{NEGLIGIBLE_RATIO, USUAL_ONE_IN};
 use crate::waits::timeline::{ThreadId, Timelines};
 
@@ -39,7 +40,8 @@ pub fn hold(
     let sources = evidence.stats.iter();
     let sources = sources.filter(|(_, stats)| stats.is_elected && stats.is_work_source());
     let sources: HashSet<_> = sources.map(|(&stack, _)| stack).collect();
-    for stats in evidence.stats.values_mut() {
+    let all = evidence.stats.values_mut();
+    for stats in all.filter(|it| it.hint != Some(WaitHint::InterpreterLock)) {
         stats.is_elected |= stats.ahead().is_some_and(|ahead| sources.contains(&ahead));
     }
     routines(evidence, timelines)

@@ -161,10 +161,10 @@ impl WaitStats {
     /// Those who wait for a lock also release it. Some queues pass a wakeup on as well, but at most once for each job.
     pub fn is_lock(&self) -> bool {
         let is_passed_on = self.by_peers * 3 > self.by_others * 2;
-        (self.locks * 2 > self.sleeps && self.hint != Some(WaitHint::NoLock))
+        (self.locks * 2 > self.sleeps && !self.hint.is_some_and(WaitHint::is_no_lock))
             || (self.is_on_futex()
                 && match self.caller {
-                    _ if self.hint == Some(WaitHint::Lock) => true,
+                    _ if self.hint.is_some_and(WaitHint::is_lock) => true,
                     Caller::InterpretedLibrary => false,
                     // An interpreter's bare locks wait in the program's own frames. Little else does, for good.
                     Caller::InterpretedProgram => {

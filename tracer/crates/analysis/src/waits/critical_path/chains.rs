@@ -2,7 +2,6 @@
 
 use tracer_common::State;
 
-use super::culprits;
 use super::jobs::{Job, Jobs, Lock, Parts, Target};
 use super::key::{Key, Label, ROOT};
 use super::network::Wait;
@@ -11,6 +10,7 @@ use super::steps::step_of;
 use super::tree::Tree;
 use super::wakers::{Wakers, lock_of};
 use super::walk::Walk;
+use super::{collector, culprits, tasks};
 use crate::model::event::{NO_DISK, Object};
 use crate::model::explanation::{End, OnKind};
 use crate::model::{Delay, Verdict};
@@ -66,7 +66,7 @@ impl<'a> Chains<'a> {
                     next: &mut jobs,
                 };
                 match job.target {
-                    Target::Thread(id) | Target::Holder(id) => {
+                    Target::Thread(id) | Target::Holder(id) | Target::Collector(id) => {
                         self.thread(&mut hop, job, id, parts)
                     }
                     Target::Worker(id) => {
@@ -105,14 +105,20 @@ impl<'a> Chains<'a> {
 
     fn thread(&self, hop: &mut Hop, job: Job, id: ThreadId, parts: Parts) {
         let mut walk = self.walk(hop, job, id);
-        let (spans, mut cursor) = (&walk.thread.spans, 0);
+        let (spans, collecting, mut cursor) = (&walk.thread.spans, &walk.thread.collecting, 0);
         for (part, weight) in parts {
             walk.weight = weight;
             if part.0 < spans.start_ns() {
                 walk.before_its_first_span((part.0, part.1.min(spans.start_ns())));
             }
-            spans.over(part, &mut cursor, |activity, part, whole| {
-                self.visit(&mut walk, activity, part, whole)
+            let part = (part.0.max(spans.start_ns()).min(part.1), part.1);
+            collecting.cut(part, |is_collecting, part| {
+                if is_collecting && job.target != Target::Collector(id) {
+                    return collector::explain(self.timelines, &mut walk, part);
+                }
+                spans.over(part, &mut cursor, |activity, part, whole| {
+                    self.visit(&mut walk, activity, part, whole)
+                });
             });
         }
     }
@@ -150,11 +156,10 @@ impl<'a> Chains<'a> {
             } else if verdict == Verdict::AwaitsClient
                 || (needs_work && self.classifier.is_free(walk.thread, sleep))
             {
-                return walk.end_for(End::WakerIdle, part);
+                return collector::or_idle(self.timelines, walk, above, part);
             }
         }
-        let is_on_lock = self.classifier.is_on_lock(walk.thread, sleep);
-        let (mut key, waker) = step_of(walk.thread, sleep, is_on_lock);
+        let (mut key, waker) = step_of(self.classifier, walk.thread, sleep);
         key.verdict = (parent == ROOT && !verdict.is_idle()).then_some(verdict);
         if let Some(exchange) = self.wakers.call(own, sleep, whole) {
             // A server whose requests can't be told apart, as a resolver's can't, is explained by its thread.
@@ -162,7 +167,7 @@ impl<'a> Chains<'a> {
                 return self.call(walk, Wait { key, exchange }, part);
             }
         }
-        let step = (key, waker, verdict, is_on_lock);
+        let step = (key, waker, verdict);
         match self.wakers.exchange_in_transit(walk.thread, sleep, whole) {
             Some(exchange) => {
                 for part in (Wait { key, exchange }).take_delays(walk, part, waker) {
@@ -179,7 +184,7 @@ impl<'a> Chains<'a> {
         &self,
         walk: &mut Walk,
         sleep: &Sleep,
-        (key, waker, verdict, is_on_lock): (Key, Option<ThreadId>, Verdict, bool),
+        (key, waker, verdict): (Key, Option<ThreadId>, Verdict),
         part: Part,
         whole: Part,
     ) {
@@ -189,8 +194,8 @@ impl<'a> Chains<'a> {
             (from_ns, rest.0.max(from_ns))
         };
         // The last to release a lock may have held it for only the end of the wait.
-        if is_on_lock
-            && matches!(key.label, Label::Futex | Label::KernelLock)
+        if key.on == Some(OnKind::Lock)
+            && matches!(key.label, Label::Futex | Label::KernelLock | Label::Gil)
             && sleep.ending != Ending::Missed
             && let Some(lock) = lock_of(walk.thread, sleep)
             && let Some(releases) = self.wakers.releases(lock)
@@ -248,7 +253,7 @@ impl<'a> Chains<'a> {
         let request = self.timelines.exchanges.get(id);
         let legs = request.map(|it| self.legs(it)).unwrap_or_default();
         for ((mut from_ns, to_ns), weight) in parts {
-            for (leg, (_, end_ns)) in &legs {
+            for leg @ (_, (_, end_ns)) in &legs {
                 if let Some(request) = request.filter(|_| from_ns < to_ns.min(*end_ns)) {
                     let part = (from_ns, to_ns.min(*end_ns));
                     self.leg(hop, job, (request, leg), (part, weight));
@@ -267,7 +272,7 @@ impl<'a> Chains<'a> {
         &self,
         hop: &mut Hop,
         job: Job,
-        (request, leg): (&Exchange, &Leg),
+        (request, (leg, whole)): (&Exchange, &(Leg, Part)),
         (part, weight): (Part, u64),
     ) {
         let mut walk = self.walk(hop, job, leg.thread());
@@ -309,10 +314,15 @@ impl<'a> Chains<'a> {
             } => {
                 let end = awaits_other_client.then_some(End::OtherClient);
                 for part in wait(request).take_delays(&mut walk, part, None) {
-                    walk.end_at(Key::in_runtime(family, end), part);
+                    let unseen = Key::in_runtime(family, end);
+                    tasks::explain(&mut walk, request, [*whole, part], unseen);
                 }
             }
-            Leg::Call { call, .. } => self.call(&mut walk, wait(call), part),
+            Leg::Call { call: exchange, .. } => {
+                let stack = tasks::stack_in(request, *whole);
+                let key = Key { stack, ..key };
+                self.call(&mut walk, Wait { key, exchange }, part)
+            }
             Leg::Departure(_) => {
                 let round_trip = Whereabouts::estimated(Delay::RoundTrip);
                 for part in wait(request).take_delays(&mut walk, part, None) {

@@ -27,6 +27,8 @@ pub enum Target {
     Worker(ThreadId),
     /// A thread that held what was wanted while it waited for its own client.
     Holder(ThreadId),
+    /// A thread that was kept from a CPU in a collection of garbage.
+    Collector(ThreadId),
     /// Whoever ended the sleep that this thread left at `woke_ns`.
     AheadOf {
         thread: ThreadId,

@@ -2,7 +2,7 @@
 
 use tracer_common::State;
 
-use crate::model::explanation::{End, OnKind};
+use crate::model::explanation::{End, OnKind, TaskStep};
 use crate::model::{Passage, StackId, Verdict};
 
 /// A step's place in its tree.
@@ -24,6 +24,7 @@ pub struct Key {
     pub passage: Option<Passage>,
     pub end: Option<End>,
     pub verdict: Option<Verdict>,
+    pub task: Option<TaskStep>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,6 +47,15 @@ pub enum Label {
     ReceiveQueue,
     InternalQueue,
     Runtime,
+    Gil,
+    Gc,
+    Pool,
+    /// The rest are for tasks.
+    Lock,
+    Channel,
+    Socket,
+    Scheduler,
+    SystemCall,
     None,
 }
 
@@ -62,6 +72,13 @@ impl Key {
         Self {
             label: Label::Runtime,
             ..Self::new(family, State::SLEEP, Some(OnKind::Runtime), end)
+        }
+    }
+
+    pub fn collecting(family: u64) -> Self {
+        Self {
+            label: Label::Gc,
+            ..Self::new(family, State::RUN, Some(OnKind::Gc), None)
         }
     }
 
@@ -84,6 +101,7 @@ impl Key {
             passage: None,
             end,
             verdict: None,
+            task: None,
         }
     }
 }

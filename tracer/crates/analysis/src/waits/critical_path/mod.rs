@@ -2,7 +2,9 @@
 
 mod chains;
 mod claims;
+mod collector;
 mod culprits;
+mod gil;
 mod jobs;
 mod key;
 mod lanes;
@@ -11,6 +13,7 @@ mod network;
 mod route;
 mod steps;
 mod tally;
+mod tasks;
 mod trail;
 mod tree;
 mod wakers;

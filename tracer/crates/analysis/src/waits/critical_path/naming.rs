@@ -115,7 +115,11 @@ pub fn step(node: &Node, namer: &dyn Namer) -> Step {
         State::RUN | State::RUNQUEUE => shared_frames(&node.stacks, namer),
         _ => commonest_frames(node, namer),
     };
-    let group = node.members.group(node.key.family);
+    let mut group = node.members.group(node.key.family);
+    // A task belongs to no one thread.
+    if node.key.task.is_some() {
+        (group.tid, group.comm) = (None, group.processes.comm.clone());
+    }
     let client = |(family, ns, members): (_, _, &Members)| (members.group(family), ns);
     let clients = node.clients.ranked().into_iter().take(MAX_CULPRITS);
     Step {
@@ -138,6 +142,7 @@ pub fn step(node: &Node, namer: &dyn Namer) -> Step {
         culprits: culprits(node, namer),
         end,
         verdict: node.key.verdict,
+        task: node.key.task,
     }
 }
 
@@ -232,6 +237,14 @@ fn name_of_object(node: &Node, kind: OnKind, namer: &dyn Namer) -> String {
         Label::ReceiveQueue => return format!("receive queue of {}", name(node.key.peer)),
         Label::InternalQueue => return format!("internal queue of {}", name(node.key.peer)),
         Label::Runtime => return "runtime".into(),
+        Label::Gil => return On::GIL.into(),
+        Label::Gc => return "garbage collection".into(),
+        Label::Pool => return "semaphore or pool".into(),
+        Label::Lock => return On::LOCK.into(),
+        Label::Channel => return "channel or queue".into(),
+        Label::Socket => return On::SOCKET.into(),
+        Label::Scheduler => return On::SCHEDULER.into(),
+        Label::SystemCall => return On::SYSTEM_CALL.into(),
         Label::Sync => return On::SYNC.into(),
         _ if kind == OnKind::Quota => return quota(node),
         _ => {}

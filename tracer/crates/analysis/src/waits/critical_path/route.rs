@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use super::claims::{self, Claims};
 use super::trail::{Origin, Trail};
+use crate::model::task::Role;
 use crate::model::{Pid, Verdict};
 use crate::thresholds::waits::{SOON_NS, STUCK_NS};
 use crate::waits::classify::Classifier;
@@ -82,6 +83,28 @@ impl<'a> Route<'a> {
     }
 }
 
+/// A runtime's thread goes from one task to another with no sign. So a look that finds a request's task parked overrules the thread's trail.
+fn as_seen<'a>(request: &Exchange, (leg, part): (Leg<'a>, Part)) -> Vec<(Leg<'a>, Part)> {
+    let mut route = Route {
+        legs: Vec::new(),
+        end_ns: part.0,
+    };
+    if matches!(leg, Leg::Thread(_) | Leg::Queue { .. }) {
+        let set_aside = Leg::Runtime {
+            thread: leg.thread(),
+            awaits_other_client: false,
+        };
+        for (chain, (from_ns, to_ns)) in request.sightings.divide(part) {
+            if chain[0].role == Role::Own && chain[0].state.needs_no_thread() {
+                route.extend(leg, from_ns);
+                route.extend(set_aside, to_ns);
+            }
+        }
+    }
+    route.extend(leg, part.1);
+    route.legs
+}
+
 impl<'a> Routes<'a> {
     pub fn new(timelines: &'a Timelines, classifier: &'a Classifier) -> Self {
         Self {
@@ -101,7 +124,8 @@ impl<'a> Routes<'a> {
             legs: Vec::new(),
             end_ns: request.id.began_ns,
         };
-        let mut carrier = None;
+        // One that was read before the watch is in no queue if it has a task.
+        let mut carrier = request.sightings.last_state().map(|_| server);
         if let Some([first, last]) = request.reads {
             self.reach(&mut route, request, None, first, true);
             carrier = Some(first.thread);
@@ -145,7 +169,8 @@ impl<'a> Routes<'a> {
             }
             None => self.go_on_unanswered(&mut route, request, server),
         }
-        route.legs
+        let legs = route.legs.into_iter();
+        legs.flat_map(|leg| as_seen(request, leg)).collect()
     }
 
     /// Extends the route to a read or a send. `carrier` is the thread that had the request at the route's end, if one did.
@@ -173,7 +198,8 @@ impl<'a> Routes<'a> {
             };
             let kept_ns = self.kept_until(thread, request, (from_ns, resumed_ns));
             route.extend(Leg::Thread(thread), kept_ns);
-            let awaits_other_client = awake.origin == Origin::Wakeup { is_by_client: true };
+            let awaits_other_client =
+                awake.origin == Origin::Wakeup { is_by_client: true } && !request.is_seen_held_up();
             route.extend(
                 Leg::Runtime {
                     thread,
@@ -228,14 +254,16 @@ impl<'a> Routes<'a> {
             let is_same_server = thread.may_share_sockets_of(self.timelines.get(server)?);
             self.holder(ahead, id).filter(|_| is_same_server)
         });
+        let set_aside = Leg::Runtime {
+            thread: server,
+            awaits_other_client: false,
+        };
         let leg = match (is_unread, self.holder(request, server)) {
+            (false, _) if request.is_seen_held_up() => set_aside,
             (false, Some(holder)) => Leg::Thread(holder),
             (false, None) => match self.holders(server).and_then(|it| it.values().next()) {
                 Some(&worker) => Leg::Queue { worker, is_unread },
-                None => Leg::Runtime {
-                    thread: server,
-                    awaits_other_client: false,
-                },
+                None => set_aside,
             },
             (true, _) => Leg::Queue {
                 worker: holder.unwrap_or_else(|| self.acceptor(server)),

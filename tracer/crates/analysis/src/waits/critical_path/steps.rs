@@ -5,14 +5,16 @@ use tracer_common::call::SleepKind;
 
 use super::key::{Key, Label};
 use crate::model::StackId;
-use crate::model::event::Object;
+use crate::model::event::{Object, WaitHint};
 use crate::model::explanation::{End, OnKind};
+use crate::waits::classify::Classifier;
 use crate::waits::timeline::{Ending, Sleep, Thread, ThreadId};
 
 /// A sleep as a step, and the thread that explains it if one does.
 #[inline]
-pub fn step_of(thread: &Thread, sleep: &Sleep, is_on_lock: bool) -> (Key, Option<ThreadId>) {
-    let kind = sleep.call.kind();
+pub fn step_of(classifier: &Classifier, thread: &Thread, sleep: &Sleep) -> (Key, Option<ThreadId>) {
+    let (kind, hint) = (sleep.call.kind(), classifier.hint(thread, sleep));
+    let is_on_lock = classifier.is_on_lock(thread, sleep);
     // An fsync waits for the journal too, and the kernel doesn't call that I/O.
     let state = match sleep.state {
         _ if sleep.object == Object::KERNEL_LOCK => State::BLOCKED,
@@ -27,6 +29,8 @@ pub fn step_of(thread: &Thread, sleep: &Sleep, is_on_lock: bool) -> (Key, Option
             (Some(OnKind::Memory), Label::Reclaim)
         }
         _ if sleep.object == Object::MEMORY => (Some(OnKind::Memory), Label::Object),
+        _ if hint == Some(WaitHint::InterpreterLock) => (Some(OnKind::Lock), Label::Gil),
+        _ if hint == Some(WaitHint::Pool) => (Some(OnKind::Pool), Label::Pool),
         SleepKind::Futex if is_on_lock => (Some(OnKind::Lock), Label::Futex),
         _ if is_on_lock => (Some(OnKind::Lock), Label::Object),
         _ if sleep.object.is_socket() => (Some(OnKind::Socket), Label::Object),

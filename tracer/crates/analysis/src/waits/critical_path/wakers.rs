@@ -5,9 +5,10 @@ use std::cell::OnceCell;
 use foldhash::HashMap;
 use tracer_common::call::{Call, SleepKind};
 
+use super::gil;
 use super::jobs::{Lock, Target};
 use super::route::Routes;
-use crate::model::event::Object;
+use crate::model::event::{Object, WaitHint};
 use crate::model::{CallKind, Pid, StackId};
 use crate::thresholds::waits::{MOMENT_NS, STUCK_NS};
 use crate::waits::classify::Classifier;
@@ -185,16 +186,27 @@ impl<'a> Wakers<'a> {
         self.releases.get_or_init(|| self.all_releases()).get(&lock)
     }
 
+    /// Who had the lock that a sleep was for when that ended, at `ns`.
+    fn last_holder(&self, thread: &Thread, sleep: &Sleep, ns: u64) -> Option<ThreadId> {
+        let classifier = self.classifier;
+        match sleep.ending {
+            Ending::Thread(waker) => classifier.is_on_lock(thread, sleep).then_some(waker),
+            Ending::Timer if classifier.hint(thread, sleep) == Some(WaitHint::InterpreterLock) => {
+                gil::holder((self.timelines, classifier), thread, ns)
+            }
+            _ => None,
+        }
+    }
+
     fn all_releases(&self) -> HashMap<Lock, Line<ThreadId>> {
         let mut locks: HashMap<_, Line<ThreadId>> = HashMap::default();
         for (_, thread) in self.timelines.all() {
             for (index, span) in thread.spans.0.iter().enumerate() {
                 if let Activity::Asleep(sleep) = &span.what
-                    && let Ending::Thread(what) = sleep.ending
                     && let Some(lock) = lock_of(thread, sleep)
-                    && self.classifier.is_on_lock(thread, sleep)
+                    && let start_ns = thread.spans.end_ns(index)
+                    && let Some(what) = self.last_holder(thread, sleep, start_ns)
                 {
-                    let start_ns = thread.spans.end_ns(index);
                     let line = locks.entry(lock).or_default();
                     line.0.push_back(Span { start_ns, what });
                 }

@@ -57,6 +57,21 @@ impl Walk<'_> {
         id
     }
 
+    /// Takes these steps, each below the one before, and ends at the last.
+    pub fn end_through(&mut self, keys: &[Key], part: Part) -> NodeId {
+        let parent = self.job.parent;
+        for &key in keys {
+            self.job.parent = self.step(key, part);
+            self.last_steps = Default::default();
+        }
+        let (id, ns) = (
+            std::mem::replace(&mut self.job.parent, parent),
+            self.ns(part),
+        );
+        self.tree.node(id).own_ns[self.job.class] += ns;
+        id
+    }
+
     #[inline]
     pub fn end_on(&mut self, key: Key, object: u64, part: Part) -> NodeId {
         let (id, ns) = (self.end_at(key, part), self.ns(part));

@@ -1,6 +1,7 @@
 mod network;
 mod requests;
 mod resources;
+mod runtimes;
 mod script;
 mod simulation;
 mod slow;

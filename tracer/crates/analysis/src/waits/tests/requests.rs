@@ -14,7 +14,7 @@ use crate::model::slow::Slow;
 
 const MS: u64 = 1000;
 
-fn stored_findings(slow: &Slow) -> Vec<Finding> {
+pub fn stored_findings(slow: &Slow) -> Vec<Finding> {
     let total = Interval {
         slow: Some(slow.clone().into()),
         ..Interval::default()
@@ -24,7 +24,7 @@ fn stored_findings(slow: &Slow) -> Vec<Finding> {
 }
 
 /// Each step's process, and what it waited on or else that it ran.
-fn outline(path: &Path) -> Vec<String> {
+pub fn outline(path: &Path) -> Vec<String> {
     let word = |on: Option<OnKind>| on.map_or("Run".into(), |kind| format!("{kind:?}"));
     let steps = path.steps.iter();
     (steps.map(|it| {
@@ -38,13 +38,13 @@ fn outline(path: &Path) -> Vec<String> {
 }
 
 #[track_caller]
-fn only_finding(findings: Vec<Finding>) -> (Kind, Vec<String>) {
+pub fn only_finding(findings: Vec<Finding>) -> (Kind, Vec<String>) {
     assert_eq!(findings.len(), 1, "{findings:#?}");
     (findings[0].kind, outline(findings[0].chain().unwrap()))
 }
 
 #[track_caller]
-fn assert_adds_up(explanation: &Explanation) {
+pub fn assert_adds_up(explanation: &Explanation) {
     let paths_ns: u64 = explanation.paths.iter().map(|path| path.ns).sum();
     assert_eq!(paths_ns, explanation.episode_ns);
 }

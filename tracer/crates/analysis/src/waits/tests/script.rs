@@ -10,7 +10,7 @@ use tracer_common::watchdog::{BusyPeriod, Opening, Watchdog};
 
 use crate::model::event::{
     Caller, Event, Hold, IDLE, Listener, Namer, Object, Shape, SocketEvent, SocketStep, Wait,
-    Waker, Wakeup, Who,
+    WaitHint, Waker, Wakeup, Who,
 };
 use crate::model::explanation::Explanation;
 use crate::model::slow::Slow;
@@ -93,11 +93,17 @@ impl Script {
         );
     }
 
-    /// `stack` has `;` between its frames. A futex's address is its stack's number.
-    pub fn sleeps(&mut self, tid: u32, us: u64, call: Call, stack: &'static str) {
+    /// `stack` has `;` between its frames.
+    pub fn stack(&mut self, stack: &'static str) -> StackId {
         let known = self.stacks.iter().position(|&known| known == stack);
-        let site = 1 + known.unwrap_or(self.stacks.len()) as u32;
+        let id = StackId(1 + known.unwrap_or(self.stacks.len()) as u32);
         self.stacks.extend(known.is_none().then_some(stack));
+        id
+    }
+
+    /// A futex's address is its stack's number.
+    pub fn sleeps(&mut self, tid: u32, us: u64, call: Call, stack: &'static str) {
+        let StackId(site) = self.stack(stack);
         let key = u64::from(site) * 64;
         self.switch(
             us,
@@ -307,6 +313,15 @@ impl Namer for Script {
             .flat_map(|stack| stack.split(';'))
             .map(Into::into)
             .collect()
+    }
+
+    fn wait_hint(&self, stack: StackId) -> Option<WaitHint> {
+        (&**self.frames(stack).last()? == "take_gil").then_some(WaitHint::InterpreterLock)
+    }
+
+    fn are_collecting(&self, stacks: &[StackId]) -> Option<Vec<bool>> {
+        let is_collecting = |&stack| self.frames(stack).iter().any(|it| &**it == "collect");
+        Some(stacks.iter().map(is_collecting).collect())
     }
 
     fn object(&self, _: u64) -> Option<Name> {

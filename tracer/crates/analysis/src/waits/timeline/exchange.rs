@@ -2,8 +2,10 @@
 
 use super::activity::{ThreadId, UNSEEN_THREAD};
 use super::line::Part;
+use super::sightings::Sightings;
 use super::transit::{Division, Whereabouts};
 use crate::model::event::{SocketEvent, SocketStep, Transit};
+use crate::model::task::TaskState;
 use crate::model::{CallKind, Delay};
 use crate::thresholds::waits::{CHORE_NS, DELAYED_ACK_NS};
 
@@ -33,6 +35,14 @@ pub struct ExchangeId {
 }
 
 impl ExchangeId {
+    pub(super) fn of_request(connection: u64, began_ns: u64) -> Self {
+        let endpoint = Endpoint {
+            connection,
+            is_accepted: true,
+        };
+        Self { began_ns, endpoint }
+    }
+
     /// The least of those that began then.
     pub fn first_at(began_ns: u64) -> Self {
         let (connection, is_accepted) = (0, false);
@@ -91,6 +101,7 @@ pub struct Exchange {
     division: Option<Box<Division>>,
     /// What held it up when it was last found open, or was closed.
     pub stall: Option<Delay>,
+    pub sightings: Sightings,
     /// Whether it has been counted.
     pub is_told: bool,
 }
@@ -114,6 +125,7 @@ impl Exchange {
             is_sealed: false,
             division: None,
             stall: None,
+            sightings: Sightings::default(),
             is_told: false,
         }
     }
@@ -155,6 +167,11 @@ impl Exchange {
     /// The spans of a time that TCP has explained.
     pub fn whereabouts(&self, part: Part) -> impl Iterator<Item = (Part, Whereabouts)> {
         self.division.iter().flat_map(move |it| it.within(part))
+    }
+
+    /// Whether its task was last seen behind a lock or a pool, as no long poll's is.
+    pub fn is_seen_held_up(&self) -> bool {
+        (self.sightings.last_state()).is_some_and(TaskState::has_holders)
     }
 
     pub fn is_read(&self) -> bool {

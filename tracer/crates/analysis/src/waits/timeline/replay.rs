@@ -4,12 +4,13 @@ use tracer_common::State;
 use tracer_common::call::SleepKind;
 
 use super::activity::{Activity, Ending, Sleep, ThreadId};
+use super::exchange::ExchangeId;
 use super::line::Line;
 use super::thread::Thread;
 use super::timelines::Timelines;
 use super::transitions::{RUN, queued};
 use crate::model::event::{
-    Event, IDLE, MAX_EARLY_WAKING_NS, NO_DISK, OUTSIDE, Object, Wait, Waker, Wakeup, Who,
+    Event, IDLE, MAX_EARLY_WAKING_NS, NO_DISK, Namer, OUTSIDE, Object, Wait, Waker, Wakeup, Who,
 };
 use crate::thresholds::waits::{HERD_NS, STALE_NS};
 
@@ -21,6 +22,25 @@ impl Timelines {
         if let Some(thread) = id.and_then(|id| self.get_mut(id)) {
             thread.rename(who);
         }
+    }
+
+    /// Completes what is left open while events come.
+    pub fn bring_up_to(&mut self, end_ns: u64, namer: &dyn Namer) {
+        self.exchanges.match_wildcards(namer);
+        for service in self.exchanges.services.values_mut() {
+            service.workers.clear();
+            service.readers.retain(|&id| {
+                let living = self.threads[id as usize]
+                    .as_ref()
+                    .filter(|it| !it.is_dead());
+                living
+                    .inspect(|it| *service.workers.entry(it.family).or_default() += 1)
+                    .is_some()
+            });
+        }
+        (self.threads.iter_mut().flatten()).for_each(|thread| thread.fill_stacks());
+        self.find_collections(end_ns, namer);
+        (self.disks.by_id.values_mut()).for_each(|disk| disk.end_round(end_ns));
     }
 
     #[inline]
@@ -90,6 +110,16 @@ impl Timelines {
             Event::Stored { key, disk } => _ = self.disks.of_files.insert(key, disk),
             Event::Socket(event) => self.socket(now, &event),
             Event::Transit(transit) => _ = self.exchanges.add_transit(now, &transit),
+            Event::Task {
+                connection,
+                began_ns,
+                sighting,
+            } => {
+                let id = ExchangeId::of_request(connection, began_ns);
+                if let Some(request) = self.exchanges.get_mut(id) {
+                    request.sightings.add(now, sighting);
+                }
+            }
             Event::Suspicion { .. } => {}
             Event::Lost { since_ns } => self.lose(since_ns),
         }

@@ -21,6 +21,8 @@ pub struct Thread {
     pub ticks: Line<(StackId, bool)>,
     /// The parts of its runs that stand for memory stalls.
     pub stalls: Line<bool>,
+    /// When it collected garbage, or waited for a collection that it had asked for.
+    pub collecting: Line<bool>,
     /// Its reads and sends on sockets.
     pub io: Line<Io>,
     /// Whether it has used an accepted socket, or stands for a process that listens.

@@ -9,8 +9,7 @@ use super::disks::Disks;
 use super::exchanges::Exchanges;
 use super::line::Line;
 use super::thread::Thread;
-use crate::model::Tid;
-use crate::model::event::Namer;
+use crate::model::{Pid, StackId, Tid};
 
 #[derive(Default)]
 pub struct Timelines {
@@ -31,6 +30,10 @@ pub struct Timelines {
     pub exchanges: Exchanges,
     /// The dead that are kept, the earliest first.
     pub dead: VecDeque<ThreadId>,
+    /// Whether each stack that has been named is in a collection of garbage.
+    pub collectors: HashMap<StackId, bool>,
+    /// When a thread of each process was waiting for one.
+    pub pauses: HashMap<Pid, Line<bool>>,
 }
 
 /// A dead thread and an exchange each take about as much memory as this many spans.
@@ -58,24 +61,6 @@ impl Timelines {
 
     pub fn selected(&self) -> impl Iterator<Item = (ThreadId, &Thread)> + Clone {
         self.all().filter(|(_, thread)| thread.who.is_selected)
-    }
-
-    /// Completes what is left open while events come.
-    pub fn bring_up_to(&mut self, end_ns: u64, namer: &dyn Namer) {
-        self.exchanges.match_wildcards(namer);
-        for service in self.exchanges.services.values_mut() {
-            service.workers.clear();
-            service.readers.retain(|&id| {
-                let living = self.threads[id as usize]
-                    .as_ref()
-                    .filter(|it| !it.is_dead());
-                living
-                    .inspect(|it| *service.workers.entry(it.family).or_default() += 1)
-                    .is_some()
-            });
-        }
-        (self.threads.iter_mut().flatten()).for_each(|thread| thread.fill_stacks());
-        (self.disks.by_id.values_mut()).for_each(|disk| disk.end_round(end_ns));
     }
 
     /// Takes the threads that were lost sight of, and are not `present`, for dead.

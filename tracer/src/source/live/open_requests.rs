@@ -1,0 +1,59 @@
+//! Reads from the hooks' table the requests that servers have read and not answered.
+
+use anyhow::Result;
+use tracer_common::requests::{Connection, Kind, LoggedConnection, Reader};
+
+use super::program::Program;
+use crate::sys::shared::{SharedArray, place};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct OpenRequest {
+    slot: usize,
+    pub pid: u32,
+    /// As the hooks' records have it.
+    pub connection: u64,
+    pub began_ns: u64,
+    pub reader: Reader,
+}
+
+pub struct OpenRequests {
+    connections: SharedArray<Connection>,
+    logged: SharedArray<LoggedConnection>,
+}
+
+impl OpenRequests {
+    /// The hooks must have an event log.
+    pub fn new(program: &Program) -> Result<Self> {
+        Ok(Self {
+            connections: program.share("CONNECTIONS")?,
+            logged: program.share("LOGGED_CONNECTIONS")?,
+        })
+    }
+
+    /// Those in the first `slots` slots, of the processes that are wanted.
+    pub fn of(&self, slots: u32, is_wanted: impl Fn(u32) -> bool) -> Vec<OpenRequest> {
+        let pid = |slot| self.connections.get(slot, place!(Connection, pid));
+        let slots = (0..slots as usize).filter(|&slot| is_wanted(pid(slot)));
+        slots.filter_map(|slot| self.at(slot)).collect()
+    }
+
+    /// Whether it is still as it was. That also shows that its reading was not torn.
+    pub fn has(&self, request: &OpenRequest) -> bool {
+        self.at(request.slot) == Some(*request)
+    }
+
+    fn at(&self, slot: usize) -> Option<OpenRequest> {
+        let connection = self.connections.read(slot);
+        let is_open = connection.turns.is_open() && !connection.turns.is_queued();
+        (connection.socket != 0 && connection.kind == Kind::REQUEST && is_open).then(|| {
+            let logged = self.logged.read(slot);
+            OpenRequest {
+                slot,
+                pid: connection.pid,
+                connection: logged.id,
+                began_ns: connection.turns.began_ns(),
+                reader: logged.reader,
+            }
+        })
+    }
+}
