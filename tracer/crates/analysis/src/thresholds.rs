@@ -11,8 +11,8 @@ pub mod waits {
     pub const MOMENT_NS: u64 = 250_000;
     /// Starting a thread, sending a message or passing work on takes no longer than this.
     pub const CHORE_NS: u64 = MS;
-    /// Two samples of a thread that are up to this many periods apart stand for all the time between them.
-    pub const COLLECTION_GAP_PERIODS: u64 = 8;
+    /// A sample stands for no more than this to either side. They are far apart while their thread waits for a CPU.
+    pub const SAMPLE_REACH_NS: u64 = 100 * MS;
     /// One system call wakes its threads within this of one another.
     pub const HERD_NS: u64 = 50_000;
     /// Data on a socket that had sent nothing for this long before the watch is no reply.

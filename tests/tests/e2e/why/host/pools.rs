@@ -173,7 +173,7 @@ fn a_deadlock_in_python_is_stuck_threads_apart_from_the_idle() {
 }
 
 #[test]
-fn a_deadlock_in_java_is_stuck_threads_apart_from_the_idle() {
+fn a_deadlock_in_java_is_told_apart_from_the_idle() {
     let (_alone, scene) = (exclusive(), scene("javac Pool.java"));
     let pool = start(&scene, &format!("{JAVA} deadlock"));
     let answer = two_threads_are_stuck(
@@ -181,6 +181,10 @@ fn a_deadlock_in_java_is_stuck_threads_apart_from_the_idle() {
         "ObjectMonitor::enter",
         "ThreadPoolExecutor.getTask (",
     );
-    assert_in(&answer, &answer["stuck"][0], "Pool.transfer (Pool.java:2");
-    assert_eq!(answer["findings"][0]["kind"], "stuck_thread");
+    assert_in(
+        &answer,
+        &answer["deadlocks"][0][0],
+        "Pool.transfer (Pool.java:2",
+    );
+    assert_eq!(answer["findings"][0]["kind"], "deadlock");
 }

@@ -9,18 +9,19 @@ use super::activity::{Activity, Ending, Sleep, ThreadId};
 use super::line::{Line, Part};
 use super::thread::Thread;
 use super::timelines::Timelines;
-use crate::model::event::{Namer, SAMPLING_PERIOD_NS, STANDING_PERIOD_NS};
+use crate::model::event::{Namer, STANDING_PERIOD_NS};
 use crate::model::{Pid, StackId};
-use crate::thresholds::waits::{CHORE_NS, COLLECTION_GAP_PERIODS};
+use crate::thresholds::waits::{CHORE_NS, SAMPLE_REACH_NS};
 
 impl Timelines {
     /// Sets each thread's `collecting`, and each process's `pauses`, up to `end_ns`.
     pub(super) fn find_collections(&mut self, end_ns: u64, namer: &dyn Namer) {
         self.learn_collectors(namer);
         let is_collecting = |stack| self.collectors.get(&stack) == Some(&true);
-        let period_ns = match self.slow_ns {
+        // Under `--slow`, a thread may run for long with no sample.
+        let most_ns = match self.slow_ns {
             Some(_) => STANDING_PERIOD_NS,
-            None => SAMPLING_PERIOD_NS,
+            None => SAMPLE_REACH_NS,
         };
         let mut found: HashMap<ThreadId, Vec<Part>> = HashMap::default();
         let mut pauses: HashMap<Pid, Vec<Part>> = HashMap::default();
@@ -29,11 +30,10 @@ impl Timelines {
             let ticks = &thread.ticks.0;
             for at in (0..ticks.len()).filter(|&at| is_collecting(ticks[at].what.0)) {
                 let ns = ticks[at].start_ns;
-                // Samples are further apart while the thread waits for a CPU.
+                // Each moment goes to the nearest sample.
                 let reach_ns = |other: Option<usize>| {
                     let gap_ns = other.and_then(|it| Some(ticks.get(it)?.start_ns.abs_diff(ns)));
-                    let gap_ns = gap_ns.filter(|&it| it <= COLLECTION_GAP_PERIODS * period_ns);
-                    gap_ns.unwrap_or(period_ns) / 2
+                    gap_ns.map_or(most_ns, |it| most_ns.min(it / 2))
                 };
                 let from_ns = ns.saturating_sub(reach_ns(at.checked_sub(1)));
                 let around = awake_around(thread, ns, (from_ns, ns + reach_ns(Some(at + 1))));
