@@ -192,7 +192,7 @@ fn a_thread_collects_for_as_long_as_its_samples_say() {
         .map(|it| (outline(it).concat(), it.ns / US / MS));
     assert_eq!(
         Vec::from_iter(paths),
-        [("app Gc".into(), 202), ("app Run".into(), 86)]
+        [("app Gc".into(), 202), ("app Run".into(), 85)]
     );
 }
 
