@@ -25,8 +25,27 @@ impl Timelines {
         };
         let mut found: HashMap<ThreadId, Vec<Part>> = HashMap::default();
         let mut pauses: HashMap<Pid, Vec<Part>> = HashMap::default();
+        let mut collectors = BTreeSet::new();
         let has_any = self.collectors.values().any(|&it| it);
         for (id, thread) in self.all().filter(|_| has_any) {
+            for (sleep, (from_ns, to_ns)) in futex_sleeps(thread) {
+                if is_collecting(sleep.stack) && !sleep.is_stack_a_guess {
+                    // Whoever ends the wait has done the work, which may have been too short for a sample.
+                    let collector = match sleep.ending {
+                        Ending::Thread(waker) => Some(waker),
+                        _ => None,
+                    };
+                    let part = (from_ns, to_ns.min(end_ns.max(from_ns)));
+                    pauses.entry(thread.who.pid).or_default().push(part);
+                    collectors.extend(collector);
+                    for id in collector.into_iter().chain([id]) {
+                        found.entry(id).or_default().push(part);
+                    }
+                }
+            }
+        }
+        // The waits that a thread ends time its work better than its samples do.
+        for (id, thread) in (self.all()).filter(|(id, _)| has_any && !collectors.contains(id)) {
             let ticks = &thread.ticks.0;
             for at in (0..ticks.len()).filter(|&at| is_collecting(ticks[at].what.0)) {
                 let ns = ticks[at].start_ns;
@@ -38,20 +57,6 @@ impl Timelines {
                 let from_ns = ns.saturating_sub(reach_ns(at.checked_sub(1)));
                 let around = awake_around(thread, ns, (from_ns, ns + reach_ns(Some(at + 1))));
                 found.entry(id).or_default().push(around);
-            }
-            for (sleep, (from_ns, to_ns)) in futex_sleeps(thread) {
-                if is_collecting(sleep.stack) && !sleep.is_stack_a_guess {
-                    // Whoever ends the wait has done the work, which may have been too short for a sample.
-                    let collector = match sleep.ending {
-                        Ending::Thread(waker) => Some(waker),
-                        _ => None,
-                    };
-                    let part = (from_ns, to_ns.min(end_ns.max(from_ns)));
-                    pauses.entry(thread.who.pid).or_default().push(part);
-                    for id in collector.into_iter().chain([id]) {
-                        found.entry(id).or_default().push(part);
-                    }
-                }
             }
         }
         for (id, parts) in found {
