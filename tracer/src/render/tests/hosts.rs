@@ -112,6 +112,21 @@ fn one_cause_on_the_third_host_is_one_finding_from_the_first() {
 }
 
 #[test]
+fn the_victim_is_the_service_and_not_a_client_that_waited_a_moment_for_it() {
+    let mut client = calling("wrk", 1, 106, ("web:80", 2));
+    client["request"] = false.into();
+    let hosts: [(&str, &[Value]); 2] = [
+        ("laptop", &[client]),
+        ("web", &[napping("nginx", 2, 105), napping("nginx", 3, 400)]),
+    ];
+    let all = findings(&report(&Selection::default(), &hosts));
+    assert!(
+        all[0].starts_with("nginx (5) had 2 slow requests"),
+        "{all:?}"
+    );
+}
+
+#[test]
 fn a_call_with_no_partner_says_so_however_alike_another_request_is() {
     let hosts: [(&str, &[Value]); 2] = [
         ("web", &[calling("nginx", 1, 300, ("db:80", 2))]),

@@ -289,17 +289,22 @@ fn joined(model: &Path, paths: &[&Path]) -> Vec<Arc<Step>> {
     steps.into_iter().map(Arc::new).collect()
 }
 
-/// The victim is the program that is farthest from the cause: the front of several tiers.
-/// A client that is never idle has only pieces of its waits stored, so it is passed over.
+/// The victim is the service that is farthest from the cause: the front of several tiers.
+/// With no service it is the farthest program. One that is never idle has only pieces of its waits stored, so it comes last.
 fn of_episodes(group: &Group, against: impl Fn(&Episode) -> SlowAgainst) -> Option<SlowEpisodes> {
     let programs_in = |path: &Path| {
         path.steps
             .chunk_by(|a, b| a.group.is_same_program(&b.group))
             .count()
     };
-    let (farthest, _) = group
-        .iter()
-        .max_by_key(|(it, path)| (it.is_request || !it.is_cut, programs_in(path), it.ns))?;
+    let (farthest, _) = group.iter().max_by_key(|(it, path)| {
+        (
+            it.is_request,
+            it.is_request || !it.is_cut,
+            programs_in(path),
+            it.ns,
+        )
+    })?;
     let (own, others): (Vec<_>, Vec<_>) = group
         .iter()
         .partition(|(episode, _)| episode.group.is_same_program(&farthest.group));
