@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::event_log::LogShape;
 use crate::layout::Layout;
 use crate::memory::{Io, ReclaimClock};
+use crate::stacks::capture;
 use crate::watchdog::Credit;
 use crate::{CpuLedger, Ledger, Usage, Window};
 
@@ -22,7 +23,7 @@ pub const MAX_COUNTERS: usize = 12;
 pub struct Mode(pub u32);
 
 impl Mode {
-    /// `run` and `top`: nothing more.
+    /// `run` and `top`: nothing more, but for the stacks of `run --profile`.
     pub const LEDGER: Self = Self(0);
     /// `profile` and `offcpu`: sampled stacks, and the spans of time that they stand for.
     pub const PROFILE: Self = Self(1);
@@ -78,6 +79,11 @@ pub struct Config {
 }
 
 impl Config {
+    /// Whether it is meant to stay on, and takes stacks.
+    pub fn is_standing(&self) -> bool {
+        self.mode == Mode::SLOW || self.stacks & capture::STANDING != 0
+    }
+
     pub fn log_shape(&self) -> LogShape {
         LogShape {
             records: self.log_records,
@@ -158,9 +164,24 @@ pub struct ColdSlot {
     pub status: u64,
     pub identity: Identity,
     pub wait_context: WaitContext,
+    pub ending: Ending,
     pub saved_at_ns: u64,
     /// The ledger as of `saved_at_ns`. See [`crate::snapshot`].
     pub saved: Ledger,
+}
+
+/// How a thread ended. It holds once the slot's status is [`status::DEAD`].
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Ending {
+    /// As `wait` gives it. When a process ends, each thread that is left has the process's.
+    pub status: u16,
+    /// Not 0 if the OOM killer chose its process.
+    pub is_oom_victim: u16,
+    /// The most that its process ever had resident, if this was its last thread.
+    pub peak_pages: u32,
+    /// On the boot clock.
+    pub time_ns: u64,
 }
 
 /// What a thread is in the middle of. Only that thread writes it.

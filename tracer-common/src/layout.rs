@@ -63,6 +63,13 @@ pub struct Layout {
     pub task_mm: u32,
     pub mm_start_stack: u32,
     pub mm_start_code: u32,
+    /// The first of the counts of resident pages, and the size of each.
+    pub mm_rss: u32,
+    pub mm_rss_size: u32,
+    pub task_exit_code: u32,
+    pub task_signal: u32,
+    pub signal_maxrss: u32,
+    pub signal_oom_mm: u32,
     /// arm64 keeps `preempt_count` in the task. x86 keeps it per CPU, this far (signed) from the run queue.
     pub task_preempt_count: u32,
     pub rq_to_preempt_count: u32,

@@ -36,6 +36,8 @@ pub mod capture {
     /// A sample at switches, and one at each tick of a timer.
     pub const OFF_CPU: u32 = 32;
     pub const ON_CPU: u32 = 64;
+    /// `run --profile`: a sample at each tick of a slower timer.
+    pub const STANDING: u32 = 128;
 }
 
 /// Spans of time that share a stack.
@@ -60,7 +62,7 @@ impl Spans {
     #[inline(always)]
     pub fn add(&mut self, other: Self) {
         self.ns = self.ns.saturating_add(other.ns);
-        self.count += other.count;
+        self.count = self.count.saturating_add(other.count);
         self.longest_ns = self.longest_ns.max(other.longest_ns);
     }
 }
@@ -145,6 +147,8 @@ pub mod kind {
     pub const V8: u64 = 11;
     /// A [`go::Stack`](crate::go::Stack).
     pub const GO: u64 = 12;
+    /// A `Sample` of a thread that the timer of `run --profile` interrupted.
+    pub const STANDING: u64 = 13;
 }
 
 /// A stack. With `USER_MEMORY`, a copy from the start of `sp`'s page follows, unless it is `FOUND`.

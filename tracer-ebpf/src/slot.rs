@@ -15,7 +15,7 @@ use crate::kernel::context::this_cpu;
 use crate::kernel::read::probe_read;
 use crate::kernel::site::site_key_at;
 use crate::kernel::task::{Task, visible_id};
-use crate::kernel::{cgroup, quota, sleep};
+use crate::kernel::{cgroup, process, quota, sleep};
 use crate::maps::{
     BLAME, COLD_SLOTS, CPUS, DOORBELL, FREE_SLOTS, LEDGERS, OWNERS, WATCHDOGS, control, element,
 };
@@ -98,6 +98,7 @@ impl Thread {
         let (Some(cold), Some(control)) = (element(&COLD_SLOTS, self.slot), control()) else {
             return;
         };
+        process::note_ending(self.task.bare_address(), &mut cold.ending);
         ledger.task = 0;
         let _ = OWNERS.remove(self.task.address());
         publish(&mut cold.status, status::DEAD);

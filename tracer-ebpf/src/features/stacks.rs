@@ -9,9 +9,9 @@ use aya_ebpf::programs::PerfEventContext;
 use tracer_common::State;
 use tracer_common::abi::Mode;
 use tracer_common::blame::Owner;
-use tracer_common::stacks::{BRIEF_NS, CallSite, OffCpuSpan, Spans, SwitchIn, capture, kind};
+use tracer_common::stacks::{BRIEF_NS, CallSite, OffCpuSpan, Spans, SwitchIn, kind};
 
-use super::sample::{QUIETLY, captures, emit};
+use super::sample::{QUIETLY, emit};
 use super::watchdog;
 use crate::atomic::increment;
 use crate::config::{config, mode};
@@ -55,7 +55,7 @@ fn site_key(task: Task, state: State) -> u64 {
 #[inline(never)]
 pub fn leave(context: *mut c_void, task: Task, slot: u32, state: State, now: u64) {
     let thread = Thread { task, slot };
-    if !captures(capture::OFF_CPU) || !is_watched(slot) {
+    if !is_watched(slot) {
         return;
     }
     let Some(off_cpu) = element(&OFF_CPU_SPANS, slot) else {
@@ -182,6 +182,19 @@ pub fn sample_running(context: PerfEventContext) -> u32 {
             sample.is_stalled = wait_context(thread.slot)
                 .is_some_and(|it| it.reclaim.is_running())
                 .into();
+        });
+    }
+    0
+}
+
+/// The same for the timer of `run --profile`.
+#[perf_event]
+pub fn sample_standing(context: PerfEventContext) -> u32 {
+    if let Some((thread, _)) = Thread::existing(Task::current())
+        && is_watched(thread.slot)
+    {
+        emit(context.as_ptr(), thread, kind::STANDING, |sample| {
+            sample.state = State::RUN.index() as u32;
         });
     }
     0

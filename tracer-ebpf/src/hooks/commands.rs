@@ -10,10 +10,10 @@ use crate::config::{config, layout, mode};
 use crate::cpu;
 use crate::features::{blame, counters, event_log};
 use crate::kernel::context::{TaskScanContext, argument, now, this_cpu};
-use crate::kernel::quota;
 use crate::kernel::read::probe_read;
 use crate::kernel::task::{Task, pid_level, upid};
-use crate::maps::{control, enabled};
+use crate::kernel::{process, quota};
+use crate::maps::{COLD_SLOTS, LEDGERS, control, element, enabled};
 use crate::slot::{Thread, find_or_open};
 
 /// Notes the caller's pid namespace and where its registers are, and answers with the hooks' clock.
@@ -65,6 +65,22 @@ pub fn read_quota(context: RawTracePointContext) {
             false => u32::MAX,
         };
         control.answer = [quota::clock_ns(queue), cpu.into()];
+    }
+}
+
+/// Answers with the resident pages of the process of the thread in a slot.
+#[raw_tracepoint]
+pub fn read_memory(context: RawTracePointContext) {
+    let slot = argument::<u64>(&context, 0) as u32;
+    if let (Some(control), Some(ledger), Some(cold)) = (
+        control(),
+        element(&LEDGERS, slot),
+        element(&COLD_SLOTS, slot),
+    ) {
+        control.answer[0] = match ledger.task {
+            0 => cold.ending.peak_pages.into(),
+            task => process::resident_pages(task),
+        };
     }
 }
 

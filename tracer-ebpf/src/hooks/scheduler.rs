@@ -5,6 +5,7 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use tracer_common::abi::{Mode, NO_SLOT};
 use tracer_common::call::Call;
+use tracer_common::stacks::capture;
 use tracer_common::{CpuState, State};
 
 use super::prefetch;
@@ -139,7 +140,7 @@ fn note_leaving(context: &BtfTracePointContext, thread: Thread, state: State, cp
             watchdog::die(slot, now);
         }
     }
-    if config!(stacks) != 0 && mode() != Mode::SLOW {
+    if config!(stacks) & capture::OFF_CPU != 0 {
         stacks::leave(context.as_ptr(), task, slot, state, now);
     }
 }

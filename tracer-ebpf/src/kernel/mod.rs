@@ -5,6 +5,7 @@ pub mod cgroup;
 pub mod context;
 pub mod file;
 pub mod lock;
+pub mod process;
 pub mod quota;
 pub mod read;
 pub mod site;

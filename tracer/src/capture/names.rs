@@ -184,6 +184,7 @@ impl Names {
             stall_ns: thread.stall_ns,
             is_selected: thread.is_selected,
             has_exited: thread.has_exited,
+            exit: None,
         })
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
 
 use super::blocks;
 use super::check::Checker;
@@ -11,7 +12,7 @@ use super::names::Names;
 use super::wire::{Record, Start};
 use crate::input::Input;
 use crate::model::event::{Hold, Listener, Namer, Who};
-use crate::model::{Health, Lost, Pid, Tid};
+use crate::model::{Exit, Health, Lost, Pid, Tid};
 use crate::text::units::duration;
 
 pub struct Capture {
@@ -93,6 +94,7 @@ impl Capture {
                         "it lacks over {MAX_FIGURES} figures"
                     );
                 }
+                Record::Exit { .. } => {}
                 Record::LostRequests(count) => health.lost.requests = count,
                 Record::End(counts) => {
                     (health.lost, has_ended) = (lost(counts, health.lost.requests)?, true)
@@ -132,6 +134,7 @@ impl Capture {
         mut at_cut: impl FnMut(&mut L, &dyn Namer),
     ) -> Result<()> {
         let (mut checker, mut left) = (Checker::new(self.start)?, self.intervals);
+        let mut exit = None;
         blocks::read(&mut self.input, |record, bytes| {
             match record {
                 _ if left == 0 => {}
@@ -142,7 +145,24 @@ impl Capture {
                 Record::Thread(thread, earlier) => {
                     let mut who = self.names.who(thread)?;
                     who.is_selected = who.is_selected && keeps(&who);
+                    who.exit = exit.take();
                     listener.name(who, earlier as usize);
+                }
+                Record::Exit {
+                    fate,
+                    unix_ns,
+                    age_ns,
+                    peak_bytes,
+                } => {
+                    let time = unix_ns.and_then(|ns| Timestamp::from_nanosecond(ns.into()).ok());
+                    exit = Some((
+                        Exit {
+                            fate: fate.into(),
+                            time,
+                            age_ns,
+                        },
+                        peak_bytes,
+                    ));
                 }
                 Record::Cut(_) => {
                     left -= 1;

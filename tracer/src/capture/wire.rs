@@ -38,6 +38,13 @@ pub enum Record {
     End([u64; 7]),
     /// One more such count. It comes before the end, unless it is 0.
     LostRequests(u64),
+    /// Of the process of the thread that comes next.
+    Exit {
+        fate: Fate,
+        unix_ns: Option<i64>,
+        age_ns: u64,
+        peak_bytes: Option<u64>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -301,6 +308,7 @@ mirror!(
         RoundTrip
     }
 );
+mirror!(Fate = Fate { Code(code: u8), Signal(signal: u8), OomKill });
 mirror!(Waker = event::Waker { Thread(tid: u32), KernelThread(tid: u32), Timer, Interrupt, Kill });
 mirror!(Maker = event::Maker { Thread(tid: u32), Writeback(cgroup: u64) });
 mirror!(

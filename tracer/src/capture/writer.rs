@@ -71,6 +71,14 @@ impl<W: Write> Listener for Writer<W> {
         };
         self.out
             .limit(earlier, MAX_NAMESAKES, "threads with one tid at a time");
+        if let Some((exit, peak_bytes)) = who.exit {
+            self.out.put(Record::Exit {
+                fate: exit.fate.into(),
+                unix_ns: exit.time.and_then(|it| it.as_nanosecond().try_into().ok()),
+                age_ns: exit.age_ns,
+                peak_bytes,
+            });
+        }
         self.out.put(Record::Thread(thread, earlier as u32));
     }
 }

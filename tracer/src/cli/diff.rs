@@ -9,12 +9,28 @@ use anyhow::{Context, Result, bail};
 use super::Usage;
 use super::flags::{Shape, Watch};
 use super::inputs::{Inputs, Period};
-use super::out::{Out, Tabular};
+use super::out::{Format, Out};
 use super::when::When;
 use crate::analysis::{Diff, ReportBuilder};
-use crate::model::{By, Selection, SortKey};
+use crate::model::{By, Interval, Selection, SortKey};
 use crate::render::findings::caveats;
+use crate::render::profile::flame_graph;
 use crate::render::{DEFAULT_TOP, diff, services};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Form {
+    #[value(alias = "txt")]
+    Table,
+    #[value(aliases = ["jsonl", "ndjson"])]
+    Json,
+    Csv,
+    Svg,
+}
+
+impl Format for Form {
+    const TABLE: Self = Self::Table;
+    const JSON: Self = Self::Json;
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,7 +59,7 @@ pub struct Args {
     #[command(flatten)]
     shape: Shape,
     #[command(flatten)]
-    out: Out<Tabular>,
+    out: Out<Form>,
 }
 
 fn range(text: &str) -> Result<Period, String> {
@@ -98,9 +114,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let mut notes = Vec::new();
     let mut side = |inputs: &mut Inputs, path: &Path, period, name| -> Result<_> {
-        let (report, mut stats) = inputs
-            .report(period, &selection, ReportBuilder::new(&selection))
-            .context(name)?;
+        let mut builder = ReportBuilder::new(&selection);
+        builder.keep_profile();
+        let (report, mut stats) = inputs.report(period, &selection, builder).context(name)?;
         // A side that is "the rest" of a file ends with it. A directory should be growing.
         if args.period.since.is_none() && !path.is_dir() {
             stats.ended.clear();
@@ -130,23 +146,32 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.requests && diff.services.is_none() {
         notes.push("the input has no services: record with --requests".into());
     }
-    let default_top = if format == Tabular::Table {
+    let default_top = if format == Form::Table {
         DEFAULT_TOP
     } else {
         usize::MAX
     };
     diff.changes.truncate(args.shape.top.unwrap_or(default_top));
-    if format != Tabular::Table {
+    if format != Form::Table {
         (notes.iter()).for_each(|note| crate::text::say(format_args!("tracer: {note}")));
     }
+    let profile = |side: &Interval| {
+        side.sampled_profile(true, true)
+            .context("a flame graph needs stacks on both sides: record with `tracer run --profile`")
+    };
+    let graph = match format {
+        Form::Svg => flame_graph::render_change(&profile(&before.0)?, &profile(&after.0)?),
+        _ => String::new(),
+    };
     let mut to = args.out.open(false)?;
     match format {
-        Tabular::Table => {
+        Form::Svg => to.write_all(graph.as_bytes())?,
+        Form::Table => {
             let top = args.shape.top.unwrap_or(services::DEFAULT_TOP);
             to.write_all(diff::render(&diff, sort, top, &notes, to.screen()).as_bytes())?
         }
-        Tabular::Json => diff::write_json(to, &diff, [&before.1, &after.1])?,
-        Tabular::Csv => diff::write_csv(to, &diff, args.requests)?,
+        Form::Json => diff::write_json(to, &diff, [&before.1, &after.1])?,
+        Form::Csv => diff::write_csv(to, &diff, args.requests)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,4 +1,4 @@
-//! The recordings that `report`, `diff` and `top -i` read: dumps, or perf.data files.
+//! The recordings that `report`, `diff`, `profile -i` and `top -i` read: dumps, or perf.data files.
 
 use std::path::{Path, PathBuf};
 
@@ -25,6 +25,20 @@ pub struct Period {
     /// Only intervals that end by this time
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub until: Option<When>,
+}
+
+impl Period {
+    pub fn is_whole(&self) -> bool {
+        self.since.is_none() && self.until.is_none()
+    }
+
+    pub fn refuse_for_perf(&self) -> Result<()> {
+        ensure!(
+            self.is_whole(),
+            Usage("a perf.data file is one interval, so it can't be cut by time".into())
+        );
+        Ok(())
+    }
 }
 
 pub enum Inputs {
@@ -54,12 +68,8 @@ impl Inputs {
     ) -> Result<(Report, InputStats)> {
         let stats = match self {
             Self::Dumps(archive) => read_dumps(archive, period, selection, &mut builder)?,
-            Self::Perf(_) if period.since.is_some() || period.until.is_some() => {
-                bail!(Usage(
-                    "a perf.data file is one interval, so it can't be cut by time".into()
-                ))
-            }
             Self::Perf(files) => {
+                period.refuse_for_perf()?;
                 recording::refuse_cgroups(selection)?;
                 for file in &mut *files {
                     builder.add(import(file, selection)?);
@@ -80,17 +90,21 @@ impl Inputs {
     }
 }
 
-fn import(file: &mut Stored, selection: &Selection) -> Result<Interval> {
+pub fn open_perf(file: &mut Stored) -> Result<Reader> {
     let path: &Path = &file.path;
-    let mut reader = match file.stream.take() {
+    match file.stream.take() {
         Some(input) => {
-            Reader::of(input, path).with_context(|| format!("cannot read {}", path.display()))?
+            Reader::of(input, path).with_context(|| format!("cannot read {}", path.display()))
         }
-        None => recording::open(path, false)?,
-    };
+        None => recording::open(path, false),
+    }
+}
+
+fn import(file: &mut Stored, selection: &Selection) -> Result<Interval> {
+    let mut reader = open_perf(file)?;
     let interval = crate::source::recorded::ledger::import(&mut reader, selection);
-    recording::close(reader, path);
-    interval.with_context(|| path.display().to_string())
+    recording::close(reader, &file.path);
+    interval.with_context(|| file.path.display().to_string())
 }
 
 fn window(archive: &mut Archive, period: &Period) -> Result<TimeFilter> {

@@ -5,21 +5,22 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use clap::builder::RangedU64ValueParser;
 use tracer_common::stacks::capture;
 
 use super::child::{Child, Launch};
 use super::flags::Watch;
+use super::inputs::{self, Inputs, Period};
 use super::out::{Format, Out};
 use super::sampler::Sampler;
 use super::selected_rows::SelectedRows;
 use super::tuning::Tuning;
-use super::{duration, recording};
-use crate::analysis::Accumulator;
+use super::{Usage, duration, recording};
+use crate::analysis::{Accumulator, ReportBuilder};
 use crate::model::{Field, Profile, Selection};
-use crate::render::profile;
+use crate::render::{findings, profile};
 use crate::sink::destination::Destination;
 use crate::source::live::{Options, Schedule};
 use crate::source::profile::Recorder;
@@ -62,7 +63,7 @@ const WAITS: &[Field] = &[
 
 #[derive(clap::Args)]
 struct Args {
-    /// Read a perf.data file, or standard input for `-`
+    /// Read a perf.data file, the dumps of `run --profile` in a file or a directory, or standard input for `-`
     #[arg(short, long, value_name = "FILE", conflicts_with_all = ["wakers", "duration", "command"])]
     input: Option<PathBuf>,
     /// Only waits longer than this, such as 10ms
@@ -97,6 +98,8 @@ struct Args {
     /// How many stacks or functions a table shows
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     top: usize,
+    #[command(flatten)]
+    period: Period,
     #[command(flatten)]
     watch: Watch,
     #[command(flatten)]
@@ -190,6 +193,11 @@ impl Args {
             self.write(profile, format, &selection, self.out.open(false)?)?;
             return Ok(ExitCode::SUCCESS);
         }
+        if !self.period.is_whole() {
+            bail!(Usage(
+                "--since and --until choose from dumps: give -i".into()
+            ));
+        }
         let options = Options {
             watches_all: !selection.has_ids(),
             stacks: self.captured(&states),
@@ -227,7 +235,10 @@ impl Args {
         while let Some(interval) = sampler.next_polling(&mut child, &mut poll).await? {
             ledger.add_threads(interval, MAX_THREADS);
         }
-        let mut profile = recorder.finish(&mut sampler.source.live, ledger.finish(), &states)?;
+        let ledger = ledger.finish();
+        let origin = (ledger.host(), ledger.end);
+        let mut profile = recorder.finish(&mut sampler.source.live, ledger, &states)?;
+        (profile.host, profile.end) = origin;
         profile.has_wakers = self.wakers;
         self.write(profile, format, &selection, to)?;
         Ok(sampler.status())
@@ -238,9 +249,17 @@ impl Args {
     }
 
     fn import(&self, path: &Path, selection: &Selection, states: Vec<Field>) -> Result<Profile> {
+        let mut inputs = Inputs::open(&[path.into()])?;
+        let Inputs::Perf(files) = &mut inputs else {
+            return self.sum_dumps(inputs, selection, &states);
+        };
+        let [file] = &mut files[..] else {
+            bail!("{} holds several perf.data files: name one", path.display());
+        };
+        self.period.refuse_for_perf()?;
         recording::refuse_cgroups(selection)?;
         descriptors::allow_many();
-        let mut reader = recording::open(path, false)?;
+        let mut reader = inputs::open_perf(file)?;
         let options = recorded::profile::Options {
             states,
             min_ns: self.min_ns(),
@@ -252,6 +271,36 @@ impl Args {
         let profile = recorded::profile::import(&mut reader, selection, &options);
         recording::close(reader, path);
         profile
+    }
+
+    fn sum_dumps(
+        &self,
+        mut inputs: Inputs,
+        selection: &Selection,
+        states: &[Field],
+    ) -> Result<Profile> {
+        if !states.contains(&Field::Run) {
+            bail!(Usage("dumps have only stacks of time on a CPU: use `tracer profile`, or `tracer report --episodes` for slow waits".into()));
+        }
+        if !selection.tids.is_empty() {
+            bail!(Usage(
+                "dumps have the stacks of whole processes: give -p".into()
+            ));
+        }
+        let selection = Selection {
+            threads: false,
+            ..selection.clone()
+        };
+        let mut builder = ReportBuilder::new(&selection);
+        builder.keep_profile();
+        let (report, stats) = inputs.report(&self.period, &selection, builder)?;
+        let profile = (report.total.sampled_profile(!self.kernel, !self.user))
+            .context("these dumps have no stacks: record with `tracer run --profile`")?;
+        for caveat in findings::caveats(&report, &stats) {
+            crate::text::say(format_args!("tracer: {caveat}"));
+        }
+
+        Ok(profile)
     }
 
     fn captured(&self, states: &[Field]) -> u32 {

@@ -14,7 +14,7 @@ use crate::analysis::{ReportBuilder, Summary};
 use crate::render::csv::Csv;
 use crate::render::findings::{Invocation, Verdict};
 use crate::render::table::{self, Span};
-use crate::render::{html, losses, timeline};
+use crate::render::{episodes, html, losses, timeline};
 use crate::sink::Output;
 use crate::text::quoted;
 
@@ -45,6 +45,9 @@ pub struct Args {
     /// A line for each interval, with its worst victim and the culprit, in place of the totals
     #[arg(long)]
     timeline: bool,
+    /// The slowest episodes that --slow stored, each with its chain of waits, in place of the findings and the totals
+    #[arg(long, conflicts_with_all = ["timeline", "format"])]
+    episodes: bool,
     /// In CSV, add a line for each service. The other formats always have them
     #[arg(long, conflicts_with = "timeline")]
     requests: bool,
@@ -59,7 +62,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let format = args.out.format(false)?;
+    let format = if args.episodes {
+        Form::Table
+    } else {
+        args.out.format(false)?
+    };
     let selection = args.shape.apply(args.watch.selection());
     let mut builder = ReportBuilder::new(&selection);
     if format == Form::Html {
@@ -83,6 +90,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         files: files.collect::<Vec<_>>().join(" "),
         is_perf: matches!(inputs, Inputs::Perf(_)),
         is_timeline: args.timeline,
+        has_one_input: paths.len() == 1,
     };
     let verdict = Verdict::new(&report, &stats, &invocation);
     let total = mem::take(&mut report.total);
@@ -120,6 +128,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
             };
             let page = html::report::render(&sources, report.history)?;
             to.write_all(page.as_bytes())?;
+        }
+        (Form::Table, _) if args.episodes => {
+            let top = selection.top.unwrap_or(episodes::DEFAULT_TOP);
+            to.write_all(episodes::render(total.slow.as_deref(), top, to.screen()).as_bytes())?;
         }
         (Form::Table, _) => {
             let screen = to.screen();

@@ -46,6 +46,9 @@ pub struct Args {
     no_requests: bool,
     #[command(flatten)]
     slow: Threshold,
+    /// Sample the code that runs, 19 times a second on each CPU. That stores names of functions. `tracer profile -i` reads them
+    #[arg(long)]
+    profile: bool,
     /// Add these counters to each row, such as cycles,instructions. `tracer stat --list` has the names
     #[arg(short, long = "event", value_name = "EVENT,…")]
     events: Vec<String>,
@@ -89,7 +92,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         requests: args.requests,
         ..args.tuning.options()
     };
-    let options = args.slow.apply(options, &selection);
+    let mut options = args.slow.apply(options, &selection);
+    if args.profile {
+        options = options.with_profile(!selection.has_ids());
+    }
     let mut sampler = Sampler::start(&options, &selection, schedule, args.slow.waits.rules())?;
 
     let store = args.storage.open(&selection, args.tuning.verbose)?;
@@ -103,7 +109,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     crate::text::say(banner(&selection, schedule.interval));
     let mut child = Child::start(&args.launch, args.out.claims_stdout())?;
 
-    if options.slow.is_some() {
+    if options.stacks != 0 {
         descriptors::allow_many();
     }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use tracer_common::stacks::capture;
 
 use super::sampler::{Sampler, Source};
 use super::signals::Stop;
@@ -12,6 +13,13 @@ use crate::analysis::waits::Rules;
 use crate::analysis::{self, IdleParents, Lineage};
 use crate::model::{Interval, Pid, Selection};
 use crate::source::live::{Live, Options, Schedule};
+use crate::source::stacks::OnlyProfile;
+
+/// What reads the stacks of a run that takes some. The first reads those of `--profile` too.
+enum StackReader {
+    Slow(Box<SlowEpisodes>),
+    Profile(Box<OnlyProfile>),
+}
 
 /// The selected rows of the live ledger.
 pub struct SelectedRows {
@@ -19,7 +27,7 @@ pub struct SelectedRows {
     pub idle_parents: IdleParents,
     lineage: Lineage,
     pub selection: Selection,
-    slow: Option<SlowEpisodes>,
+    stacks: Option<StackReader>,
     have_all_exited: bool,
 }
 
@@ -43,11 +51,17 @@ impl SelectedRows {
     pub fn attach(options: &Options, selection: &Selection, rules: Rules) -> Result<Self> {
         let mut live = Live::attach(options, selection)?;
         targets::check_ids(selection, &live.living().collect())?;
+        let stacks = match options.slow {
+            Some(_) => Some(StackReader::Slow(
+                SlowEpisodes::start(&mut live, selection, rules)?.into(),
+            )),
+            None if options.stacks & capture::STANDING != 0 => {
+                Some(StackReader::Profile(OnlyProfile::start(&mut live)?.into()))
+            }
+            None => None,
+        };
         Ok(Self {
-            slow: options
-                .slow
-                .map(|_| SlowEpisodes::start(&mut live, selection, rules))
-                .transpose()?,
+            stacks,
             live,
             idle_parents: IdleParents::default(),
             lineage: Lineage::default(),
@@ -80,8 +94,11 @@ impl Source for SelectedRows {
     type Reading = Interval;
 
     async fn wait(&mut self, _: &Schedule) -> Result<()> {
-        while let Some(slow) = &mut self.slow {
-            let pause = slow.poll(&mut self.live)?;
+        while let Some(stacks) = &mut self.stacks {
+            let pause = match stacks {
+                StackReader::Slow(slow) => slow.poll(&mut self.live)?,
+                StackReader::Profile(profile) => profile.poll(&self.live),
+            };
             if let Ok(outcome) = tokio::time::timeout(pause, self.live.wait()).await {
                 return outcome;
             }
@@ -99,7 +116,12 @@ impl Source for SelectedRows {
     }
 
     fn complete(&mut self, interval: &mut Interval, is_last: bool) -> Result<()> {
-        (self.slow.iter_mut()).try_for_each(|slow| slow.add_to(interval, &mut self.live, is_last))
+        match &mut self.stacks {
+            Some(StackReader::Slow(slow)) => slow.add_to(interval, &mut self.live, is_last)?,
+            Some(StackReader::Profile(profile)) => profile.add_to(interval, &self.live, is_last),
+            None => {}
+        }
+        Ok(())
     }
 
     fn elapsed(&self) -> Duration {

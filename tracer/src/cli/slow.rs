@@ -102,6 +102,7 @@ impl SlowEpisodes {
         live: &mut Live,
         is_last: bool,
     ) -> Result<()> {
+        (self.flight_recorder.log).add_profile(interval, live, is_last);
         let end_ns = live.window().start_ns;
         let moment = match () {
             () if is_last => Moment::Last,

@@ -173,7 +173,8 @@ impl Args {
         let poll = |source: &mut Logged| source.log.poll(&mut source.rows.live);
         while sampler.next_polling(&mut child, poll).await?.is_some() {}
         let status = sampler.status();
-        let (explanation, recorded) = sampler.source.finish(start)?;
+        let (mut explanation, recorded) = sampler.source.finish(start)?;
+        explanation.host = present.host();
         Ok((explanation, to, recorded.map(|()| status)))
     }
 

@@ -56,6 +56,10 @@ pub fn counters_into_model(counters: Counters) -> model::Counters {
 pub struct Figures<'a> {
     #[serde(flatten)]
     ledger: Fields<'a>,
+    /// Of processes and groups: the memory that is resident at the end. A process that has exited has the most that it ever had.
+    /// In a report it is the largest of any interval.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rss_bytes: Option<u64>,
     /// With `-e`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     counters: Counters<'a>,
@@ -67,6 +71,7 @@ impl<'a> Figures<'a> {
     pub fn new(figures: &'a model::Figures) -> Self {
         Self {
             ledger: Fields(Cow::Borrowed(figures)),
+            rss_bytes: figures.rss_bytes,
             counters: counters(&figures.counters),
             blame: figures.blame.as_deref().map(Blame::new).map(Box::new),
         }
@@ -108,6 +113,7 @@ impl FiguresReader {
                 let latency: Option<Latency> = map.next_value()?;
                 self.details.latency = latency.map(Latency::into_model).unwrap_or_default();
             }
+            "rss_bytes" => self.details.rss_bytes = map.next_value()?,
             "counters" => {
                 let counters = map.next_value::<Option<Counters>>()?.unwrap_or_default();
                 if counters.len() > MAX_COUNTERS {

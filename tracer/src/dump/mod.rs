@@ -9,6 +9,7 @@ mod latency;
 mod limits;
 mod list;
 mod pod;
+mod profile;
 pub mod report;
 mod rows;
 mod schema_1;

@@ -9,7 +9,7 @@ use crate::model;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Conclusions<'a> {
-    /// What went wrong, the most harmful first. Only in a report.
+    /// What went wrong: first what clients felt, by the time that they lost, and then the rest by its harm. Only in a report.
     pub findings: Vec<Finding<'a>>,
     /// What the report was made of. Only in a report.
     pub input: Input<'a>,
@@ -17,7 +17,7 @@ pub struct Conclusions<'a> {
 
 #[derive(Serialize, JsonSchema)]
 pub struct Finding<'a> {
-    /// cpu_contention, quota_throttling, memory_stall, io_stall, steal, uninterruptible, stuck_thread, process_storm, burst, slow_episode, unanswered or deadlock.
+    /// cpu_contention, quota_throttling, memory_stall, io_stall, steal, uninterruptible, stuck_thread, process_storm, burst, slow_episode, latency, queueing, unanswered, deadlock or exit.
     pub kind: &'a str,
     /// Findings with one cause at one time have one number, from 1.
     pub incident: usize,
@@ -59,6 +59,37 @@ pub struct Finding<'a> {
     pub requests: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oldest_ns: Option<u64>,
+    /// Of a service's latency, queue or hang as the ledger shows it: where it listens.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<&'a str>,
+    #[serde(flatten)]
+    pub exits: Option<Exits>,
+    /// With `--profile`: the function in which whoever ran too much had most samples.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hottest_function: Option<&'a str>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Exits {
+    /// Of an `exit`: how many processes ended so. The next four are as in the last one's row.
+    exits: u64,
+    exit_code: Option<u8>,
+    exit_signal: Option<u8>,
+    oom_killed: bool,
+    rss_bytes: Option<u64>,
+}
+
+impl Exits {
+    pub fn new(count: u64, last: &model::Death) -> Self {
+        let fate = last.exit.fate;
+        Self {
+            exits: count,
+            exit_code: fate.code(),
+            exit_signal: fate.signal(),
+            oom_killed: fate == model::Fate::OomKill,
+            rss_bytes: last.peak_bytes,
+        }
+    }
 }
 
 /// One process, or several that belong together.

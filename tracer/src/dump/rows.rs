@@ -10,7 +10,7 @@ use super::limits::{Quota, Shortage};
 use super::list::Row;
 use super::pod;
 use super::text::Text;
-use crate::model::{self, By, Field, Pid, ProcessKey, ThreadState, Tid};
+use crate::model::{self, By, Exit, Fate, Field, Pid, ProcessKey, ThreadState, Tid};
 
 /// The sum of a process's threads, the dead ones included.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -46,6 +46,20 @@ pub struct Process<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     memory_shortage: Option<Shortage<'a>>,
     exited: bool,
+    /// Once it has exited it has this, or else the number of the signal that ended it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exit_code: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exit_signal: Option<u8>,
+    /// With either of them: whether the OOM killer ended it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    oom_killed: Option<bool>,
+    /// Unless it exited with 0: when it ended, in UTC, and how long it had lived.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("format" = "date-time"))]
+    exit_time: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    age_ns: Option<u64>,
     /// Threads alive at any time in the interval.
     #[serde(deserialize_with = "count")]
     thread_count: u64,
@@ -162,6 +176,8 @@ impl<'a> Row<'a> for Group<'a> {
 impl<'a> Process<'a> {
     pub fn new(process: &'a model::Process) -> Self {
         let [namespace, pod, container] = pod::texts(process.pod());
+        let fate = process.exit.as_ref().map(|it| it.fate);
+        let failure = process.exit.as_ref().filter(|it| it.fate != Fate::SUCCESS);
         Self {
             host: process.host.as_ref().map(Text::from),
             pid: process.key.pid.0,
@@ -177,6 +193,11 @@ impl<'a> Process<'a> {
             quota: process.quota.as_deref().map(Quota::new),
             memory_shortage: process.shortage.as_deref().map(Shortage::new),
             exited: process.exited,
+            exit_code: fate.and_then(Fate::code),
+            exit_signal: fate.and_then(Fate::signal),
+            oom_killed: fate.map(|it| it == Fate::OomKill),
+            exit_time: failure.and_then(|it| Some(format!("{:.3}", it.time?))),
+            age_ns: failure.map(|it| it.age_ns),
             thread_count: process.thread_count,
             threads_started: process.threads_started,
             process_count: (process.others > 0).then_some(process.others + 1),
@@ -184,8 +205,21 @@ impl<'a> Process<'a> {
         }
     }
 
+    fn exit(&self) -> Option<Box<Exit>> {
+        let fate = match (self.oom_killed, self.exit_signal) {
+            _ if !self.exited => return None,
+            (Some(true), _) => Fate::OomKill,
+            (_, Some(signal)) => Fate::Signal(signal),
+            _ => Fate::Code(self.exit_code?),
+        };
+        let time = self.exit_time.as_ref().and_then(|time| time.parse().ok());
+        let age_ns = self.age_ns.unwrap_or(0);
+        Some(Exit { fate, time, age_ns }.into())
+    }
+
     pub fn into_model(self, boot: u32) -> model::Process {
         model::Process {
+            exit: self.exit(),
             key: ProcessKey {
                 pid: Pid(self.pid),
                 start_us: self.start_us,

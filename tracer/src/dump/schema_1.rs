@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::episode::{Episode, SlowCount};
 use super::figures::{Counters, counters, counters_into_model};
 use super::list::{RowList, nested};
+use super::profile;
 use super::report::Conclusions;
 use super::rows::{Group, Process, Thread};
 use super::selection::Selection;
@@ -98,6 +99,10 @@ pub struct Dump<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(default, deserialize_with = "nested")]
     deadlocks: Option<Vec<Vec<Stuck>>>,
+    /// With `--profile`: the stacks that were sampled on the CPUs. A report has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "nested")]
+    profile: Option<Vec<profile::Stack<'a>>>,
     /// Only in a report.
     #[serde(flatten, skip_deserializing)]
     #[schemars(!skip_deserializing)]
@@ -236,6 +241,7 @@ impl<'a> Dump<'a> {
             slow: slow.map(|slow| slow.episodes.iter().map(Episode::new).collect()),
             slow_counts: slow.map(|slow| slow.counts.iter().map(SlowCount::new).collect()),
             deadlocks: slow.map(|slow| slow.deadlocks.iter().map(cycle).collect()),
+            profile: interval.profile.as_deref().map(profile::stacks),
             conclusions: None,
         }
     }
@@ -311,8 +317,10 @@ impl<'a> Dump<'a> {
                 .collect(),
             deadlocks: self.deadlocks.into_iter().flatten().map(deadlock).collect(),
         });
+        let sampled = (self.profile).map(|it| profile::into_model(it, self.interval_ns));
         let mut interval = Interval {
             slow: slow.map(Box::new),
+            profile: sampled.transpose()?.map(Box::new),
             origin,
             length_ns: self.interval_ns,
             threads: self.threads.map_or(Vec::new(), |rows| {

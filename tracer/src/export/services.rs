@@ -31,7 +31,7 @@ impl ServiceSums {
         for service in services {
             let labels = (
                 label(&service.address),
-                label(&service.group_key(by)),
+                label(&by.key(&service.comm, service.cgroup.as_ref())),
                 service.call,
             );
             parts.entry(labels).or_default().add(&service.requests);

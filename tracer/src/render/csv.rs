@@ -7,7 +7,8 @@ use anyhow::Result;
 
 use crate::analysis;
 use crate::model::{
-    By, Field, Figures, Interval, Name, Placement, PodName, Requests, Selection, Service, SortKey,
+    By, Fate, Field, Figures, Interval, Name, Placement, PodName, Requests, Selection, Service,
+    SortKey,
 };
 use crate::sink::Output;
 use crate::text::escaped;
@@ -78,6 +79,7 @@ struct Labels<'a> {
     cgroup: Option<&'a Name>,
     pod: Option<&'a PodName>,
     exited: Option<bool>,
+    fate: Option<Fate>,
     process_count: Option<u64>,
     thread_count: Option<u64>,
     service: Option<&'a Service>,
@@ -105,7 +107,8 @@ impl<W: Write> Csv<W> {
             .chain(PodName::PARTS)
             .chain(["exited", "process_count", "thread_count"])
             .chain(Field::ALL.map(Field::name))
-            .chain(["p99_wait_ns", "max_wait_ns"])
+            .chain(["p99_wait_ns", "max_wait_ns", "rss_bytes"])
+            .chain(["exit_code", "exit_signal", "oom_killed"])
             .chain(of_services.filter(|_| self.has_services))
             .chain(counters.iter().map(|name| &**name))
             .map(text)
@@ -143,8 +146,10 @@ fn line(
         cell(labels.thread_count),
     ]);
     line.extend(Field::ALL.map(|field| cell(figures.and_then(|it| it.get(field)))));
-    let waits = [SortKey::P99Wait, SortKey::MaxWait];
-    line.extend(waits.map(|key| cell(figures.and_then(|it| key.figure(it)))));
+    let keys = [SortKey::P99Wait, SortKey::MaxWait, SortKey::Rss];
+    line.extend(keys.map(|key| cell(figures.and_then(|it| key.figure(it)))));
+    line.extend([Fate::code, Fate::signal].map(|part| cell(labels.fate.and_then(part))));
+    line.push(cell(labels.fate.map(|it| it == Fate::OomKill)));
     if has_services {
         let requests = labels.service.map(|it| &it.requests);
         line.push(name(labels.service.map(|it| &it.address)));
@@ -211,6 +216,7 @@ impl<W: Write + Send + 'static> Output for Csv<W> {
                 cgroup: process.cgroup.as_ref().map(|it| &it.path),
                 pod: process.pod(),
                 exited: Some(process.exited),
+                fate: process.exit.as_ref().map(|it| it.fate),
                 process_count: Some(1 + process.others),
                 thread_count: Some(process.thread_count),
                 ..Labels::default()
@@ -225,6 +231,7 @@ impl<W: Write + Send + 'static> Output for Csv<W> {
                 tid: Some(thread.tid.0),
                 comm: Some(&thread.comm),
                 exited: Some(thread.exited()),
+                fate: None,
                 process_count: None,
                 thread_count: Some(1),
                 ..parent

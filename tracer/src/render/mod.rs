@@ -4,6 +4,7 @@ pub mod csv;
 pub mod diff;
 pub mod disasm;
 pub mod dumps;
+pub mod episodes;
 pub mod events;
 pub mod figures;
 pub mod findings;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::findings::{RenderedFinding, Verdict};
 use crate::analysis::findings::Evidence;
 use crate::analysis::{self};
-use crate::dump::report::{Conclusions, Culprit, Finding, Input, Processes};
+use crate::dump::report::{Conclusions, Culprit, Exits, Finding, Input, Processes};
 use crate::dump::step::Step;
 use crate::dump::{Dump, Family, PodNames, Quota, Shortage};
 use crate::model::{Interval, ProcessGroup, Selection};
@@ -57,6 +57,12 @@ impl<'a> Finding<'a> {
             steps: steps.map(|step| Step::new(step)).collect(),
             requests: finding.hang().map(|it| it.0),
             oldest_ns: finding.hang().map(|it| it.1),
+            address: match &finding.evidence {
+                Evidence::Latency(latency) => Some(&latency.address),
+                _ => None,
+            },
+            exits: exits(finding),
+            hottest_function: finding.code.as_ref().map(|it| &*it.function),
             times: match &finding.evidence {
                 Evidence::Slow(slow) => (slow.episodes.iter())
                     .filter_map(|episode| Some(format!("{:.6}", episode.time?)))
@@ -64,6 +70,13 @@ impl<'a> Finding<'a> {
                 _ => Vec::new(),
             },
         }
+    }
+}
+
+pub fn exits(finding: &analysis::findings::Finding) -> Option<Exits> {
+    match &finding.evidence {
+        Evidence::Exits(it) => Some(Exits::new(it.count, &it.last)),
+        _ => None,
     }
 }
 

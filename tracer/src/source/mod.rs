@@ -7,5 +7,5 @@ mod objects;
 pub mod profile;
 pub mod recorded;
 mod rows;
-mod stacks;
+pub mod stacks;
 pub mod stored;

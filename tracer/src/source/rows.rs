@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use tracer_common::{State, Totals};
 
-use crate::model::{Cgroup, Figures, Name, Pid, Process, ProcessKey, Thread, ThreadState, Tid};
+use crate::model::{
+    Cgroup, Exit, Figures, Name, Pid, Process, ProcessKey, Thread, ThreadState, Tid,
+};
 
 /// One thread's part of one interval.
 pub struct Share<'a> {
@@ -22,6 +24,10 @@ pub struct Share<'a> {
     pub totals: &'a Totals,
     /// Counters and blame.
     pub extras: Option<Figures>,
+    /// Only if the thread is dead.
+    pub exit: Option<Exit>,
+    /// Reads what its process has resident, or of a dead thread the peak.
+    pub rss_bytes: &'a dyn Fn() -> Option<u64>,
 }
 
 /// Whose name and cgroup a process has, from the weakest claim to the strongest.
@@ -85,6 +91,17 @@ impl Rows {
             process.comm = share.comm.clone();
             process.cgroup = share.cgroup.cloned();
         }
+        if process.exited {
+            let peak_bytes = process.figures.rss_bytes.filter(|_| is_dead);
+            process.figures.rss_bytes = (share.rss_bytes)().max(peak_bytes);
+            let exits = process
+                .exit
+                .take()
+                .map(|it| *it)
+                .into_iter()
+                .chain(share.exit);
+            process.exit = exits.reduce(Exit::and).filter(|_| is_dead).map(Box::new);
+        }
         process.exited &= is_dead;
         process.in_tree |= share.in_tree;
         process.thread_count += 1;
@@ -121,6 +138,7 @@ impl Rows {
             },
             totals: &Totals::default(),
             extras: None,
+            exit: None,
             ..*share
         });
     }

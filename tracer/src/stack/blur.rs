@@ -1,4 +1,5 @@
-//! Makes a stack less exact, so that one wait has one stack. `why` and `--slow` judge waits by their stacks.
+//! Makes a stack less exact. `why` and `--slow` judge waits by their stacks, so one wait must have one stack.
+//! `--profile` keeps only functions, so that there is soon nothing new to name.
 
 use tracer_common::State;
 use tracer_common::stacks::Sample;
@@ -13,8 +14,31 @@ impl Walker {
     pub fn blur(&mut self, walk: &mut Walk, sample: &Sample) {
         drop_interpreter(walk, sample);
         let is_interpreted = walk.calls.iter().any(|call| call.frame.is_interpreted());
-        let is_plumbing = |call: &&mut Call| is_interpreted || call.frame.layer() == Layer::System;
-        for call in walk.calls.iter_mut().filter(is_plumbing) {
+        self.move_to_starts(walk, |call| {
+            is_interpreted || call.frame.layer() == Layer::System
+        });
+    }
+
+    /// The same for every frame, and for the kernel's frames above them.
+    pub fn blur_all(&mut self, kernel: &mut [Location], walk: &mut Walk, sample: &Sample) {
+        drop_interpreter(walk, sample);
+        self.move_to_starts(walk, |_| true);
+        for frame in kernel {
+            if let Location::Kernel {
+                address, position, ..
+            } = frame
+                && let Some(start) = self
+                    .kernel
+                    .get_mut()
+                    .function_start(position.instruction(*address))
+            {
+                (*address, *position) = (start, Position::Function);
+            }
+        }
+    }
+
+    fn move_to_starts(&mut self, walk: &mut Walk, is_moved: impl Fn(&Call) -> bool) {
+        for call in walk.calls.iter_mut().filter(|call| is_moved(call)) {
             if let (
                 Location::File {
                     place, position, ..

@@ -41,7 +41,7 @@ pub use registers::{Arch, Registers};
 pub use stacks::Stacks;
 pub use symbols::{Detail, Symbols};
 pub use walk::Walk;
-pub use walker::Walker;
+pub use walker::{Unused, Walker};
 
 pub use crate::model::StackId;
 use crate::worker::{Handler, Release};

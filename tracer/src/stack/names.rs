@@ -11,7 +11,7 @@ use super::module::Module;
 use super::naming::{Batch, Found, Queue, Source};
 use super::stacks::LocationId;
 use super::walker::Unused;
-use super::{Location, Origin, Position, StackId, Stacks, Walker, kernel, runtime};
+use super::{Detail, Location, Origin, Position, StackId, Stacks, Walker, kernel, runtime};
 use crate::model::{Binary, Frame, Lack, Layer, Name, SourceLine, Symbol};
 use crate::perf::maps::{MappedFile, hex};
 
@@ -47,6 +47,7 @@ pub enum Trim {
 
 #[derive(Default)]
 pub struct Names {
+    detail: Detail,
     /// A location's function, and then those that were inlined in it. Until its job is done, it has its address.
     frames: HashMap<LocationId, Vec<Frame>>,
     queue: Queue,
@@ -66,6 +67,14 @@ impl Names {
         names.ask(walker, stacks, used);
         names.finish(walker, stacks);
         names
+    }
+
+    /// It reads no debug data, so it has no lines and no inlined calls.
+    pub fn of_functions() -> Self {
+        Self {
+            detail: Detail::Functions,
+            ..Self::default()
+        }
     }
 
     pub fn was_asked(&self, stacks: &Stacks, stack: StackId) -> bool {
@@ -117,6 +126,25 @@ impl Names {
             self.set(walker, stacks, id, found);
         }
         true
+    }
+
+    /// Takes in the names that come within a moment. Most files take a millisecond or two.
+    pub fn catch_up(&mut self, walker: &Walker, stacks: &Stacks) {
+        let until = Instant::now() + Duration::from_millis(8);
+        while Instant::now() < until && self.advance(walker, stacks, until) {}
+    }
+
+    /// Waits for the names of stacks that were asked for, and returns whether they came by that time.
+    pub fn await_all(
+        &mut self,
+        walker: &Walker,
+        stacks: &Stacks,
+        wanted: &[StackId],
+        until: Instant,
+    ) -> bool {
+        let is_ready = |names: &Self| wanted.iter().all(|&stack| names.is_ready(stacks, stack));
+        while !is_ready(self) && self.advance(walker, stacks, until) {}
+        is_ready(self)
     }
 
     /// Waits for all the names. Each job has its own limit.
@@ -206,6 +234,7 @@ impl Names {
         let batch = |(source, wanted)| Batch {
             source,
             wanted,
+            detail: self.detail,
             hurry: None,
         };
         let batches: Vec<_> = files.chain(jits).map(batch).collect();
@@ -217,15 +246,24 @@ impl Names {
     fn name_kernel(&mut self, walker: &Walker, stacks: &Stacks, wanted: Vec<(LocationId, u64)>) {
         let origin = walker.modules.origin;
         let addresses = wanted.iter().map(|&(_, address)| address);
-        let symbols = kernel::names(addresses.filter(|_| origin.is_this_boot()));
-        if symbols.is_empty() && !wanted.is_empty() && origin == Origin::Live {
-            let reason = "kernel frames have no names without CAP_SYSLOG: use sudo";
-            self.remedies.insert(KERNEL_SYMBOLS.into(), reason.into());
-        }
+        let (addresses, mut table) = (
+            Vec::from_iter(addresses.filter(|_| origin.is_this_boot())),
+            walker.kernel.borrow_mut(),
+        );
+        table.prepare(&addresses);
         for (id, address) in wanted {
-            if let Some(name) = symbols.get(&address) {
-                let found = Found::Calls(vec![(name.clone(), None)], None);
-                self.set(walker, stacks, id, found);
+            match table.name(address).filter(|_| origin.is_this_boot()) {
+                Some(name) => self.set(
+                    walker,
+                    stacks,
+                    id,
+                    Found::Calls(vec![(name.into(), None)], None),
+                ),
+                None if origin == Origin::Live && table.is_empty() => {
+                    let reason = "kernel frames have no names without CAP_SYSLOG: use sudo";
+                    self.remedies.insert(KERNEL_SYMBOLS.into(), reason.into());
+                }
+                None => {}
             }
         }
     }

@@ -86,6 +86,7 @@ pub enum Source {
 pub struct Batch {
     pub source: Source,
     pub wanted: Vec<(LocationId, u64)>,
+    pub detail: Detail,
     /// Why it is not to wait for debug data.
     pub hurry: Option<Name>,
 }
@@ -171,7 +172,9 @@ impl Queue {
 
 impl Batch {
     fn without_dwarf(&self, module: &Module) -> Option<Name> {
-        self.hurry.clone().or_else(|| module.dwarf_failure())
+        let unwanted =
+            (self.detail == Detail::Functions).then(|| "only functions were asked for".into());
+        (unwanted.or(self.hurry.clone())).or_else(|| module.dwarf_failure())
     }
 
     fn reads_dwarf(&self) -> bool {
@@ -214,7 +217,8 @@ impl Batch {
                 if let Some(reason) = named.dwarf_failure {
                     module.note_dwarf_failure(reason);
                 }
-                Some(self.answer(named.found, self.reads_dwarf()))
+                let is_final = self.reads_dwarf() || self.detail == Detail::Functions;
+                Some(self.answer(named.found, is_final))
             }
             Ok(Err(reason)) => {
                 module.was_overwritten.set(&*reason == OVERWRITTEN);

@@ -65,6 +65,13 @@ impl Stacks {
         Some(id)
     }
 
+    /// As [`Self::add`] took them.
+    pub fn frames(&self, stack: StackId) -> Vec<Location> {
+        self.ids(stack)
+            .map(|id| self.location(id).clone())
+            .collect()
+    }
+
     /// Innermost first.
     pub(super) fn ids(&self, stack: StackId) -> impl Iterator<Item = LocationId> {
         let node = |stack: StackId| self.nodes.get(stack.0.checked_sub(1)? as usize);
@@ -104,11 +111,7 @@ mod tests {
         let mut stacks = Stacks::default();
         let [whole, outer, inner] = [&[1, 2, 2, 3][..], &[2, 3], &[1, 2]]
             .map(|addresses| stacks.add(&stack(addresses)).unwrap());
-        let frames: Vec<_> = stacks
-            .ids(whole)
-            .map(|id| stacks.location(id).clone())
-            .collect();
-        assert_eq!(frames, stack(&[1, 2, 2, 3]));
+        assert_eq!(stacks.frames(whole), stack(&[1, 2, 2, 3]));
         assert_eq!(stacks.join(outer, inner), Some(whole));
     }
 

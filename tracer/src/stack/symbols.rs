@@ -15,11 +15,12 @@ use super::runtime::FunctionTable;
 use super::symbol_table::{Entry, SymbolTable};
 use crate::model::SourceLine;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Detail {
     /// Only what is quick to read: symbol tables, and a runtime's own table.
     Functions,
     /// Debug data too, which has lines and inlined calls.
+    #[default]
     Lines,
 }
 

@@ -1,5 +1,6 @@
 //! Turns a call chain, or registers and a stack, into frames. Stack memory goes no further than this.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::rc::Rc;
 
@@ -14,7 +15,7 @@ use super::rule::{Rule, Step, Word};
 use super::runtime::{self, FrameSource, InJit, JitFrames};
 use super::tables::Tables;
 use super::walk::{Call, SIGNAL, Walk};
-use super::{Location, Origin, Owner, Position, Registers, StackId, Stacks};
+use super::{Location, Origin, Owner, Position, Registers, StackId, Stacks, kernel};
 use crate::host::clock::read_ns;
 use crate::perf::maps::{FileKind, Maps};
 use crate::worker::Workers;
@@ -55,6 +56,7 @@ pub struct Walker {
     pub workers: Rc<Workers>,
     pub(super) modules: Modules,
     pub(super) tables: Tables,
+    pub(super) kernel: RefCell<kernel::Table>,
     /// By a number that is never used again.
     pub(super) jit_maps: HashMap<u64, JitMap>,
     /// By a process's pid and start.
@@ -68,6 +70,7 @@ impl Walker {
         Self {
             modules: Modules::new(origin, cache),
             tables: Tables::new(workers.clone()),
+            kernel: RefCell::default(),
             workers,
             jit_maps: HashMap::default(),
             jit_map_numbers: HashMap::default(),

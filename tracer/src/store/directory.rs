@@ -11,6 +11,7 @@ use bytesize::ByteSize;
 
 use super::clock_steps::ClockSteps;
 use super::frame::Frame;
+use super::packer::Packer;
 use super::{ages, name, repair};
 use crate::sink::destination::hand_to_sudo_user;
 use crate::text::say;
@@ -29,6 +30,8 @@ pub struct Limits {
 struct Current {
     path: PathBuf,
     period: i128,
+    /// Missing after any failure. The file then stays as it is.
+    packer: Option<Packer>,
 }
 
 /// One of tracer's files.
@@ -122,46 +125,80 @@ impl Directory {
             (self.lock, self.current) = (claim(&self.path)?, None);
         }
         let period = frame.end.as_nanosecond() / self.limits.file_time.as_nanos() as i128;
-        let current = self
-            .current
-            .take()
-            .filter(|current| current.period == period);
-        let file = current
-            .as_ref()
-            .and_then(|current| open(&current.path).ok());
         let has_room = |file: &File| {
             (file.metadata())
                 .is_ok_and(|old| old.len() + frame.bytes.len() as u64 <= self.limits.file_bytes)
         };
-        let growing = file.filter(has_room).zip(current);
+        let current = self.current.as_ref().filter(|it| it.period == period);
+        let file = current.and_then(|it| open(&it.path).ok()).filter(has_room);
+        if file.is_none() {
+            self.pack();
+        }
+        let growing = file.zip(self.current.take());
 
         // This comes first, since it may free the space that the frame needs.
         let spared = growing.as_ref().map(|(_, current)| current.path.as_path());
         self.make_room(frame.bytes.len() as u64, spared);
         let written = match growing {
-            Some((file, current)) => extend(&file, &frame.bytes).map(|()| current.path),
-            None => self.begin(frame),
+            Some((file, mut current)) => extend(&file, &frame.bytes).map(|()| {
+                current.packer.take_if(|it| it.add(&frame.bytes).is_err());
+                current
+            }),
+            None => self.begin(frame).map(|path| Current {
+                path,
+                period,
+                packer: self
+                    .create(name::PACKED)
+                    .and_then(|to| Packer::start(to, &frame.bytes))
+                    .ok(),
+            }),
         };
-        let path = written.with_context(|| format!("can't write to {}", self.path.display()))?;
-        self.current = Some(Current {
-            path: path.clone(),
-            period,
-        });
-        Ok(path)
+        let current = written.with_context(|| format!("can't write to {}", self.path.display()))?;
+        Ok(self.current.insert(current).path.clone())
+    }
+
+    /// Ends the file that grows, and puts its packed form in its place. One that somebody else has changed or moved is left alone.
+    pub fn pack(&mut self) {
+        let packed = self.path.join(name::PACKED);
+        let replace = |path: &Path, packer: Packer| {
+            let (old, taken_bytes) = (open(path)?.metadata()?, packer.taken_bytes);
+            let new = packer.finish()?;
+            if old.len() == taken_bytes && new.metadata()?.len() < taken_bytes {
+                new.set_modified(old.modified()?)?;
+                fs::rename(&packed, path)?;
+            }
+            io::Result::Ok(())
+        };
+        if let Some(Current {
+            path,
+            packer: Some(packer),
+            ..
+        }) = self.current.take()
+        {
+            // A failure costs only space.
+            let _ = replace(&path, packer);
+            self.slack = (SystemTime::UNIX_EPOCH, 0);
+        }
+        let _ = fs::remove_file(packed);
+    }
+
+    /// Makes one of the hidden files anew.
+    fn create(&self, name: &str) -> io::Result<File> {
+        let path = self.path.join(name);
+        let _ = fs::remove_file(&path);
+        let file = (OpenOptions::new().append(true).mode(0o600))
+            .create_new(true)
+            .open(path)?;
+        share_as(&file, &File::open(&self.path)?)?;
+        Ok(file)
     }
 
     /// A file gets its name only when it is whole, since `zstdcat` refuses an empty one.
     fn begin(&self, frame: &Frame) -> io::Result<PathBuf> {
         let (draft, path) = (self.path.join(name::DRAFT), self.path.join(name::of(frame)));
-        let directory = File::open(&self.path)?;
-        let _ = fs::remove_file(&draft);
-        let file = (OpenOptions::new().append(true).mode(0o600))
-            .create_new(true)
-            .open(&draft)?;
-        share_as(&file, &directory)?;
-        extend(&file, &frame.bytes)?;
+        extend(&self.create(name::DRAFT)?, &frame.bytes)?;
         fs::rename(&draft, &path)?;
-        directory.sync_all()?;
+        File::open(&self.path)?.sync_all()?;
         Ok(path)
     }
 
@@ -219,7 +256,7 @@ impl Directory {
         }
         self.told_held = held;
         say(format_args!(
-            "tracer: warning: {} has reached --keep-size {}, so it holds {} of dumps, not the {} of --keep. Raise --keep-size, or store less with --skip-idle or a longer --interval",
+            "tracer: warning: {} has reached --keep-size {}, so it holds {} of dumps, not the {} of --keep. Raise --keep-size, or store less with a longer --interval",
             self.path.display(),
             ByteSize(self.limits.kept_bytes).display().si(),
             length(held),
@@ -299,7 +336,9 @@ fn claim(path: &Path) -> Result<File> {
     if lock.metadata()?.nlink() == 1 {
         share_as(&lock, &File::open(path)?)?;
     }
-    let _ = fs::remove_file(path.join(name::DRAFT));
+    for name in [name::DRAFT, name::PACKED] {
+        let _ = fs::remove_file(path.join(name));
+    }
     Ok(lock)
 }
 

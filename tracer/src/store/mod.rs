@@ -1,10 +1,11 @@
-//! `--dir`: dumps on disk, one zstd frame each, so that a file is whole after every write.
+//! `--dir`: dumps on disk, one zstd frame each, so that a file is whole after every write. A file that has ended is packed.
 
 mod ages;
 mod clock_steps;
 mod directory;
 mod frame;
 mod name;
+mod packer;
 mod repair;
 
 use std::collections::VecDeque;
@@ -70,15 +71,7 @@ impl Store {
     }
 
     fn compress(&mut self, interval: Interval) -> Result<Vec<u8>> {
-        // Level 16 saves 7% and takes nine times as long. At 8 kB a second, that is 0.2% of a CPU.
-        let affordable_bytes = (interval.length_ns / 125_000).min(256 << 10);
         let line = self.encoder.line(interval)?;
-        let level = if line.len() as u64 <= affordable_bytes {
-            16
-        } else {
-            9
-        };
-        self.compressor.set_compression_level(level)?;
         let mut bytes = self.compressor.compress(line)?;
         bytes.shrink_to_fit();
         Ok(bytes)
@@ -154,7 +147,9 @@ impl Output for Store {
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.store_waiting().with_context(|| {
+        let stored = self.store_waiting();
+        self.directory.pack();
+        stored.with_context(|| {
             let lost = self.waiting.len() as u64 + self.outage.unwrap_or(0);
             format!("lost the last {}", counted(lost, "interval"))
         })

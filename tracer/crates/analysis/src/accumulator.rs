@@ -10,7 +10,8 @@ use super::services::ServiceSums;
 use super::{Folding, Summary};
 use crate::model::slow::Slow;
 use crate::model::{
-    By, Cpu, Group, Interval, Name, Pressure, Process, ProcessKey, Thread, Tid, add_counters,
+    By, Cpu, Group, Interval, Name, Pressure, Process, ProcessKey, Sampled, Thread, Tid,
+    add_counters,
 };
 
 #[derive(Default)]
@@ -236,6 +237,7 @@ fn extend(total: &mut Interval, later: Interval) {
     total.pressure = Pressure::sum(total.pressure, later.pressure);
     total.health.add(later.health);
     Slow::sum(&mut total.slow, later.slow);
+    Sampled::sum(&mut total.profile, later.profile);
     total.grouped = total.grouped.or(later.grouped);
     total.end = later.end;
     total.length_ns = total.length_ns.saturating_add(later.length_ns);

@@ -6,10 +6,10 @@ use super::findings::{self, Incident, Watcher};
 use super::join::Partners;
 use super::{
     Accumulator, Folding, History, IdleParent, IdleParents, Lineage, TimelineEntry, Tree, narrow,
-    narrow_groups, select_ids, select_slow,
+    narrow_groups, select_ids, select_profile, select_slow,
 };
 use crate::model::slow::Slow;
-use crate::model::{By, Interval, Name, Origin, ProcessGroup, Selection};
+use crate::model::{By, Interval, Name, Origin, ProcessGroup, Sampled, Selection};
 
 #[derive(Default)]
 struct Host {
@@ -29,6 +29,7 @@ pub struct ReportBuilder {
     hosts: BTreeMap<Name, Host>,
     history: Option<History>,
     keeps_timeline: bool,
+    keeps_profile: bool,
     idle_parents: IdleParents,
 }
 
@@ -66,6 +67,11 @@ impl ReportBuilder {
 
     pub fn keep_timeline(&mut self) {
         self.keeps_timeline = true;
+    }
+
+    /// Has the total keep the stacks of `run --profile`.
+    pub fn keep_profile(&mut self) {
+        self.keeps_profile = true;
     }
 
     /// How many rows the totals of a host have so far.
@@ -109,12 +115,14 @@ impl ReportBuilder {
         }
         host.watcher
             .watch(&interval, &unselected, &unselected_groups);
+        select_profile(&mut interval, &self.selection);
         if let Some(history) = &mut self.history {
             history.add(&interval, &self.selection);
         }
         if self.keeps_timeline {
             host.timeline.push(TimelineEntry::new(&interval));
         }
+        interval.profile.take_if(|_| !self.keeps_profile);
         if !self.selection.wants_threads() {
             interval.threads.clear();
         }
@@ -218,6 +226,10 @@ fn add_beside(total: &mut Interval, mut part: Interval, host: &Name) {
             .for_each(|it| sums.get_or_insert_default().extend(it));
     }
     Slow::sum(&mut total.slow, part.slow);
+    let length_ns =
+        [&total.profile, &part.profile].map(|it| it.as_ref().map_or(0, |it| it.length_ns));
+    Sampled::sum(&mut total.profile, part.profile);
+    (total.profile.iter_mut()).for_each(|it| it.length_ns = length_ns[0].max(length_ns[1]));
     total.pressure = None;
     total.grouped = total.grouped.or(part.grouped);
     part.health.count_lost_threads_as_new();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::function_changes::{FunctionChange, function_changes};
 use super::{TimelineEntry, by_listener, group};
 use crate::model::{By, Field, Figures, Interval, Name, Requests, SortKey};
 
@@ -33,6 +34,8 @@ pub struct Diff {
     pub changes: Vec<Change>,
     /// Missing if neither side was recorded with `--requests`.
     pub services: Option<Vec<ServiceChange>>,
+    /// Missing unless both sides were recorded with `--profile`.
+    pub functions: Option<Vec<FunctionChange>>,
     /// With `--skip-idle`, a side may be missing because it only slept.
     pub lacks_idle: bool,
 }
@@ -53,6 +56,11 @@ impl Diff {
             lengths_ns: totals.map(|total| total.length_ns),
             changes: Vec::new(),
             services: service_changes(totals, by),
+            functions: (totals[0]
+                .profile
+                .as_deref()
+                .zip(totals[1].profile.as_deref()))
+            .map(|sides| function_changes(sides.into(), by)),
             lacks_idle: false,
         };
         let size = |change: &Change, key| diff.growth(change, key).map_or(0.0, f64::abs);
@@ -80,7 +88,7 @@ impl Diff {
                 .as_ref()
                 .map_or(Some(0), |figures| key.figure(figures))? as f64;
             Some(match key {
-                SortKey::MaxWait | SortKey::P99Wait => value,
+                SortKey::MaxWait | SortKey::P99Wait | SortKey::Rss => value,
                 _ => value * 1e9 / self.lengths_ns[side].max(1) as f64,
             })
         })
@@ -108,7 +116,10 @@ fn service_changes(totals: [&Interval; 2], by: By) -> Option<Vec<ServiceChange>>
     let mut sides = BTreeMap::new();
     for (side, total) in totals.into_iter().enumerate() {
         for service in by_listener(total.services.as_deref().unwrap_or_default()) {
-            let key = (service.address.clone(), service.group_key(by));
+            let key = (
+                service.address.clone(),
+                by.key(&service.comm, service.cgroup.as_ref()),
+            );
             let sum = sides.entry(key).or_insert_with(no_requests)[side].get_or_insert_default();
             let watched_ns = service.watched_ns.unwrap_or(total.length_ns).max(1);
             sum.requests.add(&service.requests);

@@ -49,10 +49,11 @@ impl Folds {
             (self.0.entry(key))
                 .and_modify(|fold| {
                     fold.count += count;
+                    fold.sum.exit = None;
                     fold.sum.thread_count += process.thread_count;
                     fold.sum.threads_started += process.threads_started;
                     Shortage::add(&mut fold.sum.shortage, &process.shortage);
-                    fold.sum.figures.add(&process.figures);
+                    fold.sum.figures.extend(&process.figures);
                 })
                 .or_insert(Fold {
                     sum: Process {

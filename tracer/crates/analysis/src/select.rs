@@ -92,6 +92,21 @@ pub fn select_slow(interval: &mut Interval, selection: &Selection) -> Vec<Episod
     })
 }
 
+/// The same for the stacks of `--profile`. They are of whole processes, so `-t` takes all of its process's.
+pub fn select_profile(interval: &mut Interval, selection: &Selection) {
+    if let Some(profile) = interval
+        .profile
+        .as_mut()
+        .filter(|_| !selection.is_everything())
+    {
+        let kept: HashSet<_> = interval.processes.iter().map(|row| row.key.pid).collect();
+        profile.retain(|it| {
+            (kept.contains(&it.pid) || selection.names_process(it.pid, false))
+                && selection.admits(&it.comm, it.cgroup.as_ref())
+        });
+    }
+}
+
 /// Applies `--skip-idle`. An exit is always kept, and so is a process that slept with a request or a call open.
 pub fn drop_idle(interval: &mut Interval) {
     let sockets = interval.sockets_mut().flatten();

@@ -205,7 +205,23 @@ pub mod findings {
     /// Those in this many of the largest paths are the program's own clients and servers, and no neighbours.
     pub const MAIN_PATHS: usize = 16;
 
+    // Services and exits.
+
+    /// A service's usual latency is that of this share of its time, the quickest.
+    pub const CALM_SHARE: f64 = 1.0 / 3.0;
+    /// A count that is this many standard deviations from what was expected is not chance.
+    pub const SIGMAS: f64 = 4.0;
+    /// A process that starts within this long of another's death takes its place. Kubernetes's first three back-offs are shorter.
+    pub const RESTART_NS: u64 = 60 * SECOND;
+    /// A program that fails and has been started again this often is in a loop.
+    pub const LEAST_RESTARTS: u64 = 2;
+    /// A program that fails sooner is giving its answer, as `grep` does.
+    pub const LEAST_FAILING_LIFE_NS: u64 = 100 * MS;
+
     // Ranking.
+
+    /// A death that no client is seen to feel ranks with the loss of this much time.
+    pub const DEATH_HARM_NS: u64 = 10 * SECOND;
 
     /// A batch job's loss counts this many times less, since nobody waits for its answers.
     pub const BATCH_DISCOUNT: f64 = 4.0;

@@ -11,7 +11,8 @@ use tracer_common::watchdog::{BusyPeriod, IDLE_SITES};
 
 use super::task::Sighting;
 use super::{
-    CallKind, Cgroup, Delay, Field, Frame, Name, Pid, Process, Quota, Shortage, StackId, Tid,
+    CallKind, Cgroup, Death, Delay, Exit, Field, Frame, Name, Pid, Process, ProcessGroup, Quota,
+    Shortage, StackId, Tid,
 };
 
 /// A waking can come before the switch that it answers, but only just: the waker spins until that switch.
@@ -319,9 +320,27 @@ pub struct Who {
     pub stall_ns: u64,
     pub is_selected: bool,
     pub has_exited: bool,
+    /// If its whole process has ended: how, and the most that it had resident.
+    pub exit: Option<(Exit, Option<u64>)>,
 }
 
 impl Who {
+    pub fn death(&self) -> Option<Death> {
+        let (exit, peak_bytes) = self.exit?;
+        Some(Death {
+            group: ProcessGroup::of_pids(
+                self.process_comm.clone(),
+                self.cgroup.clone(),
+                vec![self.pid],
+            ),
+            ppid: self.ppid,
+            exit,
+            peak_bytes,
+            limit: self.shortage.as_ref().and_then(|it| it.limit.clone()),
+            is_managed: false,
+        })
+    }
+
     pub fn new(tid: Tid, comm: Name, process: &Process, is_selected: bool) -> Self {
         let shortage = process.shortage.as_deref();
         let (figures, lost_ns) = (
@@ -347,6 +366,7 @@ impl Who {
             stall_ns: 0,
             is_selected,
             has_exited: false,
+            exit: (process.exit.as_ref()).map(|exit| (**exit, figures.rss_bytes)),
         }
     }
 }

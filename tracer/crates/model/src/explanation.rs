@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{CallId, Field, Frame, Health, Name, Passage, Pid, Threads, Verdict};
+use super::{CallId, Death, Field, Frame, Health, Name, Passage, Pid, Threads, Verdict};
 
 pub const LENGTH_CLASSES: usize = 16;
 
@@ -15,6 +15,8 @@ pub fn length_class(ns: u64) -> usize {
 
 #[derive(Debug, Default)]
 pub struct Explanation {
+    /// Only from a live watch.
+    pub host: Option<Name>,
     /// On the events' clock.
     pub start_ns: u64,
     pub length_ns: u64,
@@ -41,6 +43,8 @@ pub struct Explanation {
     pub idle: Vec<Idle>,
     pub stuck: Vec<Stuck>,
     pub deadlocks: Vec<Vec<Stuck>>,
+    /// Of the selected processes.
+    pub deaths: Vec<Death>,
     /// The selected threads' memory stalls as the ledger counts them, which takes in the waits for a CPU that fall in them.
     pub memory_stalls: Option<Step>,
     /// Of the selected processes that collected garbage.

@@ -13,6 +13,8 @@ pub struct Figures {
     missing: [bool; Field::ALL.len()],
     /// It is missing when [`Field::Runqueue`] is.
     pub latency: Histogram,
+    /// Only of processes: what is resident at the end, or the most that one ever had if it has exited.
+    pub rss_bytes: Option<u64>,
     /// Empty without `-e`.
     pub counters: Counters,
     pub blame: Option<Box<Blame>>,
@@ -24,6 +26,7 @@ impl Default for Figures {
             values: [0; _],
             missing: [false; _],
             latency: Histogram::default(),
+            rss_bytes: None,
             counters: Counters::new(),
             blame: None,
         }
@@ -56,12 +59,21 @@ impl Figures {
         self.add_grouped(other, By::Process);
     }
 
+    /// Adds figures from another time. Memory doesn't add up over time, so it keeps the most.
+    pub fn extend(&mut self, other: &Self) {
+        let most = self.rss_bytes.max(other.rss_bytes);
+        self.add(other);
+        self.rss_bytes = most;
+    }
+
     /// Adds a row to a group's, in which the culprits are grouped the same way.
     pub fn add_grouped(&mut self, other: &Self, by: By) {
         for field in Field::ALL {
             self.add_to(field, other.get(field));
         }
         self.latency.add(&other.latency);
+        self.rss_bytes =
+            (self.rss_bytes.into_iter().chain(other.rss_bytes)).reduce(u64::saturating_add);
         add_counters(&mut self.counters, &other.counters);
         if let Some(blame) = &other.blame {
             self.blame

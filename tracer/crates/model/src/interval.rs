@@ -2,10 +2,14 @@
 
 use std::mem;
 
+use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::slow::Slow;
-use super::{By, Counters, Figures, Group, Health, Name, Process, Service, Thread};
+use super::{
+    By, Counters, Death, Fate, Figures, Group, Health, Name, Process, Profile, Sampled, Service,
+    Thread,
+};
 
 /// Which run of tracer an interval comes from.
 #[derive(Clone, Debug, Default)]
@@ -45,6 +49,8 @@ pub struct Interval {
     pub calls: Option<Vec<Service>>,
     /// Only with `run --slow`.
     pub slow: Option<Box<Slow>>,
+    /// Only with `run --profile`.
+    pub profile: Option<Box<Sampled>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -124,6 +130,22 @@ impl Interval {
         )
     }
 
+    /// Missing in a sum over several.
+    pub fn host(&self) -> Option<Name> {
+        Some(self.origin.host.clone()).filter(|it| !it.is_empty())
+    }
+
+    /// Its stacks of `run --profile`. See [`Sampled::profile`].
+    pub fn sampled_profile(&self, with_user: bool, with_kernel: bool) -> Option<Profile> {
+        let mut profile = Profile {
+            host: self.host(),
+            end: self.end,
+            ..self.profile.as_ref()?.profile(with_user, with_kernel)
+        };
+        profile.health.lost.stacks = self.health.lost.stacks;
+        Some(profile)
+    }
+
     pub fn start(&self) -> Option<Timestamp> {
         let length = SignedDuration::from_nanos(self.length_ns.try_into().ok()?);
         self.end?.checked_sub(length).ok()
@@ -133,6 +155,25 @@ impl Interval {
     pub fn figures(&self) -> impl Iterator<Item = &Figures> + Clone {
         let processes = self.processes.iter().map(|row| &row.figures);
         processes.chain(self.groups.iter().map(|row| &row.figures))
+    }
+
+    /// The processes that have ended, if it is known how. `others` are more rows, among which their parents may be.
+    pub fn deaths(&self, others: &[Process]) -> Vec<Death> {
+        let rows = &self.processes;
+        let has_failed =
+            |it: &&Process| it.exit.as_ref().is_some_and(|it| it.fate != Fate::SUCCESS);
+        let mut parents =
+            HashMap::from_iter(rows.iter().filter(has_failed).map(|it| (it.ppid, None)));
+        if !parents.is_empty() {
+            for row in rows.iter().chain(others) {
+                parents.entry(row.key.pid).and_modify(|it| *it = Some(row));
+            }
+        }
+        let death = |row: &Process| Death::of(row, parents.get(&row.ppid).copied().flatten());
+        rows.iter()
+            .filter(|it| it.exited)
+            .filter_map(death)
+            .collect()
     }
 
     pub fn has_rows(&self) -> bool {

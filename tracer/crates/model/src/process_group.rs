@@ -110,6 +110,11 @@ impl ProcessGroup {
         self.pids.first().copied().filter(|_| self.count == Some(1))
     }
 
+    /// Whether the two are known to have a process in common. They must be of one host.
+    pub fn meets(&self, other: &Self) -> bool {
+        self.pids.iter().any(|pid| other.pids.contains(pid))
+    }
+
     pub fn is_cgroup(&self) -> bool {
         self.pids.is_empty() && self.cgroup.as_deref() == Some(&self.comm)
     }

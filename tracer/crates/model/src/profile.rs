@@ -13,6 +13,9 @@ pub struct StackId(pub u32);
 
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
+    /// Where and when it ended, if that is known.
+    pub host: Option<Name>,
+    pub end: Option<jiff::Timestamp>,
     pub length_ns: u64,
     pub stacks: Vec<Stack>,
     /// The threads that were asleep at the end, the longest first.
@@ -21,6 +24,8 @@ pub struct Profile {
     /// Those that were asked for.
     pub states: Vec<Field>,
     pub has_wakers: bool,
+    /// Whether each stack is of a whole process, as in dumps. Its `tid` is then the pid.
+    pub is_by_process: bool,
 }
 
 /// One thread's time in one state, under one stack.
@@ -128,7 +133,7 @@ impl Stack {
     }
 
     /// What goes below those: the waker's frames, going back out.
-    pub fn wakers_path(&self) -> impl Iterator<Item = &str> {
+    fn wakers_path(&self) -> impl Iterator<Item = &str> {
         self.waker.iter().rev().map(|frame| &**frame)
     }
 

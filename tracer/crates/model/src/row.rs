@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tracer_common::State;
 
 use super::{
-    By, Cgroup, Family, FamilyKey, Field, Figures, Name, Pid, PodName, Quota, Relation, Shortage,
-    Tid,
+    By, Cgroup, Exit, Family, FamilyKey, Field, Figures, Name, Pid, PodName, Quota, Relation,
+    Shortage, Tid,
 };
 
 /// What tells a process from a later one with its pid.
@@ -27,6 +27,8 @@ pub struct Process {
     pub comm: Name,
     pub cgroup: Option<Cgroup>,
     pub exited: bool,
+    /// Only if it has exited, and the source can tell how.
+    pub exit: Option<Box<Exit>>,
     /// Whether it descends from `--tree`'s process or from CMD. Only the source can tell.
     pub in_tree: bool,
     /// Whether it still runs the program that forked it. Only the live source can tell.
@@ -75,20 +77,12 @@ impl Process {
 
     /// The key of its group, for a `by` that has groups.
     pub fn group_key(&self, by: By) -> Option<Name> {
-        match by {
-            By::Comm => Some(self.comm.clone()),
-            By::Cgroup => Some(
-                self.cgroup
-                    .as_ref()
-                    .map_or("unknown".into(), |it| it.path.clone()),
-            ),
-            By::Process | By::Thread => None,
-        }
+        matches!(by, By::Comm | By::Cgroup).then(|| by.key(&self.comm, self.cgroup.as_ref()))
     }
 
     /// Adds the same process's row from a later interval.
     pub fn extend(&mut self, later: Self) {
-        self.figures.add(&later.figures);
+        self.figures.extend(&later.figures);
         Shortage::add(&mut self.shortage, &later.shortage);
         let thread_count = self.thread_count.saturating_add(later.threads_started);
         // A young process may be taken for short-lived, and then live on.
@@ -140,7 +134,7 @@ impl Thread {
 
     /// Adds the same thread's row from a later interval.
     pub fn extend(&mut self, later: Self) {
-        self.figures.add(&later.figures);
+        self.figures.extend(&later.figures);
         (self.comm, self.state) = (later.comm, later.state);
     }
 }
@@ -168,7 +162,7 @@ impl Group {
         self.pod = later.pod.or(self.pod.take());
         self.quota = later.quota.or(self.quota.take());
         Shortage::add(&mut self.shortage, &later.shortage);
-        self.figures.add(&later.figures);
+        self.figures.extend(&later.figures);
     }
 
     /// Its cgroup, if that is what it was grouped by.

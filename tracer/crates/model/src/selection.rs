@@ -91,6 +91,7 @@ pub enum SortKey {
     Switches,
     MaxWait,
     P99Wait,
+    Rss,
     Pid,
     Comm,
 }
@@ -101,6 +102,7 @@ impl SortKey {
             Self::Switches,
             Self::MaxWait,
             Self::P99Wait,
+            Self::Rss,
             Self::Pid,
             Self::Comm,
         ];
@@ -115,6 +117,7 @@ impl SortKey {
             Self::Switches => "switches",
             Self::MaxWait => "max_wait",
             Self::P99Wait => "p99_wait",
+            Self::Rss => "rss",
             Self::Pid => "pid",
             Self::Comm => "comm",
         }
@@ -126,6 +129,7 @@ impl SortKey {
             Self::P99Wait => Some(Column::at(110).when_sorted(36).in_top("P99RUNQ")),
             Self::MaxWait => Some(Column::at(120).always(40)),
             Self::Switches => Some(Column::at(130).always(30)),
+            Self::Rss => Some(Column::at(138).unless_zero(33)),
             Self::Active | Self::Pid | Self::Comm => None,
         }
     }
@@ -150,6 +154,7 @@ impl SortKey {
             Self::Active => Some(figures.active_ns()),
             Self::Field(field) => figures.get(field),
             Self::Switches => figures.switches(),
+            Self::Rss => figures.rss_bytes,
             Self::MaxWait => figures
                 .get(Field::Runqueue)
                 .and(Some(figures.latency.max_ns)),
@@ -170,6 +175,7 @@ impl FromStr for SortKey {
         let word = match word.trim_end_matches("_ns") {
             // As `top` heads the column.
             "runq" => "runqueue",
+            "rss_bytes" => "rss",
             word => word,
         };
         Self::all().find(|key| key.word() == word).ok_or_else(|| {

@@ -2,7 +2,7 @@
 
 use tracer_common::buckets;
 
-use super::{By, CallKind, Cgroup, Histogram, Name, Pid};
+use super::{CallKind, Cgroup, Histogram, Name, Pid};
 
 /// What one process answered at one listening address, or asked of one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,15 +44,6 @@ impl Service {
             netns: self.netns,
             cgroup: self.cgroup.clone(),
             caller: self.call.map(|kind| (kind, self.comm.clone())),
-        }
-    }
-
-    /// Its cgroup for [`By::Cgroup`], and otherwise its process's name.
-    pub fn group_key(&self, by: By) -> Name {
-        match (by, &self.cgroup) {
-            (By::Cgroup, Some(cgroup)) => cgroup.path.clone(),
-            (By::Cgroup, None) => "unknown".into(),
-            _ => self.comm.clone(),
         }
     }
 
@@ -153,6 +144,10 @@ impl Requests {
     /// Itself, unless there were only untimed exchanges. Then its times are unknown, and not 0.
     pub fn timed(&self) -> Option<&Self> {
         (self.count > 0 || self.untimed == 0).then_some(self)
+    }
+
+    pub fn mean_ns(&self) -> u64 {
+        self.ns / self.count.max(1)
     }
 
     /// Timed or not.

@@ -212,6 +212,7 @@ fn version_1() -> (Vec<Told>, Hold, Health) {
         is_thrashing: false,
         stall_ns: 16,
         is_selected: true,
+        exit: None,
         has_exited: false,
     };
     let other = Who {

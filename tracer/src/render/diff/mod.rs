@@ -1,5 +1,6 @@
 //! A comparison, as a table, JSON or CSV.
 
+mod functions;
 mod services;
 
 use std::io::Write;
@@ -93,6 +94,7 @@ pub fn render(
     );
     let mut text = screen.wrap(&title, Style::Bold) + &grid::render(columns, screen);
     text += &services::render(diff, top_services, screen);
+    text += &functions::render(diff, top_services, screen);
     text.extend(caveats.iter().map(|it| screen.wrap(it, Style::Warning)));
     text
 }
@@ -126,6 +128,9 @@ pub fn write_json(mut to: impl Write, diff: &Diff, inputs: [&InputStats; 2]) -> 
     });
     if let Some(changes) = &diff.services {
         whole["services"] = changes.iter().map(services::json).collect();
+    }
+    if let Some(changes) = &diff.functions {
+        whole["functions"] = changes.iter().map(functions::json).collect();
     }
     let mut line = Vec::new();
     crate::text::json::write_line(&mut line, &whole)?;

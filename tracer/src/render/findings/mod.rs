@@ -4,6 +4,8 @@ mod all_clear;
 mod caveats;
 mod chains;
 mod contention;
+mod exits;
+mod latency;
 mod next;
 mod sentences;
 pub mod slow;
@@ -47,12 +49,17 @@ impl RenderedFinding {
     }
 }
 
-/// The findings of an incident after its first, in brief. A burst adds nothing to a storm.
+/// The findings of an incident after its first, in brief. A burst adds nothing to a storm, nor a cause to the summary that ends in it.
 pub fn others(incident: &[RenderedFinding]) -> impl Iterator<Item = String> {
     let has_storm = (incident.iter()).any(|one| one.finding.kind == Kind::ProcessStorm);
-    (incident[1..].iter())
-        .filter(move |other| !(has_storm && other.finding.kind == Kind::Burst))
-        .map(|other| format!("Also: {} {}", other.summary, other.evidence[0]))
+    let is_news = move |other: &&RenderedFinding| {
+        !(has_storm && other.finding.kind == Kind::Burst
+            || incident[0].summary.ends_with(&other.summary))
+    };
+    (incident[1..].iter().filter(is_news)).map(|other| {
+        let sentences = [&other.summary].into_iter().chain(other.evidence.first());
+        sentences.fold("Also:".into(), |text, it| format!("{text} {it}"))
+    })
 }
 
 /// All that a report says besides its rows.
@@ -164,6 +171,7 @@ fn when(finding: &Finding, host: Option<&Name>) -> String {
             );
             format!("From {} to {to}", local(from, "%F %T%.3f"))
         }
+        Some((from, to)) if finding.kind == Kind::Exit => format!("Within {}", between(from, to)),
         Some((from, to)) if finding.is_of_one_stretch() => {
             format!("At some time from {}", between(from, to))
         }

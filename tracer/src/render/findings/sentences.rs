@@ -1,15 +1,34 @@
 //! Each kind of finding as a summary, and the sentences of evidence for it.
 
 use super::wording::{Sentences, loss};
-use super::{chains, contention, slow, stalls};
+use super::{chains, contention, exits, latency, slow, stalls};
 use crate::analysis::findings::evidence::{Burst, Steal, Storm, Throttling};
-use crate::analysis::findings::{Evidence, Finding, LongWait, Times};
+use crate::analysis::findings::{Evidence, Finding, Hottest, LongWait, Times};
 use crate::model::{Cgroup, ProcessGroup};
-use crate::render::process_group::{listed, named, processes};
+use crate::render::process_group::{listed, named, named_again, processes};
 use crate::render::why::network;
 use crate::text::units::{cpus, duration, percent};
 
 pub fn of(finding: &Finding) -> Sentences {
+    let (summary, mut evidence) = without_code(finding);
+    evidence.extend(finding.code.as_ref().map(
+        |Hottest {
+             group,
+             function,
+             samples,
+         }| {
+            format!(
+                "The hottest code of {} was {function}, with {} of its {} samples.",
+                named_again(group),
+                samples[0],
+                samples[1]
+            )
+        },
+    ));
+    (summary, evidence)
+}
+
+pub(super) fn without_code(finding: &Finding) -> Sentences {
     let (mut summary, evidence) = of_evidence(finding);
     summary.extend((finding.chain().and_then(network::remedy)).map(|it| format!(" {it}")));
     (summary, evidence)
@@ -29,6 +48,8 @@ fn of_evidence(finding: &Finding) -> Sentences {
         Evidence::LongWait(evidence) => stuck(&who, evidence, finding.is_ongoing),
         Evidence::Storm(evidence) => storm(&who, evidence, finding.length_ns()),
         Evidence::Burst(evidence) => burst(&finding.subject, evidence, finding.length_ns()),
+        Evidence::Latency(evidence) => latency::sentences(&who, finding, evidence),
+        Evidence::Exits(evidence) => exits::sentences(&who, evidence),
         Evidence::Slow(evidence) => slow::episodes(&who, evidence),
         Evidence::Deadlock { cycle, waits_ns } => chains::deadlock(cycle, waits_ns),
         Evidence::Stuck { path, threads } => (chains::stuck(path, *threads), Vec::new()),

@@ -5,13 +5,14 @@ use super::wording::Sentences;
 use crate::analysis::findings::evidence::{SlowAgainst, SlowEpisodes};
 use crate::model::explanation::{End, Episode, OnKind, Path, causes};
 use crate::model::slow::Slow;
-use crate::model::{Field, Interval, Service};
+use crate::model::{Field, Interval, Service, first_few};
 use crate::render::process_group::listed;
 use crate::render::why::{network, words};
 use crate::text::units::{counted, duration, local, percent};
 
 /// How many episodes have their times given.
 const LISTED_TIMES: usize = 5;
+const LISTED_PLACES: usize = 2;
 
 fn noun(episode: &Episode) -> &'static str {
     if episode.is_request {
@@ -56,12 +57,26 @@ pub fn episodes(who: &str, evidence: &SlowEpisodes) -> Sentences {
         true => "could not be explained: the event log had wrapped".into(),
         false => format!("{were} {}", words::cause(path)),
     };
-    let summary = format!("{} {they} {cause}.", headline(who, evidence));
+    let places = evidence.other_places.iter().map(ToString::to_string);
+    let places = first_few(places, LISTED_PLACES, |others| {
+        counted(others, "other function")
+    });
+    let places = match places.is_empty() {
+        true => String::new(),
+        false => format!(", and at other times in {}", listed(places)),
+    };
+    let summary = format!("{} {they} {cause}{places}.", headline(who, evidence));
     let share = percent(path.ns as f64 / evidence.ns().max(1) as f64);
-    let others = evidence
-        .others
-        .iter()
-        .map(|(comm, count)| format!("{count} of {comm}"));
+    let others = evidence.others.iter().map(|(comm, count)| {
+        format!(
+            "{comm} {}",
+            if *count == 1 {
+                "once".into()
+            } else {
+                format!("{count} times")
+            }
+        )
+    });
     let unlisted = match *against {
         SlowAgainst::Threshold { ns, count } if count > episodes.len() as u64 => Some(format!(
             "Only the worst few in each interval are explained. With any cause, processes of that name had {} over {}.",
@@ -75,12 +90,8 @@ pub fn episodes(who: &str, evidence: &SlowEpisodes) -> Sentences {
         network::division(path.cause(), episodes.iter().flat_map(|it| &it.paths)),
         chain(path),
         (episodes.len() > 1).then(|| times(episodes)),
-        (!evidence.others.is_empty()).then(|| {
-            format!(
-                "Other programs' slow episodes had this cause too: {}.",
-                listed(others)
-            )
-        }),
+        (!evidence.others.is_empty())
+            .then(|| format!("It also held up other programs: {}.", listed(others))),
         unlisted,
     ];
     (summary, sentences.into_iter().flatten().collect())

@@ -45,10 +45,22 @@ function zoom(chosen) {
   search();
 }
 
+/** The zoom is in the address, so that Back undoes it. @param {Frame} frame */
+function choose(frame) {
+  if (frame !== zoomed) history.pushState(null, "", `#frame=${tiles.indexOf(frame)}`);
+  zoom(frame);
+}
+
+const zoomAsAddressed = () => zoom(tiles[Number(location.hash.split("=")[1])] ?? tiles[0]);
+
 function search() {
-  let expression;
+  // Names have brackets and plus signs, so what some name has in it is taken as it is typed.
+  const text = pattern.value.toLowerCase();
+  /** @param {string} name */
+  let matches = (name) => text !== "" && name.toLowerCase().includes(text);
   try {
-    expression = pattern.value ? new RegExp(pattern.value, "i") : undefined;
+    const expression = text && !tiles.some((frame) => matches(frame.name)) && new RegExp(pattern.value, "i");
+    if (expression) matches = (name) => expression.test(name);
   } catch (error) {
     return say("found", /** @type {Error} */ (error).message);
   }
@@ -56,7 +68,7 @@ function search() {
   for (const frame of tiles) {
     const isWithin = isInView(frame) && frame.y >= zoomed.y;
     const isMerged = frame.element.classList.contains("merged");
-    const isFound = isWithin && !isMerged && (expression?.test(frame.name) ?? false);
+    const isFound = isWithin && !isMerged && matches(frame.name);
     frame.element.classList.toggle("found", isFound);
     // A match below a match counts once.
     if (!isWithin || frame.to <= end) continue;
@@ -66,7 +78,7 @@ function search() {
   /** @param {number} ns */
   const share = (ns) => `${((100 * ns) / (zoomed.to - zoomed.from)).toFixed(1)}%`;
   const unsearched = share(mergedNs) === "0.0%" ? "" : `, and ${share(mergedNs)} is too small to search`;
-  say("found", expression ? `${share(foundNs)} of ${zoomed === tiles[0] ? "the time" : "the zoom"} matches${unsearched}` : "");
+  say("found", text ? `${share(foundNs)} of ${zoomed === tiles[0] ? "the time" : "the zoom"} matches${unsearched}` : "");
 }
 
 /** @param {Frame | undefined} frame */
@@ -94,16 +106,18 @@ const frameAt = (event) => byElement.get(/** @type {SVGElement} */ (/** @type {N
 addEventListener("pointerover", (event) => point(frameAt(event)));
 addEventListener("click", (event) => {
   const frame = event.target === reset ? tiles[0] : frameAt(event);
-  if (frame) zoom(frame);
+  if (frame) choose(frame);
 });
+addEventListener("popstate", zoomAsAddressed);
+if (location.hash) zoomAsAddressed();
 addEventListener("scroll", () => controls.setAttribute("y", `${scrollY}`));
 pattern.addEventListener("input", search);
 addEventListener("keydown", (event) => {
   if (event.target === pattern) return void (event.key === "Enter" && pattern.blur());
   if (event.altKey || event.ctrlKey || event.metaKey || (event.target === reset && event.key === "Enter")) return;
   if (event.key === "/") pattern.focus({ preventScroll: true });
-  else if (event.key === "Escape") zoom(tiles[0]);
-  else if (event.key === "Enter") zoom(current);
+  else if (event.key === "Escape") choose(tiles[0]);
+  else if (event.key === "Enter") choose(current);
   else if (event.key.startsWith("Arrow")) {
     point(neighbour(event.key));
     const top = current.y - tiles[0].y;

@@ -38,7 +38,12 @@ fn shares(profile: &Profile) -> Vec<(String, Style)> {
         )
     };
     let threads: HashSet<_> = profile.stacks.iter().map(|stack| stack.tid).collect();
-    let threads = (counted(threads.len() as u64, "thread"), Style::Plain);
+    let noun = if profile.is_by_process {
+        "process"
+    } else {
+        "thread"
+    };
+    let threads = (counted(threads.len() as u64, noun), Style::Plain);
     [threads]
         .into_iter()
         .chain(states.iter().map(share))

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::analysis::{self, Fold, Ranked, Summary};
 use crate::model::{
-    By, Cgroup, Figures, Group, Name, PodName, Process, ProcessKey, Quota, Selection, SortKey,
-    Thread, ThreadState,
+    By, Cgroup, Fate, Figures, Group, Name, PodName, Process, ProcessKey, Quota, Selection,
+    SortKey, Thread, ThreadState,
 };
 use crate::render::DEFAULT_TOP;
 use crate::render::figures::figure;
@@ -116,9 +116,11 @@ fn top(mut lines: Vec<Line>, selection: &Selection, indent: &str) -> Vec<Line> {
 fn process(process: &Process) -> Line {
     Line {
         id: Some(process.key.pid.0),
-        name: match process.exited {
-            true => format!("{} (exited)", process.comm).into(),
-            false => process.comm.clone(),
+        name: match process.exit.as_ref().map(|it| it.fate) {
+            _ if !process.exited => process.comm.clone(),
+            None | Some(Fate::SUCCESS) => format!("{} (exited)", process.comm).into(),
+            Some(Fate::OomKill) => format!("{} (OOM-killed)", process.comm).into(),
+            Some(fate) => format!("{} ({})", process.comm, fate.words()).into(),
         },
         cgroup: process.cgroup.clone(),
         pod: None,

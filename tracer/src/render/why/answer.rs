@@ -32,6 +32,10 @@ pub fn sentences(explanation: &Explanation) -> Vec<(String, Style)> {
     let (findings, doubts) = (findings::of_explanation(explanation), doubts(explanation));
     let alarm = |finding: &Finding| match (&finding.evidence, wording::sentences(finding).0) {
         (Evidence::Deadlock { .. } | Evidence::Stuck { .. }, summary) => summary,
+        (Evidence::Exits(_), summary) => format!(
+            "Alarm: {summary} {}",
+            wording::sentences(finding).1.join(" ")
+        ),
         (_, summary) => match finding.chain().and_then(wording::slow::chain) {
             Some(chain) => format!("Alarm: {summary} {chain}"),
             None => format!("Alarm: {summary}"),

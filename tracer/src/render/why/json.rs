@@ -9,6 +9,7 @@ use crate::dump::step::{Path, Step, Stuck};
 use crate::dump::who::{LISTED_PIDS, StepCulprit};
 use crate::model::explanation::{self, Explanation};
 use crate::render::findings::sentences;
+use crate::render::report;
 
 pub fn of(explanation: &Explanation) -> Value {
     let idle = explanation.idle.iter().map(|idle| {
@@ -64,6 +65,16 @@ fn episodes(explanation: &Explanation) -> Value {
 }
 
 fn finding(finding: &Finding) -> Option<Value> {
+    if let Some(exits) = report::exits(finding) {
+        let (subject, (summary, evidence)) = (&finding.subject, sentences(finding));
+        let mut all = json!({
+            "kind": finding.kind.name(), "summary": summary, "evidence": evidence.join(" "),
+            "pid": subject.pid().map(|pid| pid.0), "pids": Vec::from_iter(subject.pids.iter().map(|pid| pid.0)),
+            "tid": null, "comm": subject.comm, "ns": finding.ns, "culprits": [], "steps": [],
+        });
+        all.as_object_mut()?.append(json!(exits).as_object_mut()?);
+        return Some(all);
+    }
     let path = finding.chain()?;
     let (victim, cause) = (&path.steps[0].group, path.cause());
     let shortage = cause

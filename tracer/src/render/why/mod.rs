@@ -7,7 +7,7 @@ mod disks;
 mod json;
 pub mod network;
 mod table;
-mod tree;
+pub mod tree;
 pub mod words;
 
 pub use self::json::of as json;

@@ -89,7 +89,7 @@ fn paths(explanation: &Explanation, screen: Screen) -> String {
 
 /// The stack of the main cause.
 fn stack(explanation: &Explanation, screen: Screen) -> String {
-    let is_of_episodes = |kind| !matches!(kind, Kind::Deadlock | Kind::StuckThread);
+    let is_of_episodes = |kind| !matches!(kind, Kind::Deadlock | Kind::StuckThread | Kind::Exit);
     let findings = findings::of_explanation(explanation);
     let found = findings.iter().find(|finding| is_of_episodes(finding.kind));
     let Some(step) = found

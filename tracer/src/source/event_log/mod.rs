@@ -7,7 +7,6 @@ mod looks;
 mod names;
 mod rings;
 mod sideband;
-mod upkeep;
 
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
@@ -24,11 +23,11 @@ use self::looks::Looks;
 use self::names::LiveNames;
 use self::rings::{Batch, Rings};
 use self::sideband::Sideband;
-use self::upkeep::Upkeep;
+
 use super::live::program::NO_STACKS;
 use super::live::{Live, calls};
 use super::stacks::Samples;
-use crate::host::process;
+
 use crate::model::event::{Event, Hold, Listener, SAMPLING_PERIOD_NS, STANDING_PERIOD_NS, Who};
 use crate::model::{Field, Health, Interval, Pid, Selection, StackId, Tid};
 use crate::stack::Names;
@@ -44,14 +43,12 @@ pub struct EventLog {
     timer_failure: Option<anyhow::Error>,
     names: RefCell<Names>,
     looks: Looks,
-    upkeep: Upkeep,
+
     /// Whether it is read only now and then, as by `run --slow`.
     is_sparse: bool,
     /// Up to when events have been passed on.
     told_ns: u64,
     lost_records: u64,
-    /// The lost stacks that `health` has told of.
-    told_lost: u64,
 }
 
 impl EventLog {
@@ -70,11 +67,10 @@ impl EventLog {
             timer_failure: live.start_timers(period).err(),
             names: RefCell::default(),
             looks: Looks::new(live)?,
-            upkeep: Upkeep::new(),
+
             is_sparse,
             told_ns: live.clock.now_ns(),
             lost_records: 0,
-            told_lost: 0,
         };
         log.find_states(live)?;
         log.samples.find_off_cpu(live)?;
@@ -256,9 +252,19 @@ impl EventLog {
         }
     }
 
-    /// Takes in the names that are ready, and closes the files that nobody runs. See [`Upkeep::tend`].
+    /// Takes in the names that are ready, and closes the files that nobody runs. Unless `has_time`, those are named without debug data.
     pub(super) fn tend(&mut self, live: &Live, has_time: bool) {
-        (self.upkeep).tend(live, &mut self.samples, self.names.get_mut(), has_time);
+        let (samples, names) = (&mut self.samples, self.names.get_mut());
+        let hurry = (!has_time).then_some("it was closed while tracer had no time to spare");
+        samples.tend(live, names.backlog(), |keeper, walker, unused| {
+            names.ask_before_closing(walker, &keeper.stacks, unused, hurry)
+        });
+        names.catch_up(&samples.frames.walker, &samples.keeper.stacks);
+    }
+
+    /// See [`Samples::add_profile`].
+    pub fn add_profile(&mut self, interval: &mut Interval, live: &Live, is_last: bool) {
+        self.samples.add_profile(interval, live, is_last);
     }
 
     /// Call it once the names that were asked for have been used.
@@ -296,7 +302,7 @@ impl EventLog {
     /// What the log has lost since the last call, and what this kernel can't show.
     pub fn health(&mut self, live: &Live) -> Health {
         let mut health = self.samples.health(live);
-        health.lost.stacks -= std::mem::replace(&mut self.told_lost, health.lost.stacks);
+
         health.lost.stacks += std::mem::take(&mut self.samples.keeper.dropped);
         health.lost.transitions += std::mem::take(&mut self.lost_records);
         health
@@ -312,11 +318,6 @@ impl EventLog {
                 "sockets",
                 "this kernel has no sk_data_ready tracepoint (Linux 6.3), so a poll that a Unix socket \
                  or a new connection ends has no address, and may be misjudged as idle or as stalled",
-            ),
-            (
-                self.is_sparse && live.config.stacks != 0 && !process::may_read_others(),
-                "frames",
-                "without CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH, other users' stacks lack names, and their deadlocks are not proved",
             ),
             (
                 !live.program.sees_locks,

@@ -30,9 +30,7 @@ impl Namer for LiveNames<'_> {
             names.finish(walker, stacks);
             return true;
         };
-        let is_ready = |names: &Names| wanted.iter().all(|&stack| names.is_ready(stacks, stack));
-        while !is_ready(&names) && names.advance(walker, stacks, until) {}
-        is_ready(&names)
+        names.await_all(walker, stacks, wanted, until)
     }
 
     fn frames(&self, stack: StackId) -> Vec<Frame> {

@@ -22,8 +22,8 @@ pub fn fit(config: &mut Config, capacity: &Capacity, may_lower_threads: bool) ->
     let wanted = *config;
     // Stacks and timelines grow in what is left. A command that is run beside a collector leaves some for that too.
     let spare_bytes = capacity.loader_bytes.max(match config.mode {
+        _ if config.is_standing() => room.bytes / 3,
         Mode::LEDGER => 0,
-        Mode::SLOW => room.bytes / 3,
         _ => room.bytes / 2,
     });
     while taken_bytes(config, capacity) + spare_bytes > room.bytes

@@ -1,6 +1,7 @@
 //! Which hooks each mode and flag needs.
 
-use tracer_common::abi::{ABSENT, Config};
+use tracer_common::abi::{ABSENT, Config, Mode};
+use tracer_common::stacks::capture;
 
 use super::layout::Kernel;
 
@@ -97,4 +98,19 @@ pub fn needed(
         .flat_map(|group| group.0)
         .copied()
         .filter(move |name| has(name) || name.starts_with("sched_"))
+}
+
+/// The programs that take stacks, besides the hooks.
+pub fn samplers(config: &Config) -> impl Iterator<Item = &'static str> {
+    let captures = |what| config.stacks & what != 0;
+    let all = [
+        (
+            "sample_sleeper",
+            config.stacks != 0 && config.mode == Mode::SLOW,
+        ),
+        ("find_off_cpu", captures(capture::OFF_CPU)),
+        ("sample_running", captures(capture::ON_CPU)),
+        ("sample_standing", captures(capture::STANDING)),
+    ];
+    all.into_iter().filter(|it| it.1).map(|it| it.0)
 }

@@ -157,6 +157,15 @@ fn layout(btf: &Btf) -> Result<Layout> {
         .filter(|_| cgroup::is_on_v1("cpu") || cgroup::is_on_v1("memory"));
     // THREAD_SIZE, in a kernel without KASAN.
     let stack_bytes = rustix::param::page_size().max(16 << 10) as u32;
+    // Before 6.2 the counts were plain words.
+    let (mm_rss, mm_rss_size) = match find("mm_struct.rss_stat.count") {
+        Some(first) => (first, 8),
+        None => (
+            required("mm_struct.rss_stat")? + required("percpu_counter.count")?,
+            btf.size_of("percpu_counter")
+                .with_context(|| missing("percpu_counter"))?,
+        ),
+    };
     let switch_arguments = btf.argument_count("sched_switch");
 
     Ok(Layout {
@@ -213,6 +222,12 @@ fn layout(btf: &Btf) -> Result<Layout> {
         task_mm: task("mm")?,
         mm_start_stack: required("mm_struct.start_stack")?,
         mm_start_code: required("mm_struct.start_code")?,
+        mm_rss,
+        mm_rss_size,
+        task_exit_code: task("exit_code")?,
+        task_signal: task("signal")?,
+        signal_maxrss: required("signal_struct.maxrss")?,
+        signal_oom_mm: required("signal_struct.oom_mm")?,
         task_preempt_count: optional("task_struct.thread_info.preempt_count"),
         rq_to_preempt_count: rq_to_preempt_count(btf).unwrap_or(ABSENT),
 

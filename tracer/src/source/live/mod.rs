@@ -68,8 +68,8 @@ use self::services::Services;
 use self::shortages::Shortages;
 use self::sizes::Capacity;
 use self::slots::Slots;
-use self::threads::Threads;
 pub use self::threads::comm_name;
+use self::threads::{Reading, Threads};
 use super::rows::Rows;
 use crate::host::memory::Paging;
 use crate::host::pressure;
@@ -277,7 +277,7 @@ impl Live {
     pub(super) fn start_timers(&mut self, period: Duration) -> Result<()> {
         match self.config.stacks & capture::ON_CPU {
             0 => Ok(()),
-            _ => self.program.start_timers(period),
+            _ => self.program.start_timers("sample_running", period),
         }
     }
 
@@ -350,7 +350,12 @@ impl Live {
             };
             rung?.clear_ready();
             while self.doorbell.next().is_some() {}
-            self.threads.reap(self.window, &mut self.rows)?;
+            let reading = Reading {
+                window: self.window,
+                clock: self.clock,
+                program: &self.program,
+            };
+            self.threads.reap(reading, &mut self.rows)?;
         }
         Ok(())
     }
@@ -371,7 +376,12 @@ impl Live {
         }
 
         let open_waits = quota::open_waits(&self.program, &self.control, &self.cpus, window.end_ns);
-        self.threads.collect(window, &mut self.rows, open_waits)?;
+        let reading = Reading {
+            window,
+            clock: self.clock,
+            program: &self.program,
+        };
+        self.threads.collect(reading, &mut self.rows, open_waits)?;
         let (mut processes, threads) = self.rows.finish();
         self.threads.cgroups.name_pods(&mut processes);
         self.limits.attach(&mut processes);

@@ -50,13 +50,26 @@ impl Options {
         }
     }
 
+    /// Has the running threads sampled at a low rate. It comes after [`Self::with_slow`], which takes stacks of fewer threads.
+    pub fn with_profile(self, watches_all: bool) -> Self {
+        Self {
+            stacks: self.stacks | capture::KERNEL | capture::USER_MEMORY | capture::STANDING,
+            watches_all: if self.slow.is_some() {
+                self.watches_all
+            } else {
+                watches_all
+            },
+            ..self
+        }
+    }
+
     fn mode(&self) -> Mode {
         match self {
             Self { slow: Some(_), .. } => Mode::SLOW,
             Self {
                 event_log: true, ..
             } => Mode::WHY,
-            Self { stacks: 1.., .. } => Mode::PROFILE,
+            _ if self.stacks & (capture::ON_CPU | capture::OFF_CPU) != 0 => Mode::PROFILE,
             _ => Mode::LEDGER,
         }
     }

@@ -16,8 +16,7 @@ use aya::programs::{
 use aya::{Btf, Ebpf, EbpfLoader};
 use bytemuck::Pod;
 use rustix::process::{Resource, Rlimit, setrlimit};
-use tracer_common::abi::{ABSENT, Config, Mode};
-use tracer_common::stacks::capture;
+use tracer_common::abi::{ABSENT, Config};
 
 use super::hooks::{
     self, ARRIVAL_HOOK, OLD_SOCKET_HOOKS, SENDPAGE_HOOK, SOCKET_HOOKS, STALL_HOOKS,
@@ -35,7 +34,7 @@ static OLD_KERNELS_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/old
 pub const SOCKET_FUNCTIONS_LACK: &str = "this kernel has no sock_recv_length tracepoint (Linux 6.3), so a Unix socket's read \
      that began before tracer is not seen, and that request has no time of its first read";
 pub const NO_STACKS: &str = "stacks need the BPF of Linux 5.15, or on arm64 of 5.18";
-const COMMANDS: [&str; 3] = ["calibrate", "flush", "read_quota"];
+const COMMANDS: [&str; 4] = ["calibrate", "flush", "read_quota", "read_memory"];
 
 /// Nothing is pinned, so however this process ends, the kernel drops all of it.
 pub struct Program {
@@ -143,11 +142,7 @@ impl Program {
             .chain(COMMANDS)
             .chain(["scan_tasks"])
             .chain(config.mode.has_log().then_some("find_states"))
-            .chain((config.stacks != 0).then_some(match config.mode {
-                Mode::SLOW => "sample_sleeper",
-                _ => "find_off_cpu",
-            }))
-            .chain((config.stacks & capture::ON_CPU != 0).then_some("sample_running"))
+            .chain(hooks::samplers(config))
         {
             (program.load(name, &btf)).with_context(|| format!("the kernel refused `{name}`"))?;
         }
@@ -233,11 +228,8 @@ impl Program {
     }
 
     /// Samples whoever runs on each CPU, by a timer that needs no PMU.
-    pub fn start_timers(&mut self, period: Duration) -> Result<()> {
-        let program = self
-            .ebpf
-            .program_mut("sample_running")
-            .context("no such program")?;
+    pub fn start_timers(&mut self, name: &str, period: Duration) -> Result<()> {
+        let program = self.ebpf.program_mut(name).context("no such program")?;
         let sampler: &mut PerfEvent = program.try_into()?;
         for cpu in cpus::online()? {
             let (event, scope) = (

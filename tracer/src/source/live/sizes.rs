@@ -92,7 +92,10 @@ pub fn sized(mut config: Config, capacity: &Capacity, max_threads: Option<u32>) 
     }
     // The reader maps the ring twice, and all of that counts as resident.
     config.sample_bytes = match config.mode {
-        Mode::LEDGER => 0,
+        Mode::LEDGER if config.stacks == 0 => 0,
+        Mode::LEDGER => (cpus << 19)
+            .clamp(LEAST_SAMPLE_BYTES, 16 << 20)
+            .next_power_of_two(),
         Mode::SLOW => (cpus * config.log_records * 8)
             .clamp(LEAST_SAMPLE_BYTES, 16 << 20)
             .next_power_of_two(),
@@ -137,7 +140,7 @@ fn maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32, 
     const HASHED: usize = 72;
     let (slots, stacks) = (config.slots, config.stacks.min(1));
     let has_watchdogs = u32::from(config.mode == Mode::SLOW);
-    let spans = stacks * (1 - has_watchdogs);
+    let spans = stacks * u32::from(!config.is_standing());
     let services = MAX_SERVICES.min(config.connections / CONNECTIONS_PER_SERVICE);
     let logged = config.connections * u32::from(config.mode.has_log());
     // Only a `why` that is short of memory has so few slots.

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, Stack};
-use tracer_common::abi::{ColdSlot, Control, Identity, status};
+use tracer_common::abi::{ColdSlot, Control, Ending, Identity, status};
 use tracer_common::snapshot::{self, Reader};
 use tracer_common::watchdog::Watchdog;
 use tracer_common::{Ledger, State};
@@ -56,6 +56,22 @@ impl Slots {
 
     pub fn identity(&self, slot: usize) -> Identity {
         self.cold.get(slot, place!(ColdSlot, identity))
+    }
+
+    pub fn ending(&self, slot: usize) -> Option<Ending> {
+        (self.status(slot) == status::DEAD).then(|| self.cold.get(slot, place!(ColdSlot, ending)))
+    }
+
+    /// See the program `read_memory`.
+    pub fn rss_bytes(&self, slot: usize, program: &Program) -> Option<u64> {
+        let pages = match self.ending(slot) {
+            Some(ending) => ending.peak_pages.into(),
+            None => {
+                program.run("read_memory", slot as u64, None).ok()?;
+                self.control.get(0, place!(Control, answer))[0]
+            }
+        };
+        Some(pages * rustix::param::page_size() as u64)
     }
 
     pub fn returns(&self, slot: usize) -> u64 {

@@ -3,15 +3,17 @@
 use std::ffi::CStr;
 
 use anyhow::Result;
-use tracer_common::abi::{Identity, mark, status};
+use tracer_common::abi::{Ending, Identity, mark, status};
 use tracer_common::{DeltaTracker, Ledger, State, Totals, Window};
 
 use super::cgroups::Cgroups;
+use super::clock::Clock;
 use super::extras::Extras;
+use super::program::Program;
 use super::roll_call::Roll;
 use super::shortages::Clues;
 use super::slots::{Slots, is_final};
-use crate::model::{Cgroup, Interval, Name, Pid, ProcessKey, ThreadState, Tid};
+use crate::model::{Cgroup, Exit, Fate, Interval, Name, Pid, ProcessKey, ThreadState, Tid};
 use crate::source::rows::{Rows, Share};
 
 /// What the reader remembers of a slot's thread.
@@ -28,6 +30,14 @@ struct Known {
     has_ended: bool,
     /// The tid that its last row had, or 0.
     tid: u32,
+}
+
+/// What slots are read with.
+#[derive(Clone, Copy)]
+pub struct Reading<'a> {
+    pub window: Window,
+    pub clock: Clock,
+    pub program: &'a Program,
 }
 
 pub struct Threads {
@@ -56,12 +66,13 @@ impl Threads {
     }
 
     /// Between cuts: adds the threads that have died to `rows`, and frees their slots.
-    pub fn reap(&mut self, window: Window, rows: &mut Rows) -> Result<()> {
+    pub fn reap(&mut self, reading: Reading, rows: &mut Rows) -> Result<()> {
+        let window = reading.window;
         for slot in self.slots.used() {
             if self.slots.status(slot) == status::DEAD {
                 let ledger = self.slots.ledger(slot, window.end_ns);
                 if is_final(&ledger, window.end_ns) {
-                    self.take(slot, &ledger, 0, window, rows)?;
+                    self.take(slot, &ledger, 0, reading, rows)?;
                 }
             }
         }
@@ -71,10 +82,11 @@ impl Threads {
     /// After a cut: adds every thread to `rows`. `throttled_ns` is asked about each open wait.
     pub fn collect(
         &mut self,
-        window: Window,
+        reading: Reading,
         rows: &mut Rows,
         mut throttled_ns: impl FnMut(&Ledger) -> Result<u64>,
     ) -> Result<()> {
+        let window = reading.window;
         for slot in self.slots.used() {
             if self.slots.status(slot) != status::FREE {
                 let ledger = self.slots.ledger(slot, window.end_ns);
@@ -82,7 +94,7 @@ impl Threads {
                     true => throttled_ns(&ledger)?,
                     false => 0,
                 };
-                self.take(slot, &ledger, open_throttled_ns, window, rows)?;
+                self.take(slot, &ledger, open_throttled_ns, reading, rows)?;
             }
         }
         self.cgroups.sweep();
@@ -151,7 +163,11 @@ impl Threads {
         slot: usize,
         ledger: &Ledger,
         open_throttled_ns: u64,
-        window: Window,
+        Reading {
+            window,
+            clock,
+            program,
+        }: Reading,
         rows: &mut Rows,
     ) -> Result<()> {
         let identity = self.slots.identity(slot);
@@ -167,7 +183,14 @@ impl Threads {
         let extras = self.extras.read(slot, ledger, &totals, window);
         if identity.tid != 0 && !known.has_ended {
             let is_first_state = ledger.entered_ns <= identity.opened_ns;
+            let exit = |ending: Ending| Exit {
+                fate: Fate::of_status(ending.status, ending.is_oom_victim != 0),
+                time: Some(clock.time_of(ledger.entered_ns)),
+                age_ns: ending.time_ns.saturating_sub(identity.process_start_ns),
+            };
             let share = Share {
+                exit: self.slots.ending(slot).map(exit),
+                rss_bytes: &|| self.slots.rss_bytes(slot, program),
                 is_new: identity.opened_ns >= window.start_ns,
                 state: ThreadState {
                     state: ledger.state,
@@ -235,6 +258,8 @@ fn share_of<'a>(
         },
         totals,
         extras: None,
+        exit: None,
+        rss_bytes: &|| None,
     }
 }
 

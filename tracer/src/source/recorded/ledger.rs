@@ -143,6 +143,8 @@ fn add_rows(
             is_estimate: !thread.was_born && entered_ns == window.start_ns,
         };
         rows.add(&Share {
+            exit: None,
+            rss_bytes: &|| None,
             tid: Tid(thread.tid),
             start_us,
             process,

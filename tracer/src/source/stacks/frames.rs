@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use anyhow::Result;
 use foldhash::HashMap;
-use tracer_common::abi::Mode;
+
 use tracer_common::stacks::{MAX_FRAMES, PAGE_BYTES, Sample, capture, kind};
 
 use super::mappings::Mappings;
@@ -40,9 +40,9 @@ pub struct Frames {
 
 impl Frames {
     pub fn new(live: &mut Live, captured: u32) -> Result<Self> {
-        let limits = match live.config.mode {
-            Mode::SLOW => Limits::STANDING,
-            _ => Limits::LIVE,
+        let limits = match live.config.is_standing() {
+            true => Limits::STANDING,
+            false => Limits::LIVE,
         };
         Ok(Self {
             captured,
@@ -76,16 +76,19 @@ impl Frames {
             .iter()
             .take(sample.kernel_depth as usize)
             .zip(0..);
+        let is_interrupted = matches!(sample.kind, kind::RUNNING | kind::STANDING);
         let kernel = kernel.map(|(&address, depth)| Location::Kernel {
             address,
             place: None,
-            position: Position::of(depth > 0 || sample.kind != kind::RUNNING),
+            position: Position::of(depth > 0 || !is_interrupted),
         });
+        let mut kernel = Vec::from_iter(kernel);
         let wants_user = self.captured & (capture::USER_MEMORY | capture::USER_FRAME_POINTERS) != 0;
         if !wants_user || sample.pid == 0 || sample.registers.ip == 0 {
             let is_32_bit = wants_user && sample.pid != 0 && sample.is_32_bit != 0;
             let mark = is_32_bit.then(|| Location::mark("[no frames: the program is 32-bit]"));
-            return Some(kernel.chain(mark).collect());
+            kernel.extend(mark);
+            return Some(self.join(kernel, Walk::default(), sample));
         }
         let owner = Owner {
             pid: sample.pid,
@@ -121,14 +124,28 @@ impl Frames {
             let rest = (self.walker).unwind(sampled.maps, owner, other.registers, &word, &[], None);
             walk.go_on_from_switch(rest);
         }
-        if self.is_blurred {
-            self.walker.blur(&mut walk, sample);
-        }
+
         if walk.has_stalled && self.stalled.len() < MAX_STALLED {
             self.stalled.insert(owner.pid);
         }
         let is_sound = sample.kind != kind::FOUND || has_not_run();
-        is_sound.then(|| kernel.chain(walk.into_locations()).collect())
+        is_sound.then(|| self.join(kernel, walk, sample))
+    }
+
+    /// The whole stack, as exact as its use wants it.
+    fn join(
+        &mut self,
+        mut kernel: Vec<Location>,
+        mut walk: Walk,
+        sample: &Sample,
+    ) -> Vec<Location> {
+        if sample.kind == kind::STANDING {
+            self.walker.blur_all(&mut kernel, &mut walk, sample);
+        } else if self.is_blurred {
+            self.walker.blur(&mut walk, sample);
+        }
+        kernel.extend(walk.into_locations());
+        kernel
     }
 
     fn remember(&mut self, sample: &Sample, owner: Owner) {

@@ -10,8 +10,10 @@ use tracer_common::stacks::{OffCpuSpan, Sample, capture, kind};
 use tracer_common::watchdog::Watchdog;
 
 use super::frames::Frames;
+use super::standing::StandingProfile;
+use super::upkeep::Upkeep;
 use crate::host::clock::read_ns;
-use crate::host::perf_policy;
+use crate::host::{perf_policy, process};
 use crate::model::Health;
 use crate::source::live::Live;
 use crate::stack::Location;
@@ -37,18 +39,26 @@ pub trait Keeper {
     fn note(&mut self, kind: u64, record: &[u8]);
 }
 
+/// For a run that takes no stacks but those of `--profile`.
+impl Keeper for () {
+    fn keep(&mut self, _: &Sample, _: &[Location]) {}
+    fn note(&mut self, _: u64, _: &[u8]) {}
+}
+
 pub struct Samples<K> {
     pub keeper: K,
     pub frames: Frames,
     /// Whether the last reading of the ring left some of it.
     pub is_behind: bool,
+    pub(super) profile: Option<StandingProfile>,
+    pub(super) upkeep: Upkeep,
     captured: u32,
     ring: RingBuf<MapData>,
     off_cpu_spans: SharedArray<OffCpuSpan>,
     /// They stand in for those under `run --slow`.
     watchdogs: Option<SharedArray<Watchdog>>,
-    /// Samples that the ring had no room for, but that were taken again.
-    retried: u64,
+    /// The samples that the ring had no room for, but that were taken again or have been told of.
+    accounted: u64,
     /// On the clock that counts from boot.
     busy_until_ns: u64,
     /// When to look for long spans again, on the hooks' clock.
@@ -68,7 +78,11 @@ impl<K: Keeper> Samples<K> {
             watchdogs: (live.config.mode == Mode::SLOW)
                 .then(|| live.program.share("WATCHDOGS"))
                 .transpose()?,
-            retried: 0,
+            accounted: 0,
+            upkeep: Upkeep::new(),
+            profile: (captured & capture::STANDING != 0)
+                .then(|| StandingProfile::start(live))
+                .transpose()?,
             busy_until_ns: read_ns(ClockId::Boottime) + BUSY_NS,
             next_look_ns: 0,
         })
@@ -82,7 +96,7 @@ impl<K: Keeper> Samples<K> {
         }
         let mut missed = 0;
         for _ in 0..MAX_ROUNDS {
-            self.retried += missed;
+            self.accounted += missed;
             let before = live.losses().samples;
             live.find_off_cpu(u64::MAX)?;
             missed = live.losses().samples - before;
@@ -160,7 +174,7 @@ impl<K: Keeper> Samples<K> {
             return false;
         };
         match bytemuck::pod_read_unaligned(&record[..8]) {
-            kind @ (kind::LEFT | kind::FOUND | kind::WAKER | kind::RUNNING) => {
+            kind @ (kind::LEFT | kind::FOUND | kind::WAKER | kind::RUNNING | kind::STANDING) => {
                 let (head, copy) = record.split_at(size_of::<Sample>());
                 let sample: Sample = bytemuck::pod_read_unaligned(head);
                 let has_not_run = || {
@@ -177,7 +191,10 @@ impl<K: Keeper> Samples<K> {
                         }
                 };
                 if let Some(frames) = self.frames.of(&sample, copy, has_not_run) {
-                    self.keeper.keep(&sample, &frames);
+                    match &mut self.profile {
+                        Some(profile) if kind == kind::STANDING => profile.keep(&sample, &frames),
+                        _ => self.keeper.keep(&sample, &frames),
+                    }
                 }
                 if sample.pid != 0 {
                     self.busy_until_ns = self.busy_until_ns.max(sample.process_start_ns + BUSY_NS);
@@ -192,11 +209,13 @@ impl<K: Keeper> Samples<K> {
         true
     }
 
-    /// The stacks that were lost, and what can't be told of the others.
-    pub fn health(&self, live: &Live) -> Health {
+    /// The stacks that were lost since the last call, and what can't be told of the others.
+    pub fn health(&mut self, live: &Live) -> Health {
         let (mut health, losses) = (Health::default(), live.losses());
-        (health.lost.stacks, health.lost.call_sites) =
-            (losses.samples - self.retried, losses.sites);
+        (health.lost.stacks, health.lost.call_sites) = (
+            losses.samples - std::mem::replace(&mut self.accounted, losses.samples),
+            losses.sites,
+        );
         for (name, reason) in self
             .frames
             .runtimes
@@ -220,6 +239,10 @@ impl<K: Keeper> Samples<K> {
         (health.unavailable).extend(unwinding.map(|reason| ("unwinding".into(), reason.clone())));
         let unmapped = self.frames.unmapped.iter().cloned();
         (health.unavailable).extend(unmapped.map(|reason| ("unmapped_frames".into(), reason)));
+        if self.captured != 0 && live.config.is_standing() && !process::may_read_others() {
+            let reason = "without CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH, other users' stacks lack names, and their deadlocks are not proved";
+            health.unavailable.insert("frames".into(), reason.into());
+        }
         if self.captured != 0 && !self.frames.mappings.are_followed() {
             let reason = format!(
                 "the frames of short-lived processes may have no names: {}",

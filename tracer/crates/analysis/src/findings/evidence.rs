@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::competitor::Competitor;
+use super::finding::Finding;
 use super::long_wait::LongWait;
 use super::stretch::Times;
 use crate::model::explanation::{Episode, Path};
-use crate::model::{Cgroup, Name, ProcessGroup, Quota, Shortage};
+use crate::model::{Cgroup, Death, Frame, Name, ProcessGroup, Quota, Requests, Shortage};
 
 #[derive(Clone, Debug)]
 pub enum Evidence {
@@ -20,6 +21,8 @@ pub enum Evidence {
     LongWait(LongWait),
     Storm(Storm),
     Burst(Burst),
+    Latency(Box<Latency>),
+    Exits(Box<Exits>),
     // From chains of waits.
     /// One cause took this much of the episodes' time, which is `episode_ns`.
     Share {
@@ -56,6 +59,8 @@ pub struct SlowEpisodes {
     /// Other programs that had episodes with this cause, and how many.
     pub others: Vec<(Name, usize)>,
     pub against: SlowAgainst,
+    /// If the cause was running: the other places at which that took most of an episode, the most time first.
+    pub other_places: Vec<Frame>,
 }
 
 /// What makes episodes slow.
@@ -175,4 +180,43 @@ pub struct Burst {
     pub(super) stands_alone: bool,
     /// Whether its processes replaced one another, as those of a build do.
     pub(super) is_job: bool,
+}
+
+/// A service's requests, while they were slow, queued or unanswered.
+#[derive(Clone, Debug)]
+pub struct Latency {
+    pub address: Name,
+    pub now: Requests,
+    /// At calmer times, if the recording has any, and how many a second came then.
+    pub usual: Option<(Requests, f64)>,
+    pub reason: Reason,
+    /// Whether the recording was made with `--slow`.
+    pub has_episodes: bool,
+}
+
+/// What the ledger tells of the reason for a service's latency.
+#[derive(Clone, Debug)]
+pub enum Reason {
+    /// What happened to its processes meanwhile.
+    Finding(Box<Finding>),
+    /// The time went on calls to an address.
+    Calls(Name, Requests),
+    /// It ran for this long, and at calmer times for that long for each request.
+    Running {
+        run_ns: u64,
+        usual_each_ns: Option<u64>,
+    },
+    Stopped,
+    MoreRequests,
+    Unknown,
+}
+
+/// One program's failures of one kind.
+#[derive(Clone, Debug)]
+pub struct Exits {
+    pub first: Death,
+    pub last: Death,
+    pub count: u64,
+    /// How many of them had taken the place of an earlier one.
+    pub restarts: u64,
 }

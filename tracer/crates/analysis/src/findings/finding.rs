@@ -5,8 +5,9 @@ use std::ops::RangeInclusive;
 use jiff::Timestamp;
 
 use super::anomaly::Anomaly;
+use super::code::Hottest;
 use super::competitor::Competitor;
-use super::evidence::{Behind, Contention, Evidence};
+use super::evidence::{Behind, Contention, Evidence, Reason};
 use super::stretch::GroupId;
 use crate::model::ProcessGroup;
 use crate::model::explanation::Path;
@@ -37,6 +38,10 @@ pub enum Kind {
     GarbageCollection,
     /// Requests hang.
     Unanswered,
+    /// Requests took longer than they usually do.
+    Latency,
+    /// A crash, an OOM kill or a restart loop.
+    Exit,
     Steal,
     ProcessStorm,
     Burst,
@@ -59,6 +64,8 @@ impl Kind {
             Self::Network => "network",
             Self::GarbageCollection => "garbage_collection",
             Self::Unanswered => "unanswered",
+            Self::Latency => "latency",
+            Self::Exit => "exit",
             Self::Steal => "steal",
             Self::ProcessStorm => "process_storm",
             Self::Burst => "burst",
@@ -78,6 +85,8 @@ pub struct Finding {
     pub span: Option<(Timestamp, Timestamp)>,
     /// Whether it had not ended when the recording did.
     pub is_ongoing: bool,
+    /// Only if the recording has stacks, and somebody ran too much.
+    pub code: Option<Hottest>,
     /// What it is ranked by. See [`super::harm::harm`].
     pub(super) harm: f64,
     /// Only if it was found in the ledger.
@@ -121,6 +130,7 @@ impl Finding {
             evidence,
             span: None,
             is_ongoing: false,
+            code: None,
             harm,
             seen: None,
         }
@@ -175,6 +185,9 @@ impl Finding {
             Evidence::Unanswered {
                 count, oldest_ns, ..
             } => Some((count, oldest_ns)),
+            Evidence::Latency(ref it) if self.kind == Kind::Unanswered => {
+                Some((it.now.open, it.now.oldest_open_ns))
+            }
             _ => None,
         }
     }
@@ -190,6 +203,9 @@ impl Finding {
                 Behind::Guessed(guesses) => guessed(guesses, |it| it.times.run_ns),
                 _ => (holders(contention), false),
             },
+            Evidence::Latency(latency) if let Reason::Finding(cause) = &latency.reason => {
+                cause.culprits()
+            }
             Evidence::IoStall(stall) => guessed(&stall.culprits, |it| it.times.iowait_ns),
             Evidence::Slow(slow) => {
                 let victims = slow.episodes.iter().map(|it| &it.group.processes);

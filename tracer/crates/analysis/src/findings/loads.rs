@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 use tracer_common::call::SleepKind;
 
+use super::code::Code;
 use super::io_stall::is_heavy;
 use super::long_wait::LongWait;
 use super::runaways::Runaways;
@@ -56,6 +57,7 @@ fn processes<'a>(
     // In a pid namespace, pid 2 is a process like any other.
     let has_kthreadd =
         (rows.clone()).all(|(row, _)| row.key.pid != KTHREADD || &*row.comm == "kthreadd");
+    let mut codes = (interval.profile.as_deref().map(Code::by_process)).unwrap_or_default();
     let parallel = storm::parallel_parents(interval);
     let runaways = runaways.find(rows.clone().map(|(row, _)| row), interval.length_ns);
     let stuck = LongWait::threads(interval);
@@ -88,6 +90,7 @@ fn processes<'a>(
                 true => LongWait::guess(&group, &row.figures, interval.length_ns),
                 false => stuck.get(&row.key).map(|thread| LongWait::of(thread, row)),
             },
+            code: codes.remove(&row.key.pid).unwrap_or_default(),
             group,
             is_kernel: has_kthreadd && row.ppid == KTHREADD,
             start_us: *starts_us.get(&id.key.head).unwrap_or(&row.key.start_us),
@@ -122,6 +125,7 @@ fn groups<'a>(interval: &'a Interval, unselected: &'a [Group]) -> impl Iterator<
             shortage: row.shortage.clone(),
             stuck: LongWait::guess(&group, &row.figures, interval.length_ns)
                 .filter(|_| interval.threads.is_empty()),
+            code: Code::default(),
             group,
             is_kernel: false,
             start_us: 0,

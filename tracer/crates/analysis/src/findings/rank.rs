@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::clients;
 use super::evidence::Evidence;
 use super::finding::{Finding, Kind, Seen};
 use super::stretch::GroupId;
@@ -21,7 +22,9 @@ const MAX_SIFTED: usize = 1000;
 pub struct Incident {
     pub host: Name,
     pub findings: Vec<Finding>,
-    harm: f64,
+    /// Whether clients felt it. Then its harm is the time that they lost.
+    pub(super) is_felt: bool,
+    pub(super) harm: f64,
 }
 
 /// The most harmful first, without those that another explains.
@@ -176,6 +179,7 @@ pub fn incidents(host: &Name, findings: Vec<Finding>) -> Vec<Incident> {
             Some(incident) => incident.findings.push(finding),
             None => incidents.push(Incident {
                 host: host.clone(),
+                is_felt: finding.is_felt(),
                 harm: finding.harm,
                 findings: vec![finding],
             }),
@@ -190,14 +194,15 @@ pub fn incidents(host: &Name, findings: Vec<Finding>) -> Vec<Incident> {
             (finding.tier(), seen.map_or(u64::MAX, |seen| seen.start_us))
         });
     }
+    clients::join(&mut incidents);
     incidents
 }
 
-/// Keeps the worst incidents of all hosts, and returns how many findings that leaves out.
+/// Keeps the worst incidents of all hosts, with those that clients felt first, and returns how many findings that leaves out.
 pub fn shortlist(incidents: &mut Vec<Incident>) -> u64 {
     let count = |all: &[Incident]| all.iter().map(|it| it.findings.len() as u64).sum::<u64>();
     let before = count(incidents);
-    incidents.sort_by(|a, b| b.harm.total_cmp(&a.harm));
+    incidents.sort_by(|a, b| b.is_felt.cmp(&a.is_felt).then(b.harm.total_cmp(&a.harm)));
     let mut repeats: HashMap<_, usize> = HashMap::default();
     incidents.retain(|incident| {
         let first = &incident.findings[0];

@@ -12,7 +12,7 @@ use super::finding::{Finding, Kind};
 use crate::model::explanation::{
     Episode, OnKind, Path, Step, Stuck, causes_by, deadlock_ns, sum_by,
 };
-use crate::model::slow::{Deadlock, Program};
+use crate::model::slow::{Deadlock, Program, Slow};
 use crate::model::{Delay, Field, Interval, Name, Threads};
 use crate::thresholds::findings::{NOTICEABLE_SHARE, part};
 use crate::thresholds::waits::STUCK_NS;
@@ -41,8 +41,19 @@ pub fn find(totals: &BTreeMap<Name, Interval>) -> HashMap<Name, Vec<Finding>> {
             count: count.map_or(0, |it| it.count),
         }
     };
+    let mut ratios = HashMap::default();
     for group in by_cause(episodes.filter(|it| !it.is_background), against) {
-        all.extend(home(&group.episodes[0]).map(|(host, _, end)| (host, finding(group, end))));
+        let Some((host, slow, end)) = home(&group.episodes[0]) else {
+            continue;
+        };
+        let ratio = ratios
+            .entry((host, group.episodes[0].group.program()))
+            .or_insert_with_key(|(_, program)| ended_per_listed(slow, program));
+        let mut finding = finding(group, end);
+        if finding.kind == Kind::SlowEpisode {
+            finding.harm *= *ratio;
+        }
+        all.push((host, finding));
     }
     rank_below_longer_chains(&mut all);
     let mut by_host: HashMap<Name, Vec<Finding>> = HashMap::default();
@@ -50,6 +61,16 @@ pub fn find(totals: &BTreeMap<Name, Interval>) -> HashMap<Name, Vec<Finding>> {
         by_host.entry(host.clone()).or_default().push(finding);
     }
     by_host
+}
+
+/// The time of all a program's slow episodes, over that of those which are listed. Each cause is taken to have its share of the rest.
+fn ended_per_listed(slow: &Slow, program: &Program) -> f64 {
+    let listed = slow
+        .episodes
+        .iter()
+        .filter(|it| it.group.program() == *program);
+    let listed_ns: f64 = listed.map(|it| it.ns as f64).sum();
+    (slow.counts.get(program).map_or(0.0, |it| it.ns as f64) / listed_ns.max(1.0)).max(1.0)
 }
 
 /// `end` is when the recording ends.
@@ -110,7 +131,6 @@ pub fn deadlock(threads: &[Stuck]) -> Option<Finding> {
     })
 }
 
-/// Only a deadlock outranks it.
 /// A finding blames its culprits, so it leaves out any program that had far less of the CPU or the disk than the first.
 pub fn without_bystanders(mut path: Path) -> Path {
     let programs = sum_by(&path.cause().culprits, Threads::program);
@@ -123,6 +143,7 @@ pub fn without_bystanders(mut path: Path) -> Path {
     path
 }
 
+/// Only a deadlock outranks it.
 pub fn unanswered(path: Path, count: u64, oldest_ns: u64) -> Finding {
     let (subject, ns) = (path.steps[0].group.processes.brief(), path.ns);
     let evidence = Evidence::Unanswered {
@@ -250,6 +271,27 @@ pub fn by_cause<'a>(
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by(|a, b| a.0.cmp(&b.0));
+    // One slow call runs in several functions, and chance decides which of them has most of an episode.
+    let is_running = |group: &Group| {
+        (group.iter())
+            .all(|(_, path)| path.cause().state == Field::Run && path.cause().on.is_none())
+    };
+    groups.sort_by_key(|(cause, group)| {
+        (
+            cause.host.clone(),
+            cause.program.clone(),
+            !is_running(group),
+        )
+    });
+    groups.dedup_by(|later, earlier| {
+        let is_same = (&later.0.host, &later.0.program) == (&earlier.0.host, &earlier.0.program)
+            && is_running(&later.1)
+            && is_running(&earlier.1);
+        if is_same {
+            earlier.1.append(&mut later.1);
+        }
+        is_same
+    });
     // A culprit's first sleep may have had no stack. It is put with the later ones only if they are all at one place.
     for vague in 0..groups.len() {
         let fits = |&at: &usize| {
@@ -308,9 +350,22 @@ fn of_episodes(group: &Group, against: impl Fn(&Episode) -> SlowAgainst) -> Opti
     let (own, others): (Vec<_>, Vec<_>) = group
         .iter()
         .partition(|(episode, _)| episode.group.is_same_program(&farthest.group));
-    let clearest = own
-        .iter()
-        .max_by_key(|(_, path)| (!path.cause().place.is_empty(), programs_in(path), path.ns))?;
+    let mut places = causes_by(own.iter().map(|(_, path)| path), |path| {
+        path.cause().place.name().clone()
+    });
+    places.retain(|path| !path.cause().place.is_empty());
+    let mut places = places.iter().map(|path| path.cause().place.clone());
+    let main = places.next().unwrap_or_default();
+    let clearest = own.iter().max_by_key(|(_, path)| {
+        (
+            path.cause().place.name() == main.name(),
+            programs_in(path),
+            path.ns,
+        )
+    })?;
+    let other_places = places
+        .filter(|_| clearest.1.cause().state == Field::Run)
+        .collect();
     let path = without_bystanders(Path {
         ns: own
             .iter()
@@ -338,6 +393,7 @@ fn of_episodes(group: &Group, against: impl Fn(&Episode) -> SlowAgainst) -> Opti
         path,
         others,
         against: against(farthest),
+        other_places,
     })
 }
 

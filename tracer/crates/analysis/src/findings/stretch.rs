@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::code::Code;
 use super::long_wait::LongWait;
+use super::served::Served;
 use crate::is_batch;
-use crate::model::{FamilyKey, ProcessGroup, Quota, Relation, Shortage};
+use crate::model::{FamilyKey, Listener, ProcessGroup, Quota, Relation, Shortage};
 use crate::thresholds::findings::{FULL_CPU, IDLE_CPU};
 
 /// What follows a process group from one stretch to the next.
@@ -94,6 +96,7 @@ pub struct Load {
     pub quota: Option<Arc<Quota>>,
     pub shortage: Option<Box<Shortage>>,
     pub stuck: Option<Box<LongWait>>,
+    pub code: Code,
     pub is_kernel: bool,
     /// When it started, or for workers when their head did, since boot.
     pub start_us: u64,
@@ -107,6 +110,7 @@ impl Load {
     pub fn add(&mut self, other: &Self) {
         self.group.include(&other.group);
         self.times.add(&other.times);
+        self.code.add(&other.code);
         for (id, (group, ns)) in other.holders.iter().flatten() {
             self.credit(id, group, *ns);
         }
@@ -160,6 +164,7 @@ pub struct Stretch {
     pub length_ns: u64,
     pub machine: Machine,
     pub loads: BTreeMap<GroupId, Load>,
+    pub services: BTreeMap<Listener, Served>,
 }
 
 impl Stretch {
@@ -172,6 +177,11 @@ impl Stretch {
         sum.busiest_ns = sum.busiest_ns.saturating_add(part.busiest_ns);
         sum.idlest_ns = sum.idlest_ns.saturating_add(part.idlest_ns);
         sum.steal_ns = sum.steal_ns.saturating_add(part.steal_ns);
+        for (listener, served) in &later.services {
+            (self.services.entry(listener.clone()))
+                .and_modify(|sum| sum.extend(served))
+                .or_insert_with(|| served.clone());
+        }
         for (id, load) in &later.loads {
             match self.loads.get_mut(id) {
                 Some(sum) => sum.extend(load),

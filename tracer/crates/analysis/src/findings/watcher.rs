@@ -1,13 +1,14 @@
 //! Boils one host's intervals down to a bounded number of stretches, and runs the ledger's detectors over them.
 
+use super::exits::Deaths;
 use super::finding::Finding;
 use super::rank::{self, Incident};
 use super::runaways::Runaways;
 use super::stretch::{Machine, Stretch};
 use super::victims::{self, Victim};
 use super::{
-    anomaly, burst, contention, io_stall, loads, memory_stall, pools, steal, storm, stuck,
-    throttling, uninterruptible,
+    anomaly, burst, code, contention, io_stall, latency, loads, memory_stall, pools, served, steal,
+    storm, stuck, throttling, uninterruptible,
 };
 use crate::gather;
 use crate::model::{Group, Interval, Name, Process, ProcessGroup};
@@ -17,7 +18,8 @@ use crate::thresholds::findings::{RUN_CHANGE_WEIGHT, SMALL_LOAD, part};
 const MAX_STRETCHES: usize = 512;
 
 type Detector = fn(&[Stretch]) -> Vec<Finding>;
-const DETECTORS: [Detector; 9] = [
+const DETECTORS: [Detector; 10] = [
+    latency::find,
     contention::find,
     throttling::find,
     memory_stall::find,
@@ -42,6 +44,7 @@ pub struct Diagnosis {
 pub struct Watcher {
     stretches: Vec<Stretch>,
     runaways: Runaways,
+    deaths: Deaths,
     keeps_every_interval: bool,
 }
 
@@ -62,8 +65,11 @@ impl Watcher {
     ) {
         let busy = interval.cpus.iter().filter(|cpu| cpu.offline_ns == 0);
         let busy = busy.map(|cpu| cpu.busy_ns);
+        let span = interval.start().zip(interval.end);
+        self.deaths.add(interval.deaths(unselected), span);
         self.stretches.push(Stretch {
-            span: interval.start().zip(interval.end),
+            span,
+            services: served::of(interval),
             length_ns: interval.length_ns,
             machine: Machine {
                 cpus: busy.clone().count() as u64,
@@ -88,7 +94,14 @@ impl Watcher {
         pools::merge(&mut self.stretches);
         let stretches = &self.stretches;
         let findings = DETECTORS.iter().flat_map(|find| find(stretches));
-        let incidents = rank::incidents(host, rank::ranked(findings.chain(others).collect()));
+        let mut findings = rank::ranked(
+            findings
+                .chain(others)
+                .chain(self.deaths.findings())
+                .collect(),
+        );
+        (findings.iter_mut()).for_each(|it| it.code = code::hottest(it, stretches));
+        let incidents = rank::incidents(host, findings);
         let mut whole = Stretch::default();
         stretches.iter().for_each(|stretch| whole.extend(stretch));
         let runners = (whole.selected()).map(|(_, load)| (load.group.clone(), load.times.run_ns));
@@ -132,6 +145,7 @@ impl Watcher {
                     previous.extend(&stretch);
                     let loads = std::mem::take(&mut previous.loads).into_iter();
                     previous.loads = loads::most_active(loads, previous.length_ns);
+                    served::keep_busiest(&mut previous.services);
                 }
                 None => self.stretches.push(stretch),
             }
@@ -139,7 +153,7 @@ impl Watcher {
     }
 }
 
-/// The largest change in any process group's use or losses, from 0 to 1. Across a gap it is 1.
+/// The largest change in any process group's use or losses, or in how many clients wait, from 0 to 1. Across a gap it is 1.
 fn difference(a: &Stretch, b: &Stretch) -> f64 {
     if !anomaly::is_near(a, b) {
         return 1.0;
@@ -159,7 +173,19 @@ fn difference(a: &Stretch, b: &Stretch) -> f64 {
         std::iter::zip(before, after)
     });
     let steal = (a.rate(a.machine.steal_ns), b.rate(b.machine.steal_ns));
+    let waiting = a.services.keys().chain(b.services.keys()).map(|listener| {
+        [a, b]
+            .map(|it| {
+                it.rate(
+                    it.services
+                        .get(listener)
+                        .map_or(0, |served| served.requests.waited_ns()),
+                )
+            })
+            .into()
+    });
     let changes = changes
+        .chain(waiting)
         .chain([steal])
         .map(|(x, y)| (x - y).abs() / (x + y + SMALL_LOAD));
     changes.fold(0.0, f64::max)

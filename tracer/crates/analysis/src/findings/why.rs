@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::evidence::{Evidence, SlowAgainst};
+use super::exits::Deaths;
 use super::finding::{Finding, Kind};
 use super::harm::harm;
 use super::rank::{self, MAX_INCIDENTS};
@@ -25,6 +26,7 @@ pub fn find(explanation: &Explanation) -> Vec<Finding> {
         .filter_map(|it| slow::deadlock(it));
     let mut findings: Vec<_> = deadlocks.chain(stuck(explanation)).collect();
     findings.extend(unanswered(explanation));
+    findings.extend(exits(explanation));
     findings.extend(shortage(explanation));
     if !explanation.is_blind {
         let (median, tail) = (slow_median(explanation), tail(explanation));
@@ -63,6 +65,17 @@ fn stuck(explanation: &Explanation) -> impl Iterator<Item = Finding> {
             is_ongoing: true,
             ..Finding::new(Kind::StuckThread, subject, ns, harm, evidence)
         }
+    })
+}
+
+/// What was asked about has died, and no cause of slowness matters more.
+fn exits(explanation: &Explanation) -> impl Iterator<Item = Finding> {
+    let mut deaths = Deaths::default();
+    deaths.add(explanation.deaths.clone(), None);
+    let length_ns = explanation.length_ns as f64;
+    (deaths.findings().into_iter()).map(move |it| Finding {
+        harm: it.harm + length_ns,
+        ..it
     })
 }
 

@@ -5,6 +5,8 @@
 //! To make room, slices are joined, and the least active rows are merged. No figure is lost by either.
 
 mod cells;
+mod flames;
+mod latencies;
 mod tracks;
 
 use std::collections::BTreeMap;
@@ -13,6 +15,8 @@ use jiff::{SignedDuration, Timestamp};
 
 pub use self::cells::Place;
 use self::cells::{Cells, Summable, coarser};
+use self::flames::Flames;
+use self::latencies::Latencies;
 use self::tracks::Tracks;
 pub use self::tracks::{Member, Track};
 use crate::model::{By, Interval, Name, Selection};
@@ -23,6 +27,8 @@ const FEW_SLICES: usize = 60;
 /// Slices are joined again before there are fewer rows than this.
 const FEW_ROWS: usize = 200;
 const MAX_CELLS: usize = 300_000;
+/// Of all hosts together.
+const SHOWN_STACKS: usize = 2000;
 /// From a millisecond to 12 minutes, through the usual intervals. Then each step doubles.
 const FACTORS: [i64; 11] = [10, 10, 5, 2, 2, 5, 2, 3, 2, 2, 3];
 
@@ -52,6 +58,8 @@ impl Summable for Cover {
 pub struct HostHistory {
     pub covers: Cells<Cover>,
     pub tracks: Tracks,
+    pub latencies: Latencies,
+    pub flames: Flames,
 }
 
 pub struct History {
@@ -101,6 +109,8 @@ impl History {
         self.slices.at(place).add(&cover);
         let host = self.hosts.entry(interval.origin.host.clone()).or_default();
         host.covers.at(place).add(&cover);
+        (host.latencies).add(interval.services.as_deref().unwrap_or_default(), place);
+        (interval.profile.iter()).for_each(|it| host.flames.add(it, place));
         let by = selection.by.unwrap_or_default();
         (host.tracks).add(
             interval,
@@ -122,8 +132,10 @@ impl History {
 
     /// Call it after the last interval.
     pub fn finish(&mut self, selection: &Selection) {
+        let stacks = SHOWN_STACKS / self.hosts.len().max(1);
         for host in self.hosts.values_mut() {
             host.tracks.drop_stray_threads();
+            host.flames.thin(stacks);
             if selection.by != Some(By::Thread) {
                 host.tracks.drop_only_threads();
             }
@@ -149,7 +161,7 @@ impl History {
 
     /// Merges what tells least. Returns whether there was anything to merge.
     pub fn shrink(&mut self) -> bool {
-        if self.slices.len() <= FEW_SLICES && self.merge_rows(FEW_ROWS) {
+        if self.slices.len() <= FEW_SLICES && (self.thin_flames() | self.merge_rows(FEW_ROWS)) {
             return true;
         }
         let count = self.slices.len();
@@ -160,6 +172,21 @@ impl History {
         count > 2 || self.merge_rows(0)
     }
 
+    /// Returns whether there are fewer stacks now.
+    fn thin_flames(&mut self) -> bool {
+        let thin = |host: &mut HostHistory| {
+            let count = host.flames.0.len();
+            host.flames.thin(count / 4);
+            host.flames.0.len() < count
+        };
+        self.hosts
+            .values_mut()
+            .map(thin)
+            .filter(|&has_fewer| has_fewer)
+            .count()
+            > 0
+    }
+
     fn coarsen(&mut self) {
         let factor = FACTORS.get(self.coarsenings).copied().unwrap_or(2);
         (self.step_ms, self.coarsenings) =
@@ -167,6 +194,8 @@ impl History {
         self.slices.coarsen(factor);
         for host in self.hosts.values_mut() {
             host.covers.coarsen(factor);
+            (host.latencies.0.values_mut()).for_each(|it| it.cells.coarsen(factor));
+            (host.flames.0.values_mut()).for_each(|cells| cells.coarsen(factor));
             (host.tracks.by_member.values_mut()).for_each(|track| track.cells.coarsen(factor));
         }
     }

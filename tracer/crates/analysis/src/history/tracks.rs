@@ -56,7 +56,7 @@ pub struct Track {
 
 impl Summable for Figures {
     fn add(&mut self, other: &Self) {
-        Self::add(self, other);
+        self.extend(other);
     }
 }
 
@@ -171,7 +171,7 @@ impl Tracks {
             self.merged.remove(&member);
         }
         let track = self.by_member.entry(member).or_default();
-        track.cells.at(place).add(figures);
+        track.cells.at(place).extend(figures);
         (track.count, track.has_exited) = (1, has_exited);
         track.is_partial |= was_merged;
         Some(track)

@@ -1,8 +1,10 @@
 //! `why`: explains all of the selected threads' episodes. When the timelines are full they are summed, and their oldest spans go.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
 
 use super::classify::{Classifier, Rules};
 use super::collections::CollectionTotals;
@@ -16,10 +18,13 @@ use crate::model::event::{Event, Hold, Listener, Namer, Who};
 use crate::model::explanation::{
     Episode, Explanation, Idle, LENGTH_CLASSES, Lengths, Path, causes, length_class,
 };
-use crate::model::{Pid, StackId, Tid, Verdict, frame};
+use crate::model::{Death, Pid, StackId, Tid, Verdict, frame};
 
 /// How many spans the timelines may hold before they are settled. A switch makes about four.
 const CAPACITY: usize = 1_000_000;
+
+/// Only the last are kept.
+const MAX_DEATHS: usize = 1 << 16;
 
 pub struct Investigation {
     timelines: Timelines,
@@ -29,6 +34,8 @@ pub struct Investigation {
     collections: CollectionTotals,
     /// The memory stalls of selected threads that were short of memory.
     stalled: Members,
+    /// Each is told once for each of its threads.
+    deaths: BTreeMap<(Option<Timestamp>, Pid), Death>,
     /// How many of the slowest episodes are shown.
     shown: usize,
     pub(super) capacity: usize,
@@ -45,6 +52,12 @@ impl Listener for Investigation {
     fn name(&mut self, who: Who, earlier: usize) {
         if who.is_selected && who.stall_ns > 0 {
             self.stalled.credit(&who.clone().into(), who.stall_ns);
+        }
+        if let Some(death) = who.death().filter(|_| who.is_selected) {
+            self.deaths.insert((death.exit.time, who.pid), death);
+            if self.deaths.len() > MAX_DEATHS {
+                self.deaths.pop_first();
+            }
         }
         self.timelines.name(who, earlier);
     }
@@ -63,6 +76,7 @@ impl Investigation {
             requests: RequestTotals::new(slowest),
             collections: CollectionTotals::default(),
             stalled: Members::default(),
+            deaths: BTreeMap::new(),
             shown: slowest,
             capacity: CAPACITY,
             now_ns: start_ns,
@@ -202,6 +216,7 @@ impl Investigation {
             unmatched: self.classifier.unmatched(),
             is_blind: self.classifier.rules.is_blind,
             idle: idle_stacks(totals.idle, namer),
+            deaths: self.deaths.into_values().collect(),
             stuck,
             deadlocks: deadlocks.into_iter().map(named).collect(),
             ..Explanation::default()

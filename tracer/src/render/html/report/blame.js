@@ -23,14 +23,18 @@ function culpritsOf(row, parts, stretch) {
   }).sort((a, b) => b[2] - a[2]);
 }
 
-/** The largest, and then all the others as one. @param {string} key @param {Share[]} all @param {string} state @param {number} most */
+/** The largest, and then all the others as one that opens. @param {string} key @param {Share[]} all @param {string} state @param {number} most */
 function shares(key, all, state, most) {
   const [main, rest, whole] = [all.slice(0, most), all.slice(most), timeIn(all)];
-  if (rest.length > 0) main.push([`${rest.length} more`, null, timeIn(rest)]);
-  return tag("ul", { class: "shares", "data-shares": key }, ...main.map(([name, at, ns]) =>
-    tag("li", { class: "line" },
-      tag("span", { class: `share ${state}`, style: `--share:${ns / whole}` }, percent(ns / whole)),
-      figure("span", ns), tag("span", { class: "words" }, typeof at === "string" ? link(`${key} ${name}`, { find: at, row: null, top: null }, name) : rowLink(key, at, name)))));
+  /** @param {Share} share */
+  const cells = ([name, at, ns]) => [
+    tag("span", { class: `share ${state}`, style: `--share:${ns / whole}` }, percent(ns / whole)), figure("span", ns),
+    tag("span", { class: "words" }, typeof at === "string" ? link(`${key} ${name}`, { find: at, row: null, top: null }, name) : rowLink(key, at, name)),
+  ];
+  /** @param {Share[]} some */
+  const list = (some) => tag("ul", { class: "shares" }, ...some.map((share) => tag("li", { class: "line" }, ...cells(share))));
+  const others = rest.length > 0 && tag("details", {}, tag("summary", { class: "line" }, ...cells([`${rest.length} more`, null, timeIn(rest)])), list(rest));
+  return tag("div", { "data-shares": key }, list(main), others);
 }
 
 /** @param {Row} row @param {Stretch} stretch */

@@ -62,6 +62,9 @@ function gaps(time, recorded, height) {
   ];
 }
 
+/** @param {string} state @param {string} words */
+const key = (state, words, opacity = 1) => tag("span", { class: `key ${state}`, style: `--opacity:${opacity}` }, words);
+
 /**
  * @typedef {object} Plot
  * @property {string} id
@@ -70,12 +73,13 @@ function gaps(time, recorded, height) {
  * @property {Float64Array} recorded how much of each slice has dumps
  * @property {number} height
  * @property {(time: Scale) => Child[]} draw
- * @property {(slice: number) => Child[]} describe
+ * @property {(slice: number, y?: number) => Child[]} describe `y` is where the pointer is
+ * @property {Child[]} [keys] what the marks mean
  * @property {Child[]} rest what the readout says while no slice is pointed at
  */
 
 /** @param {Plot} plot */
-function chart({ id, title, stretch, recorded, height, draw, describe, rest }) {
+function chart({ id, title, stretch, recorded, height, draw, describe, keys, rest }) {
   const width = document.body.clientWidth - 28;
   const time = scale(stretch, LEFT, width - RIGHT);
   const brush = shape("rect", { class: "brush", height, width: 0 });
@@ -88,13 +92,13 @@ function chart({ id, title, stretch, recorded, height, draw, describe, rest }) {
   let [cursor, anchor, isDragging] = [-1, -1, false];
   /** @returns {Stretch} */
   const marked = () => [Math.min(cursor, anchor), Math.max(cursor, anchor) + 1];
-  /** @param {number} at @param {boolean} extend */
-  const move = (at, extend) => {
+  /** @param {number} at @param {boolean} extend @param {number} [y] */
+  const move = (at, extend, y) => {
     cursor = Math.min(stretch[1] - 1, Math.max(stretch[0], at));
     anchor = extend && anchor >= 0 ? anchor : cursor;
     const [first, end] = marked();
     filled(brush, { x: time.start(first), width: Math.max(1, time.x(slices[end - 1].to) - time.start(first)) }, []);
-    const words = end - first > 1 ? [] : recorded[first] > 0 ? describe(first) : ["not recorded"];
+    const words = end - first > 1 ? [] : recorded[first] > 0 ? describe(first, y) : ["not recorded"];
     readout.replaceChildren(tag("b", {}, timeOf(marked())), " ", ...present(words));
   };
   /** @param {PointerEvent} event */
@@ -102,7 +106,7 @@ function chart({ id, title, stretch, recorded, height, draw, describe, rest }) {
     const x = event.clientX - svg.getBoundingClientRect().left;
     const at = time.indexes.find((at) => time.x(slices[at].to) >= x) ?? stretch[1] - 1;
     const hasLeftGap = anchor >= 0;
-    move(at, isDragging);
+    move(at, isDragging, event.clientY - svg.getBoundingClientRect().top);
     const isInGap = at > stretch[0] && x < time.start(at) - 1;
     if (isInGap && (!isDragging || anchor === at && !hasLeftGap)) {
       [cursor, anchor] = [-1, -1];
@@ -117,12 +121,13 @@ function chart({ id, title, stretch, recorded, height, draw, describe, rest }) {
   };
   svg.onpointermove = point;
   svg.onpointerdown = (event) => {
+    if (event.target instanceof Element && event.target.closest("a")) return;
     point(event);
     isDragging = event.button === 0;
     svg.setPointerCapture(event.pointerId);
   };
   svg.onpointerup = () => {
-    if (isDragging && cursor >= 0) choose(windowOf(marked()));
+    if (isDragging && cursor >= 0) choose({ ...windowOf(marked()), finding: null });
     isDragging = false;
   };
   svg.onpointerleave = svg.onpointercancel = svg.onblur = leave;
@@ -132,7 +137,7 @@ function chart({ id, title, stretch, recorded, height, draw, describe, rest }) {
     if (event.altKey || !(step || (event.key === "Enter" && cursor >= 0))) return;
     event.preventDefault();
     if (step) move((cursor < 0 ? stretch[0] - 1 : cursor) + step, event.shiftKey);
-    else choose(windowOf(marked()));
+    else choose({ ...windowOf(marked()), finding: null });
   };
-  return tag("figure", { id }, tag("h2", {}, title), svg, readout);
+  return tag("figure", { id }, tag("h2", {}, title), svg, keys && tag("p", { class: "keys dim" }, ...keys), readout);
 }

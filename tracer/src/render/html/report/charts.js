@@ -75,14 +75,18 @@ function flags(view, time) {
   const marks = findings.sort((a, b) => a.from - b.from).map(({ number, from, to }) => {
     const x = Math.max(from, free);
     free = x + 11;
-    return shape("g", { class: "flag" }, shape("rect", { x: from, y: 9, width: Math.max(2, to - from), height: 2 }), shape("text", { x, y: 8 }, `${number}`));
+    return shape("g", { class: "flag" }, shape("rect", { x: from, y: 9, width: Math.max(2, to - from), height: 2 }),
+      shape("a", { href: addressOfFinding(number - 1), tabindex: -1 }, shape("text", { x, y: 8 }, `${number}`)));
   });
   const episodes = episodesIn({ ...view, stretch: time.stretch }).filter((episode) => !episode.isBackground).map((episode) => `M${time.x(episode.from).toFixed(1)} 19l-3 -7h6Z`);
   return [...marks, shape("path", { class: "flag", d: episodes.join("") })];
 }
 
-/** @param {View} view */
-function overview(view) {
+/** A finding narrows the rows to its own, and other times have others. @param {View} chosenView */
+function overview(chosenView) {
+  const choice = new URLSearchParams(chosenView.choice);
+  choice.delete("finding");
+  const view = currentView(choice);
   const plot = statePlot(view, WHOLE, 50);
   /** @param {Scale} time */
   const draw = (time) => {
@@ -96,7 +100,11 @@ function overview(view) {
 function stateChart(view) {
   const plot = statePlot(view, view.stretch, 170);
   const title = `Threads in each state but sleep, on average${view.row ? `: ${labelOf(view.row)}` : ""}`;
-  return chart({ ...plot, id: "states-chart", title, draw: (time) => [...plot.draw(time), ...flags(view, time)] });
+  const keys = [
+    recording.findings.length > 0 && "A number with a line is a finding and its time: click the number to choose it. ",
+    Boolean(recording.episodes?.length) && "▼ is a slow episode.",
+  ];
+  return chart({ ...plot, id: "states-chart", title, keys, draw: (time) => [...plot.draw(time), ...flags(view, time)] });
 }
 
 /** Each octave of waits is a row. @param {View} view */
@@ -128,16 +136,16 @@ function waitChart({ members, stretch, hosts: shown }) {
       ...paths.map((d, shade) => shape("path", { class: "fill runqueue", d, opacity: opacity(shade) })),
     ];
   };
-  /** @param {number} at */
-  const describe = (at) => {
-    const words = octaves.filter(({ counts }) => counts[at] > 0).map(({ bound, counts }) => `${exact(counts[at], "count")} under ${rounded(bound)}`);
-    return [words.join(", ") || "no waits"];
+  /** The band under the pointer, or without one the longest waits. @param {number} at @param {number} [pointer] */
+  const describe = (at, pointer) => {
+    const band = octaves.find(({ bound, counts }) => (pointer === undefined ? counts[at] > 0 : y(bound) <= pointer && pointer < y(bound / 2)));
+    if (!band?.counts[at]) return [pointer === undefined ? "no waits" : "no waits of that length"];
+    const words = `${counted(band.counts[at], "wait")} of ${rounded(band.bound / 2)} to ${rounded(band.bound)}, or ${average(rate(band.counts[at], at))} a second`;
+    return [pointer === undefined && "the longest: ", words];
   };
-  const shades = [1, 3, 5, 7].map((shade) =>
-    tag("span", { class: "key runqueue", style: `--opacity:${opacity(shade)}` }, average(Math.expm1((Math.log1p(most) * shade) / (SHADES - 1)))));
-  const count = sums.reduce((count, bucket) => count + bucket[1], 0);
-  const rest = [`${counted(count, "wait")}. Waits a second: `, ...shades];
-  return chart({ id: "waits-chart", title: "Waits for a CPU, by length", stretch, recorded, height, draw, describe, rest });
+  const shades = [1, 3, 5, 7].map((shade) => key("runqueue", average(Math.expm1((Math.log1p(most) * shade) / (SHADES - 1))), opacity(shade)));
+  const rest = [counted(sums.reduce((count, bucket) => count + bucket[1], 0), "wait")];
+  return chart({ id: "waits-chart", title: "Waits for a CPU, by length", stretch, recorded, height, draw, describe, keys: ["Waits a second: ", ...shades], rest });
 }
 
 /** A row's own states, each to its own scale. @param {Row[]} members @param {Scale} time */

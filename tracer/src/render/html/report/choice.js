@@ -1,6 +1,6 @@
 // What the reader has chosen. It lives in the address, so that Back works and a view can be passed on.
 
-/** @typedef {Partial<Record<"since" | "until" | "finding" | "row" | "host" | "find" | "sort" | "top" | "episodes", string | number | null>>} Change */
+/** @typedef {Partial<Record<"since" | "until" | "finding" | "row" | "host" | "find" | "sort" | "top" | "episodes" | "services" | "zoom", string | number | null>>} Change */
 /**
  * @typedef {object} View
  * @property {URLSearchParams} choice
@@ -43,13 +43,15 @@ function windowOf([first, end]) {
 /** @param {Finding} finding @returns {Stretch} */
 const stretchOf = (finding) => (finding.span && overlapping(...finding.span)) ?? WHOLE;
 
+/** @param {number} at */
+const addressOfFinding = (at) => address({ ...windowOf(stretchOf(recording.findings[at])), finding: at + 1, row: null, host: null, find: null, top: null });
+
 /** @param {Row} row @param {string} words */
 const matches = (row, words) =>
   [row.name, row.id, row.cgroup, row.pod, hosts.length > 1 && hosts[row.host].name].some((text) => text && String(text).toLowerCase().includes(words));
 
 /** What is not in the recording, as in an address that was typed wrongly, is not chosen. @returns {View} */
-function currentView() {
-  const choice = chosen();
+function currentView(choice = chosen()) {
   /** @param {string} name */
   const index = (name) => parseInt(choice.get(name) ?? "");
   /** @param {string} name */

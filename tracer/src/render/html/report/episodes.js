@@ -17,11 +17,12 @@ function episodeLine(episode) {
   const zone = slices[time[0]];
   const { date, precise } = clock(Math.floor(episode.from), zone);
   const key = `episode ${recording.episodes?.indexOf(episode)}`;
-  const when = link(key, { ...windowOf(time), row: episode.rows[0] ?? null }, `${date} ${precise} ${zone.zone}`);
+  const around = link(key, { ...windowOf([Math.max(0, time[0] - 5), Math.min(slices.length, time[1] + 5)]), row: episode.rows[0] ?? null }, "Show its process at that time");
   const line = tag("details", { class: "episode", open: opened.has(episode) && "" }, tag("summary", { class: "line" },
     figure("span", episode.ns),
-    tag("span", { class: "words" }, when, ` ${episode.who}`, hosts.length > 1 && ` on ${hosts[episode.host].name}`, `, mostly ${episode.cause}`,
-      episode.isOngoing && dim(" · still going on"), episode.isBackground && dim(" · may be its ordinary job"))));
+    tag("span", { class: "words" }, `${date} ${precise} ${zone.zone} ${episode.who}`, hosts.length > 1 && ` on ${hosts[episode.host].name}`, `, mostly ${episode.cause}`,
+      episode.isOngoing && dim(" · still going on"), episode.isBackground && dim(" · may be its ordinary job"))),
+    tag("p", { class: "chains" }, around));
   // This markup is the program's own, and has its names escaped.
   line.addEventListener("toggle", () => line.insertAdjacentHTML("beforeend", episode.chains ?? "<p>Its chains were left out of this page.</p>"), { once: true });
   line.addEventListener("toggle", () => opened[line.open ? "add" : "delete"](episode));
@@ -33,7 +34,7 @@ function showEpisodes(view) {
   if (!recording.episodes) return;
   const episodes = episodesIn(view).sort((a, b) => Number(a.isBackground) - Number(b.isBackground));
   const count = parseInt(view.choice.get("episodes") ?? "") || LISTED_EPISODES;
-  const summary = episodes.length > 0 ? `${counted(episodes.length, "episode")} stored, the longest first. The chart marks each with ▼, except those that may be ordinary work.` : "None was stored for this view.";
+  const summary = episodes.length > 0 ? `${counted(episodes.length, "episode")} stored, the longest first. Those that may be ordinary work come last, and have no ▼ in the chart.` : "None was stored for this view.";
   show("episodes", tag("h2", {}, "Slow episodes"), tag("p", { class: "dim" }, summary), ...episodes.slice(0, count).map(episodeLine),
     episodes.length > count && tag("p", {}, link("episodes", { episodes: count + 4 * LISTED_EPISODES }, "Show more")));
 }

@@ -6,8 +6,7 @@ function showFindings(view) {
   const items = [...part("findings").children].map((item, at) => {
     const finding = recording.findings[at];
     const isChosen = finding === view.finding;
-    const href = address({ ...windowOf(stretchOf(finding)), finding: at + 1, row: null, host: null, find: null, top: null });
-    filled(/** @type {Element} */ (item.firstElementChild), { href, "data-key": `finding ${at}`, "aria-current": String(isChosen) }, []);
+    filled(/** @type {Element} */ (item.firstElementChild), { href: addressOfFinding(at), "data-key": `finding ${at}`, "aria-current": String(isChosen) }, []);
     item.toggleAttribute("hidden", view.finding ? !isChosen : !isVisible(finding.host, [...finding.victims, ...finding.culprits], stretchOf(finding)));
     return item;
   });
@@ -21,7 +20,7 @@ function showFindings(view) {
 function render() {
   const focused = document.activeElement?.getAttribute("data-key");
   const view = currentView();
-  for (const draw of [showChoice, showFindings, showCharts, showHosts, showRows, showBlame, showEpisodes]) draw(view);
+  for (const draw of [showChoice, showFindings, showLatency, showCharts, showHosts, showRows, showBlame, showEpisodes, showFlames]) draw(view);
   const keyed = [...document.querySelectorAll("[data-key]")];
   // A table's last "show more" leaves its last row.
   const again = keyed.find((element) => element.getAttribute("data-key") === focused) ??
@@ -33,9 +32,13 @@ function render() {
 let shownView = render();
 part("totals").hidden = true;
 
+// Back draws the page anew, so the browser can't find the place by itself.
+history.scrollRestoration = "manual";
+for (const name of ["pointerdown", "keydown"]) addEventListener(name, () => history.replaceState({ top: scrollY }, ""), { capture: true });
 addEventListener("hashchange", () => {
   const before = shownView;
   shownView = render();
+  if (history.state) return scrollTo(0, history.state.top);
   // What was clicked has gone, and the new subject may be out of sight.
   if (shownView.row !== before.row || shownView.hosts[0] !== before.hosts[0] || shownView.hosts.length !== before.hosts.length) {
     if (part("charts").getBoundingClientRect().top < 0) part("charts").scrollIntoView();

@@ -6,7 +6,9 @@ mod gzip;
 mod payload;
 mod rows;
 mod series;
+mod services;
 mod sources;
+mod stacks;
 mod still;
 
 use anyhow::{Result, bail};
@@ -19,13 +21,15 @@ use crate::render::process_group::listed;
 use crate::text::units::{counted, duration};
 
 /// They share one scope, and each uses only those before it.
-const SCRIPTS: [&str; 10] = [
+const SCRIPTS: [&str; 12] = [
     include_str!("units.js"),
     include_str!("dom.js"),
     include_str!("recording.js"),
     include_str!("choice.js"),
     include_str!("chart.js"),
     include_str!("charts.js"),
+    include_str!("latency.js"),
+    include_str!("flames.js"),
     include_str!("table.js"),
     include_str!("blame.js"),
     include_str!("episodes.js"),
@@ -55,7 +59,7 @@ pub fn render(sources: &Sources, mut history: History) -> Result<String> {
                 (head)
                 nav #choice aria-label="What is chosen" {}
                 (findings)
-                @for part in ["charts", "hosts", "rows", "blame", "episodes"] { section id=(part) {} }
+                @for part in ["latency", "charts", "hosts", "rows", "blame", "episodes", "flames"] { section id=(part) {} }
                 (services)
                 (totals)
                 h2 { "How to read it" }

@@ -12,6 +12,7 @@ use super::gzip::gzip;
 use super::rows::{Culprit, Row};
 use super::series::{Grid, Series};
 use super::sources::Sources;
+use super::{services, stacks};
 use crate::analysis::findings::Evidence;
 use crate::analysis::{History, HostHistory};
 use crate::dump;
@@ -46,6 +47,8 @@ struct Recording<'a> {
     rows: Vec<Row>,
     culprits: Vec<Culprit>,
     findings: Vec<Finding>,
+    services: Vec<services::Service>,
+    stacks: stacks::Stacks,
     /// Missing unless it was recorded with `--slow`.
     episodes: Option<Vec<Episode<'a>>>,
 }
@@ -200,6 +203,8 @@ fn recording<'a>(sources: &Sources, history: &History, episodes: &'a Episodes) -
             .iter()
             .map(|(name, one)| host(name, one, &grid))
             .collect(),
+        services: services::of(history, &directory, &grid),
+        stacks: stacks::of(history, &directory, &grid),
         culprits,
         findings: (sources.verdict.incidents.iter())
             .map(|incident| finding(incident, &directory))
@@ -218,6 +223,7 @@ fn column(key: SortKey, importance: u8) -> Column {
             "99% of the waits for a CPU were no longer. It is at most twice the true percentile",
             Unit::Nanoseconds,
         ),
+        SortKey::Rss => ("The most memory that was resident", Unit::Bytes),
         _ => ("Times a thread left its CPU", Unit::Count),
     };
     Column {
@@ -250,11 +256,9 @@ fn host(name: &Name, history: &HostHistory, grid: &Grid) -> Host {
 }
 
 fn finding(incident: &[RenderedFinding], directory: &Directory) -> Finding {
-    let findings = || incident.iter().map(|rendered| &rendered.finding);
     let host = directory.host(&incident[0].host);
-    let span = findings()
-        .filter_map(|it| it.span)
-        .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+    // The tables then have the figures of its sentence.
+    let span = incident[0].finding.span;
     let (mut victims, mut others) = (Vec::new(), Vec::new());
     for RenderedFinding {
         finding, culprits, ..

@@ -8,6 +8,8 @@
 /** @typedef {{ name: string, recorded: Series, busy: Series, idle: Series }} Host */
 /** @typedef {{ name: string, row: number | null, family: { group: number, comm: string, head: string } | null }} Culprit */
 /** @typedef {{ span: [number, number] | null, host: number, victims: number[], culprits: number[] }} Finding */
+/** @typedef {{ name: string, host: number, rows: number[], count: Series, ns: Series, queued: Series, p50: Series, p99: Series, oldest: Series }} Service */
+/** @typedef {{ host: number, rows: number[], path: number[], times: [number, number][] }} Stack */
 /**
  * @typedef {{ name: string, id: number | null, host: number, cgroup: string | null, pod: string | null, parent: number | null,
  *   flag: string | null, note: string | null, figures: Series[], waits: Parts, waitedFor: Parts, wokenBy: Parts, sleptOn: Parts }} Row
@@ -19,7 +21,7 @@
 /**
  * @typedef {{ command: string, window: (string | null)[], ids: string, hasClock: boolean, canBeCut: boolean, hasBlame: boolean,
  *   by: string, sort: string, top: number | null, columns: Column[], sleepKinds: string[], slices: Slice[], hosts: Host[], rows: Row[],
- *   culprits: Culprit[], findings: Finding[], episodes: Episode[] | null }} Recording
+ *   culprits: Culprit[], findings: Finding[], services: Service[], stacks: { names: string[], all: Stack[] }, episodes: Episode[] | null }} Recording
  */
 
 /** @returns {Promise<Recording>} */
@@ -80,6 +82,7 @@ const ACTIVE = ["run", "runqueue", "blocked", "iowait"];
 function total(members, key, stretch) {
   if (key === "active") return ACTIVE.reduce((ns, state) => ns + (total(members, state, stretch) || 0), 0) || total(members, "cpu", stretch);
   if (key === "p99_wait") return p99(members, stretch);
+  if (key === "rss") return Math.max(...bySlice(members.map((row) => seriesOf(row, key)), stretch));
   if (key !== "max_wait") return members.reduce((value, row) => value + sum(seriesOf(row, key), stretch), 0);
   let most = 0;
   for (const row of members) each(seriesOf(row, key), stretch, (_, value) => (most = Math.max(most, value)));

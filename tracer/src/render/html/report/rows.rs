@@ -107,8 +107,12 @@ impl<'a> Directory<'a> {
             row.figures.resize_with(keys.len(), Series::default);
             for (place, cell) in track.cells.iter() {
                 let slice = grid.index(place);
-                (row.figures.iter_mut().zip(keys))
-                    .for_each(|(series, key)| series.add(slice, key.figure(cell)));
+                (row.figures.iter_mut().zip(keys)).for_each(|(series, &key)| {
+                    series.add(
+                        slice,
+                        key.figure(cell).or((key == SortKey::Rss).then_some(0)),
+                    )
+                });
                 (cell.latency.buckets().iter())
                     .for_each(|&(bound_ns, count)| row.waits.add(bound_ns, slice, count));
                 let Some(blame) = &cell.blame else { continue };
@@ -116,7 +120,9 @@ impl<'a> Directory<'a> {
                     (&mut row.waited_for, &blame.waited_for),
                     (&mut row.woken_by, &blame.woken_by),
                 ] {
+                    // A sleep that goes on has not been ended by anybody, and idle threads would swamp the rest.
                     (shares.ranked().into_iter())
+                        .filter(|it| *it.0 != Cause::Reason(Reason::StillAsleep))
                         .for_each(|(cause, ns)| parts.add(culprit(host, cause), slice, ns));
                 }
                 (0..)
@@ -260,7 +266,7 @@ fn reason(cause: &Cause) -> &'static str {
         Cause::Reason(Reason::Idle) => "an idle CPU, waking up",
         Cause::Reason(Reason::Timer) => "timers",
         Cause::Reason(Reason::Interrupt) => "interrupts",
-        Cause::Reason(Reason::StillAsleep) => "nobody: it outlasted an interval",
+
         _ => "others",
     }
 }

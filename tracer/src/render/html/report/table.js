@@ -5,13 +5,14 @@ const CELL_WIDTH = 78;
 
 /** One line: a row, or all of a host's. @typedef {{ members: Row[], id: number | null, name: string, label: () => Child[] }} Line */
 
-/** Those that fit. The one that is sorted by always does. @param {string} sort */
-function fittingColumns(sort) {
+/** Those that fit. The one that is sorted by always does, and an empty one is the first to go. @param {string} sort @param {Line[]} lines @param {Stretch} stretch */
+function fittingColumns(sort, lines, stretch) {
   const room = Math.floor((document.body.clientWidth - 350) / CELL_WIDTH);
+  const used = columns.filter(({ key }) => key === "p99_wait" || lines.some((line) => line.members.some((row) => sum(seriesOf(row, key), stretch) !== 0)));
   /** @param {Column} column */
-  const rank = (column) => (column.key === sort ? 1000 : column.importance);
+  const rank = (column) => (column.key === sort ? 1000 : column.importance && column.importance + 100 * Number(used.includes(column)));
   const kept = columns.filter((column) => rank(column) > 0).sort((a, b) => rank(b) - rank(a)).slice(0, room);
-  return columns.filter((column) => kept.includes(column));
+  return { shown: columns.filter((column) => kept.includes(column)), hidden: used.filter((column) => column.importance > 0 && !kept.includes(column)) };
 }
 
 /** Figures go from the largest, and ids and names from the first. @param {Line[]} lines @param {string} sort @param {Stretch} stretch */
@@ -24,7 +25,7 @@ function sorted(lines, sort, stretch) {
 /** @param {string} id @param {Line[]} all @param {View} view @param {number} page */
 function table(id, all, { choice, stretch }, page) {
   const sort = choice.get("sort") ?? recording.sort;
-  const [shown, lines] = [fittingColumns(sort), sorted(all, sort, stretch)];
+  const [{ shown, hidden }, lines] = [fittingColumns(sort, all, stretch), sorted(all, sort, stretch)];
   const top = parseInt(choice.get("top") ?? "") || page;
   const rest = lines.splice(top);
   const time = scale(stretch, 0, document.body.clientWidth < 800 ? 70 : 130);
@@ -36,7 +37,9 @@ function table(id, all, { choice, stretch }, page) {
   };
   /** @param {Row[]} members */
   const figures = (members) => shown.map((column) => figure("td", total(members, column.key, stretch), column.unit));
+  const others = hidden.flatMap((column, at) => [at > 0 && ", ", link(`${id} ${column.key}`, { sort: column.key }, column.heading)]);
   return tag("table", {},
+    hidden.length > 0 && tag("caption", { class: "dim" }, "No room for these columns, so click one to see it: ", ...others),
     tag("thead", {}, tag("tr", {},
       heading("pid", "id", {}), heading("comm", "name", { class: "text" }), tag("th", { class: "text" }, hasTime && "timeline"),
       ...shown.map((column) => heading(column.key, column.heading.replace("CPU ", "CPU\xa0"), { title: column.help })))),

@@ -21,7 +21,8 @@ struct Detail {
 }
 
 pub fn render(explanation: &Explanation) -> Result<String> {
-    let title = format!("tracer why: {}", answer::subjects(explanation));
+    let host = (explanation.host.as_ref()).map_or(String::new(), |host| format!(" on {host}"));
+    let title = format!("tracer why: {}{host}", answer::subjects(explanation));
     let mut detail = Detail {
         listed: 1024,
         least_share: 0.001,
