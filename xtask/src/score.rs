@@ -47,6 +47,12 @@ pub struct Args {
     /// Judge `run --slow` in place of `why`, on the scenes that are healthy or have a request over 100 ms
     #[arg(long, group = "mode")]
     slow: bool,
+    /// Run all the healthy scenes at once for this long, under one tracer with everything on, and give its findings and its cost
+    #[arg(long, group = "mode", value_name = "SECONDS")]
+    together: Option<u64>,
+    /// The flags of `run` for that, such as those that an older build has
+    #[arg(long, requires = "together", allow_hyphen_values = true)]
+    flags: Option<String>,
     /// Judge another build of tracer
     #[arg(long, value_name = "PATH")]
     tracer: Option<PathBuf>,
@@ -79,6 +85,8 @@ pub fn run(args: &Args) -> Result<()> {
     }
     (score.args(args.record.then_some("--record")))
         .args(args.slow.then_some("--slow"))
+        .args(args.together.map(|it| format!("--together={it}")))
+        .args(args.flags.as_ref().map(|it| format!("--flags={it}")))
         .args(&args.scenes)
         .run()
 }

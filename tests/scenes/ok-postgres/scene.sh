@@ -1,3 +1,3 @@
 start_postgres
-start pgbench -n -c 4 -R 30 -T 60
+start pgbench -n -c 4 -R 30 -T 3600
 watch 1 --tree "$SERVER"

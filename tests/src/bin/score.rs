@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use tracer_tests::Row;
 use tracer_tests::score::{Mode, Scene, Stage};
 
 #[derive(Parser)]
@@ -20,6 +21,14 @@ struct Args {
     record: bool,
     #[arg(long)]
     slow: bool,
+    #[arg(long)]
+    together: Option<u64>,
+    #[arg(
+        long,
+        allow_hyphen_values = true,
+        default_value = "--blame --slow 100ms --profile"
+    )]
+    flags: String,
     scenes: Vec<String>,
 }
 
@@ -46,6 +55,10 @@ fn main() -> ExitCode {
             _ => Mode::Why,
         },
     });
+    if let Some((stage, seconds)) = stage.as_ref().zip(args.together) {
+        scenes.retain(|scene| scene.truth.is_healthy());
+        return together(stage, &scenes, &args.flags, seconds);
+    }
     let (mut right, mut unjudged) = (0, 0);
     for scene in &scenes {
         let (name, replay) = (&scene.name, || Ok(scene.replay(&args.tracer)));
@@ -68,4 +81,26 @@ fn main() -> ExitCode {
     let (count, work) = (scenes.len(), args.work.display());
     println!("{right} of {count} right. The answers are in {work}");
     ExitCode::from(u8::from(unjudged > 0))
+}
+
+fn together(stage: &Stage, scenes: &[Scene], flags: &str, seconds: u64) -> ExitCode {
+    let outcome = match stage.together(scenes, flags, seconds) {
+        Ok(outcome) => outcome,
+        Err(reason) => {
+            println!("ERROR a scene failed: {reason}");
+            return ExitCode::FAILURE;
+        }
+    };
+    let findings = outcome.report.rows("findings");
+    findings
+        .iter()
+        .for_each(|it| println!("WRONG {}", it["summary"]));
+    println!(
+        "{} findings in {seconds} s of {} healthy scenes. tracer took {:.2}% of a CPU, and {:.2}% in its worst 10 s",
+        findings.len(),
+        scenes.len(),
+        100.0 * outcome.cpu_share,
+        100.0 * outcome.worst_cpu_share
+    );
+    ExitCode::SUCCESS
 }

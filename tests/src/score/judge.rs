@@ -70,6 +70,10 @@ impl Clients {
 }
 
 impl Truth {
+    pub fn is_healthy(&self) -> bool {
+        self.names.is_empty()
+    }
+
     pub fn faults(&self, answer: &Value, clients: Option<&Clients>) -> Vec<String> {
         let times = clients.map(|clients| self.timing_faults(&answer["episodes"], clients));
         (self.cause_fault(answer).into_iter())
@@ -80,7 +84,7 @@ impl Truth {
     fn cause_fault(&self, answer: &Value) -> Option<String> {
         let finding = answer.rows("findings").first();
         let summary = finding.map_or("no finding", |it| it["summary"].as_str().unwrap());
-        if self.names.is_empty() {
+        if self.is_healthy() {
             return finding.map(|_| format!("false alarm: {summary}"));
         }
         let Some(first) = finding.or(answer["paths"].get(0).filter(|_| !self.alarm)) else {
@@ -114,7 +118,7 @@ impl Truth {
         // A healthy scene's maximum is the machine's noise.
         let judged = figures
             .into_iter()
-            .take(if self.names.is_empty() { 2 } else { 3 });
+            .take(if self.is_healthy() { 2 } else { 3 });
         judged
             .filter(|(_, said, truth, slack)| (said - truth).abs() > 0.1 * truth + slack)
             .map(|(name, said, truth, _)| format!("{name} {said:.1} for {truth:.1}"))

@@ -2,6 +2,7 @@
 
 mod judge;
 mod stage;
+mod together;
 
 use std::fs;
 use std::path::{Path, PathBuf};

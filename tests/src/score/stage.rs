@@ -5,13 +5,14 @@ use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use tempfile::TempDir;
 use zstd::bulk::Compressor;
 
 use super::{Clients, Outcome, Scene, folder, json_of};
 use crate::tools::output_of;
 
-/// A scene that takes longer is killed, with all that it started.
-const MAX_SECONDS: &str = "90";
+/// A scene that takes this much longer than it should is killed, with all that it started.
+const SPARE_SECONDS: u64 = 90;
 /// Debian's programs, and not any that a user has installed.
 const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -33,7 +34,14 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn run(&self, scene: &Scene) -> Result<Outcome, String> {
+    /// Runs a scene to its end, in which `watcher` gets `arguments` and the selection. Returns the folder that it ran in.
+    pub(super) fn play(
+        &self,
+        scene: &Scene,
+        watcher: &Path,
+        arguments: &[&str],
+        seconds: u64,
+    ) -> Result<TempDir, String> {
         // On a disk, which /tmp may not be.
         let scratch = tempfile::tempdir_in(&self.work).unwrap();
         let path = |name| scratch.path().join(name);
@@ -50,14 +58,15 @@ impl Stage {
                 .arg(scratch.path()),
         );
 
-        let watch = match self.mode {
-            Mode::Why => "why -d 5",
-            Mode::Record => "why -d 5 --capture new-capture",
-            Mode::Slow => "run --blame --slow 100ms -d 8",
-        };
         let log = File::create(path("log")).unwrap();
         let status = Command::new("timeout")
-            .args(["-sKILL", MAX_SECONDS, "unshare", "--fork", "--kill-child"])
+            .args([
+                "-sKILL",
+                &(seconds + SPARE_SECONDS).to_string(),
+                "unshare",
+                "--fork",
+                "--kill-child",
+            ])
             .args([
                 "--pid",
                 "--mount-proc",
@@ -66,13 +75,8 @@ impl Stage {
                 "--ipc",
                 "bash",
             ])
-            .args([
-                &path("stage.sh"),
-                scratch.path(),
-                &self.packages,
-                &self.tracer,
-            ])
-            .args(format!("{watch} -o answer.json").split(' '))
+            .args([&path("stage.sh"), scratch.path(), &self.packages, watcher])
+            .args(arguments)
             .env_clear()
             .env("PATH", PATH)
             .stdin(Stdio::null())
@@ -80,10 +84,21 @@ impl Stage {
             .stderr(log)
             .status()
             .unwrap();
-        let read = |name| String::from_utf8_lossy(&fs::read(path(name)).unwrap()).into_owned();
-        if !status.success() {
-            return Err(format!("{status}, after this:\n{}", read("log")));
+        match status.success() {
+            true => Ok(scratch),
+            false => Err(format!("{status}, after this:\n{}", text_of(&path("log")))),
         }
+    }
+
+    pub fn run(&self, scene: &Scene) -> Result<Outcome, String> {
+        let watch = match self.mode {
+            Mode::Why => "why -d 5 -o answer.json",
+            Mode::Record => "why -d 5 --capture new-capture -o answer.json",
+            Mode::Slow => "run --blame --slow 100ms -d 8 -o answer.json",
+        };
+        let scratch = self.play(scene, &self.tracer, &Vec::from_iter(watch.split(' ')), 0)?;
+        let path = |name| scratch.path().join(name);
+        let read = |name| text_of(&path(name));
         let tracer = |args: &str, file| {
             json_of(
                 Command::new(&self.tracer)
@@ -115,6 +130,10 @@ impl Stage {
         }
         Ok(Outcome { answer, clients })
     }
+}
+
+fn text_of(path: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned()
 }
 
 /// The same blocks, compressed harder than tracer has time for.

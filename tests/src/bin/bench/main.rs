@@ -17,6 +17,7 @@ mod slow;
 mod storage;
 mod switches;
 mod tool;
+mod week;
 mod why;
 
 use clap::{Parser, ValueEnum};
@@ -59,6 +60,8 @@ enum Benchmark {
     Recordings,
     /// Reporting a day of dumps
     Report,
+    /// The size of a week with everything on, and a flame graph from it
+    Week,
     /// Opening the page of such a day, and clicking in it
     Page,
     /// Disassembling a branch trace
@@ -108,6 +111,7 @@ fn main() {
             Benchmark::Crowds => crowds::run(),
             Benchmark::Recordings => recordings::scheduler(),
             Benchmark::Report => day::run(),
+            Benchmark::Week => week::run(),
             Benchmark::Page => page::run(),
             Benchmark::Disasm => recordings::disasm(),
             Benchmark::Memory => memory::soak(),

@@ -9,6 +9,8 @@ use tracer_tests::machine::binary;
 use tracer_tests::tools::output_of;
 use tracer_tests::tracer::signal;
 
+pub const EVERYTHING: &str = "--blame --slow 100ms --profile";
+
 /// A program that gets Ctrl-C when this is dropped.
 pub struct Tool(Child);
 

@@ -3,9 +3,11 @@
 mod all_clears;
 mod blame_lines;
 mod contention;
+mod exits;
 mod families;
 mod hosts;
 mod huge_numbers;
+mod latency;
 mod long_recordings;
 mod next;
 mod pages;
