@@ -57,12 +57,12 @@ fn a_row_ends_as_wait_says_and_only_the_crash_is_a_finding() {
 #[test]
 fn resident_memory_is_that_of_proc_and_an_exited_row_has_its_peak() {
     let _alone = exclusive();
-    let mut hoarder = Workload::ready("--sleepers 2 hoard 64");
-    hoarder.work();
-    let (pid, mut tracer) = (hoarder.pid, own_tree());
+    let mut occupant = Workload::ready("--sleepers 2 occupy 64");
+    occupant.work();
+    let (pid, mut tracer) = (occupant.pid, own_tree());
     tracer.skip_dumps(2);
     let truth = keyed_number(format!("/proc/{pid}/status"), "VmRSS:") * 1024;
-    drop(hoarder);
+    drop(occupant);
     let dumps = tracer.stop();
     let rows = rows_of(&dumps, pid);
     assert!(truth > 64 * MIB && rows[rows.len() - 1]["exited"] == true);
@@ -83,7 +83,7 @@ fn an_oom_kill_is_a_finding_with_its_memory() {
     };
     let tracer = own_tree();
     let (pid, status) = ended(&format!(
-        "{}; exec {} hoard 8192",
+        "{}; exec {} occupy 8192",
         limit.entry(),
         workload::path()
     ));

@@ -22,6 +22,8 @@ pub enum Job {
     WorkerExec { command: Vec<String> },
     /// Start a command, and don't wait for it
     Spawn { command: Vec<String> },
+    /// Touch this much memory, and keep it
+    Occupy { mib: usize },
     /// Hold another process in a ptrace stop
     Ptrace { pid: i32, ms: u64 },
 }
@@ -44,6 +46,7 @@ impl Job {
                 };
                 return json!({"children_cpu_ns": (0..count).map(fork).sum::<u64>()});
             }
+            Self::Occupy { mib } => _ = std::hint::black_box(vec![1_u8; mib << 20].leak()),
             Self::Vfork { ms } => drop(reap(clone(libc::CLONE_VFORK, || sleep(ms)))),
             Self::WorkerExec { command: ref words } => {
                 let mut command = command(words);

@@ -71,7 +71,7 @@ fn the_function_that_a_deploy_added_is_in_the_profile_the_diff_and_the_page() {
 
     scene.tracer("report dumps -o page.html");
     let mut browser = Browser::start();
-    browser.open_report(&scene.path("page.html"), &format!("until={deploy}"));
+    browser.open_report(&scene.path("page.html"), &format!("#until={deploy}"));
     let has =
         |browser: &mut Browser, name| browser.texts("#flames text").iter().any(|it| it == name);
     assert!(has(&mut browser, "parse") && !has(&mut browser, "validate"));
@@ -127,7 +127,7 @@ fn a_sleeper_takes_a_few_bytes_of_each_interval_and_keeps_its_rows() {
     const SLEEPERS: u64 = 200;
     let (_alone, scene) = (exclusive(), Scene::empty());
     let parent = Background::start(&mut scene.shell(&format!(
-        "for _ in $(seq {SLEEPERS}); do sleep 99 & done; touch ready; wait"
+        "for _ in $(seq {SLEEPERS}); do sleep 99 & done; : > ready; wait"
     )));
     machine::wait_until("they sleep", || scene.path("ready").exists());
     let [short, long] = [20, 60].map(|count| {

@@ -28,6 +28,7 @@ fn figure(row: &Value, column: &str) -> u64 {
     match column {
         "switches" => row.n("voluntary_switches") + row.n("involuntary_switches"),
         "max_wait" => row.n("runqueue_latency.max_ns"),
+        "rss" => row["rss_bytes"].as_u64().unwrap_or(0),
         "p99_wait" => {
             let buckets = row["runqueue_latency"].rows("buckets").iter();
             let bounds: Vec<_> = buckets

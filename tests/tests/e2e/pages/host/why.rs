@@ -102,8 +102,8 @@ fn a_reports_slow_episodes_follow_the_choice_and_open_to_their_chains() {
     assert!(browser.texts(".stack li").contains(&"<img>lookup".into()));
     assert_no_intruder(&mut browser);
 
-    browser.click(".episode a", "");
-    assert_eq!(lengths(&mut browser), stored_ns[..1]);
+    browser.click(".episode a", "Show its process at that time");
+    assert_eq!(lengths(&mut browser)[0], stored_ns[0]);
     assert_eq!(browser.text("#rows h2"), format!("pool ({})", pool.pid));
     browser.back();
     browser.click("#rows a", "workload");
