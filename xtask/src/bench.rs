@@ -1,5 +1,7 @@
 //! Builds the benchmarks, installs their peers, and runs them.
 
+use std::path::Path;
+
 use anyhow::Result;
 
 use crate::shell::{self, Need, Run, as_root, cargo};
@@ -16,6 +18,8 @@ const PEERS: &[Need] = &[
     Need("chromium", "chromium"),
     Need("pg_createcluster", "postgresql"),
     Need("wrk", "wrk"),
+    Need("redis-server", "redis-server"),
+    Need("ip", "iproute2"),
     Need("gunicorn", "gunicorn"),
     Need(
         "/usr/share/doc/python3-psycopg2/copyright",
@@ -30,7 +34,7 @@ const IN_A_GUEST: [&str; 2] = ["memory", "storage"];
 const OF_THE_LIBRARY: &str = "counter-read";
 
 /// With no names, runs them all.
-pub fn run(names: &[String]) -> Result<()> {
+pub fn run(names: &[String], released: Option<&Path>) -> Result<()> {
     let is_chosen = |wanted| names.is_empty() || names.iter().any(|name| name == wanted);
     if is_chosen(OF_THE_LIBRARY) {
         cargo("bench --locked --package tracer-tests --bench counter_read").run()?;
@@ -51,6 +55,11 @@ pub fn run(names: &[String]) -> Result<()> {
             ))
             .arg(shell::target().join("release/bench"))
             .args(&on_the_host)
+            .args(
+                released
+                    .iter()
+                    .flat_map(|path| [Path::new("--released"), path]),
+            )
             .run()?;
     }
     for name in IN_A_GUEST.into_iter().filter(|&name| is_chosen(name)) {

@@ -19,7 +19,7 @@ const COMPLETIONS: [(&str, &str); 3] = [
     ("zsh", "share/zsh/vendor-completions/_tracer"),
 ];
 /// They keep their places beside one another, so that links between them work.
-const DOCUMENTS: [&str; 12] = [
+const DOCUMENTS: [&str; 14] = [
     "README.md",
     "ARCHITECTURE.md",
     "CHANGELOG.md",
@@ -28,6 +28,8 @@ const DOCUMENTS: [&str; 12] = [
     "docs",
     "packaging/alerts.yml",
     "packaging/daemonset.yaml",
+    "packaging/everything.conf",
+    "packaging/everything.yaml",
     "packaging/fleet.sql",
     "packaging/podmonitor.yaml",
     "packaging/prometheus.yml",

@@ -67,8 +67,11 @@ enum Task {
     Vm(vm::Args),
     /// Measure tracer beside its peers, and print the table in docs/cost.md
     Bench {
-        /// [default: all]
+        /// [default: all but `soak`]
         names: Vec<String>,
+        /// The last release's tracer, to be measured in the same run
+        #[arg(long, value_name = "PATH")]
+        released: Option<std::path::PathBuf>,
     },
     /// Stage scenes whose causes are known, and count how many of tracer's first answers are right
     Score(score::Args),
@@ -106,7 +109,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Test { all, args } => suite::run(all, &args),
         Task::Runtimes { args } => suite::run_every_version(&args),
         Task::Vm(args) => vm::run(&args),
-        Task::Bench { names } => bench::run(&names),
+        Task::Bench { names, released } => bench::run(&names, released.as_deref()),
         Task::Score(args) => score::run(&args),
         Task::Dist => dist::run(),
         Task::Lint => lint::run(),

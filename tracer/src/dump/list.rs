@@ -13,7 +13,7 @@ use super::figures::{Figures, FiguresReader};
 use super::text::Text;
 
 /// More than fit in the longest dump, if each has the figures that tracer writes.
-const MAX_ROWS: usize = 650_000;
+pub const MAX_ROWS: usize = 650_000;
 
 /// Reads nested lists of objects, which are counted first, since an empty one takes much memory too.
 pub fn nested<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<T, D::Error> {
@@ -58,7 +58,7 @@ impl<'de, 'a, T: Row<'a> + Deserialize<'de>> Visitor<'de> for RowList<T> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut rows: A) -> Result<Self, A::Error> {
-        while let Some(row) = rows.next_element_seed(OneRow(PhantomData))? {
+        while let Some(Single(row)) = rows.next_element()? {
             // Empty rows take little room in a file and much in memory, so they are counted.
             if self.0.len() == MAX_ROWS {
                 return Err(too_many());
@@ -69,15 +69,16 @@ impl<'de, 'a, T: Row<'a> + Deserialize<'de>> Visitor<'de> for RowList<T> {
     }
 }
 
-struct OneRow<T>(PhantomData<T>);
+/// One row, with its figures.
+pub struct Single<T>(pub T);
 
-impl<'de, 'a, T: Row<'a> + Deserialize<'de>> DeserializeSeed<'de> for OneRow<T> {
-    type Value = T;
-
-    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<T, D::Error> {
-        from.deserialize_map(self)
+impl<'de, 'a, T: Row<'a> + Deserialize<'de>> Deserialize<'de> for Single<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(OneRow(PhantomData)).map(Self)
     }
 }
+
+struct OneRow<T>(PhantomData<T>);
 
 impl<'de, 'a, T: Row<'a> + Deserialize<'de>> Visitor<'de> for OneRow<T> {
     type Value = T;

@@ -256,8 +256,12 @@ impl<'a> Dump<'a> {
     }
 
     /// The interval, without the `run_id`, `seq` and `time` that a reader knows from the dump's head.
-    /// `boot` gives a number to a host and its boot id.
-    pub fn into_model(self, boot: impl FnOnce(&Origin) -> u32) -> Result<Interval> {
+    /// `taken` are the processes that were taken out of its text. `boot` gives a number to a host and its boot id.
+    pub fn into_model(
+        self,
+        taken: Vec<model::Process>,
+        boot: impl FnOnce(&Origin) -> u32,
+    ) -> Result<Interval> {
         ensure!(
             self.interval_ns <= LONGEST_NS,
             "its interval is over 10 years"
@@ -292,10 +296,9 @@ impl<'a> Dump<'a> {
             ..Origin::default()
         };
         let boot = boot(&origin);
-        let processes: Vec<_> = processes
-            .into_iter()
-            .map(|row| row.into_model(boot))
-            .collect();
+        let (listed, mut processes) = (processes, taken);
+        processes.iter_mut().for_each(|row| row.key.boot = boot);
+        processes.extend(listed.into_iter().map(|row| row.into_model(boot)));
         let mut cpus: Vec<_> = self.cpus.into_iter().map(Cpu::into_model).collect();
         cpus.sort_by_key(|cpu| cpu.cpu);
         let deadlock = |threads: Vec<Stuck>| Deadlock {

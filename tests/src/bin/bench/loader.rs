@@ -7,7 +7,7 @@ use tracer_tests::oracle::{Usage, size_of_files};
 use tracer_tests::{Tracer, Workload};
 
 use crate::report::{compare, digits, median, state};
-use crate::tool::Tool;
+use crate::tool::{RELEASED, Tool, command};
 
 pub fn cpu_per_dump() {
     const DUMPS: u32 = 10;
@@ -28,7 +28,32 @@ pub fn cpu_per_dump() {
     }
 }
 
-pub fn first_dump() {
+pub fn launches() {
+    first_dump();
+    let sleeper = Workload::ready("rest");
+    for program in ["tracer"]
+        .into_iter()
+        .chain(RELEASED.get().map(|_| "released"))
+    {
+        for name in ["profile", "why"] {
+            let launch = |_| {
+                let line = format!("{program} {name} -d 10ms -o /dev/null -p {}", sleeper.pid);
+                let (start, mut tracer) = (Instant::now(), Tracer::start(&mut command(&line)));
+                let seconds = start.elapsed().as_secs_f64();
+                tracer.child.wait().unwrap();
+                seconds
+            };
+            let seconds = digits(median((0..11).map(launch).collect()));
+            state(
+                &format!("`{program} {name}`, from launch to sampling"),
+                &format!("{seconds} s"),
+                "",
+            );
+        }
+    }
+}
+
+fn first_dump() {
     let interval = Duration::from_millis(100);
     let launch = |_| {
         let start = Instant::now();

@@ -8,17 +8,22 @@ mod loader;
 mod memory;
 mod node;
 mod page;
-mod postgres;
+
 mod profile;
 mod recordings;
 mod report;
 mod requests;
+mod servers;
 mod slow;
+mod soak;
+mod standing;
 mod storage;
 mod switches;
 mod tool;
 mod week;
 mod why;
+
+use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
 
@@ -36,12 +41,20 @@ enum Benchmark {
     Healthy,
     /// The loader's CPU time for each dump
     Dumps,
-    /// Time from launch to the first dump
+    /// Time from launch to the first dump, or the first sample
     Start,
     /// Bytes written under a switch-heavy load
     Bytes,
     /// The slowdown of a database
     Pgbench,
+    /// The same of Redis
+    Redis,
+    /// The same of nginx
+    Nginx,
+    /// What `--profile` adds to the loader's CPU time and memory
+    Standing,
+    /// Memory and descriptors through an hour with everything on. It runs only if it is named
+    Soak,
     /// Profiling a busy program
     Profile,
     /// The time that profiling takes from a JVM
@@ -76,21 +89,33 @@ enum Benchmark {
 struct Args {
     /// [default: all that run on the host]
     benchmarks: Vec<Benchmark>,
+    /// The last release's tracer, to be measured in the same run of `switches`, `start` and the servers
+    #[arg(long, value_name = "PATH")]
+    released: Option<PathBuf>,
 }
 
 fn main() {
-    let mut benchmarks = Args::parse().benchmarks;
+    let Args {
+        mut benchmarks,
+        released,
+    } = Args::parse();
+    released
+        .into_iter()
+        .for_each(|path| tool::RELEASED.set(path).unwrap());
     if benchmarks.is_empty() {
         benchmarks.extend(
-            Benchmark::value_variants()
-                .iter()
-                .filter(|&&b| !matches!(b, Benchmark::Memory | Benchmark::Storage)),
+            Benchmark::value_variants().iter().filter(|&&b| {
+                !matches!(b, Benchmark::Memory | Benchmark::Storage | Benchmark::Soak)
+            }),
         );
     }
     report::heading();
     for benchmark in benchmarks {
         match benchmark {
-            Benchmark::Switches => switches::run(switches::LEDGER),
+            Benchmark::Switches => {
+                let released = tool::RELEASED.get().map_or(&[][..], |_| switches::RELEASED);
+                switches::run(&[switches::LEDGER, released].concat());
+            }
             Benchmark::Extras => {
                 switches::run(switches::EXTRAS);
                 switches::dwarf();
@@ -99,9 +124,13 @@ fn main() {
             Benchmark::Slow => slow::loader(),
             Benchmark::Healthy => slow::healthy(),
             Benchmark::Dumps => loader::cpu_per_dump(),
-            Benchmark::Start => loader::first_dump(),
+            Benchmark::Start => loader::launches(),
             Benchmark::Bytes => loader::bytes_written(),
-            Benchmark::Pgbench => postgres::slowdown(),
+            Benchmark::Pgbench => servers::postgres(),
+            Benchmark::Redis => servers::redis(),
+            Benchmark::Nginx => servers::nginx(),
+            Benchmark::Standing => standing::run(),
+            Benchmark::Soak => soak::run(),
             Benchmark::Profile => profile::run(),
             Benchmark::JavaSlowdown => java::slowdown(),
             Benchmark::JavaCost => java::own_cost(),

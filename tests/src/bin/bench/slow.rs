@@ -13,8 +13,7 @@ use tracer_tests::tracer::Finished;
 use tracer_tests::{Row, total, workload};
 
 use crate::report::{digits, state};
-
-const FLAGS: &str = "--blame --slow 100ms";
+use crate::tool::EVERYTHING;
 
 /// tracer and the threads have a pid namespace to themselves, all of which is watched.
 pub fn loader() {
@@ -25,7 +24,7 @@ pub fn loader() {
     ] {
         let (workload, tracer) = (workload::path(), binary("tracer"));
         let script = format!(
-            "{workload} {job} & sleep 1; {} run {FLAGS} --count {}",
+            "{workload} {job} & sleep 1; {} run {EVERYTHING} --count {}",
             tracer.display(),
             DUMPS[1]
         );
@@ -40,7 +39,8 @@ pub fn loader() {
         let steady: Vec<_> = dumps[DUMPS[0]..].iter().collect();
         let percent =
             100.0 * total(&steady, "self.cpu_ns") as f64 / total(&steady, "interval_ns") as f64;
-        let measure = format!("`run {FLAGS}`, the loader's share of a CPU, 1000 threads {threads}");
+        let measure =
+            format!("`run {EVERYTHING}`, the loader's share of a CPU, 1000 threads {threads}");
         state(&measure, &format!("{}%", digits(percent)), "");
     }
 }
@@ -50,7 +50,7 @@ pub fn healthy() {
     let tiers = Tiers::start();
     let _loads = (tiers.load(1, ""), tiers.postgres.bench("-c 4 -R 500"));
     let run = SlowRun::start(&format!(
-        "--slow 100ms --interval 10s --tree {}",
+        "--slow 100ms --profile --interval 10s --tree {}",
         std::process::id()
     ));
     let pid = run.tracer.child.id();
@@ -66,8 +66,9 @@ pub fn healthy() {
         tracer_on("report --format table --top 8", directory.path()).stdout
     );
     let percent = (last.1 - first.1) as f64 / f64::from(MINUTES - 1) / 60e7;
-    let measure =
-        |what: &str| format!("`run {FLAGS}`, {MINUTES} minutes of nginx and PostgreSQL: {what}");
+    let measure = |what: &str| {
+        format!("`run {EVERYTHING}`, {MINUTES} minutes of nginx and PostgreSQL: {what}")
+    };
     let counts = [report.rows("findings").len(), report.rows("slow").len()];
     state(
         &measure("findings, and episodes stored"),

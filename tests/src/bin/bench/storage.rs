@@ -8,7 +8,8 @@ use tracer_tests::{Tracer, Workload};
 
 use crate::report::{digits, state};
 
-const INTERVALS: u64 = 6;
+/// A file's first interval is its largest, so the others' size is the difference between two runs.
+const COUNTS: [u64; 2] = [2, 8];
 
 /// Digits that don't compress.
 fn hex(digits: usize) -> String {
@@ -49,14 +50,21 @@ pub fn bytes_a_day() {
     workloads.iter_mut().step_by(10).for_each(Workload::go);
 
     let runs = ["--dir", "--skip-idle --dir", "--blame --skip-idle --dir"].map(|flags| {
-        let directory = tempfile::tempdir().unwrap();
-        let path = directory.path().display();
-        let args = format!("-G /system.slice --interval 10s --count {INTERVALS} {flags} {path}");
-        (flags, Tracer::run(&args), directory)
+        let start = |count| {
+            let directory = tempfile::tempdir().unwrap();
+            let path = directory.path().display();
+            let period = format!("--interval 10s --count {count} --rotate 1000d --keep 3000d");
+            (
+                Tracer::run(&format!("-G /system.slice {period} {flags} {path}")),
+                directory,
+            )
+        };
+        (flags, COUNTS.map(start))
     });
-    for (flags, tracer, directory) in runs {
-        tracer.finish();
-        let mb = (size_of_files(directory.path()) * 8640 / INTERVALS) as f64 / 1e6;
+    for (flags, runs) in runs {
+        let [first, all] = runs.map(|(tracer, it)| (tracer.finish(), size_of_files(it.path())).1);
+        let hour = first + (all - first) * (360 - COUNTS[0]) / (COUNTS[1] - COUNTS[0]);
+        let mb = (24 * hour) as f64 / 1e6;
         state(
             &format!("a day of `run {flags}`"),
             &format!("{} MB", digits(mb)),

@@ -20,8 +20,15 @@ const STARTS: usize = 8;
 pub const LEDGER: Pairs = &[
     ("tracer run", "runqlat"),
     ("tracer run --blame", "runqlat"),
-    ("tracer run --blame --slow 100ms -p RING", "runqlat"),
+    (
+        "tracer run --blame --slow 100ms --profile -p RING",
+        "runqlat",
+    ),
     ("tracer run", EMPTY),
+];
+pub const RELEASED: Pairs = &[
+    ("released run", "runqlat"),
+    ("released run --blame --slow 100ms -p RING", "runqlat"),
 ];
 pub const EXTRAS: Pairs = &[
     ("tracer offcpu -K -p RING", "offcputime -p RING"),
@@ -31,7 +38,7 @@ pub const EXTRAS: Pairs = &[
     ),
     ("tracer run -e page-faults,cpu-migrations", "runqlat"),
 ];
-type Pairs = &'static [(&'static str, &'static str)];
+type Pairs<'a> = &'a [(&'static str, &'static str)];
 
 /// perf has no programs to borrow, and much of this cost is the reader's. So these are whole runs.
 pub fn dwarf() {

@@ -1,6 +1,8 @@
 //! Runs tracer or a peer: while something is measured, or to measure it.
 
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
 use std::thread;
 use std::time::Duration;
 
@@ -10,6 +12,10 @@ use tracer_tests::tools::output_of;
 use tracer_tests::tracer::signal;
 
 pub const EVERYTHING: &str = "--blame --slow 100ms --profile";
+pub const RELEASED_EVERYTHING: &str = "--blame --slow 100ms";
+
+/// The program that a line calls `released`.
+pub static RELEASED: OnceLock<PathBuf> = OnceLock::new();
 
 /// A program that gets Ctrl-C when this is dropped.
 pub struct Tool(Child);
@@ -54,6 +60,7 @@ pub fn command(line: &str) -> Command {
     let (program, args) = line.split_once(' ').unwrap_or((line, ""));
     let mut command = match program {
         "tracer" => Command::new(binary("tracer")),
+        "released" => Command::new(RELEASED.get().unwrap()),
         "perf" => Command::new("unshare"),
         _ => Command::new(program),
     };

@@ -9,6 +9,7 @@ use tracer_tests::pod::Container;
 use super::*;
 
 const MANIFEST: &str = include_str!("../../../../packaging/daemonset.yaml");
+const EVERYTHING: &str = include_str!("../../../../packaging/everything.yaml");
 /// Stands for the volume of a Secret, which is empty until that is made.
 const SECRET: &str = "/tmp/secret";
 const CTR: &str = "/opt/ctr run --snapshotter native --detach";
@@ -100,6 +101,42 @@ fn flags(pod: &Value) -> String {
     flags.join(" ")
 }
 
+fn arguments(container: &Value) -> String {
+    let args: Vec<_> = container.rows("args").iter().map(text).collect();
+    format!("'{}'", args.join("' '")).replace("$(NODE_NAME)", "node-7")
+}
+
+/// The workload is spinning in the pod `cart-0`.
+fn its_patch_turns_everything_on(mut set: Value, own: &Container) {
+    for change in serde_yaml_ng::from_str::<Vec<Value>>(EVERYTHING).unwrap() {
+        let (path, value) = (text(&change["path"]), change["value"].clone());
+        match (text(&change["op"]), path.strip_suffix("/-")) {
+            ("add", Some(list)) => {
+                (set.pointer_mut(list).and_then(Value::as_array_mut).unwrap()).push(value)
+            }
+            ("replace", None) => *set.pointer_mut(path).unwrap() = value,
+            _ => panic!("{change}"),
+        }
+    }
+    let pod = &set["spec"]["template"]["spec"];
+    let (spec, id) = (&pod["containers"][0], &own.id);
+    shell(&format!(
+        "/opt/ctr task rm -f {id}; /opt/ctr container rm {id}; rm /var/lib/tracer/*"
+    ));
+    shell(&format!(
+        "{CTR} --null-io {} {} {id} tracer {} --interval 1s --pod cart",
+        flags(pod),
+        text(&spec["image"]),
+        arguments(spec)
+    ));
+    let read =
+        format!("/opt/ctr task exec --exec-id read {id} tracer profile -i /var/lib/tracer || true");
+    wait_until("another container's function is stored", || {
+        std::thread::sleep(std::time::Duration::from_secs(3));
+        shell(&read).contains("workload::main")
+    });
+}
+
 fn bytes(quantity: &Value) -> u64 {
     text(quantity)
         .strip_suffix("Mi")
@@ -122,8 +159,7 @@ fn the_image_names_a_throttled_container_under_the_default_seccomp_profile() {
     );
     shell("/opt/ctr image import --snapshotter native /opt/image.tar");
 
-    let args: Vec<_> = spec.rows("args").iter().map(text).collect();
-    let args = format!("'{}'", args.join("' '")).replace("$(NODE_NAME)", "node-7");
+    let args = arguments(spec);
     // The maps are as large as on the largest node.
     shell(&format!(
         "{CTR} --log-uri file:///tmp/log {} --cgroup {} {image} {} tracer {args} --max-threads 40000 --interval 1s",
@@ -190,4 +226,5 @@ fn the_image_names_a_throttled_container_under_the_default_seccomp_profile() {
     );
     assert!(now < bytes(&spec["resources"]["requests"]["memory"]));
     assert_eq!(keyed_number(format!("{cgroup}/memory.events"), "max"), 0);
+    its_patch_turns_everything_on(set.clone(), &own);
 }

@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::Value;
 use tracer_tests::machine::{require_guest, wait_until};
 use tracer_tests::tools::output_of;
-use tracer_tests::tracer::Finished;
+
 use tracer_tests::*;
 
 /// What a script that succeeds prints, on both streams.
@@ -20,20 +20,43 @@ fn shell(script: &str) -> String {
     ]))
 }
 
+const DROP_INS: &str = "/etc/systemd/system/tracer.service.d";
+
+fn restart() {
+    shell(
+        "systemctl daemon-reload; systemctl stop tracer; rm /var/lib/tracer/*; systemctl start tracer",
+    );
+}
+
+/// A command's JSON, from the service's directory.
+fn read(line: &str) -> Value {
+    let json = tracer::finished(&format!("{line} /var/lib/tracer")).stdout;
+    serde_json::from_str(&json).unwrap_or_default()
+}
+
+fn one_drop_in_turns_everything_on() {
+    fs::write(
+        "/etc/default/tracer",
+        "TRACER_FLAGS=\"--interval 1s --comm workload\"\n",
+    )
+    .unwrap();
+    shell(&format!(
+        "install -Dt {DROP_INS} /usr/share/doc/tracer/packaging/everything.conf"
+    ));
+    let _busy = Workload::start("trio 999");
+    restart();
+    wait_until("a function is stored", || {
+        read("profile -i").to_string().contains("heavy")
+    });
+    assert_eq!(read("report")["slow_threshold_ns"], 100 * MS);
+    shell(&format!("rm -r {DROP_INS}"));
+}
+
 /// The service is not root, and the workload is.
 fn slow_needs_its_drop_in() {
-    const DROP_INS: &str = "/etc/systemd/system/tracer.service.d";
     let flags = "TRACER_FLAGS=\"--interval 1s --slow 300ms --comm workload --no-blame\"\n";
     fs::write("/etc/default/tracer", flags).unwrap();
-    let restart = || {
-        shell(
-            "systemctl daemon-reload; systemctl stop tracer; rm /var/lib/tracer/*; systemctl start tracer",
-        )
-    };
-    let report = || {
-        let json = Finished::of(Command::new("tracer").args(["report", "/var/lib/tracer"])).stdout;
-        serde_json::from_str::<Value>(&json).unwrap_or_default()
-    };
+    let report = || read("report");
     restart();
     wait_until("it says what it lacks", || {
         (report()["health"]["unavailable"]["frames"].as_str())
@@ -131,6 +154,7 @@ fn the_deb_installs_runs_under_systemd_and_purges_cleanly() {
 
     assert!(report.rows("processes")[0]["waited_for"].is_array());
     slow_needs_its_drop_in();
+    one_drop_in_turns_everything_on();
 
     fs::remove_file("/etc/default/tracer").unwrap();
     shell("dpkg --purge tracer");

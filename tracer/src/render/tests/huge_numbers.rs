@@ -25,7 +25,7 @@ proptest! {
                 if count % every == 0 { format!("_ns\":{huge}") } else { old[0].to_owned() }
             });
             let dump = serde_json::from_str::<Dump>(&line).ok();
-            if let Some(interval) = dump.and_then(|dump| dump.into_model(|_| 0).ok()) {
+            if let Some(interval) = dump.and_then(|dump| dump.into_model(Vec::new(), |_| 0).ok()) {
                 builder.add(Interval { end: Some(jiff::Timestamp::UNIX_EPOCH), ..interval });
             }
         }

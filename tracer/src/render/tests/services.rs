@@ -73,7 +73,7 @@ fn dump(interval: Interval, selection: Selection) -> Value {
 
 fn read(dump: &Value) -> anyhow::Result<Interval> {
     let text = dump.to_string();
-    let mut interval = serde_json::from_str::<Dump>(&text)?.into_model(|_| 0)?;
+    let mut interval = serde_json::from_str::<Dump>(&text)?.into_model(Vec::new(), |_| 0)?;
     interval.end = dump["time"].as_str().and_then(|time| time.parse().ok());
     Ok(interval)
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::head::Head;
 use super::records::bare;
-use crate::dump::Dump;
+use crate::dump::{self, Dump};
 use crate::model::{Interval, Name};
 
 const MAX_SELECTIONS: usize = 8;
@@ -26,13 +26,20 @@ pub struct Decoded {
 
 impl Decoded {
     fn new(text: &[u8], head: &Head, number: impl FnOnce((Name, Name)) -> u32) -> Result<Self> {
-        let dump: Dump = serde_json::from_str(str::from_utf8(bare(text))?)?;
+        let text = str::from_utf8(bare(text))?;
+        let (rest, processes) = dump::take_processes(text).unzip();
+        let dump: Dump = match rest.as_deref().map(serde_json::from_str) {
+            Some(Ok(dump)) => dump,
+            // An error gives its column in the whole text.
+            _ => serde_json::from_str(text)?,
+        };
         let (top, lacks_idle) = (dump.selection.top, dump.selection.skip_idle);
         let flags = [dump.selection.id_flags(), dump.selection.narrowing_flags()]
             .concat()
             .join(" ");
-        let mut interval =
-            dump.into_model(|origin| number((origin.host.clone(), origin.boot_id.clone())))?;
+        let mut interval = dump.into_model(processes.unwrap_or_default(), |origin| {
+            number((origin.host.clone(), origin.boot_id.clone()))
+        })?;
         interval.origin.run_id = head.run.as_str().into();
         (interval.seq, interval.end) = (head.seq, Some(head.end));
         Ok(Self {

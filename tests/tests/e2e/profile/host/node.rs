@@ -103,13 +103,17 @@ fn assert_a_library_without_frame_pointers_has_its_callers(node: &str) {
 }
 
 /// The program goes by the clock, so each part has its share with its waits for a CPU.
+/// Some versions keep no lines for their middle tier, so a part is its function at any line.
 fn assert_trio(profile: &Value) {
     let ns = |name| ["run", "runqueue", "sleep"].map(|state| ns_under(profile, state, name));
-    let parts = [
+    for line in [
         "heavy (trio.js:16)",
         "light (trio.js:20)",
         "nap (trio.js:24)",
-    ];
+    ] {
+        assert_ne!(ns(line), [0; 3], "{line}");
+    }
+    let parts = ["heavy (trio.js", "light (trio.js", "nap (trio.js"];
     let mut own = Vec::from_iter(profile.rows("stacks"));
     own.retain(|stack| stack["tid"] == stack["pid"] && frames_with(stack, "readSync") == 0);
     assert_shares(
