@@ -178,7 +178,8 @@ pub struct Ending {
     pub status: u16,
     /// Not 0 if the OOM killer chose its process.
     pub is_oom_victim: u16,
-    /// The most that its process ever had resident, if this was its last thread.
+    /// The most that its process ever had resident, if this was its last thread. It is 0 if that is not known.
+    /// While the thread lives, it is the peak from before its process's last exec.
     pub peak_pages: u32,
     /// On the boot clock.
     pub time_ns: u64,

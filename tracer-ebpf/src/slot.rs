@@ -290,9 +290,11 @@ fn allocate(control: &mut Control) -> u32 {
 #[inline(never)]
 #[unsafe(no_mangle)]
 pub extern "C" fn identify(slot: u32, task: u64) -> u32 {
-    let (Some(identity), Some(control)) = (identity(slot), control()) else {
+    let (Some(cold), Some(control)) = (element(&COLD_SLOTS, slot), control()) else {
         return 0;
     };
+    cold.ending.peak_pages = process::recorded_peak_pages(task);
+    let identity = &mut cold.identity;
     let leader = probe_read(task, layout!(task_group_leader));
     let parent = probe_read(leader, layout!(task_real_parent));
     identity.tid = visible_id(task, control);

@@ -59,6 +59,8 @@ impl Tally {
     /// Returns whether the runner got to its end.
     fn read(&mut self, mut command: Command, show: impl Fn(&str)) -> Result<bool> {
         let (output, input) = std::io::pipe()?;
+        // A Node that is killed leaves the pipe non-blocking, and a runner that then fills it dies.
+        let _ = rustix::pipe::fcntl_setpipe_size(&input, 1 << 20);
         let child = command.stdout(input.try_clone()?).stderr(input).spawn();
         let mut child = child.with_context(|| format!("can't run {command:?}"))?;
         drop(command);

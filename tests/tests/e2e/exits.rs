@@ -57,12 +57,23 @@ fn a_row_ends_as_wait_says_and_only_the_crash_is_a_finding() {
 #[test]
 fn resident_memory_is_that_of_proc_and_an_exited_row_has_its_peak() {
     let _alone = exclusive();
-    let mut occupant = Workload::ready("--sleepers 2 occupy 64");
-    occupant.work();
-    let (pid, mut tracer) = (occupant.pid, own_tree());
+    // It is a small shell's child, so that its peak is its own.
+    let script = format!(
+        "{} --steered --sleepers 2 occupy 64; exit",
+        workload::path()
+    );
+    let mut shell = Workload::of(Command::new("sh").args(["-c", &script]));
+    shell.work();
+    let mut tracer = own_tree();
+    let mut rows = tracer.next_dump().rows("processes").iter();
+    let pid = rows.find(|row| row["ppid"] == shell.pid).unwrap().n("pid") as u32;
     tracer.skip_dumps(2);
     let truth = keyed_number(format!("/proc/{pid}/status"), "VmRSS:") * 1024;
-    drop(occupant);
+    tools::output_of(Command::new("sh").args(["-c", &format!("kill {pid}")]));
+    machine::wait_until("it has gone", || {
+        !std::fs::exists(format!("/proc/{pid}")).unwrap()
+    });
+    tracer.skip_dumps(1);
     let dumps = tracer.stop();
     let rows = rows_of(&dumps, pid);
     assert!(truth > 64 * MIB && rows[rows.len() - 1]["exited"] == true);
@@ -76,22 +87,40 @@ fn resident_memory_is_that_of_proc_and_an_exited_row_has_its_peak() {
 }
 
 #[test]
+fn a_large_programs_child_is_not_given_its_parents_memory() {
+    let _alone = exclusive();
+    let tracer = own_tree();
+    let ballast = std::hint::black_box(vec![1_u8; 64 << 20]);
+    let (pid, _) = ended("true");
+    drop(ballast);
+    let dumps = tracer.stop();
+    for row in rows_of(&dumps, pid) {
+        assert!(row["rss_bytes"].as_u64() < Some(16 * MIB), "{row}");
+    }
+}
+
+#[test]
 fn an_oom_kill_is_a_finding_with_its_memory() {
     let _alone = exclusive();
     let Some(limit) = MemoryLimit::create(32) else {
         return;
     };
     let tracer = own_tree();
-    let (pid, status) = ended(&format!(
-        "{}; exec {} occupy 8192",
+    let (shell, status) = ended(&format!(
+        "{}; {} occupy 8192; exit",
         limit.entry(),
         workload::path()
     ));
     let dumps = tracer.stop();
-    let row = *rows_of(&dumps, pid).last().unwrap();
+    let children = dump::processes(&dumps).filter(|row| row["ppid"] == shell);
+    let row = children
+        .filter(|row| row["comm"] == "workload")
+        .last()
+        .unwrap();
+    let pid = row.n("pid");
     assert_eq!(
         (status, &row["oom_killed"]),
-        (json!([null, 9]), &json!(true))
+        (json!([128 + 9, null]), &json!(true))
     );
     let finding = &findings(&dumps)[0];
     assert_eq!(

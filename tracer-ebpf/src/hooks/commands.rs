@@ -79,7 +79,7 @@ pub fn read_memory(context: RawTracePointContext) {
     ) {
         control.answer[0] = match ledger.task {
             0 => cold.ending.peak_pages.into(),
-            task => process::resident_pages(task),
+            task => process::resident_pages(task, &cold.ending),
         };
     }
 }

@@ -89,7 +89,7 @@ fn a_chain_is_stored_once_for_each_request_and_counted_for_prometheus() {
     assert!(
         stored
             .text
-            .contains("had this cause too: 3 of tier1 and 3 of tier2.")
+            .contains("held up other programs: tier1 3 times and tier2 3 times.")
     );
 }
 

@@ -62,7 +62,7 @@ impl Slots {
         (self.status(slot) == status::DEAD).then(|| self.cold.get(slot, place!(ColdSlot, ending)))
     }
 
-    /// See the program `read_memory`.
+    /// See the program `read_memory`. A kernel thread has none.
     pub fn rss_bytes(&self, slot: usize, program: &Program) -> Option<u64> {
         let pages = match self.ending(slot) {
             Some(ending) => ending.peak_pages.into(),
@@ -71,7 +71,7 @@ impl Slots {
                 self.control.get(0, place!(Control, answer))[0]
             }
         };
-        Some(pages * rustix::param::page_size() as u64)
+        (pages > 0).then(|| pages * rustix::param::page_size() as u64)
     }
 
     pub fn returns(&self, slot: usize) -> u64 {

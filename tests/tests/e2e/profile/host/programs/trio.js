@@ -2,7 +2,7 @@
 const fs = require('fs');
 
 function step(sum, i) {
-  return (sum * 31 + i) | 0;
+  return (Math.imul(Math.imul(Math.imul(sum, 31) ^ i, 33) ^ i, 37) + i) | 0;
 }
 
 function churn(ms) {
