@@ -77,19 +77,22 @@ fn a_chain_is_stored_once_for_each_request_and_counted_for_prometheus() {
         panic!("three tiers had one cause");
     };
     assert_eq!(
-        (&finding["pid"], finding.rows("times").len()),
-        (&json!(pid), 3)
+        (&finding["comm"], finding.rows("times").len()),
+        (&json!("tier2"), 3)
     );
-    assert_eq!(
-        column(finding, "/comm"),
-        json!(["workload", "tier2", "tier1"])
-    );
-    assert_eq!(finding["steps"][0]["on"]["name"], reports[0]["on"]);
+    assert_eq!(column(finding, "/comm"), json!(["tier2", "tier1"]));
+    let call = &requests[0]["paths"][0];
+    assert_eq!(column(call, "/comm"), json!(["workload", "tier2", "tier1"]));
+    assert_eq!(call["steps"][0]["on"]["name"], reports[0]["on"]);
     assert_in(&stored.report, last_step(finding), "take_time");
+    let others = finding["evidence"]
+        .as_str()
+        .unwrap()
+        .split_once("It also held up other programs:");
     assert!(
-        stored
-            .text
-            .contains("held up other programs: tier1 3 times and tier2 3 times.")
+        ["tier1 3 times", "workload 3 times"]
+            .iter()
+            .all(|it| others.unwrap().1.contains(it))
     );
 }
 

@@ -15,6 +15,7 @@ use super::shortages::Clues;
 use super::slots::{Slots, is_final};
 use crate::model::{Cgroup, Exit, Fate, Interval, Name, Pid, ProcessKey, ThreadState, Tid};
 use crate::source::rows::{Rows, Share};
+use crate::worker;
 
 /// What the reader remembers of a slot's thread.
 struct Known {
@@ -189,7 +190,9 @@ impl Threads {
                 age_ns: ending.time_ns.saturating_sub(identity.process_start_ns),
             };
             let share = Share {
-                exit: self.slots.ending(slot).map(exit),
+                // Any tracer's workers are killed, or run out of memory, by design.
+                exit: (self.slots.ending(slot).map(exit))
+                    .filter(|_| known.comm.as_bytes() != worker::NAME.to_bytes()),
                 rss_bytes: &|| self.slots.rss_bytes(slot, program),
                 is_new: identity.opened_ns >= window.start_ns,
                 state: ThreadState {
