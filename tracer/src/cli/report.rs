@@ -5,7 +5,9 @@ use std::mem;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+
+use super::Usage;
 
 use super::flags::{Shape, Watch};
 use super::inputs::{Inputs, Period};
@@ -46,7 +48,7 @@ pub struct Args {
     #[arg(long)]
     timeline: bool,
     /// The slowest episodes that --slow stored, each with its chain of waits, in place of the findings and the totals
-    #[arg(long, conflicts_with_all = ["timeline", "format"])]
+    #[arg(long, conflicts_with = "timeline")]
     episodes: bool,
     /// In CSV, add a line for each service. The other formats always have them
     #[arg(long, conflicts_with = "timeline")]
@@ -62,10 +64,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let format = if args.episodes {
-        Form::Table
-    } else {
-        args.out.format(false)?
+    let format = match (args.episodes, args.out.format) {
+        (false, _) => args.out.format(false)?,
+        (true, None | Some(Form::Table)) => Form::Table,
+        (true, Some(_)) => bail!(Usage(
+            "--episodes is text: `--format json` has them as `slow`".into()
+        )),
     };
     let selection = args.shape.apply(args.watch.selection());
     let mut builder = ReportBuilder::new(&selection);

@@ -19,5 +19,3 @@ pub use self::pool::{Fault, Limits, Progress, Ticket, Workers};
 pub use self::process::{COMMAND, cpu_ns};
 pub use self::release::Release;
 pub use self::serve::{Handler, Job, serve};
-
-pub const NAME: &std::ffi::CStr = c"tracer-worker";

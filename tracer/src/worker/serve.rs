@@ -56,7 +56,8 @@ impl Handler {
 pub fn serve(handlers: &[Handler]) -> io::Result<()> {
     let channel = Channel(io::stdin().as_fd().try_clone_to_owned()?.into());
     // None of these is needed for a right answer. If memory runs out all the same, the kernel should choose a worker.
-    let _ = rustix::thread::set_name(super::NAME);
+    let _ = std::ffi::CString::new(crate::model::Process::WORKER)
+        .map(|name| rustix::thread::set_name(&name));
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let _ = limit(Resource::Core, 0);
     process::exit_on_abort();

@@ -2,8 +2,6 @@
 
 use jiff::Timestamp;
 
-use super::{MemoryLimit, Pid, Process, ProcessGroup};
-
 pub const SIGKILL: u8 = 9;
 /// By number, from 1. The numbers are the same on x86 and on arm64.
 const SIGNALS: [&str; 31] = [
@@ -87,31 +85,5 @@ impl Exit {
             time: self.time.max(other.time),
             age_ns: self.age_ns.max(other.age_ns),
         }
-    }
-}
-
-/// A process that has ended, with all that tells whether that is trouble.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Death {
-    pub group: ProcessGroup,
-    pub ppid: Pid,
-    pub exit: Exit,
-    pub peak_bytes: Option<u64>,
-    /// The limit on memory that it was short of.
-    pub limit: Option<MemoryLimit>,
-    /// Whether it has another cgroup than its parent, as the main process of a unit or a container has.
-    pub is_managed: bool,
-}
-
-impl Death {
-    pub fn of(process: &Process, parent: Option<&Process>) -> Option<Self> {
-        Some(Self {
-            exit: **process.exit.as_ref()?,
-            group: ProcessGroup::of(process),
-            ppid: process.ppid,
-            peak_bytes: process.figures.rss_bytes,
-            limit: process.shortage.as_ref().and_then(|it| it.limit.clone()),
-            is_managed: parent.is_some_and(|it| it.cgroup != process.cgroup),
-        })
     }
 }

@@ -49,6 +49,8 @@ pub struct Process {
 }
 
 impl Process {
+    /// The name of any tracer's own workers.
+    pub const WORKER: &str = "tracer-worker";
     /// A process that ends younger than this is short-lived.
     pub const SHORT_LIFE_NS: u64 = 1_000_000_000;
 

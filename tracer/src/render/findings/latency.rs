@@ -1,6 +1,5 @@
 //! The sentences for a service whose clients waited, as the ledger tells it.
 
-use super::sentences::without_code;
 use super::wording::Sentences;
 use crate::analysis::findings::evidence::{Latency, Reason};
 use crate::analysis::findings::{Finding, Kind};
@@ -11,7 +10,10 @@ fn p99(requests: &Requests) -> String {
     duration(requests.percentile_ns(99).unwrap_or(0))
 }
 
-pub fn sentences(who: &str, finding: &Finding, latency: &Latency) -> Sentences {
+/// Gives the sentences of a finding that is the reason for another.
+type Teller = fn(&Finding) -> Sentences;
+
+pub fn sentences(who: &str, finding: &Finding, latency: &Latency, tell: Teller) -> Sentences {
     let Latency { address, now, .. } = latency;
     let (mean, count) = (duration(now.mean_ns()), counted(now.count, "request"));
     let queued = percent(now.queued_ns as f64 / now.ns.max(1) as f64);
@@ -52,7 +54,10 @@ pub fn sentences(who: &str, finding: &Finding, latency: &Latency) -> Sentences {
             ),
         ),
     };
-    let (cause, evidence) = reason(latency, finding.length_ns());
+    let (cause, evidence) = match finding.cause.as_deref().map(tell) {
+        Some((summary, evidence)) => (format!("Meanwhile, {summary}"), evidence),
+        None => reason(latency, finding.length_ns()),
+    };
     (
         format!("{symptom} {cause}"),
         [vec![figures], evidence].concat(),
@@ -61,10 +66,6 @@ pub fn sentences(who: &str, finding: &Finding, latency: &Latency) -> Sentences {
 
 fn reason(latency: &Latency, length_ns: u64) -> Sentences {
     let summary = match &latency.reason {
-        Reason::Finding(cause) => {
-            let (summary, evidence) = without_code(cause);
-            return (format!("Meanwhile, {summary}"), evidence);
-        }
         Reason::Calls(address, calls) if calls.count == 0 => format!(
             "Meanwhile, a call of its own to {address} had no answer for {}.",
             duration(calls.oldest_open_ns)
@@ -87,7 +88,7 @@ fn reason(latency: &Latency, length_ns: u64) -> Sentences {
         ),
         Reason::Stopped => "It was stopped, by a signal, a debugger or a freezer.".into(),
         Reason::MoreRequests => "More of them came than usual.".into(),
-        Reason::Unknown => "The recording doesn't show why.".into(),
+        Reason::Loss | Reason::Unknown => "The recording doesn't show why.".into(),
     };
     let advice = match latency.has_episodes {
         true => "Only requests over the threshold of --slow are followed to their cause.",

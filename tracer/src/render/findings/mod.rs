@@ -189,7 +189,7 @@ fn when(finding: &Finding, host: Option<&Name>) -> String {
     };
     let host = host.map_or(String::new(), |host| format!(" on {host}"));
     let end = if finding.is_ongoing && finding.span.is_some() {
-        ", when the recording ends"
+        ", where this report ends"
     } else {
         ""
     };

@@ -28,7 +28,7 @@ pub fn of(finding: &Finding) -> Sentences {
     (summary, evidence)
 }
 
-pub(super) fn without_code(finding: &Finding) -> Sentences {
+fn without_code(finding: &Finding) -> Sentences {
     let (mut summary, evidence) = of_evidence(finding);
     summary.extend((finding.chain().and_then(network::remedy)).map(|it| format!(" {it}")));
     (summary, evidence)
@@ -48,7 +48,7 @@ fn of_evidence(finding: &Finding) -> Sentences {
         Evidence::LongWait(evidence) => stuck(&who, evidence, finding.is_ongoing),
         Evidence::Storm(evidence) => storm(&who, evidence, finding.length_ns()),
         Evidence::Burst(evidence) => burst(&finding.subject, evidence, finding.length_ns()),
-        Evidence::Latency(evidence) => latency::sentences(&who, finding, evidence),
+        Evidence::Latency(evidence) => latency::sentences(&who, finding, evidence, without_code),
         Evidence::Exits(evidence) => exits::sentences(&who, evidence),
         Evidence::Slow(evidence) => slow::episodes(&who, evidence),
         Evidence::Deadlock { cycle, waits_ns } => chains::deadlock(cycle, waits_ns),

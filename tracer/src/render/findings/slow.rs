@@ -35,6 +35,12 @@ fn headline(who: &str, evidence: &SlowEpisodes) -> String {
             format!("{who} had a slow {noun}, which had not ended after {longest}.")
         }
         (_, [_]) => format!("{who} had a slow {noun} of {longest}."),
+        (SlowAgainst::Threshold { count, .. }, all) if count > all.len() as u64 => {
+            format!(
+                "{who} had {} or more slow {noun}s, of up to {longest}.",
+                all.len()
+            )
+        }
         (_, all) => format!("{who} had {} slow {noun}s, of up to {longest}.", all.len()),
     }
 }

@@ -55,7 +55,7 @@ fn a_live_command_is_offered_only_for_what_had_not_ended() {
     assert!(
         scenes[1].findings()[0]
             .when
-            .ends_with(", when the recording ends.")
+            .ends_with(", where this report ends.")
     );
     for scene in scenes {
         assert_eq!(

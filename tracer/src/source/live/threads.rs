@@ -13,9 +13,10 @@ use super::program::Program;
 use super::roll_call::Roll;
 use super::shortages::Clues;
 use super::slots::{Slots, is_final};
-use crate::model::{Cgroup, Exit, Fate, Interval, Name, Pid, ProcessKey, ThreadState, Tid};
+use crate::model::{
+    Cgroup, Exit, Fate, Interval, Name, Pid, Process, ProcessKey, ThreadState, Tid,
+};
 use crate::source::rows::{Rows, Share};
-use crate::worker;
 
 /// What the reader remembers of a slot's thread.
 struct Known {
@@ -192,7 +193,7 @@ impl Threads {
             let share = Share {
                 // Any tracer's workers are killed, or run out of memory, by design.
                 exit: (self.slots.ending(slot).map(exit))
-                    .filter(|_| known.comm.as_bytes() != worker::NAME.to_bytes()),
+                    .filter(|_| &*known.comm != Process::WORKER),
                 rss_bytes: &|| self.slots.rss_bytes(slot, program),
                 is_new: identity.opened_ns >= window.start_ns,
                 state: ThreadState {

@@ -10,11 +10,11 @@ use tracer_common::stacks::{OffCpuSpan, Sample, capture, kind};
 use tracer_common::watchdog::Watchdog;
 
 use super::frames::Frames;
+use super::rounds::Rounds;
 use super::standing::StandingProfile;
-use super::upkeep::Upkeep;
 use crate::host::clock::read_ns;
 use crate::host::{perf_policy, process};
-use crate::model::Health;
+use crate::model::{Health, Interval};
 use crate::source::live::Live;
 use crate::stack::Location;
 use crate::sys::shared::SharedArray;
@@ -51,7 +51,7 @@ pub struct Samples<K> {
     /// Whether the last reading of the ring left some of it.
     pub is_behind: bool,
     pub(super) profile: Option<StandingProfile>,
-    pub(super) upkeep: Upkeep,
+    pub(super) rounds: Rounds,
     captured: u32,
     ring: RingBuf<MapData>,
     off_cpu_spans: SharedArray<OffCpuSpan>,
@@ -79,7 +79,7 @@ impl<K: Keeper> Samples<K> {
                 .then(|| live.program.share("WATCHDOGS"))
                 .transpose()?,
             accounted: 0,
-            upkeep: Upkeep::new(),
+            rounds: Rounds::new(),
             profile: (captured & capture::STANDING != 0)
                 .then(|| StandingProfile::start(live))
                 .transpose()?,
@@ -207,6 +207,21 @@ impl<K: Keeper> Samples<K> {
             }
         }
         true
+    }
+
+    /// Under `--profile`, gives an interval that has just been cut its stacks.
+    pub fn add_profile(&mut self, interval: &mut Interval, live: &Live, is_last: bool) {
+        if self.profile.is_some() {
+            self.drain_all();
+        }
+        if let Some(profile) = &mut self.profile {
+            profile.add_to(
+                interval,
+                &self.frames.walker,
+                live.window().start_ns,
+                is_last,
+            );
+        }
     }
 
     /// The stacks that were lost since the last call, and what can't be told of the others.

@@ -6,15 +6,13 @@ use anyhow::Result;
 use foldhash::HashMap;
 use tracer_common::stacks::Sample;
 
-use super::{Keeper, Samples};
 use crate::model::{Interval, Pid, ProcessKey, Sampled, SampledStack};
 use crate::source::live::Live;
 use crate::stack::{Location, Names, StackId, Stacks, Trim, Walker};
 
 /// No common timer keeps step with 19 Hz.
 const PERIOD_NS: u64 = 1_000_000_000 / 19;
-/// How often the ring is read, where nothing else needs it.
-const PAUSE: Duration = Duration::from_millis(100);
+
 /// How long a cut waits for names, and the last cut. Stacks whose names take longer go in a later dump.
 const PATIENCE: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(2)];
 /// How many stacks may be waiting for a cut, and how many for their names.
@@ -66,6 +64,16 @@ impl StandingProfile {
         }
     }
 
+    /// Gives an interval that has just been cut its stacks.
+    pub fn add_to(&mut self, interval: &mut Interval, walker: &Walker, cut_ns: u64, is_last: bool) {
+        self.count_until(cut_ns);
+        interval.profile = Some(self.take(interval, walker, is_last).into());
+        interval.health.lost.stacks += std::mem::take(&mut self.dropped);
+        (interval.health.unavailable).extend(self.names.remedies.clone());
+        self.names.forget_unsettled(walker, &self.stacks);
+        self.renew();
+    }
+
     /// Only the processes that have rows are kept.
     fn take(&mut self, interval: &Interval, walker: &Walker, is_last: bool) -> Sampled {
         let rows = HashMap::from_iter(interval.processes.iter().map(|row| (row.key, row)));
@@ -110,49 +118,5 @@ impl StandingProfile {
         for (_, _, stack) in &mut self.recent {
             *stack = self.stacks.add(&old.frames(*stack)).unwrap_or_default();
         }
-    }
-}
-
-impl<K: Keeper> Samples<K> {
-    /// Under `--profile`, gives an interval that has just been cut its stacks.
-    pub fn add_profile(&mut self, interval: &mut Interval, live: &Live, is_last: bool) {
-        if self.profile.is_some() {
-            self.drain_all();
-        }
-        let (Some(profile), walker) = (&mut self.profile, &self.frames.walker) else {
-            return;
-        };
-        profile.count_until(live.window().start_ns);
-        interval.profile = Some(profile.take(interval, walker, is_last).into());
-        interval.health.lost.stacks += std::mem::take(&mut profile.dropped);
-        (interval.health.unavailable).extend(profile.names.remedies.clone());
-        profile.names.forget_unsettled(walker, &profile.stacks);
-        profile.renew();
-    }
-}
-
-/// The samples of a run that has `--profile`, and no `--slow` to read them.
-pub struct OnlyProfile(Samples<()>);
-
-impl OnlyProfile {
-    pub fn start(live: &mut Live) -> Result<Self> {
-        Samples::start(live, ()).map(Self)
-    }
-
-    /// Catches up with the hooks, and returns how soon to do so again.
-    pub fn poll(&mut self, live: &Live) -> Duration {
-        self.0.drain();
-        self.0.tend(live, 0, |(), _, _| {});
-        if self.0.is_behind {
-            Duration::ZERO
-        } else {
-            PAUSE
-        }
-    }
-
-    pub fn add_to(&mut self, interval: &mut Interval, live: &Live, is_last: bool) {
-        self.0.add_profile(interval, live, is_last);
-        interval.health.add(self.0.health(live));
-        self.0.frames.unmapped = None;
     }
 }

@@ -1,38 +1,15 @@
 //! Keeps sampling that stays on from holding files that nobody runs, and names that no longer hold.
 
-use std::time::{Duration, Instant};
-
 use foldhash::HashMap;
 
-use super::{Keeper, Samples};
+use super::samples::{Keeper, Samples};
 use crate::source::live::Live;
 use crate::stack::{Owner, Unused, Walker};
 
-/// A deleted file is closed at the first round in which no process maps it.
-const ROUND: Duration = Duration::from_secs(1);
-/// Any other is likely to be run again, so it waits for one of these.
-const ROUNDS_TO_A_THOROUGH_ONE: u32 = 10;
 /// In a thorough round, this many processes are asked whether they still map a deleted file.
 const PRUNED_AT_ONCE: usize = 4;
 /// No more files are closed while this many are waiting to be named.
 const MAX_BACKLOG: usize = 64;
-
-pub struct Upkeep {
-    due: Instant,
-    rounds: u32,
-    /// The process that was asked last.
-    last_pruned: u32,
-}
-
-impl Upkeep {
-    pub fn new() -> Self {
-        Self {
-            due: Instant::now() + ROUND,
-            rounds: 0,
-            last_pruned: 0,
-        }
-    }
-}
 
 impl<K: Keeper> Samples<K> {
     /// Does a round if one is due. The ring of samples should just have been read.
@@ -44,10 +21,8 @@ impl<K: Keeper> Samples<K> {
         backlog: usize,
         before_closing: impl FnOnce(&K, &Walker, &Unused),
     ) {
-        let (now, upkeep) = (Instant::now(), &mut self.upkeep);
         let backlog = backlog + self.profile.as_ref().map_or(0, |it| it.names.backlog());
-        if now >= upkeep.due && backlog < MAX_BACKLOG {
-            (upkeep.due, upkeep.rounds) = (now + ROUND, upkeep.rounds + 1);
+        if backlog < MAX_BACKLOG && self.rounds.begin() {
             self.close_unused(live, before_closing);
         }
         if let Some(profile) = &mut self.profile {
@@ -58,7 +33,7 @@ impl<K: Keeper> Samples<K> {
     }
 
     fn close_unused(&mut self, live: &Live, before_closing: impl FnOnce(&K, &Walker, &Unused)) {
-        let is_thorough = self.upkeep.rounds.is_multiple_of(ROUNDS_TO_A_THOROUGH_ONE);
+        let is_thorough = self.rounds.is_thorough();
         let living = HashMap::from_iter(live.living().map(|(tid, pid)| (pid.0, tid.0)));
         // A process that is not among them has sent its last sample.
         self.drain();
@@ -93,11 +68,11 @@ impl<K: Keeper> Samples<K> {
         let frames = &mut self.frames;
         let mut users = frames.walker.users_of_deleted(&frames.mappings.maps);
         // Each has its turn, from the one after the last.
-        let after = self.upkeep.last_pruned + 1;
+        let after = self.rounds.last_pruned + 1;
         users.sort_unstable_by_key(|pid| pid.wrapping_sub(after));
         users.dedup();
         for pid in users.into_iter().take(PRUNED_AT_ONCE) {
-            self.upkeep.last_pruned = pid;
+            self.rounds.last_pruned = pid;
             if let Some(&tid) = living.get(&pid) {
                 let owner = Owner {
                     pid,

@@ -294,6 +294,43 @@ fn the_stored_sample_with_slow_episodes_opens_whole() {
     assert!(page.contains("asleep on a timer in restock"));
 }
 
+/// The same of `run --dir --profile`, whose file is packed, on a program that works and one that crashes.
+#[test]
+fn the_stored_sample_with_stacks_and_exits_opens_whole() {
+    let directory = super::sample().with_file_name("stored-profile");
+    let dumps = tracer::parse(&output_of(
+        Command::new("zstdcat").arg("-r").arg(&directory),
+    ));
+    let stored = Vec::from_iter(dumps.iter().flat_map(|dump| dump.rows("profile")));
+    let profile = tracer_on("profile -i", &directory).json_lines().remove(0);
+    for figure in ["ns", "samples"] {
+        assert_eq!(
+            total(profile.rows("stacks"), figure),
+            total(&stored, figure)
+        );
+    }
+    assert!(
+        profile
+            .rows("stacks")
+            .iter()
+            .any(|it| it.rows("frames").contains(&"validate".into()))
+    );
+    let report = report("", &directory);
+    assert_eq!(report.n("input.intervals"), dumps.len() as u64);
+    let crash = report
+        .rows("findings")
+        .iter()
+        .find(|it| it["kind"] == "exit");
+    assert_eq!(crash.unwrap()["exit_signal"], 11);
+    let most = |rows: &mut dyn Iterator<Item = &Value>| {
+        rows.filter_map(|it| it["rss_bytes"].as_u64()).max()
+    };
+    assert_eq!(
+        most(&mut report.rows("processes").iter()),
+        most(&mut dump::processes(&dumps))
+    );
+}
+
 #[test]
 fn a_flood_of_empty_rows_is_refused_in_little_memory() {
     let dump = QUIET.dump(0);

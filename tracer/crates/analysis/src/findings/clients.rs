@@ -20,15 +20,6 @@ enum Tie {
 }
 
 impl Finding {
-    /// Whether it is of what a service's clients saw. A deadlock is taken to be.
-    pub(super) fn is_felt(&self) -> bool {
-        match &self.evidence {
-            Evidence::Slow(slow) => slow.episodes[0].is_request,
-            Evidence::Latency(_) | Evidence::Unanswered { .. } | Evidence::Deadlock { .. } => true,
-            _ => false,
-        }
-    }
-
     /// A death's effects go on for a little after it.
     fn overlaps(&self, other: &Self) -> bool {
         let is_of_death = self.kind == Kind::Exit || other.kind == Kind::Exit;
@@ -179,7 +170,8 @@ impl Incident {
                 if is_better(&other.findings[index], &latency.reason) =>
             {
                 first.code.clone_from(&other.findings[index].code);
-                latency.reason = Reason::Finding(other.findings[index].clone().into());
+                first.cause = Some(other.findings[index].clone().into());
+                latency.reason = Reason::Loss;
             }
             _ => {}
         }
@@ -190,7 +182,7 @@ impl Incident {
 /// Whether a loss in the ledger is a better reason than the one that is known.
 fn is_better(loss: &Finding, known: &Reason) -> bool {
     match known {
-        Reason::Finding(_) | Reason::Stopped => false,
+        Reason::Loss | Reason::Stopped => false,
         Reason::Running { run_ns, .. } => loss.ns > *run_ns,
         Reason::Calls(_, calls) => loss.ns > calls.ns,
         Reason::MoreRequests | Reason::Unknown => true,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::competitor::Competitor;
-use super::finding::Finding;
+
 use super::long_wait::LongWait;
 use super::stretch::Times;
 use crate::model::explanation::{Episode, Path};
@@ -197,8 +197,8 @@ pub struct Latency {
 /// What the ledger tells of the reason for a service's latency.
 #[derive(Clone, Debug)]
 pub enum Reason {
-    /// What happened to its processes meanwhile.
-    Finding(Box<Finding>),
+    /// What happened to its processes meanwhile, which is its finding's `cause`.
+    Loss,
     /// The time went on calls to an address.
     Calls(Name, Requests),
     /// It ran for this long, and at calmer times for that long for each request.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::anomaly::Anomaly;
 use super::code::Hottest;
 use super::competitor::Competitor;
-use super::evidence::{Behind, Contention, Evidence, Reason};
+use super::evidence::{Behind, Contention, Evidence};
 use super::stretch::GroupId;
 use crate::model::ProcessGroup;
 use crate::model::explanation::Path;
@@ -87,6 +87,8 @@ pub struct Finding {
     pub is_ongoing: bool,
     /// Only if the recording has stacks, and somebody ran too much.
     pub code: Option<Hottest>,
+    /// Of a service's latency: the ledger's finding that explains it.
+    pub cause: Option<Box<Finding>>,
     /// What it is ranked by. See [`super::harm::harm`].
     pub(super) harm: f64,
     /// Only if it was found in the ledger.
@@ -115,6 +117,15 @@ pub(super) struct Attribution {
 }
 
 impl Finding {
+    /// Whether it is of what a service's clients saw. A deadlock is taken to be.
+    pub(super) fn is_felt(&self) -> bool {
+        match &self.evidence {
+            Evidence::Slow(slow) => slow.episodes[0].is_request,
+            Evidence::Latency(_) | Evidence::Unanswered { .. } | Evidence::Deadlock { .. } => true,
+            _ => false,
+        }
+    }
+
     /// One that has no time of its own, and has ended.
     pub(super) fn new(
         kind: Kind,
@@ -131,6 +142,7 @@ impl Finding {
             span: None,
             is_ongoing: false,
             code: None,
+            cause: None,
             harm,
             seen: None,
         }
@@ -203,9 +215,7 @@ impl Finding {
                 Behind::Guessed(guesses) => guessed(guesses, |it| it.times.run_ns),
                 _ => (holders(contention), false),
             },
-            Evidence::Latency(latency) if let Reason::Finding(cause) = &latency.reason => {
-                cause.culprits()
-            }
+            Evidence::Latency(_) if let Some(cause) = &self.cause => cause.culprits(),
             Evidence::IoStall(stall) => guessed(&stall.culprits, |it| it.times.iowait_ns),
             Evidence::Slow(slow) => {
                 let victims = slow.episodes.iter().map(|it| &it.group.processes);

@@ -71,6 +71,8 @@ fn processes<'a>(
 
     let active = rows.filter(|(row, _)| row.exited || is_active(&row.figures, interval));
     let active = active.map(|(row, is_selected)| {
+        // tracer's own work waits its turn, and is no victim.
+        let is_selected = is_selected && &*row.comm != Process::WORKER;
         let mut times = times(&row.figures, &row.shortage, row.thread_count, row.exited);
         if parallel.contains(&(row.ppid, &row.comm)) {
             times.parallel_exits = times.exits;

@@ -22,6 +22,7 @@ pub mod evidence;
 mod exits;
 mod finding;
 mod harm;
+mod hottest;
 mod io_stall;
 mod latency;
 mod loads;

@@ -2,7 +2,6 @@
 
 use foldhash::HashMap;
 
-use super::clients;
 use super::evidence::Evidence;
 use super::finding::{Finding, Kind, Seen};
 use super::stretch::GroupId;
@@ -194,7 +193,7 @@ pub fn incidents(host: &Name, findings: Vec<Finding>) -> Vec<Incident> {
             (finding.tier(), seen.map_or(u64::MAX, |seen| seen.start_us))
         });
     }
-    clients::join(&mut incidents);
+
     incidents
 }
 

@@ -7,8 +7,8 @@ use super::runaways::Runaways;
 use super::stretch::{Machine, Stretch};
 use super::victims::{self, Victim};
 use super::{
-    anomaly, burst, code, contention, io_stall, latency, loads, memory_stall, pools, served, steal,
-    storm, stuck, throttling, uninterruptible,
+    anomaly, burst, clients, contention, hottest, io_stall, latency, loads, memory_stall, pools,
+    served, steal, storm, stuck, throttling, uninterruptible,
 };
 use crate::gather;
 use crate::model::{Group, Interval, Name, Process, ProcessGroup};
@@ -100,8 +100,9 @@ impl Watcher {
                 .chain(self.deaths.findings())
                 .collect(),
         );
-        (findings.iter_mut()).for_each(|it| it.code = code::hottest(it, stretches));
-        let incidents = rank::incidents(host, findings);
+        (findings.iter_mut()).for_each(|it| it.code = hottest::of(it, stretches));
+        let mut incidents = rank::incidents(host, findings);
+        clients::join(&mut incidents);
         let mut whole = Stretch::default();
         stretches.iter().for_each(|stretch| whole.extend(stretch));
         let runners = (whole.selected()).map(|(_, load)| (load.group.clone(), load.times.run_ns));
