@@ -43,6 +43,22 @@ fn summaries(stored: &[Value]) -> Vec<String> {
 }
 
 #[test]
+fn a_request_with_no_cause_is_no_finding_if_its_servers_long_polls_take_as_long() {
+    let request = |ms: u64, kind: &str, end: Option<&str>| {
+        let ns = ms * 1_000_000;
+        let step = json!({"pid": 1, "comm": "redis", "state": "sleep", "ns": ns, "on": {"kind": kind, "name": "x"}, "end": end});
+        let is_poll = end == Some("other_client");
+        json!({"pid": 1, "comm": "redis", "ns": ns, "request": true, "background": is_poll, "paths": [{"ns": ns, "steps": [step]}]})
+    };
+    let poll = request(400, "runtime", Some("other_client"));
+    let unexplained = |ms| request(ms, "queue", Some("waker_idle"));
+    assert_eq!(summaries(&[poll.clone(), unexplained(300)]).len(), 0);
+    assert_eq!(summaries(&[unexplained(300)]).len(), 1);
+    assert_eq!(summaries(&[poll.clone(), unexplained(900)]).len(), 1);
+    assert_eq!(summaries(&[poll, request(300, "timer", None)]).len(), 1);
+}
+
+#[test]
 fn those_that_had_little_of_a_wait_for_a_cpu_are_not_blamed_for_it() {
     assert_eq!(
         summaries(&[episode(1, 2, &[(3, "bystander", 8)])]),

@@ -29,7 +29,7 @@ use super::live::{Live, calls};
 use super::stacks::Samples;
 
 use crate::model::event::{Event, Hold, Listener, SAMPLING_PERIOD_NS, STANDING_PERIOD_NS, Who};
-use crate::model::{Field, Health, Interval, Pid, Selection, StackId, Tid};
+use crate::model::{Field, Health, Interval, Pid, Process, Selection, StackId, Tid};
 use crate::stack::Names;
 
 /// `why` looks at the task of a request that is this old.
@@ -347,7 +347,7 @@ impl EventLog {
         for namesakes in threads.chunk_by(|a, b| a.tid == b.tid) {
             for (earlier, thread) in namesakes.iter().enumerate() {
                 if let Some(process) = processes.get(&thread.process) {
-                    let is_own = process.key.pid.0 == own_pid;
+                    let is_own = process.key.pid.0 == own_pid || &*process.comm == Process::WORKER;
                     let is_selected = selection.takes(thread.tid, process) && !is_own;
                     let mut who = Who::new(thread.tid, thread.comm.clone(), process, is_selected);
                     who.has_exited = thread.exited();

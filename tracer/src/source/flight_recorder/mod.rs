@@ -20,7 +20,7 @@ pub use self::token_bucket::Work;
 use super::event_log::EventLog;
 use super::live::{Live, comm_name};
 use crate::model::event::{Event, IdleSites, Listener};
-use crate::model::{Pid, Selection, StackId, Tid};
+use crate::model::{Pid, Process, Selection, StackId, Tid};
 use crate::sys::shared::{SharedArray, place};
 
 const MS: u64 = 1_000_000;
@@ -194,7 +194,8 @@ impl FlightRecorder {
             Some(false) => selection.admits(&comm_name(comm), None),
             None => (selection.comm.as_ref()).is_none_or(|regex| regex.is_match(&comm_name(comm))),
         };
-        tid != 0 && pid != self.own_pid && mark != mark::WORKER && is_named && is_admitted()
+        let is_own = pid == self.own_pid || comm.starts_with(Process::WORKER.as_bytes());
+        tid != 0 && !is_own && mark != mark::WORKER && is_named && is_admitted()
     }
 
     fn selected(&self, live: &Live, slot: usize) -> Option<Identity> {

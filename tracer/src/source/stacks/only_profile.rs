@@ -8,7 +8,8 @@ use super::samples::Samples;
 use crate::model::Interval;
 use crate::source::live::Live;
 
-const PAUSE: Duration = Duration::from_millis(100);
+/// Each wakeup starts with cold caches, which costs as much as a few samples do.
+const PAUSE: Duration = Duration::from_millis(250);
 
 pub struct OnlyProfile(Samples<()>);
 

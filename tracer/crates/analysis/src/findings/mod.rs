@@ -26,6 +26,7 @@ mod hottest;
 mod io_stall;
 mod latency;
 mod loads;
+mod long_polls;
 mod long_wait;
 mod memory_stall;
 mod pools;

@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::evidence::{Evidence, SlowAgainst, SlowEpisodes};
 use super::finding::{Finding, Kind};
+use super::long_polls::LongPolls;
 use crate::model::explanation::{
     Episode, OnKind, Path, Step, Stuck, causes_by, deadlock_ns, sum_by,
 };
@@ -42,7 +43,9 @@ pub fn find(totals: &BTreeMap<Name, Interval>) -> HashMap<Name, Vec<Finding>> {
         }
     };
     let mut ratios = HashMap::default();
-    for group in by_cause(episodes.filter(|it| !it.is_background), against) {
+    let long_polls = LongPolls::among(episodes.clone());
+    let episodes = episodes.filter(|it| !it.is_background && !long_polls.may_include(it));
+    for group in by_cause(episodes, against) {
         let Some((host, slow, end)) = home(&group.episodes[0]) else {
             continue;
         };
