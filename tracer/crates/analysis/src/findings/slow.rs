@@ -33,7 +33,7 @@ pub fn find(totals: &BTreeMap<Name, Interval>) -> HashMap<Name, Vec<Finding>> {
             .filter_map(|it| stored_deadlock(it, end));
         all.extend(deadlocks.map(|finding| (host, finding)));
     }
-    let episodes = stored().flat_map(|(_, slow, _)| slow.episodes_besides_deadlocks());
+    let episodes = || stored().flat_map(|(_, slow, _)| slow.episodes_besides_deadlocks());
     let against = |episode: &Episode| {
         let slow = home(episode).map(|(_, slow, _)| slow);
         let count = slow.and_then(|it| it.counts.get(&episode.group.program()));
@@ -43,8 +43,8 @@ pub fn find(totals: &BTreeMap<Name, Interval>) -> HashMap<Name, Vec<Finding>> {
         }
     };
     let mut ratios = HashMap::default();
-    let long_polls = LongPolls::among(episodes.clone());
-    let episodes = episodes.filter(|it| !it.is_background && !long_polls.may_include(it));
+    let long_polls = LongPolls::among(episodes());
+    let episodes = episodes().filter(|it| !it.is_background && !long_polls.may_include(it));
     for group in by_cause(episodes, against) {
         let Some((host, slow, end)) = home(&group.episodes[0]) else {
             continue;
