@@ -99,3 +99,19 @@ pub fn size_of_files(path: &Path) -> u64 {
         Err(_) => fs::metadata(path).unwrap().len(),
     }
 }
+
+/// How many pages of a file are in the page cache.
+pub fn cached_pages(path: &Path) -> usize {
+    let file = std::fs::File::open(path).unwrap();
+    let length = file.metadata().unwrap().len() as usize;
+    // No page is smaller than this.
+    let mut pages = vec![0_u8; length.div_ceil(4096)];
+    let (anywhere, fd) = (std::ptr::null_mut(), std::os::fd::AsRawFd::as_raw_fd(&file));
+    // SAFETY: the mapping is never read, and `pages` has a byte for each of its pages.
+    unsafe {
+        let start = libc::mmap(anywhere, length, libc::PROT_READ, libc::MAP_SHARED, fd, 0);
+        assert_eq!(libc::mincore(start, length, pages.as_mut_ptr()), 0);
+        libc::munmap(start, length);
+    }
+    pages.iter().filter(|&&page| page & 1 == 1).count()
+}

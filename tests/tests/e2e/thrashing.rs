@@ -117,7 +117,11 @@ fn one_more_pass_over_what_was_evicted_before_the_watch_is_no_thrashing() {
         return;
     };
     let other = squeeze.disk.file("other", if is_guest() { 16 } else { 64 });
-    squeeze.start(&format!("send {other}")).work();
+    // One pass may leave a part cached, which would then be evicted in the watch, and come back in it.
+    machine::wait_until("none of the file is cached", || {
+        squeeze.start(&format!("send {other}")).work();
+        oracle::cached_pages(squeeze.file.as_ref()) == 0
+    });
     let mut reader = squeeze.start(&format!("send {}", squeeze.file));
     let tracer = Tracer::run(&format!("-p {}", reader.pid));
     reader.work();

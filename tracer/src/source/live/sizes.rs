@@ -43,7 +43,7 @@ pub struct Capacity {
     pub possible_cpus: u32,
     pub threads: u32,
     pub room: Option<Room>,
-    /// What the loader needs besides the maps. Most of it is for the kernel's BTF, as read and as parsed.
+    /// What the loader needs besides the maps. Most of it is for the kernel's BTF, as read and as parsed, and for the verifier.
     pub loader_bytes: u64,
 }
 
@@ -62,7 +62,7 @@ impl Capacity {
             possible_cpus,
             threads: threads.unwrap_or(0),
             room: Room::own(),
-            loader_bytes: (4 << 20) + 5 * std::fs::metadata(BTF_PATH)?.len(),
+            loader_bytes: (8 << 20) + 5 * std::fs::metadata(BTF_PATH)?.len(),
         })
     }
 }
@@ -145,7 +145,7 @@ fn maps(config: &Config, cpus: u32) -> impl Iterator<Item = (&'static str, u32, 
     let logged = config.connections * u32::from(config.mode.has_log());
     // Only a `why` that is short of memory has so few slots.
     let is_tight = config.mode == Mode::WHY && slots < 2 * DEFAULT_THREADS.0;
-    let sites = if is_tight { MAX_SITES / 2 } else { MAX_SITES };
+    let sites = if is_tight { MAX_SITES / 4 } else { MAX_SITES };
     // A hypervisor may declare hundreds of CPUs that are never added.
     let scratches = match config.log_cpus {
         0 => cpus,
